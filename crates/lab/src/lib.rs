@@ -1,0 +1,40 @@
+//! Real Kubernetes clusters as local processes, for the demo, the end-to-end tests and the benchmark.
+//!
+//! Start with [`Lab`]. Background work runs on the tokio runtime that created it, so a lab must not
+//! outlive its runtime. `docs/lab.md` has the overview.
+
+mod api;
+mod audit;
+mod cluster;
+mod control_plane;
+mod janitor;
+mod kubeconfig;
+mod lab;
+mod netns;
+mod pki;
+mod ports;
+mod process;
+mod proxy;
+mod real;
+mod sim;
+mod site;
+mod spec;
+mod task;
+mod tools;
+mod wait;
+
+pub use api::{Api, ApiError, DeleteOptions, Event, Reply};
+pub use audit::{Audit, AuditEntry, AuditMark};
+pub use cluster::{Cluster, Snapshot};
+pub use control_plane::Component;
+pub use kubeconfig::{Route, User};
+pub use lab::Lab;
+pub use process::Process;
+pub use proxy::{Action, HttpProxy, Mode, Proxy, Rule, RuleHandle};
+pub use real::{IMAGE, RealNode, real_nodes_possible};
+pub use sim::{EXIT_CODE, Ledger, RUN_FOR, Run, STOP_AFTER, SimNode, SimNodeSpec};
+pub use spec::ClusterSpec;
+pub use tools::{DEFAULT_VERSION, Sources, Tools};
+pub use wait::{can_run, eventually, throughout};
+
+pub use http::Method;

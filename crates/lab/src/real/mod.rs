@@ -1,0 +1,12 @@
+//! Real nodes and the network between them. All of it needs root on Linux.
+
+mod cgroups;
+mod image;
+mod network;
+mod node;
+mod requirements;
+
+pub use image::IMAGE;
+pub(crate) use network::{Host, Network};
+pub use node::RealNode;
+pub use requirements::real_nodes_possible;

@@ -1,0 +1,231 @@
+//! A kubelet, containerd and kube-proxy, fenced off from the machine by `scripts/node.sh`.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::net::Ipv4Addr;
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use serde_json::{Value, json};
+use tokio::sync::Mutex;
+
+use super::cgroups::Cgroups;
+use super::requirements::cni_plugins;
+use super::{Host, IMAGE, Network, image};
+use crate::api::condition;
+use crate::control_plane::{ControlPlane, START_TIMEOUT};
+use crate::kubeconfig::{SYSTEM_GROUP, User};
+use crate::netns;
+use crate::process::{Process, tail};
+use crate::sim::schedulable;
+use crate::tools::system_path;
+
+/// The node sees empty private directories in place of these.
+const HIDDEN: [&str; 3] = ["/run", "/var/log", "/var/lib"];
+
+/// A node that runs real containers from [`IMAGE`].
+pub struct RealNode {
+    name: String,
+    dir: PathBuf,
+    plane: Arc<ControlPlane>,
+    network: Arc<Network>,
+    host: Host,
+    cgroups: Cgroups,
+    machine: Mutex<Option<Process>>,
+}
+
+impl RealNode {
+    pub(crate) async fn create(
+        plane: Arc<ControlPlane>,
+        network: Arc<Network>,
+        index: usize,
+    ) -> Result<Self> {
+        let name = format!("{}-node-{index}", plane.spec.name);
+        let node = Self {
+            // Short, because the kubelet puts sockets under it.
+            dir: plane.site.dir.join(format!("node-{}-{index}", plane.number)),
+            host: network.add_host(plane.number, index).await?,
+            cgroups: Cgroups::plan(&plane.site, &name)?,
+            machine: Mutex::default(),
+            name,
+            plane,
+            network,
+        };
+        node.write_files()?;
+        node.power_on().await?;
+        Ok(node)
+    }
+
+    /// The Node's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The Node's address on the lab's network.
+    pub fn ip(&self) -> Ipv4Addr {
+        self.host.ip
+    }
+
+    /// [`IMAGE`] as a Docker archive.
+    pub fn image_archive(&self) -> PathBuf {
+        self.dir.join("image.tar")
+    }
+
+    /// A command that runs in the node's network namespace, where Service addresses work too.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Result<Command> {
+        let mut command = netns::command(Some(&self.host.netns), program)?;
+        command.env("KUBECONFIG", self.plane.dir.join("inside.kubeconfig"));
+        self.plane.site.enlist(&mut command)?;
+        Ok(command)
+    }
+
+    /// Cuts the power: every process dies at once, the address goes silent and the disk stays.
+    pub async fn power_off(&self) -> Result<()> {
+        let mut machine = self.machine.lock().await;
+        self.network.plug(&self.host, false).await?;
+        *machine = None;
+        self.cgroups.remove().await
+    }
+
+    /// Boots the node if it is off, and waits until it is Ready and schedulable.
+    pub async fn power_on(&self) -> Result<()> {
+        let mut machine = self.machine.lock().await;
+        if machine.is_some() {
+            return Ok(());
+        }
+        let mut command = self.boot_command().await?;
+        // The Node may still show Ready from before the cut.
+        let stale = self.readiness().await?["lastHeartbeatTime"].clone();
+        self.cgroups.remove().await?;
+        self.cgroups.create()?;
+        self.network.plug(&self.host, true).await?;
+        let process = self.plane.site.spawn(&self.name, &mut command)?;
+        let ready = process.ready(START_TIMEOUT, || async {
+            self.cgroups.vacate(process.pid())?;
+            let ready = self.readiness().await?;
+            ensure!(ready["status"] == "True" && ready["lastHeartbeatTime"] != stale, "Ready is {ready}");
+            Ok(())
+        });
+        ready.await.map_err(|error| {
+            let logs = ["containerd", "kubelet"].map(|part| {
+                let log = self.plane.site.logs.join(format!("{}-{part}.log", self.name));
+                format!("--- end of {part}'s log ---\n{}", tail(&log, 15))
+            });
+            anyhow!("{error:#}\n{}", logs.join("\n"))
+        })?;
+        *machine = Some(process);
+        schedulable(&self.plane.api, &self.name).await
+    }
+
+    /// [`Self::power_off`], then [`Self::power_on`].
+    pub async fn reboot(&self) -> Result<()> {
+        self.power_off().await?;
+        self.power_on().await
+    }
+
+    async fn readiness(&self) -> Result<Value> {
+        let node = self.plane.api.get(&format!("/api/v1/nodes/{}", self.name)).await?;
+        Ok(condition(&node.unwrap_or_default(), "Ready").clone())
+    }
+
+    async fn boot_command(&self) -> Result<Command> {
+        let kubelet = self.plane.tools.path("kubelet").await?;
+        let kube_proxy = self.plane.tools.path("kube-proxy").await?;
+        for path in [&kubelet, &kube_proxy, &self.dir] {
+            let hidden = HIDDEN.iter().any(|dir| path.starts_with(dir));
+            ensure!(!hidden, "a node cannot see {}; move TMPDIR or HOLDFAST_LAB_CACHE", path.display());
+        }
+        let mut command = netns::command(Some(&self.host.netns), "sh")?;
+        command.arg(self.dir.join("node.sh")).arg("boot").args(&self.cgroups.paths).current_dir(&self.dir);
+        command
+            .env_clear()
+            .env("PATH", system_path())
+            .env("NODE_NAME", &self.name)
+            .env("NODE_IP", self.host.ip.to_string())
+            .env("NODE_DIR", &self.dir)
+            .env("NODE_LOGS", self.plane.site.logs.join(&self.name))
+            .env("NODE_IMAGE", self.image_archive())
+            .env("NODE_POD_RANGE", format!("10.{}.0.0/16", 100 + self.plane.number))
+            .env("NODE_KUBELET", kubelet)
+            .env("NODE_KUBE_PROXY", kube_proxy);
+        Ok(command)
+    }
+
+    fn write_files(&self) -> Result<()> {
+        for dir in ["cni", "pod-logs"] {
+            fs::create_dir_all(self.dir.join(dir))?;
+        }
+        image::write(&self.image_archive())?;
+        for (name, content) in [
+            ("node.sh", include_str!("../../scripts/node.sh").to_owned()),
+            ("resolv.conf", String::new()),
+            ("cni/10-pods.conflist", self.cni_config().to_string()),
+            ("containerd.toml", self.containerd_config()?),
+            ("kubelet.json", self.kubelet_config().to_string()),
+        ] {
+            fs::write(self.dir.join(name), content)?;
+        }
+        let kubelet = User::new(&format!("system:node:{}", self.name), &["system:nodes", SYSTEM_GROUP]);
+        let kube_proxy = User::system("system:kube-proxy");
+        for (name, user) in [("kubelet.kubeconfig", kubelet), ("kube-proxy.kubeconfig", kube_proxy)] {
+            self.plane.write_kubeconfig(&self.dir.join(name), &user, self.plane.inside.addr)?;
+        }
+        Ok(())
+    }
+
+    fn cni_config(&self) -> Value {
+        json!({"cniVersion": "0.4.0", "name": "pods", "plugins": [{
+            "type": "bridge", "bridge": "cni0", "isGateway": true, "hairpinMode": true,
+            "ipam": {
+                "type": "host-local", "dataDir": self.dir.join("ipam"),
+                "subnet": self.host.pods, "routes": [{"dst": "0.0.0.0/0"}],
+            },
+        }]})
+    }
+
+    fn containerd_config(&self) -> Result<String> {
+        // A JSON string is a TOML string too.
+        let (root, cni) = (json!(self.dir.join("containerd")), json!(self.dir.join("cni")));
+        let plugins = cni_plugins().context("the CNI plugins are not installed")?;
+        // The disabled plugins would write to /opt and load kernel modules.
+        Ok(format!(
+            r#"version = 2
+root = {root}
+disabled_plugins = ["io.containerd.internal.v1.opt", "io.containerd.snapshotter.v1.aufs", "io.containerd.snapshotter.v1.btrfs"]
+[plugins."io.containerd.grpc.v1.cri"]
+sandbox_image = "{IMAGE}"
+restrict_oom_score_adj = true
+disable_apparmor = true
+[plugins."io.containerd.grpc.v1.cri".cni]
+bin_dir = "{plugins}"
+conf_dir = {cni}
+"#
+        ))
+    }
+
+    fn kubelet_config(&self) -> Value {
+        json!({
+            "apiVersion": "kubelet.config.k8s.io/v1beta1",
+            "kind": "KubeletConfiguration",
+            "authentication": {"x509": {"clientCAFile": self.plane.dir.join("ca.crt")}},
+            "cgroupDriver": "cgroupfs",
+            "failCgroupV1": false,
+            "failSwapOn": false,
+            "oomScoreAdj": 0,
+            "maxPods": 250,
+            "clusterDomain": "cluster.local",
+            "resolvConf": self.dir.join("resolv.conf"),
+            "podLogsDir": self.dir.join("pod-logs"),
+            "volumePluginDir": self.dir.join("flex"),
+            // Renews the Lease every 2 s, which suits a short grace period.
+            "nodeLeaseDurationSeconds": 8,
+            "nodeStatusUpdateFrequency": "2s",
+            "nodeStatusReportFrequency": "10s",
+            // The disk is the machine's, and the one image cannot be pulled again.
+            "imageGCHighThresholdPercent": 100,
+            "evictionHard": {"nodefs.available": "0%", "imagefs.available": "0%"},
+        })
+    }
+}

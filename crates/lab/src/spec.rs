@@ -1,0 +1,78 @@
+//! What a cluster should be like.
+
+use std::time::Duration;
+
+/// The recipe for one cluster. By default it has no nodes and listens on the host's loopback.
+#[derive(Clone, Debug, Default)]
+pub struct ClusterSpec {
+    pub(crate) name: String,
+    pub(crate) version: Option<String>,
+    pub(crate) apiserver_flags: Vec<String>,
+    pub(crate) controller_flags: Vec<String>,
+    pub(crate) sim_nodes: usize,
+    pub(crate) real_nodes: usize,
+    pub(crate) networked: bool,
+}
+
+impl ClusterSpec {
+    /// A cluster with this name, which must be a DNS label and unique in its lab.
+    pub fn new(name: &str) -> Self {
+        Self { name: name.into(), ..Self::default() }
+    }
+
+    /// The Kubernetes version, such as `1.32.3`. See [`crate::Tools::new`] for the default.
+    pub fn version(mut self, version: &str) -> Self {
+        self.version = Some(version.into());
+        self
+    }
+
+    /// Adds a `--flag=value` after the lab's own flags for kube-apiserver.
+    pub fn apiserver_flag(mut self, flag: impl Into<String>) -> Self {
+        self.apiserver_flags.push(flag.into());
+        self
+    }
+
+    /// Adds a `--flag=value` after the lab's own flags for kube-controller-manager.
+    pub fn controller_flag(mut self, flag: impl Into<String>) -> Self {
+        self.controller_flags.push(flag.into());
+        self
+    }
+
+    /// Shortens outages: a silent node turns Unknown after `node_grace`, and its pods are evicted
+    /// `toleration` later. The lab's own nodes keep up with a grace period of 10 s.
+    pub fn impatient(self, node_grace: Duration, toleration: Duration) -> Self {
+        let (grace, toleration) = (node_grace.as_millis(), toleration.as_secs());
+        self.controller_flag(format!("--node-monitor-grace-period={grace}ms"))
+            .controller_flag(format!("--node-startup-grace-period={grace}ms"))
+            .controller_flag("--node-monitor-period=1s")
+            .controller_flag("--node-eviction-rate=100")
+            .apiserver_flag(format!("--default-not-ready-toleration-seconds={toleration}"))
+            .apiserver_flag(format!("--default-unreachable-toleration-seconds={toleration}"))
+    }
+
+    /// Starts with this many simulated nodes, named `CLUSTER-sim-1` and so on.
+    pub fn sim_nodes(mut self, count: usize) -> Self {
+        self.sim_nodes = count;
+        self
+    }
+
+    /// Starts with this many real nodes, named `CLUSTER-node-1` and so on. Needs root, and implies
+    /// [`Self::networked`].
+    pub fn real_nodes(mut self, count: usize) -> Self {
+        self.real_nodes = count;
+        self.networked |= count > 0;
+        self
+    }
+
+    /// Puts the control plane in a namespace on the lab's network. Needs root.
+    pub fn networked(mut self) -> Self {
+        self.networked = true;
+        self
+    }
+}
+
+impl From<&str> for ClusterSpec {
+    fn from(name: &str) -> Self {
+        Self::new(name)
+    }
+}
