@@ -187,7 +187,10 @@ impl Api {
     /// Watches a collection until the server or the link ends the watch. Without a `resourceVersion`
     /// in the query, existing objects come first, as `ADDED`. The deadline covers only the opening.
     pub async fn watch(&self, path: &str) -> Result<BoxStream<'static, Result<Event>>> {
-        let path = format!("{path}{}watch=true", if path.contains('?') { '&' } else { '?' });
+        let separator = if path.contains('?') { '&' } else { '?' };
+        // With no version, the server waits for its cache to catch up, which old etcds cannot confirm.
+        let version = if path.contains("resourceVersion=") { "" } else { "&resourceVersion=0" };
+        let path = format!("{path}{separator}watch=true{version}");
         let open = async {
             let response = self.send(Request::get(&path).body(Full::default())?).await?;
             if response.status().is_success() {

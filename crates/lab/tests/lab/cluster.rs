@@ -28,6 +28,8 @@ async fn users_are_authenticated_and_audited_and_a_restore_rewinds() -> Result<(
     assert_eq!(expired.raw(Method::GET, PODS, None).await?.code, 401);
 
     let mark = cluster.audit().mark();
+    let robot_api = cluster.api_for(&robot, Route::Direct)?;
+    assert!(robot_api.watch(PODS).await.is_err());
     let refused = cluster.api_for(&ada, Route::Direct)?.delete(&format!("{PODS}/x")).await;
     assert!(refused.is_err());
     let entry = eventually(PATIENCE, "ada's request in the audit log", || async {
@@ -38,6 +40,10 @@ async fn users_are_authenticated_and_audited_and_a_restore_rewinds() -> Result<(
     })
     .await?;
     assert_eq!((&*entry.verb, &*entry.resource, &*entry.name, entry.code), ("delete", "pods", "x", 403));
+
+    let mut others = cluster.audit().since(mark)?;
+    others.retain(|entry| !["ada", ""].contains(&&*entry.user) && entry.resource != "selfsubjectreviews");
+    assert!(matches!(&others[..], [watch] if watch.verb == "watch" && watch.code == 403), "{others:?}");
 
     api.create(CONFIG_MAPS, &named("before")).await?;
     let snapshot = cluster.snapshot().await?;

@@ -45,7 +45,8 @@ async fn tcp_modes(cluster: &Cluster) -> Result<()> {
     proxy.set(Mode::Pass)?;
     let fresh = cluster.api_for(&User::admin(), &proxy)?;
     fresh.create(secrets, &named("unseen")).await?;
-    assert!(timeout(BRIEF, watch.next()).await.is_err(), "a black-holed watch must stay open and silent");
+    let heard = timeout(BRIEF, watch.next()).await;
+    assert!(heard.is_err(), "a black-holed watch must stay open and silent: {heard:?}");
 
     proxy.set(Mode::Drop)?;
     assert!(timeout(PATIENCE, watch.next()).await?.unwrap().is_err());
