@@ -1,0 +1,276 @@
+//! Requests to an API server and their outcomes, as values.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::Value;
+
+use crate::json::{Json, clip};
+use crate::object::{Key, Meta};
+use crate::proof::Deletion;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Side {
+    Home,
+    Remote,
+}
+
+impl fmt::Display for Side {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if *self == Self::Home { "home" } else { "remote" })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Kind {
+    Lease,
+    Node,
+    Namespace,
+    Pod,
+    Secret,
+    ConfigMap,
+    ServiceAccount,
+    Claim,
+    PodTemplate,
+    Event,
+    AccessReview,
+}
+
+impl Kind {
+    /// The API group, resource and kind.
+    pub fn names(self) -> (&'static str, &'static str, &'static str) {
+        match self {
+            Self::Lease => ("coordination.k8s.io", "leases", "Lease"),
+            Self::Node => ("", "nodes", "Node"),
+            Self::Namespace => ("", "namespaces", "Namespace"),
+            Self::Pod => ("", "pods", "Pod"),
+            Self::Secret => ("", "secrets", "Secret"),
+            Self::ConfigMap => ("", "configmaps", "ConfigMap"),
+            Self::ServiceAccount => ("", "serviceaccounts", "ServiceAccount"),
+            Self::Claim => ("", "persistentvolumeclaims", "PersistentVolumeClaim"),
+            Self::PodTemplate => ("", "podtemplates", "PodTemplate"),
+            Self::Event => ("", "events", "Event"),
+            Self::AccessReview => {
+                ("authorization.k8s.io", "selfsubjectaccessreviews", "SelfSubjectAccessReview")
+            }
+        }
+    }
+
+    pub fn resource(self) -> &'static str {
+        self.names().1
+    }
+
+    pub fn name(self) -> &'static str {
+        self.names().2
+    }
+
+    pub fn api_version(self) -> String {
+        match self.names().0 {
+            "" => "v1".into(),
+            group => format!("{group}/v1"),
+        }
+    }
+}
+
+/// Which objects a list or a watch covers.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Query {
+    pub labels: Vec<(&'static str, Option<Arc<str>>)>,
+    pub field: Option<(&'static str, Arc<str>)>,
+    pub metadata_only: bool,
+}
+
+impl Query {
+    pub fn label(mut self, key: &'static str, value: &Arc<str>) -> Self {
+        self.labels.push((key, Some(value.clone())));
+        self
+    }
+
+    pub fn with_label(mut self, key: &'static str) -> Self {
+        self.labels.push((key, None));
+        self
+    }
+
+    pub fn named(name: &Arc<str>) -> Self {
+        Self { field: Some(("metadata.name", name.clone())), ..Self::default() }
+    }
+
+    pub fn on_node(node: &Arc<str>) -> Self {
+        Self { field: Some(("spec.nodeName", node.clone())), ..Self::default() }
+    }
+
+    pub fn metadata(self) -> Self {
+        Self { metadata_only: true, ..self }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Patch {
+    Merge,
+    /// Merges containers by name.
+    Strategic,
+    /// A merge patch of the status subresource.
+    Status,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Verb {
+    /// A consistent read, like `List`.
+    Get,
+    List(Query),
+    Create(Value),
+    Patch(Patch, Value),
+    /// A TokenRequest for the service account.
+    Token(Value),
+    Delete(Deletion),
+}
+
+impl Verb {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Get => "get",
+            Self::List(_) => "list",
+            Self::Create(_) => "create",
+            Self::Patch(Patch::Merge, _) => "patch",
+            Self::Patch(Patch::Strategic, _) => "edit",
+            Self::Patch(Patch::Status, _) => "write the status of",
+            Self::Token(_) => "mint a token for",
+            Self::Delete(_) => "delete",
+        }
+    }
+
+    /// Whether the answer is evidence for the decision that asked for it.
+    pub fn is_read(&self) -> bool {
+        matches!(self, Self::Get | Self::List(_) | Self::Token(_))
+    }
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Request {
+    pub side: Side,
+    pub kind: Kind,
+    /// The name is empty for a list, and the namespace for what is cluster-wide.
+    pub key: Key,
+    pub verb: Verb,
+}
+
+impl Request {
+    pub fn get(side: Side, kind: Kind, key: &Key) -> Self {
+        Self { side, kind, key: key.clone(), verb: Verb::Get }
+    }
+
+    pub fn list(side: Side, kind: Kind, namespace: &str, query: Query) -> Self {
+        Self { side, kind, key: Key::new(namespace, ""), verb: Verb::List(query) }
+    }
+
+    pub fn create(side: Side, kind: Kind, key: &Key, mut body: Value) -> Self {
+        body.set("apiVersion", kind.api_version());
+        body.set("kind", kind.name());
+        if !key.name.is_empty() {
+            body.slot("metadata").set("name", &*key.name);
+        }
+        Self { side, kind, key: key.clone(), verb: Verb::Create(body) }
+    }
+
+    /// The only way to build a patch: it holds only for the UID and version that it was decided on.
+    pub fn patch(side: Side, kind: Kind, of: &Meta, how: Patch, mut body: Value) -> Self {
+        body.slot("metadata").set("uid", &*of.uid);
+        body.slot("metadata").set("resourceVersion", of.version.to_string());
+        Self { side, kind, key: of.key.clone(), verb: Verb::Patch(how, body) }
+    }
+
+    /// Sets one annotation, or removes it if `value` is null.
+    pub fn annotate(side: Side, kind: Kind, of: &Meta, key: &str, value: impl Into<Value>) -> Self {
+        let mut body = Value::Null;
+        *body.slot("metadata").slot("annotations").slot(key) = value.into();
+        Self::patch(side, kind, of, Patch::Merge, body)
+    }
+
+    /// Asks who a cluster is. A list also tells its current resource version.
+    pub fn identify(side: Side) -> Self {
+        Self::list(side, Kind::Namespace, "", Query::named(&"kube-system".into()).metadata())
+    }
+}
+
+/// The cluster's ID in the answer to [`Request::identify`].
+pub fn cluster_id(answer: &Value) -> Option<&str> {
+    answer["items"][0]["metadata"]["uid"].as_str()
+}
+
+impl fmt::Display for Request {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {} {} {}", self.verb.name(), self.side, self.kind.name(), self.key)
+    }
+}
+
+/// Bodies hold Secrets, so they are never printed.
+impl fmt::Debug for Request {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
+pub enum Failure {
+    #[error("not found")]
+    NotFound,
+    #[error("it already exists")]
+    AlreadyExists,
+    #[error("it changed meanwhile")]
+    Conflict,
+    #[error("the resource version has expired")]
+    Expired,
+    #[error("the server is throttling requests")]
+    Throttled(Duration),
+    #[error("the credentials were rejected")]
+    Unauthorized,
+    /// The server understood, and did nothing.
+    #[error("{0}")]
+    Refused(Arc<str>),
+    /// The request may have been carried out, or may yet be.
+    #[error("{0}")]
+    Unknown(Arc<str>),
+}
+
+impl Failure {
+    /// Reads an error reply to a request about the object `name`.
+    pub fn from_status(code: u16, status: &Value, name: &str) -> Self {
+        let message = || match status["message"].text() {
+            "" => format!("HTTP status {code}").into(),
+            message => clip(message, 1000).into(),
+        };
+        match (code, status["reason"].text()) {
+            // Any proxy can answer 404. Only the API server's word about this very name is absence.
+            (404, "NotFound") if status["details"]["name"] == name => Self::NotFound,
+            (409, "AlreadyExists") => Self::AlreadyExists,
+            (409, _) => Self::Conflict,
+            (410, _) => Self::Expired,
+            (401, _) => Self::Unauthorized,
+            (429, _) => {
+                let seconds = status["details"]["retryAfterSeconds"].as_u64().unwrap_or(1);
+                Self::Throttled(Duration::from_secs(seconds.min(60)))
+            }
+            (400..=407 | 411..=422, _) => Self::Refused(message()),
+            _ => Self::Unknown(message()),
+        }
+    }
+}
+
+pub type Outcome = Result<Arc<Value>, Failure>;
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_the_api_servers_word_is_absence() {
+        let status = json!({"reason": "NotFound", "details": {"name": "web"}});
+        assert_eq!(Failure::from_status(404, &status, "web"), Failure::NotFound);
+        assert!(matches!(Failure::from_status(404, &status, "other"), Failure::Refused(_)));
+        assert!(matches!(Failure::from_status(404, &Value::Null, "web"), Failure::Refused(_)));
+        assert!(matches!(Failure::from_status(504, &Value::Null, "web"), Failure::Unknown(_)));
+    }
+}

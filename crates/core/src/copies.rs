@@ -1,0 +1,179 @@
+//! Secrets and ConfigMaps: copied while a pod refers to them, and removed with their last user.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use crate::api::{Kind, Patch, Request, Side};
+use crate::engine::{Flow, Halt, Turn};
+use crate::json::{Json, fingerprint, merge_diff};
+use crate::object::{Copy, Owner};
+use crate::proof::Proof;
+use crate::translate::{Source, metadata};
+use crate::world::{CopyId, Subject, Supply, World, paired};
+use crate::{marks, namespaces, tokens};
+
+/// An unused copy stays this long, so that a pod's replacement finds it in place.
+const LINGER: Duration = Duration::from_secs(2);
+/// The memo of a source that home does not have.
+const NO_SOURCE: u64 = 0;
+const CONTENT: [&str; 3] = ["type", "data", "binaryData"];
+
+/// A digest of the parts of a copy that come from home.
+pub fn digest(copy: &Value) -> u64 {
+    fingerprint(&(CONTENT.map(|field| &copy[field]), metadata::from_home(&copy["metadata"])))
+}
+
+pub fn decide(world: &World, turn: &mut Turn, id: &CopyId) -> Flow<Supply> {
+    world.remote_id()?;
+    world.pods.loaded()?;
+    world.twins.loaded()?;
+    let kind = id.source.kind();
+    let copy = world
+        .copies(kind)
+        .get(&id.remote())
+        .known()?
+        .map(|copy| &**copy)
+        .filter(|copy| CopyId::of(copy) == *id);
+    let subject = Subject::Copy(id.clone());
+    let Some(first_user) = world.wanting(&subject).next() else {
+        *turn.memo() = None;
+        let idle = copy.filter(|copy| !copy.meta.terminating && paired(&world.holders, id).next().is_none());
+        if let Some(copy) = idle.filter(|copy| turn.held_for(&copy.meta.uid, LINGER)) {
+            let proof = Proof::unused(world, turn, id, copy)?;
+            turn.attempt(proof.delete(None), None)?;
+        }
+        return Ok(Supply::Unused);
+    };
+    if copy.is_none() && !namespaces::is_usable(world, &id.place)? {
+        return Err(Halt::Wait);
+    }
+    if id.source == Source::Tokens {
+        return tokens::decide(world, turn, id, first_user, copy);
+    }
+    // The memo is forgotten whenever the source changes, which only a running watch can tell us.
+    if !world.followed.contains(&kind) {
+        return Err(Halt::Wait);
+    }
+    match (*turn.memo(), copy) {
+        (Some(source), Some(copy)) if source == copy.digest => return Ok(Supply::Ready),
+        (Some(NO_SOURCE), None) => return Ok(Supply::Missing { kept: false }),
+        (Some(NO_SOURCE), Some(_)) if is_relied_on(world, id) => return Ok(Supply::Missing { kept: true }),
+        _ => {}
+    }
+    let Some(source) = turn.read(Request::get(Side::Home, kind, &id.home))? else {
+        return without_source(world, turn, id, copy);
+    };
+    let wanted = content(&source);
+    let passed_on = metadata::passed_on_to_copy(&source["metadata"]);
+    let digest = fingerprint(&(CONTENT.map(|field| &wanted[field]), &passed_on));
+    *turn.memo() = Some(digest);
+    if copy.is_some_and(|copy| copy.digest == digest) {
+        return Ok(Supply::Ready);
+    }
+    let existing = match existing(world, turn, id, copy.is_some())? {
+        Ok(existing) => existing,
+        Err(blocked) => return Ok(blocked),
+    };
+    if let Some((copy, _)) = existing
+        .as_ref()
+        .filter(|(_, object)| object["type"] != wanted["type"] || object["immutable"] == true)
+    {
+        let proof = Proof::outdated(world, turn, copy, Some(&source))?;
+        return turn.write(proof.delete(None), None);
+    }
+    let synced =
+        existing.as_ref().map_or("", |(_, object)| object["metadata"]["annotations"][marks::SYNCED].text());
+    let mut metadata = Owner::marks(&world.config, &id.home);
+    metadata::apply(&mut metadata, &passed_on, synced, None);
+    store(turn, id, existing, metadata, wanted)
+}
+
+fn content(source: &Value) -> Value {
+    let mut content = json!({});
+    CONTENT.iter().for_each(|field| content.set(field, source[field].clone()));
+    // The remote's controllers would fill one of these with its own credentials, or honour it.
+    if matches!(
+        source["type"].text(),
+        "kubernetes.io/service-account-token" | "bootstrap.kubernetes.io/token"
+    ) {
+        content.set("type", "Opaque");
+    }
+    content
+}
+
+/// Whether a pod that has been given this copy could not restart without it.
+fn is_relied_on(world: &World, id: &CopyId) -> bool {
+    let by_orphan = paired(&world.holders, id)
+        .filter_map(|key| world.twins.last_known(key))
+        .any(|twin| world.pod_of(twin).is_none());
+    by_orphan
+        || world.wanting(&Subject::Copy(id.clone())).any(|pod| {
+            pod.needs
+                .iter()
+                .any(|need| need.source == id.source && need.name == id.home.name && !need.optional)
+                && (pod.started || world.twins_named(&pod.meta.key).next().is_some())
+        })
+}
+
+fn without_source(world: &World, turn: &mut Turn, id: &CopyId, copy: Option<&Copy>) -> Flow<Supply> {
+    match copy {
+        Some(copy) if !is_relied_on(world, id) => {
+            let proof = Proof::outdated(world, turn, copy, None)?;
+            return turn.write(proof.delete(None), None);
+        }
+        Some(_) => {}
+        // An optional reference must not find an object of the remote's own under that name.
+        None => {
+            if let Err(blocked) = existing(world, turn, id, true)? {
+                return Ok(blocked);
+            }
+        }
+    }
+    *turn.memo() = Some(NO_SOURCE);
+    Ok(Supply::Missing { kept: copy.is_some() })
+}
+
+type Existing = Option<(Copy, std::sync::Arc<Value>)>;
+
+/// Our object under the copy's name, or why that name cannot be used. A first create does not look.
+pub fn existing(world: &World, turn: &mut Turn, id: &CopyId, look: bool) -> Flow<Result<Existing, Supply>> {
+    let (kind, key) = (id.source.kind(), id.remote());
+    if !look && !turn.collided(kind) {
+        return Ok(Ok(None));
+    }
+    let Some(object) = turn.read(Request::get(Side::Remote, kind, &key))? else { return Ok(Ok(None)) };
+    let plain = if kind == Kind::Secret { Source::Secret } else { Source::ConfigMap };
+    match Copy::read(plain, &object).filter(|copy| copy.owner.is(&world.config) && CopyId::of(copy) == *id) {
+        Some(copy) => Ok(Ok(Some((copy, object)))),
+        None => {
+            // No watch of ours covers it, so only asking again shows when it has gone.
+            turn.keep_setbacks();
+            turn.wake_at(turn.now + Duration::from_secs(15));
+            Ok(Err(Supply::Blocked(format!(
+                "the remote has its own {} {key}; rename one of the two",
+                kind.name()
+            ))))
+        }
+    }
+}
+
+/// Creates the copy, or patches it into shape.
+pub fn store(
+    turn: &mut Turn,
+    id: &CopyId,
+    existing: Existing,
+    metadata: Value,
+    wanted: Value,
+) -> Flow<Supply> {
+    let kind = id.source.kind();
+    let mut body = existing
+        .as_ref()
+        .map_or(wanted.clone(), |(_, object)| merge_diff(&content(object), &wanted).unwrap_or_default());
+    body.set("metadata", metadata);
+    let request = match existing {
+        Some((copy, _)) => Request::patch(Side::Remote, kind, &copy.meta, Patch::Merge, body),
+        None => Request::create(Side::Remote, kind, &id.remote(), body),
+    };
+    turn.write(request, None)
+}

@@ -1,0 +1,180 @@
+//! Staying in touch with one cluster: its probes and its watches.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::wire::{TIMEOUT, Wire};
+use crate::api::{Failure, Kind, Outcome, Query, Request, Side};
+use crate::io::{Id, Lane, Level, Output, Start, Watch, WatchEvent};
+use crate::link::{Link, News, State};
+use crate::object::version_of;
+use crate::time::Instant;
+
+#[derive(Clone, Hash)]
+struct Feed {
+    kind: Kind,
+    namespace: Arc<str>,
+    query: Query,
+    /// How it starts when it has no version to go on from.
+    afresh: Start,
+    running: Option<(Id, Instant)>,
+    /// How far it has come, once its list is complete.
+    version: Option<u64>,
+    /// Replies to requests older than this may describe a world that the list has replaced.
+    listed: Id,
+    failures: u32,
+    not_before: Instant,
+}
+
+#[derive(Clone, Hash)]
+pub struct Cluster {
+    side: Side,
+    pub link: Link,
+    /// When each probe was sent, and the link's version at that time.
+    probes: BTreeMap<Id, (Instant, u64)>,
+    feeds: Vec<Feed>,
+    /// The kinds whose caches can no longer be trusted, for the owner to collect.
+    pub doubted: Vec<Kind>,
+}
+
+impl Cluster {
+    pub fn new(side: Side, expected: Option<Arc<str>>) -> Self {
+        Self {
+            side,
+            link: Link::new(expected),
+            probes: BTreeMap::new(),
+            feeds: Vec::new(),
+            doubted: Vec::new(),
+        }
+    }
+
+    pub fn watching(mut self, kind: Kind, namespace: &str, query: Query, afresh: Start) -> Self {
+        let (namespace, not_before) = (namespace.into(), Instant::default());
+        let (running, version, listed) = (None, None, Id(0));
+        self.feeds.push(Feed {
+            kind,
+            namespace,
+            query,
+            afresh,
+            running,
+            version,
+            listed,
+            failures: 0,
+            not_before,
+        });
+        self
+    }
+
+    pub fn poll(&mut self, now: Instant, wire: &mut Wire) -> Option<News> {
+        if self.link.probe_due(now) {
+            let id = wire.send(Request::identify(self.side), Lane::Pulse, TIMEOUT);
+            self.probes.insert(id, (now, self.link.version));
+        }
+        let news = self.link.tick(now).inspect(|news| self.react(*news, wire));
+        let due = |feed: &&mut Feed| self.link.is_up() && feed.running.is_none() && feed.not_before <= now;
+        for feed in self.feeds.iter_mut().filter(due) {
+            let id = wire.next_id();
+            feed.running = Some((id, now));
+            if feed.version.is_none() {
+                feed.listed = id;
+            }
+            let (namespace, query) = (feed.namespace.clone(), feed.query.clone());
+            let start = feed.version.map_or(feed.afresh, Start::From);
+            wire.outputs.push(Output::Watch(Watch {
+                id,
+                side: self.side,
+                kind: feed.kind,
+                namespace,
+                query,
+                start,
+            }));
+        }
+        news
+    }
+
+    pub fn deadline(&self) -> Instant {
+        let resting = self.feeds.iter().filter(|feed| self.link.is_up() && feed.running.is_none());
+        resting.map(|feed| feed.not_before).fold(self.link.deadline(), Instant::min)
+    }
+
+    /// The outer option says whether `id` was a probe of this cluster.
+    pub fn probe_reply(
+        &mut self,
+        now: Instant,
+        id: Id,
+        outcome: &Outcome,
+        wire: &mut Wire,
+    ) -> Option<(Instant, Option<News>)> {
+        let (sent, floor) = self.probes.remove(&id)?;
+        Some((sent, self.link.reply(now, sent, floor, outcome).inspect(|news| self.react(*news, wire))))
+    }
+
+    pub fn react(&mut self, news: News, wire: &mut Wire) {
+        let side = self.side;
+        let first_contact = self.feeds.iter().all(|feed| feed.listed == Id(0));
+        let (level, message) = match (news, &self.link.state) {
+            (_, State::Down { why, .. }) => {
+                (Level::Warning, format!("the link to the {side} cluster is down: {why}"))
+            }
+            (News::Rewound, _) => {
+                (Level::Warning, format!("the {side} cluster's resource versions went backwards"))
+            }
+            (News::Blip, _) => (Level::Info, format!("the link to the {side} cluster was briefly broken")),
+            _ => (Level::Info, format!("the link to the {side} cluster is up")),
+        };
+        wire.log(level, message);
+        if news != News::Down && !first_contact {
+            wire.outputs.push(Output::Reconnect(side));
+        }
+        for feed in &mut self.feeds {
+            (feed.running, feed.failures, feed.not_before) = (None, 0, Instant::default());
+            if news != News::Blip || feed.version.is_none() {
+                feed.version = None;
+                self.doubted.push(feed.kind);
+            }
+        }
+    }
+
+    pub fn relist(&mut self, kind: Kind) {
+        if let Some(feed) = self.feeds.iter_mut().find(|feed| feed.kind == kind && feed.version.is_some()) {
+            (feed.running, feed.version) = (None, None);
+            self.doubted.push(kind);
+        }
+    }
+
+    /// Whether the reply to request `id` may go into the cache of `kind`.
+    pub fn accepts(&self, kind: Kind, id: Id) -> bool {
+        self.feeds.iter().any(|feed| feed.kind == kind && feed.version.is_some() && feed.listed < id)
+    }
+
+    /// Follows a watch's progress. Returns its kind if `id` is a current watch of this cluster.
+    pub fn watch_event(&mut self, now: Instant, id: Id, event: &WatchEvent, wire: &mut Wire) -> Option<Kind> {
+        let feed =
+            self.feeds.iter_mut().find(|feed| feed.running.is_some_and(|(running, _)| running == id))?;
+        let (_, started) = feed.running?;
+        match event {
+            WatchEvent::Listed(_) => {}
+            WatchEvent::Synced(version) | WatchEvent::Bookmark(version) => feed.version = Some(*version),
+            WatchEvent::Changed(object) | WatchEvent::Removed(object) => {
+                feed.version = Some(version_of(object))
+            }
+            WatchEvent::Ended => (feed.running, feed.not_before) = (None, started + Duration::from_secs(1)),
+            // Whatever broke may have been a restore, so only a new list will do.
+            WatchEvent::Broken(failure) => {
+                feed.failures = if now - started > TIMEOUT { 1 } else { feed.failures.saturating_add(1) };
+                let pause = Duration::from_millis(100 << feed.failures.min(6));
+                let pause = if let Failure::Throttled(asked) = failure { pause.max(*asked) } else { pause };
+                (feed.running, feed.version, feed.not_before) = (None, None, now + pause);
+                self.doubted.push(feed.kind);
+                let level = if feed.failures >= 4 && feed.failures.is_power_of_two() {
+                    Level::Warning
+                } else {
+                    Level::Debug
+                };
+                wire.log(level, format!("cannot watch {} {}: {failure}", self.side, feed.kind.resource()));
+            }
+        }
+        Some(feed.kind)
+    }
+}

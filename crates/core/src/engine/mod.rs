@@ -1,0 +1,300 @@
+//! Runs decisions: one request at a time for each subject, in fair order, with back-off.
+
+mod clusters;
+mod queue;
+mod turn;
+mod wire;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::hash::Hash;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use clusters::Cluster;
+use queue::Queue;
+pub use queue::Urgency;
+pub use turn::{Flow, Halt, Note, Turn};
+use turn::{Memory, Purpose, Reading, Setback, purpose};
+use wire::TIMEOUT;
+pub use wire::Wire;
+
+use crate::api::{Failure, Kind, Outcome, Side, Verb};
+use crate::io::{Id, Lane, Level};
+use crate::json::fingerprint;
+use crate::object::Key;
+use crate::time::Instant;
+
+/// After this many writes in a row on a stale picture, the cache itself is suspect.
+const STALE_LIMIT: u32 = 8;
+
+/// Something that is decided about.
+pub trait Subject: Clone + Ord + Hash {
+    /// The namespace whose share of requests it uses. With none it is a heartbeat, and never queues.
+    fn share(&self) -> Option<&Arc<str>>;
+}
+
+#[derive(Clone, Default, Hash)]
+struct Task {
+    memory: Memory,
+    queued: Option<Urgency>,
+    flight: Option<Id>,
+    timer: Option<Instant>,
+    waiting: bool,
+    /// Whether something changed while a request was in flight.
+    changed: bool,
+}
+
+#[derive(Clone, Hash)]
+struct Flight<S> {
+    subject: S,
+    purpose: Purpose,
+    key: Key,
+    request: u64,
+    sent: Instant,
+    /// Whether the answer is evidence. A read loses this if its subject is forgotten meanwhile.
+    evidence: bool,
+    read: bool,
+    note: Option<Box<Note>>,
+}
+
+/// What a reply was for, so that the owner can keep its caches current.
+pub struct Answered {
+    pub side: Side,
+    pub kind: Kind,
+    /// Whether a successful reply is the whole object, as it now is.
+    pub one_object: bool,
+    pub created: bool,
+    pub cache_suspect: bool,
+}
+
+#[derive(Clone, Hash)]
+pub struct Engine<S> {
+    pub wire: Wire,
+    tasks: BTreeMap<S, Task>,
+    flights: BTreeMap<Id, Flight<S>>,
+    queue: Queue<S>,
+    heartbeats: Vec<S>,
+    timers: BTreeSet<(Instant, S)>,
+    /// While paused, as on a standby, wakes are dropped.
+    paused: bool,
+}
+
+impl<S: Subject> Engine<S> {
+    pub fn new() -> Self {
+        let (tasks, flights, timers) = Default::default();
+        Self {
+            wire: Wire::default(),
+            tasks,
+            flights,
+            queue: Queue::new(),
+            heartbeats: Vec::new(),
+            timers,
+            paused: true,
+        }
+    }
+
+    /// Returns whether this resumed the engine, in which case every subject must be woken.
+    pub fn set_running(&mut self, running: bool) -> bool {
+        let resumed = running && self.paused;
+        if !running && !self.paused {
+            self.abandon(None);
+            (self.tasks, self.timers, self.heartbeats) = Default::default();
+            self.queue = Queue::new();
+        }
+        self.paused = !running;
+        resumed
+    }
+
+    pub fn wake(&mut self, subject: S, urgency: Urgency) {
+        if self.paused {
+            return;
+        }
+        let task = self.tasks.entry(subject.clone()).or_default();
+        if task.flight.is_some() || task.queued >= Some(urgency) {
+            return;
+        }
+        task.queued = Some(urgency);
+        match subject.share().cloned() {
+            Some(namespace) => self.queue.push(&namespace, subject, urgency),
+            None => self.heartbeats.push(subject),
+        }
+    }
+
+    /// Wakes a subject whose objects changed: a write that was stale may now succeed.
+    pub fn changed(&mut self, subject: S, urgency: Urgency) {
+        if let Some(task) = self.tasks.get_mut(&subject) {
+            task.changed = task.flight.is_some();
+            task.memory.last_write = None;
+            for setback in task.memory.setbacks.iter_mut().filter(|setback| setback.is_stale()) {
+                (setback.count, setback.until) = (0, Instant::default());
+            }
+        }
+        self.wake(subject, urgency);
+    }
+
+    /// Drops all that a subject has read, the answer under way included.
+    pub fn forget(&mut self, subject: &S) {
+        let Some(task) = self.tasks.get_mut(subject) else { return };
+        (task.memory.readings, task.memory.memo) = (Vec::new(), None);
+        if let Some(flight) = task.flight.and_then(|id| self.flights.get_mut(&id)) {
+            flight.evidence = false;
+        }
+    }
+
+    pub fn knows(&self, subject: &S) -> bool {
+        self.tasks.contains_key(subject)
+    }
+
+    pub fn is_waiting(&self, subject: &S) -> bool {
+        self.tasks.get(subject).is_some_and(|task| task.waiting)
+    }
+
+    pub fn wake_waiting(&mut self) {
+        let waiting: Vec<S> =
+            self.tasks.iter().filter(|(_, task)| task.waiting).map(|(s, _)| s.clone()).collect();
+        waiting.into_iter().for_each(|subject| self.wake(subject, Urgency::Normal));
+    }
+
+    /// After a break in a link: stops waiting for its replies, and tries everything again at once.
+    pub fn abandon(&mut self, side: Option<Side>) {
+        let concerned = |purpose: &Purpose| side.is_none_or(|side| side == purpose.0);
+        let mut again = Vec::new();
+        for (_, flight) in self.flights.extract_if(.., |_, flight| concerned(&flight.purpose)) {
+            flight.subject.share().inspect(|namespace| self.queue.answered(namespace, false));
+            self.tasks.entry(flight.subject.clone()).or_default().flight = None;
+            again.push(flight.subject);
+        }
+        for (subject, task) in &mut self.tasks {
+            (task.memory.readings, task.memory.last_write) = (Vec::new(), None);
+            if let Some(flight) = task.flight.and_then(|id| self.flights.get_mut(&id)) {
+                flight.evidence = false;
+            }
+            if task.memory.setbacks.extract_if(.., |setback| concerned(&setback.purpose)).count() > 0 {
+                again.push(subject.clone());
+            }
+        }
+        again.into_iter().for_each(|subject| self.wake(subject, Urgency::Normal));
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.timers.first().map(|(moment, _)| *moment)
+    }
+
+    /// The next subject that is due a turn. Hand the turn back to [`Engine::finish`].
+    pub fn next(&mut self, now: Instant) -> Option<(S, Turn)> {
+        while self.deadline().is_some_and(|moment| moment <= now) {
+            let (_, subject) = self.timers.pop_first()?;
+            self.wake(subject, Urgency::Normal);
+        }
+        loop {
+            let subject = self.heartbeats.pop().or_else(|| self.queue.pop())?;
+            // A subject whose urgency rose stands in the queue twice.
+            let Some(task) = self.tasks.get_mut(&subject).filter(|task| task.queued.is_some()) else {
+                continue;
+            };
+            task.queued = None;
+            if let Some(moment) = task.timer.take() {
+                self.timers.remove(&(moment, subject.clone()));
+            }
+            return Some((subject, Turn::new(now, std::mem::take(&mut task.memory))));
+        }
+    }
+
+    pub fn finish(&mut self, subject: S, mut turn: Turn, flow: Flow) {
+        std::mem::take(&mut turn.notes).into_iter().for_each(|note| self.wire.tell(note));
+        let task = self.tasks.entry(subject.clone()).or_default();
+        task.waiting = matches!(flow, Err(Halt::Wait));
+        if let Err(Halt::Send(request, note)) = flow {
+            if let Verb::Delete(deletion) = &request.verb {
+                self.wire.log(Level::Info, format!("{request}, because {}", deletion.reason()));
+            }
+            subject.share().inspect(|namespace| self.queue.sent(namespace));
+            let lane = if subject.share().is_some() { Lane::Work } else { Lane::Pulse };
+            let (purpose, key, read) = (purpose(&request), request.key.clone(), request.verb.is_read());
+            let flight = Flight {
+                subject,
+                purpose,
+                key,
+                request: fingerprint(&request),
+                sent: turn.now,
+                evidence: read,
+                read,
+                note,
+            };
+            let id = self.wire.send(*request, lane, TIMEOUT);
+            self.flights.insert(id, flight);
+            (task.flight, task.changed, task.memory) = (Some(id), false, turn.memory);
+            return;
+        }
+        turn.rest(task.waiting);
+        let memory = &turn.memory;
+        let remembers = memory.memo.is_some() || memory.last_write.is_some() || !memory.told.is_empty();
+        if !task.waiting && turn.wake.is_none() && !remembers && memory.timers.is_empty() {
+            self.tasks.remove(&subject);
+            return;
+        }
+        (task.timer, task.memory) = (turn.wake, turn.memory);
+        self.timers.extend(turn.wake.map(|moment| (moment, subject)));
+    }
+
+    /// Takes a reply, if it is to a request of the engine's.
+    pub fn reply(&mut self, now: Instant, id: Id, outcome: &Outcome) -> Option<Answered> {
+        let flight = self.flights.remove(&id)?;
+        let (side, kind, verb) = flight.purpose;
+        let throttled = matches!(outcome, Err(Failure::Throttled(_)));
+        flight.subject.share().inspect(|namespace| self.queue.answered(namespace, throttled));
+        let task = self.tasks.entry(flight.subject.clone()).or_default();
+        task.flight = None;
+        let memory = &mut task.memory;
+        let earlier = memory.setbacks.extract_if(.., |setback| setback.purpose == flight.purpose).last();
+        let mut cache_suspect = false;
+        match outcome {
+            Err(failure) if !(verb == "get" && *failure == Failure::NotFound) => {
+                let count = earlier.map_or(0, |setback| setback.count).saturating_add(1);
+                let mut setback =
+                    Setback { purpose: flight.purpose, failure: failure.clone(), count, until: now };
+                if !(setback.is_stale() && task.changed) {
+                    setback.until = now + pause(&setback, flight.request);
+                }
+                cache_suspect =
+                    count == STALE_LIMIT && setback.is_stale() && verb != "create" && !flight.read;
+                let loud = !setback.is_stale() && count >= 4 && count.is_power_of_two();
+                let message = format!("cannot {verb} {side} {} {}: {failure}", kind.name(), flight.key);
+                self.wire.log(if loud { Level::Warning } else { Level::Debug }, message);
+                memory.setbacks.push(setback);
+                memory.readings.clear();
+            }
+            _ if flight.evidence => {
+                memory.readings.push(Reading {
+                    request: flight.request,
+                    sent: flight.sent,
+                    answer: outcome.clone().ok(),
+                });
+            }
+            _ if flight.read => {}
+            _ => {
+                memory.last_write = Some(flight.request);
+                // Our own write at home says nothing new about what was read.
+                if side == Side::Remote {
+                    memory.readings.clear();
+                }
+                flight.note.into_iter().for_each(|note| self.wire.tell(*note));
+            }
+        }
+        self.wake(flight.subject, Urgency::Next);
+        let one_object = verb != "delete" && verb != "list";
+        Some(Answered { side, kind, one_object, created: verb == "create", cache_suspect })
+    }
+}
+
+/// Doubles with each failure. The request's digest spreads the retries of different subjects.
+fn pause(setback: &Setback, spread: u64) -> Duration {
+    let most = match setback.failure {
+        Failure::Refused(_) => 60_000,
+        _ if setback.is_stale() => 5_000,
+        _ => 8_000,
+    };
+    let millis = (50u64 << setback.count.min(16)).min(most);
+    let pause = Duration::from_millis(millis - spread % (millis / 4));
+    if let Failure::Throttled(asked) = setback.failure { pause.max(asked) } else { pause }
+}

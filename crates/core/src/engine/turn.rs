@@ -1,0 +1,260 @@
+//! One turn of one decision.
+//!
+//! A decision is a plain function, run again from the top whenever something changes. When it asks
+//! for a consistent read, the turn ends and the read is sent; on the next run the same call returns
+//! the answer. Answers are replayed by position, so reads happen in the order in which they are
+//! written, and a decision can rely on that order.
+
+use std::hash::Hash;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::Value;
+
+use crate::api::{Failure, Kind, Request, Side, Verb};
+use crate::json::fingerprint;
+use crate::object::Meta;
+use crate::time::Instant;
+
+/// Older evidence is read again: this process may have been frozen.
+const EVIDENCE_LIFE: Duration = Duration::from_secs(60);
+
+/// Why a decision stopped before its end.
+pub enum Halt {
+    Send(Box<Request>, Option<Box<Note>>),
+    /// Until an object changes, a cache loads or a timer fires.
+    Wait,
+}
+
+pub type Flow<T = ()> = Result<T, Halt>;
+
+/// Something for the log and for an Event on a home object.
+#[derive(Clone, Debug, Hash)]
+pub struct Note {
+    pub kind: Kind,
+    pub about: Meta,
+    pub warning: bool,
+    pub reason: &'static str,
+    pub message: String,
+}
+
+impl Note {
+    pub fn normal(kind: Kind, about: &Meta, reason: &'static str, message: impl Into<String>) -> Self {
+        Self { kind, about: about.clone(), warning: false, reason, message: message.into() }
+    }
+
+    pub fn warning(kind: Kind, about: &Meta, reason: &'static str, message: impl Into<String>) -> Self {
+        Self { warning: true, ..Self::normal(kind, about, reason, message) }
+    }
+}
+
+/// Requests with the same purpose share a back-off.
+pub(super) type Purpose = (Side, Kind, &'static str);
+
+pub(super) fn purpose(request: &Request) -> Purpose {
+    (request.side, request.kind, request.verb.name())
+}
+
+#[derive(Clone, Hash)]
+pub(super) struct Setback {
+    pub purpose: Purpose,
+    pub failure: Failure,
+    pub count: u32,
+    pub until: Instant,
+}
+
+impl Setback {
+    /// Whether the request failed only because our picture was out of date.
+    pub fn is_stale(&self) -> bool {
+        matches!(self.failure, Failure::Conflict | Failure::NotFound | Failure::AlreadyExists)
+    }
+}
+
+#[derive(Clone, Hash)]
+pub(super) struct Reading {
+    pub request: u64,
+    pub sent: Instant,
+    pub answer: Option<Arc<Value>>,
+}
+
+/// What is remembered between the turns of one subject. Losing it costs time, never safety.
+#[derive(Clone, Default, Hash)]
+pub(super) struct Memory {
+    pub readings: Vec<Reading>,
+    pub basis: u64,
+    pub setbacks: Vec<Setback>,
+    /// The last conditional write that succeeded. Sending it again could change nothing.
+    pub last_write: Option<u64>,
+    pub timers: Vec<(u64, Instant)>,
+    pub told: Vec<u64>,
+    pub memo: Option<u64>,
+}
+
+pub struct Turn {
+    pub now: Instant,
+    pub(super) memory: Memory,
+    cursor: usize,
+    /// The timers, notes and purposes that this turn has used. The others are forgotten.
+    touched: Vec<u64>,
+    pub(super) wake: Option<Instant>,
+    pub(super) notes: Vec<Note>,
+}
+
+impl Turn {
+    pub(super) fn new(now: Instant, mut memory: Memory) -> Self {
+        if memory.readings.first().is_some_and(|oldest| now - oldest.sent > EVIDENCE_LIFE) {
+            memory.readings.clear();
+        }
+        Self { now, memory, cursor: 0, touched: Vec::new(), wake: None, notes: Vec::new() }
+    }
+
+    /// Ends a turn that sent nothing. Evidence is good for one unbroken chain of turns only.
+    pub(super) fn rest(&mut self, waiting: bool) {
+        self.memory.readings = Vec::new();
+        self.memory.timers.retain(|(tag, _)| self.touched.contains(tag));
+        if !waiting {
+            self.memory.told.retain(|tag| self.touched.contains(tag));
+            self.memory.setbacks.retain(|setback| self.touched.contains(&fingerprint(&setback.purpose)));
+        }
+    }
+
+    /// Discards evidence that was read before these facts were known.
+    pub fn based_on(&mut self, facts: &impl Hash) {
+        let basis = fingerprint(facts);
+        if std::mem::replace(&mut self.memory.basis, basis) != basis {
+            self.memory.readings.clear();
+        }
+    }
+
+    /// A consistent read, made after every earlier one of this turn. Nothing means absent.
+    pub fn read(&mut self, request: Request) -> Flow<Option<Arc<Value>>> {
+        let asked = fingerprint(&request);
+        if let Some(reading) =
+            self.memory.readings.get(self.cursor).filter(|reading| reading.request == asked)
+        {
+            self.cursor += 1;
+            return Ok(reading.answer.clone());
+        }
+        self.memory.readings.truncate(self.cursor);
+        Err(self.send(request, None))
+    }
+
+    /// A read that always has an answer, such as a list.
+    pub fn fetch(&mut self, request: Request) -> Flow<Arc<Value>> {
+        self.read(request)?.ok_or(Halt::Wait)
+    }
+
+    /// Ends the turn with a write, or with a wait if that write is backing off.
+    pub fn write<T>(&mut self, request: Request, note: Option<Note>) -> Flow<T> {
+        Err(self.send(request, note))
+    }
+
+    /// Like [`Turn::write`], but the decision goes on while the write is backing off.
+    pub fn attempt(&mut self, request: Request, note: Option<Note>) -> Flow {
+        match self.send(request, note) {
+            Halt::Wait => Ok(()),
+            send => Err(send),
+        }
+    }
+
+    fn send(&mut self, request: Request, note: Option<Note>) -> Halt {
+        let purpose = purpose(&request);
+        self.touched.push(fingerprint(&purpose));
+        if let Some(until) =
+            self.setback(purpose).map(|setback| setback.until).filter(|until| *until > self.now)
+        {
+            self.wake_at(until);
+            return Halt::Wait;
+        }
+        let conditional = matches!(request.verb, Verb::Patch(..) | Verb::Delete(_));
+        if conditional && self.memory.last_write.is_some_and(|last| last == fingerprint(&request)) {
+            return Halt::Wait;
+        }
+        Halt::Send(Box::new(request), note.map(Box::new))
+    }
+
+    fn setback(&self, purpose: Purpose) -> Option<&Setback> {
+        self.memory.setbacks.iter().find(|setback| setback.purpose == purpose)
+    }
+
+    /// Whether the last create of this kind on the remote found its name taken.
+    pub fn collided(&self, kind: Kind) -> bool {
+        self.setback((Side::Remote, kind, "create"))
+            .is_some_and(|setback| setback.failure == Failure::AlreadyExists)
+    }
+
+    /// Remembers past failures although this turn does not try again.
+    pub fn keep_setbacks(&mut self) {
+        self.touched.extend(self.memory.setbacks.iter().map(|setback| fingerprint(&setback.purpose)));
+    }
+
+    /// Why the server refused the last request like this one, if it did.
+    pub fn refusal(&self, request: &Request) -> Option<Arc<str>> {
+        match &self.setback(purpose(request))?.failure {
+            Failure::Refused(why) => Some(why.clone()),
+            _ => None,
+        }
+    }
+
+    /// Like [`Turn::write`], but the decision goes on without a write that the server refuses.
+    pub fn insist(&mut self, request: Request, note: Option<Note>) -> Flow {
+        if self.refusal(&request).is_some() { Ok(()) } else { self.write(request, note) }
+    }
+
+    /// A failure that has lasted long enough to be worth telling the user.
+    pub fn trouble(&self) -> Option<String> {
+        self.memory.setbacks.iter().find_map(|setback| {
+            let (side, kind, verb) = setback.purpose;
+            // A new namespace refuses pods until its default service account exists.
+            let patience = if matches!(setback.failure, Failure::Refused(_)) { 3 } else { 5 };
+            let about_own_status = side == Side::Home && kind == Kind::Pod;
+            let failure = &setback.failure;
+            (setback.count >= patience && !about_own_status && *failure != Failure::Conflict)
+                .then(|| format!("cannot {verb} the {side} {}: {failure}", kind.name()))
+        })
+    }
+
+    /// Whether every turn for `duration` has come by here with this `tag`.
+    pub fn held_for(&mut self, tag: &impl Hash, duration: Duration) -> bool {
+        let tag = fingerprint(tag);
+        self.touched.push(tag);
+        let since = self.memory.timers.iter().find(|(held, _)| *held == tag).map(|(_, since)| *since);
+        if since.is_none() {
+            self.memory.timers.push((tag, self.now));
+        }
+        self.reached(since.unwrap_or(self.now) + duration)
+    }
+
+    /// Whether `moment` has come. If not, there is another turn then.
+    pub fn reached(&mut self, moment: Instant) -> bool {
+        if moment > self.now {
+            self.wake_at(moment);
+        }
+        moment <= self.now
+    }
+
+    /// Ends the turn, and starts over with new evidence in a moment.
+    pub fn retry_soon<T>(&mut self) -> Flow<T> {
+        self.wake_at(self.now + Duration::from_secs(2));
+        Err(Halt::Wait)
+    }
+
+    pub fn wake_at(&mut self, moment: Instant) {
+        self.wake = Some(self.wake.map_or(moment, |wake| wake.min(moment)));
+    }
+
+    /// Says something once, for as long as it stays true.
+    pub fn tell(&mut self, note: Note) {
+        let tag = fingerprint(&(&note.about.uid, note.reason, &note.message));
+        self.touched.push(tag);
+        if !self.memory.told.contains(&tag) {
+            self.memory.told.push(tag);
+            self.notes.push(note);
+        }
+    }
+
+    /// One value that the decision may keep until the subject is forgotten.
+    pub fn memo(&mut self) -> &mut Option<u64> {
+        &mut self.memory.memo
+    }
+}

@@ -1,0 +1,87 @@
+//! What goes out to the shell: requests, watches, Events and log lines.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::time::Duration;
+
+use serde_json::json;
+
+use super::Note;
+use crate::api::{Kind, Request, Side};
+use crate::io::{Id, Lane, Level, Output};
+use crate::json::clip;
+use crate::object::Key;
+use crate::time::Timestamp;
+
+pub const TIMEOUT: Duration = Duration::from_secs(30);
+const EVENTS_IN_FLIGHT: usize = 2;
+/// Beyond this, the oldest Events are dropped. The log still has them.
+const EVENTS_QUEUED: usize = 1000;
+
+#[derive(Clone, Default, Hash)]
+pub struct Wire {
+    last_id: u64,
+    pub outputs: Vec<Output>,
+    events: VecDeque<Note>,
+    events_in_flight: BTreeSet<Id>,
+}
+
+impl Wire {
+    pub fn next_id(&mut self) -> Id {
+        self.last_id += 1;
+        Id(self.last_id)
+    }
+
+    pub fn send(&mut self, request: Request, lane: Lane, timeout: Duration) -> Id {
+        let id = self.next_id();
+        self.outputs.push(Output::Send { id, request, lane, timeout });
+        id
+    }
+
+    pub fn log(&mut self, level: Level, message: String) {
+        self.outputs.push(Output::Log(level, message));
+    }
+
+    pub fn tell(&mut self, note: Note) {
+        let level = if note.warning { Level::Warning } else { Level::Info };
+        self.log(
+            level,
+            format!("{} {}: {}: {}", note.kind.name(), note.about.key, note.reason, note.message),
+        );
+        if self.events.len() == EVENTS_QUEUED {
+            self.events.pop_front();
+        }
+        self.events.push_back(note);
+    }
+
+    /// Sends queued Events to home, once each: losing one is harmless.
+    pub fn send_events(&mut self, node: &str, time: Timestamp) {
+        while self.events_in_flight.len() < EVENTS_IN_FLIGHT
+            && let Some(Note { kind, about, warning, reason, message }) = self.events.pop_front()
+        {
+            // `kubectl describe node` finds Events by the name in place of the UID, as kubelets write them.
+            let (namespace, uid) = match kind {
+                Kind::Node => ("default", &about.key.name),
+                _ => (&*about.key.namespace, &about.uid),
+            };
+            let event = json!({
+                "metadata": {"generateName": format!("{}-", clip(&about.key.name, 50).trim_end_matches('.'))},
+                "involvedObject": {
+                    "apiVersion": "v1", "kind": kind.name(), "namespace": about.key.namespace,
+                    "name": about.key.name, "uid": uid,
+                },
+                "type": if warning { "Warning" } else { "Normal" },
+                "reason": reason,
+                "message": clip(&message, 1024),
+                "source": {"component": "holdfast", "host": node},
+                "firstTimestamp": time.json(), "lastTimestamp": time.json(), "count": 1,
+            });
+            let request = Request::create(Side::Home, Kind::Event, &Key::new(namespace, ""), event);
+            let id = self.send(request, Lane::Work, TIMEOUT);
+            self.events_in_flight.insert(id);
+        }
+    }
+
+    pub fn event_answered(&mut self, id: Id) -> bool {
+        self.events_in_flight.remove(&id)
+    }
+}

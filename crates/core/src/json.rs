@@ -1,0 +1,109 @@
+//! Reading and editing JSON without trusting its shape.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+
+use serde_json::{Map, Value};
+use sha2::{Digest, Sha256};
+
+/// Accessors that give an empty answer, never a panic, when the shape is not the expected one.
+pub trait Json {
+    fn text(&self) -> &str;
+    fn items(&self) -> &[Value];
+    fn entries(&self) -> impl Iterator<Item = (&String, &Value)>;
+    /// The element of this array whose `field` is `value`.
+    fn item(&self, field: &str, value: &str) -> &Value;
+    /// The elements of the array in `field`.
+    fn items_mut(&mut self, field: &str) -> &mut [Value];
+    /// The value in `field`, made null if it is missing. Anything but an object becomes one.
+    fn slot(&mut self, field: &str) -> &mut Value;
+    /// Sets `field`, or removes it if `value` is null.
+    fn set(&mut self, field: &str, value: impl Into<Value>);
+    fn remove(&mut self, field: &str) -> Value;
+}
+
+impl Json for Value {
+    fn text(&self) -> &str {
+        self.as_str().unwrap_or("")
+    }
+
+    fn items(&self) -> &[Value] {
+        self.as_array().map_or(&[], Vec::as_slice)
+    }
+
+    fn entries(&self) -> impl Iterator<Item = (&String, &Value)> {
+        self.as_object().into_iter().flatten()
+    }
+
+    fn item(&self, field: &str, value: &str) -> &Value {
+        self.items().iter().find(|item| item[field] == value).unwrap_or(&Value::Null)
+    }
+
+    fn items_mut(&mut self, field: &str) -> &mut [Value] {
+        self.get_mut(field).and_then(Value::as_array_mut).map_or(&mut [], Vec::as_mut_slice)
+    }
+
+    fn slot(&mut self, field: &str) -> &mut Value {
+        if !self.is_object() {
+            *self = Value::Object(Map::new());
+        }
+        &mut self[field]
+    }
+
+    fn set(&mut self, field: &str, value: impl Into<Value>) {
+        match value.into() {
+            Value::Null => drop(self.remove(field)),
+            value => *self.slot(field) = value,
+        }
+    }
+
+    fn remove(&mut self, field: &str) -> Value {
+        self.as_object_mut().and_then(|object| object.remove(field)).unwrap_or_default()
+    }
+}
+
+/// The JSON merge patch that turns `from` into `to`, or nothing if they are equal.
+pub fn merge_diff(from: &Value, to: &Value) -> Option<Value> {
+    if from == to {
+        return None;
+    }
+    if !from.is_object() || !to.is_object() {
+        return Some(to.clone());
+    }
+    let removed =
+        from.entries().filter(|(key, _)| to.get(key).is_none()).map(|(key, _)| (key.clone(), Value::Null));
+    let changed = to.entries().filter_map(|(key, new)| Some((key.clone(), merge_diff(&from[key], new)?)));
+    Some(Value::Object(removed.chain(changed).collect()))
+}
+
+/// JSON kept as text, a tenth of the size of its tree.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Packed(Arc<str>);
+
+impl Packed {
+    pub fn new(value: &Value) -> Self {
+        Self(serde_json::to_string(value).unwrap_or_default().into())
+    }
+
+    pub fn unpack(&self) -> Value {
+        serde_json::from_str(&self.0).unwrap_or_default()
+    }
+}
+
+/// A digest for comparisons within one process. It is never stored.
+pub fn fingerprint(value: &impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    hasher.finish()
+}
+
+/// Ten hex digits of SHA-256, for names and marks. These are stored, so they must never change.
+pub fn short_hash(text: &str) -> String {
+    let digest = Sha256::digest(text);
+    format!("{:010x}", digest[..5].iter().fold(0u64, |sum, &byte| sum << 8 | u64::from(byte)))
+}
+
+/// The first `limit` bytes of `text`, or fewer so as not to split a character.
+pub fn clip(text: &str, limit: usize) -> &str {
+    &text[..text.floor_char_boundary(limit)]
+}

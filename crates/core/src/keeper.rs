@@ -1,0 +1,285 @@
+//! The keeper: makes lost `Always` twins again when no agent does.
+//!
+//! It stores each twin as a PodTemplate, so that it survives its own restart. A revival starts in
+//! two steps, created behind a gate and ungated only if the template is then still unreleased, so
+//! that an agent who released the template and then found no twin has the last word.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use crate::api::{Kind, Patch, Query, Request, Side};
+use crate::cache::{Cache, Change, Via};
+use crate::engine::{self, Cluster, Engine, Flow, Halt, Turn, Urgency};
+use crate::io::{Core, Input, Level, Output, Start, WatchEvent};
+use crate::json::{Json, merge_diff};
+use crate::lifecycle::is_stuck;
+use crate::link::News;
+use crate::object::{Key, Meta, Template, Twin};
+use crate::placement::free_twin_name;
+use crate::proof::Proof;
+use crate::time::Instant;
+use crate::world::paired;
+use crate::{marks, translate};
+
+/// An agent that can reach both clusters remakes a twin well within this time.
+const AGENTS_CHANCE: Duration = Duration::from_secs(10);
+
+/// The remote sets these on a pod, and refuses or misreads them on a new one.
+const SET_BY_REMOTE: [&str; 6] =
+    ["nodeName", "ephemeralContainers", "priority", "preemptionPolicy", "overhead", "schedulingGates"];
+const NETWORK_STATE: [&str; 3] =
+    ["cni.projectcalico.org/", "k8s.ovn.org/", "k8s.v1.cni.cncf.io/network-status"];
+
+/// A home pod, by the key of its template.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct Ward(Key);
+
+impl engine::Subject for Ward {
+    fn share(&self) -> Option<&Arc<str>> {
+        Some(&self.0.namespace)
+    }
+}
+
+#[derive(Clone, Hash)]
+pub struct Keeper {
+    remote: Cluster,
+    engine: Engine<Ward>,
+    twins: Cache<Twin>,
+    templates: Cache<Template>,
+    /// A template's key, and a twin of that pod.
+    by_ward: BTreeSet<(Key, Key)>,
+    stopping: bool,
+}
+
+impl Keeper {
+    /// Looks after the twins of one virtual node, or of all.
+    pub fn new(node: Option<&str>) -> Self {
+        let query = Query::default().with_label(marks::POD_UID);
+        let query = node.map_or(query.clone(), |node| query.label(marks::NODE, &node.into()));
+        let remote = Cluster::new(Side::Remote, None)
+            .watching(Kind::Pod, "", query.clone(), Start::List)
+            .watching(Kind::PodTemplate, "", query, Start::List);
+        let (twins, templates, by_ward) = Default::default();
+        Self { remote, engine: Engine::new(), twins, templates, by_ward, stopping: false }
+    }
+
+    fn decide(&self, turn: &mut Turn, key: &Key) -> Flow {
+        self.twins.loaded()?;
+        let twins: Vec<&Twin> = paired(&self.by_ward, key)
+            .filter_map(|key| self.twins.last_known(key))
+            .map(|twin| &**twin)
+            .collect();
+        let kept = |twin: &Twin| twin.keepable && !twin.released;
+        let viable = twins.iter().find(|twin| twin.is_viable());
+        let template = self.templates.get(key).known()?;
+        turn.based_on(&(template.map(|template| &template.meta), viable.map(|twin| &twin.meta.uid)));
+        let annotate = |template: &Template, mark| {
+            Request::annotate(Side::Remote, Kind::PodTemplate, &template.meta, mark, "true")
+        };
+        // The twin as it is now, if it is still one to keep.
+        let read = |turn: &mut Turn, twin: &Twin| {
+            let object = turn.read(Request::get(Side::Remote, Kind::Pod, &twin.meta.key))?;
+            let same = |now: Twin| {
+                now.meta.uid == twin.meta.uid && now.pod_uid == twin.pod_uid && now.is_viable() && kept(&now)
+            };
+            object.filter(|object| Twin::read(object).is_some_and(same)).ok_or(Halt::Wait)
+        };
+
+        let Some(template) = template else {
+            let Some(twin) = viable.filter(|twin| kept(twin) && twin.gates.is_none()) else { return Ok(()) };
+            let body = template_of(&*read(turn, twin)?);
+            return turn.write(Request::create(Side::Remote, Kind::PodTemplate, key, body), None);
+        };
+        if let Some(proof) = twins.is_empty().then(|| Proof::spent(turn, template)).flatten() {
+            return turn.write(proof.delete(None), None);
+        }
+        match viable {
+            _ if template.released => Ok(()),
+            _ if !twins.iter().all(|twin| kept(twin)) => {
+                turn.write(annotate(template, marks::RELEASED), None)
+            }
+            None if template.armed => revive(turn, template, &twins),
+            None => Ok(()),
+            Some(twin) if !template.armed => {
+                read(turn, twin).and_then(|_| turn.write(annotate(template, marks::ARMED), None))
+            }
+            Some(twin @ Twin { gates: Some(gates), .. }) => {
+                let now = turn.read(Request::get(Side::Remote, Kind::PodTemplate, key))?;
+                now.as_deref()
+                    .and_then(Template::read)
+                    .filter(|now| now.armed && !now.released)
+                    .ok_or(Halt::Wait)?;
+                let ungate = translate::ungate(&gates.unpack());
+                turn.write(Request::patch(Side::Remote, Kind::Pod, &twin.meta, Patch::Merge, ungate), None)
+            }
+            Some(twin) if twin.synced != template.synced => {
+                let pod = merge_diff(&template.pod.unpack(), &template_of(&*read(turn, twin)?)["template"])
+                    .ok_or(Halt::Wait)?;
+                turn.write(
+                    Request::patch(
+                        Side::Remote,
+                        Kind::PodTemplate,
+                        &template.meta,
+                        Patch::Merge,
+                        json!({"template": pod}),
+                    ),
+                    None,
+                )
+            }
+            Some(_) => Ok(()),
+        }
+    }
+
+    fn file(&mut self, kind: Kind, via: Via, object: &Value, gone: bool) {
+        let (meta, object) = (Meta::read(object), Some(object).filter(|_| !gone));
+        if kind == Kind::Pod {
+            self.twins
+                .update(via, &meta, object.and_then(Twin::read))
+                .into_iter()
+                .for_each(|change| self.twin_changed(&change));
+        } else if self.templates.update(via, &meta, object.and_then(Template::read)).is_some() {
+            self.engine.changed(Ward(meta.key), Urgency::Normal);
+        }
+    }
+
+    fn twin_changed(&mut self, change: &Change<Twin>) {
+        for (twin, exists) in [(&change.old, false), (&change.new, true)] {
+            let Some(twin) = twin else { continue };
+            let entry = (twin.meta.key.sibling(twin.pod_uid.clone()), twin.meta.key.clone());
+            self.engine.changed(Ward(entry.0.clone()), Urgency::Normal);
+            if exists {
+                self.by_ward.insert(entry)
+            } else {
+                self.by_ward.remove(&entry)
+            };
+        }
+    }
+
+    fn synced(&mut self, kind: Kind, version: u64) {
+        if kind == Kind::Pod {
+            self.twins.synced(version).iter().for_each(|change| self.twin_changed(change));
+        } else {
+            self.templates.synced(version);
+        }
+        let wards = self
+            .by_ward
+            .iter()
+            .map(|(ward, _)| ward)
+            .chain(self.templates.values().map(|template| &template.meta.key));
+        wards.for_each(|ward| self.engine.wake(Ward(ward.clone()), Urgency::Normal));
+    }
+
+    fn link_changed(&mut self, news: Option<News>) {
+        if news.is_some() {
+            self.engine.abandon(None);
+        }
+        self.engine.set_running(self.remote.link.is_up() && !self.stopping);
+        for kind in std::mem::take(&mut self.remote.doubted) {
+            if kind == Kind::Pod { self.twins.doubt() } else { self.templates.doubt() }
+        }
+    }
+}
+
+fn template_of(twin: &Value) -> Value {
+    let (metadata, mut spec) = (&twin["metadata"], twin["spec"].clone());
+    SET_BY_REMOTE.iter().for_each(|field| drop(spec.remove(field)));
+    let pick = |map: &str, keep: &dyn Fn(&str) -> bool| -> Value {
+        metadata[map]
+            .entries()
+            .filter(|(key, _)| keep(key))
+            .map(|(key, value)| (key.clone(), value.clone()))
+            .collect()
+    };
+    let lasting =
+        |key: &str| key != marks::VERDICT && !NETWORK_STATE.iter().any(|prefix| key.starts_with(prefix));
+    let owner = |key: &str| [marks::FORMAT, marks::HOME_NAMESPACE, marks::HOME_NAME].contains(&key);
+    json!({
+        "metadata": {"labels": pick("labels", &marks::is_ours), "annotations": pick("annotations", &owner)},
+        "template": {"metadata": {"labels": metadata["labels"], "annotations": pick("annotations", &lasting)}, "spec": spec},
+    })
+}
+
+/// `leftovers` are the pod's twins, all ended or terminating.
+fn revive(turn: &mut Turn, template: &Template, leftovers: &[&Twin]) -> Flow {
+    let stopping = leftovers.iter().filter(|twin| !twin.phase.is_final() && !is_stuck(turn, twin)).count();
+    if stopping > 0 || !turn.held_for(&template.meta.uid, AGENTS_CHANCE) {
+        return Err(Halt::Wait);
+    }
+    let (key, pod_name) = (&template.meta.key, &template.owner.home.name);
+    let list = turn.fetch(Request::list(
+        Side::Remote,
+        Kind::Pod,
+        &key.namespace,
+        Query::default().label(marks::POD_UID, &key.name),
+    ))?;
+    let twins: Vec<Twin> = list["items"].items().iter().filter_map(Twin::read).collect();
+    if twins.iter().any(|twin| twin.is_viable() || twin.released || twin.expired) {
+        return turn.retry_soon();
+    }
+    let name = free_twin_name(pod_name, |name| twins.iter().any(|twin| *twin.meta.key.name == *name));
+    let mut pod = template.pod.unpack();
+    translate::gate(pod.slot("spec"));
+    if name != *pod_name {
+        translate::keep_hostname(pod.slot("spec"), pod_name);
+    }
+    turn.write(Request::create(Side::Remote, Kind::Pod, &key.sibling(name), pod), None)
+}
+
+impl Core for Keeper {
+    fn handle(&mut self, now: Instant, input: Input) {
+        let mut news = None;
+        match input {
+            Input::Reply { id, outcome, .. } => {
+                if let Some((_, heard)) = self.remote.probe_reply(now, id, &outcome, &mut self.engine.wire) {
+                    news = heard;
+                } else if let Some(answered) = self.engine.reply(now, id, &outcome) {
+                    if answered.cache_suspect {
+                        self.remote.relist(answered.kind);
+                    }
+                    if let Some(object) =
+                        outcome.ok().filter(|_| answered.one_object && self.remote.accepts(answered.kind, id))
+                    {
+                        if answered.created && answered.kind == Kind::Pod {
+                            self.engine
+                                .wire
+                                .log(Level::Info, format!("made twin {} again", Meta::read(&object).key));
+                        }
+                        self.file(answered.kind, Via::Reply, &object, false);
+                    }
+                }
+            }
+            Input::Watch { id, event } => {
+                match (self.remote.watch_event(now, id, &event, &mut self.engine.wire), event) {
+                    (Some(kind), WatchEvent::Listed(object)) => self.file(kind, Via::List, &object, false),
+                    (Some(kind), WatchEvent::Changed(object)) => self.file(kind, Via::Watch, &object, false),
+                    (Some(kind), WatchEvent::Removed(object)) => self.file(kind, Via::Watch, &object, true),
+                    (Some(kind), WatchEvent::Synced(version)) => self.synced(kind, version),
+                    _ => {}
+                }
+            }
+            Input::Stop => self.stopping = true,
+        }
+        self.link_changed(news);
+    }
+
+    fn poll(&mut self, now: Instant) -> Vec<Output> {
+        let news = self.remote.poll(now, &mut self.engine.wire);
+        self.link_changed(news);
+        while let Some((ward, mut turn)) = self.engine.next(now) {
+            let flow = self.decide(&mut turn, &ward.0);
+            self.engine.finish(ward, turn, flow);
+        }
+        std::mem::take(&mut self.engine.wire.outputs)
+    }
+
+    fn deadline(&self) -> Instant {
+        self.engine.deadline().into_iter().fold(self.remote.deadline(), Instant::min)
+    }
+
+    fn stopped(&self) -> bool {
+        self.stopping
+    }
+}

@@ -1,0 +1,274 @@
+//! The life of one home pod. It is decided from the objects alone, so a restart changes nothing.
+
+mod partition;
+mod start;
+pub mod teardown;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::json;
+
+use crate::api::{Kind, Patch, Request, Side};
+use crate::engine::{Flow, Halt, Note, Turn};
+use crate::json::Json;
+use crate::object::{Class, HomePod, Key, Phase, Record, Recorded, Twin};
+use crate::proof::{Proof, Survey};
+use crate::status::{Status, TWIN_LOST};
+use crate::translate::{self, tolerations};
+use crate::world::World;
+use crate::{link, marks};
+
+/// Passing states are not worth a write unless they last this long.
+const SETTLING: Duration = Duration::from_secs(1);
+/// How long past its grace period a terminating twin counts as stuck.
+const OVERDUE: Duration = Duration::from_secs(15);
+
+pub fn is_stuck(turn: &mut Turn, twin: &Twin) -> bool {
+    let grace = Duration::from_secs(twin.grace.map_or(0, |grace| grace.seconds));
+    twin.meta.terminating && turn.held_for(&("stuck", &twin.meta.uid), grace.saturating_add(OVERDUE))
+}
+
+pub fn decide(world: &World, turn: &mut Turn, key: &Key) -> Flow {
+    let Some(pod) = world.pods.get(key).known()? else { return Ok(()) };
+    // A read made before the record last changed says nothing about the twin that it names now.
+    turn.based_on(&(&pod.meta.uid, &pod.recorded, pod.meta.terminating || pod.started, pod.meta.terminating));
+    let mut life = Life { world, turn, pod };
+    if let Recorded::Newer(format) = pod.recorded {
+        return life.leave_alone(format!("its record has format {format}, which needs a newer holdfast"));
+    }
+    if pod.meta.terminating {
+        life.release_if_out_of_service()?;
+    }
+    life.complain();
+    if matches!(world.remote.link.state, link::State::Down { .. }) {
+        return life.ride_out();
+    }
+    let remote = world.remote_id()?;
+    if let Some(record) = pod.record().filter(|record| record.remote != *remote) {
+        return life.leave_alone(format!(
+            "its twin is on cluster {}, but the remote is cluster {remote}",
+            record.remote
+        ));
+    }
+    let twins = world.twins_of(pod)?;
+    match pod.record() {
+        _ if pod.meta.terminating => life.tear_down(&twins),
+        _ if pod.phase.is_final() => life.stop_twins(&twins),
+        None => life.take(&twins),
+        Some(record) => life.run(record, twins),
+    }
+}
+
+/// One turn in the life of one pod.
+struct Life<'a> {
+    world: &'a World,
+    turn: &'a mut Turn,
+    pod: &'a HomePod,
+}
+
+impl<'a> Life<'a> {
+    fn run(&mut self, record: &Record, mut twins: Vec<Arc<Twin>>) -> Flow {
+        if self.pod.evictable {
+            self.turn.attempt(self.recording(record.clone()), None)?;
+        }
+        let recorded = |twins: &[Arc<Twin>]| {
+            twins.iter().find(|twin| Some(&twin.meta.uid) == record.uid.as_ref()).cloned()
+        };
+        let run_once = self.pod.class == Class::RunOnce;
+        let has_run = run_once && self.pod.started;
+        let in_doubt = match recorded(&twins) {
+            // Either our cache is behind, or the remote was restored to before the run.
+            Some(twin) => has_run && twin.gates.is_some(),
+            None => record.uid.is_some() || has_run || (twins.is_empty() && self.turn.collided(Kind::Pod)),
+        };
+        let mut name_taken = false;
+        if in_doubt {
+            let survey = Survey::take(self.world, self.turn, self.pod, &record.place())?;
+            if survey.estranged {
+                return self.estranged(&record.place());
+            }
+            // Marks outrank the record, which anyone who can edit the pod can spoil.
+            twins.retain(|twin| {
+                twin.meta.key != record.place() && Some(&twin.meta.uid) != record.uid.as_ref()
+            });
+            twins.retain(|twin| {
+                self.pod.class != Class::Movable || twin.meta.key.namespace != record.namespace
+            });
+            twins.extend(survey.twins);
+            name_taken = survey.name_taken;
+        }
+
+        if run_once {
+            twins.retain(|twin| !(has_run && twin.gates.is_some()));
+            return match if record.uid.is_some() { recorded(&twins) } else { twins.first().cloned() } {
+                Some(twin) => self.follow(self.status(), record.clone(), &twin, &twins),
+                None if record.uid.is_some() || has_run => self.fail_lost(record),
+                None => self.start(record, &twins, name_taken),
+            };
+        }
+        let serves = |twin: &Arc<Twin>| twin.is_viable() || twin.expired;
+        let (mut status, mut next) = (self.status(), record.clone());
+        if let Some(twin) = recorded(&twins).filter(serves) {
+            return self.follow(status, next, &twin, &twins);
+        }
+        if record.uid.is_some() {
+            let message = format!("twin {} was evicted, deleted or ended on the remote", record.place());
+            status.lose(&mut next, &message);
+            self.show(&status, Some(&next), Some(self.warning(TWIN_LOST, message)))?;
+            return Err(Halt::Wait);
+        }
+        match twins.iter().find(|twin| serves(twin)) {
+            Some(twin) => self.follow(status, next, twin, &twins),
+            None => self.start(record, &twins, name_taken),
+        }
+    }
+
+    /// Records `twin`, shows its status, lets it start, and keeps it in step.
+    fn follow(&mut self, mut status: Status, mut record: Record, twin: &Twin, twins: &[Arc<Twin>]) -> Flow {
+        let was_recorded = record.uid.is_some();
+        (record.namespace, record.name) = (twin.meta.key.namespace.clone(), twin.meta.key.name.clone());
+        record.uid = Some(twin.meta.uid.clone());
+        self.mirror(&mut status, twin, Some(&record));
+        let note = self.conclude_from(&mut status, twin);
+
+        let is_news = if twin.gates.is_some() {
+            !was_recorded
+        } else {
+            self.pod.started || twin.phase != Phase::Pending
+        };
+        if is_news || status.is_explained() || self.turn.held_for(&"starting", SETTLING) {
+            self.show(&status, Some(&record), note)?;
+        }
+        if !twin.is_viable() {
+            return Ok(());
+        }
+        if let Some(gates) = twin.gates.as_ref().filter(|_| was_recorded) {
+            self.await_predecessor()?;
+            let ungate = translate::ungate(&gates.unpack());
+            self.turn
+                .attempt(Request::patch(Side::Remote, Kind::Pod, &twin.meta, Patch::Merge, ungate), None)?;
+        }
+        if let Some(edits) = translate::edits(self.pod, &status.spec, twin) {
+            self.turn.attempt(
+                Request::patch(Side::Remote, Kind::Pod, &twin.meta, Patch::Strategic, edits),
+                None,
+            )?;
+        }
+        for surplus in twins.iter().filter(|other| !other.meta.terminating) {
+            if let Some(proof) = Proof::superseded(self.pod, twin, surplus) {
+                self.turn.attempt(proof.delete(None), Some(self.deleted(surplus, &proof)))?;
+            }
+        }
+        if !status.spec["ephemeralContainers"].items().is_empty() {
+            self.turn
+                .tell(self.warning("NotOffloaded", "ephemeral containers are not started on the remote"));
+        }
+        if let Some(trouble) = self.turn.trouble() {
+            self.turn.tell(self.warning("RemoteRefused", trouble));
+        }
+        Ok(())
+    }
+
+    /// Passes on a twin's final phase. Work that was cut short is never called a success.
+    fn conclude_from(&self, status: &mut Status, twin: &Twin) -> Option<Note> {
+        if !twin.phase.is_final() {
+            return None;
+        }
+        let remote = twin.status.unpack();
+        let disruption = remote["conditions"].item("type", "DisruptionTarget");
+        if twin.cut_short && !twin.expired {
+            let message = format!("twin {} was deleted on the remote while it ran", twin.meta.key);
+            status.disrupt((TWIN_LOST, &message));
+            return Some(self.warning(TWIN_LOST, message));
+        }
+        status.conclude(twin.phase);
+        if disruption["status"] == "True" && twin.phase == Phase::Failed {
+            status.set("DisruptionTarget", true, (disruption["reason"].text(), disruption["message"].text()));
+        }
+        None
+    }
+
+    /// Ends a run-once pod whose twin is provably gone: with its true result, if we saw that.
+    fn fail_lost(&mut self, record: &Record) -> Flow {
+        let mut status = self.status();
+        let departed = self.departed().filter(|twin| Some(&twin.meta.uid) == record.uid.as_ref());
+        let note = if let Some(twin) = departed.filter(|twin| twin.phase.is_final()) {
+            self.mirror(&mut status, twin, Some(record));
+            self.conclude_from(&mut status, twin)
+        } else {
+            let message = format!(
+                "twin {} is gone from the remote, and a run-once pod is not run again",
+                record.place()
+            );
+            status.disrupt((TWIN_LOST, &message));
+            Some(self.warning(TWIN_LOST, message))
+        };
+        self.show(&status, None, note)
+    }
+
+    /// A finished pod keeps its finished twin, for the logs. Nothing else may run for it.
+    fn stop_twins(&mut self, twins: &[Arc<Twin>]) -> Flow {
+        for twin in twins {
+            if let Some(proof) = Proof::home_pod_finished(self.pod, twin) {
+                let note = self.deleted(twin, &proof);
+                teardown::retire(self.turn, twin, &proof, None, note)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The write that stores `record` and takes the expiry off the pod's tolerations.
+    fn recording(&self, mut record: Record) -> Request {
+        let mut patch = json!({});
+        if self.pod.evictable {
+            let unlimited = tolerations::unlimited(&self.pod.spec.unpack()["tolerations"], &mut record);
+            patch.slot("spec").set("tolerations", unlimited);
+        }
+        patch.slot("metadata").slot("annotations").set(marks::RECORD, record.annotation());
+        Request::patch(Side::Home, Kind::Pod, &self.pod.meta, Patch::Merge, patch)
+    }
+
+    fn estranged(&mut self, place: &Key) -> Flow {
+        let message = format!(
+            "twin {place} has lost its marks, so it is neither followed nor deleted; restore them or delete it"
+        );
+        let mut status = self.status();
+        status.explain(("TwinUnmarked", &message));
+        self.show(&status, None, Some(self.warning("TwinUnmarked", message)))?;
+        // No watch of ours covers it any more.
+        self.turn.wake_at(self.turn.now + Duration::from_secs(10));
+        Err(Halt::Wait)
+    }
+
+    fn leave_alone(&mut self, why: String) -> Flow {
+        self.turn.tell(self.warning("LeftAlone", why));
+        Ok(())
+    }
+
+    fn status(&self) -> Status<'a> {
+        Status::of(self.pod, self.world.clock.at(self.turn.now)).link_is_up()
+    }
+
+    fn mirror(&self, status: &mut Status, twin: &Twin, record: Option<&Record>) {
+        status.mirror(twin, record, self.world.config.node_ip);
+    }
+
+    /// Writes what is new. A write that home refuses holds nothing else up.
+    fn show(&mut self, status: &Status, record: Option<&Record>, note: Option<Note>) -> Flow {
+        status.request(record).map_or(Ok(()), |request| self.turn.attempt(request, note))
+    }
+
+    fn departed(&self) -> Option<&'a Arc<Twin>> {
+        self.world.departed.get(&self.pod.meta.key).filter(|twin| twin.pod_uid == self.pod.meta.uid)
+    }
+
+    fn warning(&self, reason: &'static str, message: impl Into<String>) -> Note {
+        Note::warning(Kind::Pod, &self.pod.meta, reason, message)
+    }
+
+    fn deleted(&self, twin: &Twin, proof: &Proof) -> Note {
+        let message = format!("deleted twin {}, because {}", twin.meta.key, proof.reason);
+        Note::normal(Kind::Pod, &self.pod.meta, "TwinDeleted", message)
+    }
+}

@@ -1,0 +1,174 @@
+//! From a pod with no twin to a pod with one.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Life, SETTLING, is_stuck};
+use crate::api::{Kind, Request, Side};
+use crate::engine::{Flow, Halt, Note};
+use crate::json::Json;
+use crate::object::{Class, Key, Record, Twin};
+use crate::placement::free_twin_name;
+use crate::proof::Proof;
+use crate::world::{Subject, Supply};
+use crate::{marks, translate};
+
+/// Slows the cycle of a remote node that ends every twin as soon as it gets it.
+const ENDED_PAUSE: Duration = Duration::from_secs(5);
+
+impl Life<'_> {
+    /// Records where the twin goes, before anything is put there.
+    pub(super) fn take(&mut self, twins: &[Arc<Twin>]) -> Flow {
+        // A twin with no record means that home was restored, or the record was edited away.
+        let place = match (twins.first(), self.world.refusal(self.pod)) {
+            (Some(twin), _) => twin.meta.key.clone(),
+            (None, Some(why)) if !self.pod.started => return self.wait("NotOffloaded", why),
+            (None, _) => self.usual_place(),
+        };
+        let record = Record {
+            format: marks::CURRENT_FORMAT,
+            pod: self.pod.meta.uid.clone(),
+            remote: self.world.remote_id()?.clone(),
+            namespace: place.namespace,
+            name: place.name,
+            uid: None,
+            losses: 0,
+            restarts: BTreeMap::new(),
+            toleration_seconds: BTreeMap::new(),
+        };
+        let request = self.recording(record);
+        if let Some(why) = self.turn.refusal(&request) {
+            self.state("RecordRefused", format!("home refuses to let the agent record this pod: {why}"))?;
+        }
+        self.turn.write(request, None)
+    }
+
+    pub(super) fn usual_place(&self) -> Key {
+        let (config, key) = (&self.world.config, &self.pod.meta.key);
+        Key::new(config.layout.place(config, &key.namespace), key.name.clone())
+    }
+
+    /// Makes a twin for a pod that has none that serves. `leftovers` are ended or terminating.
+    pub(super) fn start(&mut self, record: &Record, leftovers: &[Arc<Twin>], name_taken: bool) -> Flow {
+        if self.pod.started && record.losses == 0 {
+            // The record was lost as well as the twin, so the loss has not been shown yet.
+            let (mut status, mut next) = (self.status(), record.clone());
+            status.lose(&mut next, "the twin is gone from the remote");
+            self.show(&status, Some(&next), None)?;
+        }
+        self.clear_away(leftovers)?;
+        self.await_predecessor()?;
+        if let Some(why) = self.world.refusal(self.pod) {
+            return self.wait("NotOffloaded", why);
+        }
+        let key = &self.pod.meta.key;
+        let name =
+            free_twin_name(&key.name, |name| leftovers.iter().any(|twin| *twin.meta.key.name == *name));
+        let allowed = self.world.may_place(&key.namespace, &record.namespace);
+        if !allowed || name != record.name {
+            let namespace = if allowed { record.namespace.clone() } else { self.usual_place().namespace };
+            return self.turn.write(self.recording(Record { namespace, name, ..record.clone() }), None);
+        }
+        self.await_dependencies()?;
+
+        let place = record.place();
+        if name_taken {
+            self.state("NameTaken", format!("the remote has a pod {place} that is not this pod's twin"))?;
+        } else if let Some(trouble) = self.turn.trouble() {
+            self.state("RemoteRefused", trouble)?;
+        } else {
+            self.show(&self.status(), None, None)?;
+        }
+        let twin = translate::twin(&self.world.config, self.pod, record, self.world.clock.at(self.turn.now));
+        let remade =
+            || Note::normal(Kind::Pod, &self.pod.meta, "TwinRemade", format!("made twin {place} again"));
+        let note = (record.losses > 0).then(remade);
+        self.turn.write(Request::create(Side::Remote, Kind::Pod, &place, twin), note)
+    }
+
+    /// Goes on once every leftover is gone, or is stuck and need not be waited for.
+    fn clear_away(&mut self, leftovers: &[Arc<Twin>]) -> Flow {
+        let mut obstacle = None;
+        for twin in leftovers {
+            let key = &twin.meta.key;
+            if let Some(proof) = Proof::twin_ended(self.pod, twin).filter(|_| !twin.meta.terminating) {
+                if self.turn.held_for(&("ended", &twin.meta.uid), ENDED_PAUSE) {
+                    self.turn.attempt(proof.delete(None), Some(self.deleted(twin, &proof)))?;
+                }
+                let status = twin.status.unpack();
+                obstacle = Some(format!(
+                    "the remote ended twin {key}: {} {}",
+                    status["reason"].text(),
+                    status["message"].text()
+                ));
+            } else if self.pod.class != Class::Movable || !is_stuck(self.turn, twin) {
+                obstacle = Some(format!("twin {key} is still terminating on the remote"));
+            }
+        }
+        obstacle.map_or(Ok(()), |why| self.wait_quietly("AwaitingOldTwin", why))
+    }
+
+    /// One name never has twins of two pods, wherever they were placed.
+    pub(super) fn await_predecessor(&mut self) -> Flow {
+        let Some(twin) =
+            self.world.twins_named(&self.pod.meta.key).find(|twin| twin.pod_uid != self.pod.meta.uid)
+        else {
+            return Ok(());
+        };
+        let why =
+            format!("{} is the twin of another pod of this name; see `holdfast orphans`", twin.meta.key);
+        // A pod with a twin shows that twin's status, so it can only be told.
+        if self.pod.record().is_some_and(|record| record.uid.is_some()) {
+            self.turn.tell(self.warning("AwaitingOldTwin", why));
+            return Err(Halt::Wait);
+        }
+        self.wait_quietly("AwaitingOldTwin", why)
+    }
+
+    fn await_dependencies(&mut self) -> Flow {
+        let needs = [None].into_iter().chain(self.pod.needs.iter().map(Some));
+        let (mut pending, mut obstacle) = (false, None);
+        for (dependency, need) in Subject::dependencies(self.pod).zip(needs) {
+            match (self.world.supply.get(&dependency), need) {
+                (Some(Supply::Ready), _) => {}
+                (Some(Supply::Missing { kept }), Some(need))
+                    if need.optional || (*kept && self.pod.started) => {}
+                (Some(Supply::Missing { .. }), Some(need)) => {
+                    obstacle = obstacle.or(Some(format!(
+                        "{} {:?} does not exist at home",
+                        need.source.kind().name(),
+                        need.name
+                    )));
+                }
+                (Some(Supply::Blocked(why)), _) => obstacle = obstacle.or(Some(why.clone())),
+                _ => pending = true,
+            }
+        }
+        match obstacle {
+            // Which obstacle comes first is settled only when all are known.
+            Some(why) if !pending || self.turn.held_for(&"pending", 5 * SETTLING) => {
+                self.wait_quietly("AwaitingDependency", why)
+            }
+            None if !pending => Ok(()),
+            _ => Err(Halt::Wait),
+        }
+    }
+
+    /// Puts the reason why there is no twin in the pod's status, and in an Event.
+    fn state(&mut self, reason: &'static str, message: String) -> Flow {
+        let mut status = self.status();
+        status.explain((reason, &message));
+        self.show(&status, None, Some(self.warning(reason, message)))
+    }
+
+    fn wait(&mut self, reason: &'static str, message: String) -> Flow {
+        self.state(reason, message)?;
+        Err(Halt::Wait)
+    }
+
+    /// Waits, and says why only if the wait lasts.
+    fn wait_quietly(&mut self, reason: &'static str, message: String) -> Flow {
+        if self.turn.held_for(&reason, SETTLING) { self.wait(reason, message) } else { Err(Halt::Wait) }
+    }
+}

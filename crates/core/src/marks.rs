@@ -1,0 +1,64 @@
+//! The names that holdfast puts on objects. Stored objects carry them, so they never change.
+
+pub const DOMAIN: &str = "holdfast.dev";
+
+/// Label and taint of the Node, and label of everything remote: the node's name.
+pub const NODE: &str = "holdfast.dev/node";
+/// Label of everything remote: the UID of home's `kube-system`.
+pub const HOME: &str = "holdfast.dev/home";
+/// Label of a twin and its template: the home pod's UID.
+pub const POD_UID: &str = "holdfast.dev/pod-uid";
+
+/// Annotation of everything remote: the format of these marks.
+pub const FORMAT: &str = "holdfast.dev/format";
+pub const CURRENT_FORMAT: u64 = 1;
+pub const HOME_NAMESPACE: &str = "holdfast.dev/home-namespace";
+pub const HOME_NAME: &str = "holdfast.dev/home-name";
+/// When the home pod was created, and its resource version when the twin was made.
+pub const HOME_CREATED: &str = "holdfast.dev/home-created";
+pub const HOME_VERSION: &str = "holdfast.dev/home-version";
+pub const HOME_ACCOUNT: &str = "holdfast.dev/home-service-account";
+/// `movable`, `stateful` or `run-once`.
+pub const CLASS: &str = "holdfast.dev/class";
+/// Which labels and annotations came from home, so that the remote's own are left alone.
+pub const SYNCED: &str = "holdfast.dev/synced";
+/// The token projections that a twin's token Secret stands in for.
+pub const TOKENS: &str = "holdfast.dev/tokens";
+/// On a twin or its template: the keeper must not revive it.
+pub const RELEASED: &str = "holdfast.dev/released";
+/// On a template: the keeper has seen its twin alive since writing it.
+pub const ARMED: &str = "holdfast.dev/armed";
+/// On an orphan: the operator's word, `delete` or `adopt`.
+pub const VERDICT: &str = "holdfast.dev/verdict";
+/// On a remote namespace: its home namespace is gone.
+pub const ABANDONED: &str = "holdfast.dev/abandoned";
+/// On a token Secret.
+pub const MINTED_FOR: &str = "holdfast.dev/minted-for";
+pub const MINTED_AT: &str = "holdfast.dev/minted-at";
+pub const EXPIRES_AT: &str = "holdfast.dev/expires-at";
+/// The scheduling gate of a twin that may not start yet.
+pub const GATE: &str = "holdfast.dev/recorded";
+
+/// On a home pod.
+pub const RECORD: &str = "holdfast.dev/record";
+/// On a home pod: the UID of the orphan that it takes over.
+pub const ADOPTS: &str = "holdfast.dev/adopts";
+/// On a home pod or namespace.
+pub const ON_PARTITION: &str = "holdfast.dev/on-partition";
+pub const PARTITION_READINESS: &str = "holdfast.dev/partition-readiness";
+/// Condition of a home pod while the link is down.
+pub const POD_REACHABLE: &str = "holdfast.dev/RemoteReachable";
+
+/// On the Node: the UID of the remote's `kube-system`.
+pub const REMOTE_ID: &str = "holdfast.dev/remote-id";
+pub const FINALIZER: &str = "holdfast.dev/protect-pods";
+pub const UNREACHABLE: &str = "holdfast.dev/unreachable";
+/// Conditions of the Node.
+pub const REMOTE_REACHABLE: &str = "RemoteReachable";
+pub const ORPHANS_HELD: &str = "OrphansHeld";
+pub const DELETION_HELD: &str = "DeletionHeld";
+
+/// Whether a label or annotation key is in our domain. Users' objects cannot pass such keys on.
+pub fn is_ours(key: &str) -> bool {
+    key.strip_prefix(DOMAIN).is_some_and(|rest| rest.starts_with('/'))
+}

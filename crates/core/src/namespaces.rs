@@ -1,0 +1,83 @@
+//! Remote namespaces: made when a pod needs one, and removed only when provably abandoned.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use crate::api::{Kind, Request, Side};
+use crate::engine::{Flow, Turn};
+use crate::marks;
+use crate::object::{Key, Owner, RemoteNamespace};
+use crate::placement::Layout;
+use crate::proof::Proof;
+use crate::world::{Subject, Supply, World};
+
+/// No watch of ours covers claims or others' pods.
+const LOOK_AGAIN: Duration = Duration::from_secs(60);
+
+/// Whether something may be created there now.
+pub fn is_usable(world: &World, place: &Arc<str>) -> Flow<bool> {
+    world.places.loaded()?;
+    Ok(world.supply.get(&Subject::Place(place.clone())) == Some(&Supply::Ready))
+}
+
+pub fn decide(world: &World, turn: &mut Turn, name: &Arc<str>) -> Flow<Supply> {
+    world.remote_id()?;
+    world.pods.loaded()?;
+    world.twins.loaded()?;
+    let key = Key::global(name.clone());
+    let place = world.places.get(&key).known()?;
+    let Some(user) = world.wanting(&Subject::Place(name.clone())).next() else {
+        return place.map_or(Ok(()), |place| collect(world, turn, place)).map(|()| Supply::Unused);
+    };
+    let home = &user.meta.key.namespace;
+    let Some(place) = place else {
+        let metadata = Owner::marks(&world.config, &Key::new(home.clone(), ""));
+        return turn.write(
+            Request::create(Side::Remote, Kind::Namespace, &key, json!({"metadata": metadata})),
+            None,
+        );
+    };
+    let ours =
+        place.owner.as_ref().is_some_and(|owner| owner.is(&world.config) && owner.home.namespace == *home);
+    match () {
+        () if place.meta.terminating => {
+            Ok(Supply::Blocked(format!("remote namespace {name} is being deleted")))
+        }
+        // Under the `same` layout, a namespace that was there before is used as it is.
+        () if !ours && name != home => {
+            Ok(Supply::Blocked(format!("remote namespace {name} belongs to someone else")))
+        }
+        () if ours && place.abandoned => turn.write(mark(place, Value::Null), None),
+        () => Ok(Supply::Ready),
+    }
+}
+
+fn collect(world: &World, turn: &mut Turn, place: &RemoteNamespace) -> Flow {
+    let name = &place.meta.key.name;
+    let owner = place.owner.as_ref().filter(|owner| owner.is(&world.config) && !place.meta.terminating);
+    let suffixed = |home: &&Arc<str>| Layout::Suffixed.place(&world.config, home) == *name;
+    let Some(home) = owner.map(|owner| &owner.home.namespace).filter(suffixed) else { return Ok(()) };
+    if world.namespaces.get(&Key::global(home.clone())).known()?.is_some() {
+        return if place.abandoned { turn.write(mark(place, Value::Null), None) } else { Ok(()) };
+    }
+    if world.twins.in_namespace(name).next().is_some()
+        || (place.abandoned && !turn.held_for(&place.meta, world.config.quarantine))
+    {
+        return Ok(());
+    }
+    turn.based_on(&place.meta);
+    match Proof::abandoned(world, turn, place, home)? {
+        Some(proof) if place.abandoned => turn.write(proof.delete(None), None),
+        Some(_) => turn.write(mark(place, world.clock.at(turn.now).json()), None),
+        None => {
+            turn.wake_at(turn.now + LOOK_AGAIN);
+            Ok(())
+        }
+    }
+}
+
+fn mark(place: &RemoteNamespace, value: Value) -> Request {
+    Request::annotate(Side::Remote, Kind::Namespace, &place.meta, marks::ABANDONED, value)
+}

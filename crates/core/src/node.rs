@@ -1,0 +1,221 @@
+//! The virtual Node.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use crate::api::{Kind, Patch, Request, Side};
+use crate::capacity::Resources;
+use crate::engine::{Flow, Halt, Note, Turn};
+use crate::json::{Json, merge_diff};
+use crate::link::State;
+use crate::marks;
+use crate::object::Node;
+use crate::status::set_condition;
+use crate::time::Timestamp;
+use crate::world::World;
+
+/// The Lease is the heartbeat. An unchanged status is posted this often, as a kubelet does it.
+const STATUS_INTERVAL: Duration = Duration::from_secs(300);
+
+/// Keep load balancers and cloud controllers off it, and its outages out of its zone's health.
+const LABELS: [(&str, &str); 5] = [
+    ("kubernetes.io/os", "linux"),
+    ("kubernetes.azure.com/managed", "false"),
+    ("node.kubernetes.io/exclude-disruption", "true"),
+    ("node.kubernetes.io/exclude-from-external-load-balancers", "true"),
+    ("type", "virtual-kubelet"),
+];
+
+const ANNOTATIONS: [(&str, &str); 2] = [
+    ("cluster-autoscaler.kubernetes.io/scale-down-disabled", "true"),
+    ("karpenter.sh/do-not-disrupt", "true"),
+];
+
+fn provider_id(name: &str) -> String {
+    format!("holdfast://{name}")
+}
+
+/// Whether holdfast made this Node. A label could be put on a real one, but a provider ID never changes.
+pub fn is_virtual(node: &Value) -> bool {
+    node["spec"]["providerID"] == provider_id(node["metadata"]["name"].text())
+}
+
+pub fn decide(world: &World, turn: &mut Turn) -> Flow {
+    let (key, now) = (world.node_key(), world.clock.at(turn.now));
+    let Some(node) = world.node.get(&key).known()? else {
+        // Kubernetes collects the pods of a missing Node within a minute, so it is made again at once.
+        let link = &world.remote.link;
+        link.expected.as_ref().or(link.id.as_ref()).ok_or(Halt::Wait)?;
+        let mut node = with_marks(world, json!({"spec": {"providerID": provider_id(&key.name)}}));
+        node.set("status", status(world, turn, &Value::Null, now));
+        return turn.write(Request::create(Side::Home, Kind::Node, &key, stamped(node, now)), None);
+    };
+    if !is_virtual(&node.whole) {
+        turn.tell(Note::warning(
+            Kind::Node,
+            &node.meta,
+            "LeftAlone",
+            "this is not a holdfast node; give the agent another --node-name",
+        ));
+        return Ok(());
+    }
+    let shown = &node.whole["status"];
+    let wanted = status(world, turn, &node.whole, now);
+    let posted =
+        Timestamp::parse(&shown["conditions"].item("type", "Ready")["lastHeartbeatTime"]).unwrap_or_default();
+    if wanted != *shown || turn.reached(turn.now + (posted + STATUS_INTERVAL - now)) {
+        let note = news(node, &wanted);
+        let patch = merge_diff(&json!({"status": shown}), &stamped(json!({"status": wanted}), now))
+            .unwrap_or_default();
+        turn.attempt(Request::patch(Side::Home, Kind::Node, &node.meta, Patch::Status, patch), note)?;
+    }
+    let current = json!({"metadata": node.whole["metadata"], "spec": node.whole["spec"]});
+    if let Some(patch) = merge_diff(&current, &with_marks(world, current.clone())) {
+        turn.attempt(Request::patch(Side::Home, Kind::Node, &node.meta, Patch::Merge, patch), None)?;
+    }
+    Ok(())
+}
+
+fn with_marks(world: &World, mut node: Value) -> Value {
+    let (name, link) = (&*world.config.node, &world.remote.link);
+    let mut taints = node["spec"]["taints"].items().to_vec();
+    let mut taint = |key: &str, wanted: bool| match taints
+        .iter()
+        .position(|t| t["key"] == key && t["effect"] == "NoSchedule")
+    {
+        None if wanted => taints.push(json!({"key": key, "effect": "NoSchedule"})),
+        Some(position) if !wanted => drop(taints.remove(position)),
+        _ => {}
+    };
+    taint(marks::NODE, true);
+    if link.state != State::Unknown {
+        taint(marks::UNREACHABLE, !link.is_up());
+    }
+    node.slot("spec").set("taints", taints);
+
+    let metadata = node.slot("metadata");
+    let labels = metadata.slot("labels");
+    labels.set(marks::NODE, name);
+    let mut architectures =
+        world.remote_nodes.values().filter_map(|node| Some(&*node.offer.as_ref()?.architecture));
+    let architecture =
+        architectures.next().filter(|first| !first.is_empty() && architectures.all(|other| other == *first));
+    // An operator's own value for any of these stands.
+    for (key, value) in LABELS
+        .into_iter()
+        .chain([("kubernetes.io/hostname", name)])
+        .chain(architecture.map(|a| ("kubernetes.io/arch", a)))
+    {
+        if labels[key].is_null() {
+            labels.set(key, value);
+        }
+    }
+    let annotations = metadata.slot("annotations");
+    ANNOTATIONS.into_iter().for_each(|(key, value)| annotations.set(key, value));
+    if let Some(id) = link.expected.as_ref().or(link.id.as_ref().filter(|_| link.is_up())) {
+        annotations.set(marks::REMOTE_ID, &**id);
+    }
+    let mut finalizers = metadata["finalizers"].items().to_vec();
+    if metadata["deletionTimestamp"].is_null()
+        && !finalizers.iter().any(|finalizer| finalizer == marks::FINALIZER)
+    {
+        finalizers.push(marks::FINALIZER.into());
+        metadata.set("finalizers", finalizers);
+    }
+    node
+}
+
+/// What is not known yet stays as it was.
+fn status(world: &World, turn: &Turn, node: &Value, now: Timestamp) -> Value {
+    let (config, mut status) = (&world.config, node["status"].clone());
+    status.set("addresses", json!([{"type": "InternalIP", "address": config.node_ip}]));
+    status.slot("daemonEndpoints").set("kubeletEndpoint", json!({"Port": config.port}));
+    let offers = || world.remote_nodes.values().filter_map(|node| node.offer.as_ref());
+    if world.remote_nodes.loaded().is_ok() {
+        let total = Resources::sum(offers().map(|offer| &offer.allocatable));
+        for field in ["capacity", "allocatable"] {
+            if Resources::read(&status[field]) != total {
+                status.set(field, total.json());
+            }
+        }
+        if let Some(oldest) = offers().min_by_key(|offer| &offer.version) {
+            status.slot("nodeInfo").set("kubeletVersion", &*oldest.version);
+            status.slot("nodeInfo").set("architecture", &*oldest.architecture);
+        }
+    }
+    status.slot("nodeInfo").set("operatingSystem", "linux");
+    status.slot("nodeInfo").set("containerRuntimeVersion", concat!("holdfast://", env!("CARGO_PKG_VERSION")));
+
+    let mut set =
+        |kind, holds, reason, message: &str| set_condition(&mut status, kind, holds, (reason, message), now);
+    set("Ready", true, "AgentReady", "the holdfast agent is running");
+    for kind in ["MemoryPressure", "DiskPressure", "PIDPressure", "NetworkUnavailable"] {
+        set(kind, false, "VirtualNode", "");
+    }
+    match world.partition(turn.now) {
+        Some((_, why)) => {
+            set(marks::REMOTE_REACHABLE, false, "RemoteUnreachable", &format!("the link is down: {why}"))
+        }
+        None if world.remote.link.is_up() => {
+            set(marks::REMOTE_REACHABLE, true, "RemoteAnswers", "the link is up")
+        }
+        None => {}
+    }
+    let counted = world.pods.loaded().and(world.twins.loaded()).is_ok();
+    let held = format!(
+        "{} twins have no home pod; settle them with `holdfast orphans --delete` or `--adopt`",
+        world.orphans.count()
+    );
+    match world.orphans.brake(world) {
+        Some(reason) if counted && !node.is_null() => set(marks::ORPHANS_HELD, true, reason, &held),
+        None if counted => set(marks::ORPHANS_HELD, false, "NoBrake", ""),
+        // Stored at once, in case this process ends before it has seen the twins.
+        _ if world.orphans.rewound => {
+            set(marks::ORPHANS_HELD, true, "HomeRestored", "home's resource versions went backwards")
+        }
+        _ => {}
+    }
+    if node["metadata"]["deletionTimestamp"].is_null() {
+        set(marks::DELETION_HELD, false, "NotDeleted", "");
+    } else {
+        let remedy = format!(
+            "the Node was deleted and keeps serving; remove its finalizer {} to have it made afresh",
+            marks::FINALIZER
+        );
+        set(marks::DELETION_HELD, true, "NodeDeleted", &remedy);
+    }
+    status
+}
+
+fn stamped(mut node: Value, now: Timestamp) -> Value {
+    for condition in node.slot("status").items_mut("conditions") {
+        if condition["type"] == "Ready" || condition["lastHeartbeatTime"].is_null() {
+            condition.set("lastHeartbeatTime", now.json());
+        }
+    }
+    node
+}
+
+/// The Event for a condition of ours that is about to change.
+fn news(node: &Node, wanted: &Value) -> Option<Note> {
+    let kinds = [
+        (marks::REMOTE_REACHABLE, "False", "RemoteUnreachable", "RemoteReachable"),
+        (marks::ORPHANS_HELD, "True", "OrphansHeld", "OrphansSettled"),
+        (marks::DELETION_HELD, "True", "DeletionHeld", "NodeRemade"),
+    ];
+    kinds.into_iter().find_map(|(kind, bad, alarm, relief)| {
+        let (before, after) =
+            (node.whole["status"]["conditions"].item("type", kind), wanted["conditions"].item("type", kind));
+        match (before["status"] == bad, after["status"] == bad) {
+            (false, true) => Some(Note::warning(Kind::Node, &node.meta, alarm, after["message"].text())),
+            (true, false) => Some(Note::normal(
+                Kind::Node,
+                &node.meta,
+                relief,
+                format!("{kind} is {}", after["status"].text()),
+            )),
+            _ => None,
+        }
+    })
+}

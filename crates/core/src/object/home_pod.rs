@@ -1,0 +1,99 @@
+//! A pod bound to the virtual Node.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::{Grace, Meta, Phase, Record, Recorded};
+use crate::json::{Json, Packed};
+use crate::policy::Overrides;
+use crate::time::Timestamp;
+use crate::translate::{self, Need};
+use crate::{marks, status};
+
+/// What may be done about a lost twin.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Class {
+    /// Made again, even while the old one is stuck.
+    Movable,
+    /// Made again once the old one is gone.
+    Stateful,
+    /// Never made again.
+    RunOnce,
+}
+
+impl Class {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Movable => "movable",
+            Self::Stateful => "stateful",
+            Self::RunOnce => "run-once",
+        }
+    }
+
+    fn read(pod: &Value) -> Self {
+        let metadata = &pod["metadata"];
+        if matches!(pod["spec"]["restartPolicy"].text(), "Never" | "OnFailure") {
+            Self::RunOnce
+        } else if !metadata["ownerReferences"].item("kind", "StatefulSet").is_null()
+            || !metadata["labels"]["statefulset.kubernetes.io/pod-name"].is_null()
+        {
+            Self::Stateful
+        } else {
+            Self::Movable
+        }
+    }
+}
+
+#[derive(Clone, Debug, Hash)]
+pub struct HomePod {
+    pub meta: Meta,
+    pub created: Timestamp,
+    pub grace: Option<Grace>,
+    pub class: Class,
+    pub recorded: Recorded,
+    pub phase: Phase,
+    /// Whether home has shown that a container started.
+    pub started: bool,
+    /// Whether Kubernetes would evict it from a silent node.
+    pub evictable: bool,
+    pub overrides: Overrides,
+    pub adopts: Option<Arc<str>>,
+    pub needs: Vec<Need>,
+    /// The labels and annotations that the twin gets.
+    pub passed_on: Packed,
+    pub spec: Packed,
+    pub status: Packed,
+}
+
+impl HomePod {
+    pub fn read(pod: &Value) -> Self {
+        let (meta, metadata) = (Meta::read(pod), &pod["metadata"]);
+        let annotations = &metadata["annotations"];
+        Self {
+            created: Timestamp::parse(&metadata["creationTimestamp"]).unwrap_or_default(),
+            grace: Grace::read(metadata),
+            class: Class::read(pod),
+            recorded: annotations[marks::RECORD]
+                .as_str()
+                .map_or(Recorded::No, |text| Recorded::read(text, &meta.uid)),
+            phase: Phase::read(&pod["status"]),
+            started: status::shows_start(&pod["status"]),
+            evictable: translate::tolerations::evictable(&pod["spec"]["tolerations"]),
+            overrides: Overrides::read(annotations),
+            adopts: annotations[marks::ADOPTS].as_str().map(Into::into),
+            needs: translate::needs(&meta.key.name, &pod["spec"]),
+            passed_on: Packed::new(&translate::metadata::passed_on(metadata)),
+            spec: Packed::new(&pod["spec"]),
+            status: Packed::new(&pod["status"]),
+            meta,
+        }
+    }
+
+    pub fn record(&self) -> Option<&Record> {
+        match &self.recorded {
+            Recorded::Yes(record) => Some(record),
+            Recorded::No | Recorded::Newer(_) => None,
+        }
+    }
+}

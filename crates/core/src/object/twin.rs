@@ -1,0 +1,88 @@
+//! The remote pod that runs for a home pod.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::{Class, Grace, Meta, Owner, Phase};
+use crate::json::{Json, Packed};
+use crate::marks;
+use crate::time::Timestamp;
+use crate::translate::{self, Source};
+
+/// The operator's word about an orphan.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Verdict {
+    Delete,
+    Adopt,
+}
+
+impl Verdict {
+    pub fn name(self) -> &'static str {
+        if self == Self::Delete { "delete" } else { "adopt" }
+    }
+}
+
+#[derive(Clone, Debug, Hash)]
+pub struct Twin {
+    pub meta: Meta,
+    pub owner: Owner,
+    pub pod_uid: Arc<str>,
+    pub pod_created: Timestamp,
+    pub pod_version: u64,
+    /// Whether the keeper may make it again.
+    pub keepable: bool,
+    pub grace: Option<Grace>,
+    pub phase: Phase,
+    /// Whether it ended because its own deadline expired.
+    pub expired: bool,
+    /// Whether it was told to stop before its work was done.
+    pub cut_short: bool,
+    /// All its scheduling gates, if ours is among them.
+    pub gates: Option<Packed>,
+    pub released: bool,
+    pub verdict: Option<Verdict>,
+    pub deadline: Option<u64>,
+    pub synced: Arc<str>,
+    /// The copies that it refers to.
+    pub uses: Vec<(Source, Arc<str>)>,
+    pub status: Packed,
+}
+
+impl Twin {
+    /// Nothing for a pod without a twin's marks.
+    pub fn read(pod: &Value) -> Option<Self> {
+        let (metadata, spec, status) = (&pod["metadata"], &pod["spec"], &pod["status"]);
+        let annotations = &metadata["annotations"];
+        let (owner, grace, phase) = (Owner::read(pod)?, Grace::read(metadata), Phase::read(status));
+        let (gates, deadline) = (&spec["schedulingGates"], spec["activeDeadlineSeconds"].as_u64());
+        Some(Self {
+            meta: Meta::read(pod),
+            pod_uid: metadata["labels"][marks::POD_UID].as_str()?.into(),
+            pod_created: Timestamp::parse(&annotations[marks::HOME_CREATED])?,
+            pod_version: annotations[marks::HOME_VERSION].text().parse().unwrap_or(0),
+            // The keeper cannot tell how much of a deadline is left.
+            keepable: annotations[marks::CLASS] == Class::Movable.name() && deadline.is_none(),
+            grace,
+            phase,
+            expired: phase == Phase::Failed && status["reason"] == "DeadlineExceeded",
+            // A pod that had already ended is deleted with no grace.
+            cut_short: grace.is_some_and(|grace| grace.seconds > 0),
+            gates: (!gates.item("name", marks::GATE).is_null()).then(|| Packed::new(gates)),
+            released: !annotations[marks::RELEASED].is_null(),
+            verdict: [Verdict::Delete, Verdict::Adopt]
+                .into_iter()
+                .find(|v| annotations[marks::VERDICT] == v.name()),
+            deadline,
+            synced: annotations[marks::SYNCED].text().into(),
+            uses: translate::uses(&owner.home.name, spec),
+            status: Packed::new(status),
+            owner,
+        })
+    }
+
+    /// Whether it runs, or still may.
+    pub fn is_viable(&self) -> bool {
+        !self.meta.terminating && !self.phase.is_final()
+    }
+}

@@ -1,0 +1,156 @@
+//! Twins whose home pod is not there.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use crate::api::{Kind, Patch, Request, Side};
+use crate::engine::{Flow, Halt, Note, Turn};
+use crate::json::Json;
+use crate::lifecycle::teardown::{release_template, retire};
+use crate::object::{HomePod, Key, Meta, Twin, Verdict};
+use crate::proof::{HomeAbsence, Proof};
+use crate::time::Instant;
+use crate::world::World;
+use crate::{marks, translate};
+
+/// More found orphans than this, and than a fifth of the twins, look like a fault at home.
+const BRAKE_COUNT: usize = 10;
+/// How long a removal is remembered after its twins are gone, in case one is still being created.
+const REMEMBER: Duration = Duration::from_secs(600);
+
+#[derive(Clone, Default, Hash)]
+pub struct Orphans {
+    /// The pods whose removal we saw, by UID: their names, and when.
+    removed: BTreeMap<Arc<str>, (Key, Instant)>,
+    /// The orphans that nothing explains, by the twin's key: its UID, and since when.
+    found: BTreeMap<Key, (Arc<str>, Instant)>,
+    /// Whether home's resource versions have gone backwards.
+    pub rewound: bool,
+}
+
+impl Orphans {
+    pub fn witness(&mut self, pod: &Meta, now: Instant) {
+        self.removed.insert(pod.uid.clone(), (pod.key.clone(), now));
+    }
+
+    pub fn witnessed(&self, twin: &Twin) -> bool {
+        self.removed.contains_key(&twin.pod_uid)
+    }
+
+    pub fn count(&self) -> usize {
+        self.found.len()
+    }
+
+    /// Why found orphans are held, if they are. The Node's condition keeps the brake on across restarts.
+    pub fn brake(&self, world: &World) -> Option<&'static str> {
+        match self.found.len() {
+            0 => None,
+            _ if self.rewound => Some("HomeRestored"),
+            count if count > BRAKE_COUNT && count * 5 > world.twins.values().len() => Some("TooManyOrphans"),
+            _ => world.last_known_node().is_none_or(|node| node.braked).then_some("AwaitingOperator"),
+        }
+    }
+
+    pub fn has_waited(&self, world: &World, turn: &mut Turn, twin: &Twin) -> bool {
+        self.found
+            .get(&twin.meta.key)
+            .is_some_and(|(_, since)| turn.reached(*since + world.config.quarantine))
+    }
+
+    /// Brings the entry of one remote name up to date.
+    pub fn refile(world: &mut World, key: &Key, now: Instant) {
+        if world.pods.loaded().and(world.twins.loaded()).is_err() {
+            return;
+        }
+        let unexplained = world.twins.last_known(key).filter(|twin| {
+            let holder = world.pods.last_known(&twin.owner.home);
+            holder.is_none_or(|pod| pod.meta.uid != twin.pod_uid && pod.created < twin.pod_created)
+                && !(world.orphans.witnessed(twin)
+                    || twin.released
+                    || twin.meta.terminating
+                    || twin.verdict.is_some())
+        });
+        let found = &mut world.orphans.found;
+        match unexplained {
+            Some(twin) if found.get(key).is_some_and(|(uid, _)| *uid == twin.meta.uid) => {}
+            Some(twin) => drop(found.insert(key.clone(), (twin.meta.uid.clone(), now))),
+            None => drop(found.remove(key)),
+        }
+    }
+
+    /// Counts afresh after a list. What happened unseen starts every quarantine again.
+    pub fn refile_all(world: &mut World, now: Instant) {
+        world.orphans.found.clear();
+        let keys: Vec<Key> = world.twins.values().map(|twin| twin.meta.key.clone()).collect();
+        keys.iter().for_each(|key| Self::refile(world, key, now));
+    }
+
+    pub fn forget_old(world: &mut World, now: Instant) {
+        if world.twins.loaded().is_ok() {
+            let mut removed = std::mem::take(&mut world.orphans.removed);
+            removed.retain(|uid, (key, at)| {
+                now - *at < REMEMBER || world.twins_named(key).any(|twin| twin.pod_uid == *uid)
+            });
+            world.orphans.removed = removed;
+        }
+    }
+}
+
+/// Returns whether the orphan has shown that home was restored.
+pub fn decide(world: &World, turn: &mut Turn, key: &Key) -> Flow<bool> {
+    let Some(twin) = world.twins.get(key).known()? else { return Ok(false) };
+    let holder = world.pods.get(&twin.owner.home).known()?;
+    if world.pod_of(twin).is_some() {
+        return Ok(false);
+    }
+    world.remote_id()?;
+    let node = world.node.get(&world.node_key()).known()?.ok_or(Halt::Wait)?;
+    if twin.verdict == Some(Verdict::Adopt) {
+        let heir = holder.filter(|pod| pod.adopts.as_ref() == Some(&twin.meta.uid)).ok_or(Halt::Wait)?;
+        return hand_to(turn, twin, heir);
+    }
+    // An answer from before the quarantine ended, or the name was reused, does not count.
+    let waited = world.orphans.has_waited(world, turn, twin);
+    turn.based_on(&(&twin.meta.uid, holder.map(|pod| &pod.meta.uid), waited, world.orphans.witnessed(twin)));
+    let Some(absence) = HomeAbsence::confirm(turn, twin)? else {
+        turn.wake_at(turn.now + Duration::from_secs(60));
+        return Err(Halt::Wait);
+    };
+    let home = &twin.owner.home;
+    let Some(proof) = Proof::orphaned(world, turn, twin, &absence)? else {
+        if absence.behind && !world.orphans.rewound && world.orphans.count() > 0 {
+            return Ok(true);
+        }
+        turn.tell(Note::warning(
+            Kind::Node,
+            &node.meta,
+            "OrphanFound",
+            format!("twin {key} has no home pod {home}"),
+        ));
+        return Err(Halt::Wait);
+    };
+    let note = Note::normal(
+        Kind::Node,
+        &node.meta,
+        "TwinDeleted",
+        format!("deleted twin {key} of pod {home}, because {}", proof.reason),
+    );
+    // A forced deletion asked for no grace. Otherwise the twin gets its own.
+    let grace = world.orphans.witnessed(twin).then_some(1);
+    retire(turn, twin, &proof, grace, note)?;
+    Ok(false)
+}
+
+/// Makes an orphan the twin of the pod that `holdfast orphans --adopt` named.
+fn hand_to(turn: &mut Turn, twin: &Twin, heir: &HomePod) -> Flow<bool> {
+    release_template(turn, &twin.meta.key.sibling(twin.pod_uid.clone()))?;
+    let mut patch =
+        json!({"metadata": {"annotations": {marks::VERDICT: Value::Null, marks::RELEASED: Value::Null}}});
+    translate::identify(patch.slot("metadata"), heir);
+    let note =
+        Note::normal(Kind::Pod, &heir.meta, "TwinAdopted", format!("adopted the orphan {}", twin.meta.key));
+    turn.write(Request::patch(Side::Remote, Kind::Pod, &twin.meta, Patch::Merge, patch), Some(note))
+}

@@ -1,0 +1,298 @@
+//! Proof is a type: a delete can be built only from a [`Proof`], and the constructors here are the
+//! complete list of reasons for one. Absence is never taken from a cache.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use crate::api::{Kind, Query, Request, Side, Verb, cluster_id};
+use crate::engine::{Flow, Halt, Turn};
+use crate::json::Json;
+use crate::marks;
+use crate::object::{
+    Class, Copy, HomePod, Key, Meta, Node, RemoteNamespace, Template, Twin, Verdict, version_of,
+};
+use crate::policy::OnPartition;
+use crate::time::Timestamp;
+use crate::translate::Source;
+use crate::world::{CopyId, Subject, World, paired};
+
+/// How long a template outlives its last twin, which is far longer than any request is in flight.
+const TEMPLATE_AFTERLIFE: Duration = Duration::from_secs(600);
+
+/// The body of a delete. Only a [`Proof`] makes one.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Deletion {
+    options: Value,
+    reason: &'static str,
+}
+
+impl Deletion {
+    pub fn options(&self) -> &Value {
+        &self.options
+    }
+
+    pub fn reason(&self) -> &'static str {
+        self.reason
+    }
+}
+
+pub(crate) struct Proof {
+    side: Side,
+    kind: Kind,
+    of: Meta,
+    /// Whether it rests on the object's own state, and so holds only for this version.
+    versioned: bool,
+    pub reason: &'static str,
+}
+
+impl Proof {
+    fn new(side: Side, kind: Kind, of: &Meta, reason: &'static str) -> Self {
+        Self { side, kind, of: of.clone(), versioned: true, reason }
+    }
+
+    fn twin(twin: &Twin, reason: &'static str) -> Self {
+        Self::new(Side::Remote, Kind::Pod, &twin.meta, reason)
+    }
+
+    pub fn delete(&self, grace: Option<u64>) -> Request {
+        let mut options =
+            json!({"apiVersion": "v1", "kind": "DeleteOptions", "preconditions": {"uid": self.of.uid}});
+        if self.versioned {
+            options.slot("preconditions").set("resourceVersion", self.of.version.to_string());
+        }
+        // With no grace, the remote would drop a twin while its containers still ran.
+        options.set("gracePeriodSeconds", grace.map(|grace| grace.max(u64::from(self.side == Side::Remote))));
+        let verb = Verb::Delete(Deletion { options, reason: self.reason });
+        Request { side: self.side, kind: self.kind, key: self.of.key.clone(), verb }
+    }
+
+    // Twins. What is used of the home pod here never reverts, so a stale cache cannot mislead.
+
+    pub fn home_pod_terminating(pod: &HomePod, twin: &Twin) -> Option<Self> {
+        let proof = Self { versioned: false, ..Self::twin(twin, "its home pod is being deleted") };
+        (twin.pod_uid == pod.meta.uid && pod.meta.terminating).then_some(proof)
+    }
+
+    pub fn home_pod_finished(pod: &HomePod, twin: &Twin) -> Option<Self> {
+        (twin.pod_uid == pod.meta.uid && pod.phase.is_final() && twin.is_viable())
+            .then(|| Self::twin(twin, "its home pod has finished"))
+    }
+
+    pub fn twin_ended(pod: &HomePod, twin: &Twin) -> Option<Self> {
+        (twin.pod_uid == pod.meta.uid
+            && pod.class != Class::RunOnce
+            && twin.phase.is_final()
+            && !twin.expired)
+            .then(|| Self::twin(twin, "the remote has ended it, and its home pod must go on"))
+    }
+
+    pub fn superseded(pod: &HomePod, recorded: &Twin, twin: &Twin) -> Option<Self> {
+        let is_recorded = pod.record().is_some_and(|record| record.uid.as_ref() == Some(&recorded.meta.uid));
+        (is_recorded
+            && recorded.is_viable()
+            && twin.pod_uid == pod.meta.uid
+            && twin.meta.uid != recorded.meta.uid)
+            .then(|| Self::twin(twin, "its home pod has another twin"))
+    }
+
+    pub fn orphaned(
+        world: &World,
+        turn: &mut Turn,
+        twin: &Twin,
+        absence: &HomeAbsence,
+    ) -> Flow<Option<Self>> {
+        let reason = match () {
+            () if twin.verdict == Some(Verdict::Adopt) => return Ok(None),
+            () if twin.verdict == Some(Verdict::Delete) => {
+                "it is an orphan, and the operator said to delete it"
+            }
+            () if world.orphans.witnessed(twin) => "its home pod was removed",
+            () if absence.name_reused => "a younger home pod has taken its name",
+            () if twin.released => "it is an orphan whose deletion had already begun",
+            () if absence.behind || world.orphans.brake(world).is_some() => return Ok(None),
+            () if world.orphans.has_waited(world, turn, twin) => {
+                "its home pod has been missing for the whole quarantine"
+            }
+            () => return Ok(None),
+        };
+        same_cluster(turn, Side::Home, &world.config.home_id)?;
+        Ok(Some(Self::twin(twin, reason)))
+    }
+
+    // Home pods.
+
+    pub fn twin_gone(pod: &HomePod, survey: &Survey) -> Option<Self> {
+        (pod.meta.terminating && survey.twins.is_empty() && !survey.estranged)
+            .then(|| Self::new(Side::Home, Kind::Pod, &pod.meta, "its twin is gone"))
+    }
+
+    pub fn out_of_service(pod: &HomePod, node: &Node) -> Option<Self> {
+        (pod.meta.terminating && node.out_of_service).then(|| {
+            Self::new(Side::Home, Kind::Pod, &pod.meta, "the operator has marked the node out of service")
+        })
+    }
+
+    pub fn failover(pod: &HomePod, policy: OnPartition, down_for: Duration) -> Option<Self> {
+        (pod.class == Class::Movable && matches!(policy, OnPartition::Failover(after) if after <= down_for))
+            .then(|| {
+                Self::new(
+                    Side::Home,
+                    Kind::Pod,
+                    &pod.meta,
+                    "the remote is unreachable, and its policy is failover",
+                )
+            })
+    }
+
+    // Copies.
+
+    /// No pod on either side refers to it. What a pod refers to never changes, so it is enough
+    /// that consistent lists name no pod that the caches lack.
+    pub fn unused(world: &World, turn: &mut Turn, id: &CopyId, copy: &Copy) -> Flow<Self> {
+        if paired(&world.holders, id).next().is_some()
+            || world.wanting(&Subject::Copy(id.clone())).next().is_some()
+        {
+            return Err(Halt::Wait);
+        }
+        let mut twins =
+            Query::default().label(marks::HOME, &world.config.home_id).label(marks::NODE, &world.config.node);
+        let mut pods = Query::on_node(&world.config.node);
+        if id.source == Source::Tokens {
+            let holder = copy.minted.as_ref().and_then(|minted| minted.holder.split('/').next());
+            (twins, pods) =
+                (twins.label(marks::POD_UID, &holder.unwrap_or("").into()), Query::named(&id.home.name));
+        }
+        let twins = turn.fetch(Request::list(Side::Remote, Kind::Pod, &id.place, twins.metadata()))?;
+        let pods = turn.fetch(Request::list(Side::Home, Kind::Pod, &id.home.namespace, pods.metadata()))?;
+        let known_twin =
+            |meta: Meta| world.twins.last_known(&meta.key).is_some_and(|twin| twin.meta.uid == meta.uid);
+        // A pod that we do not know, and that has no record, uses no copy yet.
+        let known_pod = |item: &Value| {
+            let meta = Meta::read(item);
+            let recorded = item["metadata"]["annotations"][marks::RECORD].text().contains(&*id.place);
+            !recorded
+                || world
+                    .pods
+                    .last_known(&meta.key)
+                    .is_some_and(|pod| pod.meta.uid == meta.uid && pod.record().is_some())
+        };
+        if !twins["items"].items().iter().map(Meta::read).all(known_twin)
+            || !pods["items"].items().iter().all(known_pod)
+        {
+            return turn.retry_soon();
+        }
+        Ok(Self::new(Side::Remote, id.source.kind(), &copy.meta, "no pod uses it"))
+    }
+
+    /// Home's consistent answer about the source was `source`.
+    pub fn outdated(world: &World, turn: &mut Turn, copy: &Copy, source: Option<&Value>) -> Flow<Self> {
+        same_cluster(turn, Side::Home, &world.config.home_id)?;
+        let reason = if source.is_some() {
+            "it cannot be changed to match its source"
+        } else {
+            "its source was deleted"
+        };
+        Ok(Self::new(Side::Remote, copy.source.kind(), &copy.meta, reason))
+    }
+
+    // Namespaces and templates.
+
+    /// Its home namespace is gone, and it holds no pod and no claim, whoever made them.
+    pub fn abandoned(
+        world: &World,
+        turn: &mut Turn,
+        place: &RemoteNamespace,
+        home: &Arc<str>,
+    ) -> Flow<Option<Self>> {
+        if turn.read(Request::get(Side::Home, Kind::Namespace, &Key::global(home.clone())))?.is_some() {
+            return Ok(None);
+        }
+        same_cluster(turn, Side::Home, &world.config.home_id)?;
+        for kind in [Kind::Pod, Kind::Claim] {
+            let list = turn.fetch(Request::list(
+                Side::Remote,
+                kind,
+                &place.meta.key.name,
+                Query::default().metadata(),
+            ))?;
+            if !list["items"].items().is_empty() {
+                return Ok(None);
+            }
+        }
+        Ok(Some(Self::new(
+            Side::Remote,
+            Kind::Namespace,
+            &place.meta,
+            "it is empty, and its home namespace is gone",
+        )))
+    }
+
+    /// Asked only while the template has no twin. One that cannot revive anything guards nothing.
+    pub fn spent(turn: &mut Turn, template: &Template) -> Option<Self> {
+        ((template.released || !template.armed) && turn.held_for(&template.meta, TEMPLATE_AFTERLIFE))
+            .then(|| Self::new(Side::Remote, Kind::PodTemplate, &template.meta, "its twin is gone for good"))
+    }
+}
+
+/// Makes sure that the reads before this one were answered by the cluster `id`.
+fn same_cluster(turn: &mut Turn, side: Side, id: &str) -> Flow {
+    if cluster_id(&*turn.fetch(Request::identify(side))?) == Some(id) { Ok(()) } else { turn.retry_soon() }
+}
+
+/// The twins of one home pod, by consistent reads.
+pub(crate) struct Survey {
+    pub twins: Vec<Arc<Twin>>,
+    /// A pod that is not one of these has the recorded name.
+    pub name_taken: bool,
+    /// That pod is the recorded twin, stripped of its marks: not gone, and not ours to touch.
+    pub estranged: bool,
+    _confirmed: (),
+}
+
+impl Survey {
+    pub fn take(world: &World, turn: &mut Turn, pod: &HomePod, place: &Key) -> Flow<Self> {
+        let own = |object: &Value| {
+            Twin::read(object)
+                .filter(|twin| twin.owner.is(&world.config) && twin.pod_uid == pod.meta.uid)
+                .map(Arc::new)
+        };
+        let named = turn.read(Request::get(Side::Remote, Kind::Pod, place))?;
+        let mut twins: Vec<_> = named.as_deref().and_then(own).into_iter().collect();
+        let stranger = named.filter(|_| twins.is_empty()).map(|object| Meta::read(&object).uid);
+        // Only a movable pod's twins can have other names.
+        if pod.class == Class::Movable {
+            let query = Query::default().label(marks::POD_UID, &pod.meta.uid);
+            let list = turn.fetch(Request::list(Side::Remote, Kind::Pod, &place.namespace, query))?;
+            twins = list["items"].items().iter().filter_map(own).collect();
+        }
+        same_cluster(turn, Side::Remote, world.remote_id()?)?;
+        let estranged = stranger.is_some() && pod.record().is_some_and(|record| record.uid == stranger);
+        Ok(Self { twins, name_taken: stranger.is_some(), estranged, _confirmed: () })
+    }
+}
+
+/// Home's consistent word that a twin's pod is not there.
+pub(crate) struct HomeAbsence {
+    name_reused: bool,
+    /// Home is at an earlier version than when the twin was made, so it has been restored.
+    pub behind: bool,
+}
+
+impl HomeAbsence {
+    pub fn confirm(turn: &mut Turn, twin: &Twin) -> Flow<Option<Self>> {
+        let home = &twin.owner.home;
+        let list = turn.fetch(Request::list(
+            Side::Home,
+            Kind::Pod,
+            &home.namespace,
+            Query::named(&home.name).metadata(),
+        ))?;
+        let holder = &list["items"][0]["metadata"];
+        let name_reused =
+            Timestamp::parse(&holder["creationTimestamp"]).is_some_and(|created| created >= twin.pod_created);
+        Ok((holder["uid"] != *twin.pod_uid)
+            .then(|| Self { name_reused, behind: version_of(&list) < twin.pod_version }))
+    }
+}

@@ -1,0 +1,245 @@
+//! A home pod's status. It is always merged into what home shows, so other writers' parts survive.
+
+use std::net::IpAddr;
+
+use serde_json::{Value, json};
+
+use crate::api::{Kind, Patch, Request, Side};
+use crate::json::{Json, merge_diff};
+use crate::marks;
+use crate::object::{HomePod, Phase, Record, Twin};
+use crate::time::Timestamp;
+
+const LISTS: [(&str, &str); 2] =
+    [("initContainers", "initContainerStatuses"), ("containers", "containerStatuses")];
+
+/// Every supported version stores these. A field that home dropped would be written for ever.
+const CONTAINER_FIELDS: [&str; 7] = ["name", "state", "ready", "started", "image", "imageID", "containerID"];
+
+pub const TWIN_LOST: &str = "TwinLost";
+
+fn containers(status: &Value) -> impl Iterator<Item = &Value> {
+    LISTS.iter().flat_map(|(_, list)| status[list].items())
+}
+
+fn has_run(state: &Value) -> bool {
+    !state["running"].is_null() || !state["terminated"].is_null()
+}
+
+pub fn shows_start(status: &Value) -> bool {
+    Phase::read(status) != Phase::Pending
+        || containers(status).any(|c| has_run(&c["state"]) || has_run(&c["lastState"]))
+}
+
+/// Sets a pod's or a node's condition. Its transition time moves only when its status does.
+pub fn set_condition(status: &mut Value, kind: &str, holds: bool, why: (&str, &str), now: Timestamp) {
+    let mut conditions = if let Value::Array(all) = status.remove("conditions") { all } else { Vec::new() };
+    if !conditions.iter().any(|condition| condition["type"] == kind) {
+        conditions.push(json!({"type": kind}));
+    }
+    for condition in conditions.iter_mut().filter(|condition| condition["type"] == kind) {
+        let value = if holds { "True" } else { "False" };
+        if condition["status"] != value {
+            condition.set("status", value);
+            condition.set("lastTransitionTime", now.json());
+        }
+        set_reason(condition, why);
+    }
+    status.set("conditions", conditions);
+}
+
+fn set_reason(object: &mut Value, (reason, message): (&str, &str)) {
+    object.set("reason", Some(reason).filter(|reason| !reason.is_empty()));
+    object.set("message", Some(message).filter(|message| !message.is_empty()));
+}
+
+fn reason(object: &Value) -> (&str, &str) {
+    (object["reason"].text(), object["message"].text())
+}
+
+/// The status that a home pod should have, built up from the one that it has.
+pub struct Status<'a> {
+    pod: &'a HomePod,
+    pub spec: Value,
+    shown: Value,
+    value: Value,
+    now: Timestamp,
+}
+
+impl<'a> Status<'a> {
+    pub fn of(pod: &'a HomePod, now: Timestamp) -> Self {
+        let shown = pod.status.unpack();
+        Self { pod, spec: pod.spec.unpack(), value: shown.clone(), shown, now }
+    }
+
+    fn condition(&self, kind: &str) -> &Value {
+        self.value["conditions"].item("type", kind)
+    }
+
+    pub fn set(&mut self, kind: &str, holds: bool, why: (&str, &str)) {
+        set_condition(&mut self.value, kind, holds, why, self.now);
+    }
+
+    pub fn link_is_up(mut self) -> Self {
+        if let Some(conditions) = self.value.get_mut("conditions").and_then(Value::as_array_mut) {
+            conditions.retain(|condition| condition["type"] != marks::POD_REACHABLE);
+        }
+        self
+    }
+
+    /// Says why there is no twin.
+    pub fn explain(&mut self, why: (&str, &str)) {
+        set_reason(&mut self.value, why);
+    }
+
+    pub fn is_explained(&self) -> bool {
+        !self.value["reason"].is_null()
+    }
+
+    /// Takes over what the twin reports, but never a final phase: that is [`Status::conclude`]'s.
+    pub fn mirror(&mut self, twin: &Twin, record: Option<&Record>, node_ip: IpAddr) {
+        let remote = twin.status.unpack();
+        if twin.phase == Phase::Running {
+            self.value.set("phase", "Running");
+        }
+        for field in ["podIP", "podIPs"] {
+            self.value.set(field, remote[field].clone());
+        }
+        self.value.set("hostIP", node_ip.to_string());
+        self.value.set("hostIPs", json!([{"ip": node_ip}]));
+        if self.value["startTime"].is_null() && !remote["startTime"].is_null() {
+            self.value.set("startTime", self.now.json());
+        }
+        for (specs, list) in LISTS {
+            let merged: Vec<Value> = (self.spec[specs].items().iter().map(|spec| spec["name"].text()))
+                .map(|name| {
+                    let before = record.and_then(|record| record.restarts.get(name)).copied().unwrap_or(0);
+                    container(self.value[list].item("name", name), remote[list].item("name", name), before)
+                })
+                .filter(|status| !status.is_null())
+                .collect();
+            self.value.set(list, Some(merged).filter(|merged| !merged.is_empty()));
+        }
+
+        let condition = |kind| remote["conditions"].item("type", kind);
+        for kind in ["PodReadyToStartContainers", "Initialized"] {
+            if !condition(kind).is_null() {
+                self.set(kind, condition(kind)["status"] == "True", reason(condition(kind)));
+            }
+        }
+        // The twin has no gates of ours, so its Ready also carries what its node controller thinks.
+        let ready = condition("Ready");
+        self.set("ContainersReady", ready["status"] == "True" && twin.is_viable(), reason(ready));
+        self.derive_ready();
+        let scheduled = condition("PodScheduled");
+        let unplaced = scheduled["status"] == "False" && scheduled["reason"] != "SchedulingGated";
+        self.explain(if unplaced {
+            ("RemoteUnschedulable", scheduled["message"].text())
+        } else {
+            reason(&remote)
+        });
+    }
+
+    /// Ready follows from the containers and home's readiness gates, whoever has cleared it.
+    pub fn derive_ready(&mut self) {
+        let containers = self.condition("ContainersReady").clone();
+        let mut gates = self.spec["readinessGates"].items().iter().map(|gate| gate["conditionType"].text());
+        let closed = gates.find(|gate| self.condition(gate)["status"] != "True");
+        match closed.map(|gate| format!("readiness gate {gate:?} is not True")) {
+            _ if containers["status"] != "True" => self.set("Ready", false, reason(&containers)),
+            Some(message) => self.set("Ready", false, ("ReadinessGatesNotReady", &message)),
+            None => self.set("Ready", true, ("", "")),
+        }
+    }
+
+    /// Shows that the twin is gone and another will come, and counts that in `record`.
+    pub fn lose(&mut self, record: &mut Record, message: &str) {
+        (record.uid, record.losses) = (None, record.losses.saturating_add(1));
+        for (_, list) in LISTS {
+            for status in self.value.items_mut(list) {
+                if has_run(&status["state"]) || status["state"]["waiting"]["reason"] == "CrashLoopBackOff" {
+                    let restarts = status["restartCount"].as_u64().unwrap_or(0).saturating_add(1);
+                    record.restarts.insert(status["name"].text().into(), restarts);
+                }
+                let had_run = has_run(&status["state"]);
+                stop(status, self.now);
+                let last = std::mem::replace(
+                    status.slot("state"),
+                    json!({"waiting": {"reason": TWIN_LOST, "message": message}}),
+                );
+                if had_run {
+                    status.set("lastState", last);
+                }
+            }
+        }
+        self.value.remove("podIP");
+        self.value.remove("podIPs");
+        self.unready((TWIN_LOST, message));
+    }
+
+    /// Gives the pod its final phase.
+    pub fn conclude(&mut self, phase: Phase) {
+        let (phase, reason) =
+            if phase == Phase::Succeeded { ("Succeeded", "PodCompleted") } else { ("Failed", "PodFailed") };
+        self.value.set("phase", phase);
+        let now = self.now;
+        for (_, list) in LISTS {
+            self.value.items_mut(list).iter_mut().filter(|c| has_run(&c["state"])).for_each(|c| stop(c, now));
+        }
+        self.unready((reason, ""));
+    }
+
+    /// Fails the pod for a reason that is not the workload's, which a Job's failure policy can tell.
+    pub fn disrupt(&mut self, why: (&str, &str)) {
+        self.conclude(Phase::Failed);
+        self.explain(why);
+        self.set("DisruptionTarget", true, why);
+    }
+
+    fn unready(&mut self, why: (&str, &str)) {
+        self.set("ContainersReady", false, why);
+        self.set("Ready", false, why);
+    }
+
+    /// The write that shows this status and stores `record` at one stroke, if either is new.
+    pub fn request(&self, record: Option<&Record>) -> Option<Request> {
+        let mut patch = Value::Null;
+        if let Some(status) = merge_diff(&self.shown, &self.value) {
+            patch.set("status", status);
+        }
+        if let Some(record) = record.filter(|record| self.pod.record() != Some(record)) {
+            patch.slot("metadata").slot("annotations").set(marks::RECORD, record.annotation());
+        }
+        (!patch.is_null())
+            .then(|| Request::patch(Side::Home, Kind::Pod, &self.pod.meta, Patch::Status, patch))
+    }
+}
+
+/// One container's status. `before` is its restart count from earlier twins.
+fn container(shown: &Value, remote: &Value, before: u64) -> Value {
+    if remote.is_null() {
+        return shown.clone();
+    }
+    let mut merged = Value::Null;
+    CONTAINER_FIELDS.iter().for_each(|field| merged.set(field, remote[field].clone()));
+    let count = |status: &Value| status["restartCount"].as_u64().unwrap_or(0);
+    merged.set("restartCount", count(shown).max(before.saturating_add(count(remote))).min(i32::MAX as u64));
+    let last = if has_run(&remote["lastState"]) || shown.is_null() { remote } else { shown };
+    merged.set("lastState", last["lastState"].clone());
+    merged
+}
+
+/// Ends a container whose end nobody saw, in the words that a kubelet uses.
+fn stop(status: &mut Value, now: Timestamp) {
+    if status["state"]["terminated"].is_null() {
+        let terminated = json!({
+            "exitCode": 137,
+            "reason": "ContainerStatusUnknown",
+            "startedAt": status["state"]["running"]["startedAt"],
+            "finishedAt": now.json(),
+        });
+        status.set("state", json!({"terminated": terminated}));
+    }
+    status.set("ready", false);
+    status.set("started", false);
+}

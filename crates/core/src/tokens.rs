@@ -1,0 +1,86 @@
+//! A pod's service account tokens: minted at home, bound to the pod, and held in a remote Secret.
+
+use std::time::Duration;
+
+use base64::Engine as _;
+use base64::engine::general_purpose::STANDARD;
+use serde_json::{Value, json};
+
+use crate::api::{Kind, Request, Side, Verb};
+use crate::engine::{Flow, Halt, Turn};
+use crate::json::Json;
+use crate::object::{Copy, HomePod, Owner};
+use crate::time::Timestamp;
+use crate::translate::{token_key, token_projections};
+use crate::world::{CopyId, Supply, World};
+use crate::{copies, marks};
+
+const LONGEST_USE: Duration = Duration::from_secs(24 * 3600);
+/// The API server refuses a token that is further than this from being valid yet.
+const CLOCK_LEEWAY: Duration = Duration::from_secs(60);
+
+pub fn decide(
+    world: &World,
+    turn: &mut Turn,
+    id: &CopyId,
+    pod: &HomePod,
+    copy: Option<&Copy>,
+) -> Flow<Supply> {
+    // The Secret goes by the pod's name, and an earlier pod's twin must not get this pod's identity.
+    if world.twins_named(&id.home).any(|twin| twin.pod_uid != pod.meta.uid) {
+        return Err(Halt::Wait);
+    }
+    // A remade twin gets new tokens, which also shows that its account still exists.
+    let holder = format!("{}/{}", pod.meta.uid, pod.record().map_or(0, |record| record.losses));
+    let now = world.clock.at(turn.now);
+    let is_current = |turn: &mut Turn, copy: &Copy| {
+        copy.minted
+            .as_ref()
+            .filter(|minted| *minted.holder == holder && minted.at <= now + CLOCK_LEEWAY)
+            .is_some_and(|minted| {
+                let due = minted.at
+                    + ((minted.expires - minted.at) / 5 * 4).clamp(Duration::from_secs(10), LONGEST_USE);
+                !turn.reached(turn.now + (due - now))
+            })
+    };
+    if copy.is_some_and(|copy| is_current(turn, copy)) {
+        return Ok(Supply::Ready);
+    }
+    turn.based_on(&holder);
+    let existing = match copies::existing(world, turn, id, copy.is_some())? {
+        Ok(Some((copy, _))) if is_current(turn, &copy) => return Ok(Supply::Ready),
+        Ok(existing) => existing,
+        Err(blocked) => return Ok(blocked),
+    };
+
+    let spec = pod.spec.unpack();
+    let account = id.home.sibling(spec["serviceAccountName"].as_str().unwrap_or("default"));
+    let (mut data, mut expires) = (json!({}), Timestamp(i64::MAX));
+    for (position, projection) in token_projections(&spec).into_iter().enumerate() {
+        let verb = Verb::Token(token_request(pod, projection));
+        let answer =
+            turn.fetch(Request { side: Side::Home, kind: Kind::ServiceAccount, key: account.clone(), verb })?;
+        data.set(&token_key(position), STANDARD.encode(answer["status"]["token"].text()));
+        expires = expires.min(Timestamp::parse(&answer["status"]["expirationTimestamp"]).unwrap_or(now));
+    }
+    let mut metadata = Owner::marks(&world.config, &id.home);
+    let annotations = metadata.slot("annotations");
+    annotations.set(marks::MINTED_FOR, holder);
+    annotations.set(marks::MINTED_AT, now.json());
+    annotations.set(marks::EXPIRES_AT, expires.json());
+    copies::store(turn, id, existing, metadata, json!({"type": "Opaque", "data": data}))
+}
+
+fn token_request(pod: &HomePod, projection: &Value) -> Value {
+    let audiences: Vec<&str> =
+        projection["audience"].as_str().filter(|audience| !audience.is_empty()).into_iter().collect();
+    json!({
+        "apiVersion": "authentication.k8s.io/v1",
+        "kind": "TokenRequest",
+        "spec": {
+            "audiences": audiences,
+            "expirationSeconds": projection["expirationSeconds"],
+            "boundObjectRef": {"apiVersion": "v1", "kind": "Pod", "name": pod.meta.key.name, "uid": pod.meta.uid},
+        },
+    })
+}

@@ -1,0 +1,106 @@
+//! The rule for every field of a PodSpec. A field that is newer than this table is copied.
+
+use serde_json::Value;
+
+use crate::json::Json;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rule {
+    Copied,
+    Rewritten(&'static str),
+    /// It has done its work at home, and the twin does without it.
+    Home(&'static str),
+    /// Refused unless the operator allows host access.
+    Host,
+    Refused(&'static str),
+}
+
+use Rule::{Copied, Home, Host, Refused, Rewritten};
+
+const CONTAINERS: Rule = Rewritten("references lead to copies, and the downward API gives home's values");
+const ACCOUNT: Rule =
+    Home("tokens are minted at home for this account; the twin runs as the remote's `default`");
+const PRIORITY: Rule = Home("home's priority classes mean nothing on the remote");
+const SCHEDULED: Rule = Home("home's scheduler has used it");
+
+pub const RULES: &[(&str, Rule)] = &[
+    ("activeDeadlineSeconds", Rewritten("a remade twin gets the time that is left")),
+    ("affinity", Rewritten("node affinity chose the virtual node; pod affinity names the remote namespaces")),
+    ("automountServiceAccountToken", Rewritten("always false, so that no remote token is mounted")),
+    ("containers", CONTAINERS),
+    ("dnsConfig", Copied),
+    ("dnsPolicy", Copied),
+    ("enableServiceLinks", Copied),
+    ("ephemeralContainers", Home("not started; the pod gets a warning Event")),
+    ("evictionResponders", Home("they answer evictions of the home pod")),
+    ("hostAliases", Copied),
+    ("hostIPC", Host),
+    ("hostNetwork", Host),
+    ("hostPID", Host),
+    ("hostUsers", Copied),
+    ("hostname", Rewritten("a twin under a replacement name keeps the pod's name")),
+    ("hostnameOverride", Copied),
+    ("imagePullSecrets", Copied),
+    ("initContainers", CONTAINERS),
+    ("nodeName", SCHEDULED),
+    ("nodeSelector", Rewritten("only `kubernetes.io/os` and `kubernetes.io/arch` are kept")),
+    ("os", Copied),
+    ("overhead", Home("the remote derives it from the runtime class")),
+    ("preemptionPolicy", PRIORITY),
+    ("priority", PRIORITY),
+    ("priorityClassName", PRIORITY),
+    ("readinessGates", Home("they count towards the home pod's Ready condition")),
+    ("resourceClaims", Refused("a device claimed at home does not exist on the remote")),
+    ("resources", Copied),
+    ("restartPolicy", Copied),
+    ("runtimeClassName", Copied),
+    ("schedulerName", SCHEDULED),
+    ("schedulingGates", SCHEDULED),
+    ("schedulingGroup", SCHEDULED),
+    ("securityContext", Copied),
+    ("serviceAccount", ACCOUNT),
+    ("serviceAccountName", ACCOUNT),
+    ("setHostnameAsFQDN", Copied),
+    ("shareProcessNamespace", Copied),
+    ("subdomain", Copied),
+    ("terminationGracePeriodSeconds", Rewritten("at least 1")),
+    ("tolerations", Rewritten("as before the agent cleared their seconds, less those for holdfast's taints")),
+    ("topologySpreadConstraints", Copied),
+    ("volumes", Rewritten("as for containers; tokens come from a Secret; some kinds are refused")),
+];
+
+const HOST_REMEDY: &str =
+    "it would open the remote's node; the operator can allow that with --allow-host-access";
+
+/// Why this pod cannot be offloaded, if it cannot.
+pub fn refusal(spec: &Value, host_access: bool) -> Option<String> {
+    let is_set = |value: &Value| *value == true || !value.items().is_empty();
+    let field = RULES.iter().find_map(|(name, rule)| match rule {
+        Host if !host_access && is_set(&spec[name]) => Some(format!("spec.{name} is refused: {HOST_REMEDY}")),
+        Refused(why) if is_set(&spec[name]) => Some(format!("spec.{name} is refused: {why}")),
+        _ => None,
+    });
+    field.or_else(|| {
+        spec["volumes"].items().iter().find_map(|volume| {
+            let projects =
+                |source| volume["projected"]["sources"].items().iter().any(|s| !s[source].is_null());
+            let why = match () {
+                () if !volume["hostPath"].is_null() && !host_access => HOST_REMEDY,
+                () if !volume["persistentVolumeClaim"].is_null() => {
+                    "claims are not offloaded; run this pod at home"
+                }
+                () if projects("clusterTrustBundle") || projects("podCertificate") => {
+                    "the remote would fill it with its own certificates; use a ConfigMap or a Secret"
+                }
+                () => return None,
+            };
+            Some(format!("volume {} is refused: {why}", volume["name"]))
+        })
+    })
+}
+
+pub(crate) fn remove_settled_at_home(spec: &mut Value) {
+    for (name, _) in RULES.iter().filter(|(_, rule)| matches!(rule, Home(_))) {
+        spec.remove(name);
+    }
+}

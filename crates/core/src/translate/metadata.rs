@@ -1,0 +1,83 @@
+//! Which labels and annotations cross to the remote, and how they are kept in step.
+
+use serde_json::{Value, json};
+
+use crate::json::Json;
+use crate::marks;
+
+const MAPS: [&str; 2] = ["labels", "annotations"];
+
+/// A controller on the remote would take an object with one of these for its own, and prune or fill it.
+const LEFT_AT_HOME: &[&str] = &[
+    "applyset.kubernetes.io/",
+    "argocd.argoproj.io/",
+    "config.k8s.io/owning-inventory",
+    "configmanagement.gke.io/",
+    "configsync.gke.io/",
+    "fluxcd.io/",
+    "helm.toolkit.fluxcd.io/",
+    "kapp.k14s.io/",
+    "kubectl.kubernetes.io/last-applied-configuration",
+    "kubernetes.io/config.",
+    "kubernetes.io/service-account.",
+    "kustomize.toolkit.fluxcd.io/",
+    "meta.helm.sh/",
+    "objectset.rio.cattle.io/",
+    "reflector.v1.k8s.emberstack.com/",
+    "replicator.v1.mittwald.de/",
+];
+
+/// Argo CD and Helm track objects by these too, but selectors need them on pods.
+const LEFT_OFF_COPIES: [&str; 2] = ["app.kubernetes.io/instance", "app.kubernetes.io/managed-by"];
+
+/// The labels and annotations of a home pod that its twin gets.
+pub fn passed_on(metadata: &Value) -> Value {
+    select(metadata, |_, key| {
+        !marks::is_ours(key) && !LEFT_AT_HOME.iter().any(|prefix| key.starts_with(prefix))
+    })
+}
+
+pub(crate) fn passed_on_to_copy(metadata: &Value) -> Value {
+    select(&passed_on(metadata), |_, key| !LEFT_OFF_COPIES.contains(&key))
+}
+
+/// The labels and annotations of a remote object that came from home.
+pub(crate) fn from_home(metadata: &Value) -> Value {
+    let synced: Value =
+        serde_json::from_str(metadata["annotations"][marks::SYNCED].text()).unwrap_or_default();
+    select(metadata, |map, key| synced[map].items().iter().any(|listed| listed == key))
+}
+
+fn select(metadata: &Value, keep: impl Fn(&str, &str) -> bool) -> Value {
+    let mut selected = json!({});
+    for map in MAPS {
+        for (key, value) in metadata[map].entries().filter(|(key, _)| keep(map, key)) {
+            selected.slot(map).set(key, value.clone());
+        }
+    }
+    selected
+}
+
+/// Adds `passed_on` to the metadata of a new object or a patch, and a null for each key that the
+/// earlier `synced` mark lists and home no longer has.
+pub(crate) fn apply(
+    metadata: &mut Value,
+    passed_on: &Value,
+    synced: &str,
+    digests: Option<[(&str, String); 2]>,
+) {
+    let before: Value = serde_json::from_str(synced).unwrap_or_default();
+    let mut after: Value = digests.into_iter().flatten().collect();
+    for map in MAPS {
+        for key in before[map].items().iter().map(Json::text).filter(|key| !marks::is_ours(key)) {
+            metadata.slot(map).slot(key);
+        }
+        for (key, value) in passed_on[map].entries() {
+            metadata.slot(map).set(key, value.clone());
+        }
+        if !passed_on[map].is_null() {
+            after.set(map, passed_on[map].entries().map(|(key, _)| key.as_str()).collect::<Value>());
+        }
+    }
+    metadata.slot("annotations").set(marks::SYNCED, after.to_string());
+}

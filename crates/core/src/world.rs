@@ -1,0 +1,238 @@
+//! All that an agent knows, for its decisions to read.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::Config;
+use crate::api::Kind;
+use crate::cache::Cache;
+use crate::engine::{self, Cluster, Flow, Halt};
+use crate::link::State;
+use crate::object::{Copy, HomeNamespace, HomePod, Key, Node, RemoteNamespace, RemoteNode, Twin};
+use crate::orphans::Orphans;
+use crate::placement::Layout;
+use crate::time::{HomeClock, Instant};
+use crate::translate::{Source, fields};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct CopyId {
+    pub source: Source,
+    pub home: Key,
+    /// The remote namespace.
+    pub place: Arc<str>,
+}
+
+impl CopyId {
+    pub fn remote(&self) -> Key {
+        Key::new(self.place.clone(), self.source.remote_name(&self.home.name))
+    }
+
+    pub fn of(copy: &Copy) -> Self {
+        Self { source: copy.source, home: copy.owner.home.clone(), place: copy.meta.key.namespace.clone() }
+    }
+
+    pub fn held_by(twin: &Twin) -> impl Iterator<Item = Self> {
+        twin.uses.iter().map(|(source, name)| Self {
+            source: *source,
+            home: twin.owner.home.sibling(name.clone()),
+            place: twin.meta.key.namespace.clone(),
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Subject {
+    Node,
+    Pod(Key),
+    /// By the twin's key.
+    Orphan(Key),
+    /// A remote namespace.
+    Place(Arc<str>),
+    Copy(CopyId),
+}
+
+impl Subject {
+    /// What must be in order before a twin of this pod is made: its namespace, then its needs in turn.
+    pub fn dependencies(pod: &HomePod) -> impl Iterator<Item = Self> {
+        pod.record().filter(|_| !pod.phase.is_final()).into_iter().flat_map(|record| {
+            let copies = pod.needs.iter().map(|need| {
+                let home = pod.meta.key.sibling(need.name.clone());
+                Self::Copy(CopyId { source: need.source, home, place: record.namespace.clone() })
+            });
+            [Self::Place(record.namespace.clone())].into_iter().chain(copies)
+        })
+    }
+}
+
+impl engine::Subject for Subject {
+    fn share(&self) -> Option<&Arc<str>> {
+        match self {
+            Self::Node => None,
+            Self::Pod(key) | Self::Orphan(key) | Self::Copy(CopyId { home: key, .. }) => Some(&key.namespace),
+            Self::Place(name) => Some(name),
+        }
+    }
+}
+
+/// How a dependency stands, as far as the pods that wait for it care.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Supply {
+    Ready,
+    /// Home has no such object. `kept` says that an earlier copy is still there.
+    Missing {
+        kept: bool,
+    },
+    Blocked(String),
+    Unused,
+}
+
+#[derive(Clone, Hash)]
+pub struct World {
+    pub config: Config,
+    pub clock: HomeClock,
+    pub home: Cluster,
+    pub remote: Cluster,
+
+    pub node: Cache<Node>,
+    pub pods: Cache<HomePod>,
+    pub namespaces: Cache<HomeNamespace>,
+    /// The kinds of source whose changes we are being told of. Nothing of them is cached.
+    pub followed: BTreeSet<Kind>,
+
+    pub twins: Cache<Twin>,
+    pub secrets: Cache<Copy>,
+    pub config_maps: Cache<Copy>,
+    pub places: Cache<RemoteNamespace>,
+    pub remote_nodes: Cache<RemoteNode>,
+
+    /// A home name, and a twin that bears it.
+    pub twins_by_home: BTreeSet<(Key, Key)>,
+    /// A dependency, and a home pod that has it.
+    pub users: BTreeSet<(Subject, Key)>,
+    /// A copy, and a twin that refers to it.
+    pub holders: BTreeSet<(CopyId, Key)>,
+    pub supply: BTreeMap<Subject, Supply>,
+    /// By home pod, the last state of a twin that has gone.
+    pub departed: BTreeMap<Key, Arc<Twin>>,
+    pub orphans: Orphans,
+}
+
+/// The keys that an index pairs with `first`.
+pub fn paired<'a, T: Ord + Clone>(
+    index: &'a BTreeSet<(T, Key)>,
+    first: &T,
+) -> impl Iterator<Item = &'a Key> + use<'a, T> {
+    let first = first.clone();
+    index
+        .range((first.clone(), Key::default())..)
+        .take_while(move |(found, _)| *found == first)
+        .map(|(_, key)| key)
+}
+
+impl World {
+    pub fn new(config: Config, home: Cluster, remote: Cluster) -> Self {
+        let (clock, node, pods, namespaces, followed) = Default::default();
+        let (twins, secrets, config_maps, places, remote_nodes) = Default::default();
+        let (twins_by_home, users, holders, supply, departed, orphans) = Default::default();
+        Self {
+            config,
+            clock,
+            home,
+            remote,
+            node,
+            pods,
+            namespaces,
+            followed,
+            twins,
+            secrets,
+            config_maps,
+            places,
+            remote_nodes,
+            twins_by_home,
+            users,
+            holders,
+            supply,
+            departed,
+            orphans,
+        }
+    }
+
+    pub fn node_key(&self) -> Key {
+        Key::global(self.config.node.clone())
+    }
+
+    pub fn last_known_node(&self) -> Option<&Arc<Node>> {
+        self.node.values().next()
+    }
+
+    /// The remote's ID, once the link is up and the Node names the cluster that answers.
+    pub fn remote_id(&self) -> Flow<&Arc<str>> {
+        let named = self.last_known_node().and_then(|node| node.remote_id.as_ref());
+        let link = &self.remote.link;
+        link.id.as_ref().filter(|id| link.is_up() && named == Some(id)).ok_or(Halt::Wait)
+    }
+
+    /// How long the link has been down, and why.
+    pub fn partition(&self, now: Instant) -> Option<(Duration, &str)> {
+        let State::Down { since, why } = &self.remote.link.state else { return None };
+        // A process that has never reached the remote carries on the count of the one before it.
+        let noted = self.last_known_node().and_then(|node| node.unreachable_since);
+        let inherited =
+            noted.filter(|_| self.remote.link.id.is_none()).map(|noted| self.clock.at(now) - noted);
+        Some(((now - *since).max(inherited.unwrap_or_default()), why))
+    }
+
+    /// Every twin that bears this home name, whichever pod of that name it belongs to.
+    pub fn twins_named(&self, home: &Key) -> impl Iterator<Item = &Arc<Twin>> + use<'_> {
+        paired(&self.twins_by_home, home).filter_map(|key| self.twins.last_known(key))
+    }
+
+    pub fn twins_of(&self, pod: &HomePod) -> Flow<Vec<Arc<Twin>>> {
+        self.twins.loaded()?;
+        Ok(self.twins_named(&pod.meta.key).filter(|twin| twin.pod_uid == pod.meta.uid).cloned().collect())
+    }
+
+    pub fn pod_of(&self, twin: &Twin) -> Option<&Arc<HomePod>> {
+        self.pods.last_known(&twin.owner.home).filter(|pod| pod.meta.uid == twin.pod_uid)
+    }
+
+    pub fn copies(&self, kind: Kind) -> &Cache<Copy> {
+        if kind == Kind::Secret { &self.secrets } else { &self.config_maps }
+    }
+
+    /// Why a pod with no twin may not have one. A pod that has run stays allowed.
+    pub fn refusal(&self, pod: &HomePod) -> Option<String> {
+        let namespace = &pod.meta.key.namespace;
+        if !pod.started && !self.config.namespaces.allows(namespace) {
+            return Some(format!(
+                "namespace {namespace} is not offloaded to this node; see the agent's --namespaces"
+            ));
+        }
+        fields::refusal(&pod.spec.unpack(), self.config.host_access)
+    }
+
+    /// Whether something new may be put in `place` for this home namespace. A record alone does not
+    /// decide that, since whoever can edit a pod can edit its record.
+    pub fn may_place(&self, namespace: &Arc<str>, place: &str) -> bool {
+        [self.config.layout, Layout::Suffixed]
+            .iter()
+            .any(|layout| *layout.place(&self.config, namespace) == *place)
+    }
+
+    /// The home pods that are entitled to this dependency.
+    pub fn wanting<'a>(&'a self, dependency: &Subject) -> impl Iterator<Item = &'a Arc<HomePod>> + use<'a> {
+        paired(&self.users, dependency).filter_map(|key| self.pods.last_known(key)).filter(|pod| {
+            let Some(record) =
+                pod.record().filter(|record| self.remote.link.id.as_ref() == Some(&record.remote))
+            else {
+                return false;
+            };
+            let mut twins = self.twins_named(&pod.meta.key);
+            twins.any(|twin| twin.pod_uid == pod.meta.uid && twin.meta.key.namespace == record.namespace)
+                || (!pod.meta.terminating
+                    && self.may_place(&pod.meta.key.namespace, &record.namespace)
+                    && self.refusal(pod).is_none())
+        })
+    }
+}
