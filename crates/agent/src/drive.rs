@@ -1,0 +1,105 @@
+//! The loop that connects a core to its clusters.
+
+use std::collections::BTreeMap;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use holdfast_core::api::Side;
+use holdfast_core::io::{Lane, Level};
+use holdfast_core::time::Instant;
+use holdfast_core::{Core, Input, Output};
+use tokio::sync::{RwLock, mpsc};
+use tokio::task::{AbortHandle, JoinSet};
+use tokio::time::sleep_until;
+
+use crate::connection::Connection;
+use crate::watch;
+
+/// Watch events that may wait for the core. Beyond this, the watches stop reading.
+const BACKLOG: usize = 64;
+const STOP_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// Runs `core` until `stop` has resolved and the core has finished, or has had a moment to.
+pub async fn drive(mut core: impl Core, connections: &[Arc<Connection>], stop: impl Future<Output = ()>) {
+    let started = tokio::time::Instant::now();
+    let now = || Instant(0) + started.elapsed();
+    // Work waits at a side's gate while its connections are being replaced.
+    let sides: BTreeMap<Side, _> =
+        connections.iter().map(|c| (c.side, (c.clone(), Arc::new(RwLock::new(()))))).collect();
+    let (events, mut inbox) = mpsc::channel(BACKLOG);
+    let (mut replies, mut chores) = (JoinSet::new(), JoinSet::new());
+    let mut watches: BTreeMap<_, AbortHandle> = BTreeMap::new();
+    for connection in connections {
+        chores.spawn(connection.clone().follow_rotation());
+    }
+    let (mut stop, mut stop_by) = (pin!(stop), None);
+    loop {
+        for output in core.poll(now()) {
+            match output {
+                Output::Send { id, request, lane, timeout } => {
+                    let Some((connection, gate)) = sides.get(&request.side).cloned() else { continue };
+                    replies.spawn(async move {
+                        if lane == Lane::Work {
+                            drop(gate.read().await);
+                        }
+                        let (outcome, date) = connection.send(&request, lane, timeout).await;
+                        tracing::debug!(
+                            "{request}: {}",
+                            outcome.as_ref().map_or_else(ToString::to_string, |_| "done".into())
+                        );
+                        Input::Reply { id, outcome, date }
+                    });
+                }
+                Output::Watch(watch) => {
+                    let Some((connection, gate)) = sides.get(&watch.side).cloned() else { continue };
+                    let (feed, events) = ((watch.side, watch.kind), events.clone());
+                    let task = chores.spawn(async move {
+                        drop(gate.read().await);
+                        watch::run(connection.work(), watch, events).await;
+                    });
+                    watches.insert(feed, task).inspect(|earlier| earlier.abort());
+                }
+                Output::Reconnect(side) => {
+                    let Some((connection, gate)) = sides.get(&side).cloned() else { continue };
+                    let closed = gate.try_write_owned();
+                    chores.spawn(async move {
+                        let _ = tokio::time::timeout(Duration::from_secs(10), connection.reconnect()).await;
+                        drop(closed);
+                    });
+                }
+                Output::Log(level, message) => log(level, &message),
+            }
+        }
+        if core.stopped() || stop_by.is_some_and(|limit| now() >= limit) {
+            return;
+        }
+        let deadline = stop_by.into_iter().fold(core.deadline(), Instant::min);
+        tokio::select! {
+            Some(Ok(reply)) = replies.join_next() => core.handle(now(), reply),
+            Some(event) = inbox.recv() => core.handle(now(), event),
+            () = sleep_until(started + (deadline - Instant(0))) => {}
+            () = &mut stop, if stop_by.is_none() => {
+                stop_by = Some(now() + STOP_TIMEOUT);
+                core.handle(now(), Input::Stop);
+            }
+        }
+        while let Some(Ok(reply)) = replies.try_join_next() {
+            core.handle(now(), reply);
+        }
+        for event in std::iter::from_fn(|| inbox.try_recv().ok()).take(BACKLOG) {
+            core.handle(now(), event);
+        }
+        while chores.try_join_next().is_some() {}
+    }
+}
+
+/// Messages quote users and clusters, whose text must not drive a terminal or forge a line.
+fn log(level: Level, message: &str) {
+    let message = message.replace(char::is_control, " ");
+    match level {
+        Level::Debug => tracing::debug!("{message}"),
+        Level::Info => tracing::info!("{message}"),
+        Level::Warning => tracing::warn!("{message}"),
+    }
+}

@@ -1,0 +1,99 @@
+//! Gathers what the core's preflight judges. It reads, and changes nothing.
+
+use std::time::Duration;
+
+use anyhow::{Error, Result, anyhow, bail};
+use futures::future::try_join_all;
+use holdfast_core::api::{Failure, Request, cluster_id};
+use holdfast_core::io::Lane;
+use holdfast_core::preflight::{Findings, Right, find_node};
+
+use crate::connection::Connection;
+
+/// Asks until the cluster gives an answer. Only one that cannot be reached is waited for.
+async fn patiently<T>(connection: &Connection, ask: impl AsyncFn() -> Result<T, Failure>) -> Result<T> {
+    let mut failures = 0u32;
+    loop {
+        let failure = match ask().await {
+            Ok(answer) => return Ok(answer),
+            Err(failure) => failure,
+        };
+        let untrusted = failure.to_string().contains("certificate");
+        if untrusted || !matches!(failure, Failure::Unknown(_) | Failure::Throttled(_)) {
+            return Err(explain(connection, &failure));
+        }
+        failures = failures.saturating_add(1);
+        if failures.is_power_of_two() {
+            let (host, port) = connection.server();
+            tracing::warn!("waiting for the {} cluster at {host}:{port}: {failure}", connection.side);
+        }
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        // A connection may have died unnoticed, and the credentials may have been put right.
+        let _ = connection.rebuild().await;
+    }
+}
+
+/// A failure in words for the operator, with its remedy.
+pub fn explain(connection: &Connection, failure: &Failure) -> Error {
+    let (side, origin, (host, port)) = (connection.side, connection.origin(), connection.server());
+    match failure {
+        Failure::Unauthorized => anyhow!(
+            "the {side} cluster rejected the credentials in {origin}; they have expired or are not its own, so renew them"
+        ),
+        Failure::Refused(why) => anyhow!(
+            "the {side} cluster at {host}:{port} refused: {why}; check the server and the user in {origin}"
+        ),
+        other => anyhow!(
+            "cannot talk to the {side} cluster at {host}:{port}: {other}; check the server and its certificate authority in {origin}"
+        ),
+    }
+}
+
+/// Who the cluster is, and what it has under the node's name.
+pub async fn examine(connection: &Connection, node: &str, rights: &[Right]) -> Result<Findings> {
+    check_rights(connection, rights).await?;
+    let requests = [Request::identify(connection.side), find_node(connection.side, node)];
+    let answers = patiently(connection, async || {
+        try_join_all(requests.iter().map(|request| connection.ask(request))).await
+    })
+    .await?;
+    let Some(id) = answers.first().and_then(|answer| cluster_id(answer)) else {
+        bail!(
+            "the {} cluster has no kube-system namespace to identify it; start again once it is set up",
+            connection.side
+        );
+    };
+    Ok(Findings {
+        id: id.into(),
+        node: answers.last().map(|nodes| nodes["items"][0].clone()).unwrap_or_default(),
+    })
+}
+
+pub async fn check_rights(connection: &Connection, rights: &[Right]) -> Result<()> {
+    let lacking = async |right: &Right| {
+        let mut verbs = Vec::new();
+        for verb in right.verbs {
+            if connection.ask(&right.review(connection.side, verb)).await?["status"]["allowed"] != true {
+                verbs.push(*verb);
+            }
+        }
+        Ok((!verbs.is_empty()).then(|| format!("{} {}", verbs.join(", "), right.resource())))
+    };
+    // One short request first: a black hole would hold the others for their whole time-out.
+    let first = Request::identify(connection.side);
+    let knock = async || match connection.send(&first, Lane::Pulse, Duration::from_secs(10)).await.0 {
+        Ok(_) | Err(Failure::Refused(_)) => Ok(()),
+        Err(failure) => Err(failure),
+    };
+    patiently(connection, knock).await?;
+    let lacking = patiently(connection, async || try_join_all(rights.iter().map(lacking)).await).await?;
+    let lacking: Vec<String> = lacking.into_iter().flatten().collect();
+    if !lacking.is_empty() {
+        let (side, origin) = (connection.side, connection.origin());
+        bail!(
+            "the user in {origin} lacks rights on the {side} cluster; grant these with a ClusterRole: {}",
+            lacking.join("; ")
+        );
+    }
+    Ok(())
+}

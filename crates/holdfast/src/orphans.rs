@@ -1,0 +1,156 @@
+//! `holdfast orphans`.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
+use holdfast_agent::Connection;
+use holdfast_agent::preflight::explain;
+use holdfast_core::adoption::{give_home, pronounce};
+use holdfast_core::api::{Failure, Kind, Query, Request, Side, cluster_id};
+use holdfast_core::json::Json;
+use holdfast_core::marks;
+use holdfast_core::object::{Meta, Twin, Verdict};
+use holdfast_core::placement::parse_node_name;
+use holdfast_core::preflight::Mistake;
+use serde_json::Value;
+
+use crate::clusters::Clusters;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Only the orphans of these home pods [default: all]
+    #[arg(value_name = "POD")]
+    pods: Vec<String>,
+    /// Only the orphans of this home namespace [default: all]
+    #[arg(long, short)]
+    namespace: Option<String>,
+    /// Only the orphans of this virtual node [default: all]
+    #[arg(long, value_name = "NAME", value_parser = parse_node_name)]
+    node_name: Option<String>,
+    /// Have the agent delete them now, whatever the quarantine and the brake
+    #[arg(long, conflicts_with = "adopt")]
+    delete: bool,
+    /// Give each a home pod again, with no restart
+    #[arg(long)]
+    adopt: bool,
+    #[command(flatten)]
+    clusters: Clusters,
+}
+
+struct Orphan {
+    twin: Twin,
+    object: Value,
+    /// The other home pod that has its name.
+    holder: Option<Value>,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let [home, remote] = args.clusters.open().await?;
+    let orphans = find(&args, &home, &remote).await?;
+    if orphans.is_empty() {
+        eprintln!("No orphans found.");
+        return Ok(());
+    }
+    let verdict = match (args.delete, args.adopt) {
+        (true, _) => Verdict::Delete,
+        (_, true) => Verdict::Adopt,
+        _ => return print(&orphans),
+    };
+    let mut failed = 0;
+    for orphan in &orphans {
+        let key = &orphan.twin.meta.key;
+        match settle(orphan, verdict, &home, &remote).await {
+            Ok(()) => println!("{key}: marked for the agent to {}", verdict.name()),
+            Err(error) => {
+                failed += 1;
+                eprintln!("{key}: {}", format!("{error:#}").replace(char::is_control, " "));
+            }
+        }
+    }
+    ensure!(
+        failed == 0,
+        "{failed} of {} orphans are not settled; remove the causes above and run this again",
+        orphans.len()
+    );
+    Ok(())
+}
+
+async fn ask(connection: &Connection, request: &Request) -> Result<Arc<Value>> {
+    connection.ask(request).await.map_err(|failure| explain(connection, &failure))
+}
+
+async fn find(args: &Args, home: &Connection, remote: &Connection) -> Result<Vec<Orphan>> {
+    let mut ids = Vec::new();
+    for connection in [home, remote] {
+        let answer = ask(connection, &Request::identify(connection.side)).await?;
+        ids.push(Arc::<str>::from(cluster_id(&answer).context("the cluster has no kube-system namespace")?));
+    }
+    ensure!(ids[0] != ids[1], Mistake::SameCluster);
+    let query = Query::default().label(marks::HOME, &ids[0]);
+    let query =
+        args.node_name.as_deref().map_or(query.clone(), |node| query.label(marks::NODE, &node.into()));
+    // Twins first: a pod that is created meanwhile then cannot make its twin look orphaned.
+    let twins = ask(remote, &Request::list(Side::Remote, Kind::Pod, "", query)).await?;
+    let pods = ask(home, &Request::list(Side::Home, Kind::Pod, "", Query::default().metadata())).await?;
+    let pods: BTreeMap<_, _> = pods["items"].items().iter().map(|pod| (Meta::read(pod).key, pod)).collect();
+    let orphans: Vec<Orphan> = (twins["items"].items().iter())
+        .filter_map(|object| {
+            let twin = Twin::read(object)?;
+            let (key, holder) = (&twin.owner.home, pods.get(&twin.owner.home).copied());
+            let chosen = args.namespace.as_deref().is_none_or(|namespace| *key.namespace == *namespace)
+                && (args.pods.is_empty() || args.pods.iter().any(|pod| *key.name == **pod));
+            (chosen && holder.is_none_or(|pod| pod["metadata"]["uid"] != *twin.pod_uid)).then(|| Orphan {
+                twin,
+                object: object.clone(),
+                holder: holder.cloned(),
+            })
+        })
+        .collect();
+    if let Some(pod) =
+        args.pods.iter().find(|pod| !orphans.iter().any(|orphan| *orphan.twin.owner.home.name == ***pod))
+    {
+        bail!("no orphan belongs to a pod named {pod:?}; `holdfast orphans` lists them");
+    }
+    Ok(orphans)
+}
+
+async fn settle(orphan: &Orphan, verdict: Verdict, home: &Connection, remote: &Connection) -> Result<()> {
+    let Orphan { twin, object, holder } = orphan;
+    let adopt = verdict == Verdict::Adopt;
+    ensure!(!(adopt && twin.meta.terminating), "it is being deleted already");
+    // The mark comes first: without it, the agent would take the new home pod for a reuse of the name.
+    let mut requests = vec![(remote, pronounce(twin, verdict))];
+    requests.extend(adopt.then(|| (home, give_home(twin, object, holder.as_ref()))));
+    for (connection, request) in requests {
+        match connection.ask(&request).await {
+            Ok(_) => {}
+            Err(Failure::NotFound) if !adopt => {}
+            Err(failure) => bail!("cannot {request}: {failure}"),
+        }
+    }
+    Ok(())
+}
+
+fn print(orphans: &[Orphan]) -> Result<()> {
+    let row = |Orphan { twin, .. }: &Orphan| {
+        let state = if twin.meta.terminating { "Terminating".into() } else { format!("{:?}", twin.phase) };
+        let verdict = twin.verdict.map_or("-", Verdict::name);
+        let home = &twin.owner.home;
+        [&*home.namespace, &home.name, &twin.owner.node, &twin.meta.key.to_string(), &state, verdict]
+            .map(|cell| cell.replace(char::is_control, " "))
+    };
+    let header = ["NAMESPACE", "POD", "NODE", "TWIN", "STATE", "VERDICT"].map(String::from);
+    let rows: Vec<_> = [header].into_iter().chain(orphans.iter().map(row)).collect();
+    let widths: Vec<usize> =
+        (0..6).map(|column| rows.iter().map(|row| row[column].len()).max().unwrap_or(0)).collect();
+    for row in &rows {
+        let line: String = row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}   ")).collect();
+        // A reader such as `head` may have had enough.
+        if writeln!(std::io::stdout(), "{}", line.trim_end()).is_err() {
+            break;
+        }
+    }
+    Ok(())
+}

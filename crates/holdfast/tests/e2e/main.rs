@@ -1,0 +1,5 @@
+//! The `holdfast` binary against real control planes.
+
+mod life_cycle;
+mod outages;
+mod support;

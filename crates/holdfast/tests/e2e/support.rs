@@ -1,0 +1,138 @@
+//! Two real clusters, and the agent between them.
+
+use std::path::Path;
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use holdfast_core::json::Json;
+use holdfast_lab::{Cluster, ClusterSpec, IMAGE, Lab, Process, eventually};
+use serde_json::{Value, json};
+
+pub const NODE: &str = "virtual";
+pub const NODE_PATH: &str = "/api/v1/nodes/virtual";
+pub const HOLDFAST: &str = env!("CARGO_BIN_EXE_holdfast");
+/// An upper bound for a loaded machine, not a claim about speed.
+pub const PATIENCE: Duration = Duration::from_secs(90);
+
+pub struct Pair {
+    pub home: Cluster,
+    pub remote: Cluster,
+    /// Where the first agent listens.
+    pub port: u16,
+    pub lab: Lab,
+}
+
+impl Pair {
+    /// Home has a healthy node too: with none, Kubernetes evicts nothing and a test proves nothing.
+    pub async fn start() -> Result<Self> {
+        Self::with(ClusterSpec::new("home").sim_nodes(1), ClusterSpec::new("remote").sim_nodes(2)).await
+    }
+
+    pub async fn with(home: ClusterSpec, remote: ClusterSpec) -> Result<Self> {
+        let lab = Lab::new()?;
+        let (home, remote) = tokio::try_join!(lab.cluster(home), lab.cluster(remote))?;
+        Ok(Self { home, remote, port: lab.free_port()?, lab })
+    }
+
+    pub fn agent(&self, flags: &[&str]) -> Result<Process> {
+        self.agent_with(self.home.kubeconfig(), self.remote.kubeconfig(), self.port, flags)
+    }
+
+    pub fn agent_with(&self, home: &Path, remote: &Path, port: u16, flags: &[&str]) -> Result<Process> {
+        let mut command = Command::new(HOLDFAST);
+        command.args(["run", "--node-name", NODE, "--listen", &format!("127.0.0.1:{port}")]);
+        command.arg("--kubeconfig").arg(home).arg("--remote-kubeconfig").arg(remote).args(flags);
+        self.lab.spawn("agent", &mut command)
+    }
+
+    /// Makes a home namespace that can take pods.
+    pub async fn namespace(&self, name: &str) -> Result<()> {
+        self.home.api().create("/api/v1/namespaces", &json!({"metadata": {"name": name}})).await?;
+        let account = format!("/api/v1/namespaces/{name}/serviceaccounts/default");
+        eventually(PATIENCE, &account, || self.home.api().require(&account)).await.map(drop)
+    }
+
+    /// Creates a pod at home and waits until it is Ready.
+    pub async fn run(&self, namespace: &str, pod: &Value) -> Result<Value> {
+        self.home.api().create(&pods(namespace), pod).await?;
+        until(&self.home, &pod_path(namespace, pod["metadata"]["name"].text()), is_ready).await
+    }
+
+    pub async fn twins_of(&self, pod: &Value) -> Result<Vec<Value>> {
+        self.remote
+            .api()
+            .list(&format!("/api/v1/pods?labelSelector=holdfast.dev%2Fpod-uid%3D{}", uid(pod)))
+            .await
+    }
+
+    pub async fn twin_of(&self, pod: &Value) -> Result<Value> {
+        let mut twins = self.twins_of(pod).await?;
+        ensure!(twins.len() <= 1, "the pod has {} twins", twins.len());
+        twins.pop().context("the pod has no twin")
+    }
+}
+
+pub fn pods(namespace: &str) -> String {
+    format!("/api/v1/namespaces/{namespace}/pods")
+}
+
+pub fn pod_path(namespace: &str, name: &str) -> String {
+    format!("{}/{name}", pods(namespace))
+}
+
+/// The path of a pod that was read from either cluster.
+pub fn path_of(pod: &Value) -> String {
+    pod_path(pod["metadata"]["namespace"].text(), pod["metadata"]["name"].text())
+}
+
+pub fn uid(object: &Value) -> &str {
+    object["metadata"]["uid"].text()
+}
+
+/// A pod that the scheduler will put on the virtual node.
+pub fn pod(name: &str) -> Value {
+    json!({
+        "metadata": {"name": name},
+        "spec": {
+            "nodeSelector": {"holdfast.dev/node": NODE},
+            "tolerations": [{"key": "holdfast.dev/node", "operator": "Exists"}],
+            "containers": [{"name": "main", "image": IMAGE}],
+        },
+    })
+}
+
+pub fn condition<'a>(object: &'a Value, kind: &str) -> &'a Value {
+    object["status"]["conditions"].item("type", kind)
+}
+
+pub fn is_ready(object: &Value) -> bool {
+    condition(object, "Ready")["status"] == "True"
+}
+
+pub fn container(pod: &Value) -> &Value {
+    &pod["status"]["containerStatuses"][0]
+}
+
+/// Waits until the object at `path` passes `test`, and returns it.
+pub async fn until(cluster: &Cluster, path: &str, test: impl Fn(&Value) -> bool) -> Result<Value> {
+    eventually(PATIENCE, path, || async {
+        let object = cluster.api().require(path).await?;
+        ensure!(
+            test(&object),
+            "it has annotations {} and status {}",
+            object["metadata"]["annotations"],
+            object["status"]
+        );
+        Ok(object)
+    })
+    .await
+}
+
+pub async fn until_gone(cluster: &Cluster, path: &str) -> Result<()> {
+    eventually(PATIENCE, &format!("{path} to go"), || async {
+        let object = cluster.api().get(path).await?;
+        object.map_or(Ok(()), |object| anyhow::bail!("it is still there, with status {}", object["status"]))
+    })
+    .await
+}
