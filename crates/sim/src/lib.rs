@@ -1,1 +1,17 @@
+//! Runs the production core, agents and keeper together, against model clusters.
+//!
+//! A [`Stage`] holds the clusters, the processes and what is on the wire, and checks the promises
+//! at every change. [`Run`] drives one from a seed; the exhaustive test drives one through every order.
 
+pub mod acts;
+pub mod chores;
+mod convergence;
+pub mod promises;
+mod run;
+pub mod server;
+pub mod stage;
+mod weather;
+
+pub use promises::{Promise, Violation};
+pub use run::{Report, Run};
+pub use stage::{Stage, Tamper};

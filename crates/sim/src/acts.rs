@@ -1,0 +1,181 @@
+//! What users, their controllers and both clusters' admins do.
+
+use holdfast_core::adoption::{give_home, pronounce};
+use holdfast_core::api::{Kind, Side};
+use holdfast_core::json::Json;
+use holdfast_core::marks;
+use holdfast_core::object::{Class, Key, Twin, Verdict};
+use serde_json::{Value, json};
+
+use crate::chores::{self, DEAD_NODE};
+use crate::promises::{is_final, is_ours, is_terminating, pod_of, uid};
+use crate::server::Call;
+use crate::stage::{NODE, Stage};
+
+pub const NAMESPACE: &str = "ns";
+pub const SECRET: &str = "s";
+pub const ACCOUNT: &str = "default";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Shape {
+    pub class: Class,
+    /// Whether it mounts the Secret, and if so whether that is optional.
+    pub secret: Option<bool>,
+    pub token: bool,
+    pub policy: Option<&'static str>,
+}
+
+/// Each names the home pod that it is about, if any. One that does not apply does nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Act {
+    CreatePod(&'static str, Shape),
+    DeletePod(&'static str),
+    ForceDeletePod(&'static str),
+    EditPod(&'static str),
+    EraseRecord(&'static str),
+    EditSecret,
+    DeleteSecret,
+    DeleteAccount,
+    DeleteEmptyNamespace,
+    DeleteNode,
+    OutOfService(bool),
+    /// The container exits by itself, with this code.
+    Finish(&'static str, u8),
+    EvictTwin(&'static str),
+    ForceDeleteTwin(&'static str),
+    /// The kubelet fails the twin for this reason, and leaves the object.
+    FailTwin(&'static str, &'static str),
+    /// Its node dies and, as the taint's toleration runs out, it is evicted.
+    StrandTwin(&'static str),
+    RemoveDeadNode,
+    TamperWithCopy,
+    RefusePods(bool),
+    /// The remote's owner makes a pod and a Secret with names that we will want.
+    Squat(&'static str),
+    SettleOrphans(Verdict),
+}
+
+pub fn at_home(name: &str) -> Key {
+    Key::new(NAMESPACE, name)
+}
+
+impl Act {
+    pub fn perform(self, stage: &mut Stage) {
+        stage.note(|| format!("-- {self:?}"));
+        let (home, remote, node) = (Side::Home, Side::Remote, Key::global(NODE));
+        let place = stage.config.layout.place(&stage.config, &NAMESPACE.into());
+        let twins = |stage: &Stage, test: &dyn Fn(&Value) -> bool| -> Vec<Key> {
+            let ours = stage.remote.all(Kind::Pod).filter(|(_, twin)| is_ours(&stage.config, twin) && test(twin));
+            ours.map(|(key, _)| key.clone()).collect()
+        };
+        let twin = |stage: &Stage, name: &str, test: &dyn Fn(&Value) -> bool| {
+            twins(stage, &|twin| twin["metadata"]["annotations"][marks::HOME_NAME] == name && test(twin)).pop()
+        };
+        let runs = |twin: &Value| twin["status"]["phase"] == "Running" && twin["spec"]["nodeName"] != DEAD_NODE;
+        let mark = stage.now.0.to_string();
+        match self {
+            Self::CreatePod(name, shape) => {
+                if stage.home.get(Kind::Namespace, &Key::global(NAMESPACE)).is_none() {
+                    stage.create(home, Kind::Namespace, &Key::global(NAMESPACE), json!({}));
+                    Self::EditSecret.perform(stage);
+                }
+                stage.create(home, Kind::ServiceAccount, &at_home(ACCOUNT), json!({}));
+                stage.create(home, Kind::Pod, &at_home(name), pod(shape));
+            }
+            Self::DeletePod(name) => stage.delete(home, Kind::Pod, &at_home(name), None),
+            Self::ForceDeletePod(name) => stage.delete(home, Kind::Pod, &at_home(name), Some(0)),
+            Self::EditPod(name) => stage.edit(home, Kind::Pod, &at_home(name), |pod| {
+                pod.slot("metadata").slot("labels").set("edit", &*mark);
+                pod.slot("spec").items_mut("containers").iter_mut().for_each(|container| container.set("image", &*mark));
+            }),
+            Self::EraseRecord(name) => {
+                stage.edit(home, Kind::Pod, &at_home(name), |pod| drop(pod.slot("metadata").slot("annotations").remove(marks::RECORD)));
+            }
+            Self::EditSecret => {
+                stage.create(home, Kind::Secret, &at_home(SECRET), json!({"type": "Opaque", "data": {"k": mark}}));
+                stage.edit(home, Kind::Secret, &at_home(SECRET), |secret| secret.set("data", json!({"k": mark})));
+            }
+            Self::DeleteSecret => stage.delete(home, Kind::Secret, &at_home(SECRET), None),
+            Self::DeleteAccount => stage.delete(home, Kind::ServiceAccount, &at_home(ACCOUNT), None),
+            Self::DeleteEmptyNamespace if stage.home.all(Kind::Pod).next().is_some() => {}
+            Self::DeleteEmptyNamespace => stage.delete(home, Kind::Namespace, &Key::global(NAMESPACE), None),
+            Self::DeleteNode => stage.delete(home, Kind::Node, &node, None),
+            Self::OutOfService(on) => stage.edit(home, Kind::Node, &node, |node| {
+                let taint = json!({"key": "node.kubernetes.io/out-of-service", "effect": "NoSchedule"});
+                let others = node["spec"]["taints"].items().iter().filter(|other| **other != taint).cloned();
+                let taints: Value = others.chain(on.then(|| taint.clone())).collect();
+                node.slot("spec").set("taints", taints);
+            }),
+            Self::Finish(name, code) => {
+                let key = twin(stage, name, &|twin| runs(twin) && twin["spec"]["restartPolicy"] == "Never");
+                key.into_iter().for_each(|key| chores::end(stage, &key, code, None));
+            }
+            Self::EvictTwin(name) => twin(stage, name, &|_| true).into_iter().for_each(|key| stage.delete(remote, Kind::Pod, &key, None)),
+            Self::ForceDeleteTwin(name) => twin(stage, name, &|_| true).into_iter().for_each(|key| stage.delete(remote, Kind::Pod, &key, Some(0))),
+            Self::FailTwin(name, reason) => twin(stage, name, &runs).into_iter().for_each(|key| {
+                let seconds = (reason == "DeadlineExceeded").then_some(1);
+                stage.edit(remote, Kind::Pod, &key, |twin| twin.slot("spec").set("activeDeadlineSeconds", seconds));
+                chores::end(stage, &key, 137, Some(reason));
+            }),
+            Self::StrandTwin(name) => twin(stage, name, &runs).into_iter().for_each(|key| {
+                stage.edit(remote, Kind::Pod, &key, |twin| twin.slot("spec").set("nodeName", DEAD_NODE));
+                stage.delete(remote, Kind::Pod, &key, None);
+            }),
+            Self::RemoveDeadNode => {
+                let stranded = twins(stage, &|twin| twin["spec"]["nodeName"] == DEAD_NODE);
+                stranded.iter().for_each(|key| stage.delete(remote, Kind::Pod, key, Some(0)));
+            }
+            Self::TamperWithCopy => {
+                let config = stage.config.clone();
+                stage.edit(remote, Kind::Secret, &Key::new(place, SECRET), |copy| {
+                    if is_ours(&config, copy) {
+                        copy.set("data", json!({"other": "x"}));
+                    }
+                });
+            }
+            Self::RefusePods(on) => stage.remote.refuses_pods = on,
+            Self::Squat(name) => {
+                stage.create(remote, Kind::Namespace, &Key::global(NAMESPACE), json!({}));
+                let labels = json!({marks::NODE: NODE, marks::HOME: "elsewhere"});
+                stage.create(remote, Kind::Pod, &at_home(name), json!({"metadata": {"labels": labels}, "spec": {}}));
+                stage.create(remote, Kind::Secret, &at_home(SECRET), json!({"type": "Opaque"}));
+            }
+            Self::SettleOrphans(verdict) => twins(stage, &|_| true).iter().for_each(|key| settle(stage, key, verdict)),
+        }
+    }
+}
+
+/// What `holdfast orphans` does for one twin, if it is an orphan.
+fn settle(stage: &mut Stage, key: &Key, verdict: Verdict) {
+    let Some((object, twin)) = stage.remote.get(Kind::Pod, key).and_then(|object| Some((object.clone(), Twin::read(object)?))) else { return };
+    let holder = stage.home.get(Kind::Pod, &twin.owner.home).cloned();
+    let adopt = verdict == Verdict::Adopt;
+    if holder.as_ref().is_some_and(|pod| uid(pod) == pod_of(&object)) || (adopt && (is_terminating(&object) || is_final(&object))) {
+        return;
+    }
+    for request in [pronounce(&twin, verdict)].into_iter().chain(adopt.then(|| give_home(&twin, &object, holder.as_deref()))) {
+        let Call { side, kind, key, op } = request.into();
+        let _ = stage.call(side, kind, &key, &op);
+    }
+}
+
+fn pod(shape: Shape) -> Value {
+    let secret = shape.secret.map(|optional| json!({"secret": {"secretName": SECRET, "optional": optional}}));
+    let token = shape.token.then(|| json!({"projected": {"sources": [{"serviceAccountToken": {"path": "t", "expirationSeconds": 600}}]}}));
+    let mut pod = json!({"spec": {
+        "nodeName": NODE,
+        "restartPolicy": if shape.class == Class::RunOnce { "Never" } else { "Always" },
+        "terminationGracePeriodSeconds": 2,
+        "containers": [{"name": "c", "image": "i"}],
+        "tolerations": [{"key": "node.kubernetes.io/unreachable", "effect": "NoExecute", "tolerationSeconds": 5}],
+        "volumes": secret.into_iter().chain(token).collect::<Value>(),
+    }});
+    let metadata = pod.slot("metadata");
+    if shape.class == Class::Stateful {
+        metadata.set("ownerReferences", json!([{"kind": "StatefulSet"}]));
+    }
+    if let Some(policy) = shape.policy {
+        metadata.slot("annotations").set(marks::ON_PARTITION, policy);
+    }
+    pod
+}

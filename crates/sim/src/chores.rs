@@ -1,0 +1,98 @@
+//! What Kubernetes does by itself: the remote's kubelet, and home's node controller.
+
+use std::time::Duration;
+
+use holdfast_core::api::{Kind, Side};
+use holdfast_core::json::Json;
+use holdfast_core::marks;
+use holdfast_core::object::Key;
+use serde_json::{Value, json};
+
+use crate::promises::{Promise, is_final, is_gated, is_ours, is_terminating, uid};
+use crate::stage::{NODE, Stage};
+
+/// The remote node whose kubelet does nothing.
+pub const DEAD_NODE: &str = "dead";
+/// Shorter than Kubernetes' own, so that short outages exceed them.
+pub const NODE_GRACE: Duration = Duration::from_secs(10);
+pub const EVICTION_DELAY: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Chore {
+    Start(Key),
+    Stop(Key),
+    Remove(Key),
+}
+
+/// What the remote's scheduler and kubelet could do now.
+pub fn due(stage: &Stage) -> Vec<Chore> {
+    let alive = stage.remote.all(Kind::Pod).filter(|(_, pod)| pod["spec"]["nodeName"] != DEAD_NODE && is_ours(&stage.config, pod));
+    alive
+        .filter_map(|(key, pod)| match (is_terminating(pod), is_final(pod)) {
+            (true, true) => Some(Chore::Remove(key.clone())),
+            (true, false) => Some(Chore::Stop(key.clone())),
+            _ => (pod["status"]["phase"] == "Pending" && !is_gated(pod)).then(|| Chore::Start(key.clone())),
+        })
+        .collect()
+}
+
+pub fn perform(stage: &mut Stage, chore: &Chore) {
+    stage.note(|| match chore {
+        Chore::Start(key) => format!("the kubelet starts {key}"),
+        Chore::Stop(key) => format!("the kubelet stops {key}"),
+        Chore::Remove(key) => format!("the kubelet removes {key}"),
+    });
+    match chore {
+        Chore::Start(key) => stage.edit(Side::Remote, Kind::Pod, key, |pod| {
+            pod.slot("spec").set("nodeName", "worker");
+            let status = status(pod, "Running", &json!({"running": {}}));
+            pod.set("status", status);
+        }),
+        // Many programs exit 0 when told to stop.
+        Chore::Stop(key) => end(stage, key, 0, None),
+        Chore::Remove(key) => stage.delete(Side::Remote, Kind::Pod, key, Some(0)),
+    }
+}
+
+pub fn end(stage: &mut Stage, key: &Key, exit_code: u8, reason: Option<&str>) {
+    stage.edit(Side::Remote, Kind::Pod, key, |pod| {
+        let phase = if exit_code == 0 { "Succeeded" } else { "Failed" };
+        let mut status = status(pod, phase, &json!({"terminated": {"exitCode": exit_code}}));
+        status.set("reason", reason);
+        pod.set("status", status);
+    });
+}
+
+fn status(pod: &Value, phase: &str, state: &Value) -> Value {
+    let ready = phase == "Running";
+    json!({
+        "phase": phase,
+        "conditions": [{"type": "Ready", "status": if ready { "True" } else { "False" }}],
+        "containerStatuses": [{"name": "c", "containerID": uid(pod), "ready": ready, "state": state}],
+    })
+}
+
+/// What home does about a node whose Lease has not been renewed for `silence`.
+pub fn node_controller(stage: &mut Stage, silence: Duration) {
+    if silence < NODE_GRACE {
+        return;
+    }
+    let clear_ready = |value: &'static str| {
+        move |object: &mut Value| {
+            let conditions = object.slot("status").items_mut("conditions");
+            conditions.iter_mut().filter(|c| c["type"] == "Ready" && c["status"] == "True").for_each(|c| c.set("status", value));
+        }
+    };
+    stage.edit(Side::Home, Kind::Node, &Key::global(NODE), clear_ready("Unknown"));
+    for (key, pod) in stage.home.all(Kind::Pod).map(|(key, pod)| (key.clone(), pod.clone())).collect::<Vec<_>>() {
+        stage.edit(Side::Home, Kind::Pod, &key, clear_ready("False"));
+        let expires = !pod["spec"]["tolerations"].item("key", "node.kubernetes.io/unreachable")["tolerationSeconds"].is_null();
+        if expires && silence > NODE_GRACE + EVICTION_DELAY && !is_terminating(&pod) {
+            if !pod["metadata"]["annotations"][marks::RECORD].is_null() {
+                stage.truth.broken(Promise::NoUnwarrantedDelete, format!("Kubernetes evicted {key} because the agent was away"));
+            }
+            stage.note(|| format!("the node controller evicts {key}"));
+            stage.delete(Side::Home, Kind::Pod, &key, None);
+        }
+    }
+}

@@ -1,0 +1,293 @@
+//! What really happened, and the checkers of the safety promises.
+//!
+//! They read raw objects and share no logic with the core. A request can land long after it was
+//! decided, so evidence counts if it has *ever* held.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use holdfast_core::api::{Kind, Side};
+use holdfast_core::json::Json;
+use holdfast_core::policy::OnPartition;
+use holdfast_core::time::Instant;
+use holdfast_core::{Config, marks};
+use serde_json::Value;
+
+use crate::server::{Commit, Objects};
+use crate::stage::KEEPER;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Promise {
+    NoUnwarrantedDelete,
+    NoFalseVerdict,
+    AtMostOnce,
+    NoEarlyRelease,
+    OwnObjectsOnly,
+    TeardownNeedsOnlyIdentity,
+    Convergence,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Violation {
+    pub promise: Promise,
+    pub what: String,
+}
+
+impl fmt::Display for Violation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {}", self.promise, self.what)
+    }
+}
+
+pub fn uid(object: &Value) -> &str {
+    object["metadata"]["uid"].text()
+}
+
+/// The UID of a twin's home pod.
+pub fn pod_of(twin: &Value) -> &str {
+    twin["metadata"]["labels"][marks::POD_UID].text()
+}
+
+pub fn is_final(pod: &Value) -> bool {
+    matches!(pod["status"]["phase"].text(), "Succeeded" | "Failed")
+}
+
+pub fn is_terminating(object: &Value) -> bool {
+    !object["metadata"]["deletionTimestamp"].is_null()
+}
+
+pub fn is_gated(pod: &Value) -> bool {
+    !pod["spec"]["schedulingGates"].items().is_empty()
+}
+
+pub fn is_ours(config: &Config, object: &Value) -> bool {
+    let labels = &object["metadata"]["labels"];
+    labels[marks::HOME] == *config.home_id && labels[marks::NODE] == *config.node
+}
+
+/// The twin that a home pod's record names, or an empty string.
+pub fn recorded(pod: &Value) -> &str {
+    let record = pod["metadata"]["annotations"][marks::RECORD].text();
+    record.split_once(r#""uid":""#).and_then(|(_, rest)| rest.split('"').next()).unwrap_or("")
+}
+
+#[derive(Clone, Default, Hash)]
+struct PodFacts {
+    name: String,
+    run_once: bool,
+    stateful: bool,
+    may_fail_over: bool,
+    recorded: String,
+    was_terminating: bool,
+    was_final: bool,
+    missing_since: Option<Instant>,
+    /// It was missing while an agent saw it go, another pod took its name, or a quarantine passed.
+    was_surely_gone: bool,
+    /// A restore or a user has erased which twin it had.
+    amnesia: bool,
+    released: bool,
+}
+
+#[derive(Clone, Default, Hash)]
+struct TwinFacts {
+    pod: String,
+    exists: bool,
+    gated: bool,
+    started: bool,
+    running: bool,
+    by_keeper: bool,
+    /// It appeared after its pod's deletion began, by a request that nobody could call back.
+    late: bool,
+    was_over: bool,
+    succeeded: bool,
+    expired: bool,
+    was_surplus: bool,
+}
+
+#[derive(Clone, Default, Hash)]
+pub struct Truth {
+    pods: BTreeMap<String, PodFacts>,
+    twins: BTreeMap<String, TwinFacts>,
+    was_out_of_service: bool,
+    remote_was_restored: bool,
+    /// When a core last wrote, heartbeats and Events aside.
+    pub last_write: Instant,
+    pub violation: Option<Violation>,
+}
+
+impl Truth {
+    pub fn broken(&mut self, promise: Promise, what: String) {
+        self.violation.get_or_insert(Violation { promise, what });
+    }
+
+    pub fn starts(&self) -> usize {
+        self.twins.values().filter(|twin| twin.started).count()
+    }
+
+    pub fn witnessed(&mut self, pod: &Value) {
+        self.pods.entry(uid(pod).into()).or_default().was_surely_gone = true;
+    }
+
+    /// Learns from one change, and checks it if the core in `seat` made it.
+    pub fn observe(&mut self, now: Instant, config: &Config, side: Side, seat: Option<usize>, commit: &Commit) {
+        let after = &*commit.after;
+        let verdict = match (side, commit.kind, commit.before.as_deref().filter(|_| seat.is_some())) {
+            (Side::Remote, _, Some(before)) if seat != Some(KEEPER) && !is_ours(config, before) => {
+                Err((Promise::OwnObjectsOnly, "it is not this agent's"))
+            }
+            (Side::Remote, Kind::Pod, Some(before)) if commit.removed || is_terminating(after) != is_terminating(before) => {
+                self.no_unwarranted_delete(now, config, before).map_err(|why| (Promise::NoUnwarrantedDelete, why))
+            }
+            (Side::Home, Kind::Pod, Some(before)) if commit.removed && is_terminating(before) => {
+                self.no_early_release(before).map_err(|why| (Promise::NoEarlyRelease, why))
+            }
+            (Side::Home, Kind::Pod, Some(before)) if is_terminating(after) != is_terminating(before) => {
+                let allowed = self.pods.get(uid(before)).is_some_and(|pod| pod.may_fail_over);
+                if allowed { Ok(()) } else { Err((Promise::NoUnwarrantedDelete, "it was evicted although it is to be held")) }
+            }
+            (Side::Home, Kind::Pod, Some(before)) => self.no_false_verdict(before, after).map_err(|why| (Promise::NoFalseVerdict, why)),
+            _ => Ok(()),
+        };
+        if let Err((promise, why)) = verdict {
+            self.broken(promise, format!("{side} {} {} ({}): {why}", commit.kind.name(), commit.key, uid(after)));
+        }
+        match (side, commit.kind) {
+            (Side::Home, Kind::Pod) => self.learn_pod(now, config, seat, commit),
+            (Side::Remote, Kind::Pod) if is_ours(config, after) => self.learn_twin(seat, commit),
+            (Side::Home, Kind::Node) => {
+                self.was_out_of_service |= !after["spec"]["taints"].item("key", "node.kubernetes.io/out-of-service").is_null();
+            }
+            _ => {}
+        }
+    }
+
+    fn twins_of<'a>(&'a self, pod: &'a str) -> impl Iterator<Item = (&'a String, &'a TwinFacts)> {
+        self.twins.iter().filter(move |(_, twin)| twin.pod == pod)
+    }
+
+    fn no_unwarranted_delete(&self, now: Instant, config: &Config, twin: &Value) -> Result<(), &'static str> {
+        let (Some(pod), Some(facts)) = (self.pods.get(pod_of(twin)), self.twins.get(uid(twin))) else { return Ok(()) };
+        let on_word = twin["metadata"]["annotations"][marks::VERDICT] == "delete";
+        let gone = pod.was_surely_gone || pod.missing_since.is_some_and(|since| on_word || now - since >= config.quarantine);
+        let warranted = gone || pod.was_terminating || pod.was_final || (!pod.run_once && (is_final(twin) || facts.was_surplus));
+        if warranted { Ok(()) } else { Err("there is no evidence against it") }
+    }
+
+    fn no_false_verdict(&self, before: &Value, after: &Value) -> Result<(), &'static str> {
+        let restarts = |pod: &Value| pod["status"]["containerStatuses"][0]["restartCount"].as_u64();
+        let (was, is) = (&before["status"]["phase"], &after["status"]["phase"]);
+        let Some(pod) = self.pods.get(uid(before)) else { return Ok(()) };
+        let twins = || self.twins_of(uid(before));
+        let counts = |(id, twin): &(&String, &TwinFacts)| !twin.late && (twin.started || **id == pod.recorded);
+        let all_over = || twins().filter(counts).all(|(_, twin)| twin.was_over);
+        match () {
+            () if restarts(after) < restarts(before) => Err("its restart count fell"),
+            () if was == is || !(is_final(before) || is_final(after)) => Ok(()),
+            () if is_final(before) => Err("its final phase changed"),
+            () if is == "Succeeded" && !twins().any(|(_, twin)| twin.succeeded) => Err("it succeeded, but no twin did"),
+            () if is_terminating(before) && (self.was_out_of_service || all_over()) => Ok(()),
+            () if twins().any(|(_, twin)| twin.expired) => Ok(()),
+            () if pod.run_once && twins().any(|(id, twin)| twin.was_over && (twin.started || *id == pod.recorded || pod.amnesia)) => Ok(()),
+            () => Err("it has a final phase, but its workload has not ended"),
+        }
+    }
+
+    fn no_early_release(&self, pod: &Value) -> Result<(), &'static str> {
+        let remains = |twin: &TwinFacts| (twin.exists || twin.running) && !(twin.late && (twin.gated || !twin.by_keeper));
+        let early = self.twins_of(uid(pod)).any(|(_, twin)| remains(twin)) && !self.was_out_of_service;
+        if early { Err("it was removed while its twin remained") } else { Ok(()) }
+    }
+
+    fn at_most_once(&self, id: &str, twin: &TwinFacts) -> Result<(), &'static str> {
+        let Some(pod) = self.pods.get(&twin.pod) else { return Ok(()) };
+        let mut others = self.twins.iter().filter(|(other, _)| *other != id).map(|(_, other)| other);
+        let name = |other: &TwinFacts| self.pods.get(&other.pod).map(|pod| &pod.name);
+        if pod.run_once && others.clone().any(|other| other.pod == twin.pod && other.started && (other.exists || !pod.amnesia)) {
+            Err("a run-once pod has started a second twin")
+        } else if pod.stateful && others.any(|other| other.running && name(other) == Some(&pod.name)) {
+            Err("a StatefulSet name has two running twins")
+        } else if twin.by_keeper && pod.released && !self.was_out_of_service && !self.remote_was_restored {
+            Err("the keeper has revived a released pod")
+        } else {
+            Ok(())
+        }
+    }
+
+    fn learn_pod(&mut self, now: Instant, config: &Config, seat: Option<usize>, commit: &Commit) {
+        let (object, name) = (&*commit.after, &*commit.key.name);
+        if commit.before.is_none() {
+            self.pods.values_mut().filter(|pod| pod.name == name).for_each(|pod| pod.was_surely_gone = true);
+        }
+        let pod = self.pods.entry(uid(object).into()).or_default();
+        if commit.before.is_none() {
+            let policy = object["metadata"]["annotations"][marks::ON_PARTITION].as_str();
+            pod.name = name.into();
+            pod.run_once = object["spec"]["restartPolicy"] != "Always";
+            pod.stateful = !object["metadata"]["ownerReferences"].item("kind", "StatefulSet").is_null();
+            let fails_over = policy.map_or(config.policy.on_partition != OnPartition::Hold, |policy| policy.starts_with("failover:"));
+            pod.may_fail_over = fails_over && !pod.run_once && !pod.stateful;
+        }
+        pod.amnesia |= seat.is_none() && !pod.recorded.is_empty() && recorded(object) != pod.recorded;
+        pod.recorded = recorded(object).into();
+        // A forced deletion that nobody saw is no evidence until the quarantine has passed.
+        pod.was_terminating |= is_terminating(object) && !commit.removed;
+        pod.was_final |= is_final(object);
+        pod.released |= commit.removed && seat.is_some();
+        pod.missing_since = commit.removed.then_some(now);
+        self.note_surplus(uid(object));
+    }
+
+    fn learn_twin(&mut self, seat: Option<usize>, commit: &Commit) {
+        let (object, id) = (&*commit.after, uid(&commit.after));
+        let late = self.pods.get(pod_of(object)).is_some_and(|pod| pod.was_terminating);
+        let twin = self.twins.entry(id.into()).or_insert(TwinFacts { late, by_keeper: seat == Some(KEEPER), ..Default::default() });
+        let starts = object["status"]["phase"] == "Running" && !twin.started;
+        twin.pod = pod_of(object).into();
+        twin.exists = !commit.removed;
+        twin.gated = is_gated(object);
+        twin.started |= starts;
+        // Whoever else force-deletes a twin has stopped its containers. A core that did so would not have.
+        twin.running = object["status"]["phase"] == "Running" && !(commit.removed && seat.is_none());
+        twin.was_over |= is_final(object) || (commit.removed && !twin.running);
+        twin.succeeded |= object["status"]["phase"] == "Succeeded";
+        twin.expired |= object["status"]["reason"] == "DeadlineExceeded";
+        if let Some(Err(why)) = self.twins.get(id).filter(|_| starts).map(|twin| self.at_most_once(id, twin)) {
+            self.broken(Promise::AtMostOnce, format!("twin {} ({id}): {why}", commit.key));
+        }
+        self.note_surplus(pod_of(object));
+    }
+
+    /// A twin is surplus if its pod has recorded another while it existed.
+    fn note_surplus(&mut self, pod: &str) {
+        let Some(recorded) = self.pods.get(pod).map(|pod| &pod.recorded).filter(|recorded| !recorded.is_empty()) else { return };
+        let others = self.twins.iter_mut().filter(|(id, twin)| twin.pod == pod && twin.exists && *id != recorded);
+        others.for_each(|(_, twin)| twin.was_surplus = true);
+    }
+
+    /// Takes in that `side` now holds `objects`, with no change that anyone could see.
+    pub fn restored(&mut self, now: Instant, config: &Config, side: Side, objects: &Objects) {
+        let find = |id: &str| objects.iter().find(|((kind, _), object)| *kind == Kind::Pod && uid(object) == id).map(|(_, pod)| pod);
+        if side == Side::Home {
+            for (id, pod) in &mut self.pods {
+                let back = find(id);
+                pod.was_surely_gone |= pod.missing_since.is_some_and(|since| now - since >= config.quarantine);
+                pod.missing_since = if back.is_some() { None } else { pod.missing_since.or(Some(now)) };
+                pod.amnesia |= back.is_none_or(|back| recorded(back) != pod.recorded) || pod.released;
+                pod.recorded = back.map_or("", |back| recorded(back)).into();
+                pod.released &= back.is_none();
+            }
+            self.pods.keys().cloned().collect::<Vec<_>>().iter().for_each(|pod| self.note_surplus(pod));
+            return;
+        }
+        self.remote_was_restored = true;
+        for (id, twin) in &mut self.twins {
+            let back = find(id);
+            twin.late |= back.is_some() && !twin.exists;
+            twin.by_keeper &= !twin.late;
+            (twin.exists, twin.gated) = (back.is_some(), back.is_some_and(|back| is_gated(back)));
+            twin.running = back.is_some_and(|back| back["status"]["phase"] == "Running");
+            twin.was_over |= !twin.exists || (twin.started && twin.gated);
+            twin.pod = back.map_or(twin.pod.clone(), |back| pod_of(back).into());
+        }
+    }
+}

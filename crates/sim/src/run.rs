@@ -1,0 +1,368 @@
+//! One seeded run: a time of acts and faults, then a heal, then a bounded wait for convergence.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use holdfast_core::api::{Failure, Kind, Side};
+use holdfast_core::json::Json;
+use holdfast_core::object::{Key, Verdict, version_of};
+use holdfast_core::time::Instant;
+use holdfast_core::{Input, marks};
+
+use crate::acts::Act;
+use crate::promises::{Promise, Violation};
+use crate::server::Objects;
+use crate::stage::{KEEPER, Message, NODE, Stage, Tamper, who};
+use crate::weather::{Cut, Step, Weather};
+use crate::{chores, convergence};
+
+/// From the heal. It covers a watch that died unnoticed, the longest back-off and a quarantine.
+pub const BOUND: Duration = Duration::from_secs(240);
+const WATCH_TIMEOUT: Duration = Duration::from_secs(75);
+const NEVER: Instant = Instant(u64::MAX);
+const TICK: Duration = Duration::from_secs(2);
+/// No run needs nearly so many steps, unless a core is caught in a loop.
+const MOST_STEPS: u32 = 300_000;
+
+#[derive(Clone, Copy)]
+pub struct Run {
+    pub seed: u64,
+    pub faults: bool,
+    /// Crash the writer as soon as this many writes have been carried out.
+    pub crash_after_write: Option<u32>,
+    pub tamper: Tamper,
+    pub trace: bool,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Report {
+    pub violation: Option<Violation>,
+    pub writes: u32,
+    pub twins_started: usize,
+    /// From the heal until convergence.
+    pub settled_in: Duration,
+    pub trace: Vec<String>,
+}
+
+impl Run {
+    pub fn new(seed: u64) -> Self {
+        Self { seed, faults: true, crash_after_write: None, tamper: Tamper::NONE, trace: false }
+    }
+
+    pub fn go(self) -> Report {
+        let mut driver = Driver::new(self);
+        let settled_in = driver.play();
+        let Driver { stage, writes, .. } = driver;
+        let twins_started = stage.truth.starts();
+        Report { violation: stage.truth.violation, writes, twins_started, settled_in, trace: stage.trace.unwrap_or_default() }
+    }
+
+    /// Replays the run, and gives the end of its story.
+    pub fn story(self, lines: usize) -> String {
+        let report = Self { trace: true, ..self }.go();
+        let tail = &report.trace[report.trace.len().saturating_sub(lines)..];
+        let verdict = report.violation.map_or("every promise held".into(), |violation| violation.to_string());
+        format!("{}\nseed {}: {verdict}", tail.join("\n"), self.seed)
+    }
+}
+
+/// A request on its way.
+struct Transit {
+    message: Message,
+    serve_at: Instant,
+    reply_at: Instant,
+    /// What the sender hears in place of the server's answer.
+    failure: Option<Failure>,
+}
+
+struct Driver {
+    run: Run,
+    random: Rng,
+    weather: Weather,
+    stage: Stage,
+    transit: Vec<Transit>,
+    script: Vec<(Instant, Step)>,
+    /// By seat and side: until when the link is cut, and how; until when its watches stall.
+    cuts: [[(Instant, Cut); 2]; 3],
+    stalls: [[Instant; 2]; 3],
+    snapshots: [Option<(Objects, u64)>; 2],
+    next_chore: Instant,
+    next_tick: Instant,
+    /// The Lease's version, and since when.
+    heartbeat: (u64, Instant),
+    writes: u32,
+    steps: u32,
+}
+
+impl Driver {
+    fn new(run: Run) -> Self {
+        let mut random = Rng::with_seed(run.seed.wrapping_mul(0x9e37_79b9_7f4a_7c15));
+        let weather = Weather::new(&mut random, run.faults);
+        let mut stage = Stage::new(|config| Weather::configure(&mut random, config));
+        (stage.tamper, stage.trace) = (run.tamper, run.trace.then(Vec::new));
+        stage.skew[1] = random.i64(-100_000..100_000);
+        let seats = [(0, true), (1, weather.standby), (KEEPER, weather.keeper)].into_iter().filter(|(_, used)| *used);
+        let mut script: Vec<_> = seats.map(|(seat, _)| (Instant(0), Step::Boot(seat))).collect();
+        script.push((Instant(0), Step::Act(weather.new_pod(&mut random))));
+        let mut at = Instant(random.u64(..300));
+        for _ in 0..random.u8(3..16) {
+            at = Instant(at.0 + random.u64(..weather.pace));
+            script.push((at, weather.step(&mut random)));
+        }
+        let (stalls, snapshots, next_tick, heartbeat) = Default::default();
+        let cuts = [[(Instant(0), Cut::BothWays); 2]; 3];
+        Self { run, random, weather, stage, transit: Vec::new(), script, cuts, stalls, snapshots, next_chore: NEVER, next_tick, heartbeat, writes: 0, steps: 0 }
+    }
+
+    fn play(&mut self) -> Duration {
+        while let Some(last) = self.script.iter().map(|(at, _)| *at).max().filter(|_| self.is_sound()) {
+            self.run_until(last);
+        }
+        let cuts = self.cuts.as_flattened().iter().map(|(until, _)| *until);
+        self.run_until(cuts.chain(self.stalls.as_flattened().iter().copied()).fold(self.stage.now, Instant::max));
+        self.stage.note(|| "-- all faults end".into());
+        self.weather.mishaps = 0;
+        [Act::RemoveDeadNode, Act::RefusePods(false), Act::OutOfService(false)].into_iter().for_each(|act| act.perform(&mut self.stage));
+
+        let healed = self.stage.now;
+        // A few runs wait out every timer, to show that writes have really stopped.
+        let quiet = Duration::from_secs(if self.random.u8(..32) == 0 { 80 } else { 2 });
+        while self.is_sound() {
+            self.run_until(self.stage.now + TICK);
+            let (now, stage) = (self.stage.now, &mut self.stage);
+            let node = stage.home.get(Kind::Node, &Key::global(NODE));
+            let braked = node.is_some_and(|node| node["status"]["conditions"].item("type", marks::ORPHANS_HELD)["status"] == "True");
+            // An adoption that could not be completed also needs the operator.
+            if braked || now - healed > BOUND / 4 {
+                Act::SettleOrphans(Verdict::Delete).perform(stage);
+            }
+            let busy = now - stage.truth.last_write < quiet || self.transit.iter().any(|t| t.serve_at != NEVER && t.message.call.is_write());
+            let unsettled = convergence::check(stage).err();
+            match unsettled.or_else(|| busy.then(|| Violation { promise: Promise::Convergence, what: "writes do not stop".into() })) {
+                None => break,
+                Some(violation) if now - healed > BOUND + quiet => stage.truth.violation = Some(violation),
+                Some(_) => {}
+            }
+        }
+        self.stage.truth.last_write - healed
+    }
+
+    fn is_sound(&self) -> bool {
+        self.stage.truth.violation.is_none()
+    }
+
+    fn run_until(&mut self, end: Instant) {
+        enum Next {
+            Serve(usize),
+            Reply(usize),
+            Flow(usize),
+            Poll(usize),
+            Script(usize),
+            Chore,
+            Tick,
+        }
+        while self.is_sound() {
+            self.schedule();
+            let mut first = (self.next_tick, Next::Tick);
+            let mut consider = |at: Instant, next: Next| {
+                if at < first.0 {
+                    first = (at, next);
+                }
+            };
+            consider(self.next_chore, Next::Chore);
+            self.script.iter().enumerate().for_each(|(index, (at, _))| consider(*at, Next::Script(index)));
+            for (index, transit) in self.transit.iter().enumerate() {
+                consider(transit.serve_at, Next::Serve(index));
+                consider(transit.reply_at, Next::Reply(index));
+            }
+            self.stage.streams.iter().enumerate().for_each(|(index, stream)| consider(stream.due.unwrap_or(NEVER), Next::Flow(index)));
+            for (seat, process) in self.stage.seats.iter().enumerate() {
+                consider(process.as_ref().map_or(NEVER, |process| process.deadline), Next::Poll(seat));
+            }
+            if first.0 > end {
+                self.stage.now = self.stage.now.max(end);
+                return;
+            }
+            self.stage.now = self.stage.now.max(first.0);
+            match first.1 {
+                Next::Serve(index) => self.serve(index),
+                Next::Reply(index) => self.reply(index),
+                Next::Flow(index) => self.flow(index),
+                Next::Poll(seat) => self.stage.poll(seat),
+                Next::Script(index) => {
+                    let (_, step) = self.script.remove(index);
+                    self.perform(step);
+                }
+                Next::Chore => {
+                    self.next_chore = NEVER;
+                    self.random.choice(chores::due(&self.stage)).inspect(|chore| chores::perform(&mut self.stage, chore));
+                }
+                Next::Tick => self.tick(),
+            }
+            self.steps += 1;
+            if self.steps > MOST_STEPS {
+                self.stage.truth.broken(Promise::Convergence, "requests are sent in a tight loop".into());
+            }
+        }
+    }
+
+    fn delay(random: &mut Rng, from: Instant, longest: u64) -> Instant {
+        Instant(from.0 + random.u64(1..=longest))
+    }
+
+    fn cut(&self, seat: usize, side: Side) -> Option<Cut> {
+        let (until, cut) = self.cuts[seat][side as usize];
+        (until > self.stage.now).then_some(cut)
+    }
+
+    /// Decides the fate of new requests, and when streams and chores next make progress.
+    fn schedule(&mut self) {
+        let now = self.stage.now;
+        while let Some(message) = self.stage.outbox.pop() {
+            let (cut, random) = (self.cut(message.seat, message.call.side), &mut self.random);
+            let (soon, timed_out) = (Self::delay(random, now, 12), now + message.timeout);
+            let unknown = || Some(Failure::Unknown("no answer".into()));
+            let mishap = (random.u8(..100) < self.weather.mishaps).then(|| random.u8(..6));
+            let (serve_at, reply_at, failure) = match (cut, mishap) {
+                (Some(Cut::BothWays), _) => (NEVER, timed_out, unknown()),
+                (Some(Cut::Replies), _) => (soon, timed_out, unknown()),
+                (Some(Cut::Refused), _) | (_, Some(0)) => (NEVER, soon, unknown()),
+                (_, Some(1)) => (soon, Self::delay(random, soon, 50), unknown()),
+                // The sender gives up, and the request lands all the same.
+                (_, Some(2)) => (Self::delay(random, now, 12_000), soon, unknown()),
+                (_, Some(3)) => (NEVER, soon, Some(Failure::Throttled(Duration::from_secs(1)))),
+                (_, Some(slow)) => {
+                    let served = if slow == 4 { Self::delay(random, now, 4_000) } else { soon };
+                    (served, Self::delay(random, served, 4_000), None)
+                }
+                (None, None) => (soon, Self::delay(random, soon, 12), None),
+            };
+            self.transit.push(Transit { message, serve_at, reply_at, failure });
+        }
+        for stream in self.stage.streams.iter_mut().filter(|stream| stream.due.is_none() && stream.has_work()) {
+            let stalled = self.stalls[stream.seat][stream.watch.side as usize];
+            let longest = if self.random.u8(..100) < self.weather.mishaps { 3_000 } else { 30 };
+            stream.due = Some(Self::delay(&mut self.random, now.max(stalled), longest));
+        }
+        if std::mem::take(&mut self.stage.stirred) && self.next_chore == NEVER {
+            let longest = if self.random.u8(..4) == 0 { 1_500 } else { 60 };
+            self.next_chore = Self::delay(&mut self.random, now, longest);
+        }
+    }
+
+    fn serve(&mut self, index: usize) {
+        let transit = &mut self.transit[index];
+        transit.serve_at = NEVER;
+        self.stage.serve(&mut transit.message);
+        let (seat, wrote) = (transit.message.seat, transit.message.call.is_write());
+        if transit.reply_at == NEVER {
+            self.transit.swap_remove(index);
+        }
+        self.writes += u32::from(wrote);
+        if wrote && self.run.crash_after_write == Some(self.writes) {
+            self.perform(Step::Crash(seat, Duration::from_millis(100)));
+        }
+    }
+
+    fn reply(&mut self, index: usize) {
+        let transit = &mut self.transit[index];
+        transit.reply_at = NEVER;
+        let outcome = transit.failure.take().map(Err).or(transit.message.outcome.take());
+        self.stage.reply(&mut transit.message, outcome.unwrap_or(Err(Failure::Unknown("connection reset".into()))));
+        if transit.serve_at == NEVER {
+            self.transit.swap_remove(index);
+        }
+    }
+
+    fn flow(&mut self, index: usize) {
+        let stream = &self.stage.streams[index];
+        let cut = self.cut(stream.seat, stream.watch.side);
+        let stream = &mut self.stage.streams[index];
+        stream.due = None;
+        match cut {
+            _ if stream.dead => stream.sever(Failure::Unknown("the watch is silent".into())),
+            Some(Cut::Refused) => stream.sever(Failure::Unknown("connection refused".into())),
+            Some(_) => return (stream.dead, stream.due) = (true, Some(self.stage.now + WATCH_TIMEOUT)),
+            None => {}
+        }
+        self.stage.flow(index, if self.random.bool() { usize::MAX } else { 1 });
+    }
+
+    fn tick(&mut self) {
+        let now = self.stage.now;
+        self.next_tick = now + TICK;
+        let version = self.stage.home.all(Kind::Lease).next().map_or(0, |(_, lease)| version_of(lease));
+        if version != self.heartbeat.0 {
+            self.heartbeat = (version, now);
+        }
+        chores::node_controller(&mut self.stage, now - self.heartbeat.1);
+    }
+
+    fn kill(&mut self, seat: usize) {
+        self.stage.kill(seat);
+        self.transit.iter_mut().filter(|t| t.message.seat == seat).for_each(|t| t.message.awaited = false);
+    }
+
+    fn perform(&mut self, step: Step) {
+        let now = self.stage.now;
+        if !matches!(step, Step::Act(_) | Step::Boot(_)) {
+            self.stage.note(|| format!("-- {step:?}"));
+        }
+        match step {
+            Step::Act(act) => act.perform(&mut self.stage),
+            Step::Boot(seat) => {
+                self.kill(seat);
+                self.stage.boot(seat, seat);
+            }
+            Step::Crash(seat, time) => {
+                self.kill(seat);
+                self.stage.note(|| format!("{} is dead", who(seat)));
+                self.script.push((now + time, Step::Boot(seat)));
+            }
+            Step::Stop(seat, time) => {
+                self.stage.tell(seat, Input::Stop);
+                self.stage.poll(seat);
+                self.script.push((now + Duration::from_millis(100), Step::Crash(seat, time)));
+            }
+            Step::Freeze(seat, time, clock_too) => {
+                self.stage.freeze(seat);
+                self.script.retain(|(_, step)| !matches!(step, Step::Thaw(other, _) if *other == seat));
+                self.script.push((now + time, Step::Thaw(seat, if clock_too { time } else { Duration::ZERO })));
+            }
+            Step::Thaw(seat, unnoticed) => self.stage.thaw(seat, unnoticed),
+            Step::DoubleLeader => {
+                self.kill(1);
+                self.stage.boot(1, 0);
+                self.stalls[0][Side::Home as usize] = now + TICK;
+            }
+            Step::Cut(only, side, cut, time) => {
+                for seat in (0..3).filter(|seat| only.is_none_or(|only| only == *seat)) {
+                    self.cuts[seat][side as usize] = (now + time, cut);
+                }
+                let concerned = self.stage.streams.iter_mut().filter(|s| s.watch.side == side && only.is_none_or(|only| only == s.seat));
+                concerned.filter(|stream| !stream.dead).for_each(|stream| stream.due = Some(now));
+            }
+            Step::Stall(seat, side, time) => self.stalls[seat][side as usize] = now + time,
+            Step::RestartServer(side) => {
+                self.stage.server(side).compact();
+                for stream in self.stage.streams.iter_mut().filter(|stream| stream.watch.side == side && !stream.dead) {
+                    stream.sever(Failure::Expired);
+                }
+                self.transit.iter_mut().filter(|t| t.message.call.side == side).for_each(|t| t.serve_at = NEVER);
+                self.transit.retain(|transit| transit.serve_at != NEVER || transit.reply_at != NEVER);
+            }
+            Step::Snapshot(side) => {
+                let server = self.stage.server(side);
+                self.snapshots[side as usize] = Some((server.objects.clone(), server.version));
+            }
+            Step::Restore(side) => {
+                let Some((objects, version)) = self.snapshots[side as usize].clone() else { return };
+                self.stage.truth.restored(now, &self.stage.config, side, &objects);
+                self.stage.server(side).restore(objects, version);
+                self.stage.stirred = true;
+                self.perform(Step::RestartServer(side));
+            }
+            Step::ClockJump(side, by) => self.stage.skew[side as usize] += by,
+        }
+    }
+}

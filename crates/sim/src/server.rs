@@ -1,0 +1,279 @@
+//! A model API server. The contract tests hold it to the real one.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use holdfast_core::api::{Failure, Kind, Outcome, Patch, Query, Request, Side, Verb};
+use holdfast_core::io::WatchEvent;
+use holdfast_core::json::Json;
+use holdfast_core::object::{Key, Phase};
+use holdfast_core::time::Timestamp;
+use serde_json::{Value, json};
+
+/// A request with nothing private, so that users can make one and tests can tamper with one.
+#[derive(Clone, Hash)]
+pub struct Call {
+    pub side: Side,
+    pub kind: Kind,
+    pub key: Key,
+    pub op: Op,
+}
+
+#[derive(Clone, Hash)]
+pub enum Op {
+    Get,
+    List(Query),
+    Create(Value),
+    Patch(Patch, Value),
+    Token(Value),
+    Delete(Value),
+}
+
+impl From<Request> for Call {
+    fn from(Request { side, kind, key, verb }: Request) -> Self {
+        let op = match verb {
+            Verb::Get => Op::Get,
+            Verb::List(query) => Op::List(query),
+            Verb::Create(body) => Op::Create(body),
+            Verb::Patch(how, body) => Op::Patch(how, body),
+            Verb::Token(body) => Op::Token(body),
+            Verb::Delete(deletion) => Op::Delete(deletion.options().clone()),
+        };
+        Self { side, kind, key, op }
+    }
+}
+
+impl Call {
+    pub fn is_write(&self) -> bool {
+        !matches!(self.op, Op::Get | Op::List(_)) && !matches!(self.kind, Kind::Lease | Kind::Event)
+    }
+}
+
+pub type Objects = BTreeMap<(Kind, Key), Arc<Value>>;
+
+/// One change of one object.
+#[derive(Clone, Hash)]
+pub struct Commit {
+    pub version: u64,
+    pub kind: Kind,
+    pub key: Key,
+    pub before: Option<Arc<Value>>,
+    /// For a removal, the object's last state.
+    pub after: Arc<Value>,
+    pub removed: bool,
+}
+
+impl Commit {
+    /// What a watch sees of it. An object that stops matching is seen as removed.
+    pub fn seen_by(&self, kind: Kind, namespace: &str, query: &Query) -> Option<WatchEvent> {
+        if kind != self.kind || !(namespace.is_empty() || *self.key.namespace == *namespace) {
+            return None;
+        }
+        let was = self.before.as_ref().filter(|before| matches(query, before));
+        match (was, matches(query, &self.after)) {
+            (_, true) if !self.removed => Some(WatchEvent::Changed(self.after.clone())),
+            (Some(_), true) => Some(WatchEvent::Removed(self.after.clone())),
+            (Some(before), false) => Some(WatchEvent::Removed(stamped(Value::clone(before), self.version))),
+            (None, _) => None,
+        }
+    }
+}
+
+fn matches(query: &Query, object: &Value) -> bool {
+    let field = query.field.as_ref().is_none_or(|(path, wanted)| path.split('.').fold(object, |at, step| &at[step]) == &**wanted);
+    field && query.labels.iter().all(|(key, wanted)| {
+        object["metadata"]["labels"][key].as_str().is_some_and(|value| wanted.as_deref().is_none_or(|wanted| wanted == value))
+    })
+}
+
+fn stamped(mut object: Value, version: u64) -> Arc<Value> {
+    object.slot("metadata").set("resourceVersion", version.to_string());
+    Arc::new(object)
+}
+
+fn refused<T>(why: &str) -> Result<T, Failure> {
+    Err(Failure::Refused(why.into()))
+}
+
+#[derive(Clone, Hash)]
+pub struct Server {
+    name: &'static str,
+    pub objects: Objects,
+    pub version: u64,
+    /// The changes after version `compacted`.
+    history: VecDeque<Commit>,
+    compacted: u64,
+    uids: u64,
+    /// Changes that the stage has not yet passed to watches and checkers.
+    pub fresh: Vec<Commit>,
+    /// Whether admission refuses every new pod.
+    pub refuses_pods: bool,
+}
+
+impl Server {
+    pub fn new(name: &'static str) -> Self {
+        let (objects, history, fresh) = Default::default();
+        Self { name, objects, version: 100, history, compacted: 100, uids: 0, fresh, refuses_pods: false }
+    }
+
+    pub fn get(&self, kind: Kind, key: &Key) -> Option<&Arc<Value>> {
+        self.objects.get(&(kind, key.clone()))
+    }
+
+    pub fn all(&self, kind: Kind) -> impl Iterator<Item = (&Key, &Arc<Value>)> {
+        let from = self.objects.range((kind, Key::default())..);
+        from.take_while(move |((found, _), _)| *found == kind).map(|((_, key), object)| (key, object))
+    }
+
+    pub fn select<'a>(&'a self, kind: Kind, namespace: &'a str, query: &'a Query) -> impl Iterator<Item = &'a Arc<Value>> {
+        let chosen = move |key: &Key, object| (namespace.is_empty() || *key.namespace == *namespace) && matches(query, object);
+        self.all(kind).filter(move |(key, object)| chosen(key, object)).map(|(_, object)| object)
+    }
+
+    /// The changes after `version`. A watch from the future is accepted, and sees nothing.
+    pub fn since(&self, version: u64) -> Result<impl Iterator<Item = &Commit>, Failure> {
+        if version < self.compacted {
+            return Err(Failure::Expired);
+        }
+        Ok(self.history.iter().filter(move |commit| commit.version > version))
+    }
+
+    pub fn compact(&mut self) {
+        self.history.clear();
+        self.compacted = self.version;
+    }
+
+    /// Goes back to a snapshot. UIDs are never used twice, but versions are.
+    pub fn restore(&mut self, objects: Objects, version: u64) {
+        (self.objects, self.version) = (objects, version);
+        self.compact();
+    }
+
+    pub fn serve(&mut self, kind: Kind, key: &Key, op: &Op, time: Timestamp) -> Outcome {
+        let current = |server: &Self| server.get(kind, key).cloned().ok_or(Failure::NotFound);
+        match op {
+            Op::Get => current(self),
+            Op::List(query) => {
+                let mut list = Value::Null;
+                list.set("items", self.select(kind, &key.namespace, query).map(|item| Value::clone(item)).collect::<Value>());
+                Ok(stamped(list, self.version))
+            }
+            Op::Create(_) if kind == Kind::Event => Ok(Arc::default()),
+            Op::Create(body) => self.create(kind, key, body.clone(), time),
+            Op::Patch(how, body) => self.patch(kind, key, &current(self)?, *how, body),
+            Op::Delete(options) => self.delete(kind, key, &current(self)?, options, time),
+            Op::Token(body) => {
+                current(self)?;
+                let bound = &body["spec"]["boundObjectRef"];
+                match self.get(Kind::Pod, &key.sibling(bound["name"].text())) {
+                    None => refused("the pod is not found"),
+                    Some(pod) if pod["metadata"]["uid"] != bound["uid"] => Err(Failure::Conflict),
+                    Some(_) => {
+                        let expires = time + Duration::from_secs(body["spec"]["expirationSeconds"].as_u64().unwrap_or(3600));
+                        Ok(Arc::new(json!({"status": {"token": bound["uid"], "expirationTimestamp": expires.json()}})))
+                    }
+                }
+            }
+        }
+    }
+
+    fn create(&mut self, kind: Kind, key: &Key, mut object: Value, time: Timestamp) -> Outcome {
+        if !key.namespace.is_empty() && self.get(Kind::Namespace, &Key::global(key.namespace.clone())).is_none() {
+            return refused("the namespace is not found");
+        }
+        if kind == Kind::Pod {
+            if self.refuses_pods {
+                return refused("admission denies this pod");
+            }
+            if !object["spec"]["schedulingGates"].items().is_empty() && !object["spec"]["nodeName"].is_null() {
+                return refused("a gated pod cannot name its node");
+            }
+            object.set("status", json!({"phase": "Pending"}));
+        }
+        if self.get(kind, key).is_some() {
+            return Err(Failure::AlreadyExists);
+        }
+        self.uids += 1;
+        object.remove("apiVersion");
+        object.remove("kind");
+        let metadata = object.slot("metadata");
+        metadata.set("name", &*key.name);
+        metadata.set("namespace", Some(&*key.namespace).filter(|namespace| !namespace.is_empty()));
+        metadata.set("uid", format!("{}{}", self.name, self.uids));
+        if kind == Kind::Pod {
+            metadata.set("creationTimestamp", time.json());
+        }
+        Ok(self.commit(kind, key, object, false))
+    }
+
+    fn patch(&mut self, kind: Kind, key: &Key, old: &Arc<Value>, how: Patch, patch: &Value) -> Outcome {
+        preconditions(old, &patch["metadata"])?;
+        let mut new = Value::clone(old);
+        json_patch::merge(&mut new, patch);
+        if how == Patch::Strategic && !patch["spec"]["containers"].is_null() {
+            new.slot("spec").set("containers", old["spec"]["containers"].clone());
+            for container in new.slot("spec").items_mut("containers") {
+                let edit = patch["spec"]["containers"].item("name", container["name"].text());
+                edit.entries().for_each(|(field, value)| container.set(field, value.clone()));
+            }
+        }
+        let fixed = if how == Patch::Status { "spec" } else { "status" };
+        if !patch[fixed].is_null() {
+            new.set(fixed, old[fixed].clone());
+        }
+        let gates = |pod: &Value| pod["spec"]["schedulingGates"].items().to_vec();
+        if kind == Kind::Pod && gates(&new).iter().any(|gate| !gates(old).contains(gate)) {
+            return refused("gates can only be removed");
+        }
+        if kind == Kind::Pod && gates(&new).is_empty() {
+            new.slot("spec").remove("schedulingGates");
+        }
+        let metadata = &new["metadata"];
+        let unheld = metadata["deletionGracePeriodSeconds"] == 0 && metadata["finalizers"].items().is_empty();
+        Ok(if new == **old { old.clone() } else { self.commit(kind, key, new, unheld) })
+    }
+
+    fn delete(&mut self, kind: Kind, key: &Key, old: &Arc<Value>, options: &Value, time: Timestamp) -> Outcome {
+        preconditions(old, &options["preconditions"])?;
+        let (spec, metadata) = (&old["spec"], &old["metadata"]);
+        let graceful = kind == Kind::Pod && !spec["nodeName"].is_null() && !Phase::read(&old["status"]).is_final();
+        let asked = options["gracePeriodSeconds"].as_u64();
+        let given = metadata["deletionGracePeriodSeconds"].as_u64();
+        let grace = match given {
+            // A later delete can only shorten the grace, which still counts from the first.
+            Some(given) => asked.unwrap_or(given).min(given),
+            None if graceful => asked.or(spec["terminationGracePeriodSeconds"].as_u64()).unwrap_or(30),
+            None => 0,
+        };
+        if given == Some(grace) {
+            return Ok(old.clone());
+        }
+        let ends = Timestamp::parse(&metadata["deletionTimestamp"]);
+        let began = ends.map_or(time, |ends| Timestamp(ends.0.saturating_sub_unsigned(given.unwrap_or(0) * 1000)));
+        let mut new = Value::clone(old);
+        new.slot("metadata").set("deletionTimestamp", (began + Duration::from_secs(grace)).json());
+        new.slot("metadata").set("deletionGracePeriodSeconds", grace);
+        if kind == Kind::Namespace {
+            let inside: Vec<_> = self.objects.iter().filter(|((_, at), _)| at.namespace == key.name).map(|(at, o)| (at.clone(), o.clone())).collect();
+            inside.into_iter().for_each(|((kind, key), object)| drop(self.commit(kind, &key, Value::clone(&object), true)));
+        }
+        Ok(self.commit(kind, key, new, grace == 0 && metadata["finalizers"].items().is_empty()))
+    }
+
+    /// Stores an object as it is, as a kubelet's or a controller's write would.
+    pub fn commit(&mut self, kind: Kind, key: &Key, object: Value, removed: bool) -> Arc<Value> {
+        self.version += 1;
+        let (at, after) = ((kind, key.clone()), stamped(object, self.version));
+        let before = if removed { self.objects.remove(&at) } else { self.objects.insert(at, after.clone()) };
+        let commit = Commit { version: self.version, kind, key: key.clone(), before, after: after.clone(), removed };
+        self.history.push_back(commit.clone());
+        self.fresh.push(commit);
+        after
+    }
+}
+
+fn preconditions(object: &Value, wanted: &Value) -> Result<(), Failure> {
+    let differs = |field: &str| !wanted[field].is_null() && wanted[field] != object["metadata"][field];
+    if differs("uid") || differs("resourceVersion") { Err(Failure::Conflict) } else { Ok(()) }
+}

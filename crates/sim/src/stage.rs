@@ -1,0 +1,348 @@
+//! The clusters, the processes and what is on the wire between them. It has no schedule of its own.
+
+use std::collections::VecDeque;
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+use std::time::Duration;
+
+use holdfast_core::api::{Failure, Kind, Outcome, Side};
+use holdfast_core::io::{Id, Level, Start, Watch, WatchEvent};
+use holdfast_core::json::Json;
+use holdfast_core::object::Key;
+use holdfast_core::time::{Instant, Timestamp};
+use holdfast_core::{Agent, Config, Core, Input, Keeper, Output};
+use serde_json::{Value, json};
+
+use crate::promises::Truth;
+use crate::server::{Call, Op, Server};
+
+pub const NODE: &str = "v";
+/// Seats 0 and 1 are agents.
+pub const KEEPER: usize = 2;
+const EPOCH: i64 = 1_800_000_000_000;
+
+/// A fault planted between the core and the clusters, to show that a checker finds it.
+#[derive(Clone, Copy)]
+pub struct Tamper {
+    /// May alter a request, or answer it in the server's place.
+    pub call: fn(&Stage, &mut Call) -> Option<Outcome>,
+    /// May alter a watch event, or swallow it.
+    pub event: fn(&Watch, WatchEvent) -> Option<WatchEvent>,
+}
+
+impl Tamper {
+    pub const NONE: Self = Self { call: |_, _| None, event: |_, event| Some(event) };
+}
+
+impl Hash for Tamper {
+    fn hash<H: Hasher>(&self, _: &mut H) {}
+}
+
+#[derive(Clone, Hash)]
+enum Brain {
+    Agent(Box<Agent>),
+    Keeper(Box<Keeper>),
+}
+
+#[derive(Clone, Hash)]
+pub struct Process {
+    brain: Brain,
+    /// What has arrived while it is frozen.
+    frozen: Option<Vec<Input>>,
+    /// How far its monotonic clock has fallen behind.
+    lag: u64,
+    pub deadline: Instant,
+}
+
+impl Process {
+    fn core(&mut self) -> &mut dyn Core {
+        match &mut self.brain {
+            Brain::Agent(agent) => &mut **agent,
+            Brain::Keeper(keeper) => &mut **keeper,
+        }
+    }
+
+    pub fn is_frozen(&self) -> bool {
+        self.frozen.is_some()
+    }
+}
+
+#[derive(Clone, Hash)]
+pub struct Message {
+    pub seat: usize,
+    id: Id,
+    pub call: Call,
+    pub timeout: Duration,
+    /// Nothing until the server has handled it.
+    pub outcome: Option<Outcome>,
+    /// Whether its sender is alive and still waits for the reply.
+    pub awaited: bool,
+}
+
+#[derive(Clone, Hash)]
+pub struct Stream {
+    pub seat: usize,
+    pub watch: Watch,
+    /// The version after which it sees changes, once the server has accepted it.
+    from: Option<u64>,
+    pub queue: VecDeque<WatchEvent>,
+    /// Its connection has died unnoticed.
+    pub dead: bool,
+    /// For the driver: when it next makes progress.
+    pub due: Option<Instant>,
+}
+
+impl Stream {
+    pub fn has_work(&self) -> bool {
+        self.from.is_none() || !self.queue.is_empty()
+    }
+
+    /// Ends it, and loses what it had not yet delivered.
+    pub fn sever(&mut self, why: Failure) {
+        (self.from, self.queue) = (Some(u64::MAX), [WatchEvent::Broken(why)].into());
+    }
+}
+
+#[derive(Clone, Hash)]
+pub struct Stage {
+    pub now: Instant,
+    pub config: Config,
+    pub home: Server,
+    pub remote: Server,
+    /// How far home's and the remote's clocks are off.
+    pub skew: [i64; 2],
+    pub seats: [Option<Process>; 3],
+    /// Requests that have been sent, for the driver to take.
+    pub outbox: Vec<Message>,
+    pub streams: Vec<Stream>,
+    pub truth: Truth,
+    /// Whether a pod has changed since the driver last looked for chores.
+    pub stirred: bool,
+    pub tamper: Tamper,
+    pub trace: Option<Vec<String>>,
+    boots: u32,
+}
+
+impl Stage {
+    pub fn new(configure: impl FnOnce(&mut Config)) -> Self {
+        let mut config = Config::new(NODE, "h1");
+        configure(&mut config);
+        let (home, remote) = (Server::new("h"), Server::new("r"));
+        let (now, skew, seats, outbox, streams, truth) = Default::default();
+        let mut stage =
+            Self { now, config, home, remote, skew, seats, outbox, streams, truth, stirred: false, tamper: Tamper::NONE, trace: None, boots: 0 };
+        for side in [Side::Home, Side::Remote] {
+            stage.create(side, Kind::Namespace, &Key::global("kube-system"), json!({}));
+        }
+        stage.create(Side::Home, Kind::Namespace, &Key::global("kube-node-lease"), json!({}));
+        stage
+    }
+
+    pub fn server(&mut self, side: Side) -> &mut Server {
+        if side == Side::Home { &mut self.home } else { &mut self.remote }
+    }
+
+    pub fn time(&self, side: Side) -> Timestamp {
+        Timestamp((EPOCH + self.skew[side as usize]).saturating_add_unsigned(self.now.0))
+    }
+
+    pub fn note(&mut self, line: impl FnOnce() -> String) {
+        if let Some(trace) = &mut self.trace {
+            trace.push(format!("{:>8.3}s  {}", Duration::from_millis(self.now.0).as_secs_f64(), line()));
+        }
+    }
+
+    // Processes.
+
+    /// Starts a process. One on a running agent's `address` makes two leaders.
+    pub fn boot(&mut self, seat: usize, address: usize) {
+        self.kill(seat);
+        self.boots += 1;
+        let config = Config { address: address.to_string(), instance: self.boots.to_string(), ..self.config.clone() };
+        let brain = if seat == KEEPER { Brain::Keeper(Box::new(Keeper::new(None))) } else { Brain::Agent(Box::new(Agent::new(config))) };
+        self.seats[seat] = Some(Process { brain, frozen: None, lag: 0, deadline: self.now });
+        self.note(|| format!("{} starts", who(seat)));
+        self.poll(seat);
+    }
+
+    /// The driver must also clear `awaited` on the messages that it holds.
+    pub fn kill(&mut self, seat: usize) {
+        self.seats[seat] = None;
+        self.streams.retain(|stream| stream.seat != seat);
+        self.outbox.iter_mut().filter(|message| message.seat == seat).for_each(|message| message.awaited = false);
+    }
+
+    pub fn freeze(&mut self, seat: usize) {
+        if let Some(process) = &mut self.seats[seat] {
+            process.frozen.get_or_insert_default();
+            process.deadline = Instant(u64::MAX);
+        }
+    }
+
+    /// It acts on what it knew before it hears what it missed. `unnoticed` time is lost to its clock.
+    pub fn thaw(&mut self, seat: usize, unnoticed: Duration) {
+        let Some(process) = &mut self.seats[seat] else { return };
+        let Some(missed) = process.frozen.take() else { return };
+        process.lag = (Instant(process.lag) + unnoticed).0;
+        self.poll(seat);
+        for input in missed {
+            self.tell(seat, input);
+            self.poll(seat);
+        }
+    }
+
+    pub fn tell(&mut self, seat: usize, input: Input) {
+        let Some(process) = &mut self.seats[seat] else { return };
+        let now = Instant(self.now.0.saturating_sub(process.lag));
+        match &mut process.frozen {
+            Some(missed) => missed.push(input),
+            None => process.core().handle(now, input),
+        }
+    }
+
+    pub fn poll(&mut self, seat: usize) {
+        let Some(process) = self.seats[seat].as_mut().filter(|process| !process.is_frozen()) else { return };
+        let now = Instant(self.now.0.saturating_sub(process.lag));
+        let outputs = process.core().poll(now);
+        let deadline = process.core().deadline();
+        assert!(deadline > now, "{} would spin: its next deadline has passed", who(seat));
+        process.deadline = Instant(deadline.0 + process.lag);
+        for output in outputs {
+            match output {
+                Output::Send { id, request, timeout, .. } => {
+                    self.outbox.push(Message { seat, id, call: request.into(), timeout, outcome: None, awaited: true });
+                }
+                Output::Watch(watch) => {
+                    self.streams.retain(|s| (s.seat, s.watch.side, s.watch.kind) != (seat, watch.side, watch.kind));
+                    self.streams.push(Stream { seat, watch, from: None, queue: VecDeque::new(), dead: false, due: None });
+                }
+                Output::Log(Level::Debug, _) | Output::Reconnect(_) => {}
+                Output::Log(_, line) => self.note(|| format!("{} logs: {line}", who(seat))),
+            }
+        }
+    }
+
+    // The wire.
+
+    pub fn serve(&mut self, message: &mut Message) {
+        let planted = (self.tamper.call)(self, &mut message.call);
+        let Call { side, kind, key, op } = &message.call;
+        let time = self.time(*side);
+        let outcome = planted.unwrap_or_else(|| self.server(*side).serve(*kind, key, op, time));
+        if message.call.is_write() {
+            // What is refused for a stated reason is tried again, with back-off, for as long as that lasts.
+            let retry = matches!((op, &outcome), (Op::Create(_), Err(Failure::AlreadyExists)) | (Op::Token(_), Err(_)));
+            let heartbeat = matches!(op, Op::Patch(_, patch) if *kind == Kind::Node && patch["spec"].is_null());
+            if !retry && !heartbeat {
+                self.truth.last_write = self.now;
+            }
+            self.note(|| format!("{} {}", who(message.seat), describe(&message.call, &outcome)));
+        }
+        message.outcome = Some(outcome);
+        self.publish(*side, Some(message.seat));
+    }
+
+    pub fn reply(&mut self, message: &mut Message, outcome: Outcome) {
+        if std::mem::take(&mut message.awaited) {
+            let date = Some(self.time(message.call.side));
+            self.tell(message.seat, Input::Reply { id: message.id, outcome, date });
+            self.poll(message.seat);
+        }
+    }
+
+    /// Opens a stream if it is new, and delivers at most `most` of its events.
+    pub fn flow(&mut self, index: usize, most: usize) {
+        let stream = &mut self.streams[index];
+        let (seat, watch) = (stream.seat, stream.watch.clone());
+        let server = if watch.side == Side::Home { &self.home } else { &self.remote };
+        match (stream.from, watch.start) {
+            (Some(_), _) => {}
+            (None, Start::From(version)) => match server.since(version) {
+                Ok(commits) => {
+                    stream.queue.extend(commits.filter_map(|commit| commit.seen_by(watch.kind, &watch.namespace, &watch.query)));
+                    stream.from = Some(version);
+                }
+                Err(expired) => stream.sever(expired),
+            },
+            (None, start) => {
+                let listed = server.select(watch.kind, &watch.namespace, &watch.query).filter(|_| start == Start::List);
+                stream.queue.extend(listed.cloned().map(WatchEvent::Listed).chain([WatchEvent::Synced(server.version)]));
+                stream.from = Some(server.version);
+            }
+        }
+        let events: Vec<WatchEvent> = stream.queue.drain(..most.min(stream.queue.len())).collect();
+        if matches!(events.last(), Some(WatchEvent::Broken(_) | WatchEvent::Ended)) {
+            self.streams.remove(index);
+        }
+        for event in events.into_iter().filter_map(|event| (self.tamper.event)(&watch, event)).collect::<Vec<_>>() {
+            if let (WatchEvent::Removed(pod), Side::Home, Kind::Pod) = (&event, watch.side, watch.kind) {
+                self.truth.witnessed(pod);
+            }
+            self.tell(seat, Input::Watch { id: watch.id, event });
+        }
+        self.poll(seat);
+    }
+
+    /// Passes a server's changes to the checkers and the watches. `seat` made them, if a core did.
+    pub fn publish(&mut self, side: Side, seat: Option<usize>) {
+        for commit in std::mem::take(&mut self.server(side).fresh) {
+            self.truth.observe(self.now, &self.config, side, seat, &commit);
+            self.stirred |= matches!(commit.kind, Kind::Pod | Kind::Node);
+            let open = |stream: &&mut Stream| !stream.dead && stream.from.is_some_and(|from| from < commit.version);
+            for stream in self.streams.iter_mut().filter(|stream| stream.watch.side == side).filter(open) {
+                stream.queue.extend(commit.seen_by(stream.watch.kind, &stream.watch.namespace, &stream.watch.query));
+            }
+        }
+    }
+
+    // Everyone else's writes.
+
+    pub fn call(&mut self, side: Side, kind: Kind, key: &Key, op: &Op) -> Outcome {
+        let time = self.time(side);
+        let outcome = self.server(side).serve(kind, key, op, time);
+        self.publish(side, None);
+        outcome
+    }
+
+    pub fn create(&mut self, side: Side, kind: Kind, key: &Key, object: Value) {
+        let _ = self.call(side, kind, key, &Op::Create(object));
+    }
+
+    pub fn delete(&mut self, side: Side, kind: Kind, key: &Key, grace: Option<u64>) {
+        let _ = self.call(side, kind, key, &Op::Delete(json!({"gracePeriodSeconds": grace})));
+    }
+
+    pub fn edit(&mut self, side: Side, kind: Kind, key: &Key, change: impl FnOnce(&mut Value)) {
+        let Some(old) = self.server(side).get(kind, key).map(Arc::clone) else { return };
+        let mut new = Value::clone(&old);
+        change(&mut new);
+        if new != *old {
+            self.server(side).commit(kind, key, new, false);
+            self.publish(side, None);
+        }
+    }
+}
+
+pub fn who(seat: usize) -> &'static str {
+    ["agent A", "agent B", "keeper"][seat]
+}
+
+fn describe(call: &Call, outcome: &Outcome) -> String {
+    let (verb, detail) = match &call.op {
+        Op::Create(_) => ("creates", String::new()),
+        Op::Delete(options) => ("deletes", format!(" grace {}", options["gracePeriodSeconds"])),
+        Op::Patch(_, patch) if call.kind != Kind::Node => {
+            let annotations = patch["metadata"]["annotations"].entries().map(|(key, value)| match key.rsplit('/').next() {
+                Some("record") => format!(" record {}", serde_json::from_str::<Value>(value.text()).unwrap_or_default()["uid"]),
+                name => format!(" {}", name.unwrap_or("")),
+            });
+            let fields = patch["spec"].entries().map(|(field, _)| format!(" {field}"));
+            let status = ["phase", "reason"].into_iter().filter_map(|field| Some(format!(" {}", patch["status"][field].as_str()?)));
+            ("patches", annotations.chain(fields).chain(status).collect())
+        }
+        Op::Token(_) => ("mints for", String::new()),
+        _ => ("patches", String::new()),
+    };
+    let result = outcome.as_ref().map_or_else(ToString::to_string, |object| format!("ok {}", object["metadata"]["uid"].text()));
+    format!("{verb} {} {} {}{detail}: {result}", call.side, call.kind.name(), call.key)
+}

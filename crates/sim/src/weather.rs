@@ -1,0 +1,137 @@
+//! The random choices of one run: its world, its acts and its faults.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use holdfast_core::Config;
+use holdfast_core::api::Side;
+use holdfast_core::object::{Class, Verdict};
+use holdfast_core::placement::Layout;
+use holdfast_core::policy::{OnPartition, Readiness};
+
+use crate::acts::{Act, Shape};
+
+#[derive(Clone, Copy, Debug)]
+pub enum Cut {
+    BothWays,
+    /// Requests are carried out, and nothing comes back.
+    Replies,
+    /// Connections are refused.
+    Refused,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Step {
+    Act(Act),
+    Crash(usize, Duration),
+    Stop(usize, Duration),
+    /// The flag says whether its own clock stops too.
+    Freeze(usize, Duration, bool),
+    /// Agent B starts on A's address, and so leads at once.
+    DoubleLeader,
+    /// With no seat, it concerns every process.
+    Cut(Option<usize>, Side, Cut, Duration),
+    /// The watches of one process fall behind.
+    Stall(usize, Side, Duration),
+    RestartServer(Side),
+    Snapshot(Side),
+    Restore(Side),
+    ClockJump(Side, i64),
+    // What ends a fault.
+    Boot(usize),
+    Thaw(usize, Duration),
+}
+
+/// What a world is made of. Each run leaves out whole kinds of step, so that the others meet more often.
+pub struct Weather {
+    names: &'static [&'static str],
+    classes: Vec<Class>,
+    kinds: Vec<u8>,
+    pub standby: bool,
+    pub keeper: bool,
+    /// Of a hundred requests, how many meet a fault of their own.
+    pub mishaps: u8,
+    pub pace: u64,
+}
+
+const ACT_KINDS: u8 = 22;
+const FAULT_KINDS: u8 = 14;
+
+impl Weather {
+    pub fn new(random: &mut Rng, faults: bool) -> Self {
+        let mut classes = vec![Class::Movable, Class::Stateful, Class::RunOnce];
+        random.shuffle(&mut classes);
+        classes.truncate(random.usize(1..=3));
+        let kinds = 0..ACT_KINDS + if faults { FAULT_KINDS } else { 0 };
+        Self {
+            names: &["a", "b"][..random.usize(1..=2)],
+            classes,
+            kinds: kinds.filter(|kind| *kind == 0 || random.bool()).collect(),
+            standby: faults && random.u8(..3) == 0,
+            keeper: random.u8(..3) == 0,
+            mishaps: if faults { [0, 0, 3, 12][random.usize(..4)] } else { 0 },
+            pace: [40, 400, 1500, 5000][random.usize(..4)],
+        }
+    }
+
+    pub fn configure(random: &mut Rng, config: &mut Config) {
+        config.layout = if random.bool() { Layout::Suffixed } else { Layout::Same };
+        config.quarantine = Duration::from_secs(8);
+        config.partition_grace = Duration::from_secs(2);
+        if random.u8(..6) == 0 {
+            config.policy.on_partition = OnPartition::Failover(Duration::from_secs(3));
+        }
+        if random.u8(..4) == 0 {
+            config.policy.readiness = Readiness::LastKnown;
+        }
+    }
+
+    pub fn new_pod(&self, random: &mut Rng) -> Act {
+        let shape = Shape {
+            class: self.classes[random.usize(..self.classes.len())],
+            secret: [None, None, Some(false), Some(true)][random.usize(..4)],
+            token: random.u8(..3) == 0,
+            policy: [Some("failover:1s"), Some("hold"), Some("nonsense")].get(random.usize(..12)).copied().flatten(),
+        };
+        Act::CreatePod(self.names[random.usize(..self.names.len())], shape)
+    }
+
+    pub fn step(&self, random: &mut Rng) -> Step {
+        let name = self.names[random.usize(..self.names.len())];
+        let side = if random.bool() { Side::Home } else { Side::Remote };
+        let seat = [0, 0, usize::from(self.standby), if self.keeper { 2 } else { 0 }][random.usize(..4)];
+        let longest = [500, 4_000, 22_000][random.usize(..3)];
+        let time = Duration::from_millis(random.u64(longest / 3..longest));
+        let cut = [Cut::BothWays, Cut::Replies, Cut::Refused][random.usize(..3)];
+        Step::Act(match self.kinds[random.usize(..self.kinds.len())] {
+            0..=2 => self.new_pod(random),
+            3 | 4 => Act::DeletePod(name),
+            5 => Act::ForceDeletePod(name),
+            6 => Act::EditPod(name),
+            7 => Act::EraseRecord(name),
+            8 => [Act::EditSecret, Act::TamperWithCopy][random.usize(..2)],
+            9 => Act::DeleteSecret,
+            10 => Act::DeleteAccount,
+            11 => Act::DeleteEmptyNamespace,
+            12 => [Act::DeleteNode, Act::OutOfService(true), Act::OutOfService(false)][random.usize(..3)],
+            13 => Act::Finish(name, random.u8(..2)),
+            14 | 15 => Act::EvictTwin(name),
+            16 => Act::ForceDeleteTwin(name),
+            17 => Act::FailTwin(name, ["Evicted", "Evicted", "DeadlineExceeded"][random.usize(..3)]),
+            18 => [Act::StrandTwin(name), Act::StrandTwin(name), Act::RemoveDeadNode][random.usize(..3)],
+            19 => Act::RefusePods(random.bool()),
+            20 => Act::Squat(name),
+            21 => Act::SettleOrphans(if random.bool() { Verdict::Adopt } else { Verdict::Delete }),
+            22 | 23 => return Step::Crash(seat, time),
+            24 => return Step::Stop(seat, time),
+            25 => return Step::Freeze(seat, time, random.bool()),
+            26 => return Step::DoubleLeader,
+            27 | 28 => return Step::Cut(Some(seat).filter(|_| random.bool()), side, cut, time),
+            29 | 30 => return Step::Stall(seat, side, time),
+            31 => return Step::RestartServer(side),
+            32 | 33 => return Step::Snapshot(side),
+            34 => return Step::Restore(side),
+            _ => return Step::ClockJump(side, random.i64(-900_000..900_000)),
+        })
+    }
+}
