@@ -1,6 +1,7 @@
 //! The `holdfast` command.
 
 mod clusters;
+mod demo;
 mod keeper;
 mod orphans;
 mod run;
@@ -28,6 +29,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Start two local clusters, offload a Deployment, kill the agent and cut its link
+    Demo(demo::Args),
     /// Register a virtual node at home, and run its pods on the remote
     Run(run::Args),
     /// List twins whose home pod is not there, and delete or adopt them
@@ -66,6 +69,7 @@ fn execute(command: Command) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(async {
         match command {
+            Command::Demo(args) => demo::run(args).await,
             Command::Run(args) => run::run(args).await,
             Command::Orphans(args) => orphans::run(args).await,
             Command::Keeper(args) => keeper::run(args).await,

@@ -1,0 +1,171 @@
+//! `holdfast demo`: two clusters, a Deployment, and a bad day for the agent.
+
+mod sighting;
+mod stage;
+
+use std::io::Write;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail, ensure};
+use holdfast_core::json::Json;
+use holdfast_core::marks;
+use holdfast_lab::{Mode, real_nodes_possible};
+use tokio::time::sleep;
+
+use sighting::Sighting;
+use stage::{NODE, REPLICAS, Stage};
+
+const KILLS: usize = 10;
+/// How long the link stays cut once the agent has noticed.
+const OUTAGE: Duration = Duration::from_secs(10);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Leave everything up until Ctrl-C, and say how to reach it
+    #[arg(long)]
+    keep: bool,
+    /// Simulate the remote's workers even if real containers could run here
+    #[arg(long)]
+    simulated: bool,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let stop = crate::stop_signal()?;
+    let mut is_done = false;
+    // Whichever comes first, the stage is dropped here, and that removes everything.
+    let result = tokio::select! {
+        biased;
+        () = stop => None,
+        result = perform(&args, &mut is_done) => Some(result),
+    };
+    match result {
+        Some(result) => result?,
+        None => ensure!(is_done, "interrupted; both clusters are removed"),
+    }
+    println!("\nBoth clusters are removed.");
+    Ok(())
+}
+
+async fn perform(args: &Args, is_done: &mut bool) -> Result<()> {
+    let started = Instant::now();
+    let step = |number, title: &str| println!("\n[{number}/5] {:>2}s  {title}", started.elapsed().as_secs());
+    let real = choose_workers(args);
+
+    step(1, "Starting two Kubernetes clusters as local processes");
+    let mut stage = Stage::build(real).await?;
+    say(&format!("home and remote run Kubernetes {}", stage.home.tools().version()));
+
+    let play = async {
+        step(2, &format!("Offloading a Deployment to the virtual node \"{NODE}\""));
+        stage.deploy().await?;
+        let before = stage.until_pods_run().await?;
+        sighting::print(&before);
+
+        step(3, &format!("Killing the agent {KILLS} times with kill -9, at random moments"));
+        kill_repeatedly(&mut stage).await?;
+
+        step(4, "Cutting the link to the remote: every packet vanishes");
+        cut_and_heal(&stage).await?;
+
+        step(5, "Reading both clusters again");
+        compare(&before, &stage.look().await?)
+    };
+    if let Err(error) = play.await {
+        bail!("{error:#}\n--- end of the agent's log ---\n{}", stage.agent.log_tail(20));
+    }
+    *is_done = true;
+    if args.keep { keep(&mut stage, real).await } else { Ok(()) }
+}
+
+fn say(line: &str) {
+    println!("      {line}");
+}
+
+/// Whether containers will really run.
+fn choose_workers(args: &Args) -> bool {
+    let obstacle = if args.simulated {
+        Some("you passed --simulated".into())
+    } else {
+        real_nodes_possible().err().map(|why| format!("{why:#}"))
+    };
+    match &obstacle {
+        None => println!("The containers are REAL: the remote has a kubelet and containerd."),
+        Some(why) => {
+            println!("The containers are SIMULATED, because {why}.");
+            println!("The control planes and the agent are real.");
+        }
+    }
+    obstacle.is_none()
+}
+
+async fn kill_repeatedly(stage: &mut Stage) -> Result<()> {
+    print!("      killed after");
+    for kill in 0..KILLS {
+        // Every other life is short enough to end during start-up.
+        sleep(Duration::from_millis(fastrand::u64(if kill % 2 == 0 { 500..2500 } else { 10..200 }))).await;
+        print!(" {:.2}s", stage.agent_age().as_secs_f32());
+        std::io::stdout().flush()?;
+        stage.restart_agent()?;
+    }
+    println!();
+    stage.until_agent_works("restarted").await?;
+    say(&format!("{:.1?} after its last start, it had carried a new label to every twin", stage.agent_age()));
+    Ok(())
+}
+
+async fn cut_and_heal(stage: &Stage) -> Result<()> {
+    let cut = Instant::now();
+    stage.link.set(Mode::BlackHole)?;
+    say("waiting for the agent to notice");
+    stage.until_reachable(false).await?;
+    say(&format!("after {:.0?}, the Node shows {}=False", cut.elapsed(), marks::REMOTE_REACHABLE));
+    let pod = stage.until_pods_held().await?;
+    let held = pod["status"]["conditions"].item("type", marks::POD_REACHABLE);
+    say(&format!("each pod is {} and says: {}", pod["status"]["phase"].text(), held["message"].text()));
+    say(&format!("leaving the link cut for another {OUTAGE:?}"));
+    sleep(OUTAGE).await;
+
+    let healed = Instant::now();
+    stage.link.set(Mode::Pass)?;
+    stage.until_reachable(true).await?;
+    say(&format!("healed; after {:.0?}, the Node shows {}=True", healed.elapsed(), marks::REMOTE_REACHABLE));
+    stage.until_agent_works("healed").await?;
+    stage.until_pods_run().await.map(drop)
+}
+
+fn compare(before: &[Sighting], after: &[Sighting]) -> Result<()> {
+    sighting::print(after);
+    ensure!(before == after, "the pods are not as they were in step 2; this is a bug in holdfast");
+    let restarts: u64 = after.iter().map(|pod| pod.restarts).sum();
+    println!("\nNothing changed: the same {REPLICAS} pods, twins and containers, with {restarts} restarts.");
+    Ok(())
+}
+
+/// Says how to play with the clusters, and stands in for a supervisor.
+async fn keep(stage: &mut Stage, real: bool) -> Result<()> {
+    let kubectl = stage.home.tools().path("kubectl").await?;
+    println!("\nEverything stays up until Ctrl-C. In another terminal, as this user:\n");
+    for cluster in [&stage.home, &stage.remote] {
+        let (name, kubeconfig) = (cluster.name(), cluster.kubeconfig());
+        println!("  {name}() {{ {kubectl:?} --kubeconfig {kubeconfig:?} \"$@\"; }}");
+    }
+    println!("\n  home get nodes,pods -o wide");
+    println!("  home scale deployment web --replicas 5");
+    println!("  remote get pods -A");
+    println!("  remote delete pods -A -l app=web    # the agent makes them again");
+    println!("  kill -9 {}    # the agent; the demo starts another", stage.agent.pid());
+    println!("\nHome does not serve `kubectl logs` or `exec` for offloaded pods.");
+    println!("{}", if real { "Ask the remote for those." } else { "Nor do simulated workers." });
+    loop {
+        println!(
+            "The agent is process {}, and logs to {}",
+            stage.agent.pid(),
+            stage.agent.log_path().display()
+        );
+        while stage.agent.exit_status().is_none() {
+            sleep(Duration::from_secs(1)).await;
+        }
+        stage.restart_agent()?;
+        sleep(Duration::from_secs(1)).await;
+    }
+}

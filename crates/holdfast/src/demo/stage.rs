@@ -1,0 +1,131 @@
+//! The demo's clusters, agent and Deployment.
+
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use holdfast_core::json::Json;
+use holdfast_core::marks;
+use holdfast_lab::{Cluster, ClusterSpec, IMAGE, Lab, Process, Proxy, User, eventually};
+use serde_json::{Value, json};
+
+use super::sighting::Sighting;
+
+pub const NODE: &str = "holdfast";
+pub const REPLICAS: usize = 3;
+const PODS: &str = "/api/v1/namespaces/default/pods";
+const TWINS: &str = "/api/v1/pods";
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Dropping it removes every process and file.
+pub struct Stage {
+    pub home: Cluster,
+    pub remote: Cluster,
+    /// The agent's only way to the remote.
+    pub link: Proxy,
+    pub agent: Process,
+    agent_started: Instant,
+    command: Command,
+    lab: Lab,
+}
+
+impl Stage {
+    pub async fn build(real: bool) -> Result<Self> {
+        let lab = Lab::new()?;
+        // With no healthy node at all, Kubernetes would evict nothing and the demo would prove nothing.
+        let (home, remote) = (ClusterSpec::new("home").sim_nodes(1), ClusterSpec::new("remote"));
+        let remote = if real { remote.real_nodes(1) } else { remote.sim_nodes(2) };
+        let (home, remote) = tokio::try_join!(lab.cluster(home), lab.cluster(remote))?;
+        let link = remote.proxy()?;
+
+        let mut command = Command::new(std::env::current_exe().context("cannot find this program's file")?);
+        command.args(["run", "--node-name", NODE, "--listen", &format!("127.0.0.1:{}", lab.free_port()?)]);
+        command.arg("--kubeconfig").arg(home.kubeconfig());
+        command.arg("--remote-kubeconfig").arg(remote.kubeconfig_for(&User::admin(), &link)?);
+        let agent = lab.spawn("agent", &mut command)?;
+        Ok(Self { home, remote, link, agent, agent_started: Instant::now(), command, lab })
+    }
+
+    /// Sends SIGKILL, and starts another.
+    pub fn restart_agent(&mut self) -> Result<()> {
+        self.agent.kill();
+        self.agent = self.lab.spawn("agent", &mut self.command)?;
+        self.agent_started = Instant::now();
+        Ok(())
+    }
+
+    pub fn agent_age(&self) -> Duration {
+        self.agent_started.elapsed()
+    }
+
+    pub async fn deploy(&self) -> Result<()> {
+        self.until_reachable(true).await?;
+        let serve = "trap exit TERM; while echo \"$HOSTNAME is up: $(date)\"; do sleep 1; done";
+        let spec = json!({
+            "replicas": REPLICAS,
+            "selector": {"matchLabels": {"app": "web"}},
+            "template": {
+                "metadata": {"labels": {"app": "web"}},
+                "spec": {
+                    "nodeSelector": {marks::NODE: NODE},
+                    "tolerations": [{"key": marks::NODE, "operator": "Exists"}],
+                    "containers": [{"name": "web", "image": IMAGE, "command": ["sh", "-c", serve]}],
+                },
+            },
+        });
+        let deployment = json!({"metadata": {"name": "web"}, "spec": spec});
+        self.home.api().create("/apis/apps/v1/namespaces/default/deployments", &deployment).await.map(drop)
+    }
+
+    /// Asks each cluster directly, not through the agent or its link.
+    pub async fn look(&self) -> Result<Vec<Sighting>> {
+        Ok(Sighting::all(&self.home.api().list(PODS).await?, &self.remote.api().list(TWINS).await?))
+    }
+
+    pub async fn until_pods_run(&self) -> Result<Vec<Sighting>> {
+        eventually(PATIENCE, "every pod to be Ready", || async {
+            let pods = self.look().await?;
+            let ready = pods.iter().filter(|pod| pod.is_ready()).count();
+            ensure!(ready == REPLICAS, "{ready} of {REPLICAS} are");
+            Ok(pods)
+        })
+        .await
+    }
+
+    /// Returns one of them.
+    pub async fn until_pods_held(&self) -> Result<Value> {
+        eventually(PATIENCE, "every pod to be held", || async {
+            let mut pods = self.home.api().list(PODS).await?;
+            ensure!(pods.iter().all(|pod| shows(pod, marks::POD_REACHABLE, false)), "some are not");
+            pods.pop().context("there are no pods")
+        })
+        .await
+    }
+
+    pub async fn until_reachable(&self, reachable: bool) -> Result<()> {
+        eventually(PATIENCE, &format!("{} to be {reachable}", marks::REMOTE_REACHABLE), || async {
+            let node = self.home.api().require(&format!("/api/v1/nodes/{NODE}")).await?;
+            ensure!(shows(&node, marks::REMOTE_REACHABLE, reachable), "it is not");
+            Ok(())
+        })
+        .await
+    }
+
+    /// Labels the pods and waits for their twins to follow: an idle agent would change nothing either.
+    pub async fn until_agent_works(&self, label: &str) -> Result<()> {
+        for pod in self.home.api().list(PODS).await? {
+            let path = format!("{PODS}/{}", pod["metadata"]["name"].text());
+            self.home.api().patch(&path, &json!({"metadata": {"labels": {"demo": label}}})).await?;
+        }
+        eventually(PATIENCE, "a new label to reach the twins", || async {
+            let twins = self.remote.api().list(&format!("{TWINS}?labelSelector=demo%3D{label}")).await?;
+            ensure!(twins.len() == REPLICAS, "{} have it", twins.len());
+            Ok(())
+        })
+        .await
+    }
+}
+
+fn shows(object: &Value, condition: &str, holds: bool) -> bool {
+    object["status"]["conditions"].item("type", condition)["status"] == if holds { "True" } else { "False" }
+}
