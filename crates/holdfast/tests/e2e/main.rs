@@ -1,5 +1,15 @@
 //! The `holdfast` binary against real control planes.
 
+mod bad_input;
+mod copies;
+mod demo;
+mod failures;
+mod kit;
 mod life_cycle;
+mod node;
+mod orphans;
 mod outages;
+mod placement;
+mod real_containers;
 mod support;
+mod tokens;

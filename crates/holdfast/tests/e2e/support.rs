@@ -1,7 +1,8 @@
 //! Two real clusters, and the agent between them.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Mutex;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -20,7 +21,33 @@ pub struct Pair {
     pub remote: Cluster,
     /// Where the first agent listens.
     pub port: u16,
+    /// Dropped before the lab, which removes the files.
+    logs: AgentLogs,
     pub lab: Lab,
+}
+
+/// Prints the end of the last agents' logs when dropped. The harness shows that only for a failed test.
+#[derive(Default)]
+struct AgentLogs(Mutex<Vec<PathBuf>>);
+
+impl Drop for AgentLogs {
+    fn drop(&mut self) {
+        let paths = self.0.get_mut().unwrap();
+        for path in &paths[paths.len().saturating_sub(2)..] {
+            let log = std::fs::read_to_string(path).unwrap_or_default();
+            let lines: Vec<_> = log.lines().collect();
+            eprintln!(
+                "--- end of {} ---\n{}",
+                path.display(),
+                lines[lines.len().saturating_sub(30)..].join("\n")
+            );
+        }
+    }
+}
+
+/// The binary under test. `HOLDFAST_BIN` names another, such as a release build, by its absolute path.
+pub fn holdfast() -> Command {
+    Command::new(std::env::var_os("HOLDFAST_BIN").unwrap_or(HOLDFAST.into()))
 }
 
 impl Pair {
@@ -32,7 +59,7 @@ impl Pair {
     pub async fn with(home: ClusterSpec, remote: ClusterSpec) -> Result<Self> {
         let lab = Lab::new()?;
         let (home, remote) = tokio::try_join!(lab.cluster(home), lab.cluster(remote))?;
-        Ok(Self { home, remote, port: lab.free_port()?, lab })
+        Ok(Self { home, remote, port: lab.free_port()?, logs: AgentLogs::default(), lab })
     }
 
     pub fn agent(&self, flags: &[&str]) -> Result<Process> {
@@ -40,10 +67,12 @@ impl Pair {
     }
 
     pub fn agent_with(&self, home: &Path, remote: &Path, port: u16, flags: &[&str]) -> Result<Process> {
-        let mut command = Command::new(HOLDFAST);
+        let mut command = holdfast();
         command.args(["run", "--node-name", NODE, "--listen", &format!("127.0.0.1:{port}")]);
         command.arg("--kubeconfig").arg(home).arg("--remote-kubeconfig").arg(remote).args(flags);
-        self.lab.spawn("agent", &mut command)
+        let agent = self.lab.spawn("agent", &mut command)?;
+        self.logs.0.lock().unwrap().push(agent.log_path().into());
+        Ok(agent)
     }
 
     /// Makes a home namespace that can take pods.

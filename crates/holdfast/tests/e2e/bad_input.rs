@@ -1,0 +1,102 @@
+//! A mistake at the start gives one clear message and changes nothing.
+
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use holdfast_core::preflight::{HOME_RIGHTS, REMOTE_RIGHTS};
+use holdfast_lab::{Mode, Route, User, throughout};
+
+use crate::kit::*;
+
+/// Runs an agent that has to give up, with `words` in its one line.
+async fn rejected(
+    pair: &Pair,
+    [home, remote]: [&Path; 2],
+    node: &str,
+    flags: &[&str],
+    words: &str,
+) -> Result<()> {
+    let mut command = holdfast();
+    command.args(["run", "--node-name", node, "--listen", &format!("127.0.0.1:{}", pair.port)]).args(flags);
+    command.arg("--kubeconfig").arg(home).arg("--remote-kubeconfig").arg(remote);
+    // Working credentials lie ready, and must not be fallen back on.
+    let agent = pair.lab.spawn("rejected", command.env("KUBECONFIG", pair.home.kubeconfig()))?;
+    let (status, said) = (agent.wait(PATIENCE).await?, agent.log());
+    let is_clear = said.lines().count() == 1 && said.starts_with("error: ") && said.contains(words);
+    ensure!(status.code() == Some(1) && is_clear, "expected {words:?}, but got {status} and: {said}");
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn each_mistake_gives_one_message_and_changes_nothing() -> Result<()> {
+    let pair = Pair::start().await?;
+    let clusters = [&pair.home, &pair.remote];
+    // The third cluster is needed only late, and one with no nodes starts quickly.
+    let (third, agent) = tokio::try_join!(pair.lab.cluster("third"), serve(&pair, &[]))?;
+    Space::new(&pair, "shop").await?.run(&pod("web")).await?;
+    agent.kill();
+    // Either side may be given as the other, so that only the mistake stands in the way.
+    tokio::try_join!(
+        grant(&pair.home, REMOTE_RIGHTS),
+        grant(&pair.remote, HOME_RIGHTS),
+        grant(&third, REMOTE_RIGHTS)
+    )?;
+    let (home, remote) = (&*agent_kubeconfig(&pair.home)?, &*agent_kubeconfig(&pair.remote)?);
+    let marks = [&pair.home, &pair.remote, &third].map(|cluster| (cluster, cluster.audit().mark()));
+
+    let (missing, malformed) = (pair.lab.dir().join("missing"), pair.lab.dir().join("malformed"));
+    std::fs::write(&malformed, "clusters: [not: yaml")?;
+    for (side, cluster) in clusters.into_iter().enumerate() {
+        let of = |user| cluster.kubeconfig_for(&user, Route::Direct);
+        let lacks = format!("lacks rights on the {} cluster", cluster.name());
+        for (file, words) in [
+            (missing.clone(), "No such file"),
+            (malformed.clone(), "malformed"),
+            (of(User::expired(AGENT, &[]))?, "expired"),
+            (of(User::token("revoked"))?, "rejected the credentials"),
+            (of(User::new("nobody", &[]))?, &lacks),
+        ] {
+            let mut files = [home, remote];
+            files[side] = &file;
+            rejected(&pair, files, NODE, &[], words).await?;
+        }
+    }
+    for flag in ["--context", "--remote-context"] {
+        rejected(&pair, [home, remote], NODE, &[flag, "nowhere"], "no context \"nowhere\"").await?;
+    }
+    rejected(&pair, [home, home], NODE, &[], "the same cluster").await?;
+    rejected(&pair, [remote, home], NODE, &[], "swapped").await?;
+    rejected(&pair, [home, remote], "home-sim-1", &[], "a node that holdfast did not make").await?;
+    rejected(&pair, [home, &agent_kubeconfig(&third)?], NODE, &[], "runs its pods on cluster").await?;
+
+    for (cluster, mark) in marks {
+        let entries = cluster.audit().since(mark)?;
+        assert!(entries.iter().any(|entry| entry.user == AGENT), "{} logged nothing", cluster.name());
+        // A review is a POST that stores nothing.
+        let changes =
+            entries.iter().filter(|entry| entry.is_write() && !entry.resource.ends_with("accessreviews"));
+        let changes: Vec<_> = changes.collect();
+        assert!(changes.is_empty(), "{changes:?}");
+    }
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn clusters_that_are_unreachable_at_the_start_are_waited_for() -> Result<()> {
+    let pair = Pair::start().await?;
+    let links = [pair.home.proxy()?, pair.remote.proxy()?];
+    let home = pair.home.kubeconfig_for(&User::admin(), &links[0])?;
+    let remote = pair.remote.kubeconfig_for(&User::admin(), &links[1])?;
+    links.iter().try_for_each(|link| link.set(Mode::Drop))?;
+    let agent = pair.agent_with(&home, &remote, pair.port, &[])?;
+    for (link, side) in links.iter().zip(["home", "remote"]) {
+        throughout(A_WHILE, "the agent waits, with no Node", || async {
+            ensure!(agent.exit_status().is_none() && pair.home.api().get(NODE_PATH).await?.is_none());
+            Ok(())
+        })
+        .await?;
+        assert!(agent.log().contains(&format!("waiting for the {side} cluster")));
+        link.set(Mode::Pass)?;
+    }
+    Space::new(&pair, "shop").await?.run(&pod("web")).await.map(drop)
+}

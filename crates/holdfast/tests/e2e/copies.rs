@@ -1,0 +1,132 @@
+//! Secrets and ConfigMaps on the remote.
+
+use anyhow::Result;
+use holdfast_core::json::Json;
+use serde_json::{Value, json};
+
+use crate::kit::*;
+
+#[tokio::test(flavor = "multi_thread")]
+async fn only_what_pods_refer_to_is_copied_and_it_follows_home() -> Result<()> {
+    let pair = Pair::start().await?;
+    let _agent = serve(&pair, &[]).await?;
+    tokio::try_join!(
+        every_kind_of_reference(Space::new(&pair, "kinds").await?),
+        updated_and_removed_with_the_last_user(Space::new(&pair, "shared").await?),
+        optional(Space::new(&pair, "optional").await?),
+        required(Space::new(&pair, "required").await?),
+        stripped(Space::new(&pair, "stripped").await?),
+    )?;
+    Ok(())
+}
+
+/// With no token, a pod's copies are just those that it names.
+fn tokenless(pod: Value) -> Value {
+    merged(pod, json!({"spec": {"automountServiceAccountToken": false}}))
+}
+
+async fn until_holds(space: &Space<'_>, twin: &Value, tail: &str, value: &str) -> Result<Value> {
+    until(&space.pair.remote, &beside(twin, tail), |copy| held(copy, "key") == value).await
+}
+
+async fn every_kind_of_reference(space: Space<'_>) -> Result<()> {
+    let secrets = ["s-volume", "s-projected", "s-env", "s-env-from", "s-init", "s-pull"];
+    let maps = ["c-volume", "c-projected", "c-env", "c-env-from"];
+    let sources = [("secrets", &secrets[..]), ("configmaps", &maps[..])];
+    for (resource, names) in sources {
+        for name in names.iter().chain(&["unrelated"]) {
+            space.hold(resource, name, name).await?;
+        }
+    }
+    let spec = json!({
+        "imagePullSecrets": [{"name": "s-pull"}],
+        "volumes": [
+            {"name": "a", "secret": {"secretName": "s-volume"}},
+            {"name": "b", "configMap": {"name": "c-volume"}},
+            {"name": "c", "projected": {"sources": [
+                {"secret": {"name": "s-projected"}},
+                {"configMap": {"name": "c-projected"}},
+            ]}},
+        ],
+        "initContainers": [{"name": "init", "image": "init", "envFrom": [{"secretRef": {"name": "s-init"}}]}],
+        "containers": [{
+            "env": [
+                {"name": "A", "valueFrom": {"secretKeyRef": {"name": "s-env", "key": "key"}}},
+                {"name": "B", "valueFrom": {"configMapKeyRef": {"name": "c-env", "key": "key"}}},
+            ],
+            "envFrom": [{"secretRef": {"name": "s-env-from"}}, {"configMapRef": {"name": "c-env-from"}}],
+        }],
+    });
+    let (_, twin) = space.run(&tokenless(pod_with("web", spec))).await?;
+    until_copies(space.pair, &twin, &[&secrets[..], &maps[..]].concat()).await?;
+    for (resource, names) in sources {
+        for name in names {
+            until_holds(&space, &twin, &format!("{resource}/{name}"), name).await?;
+        }
+    }
+    Ok(())
+}
+
+async fn updated_and_removed_with_the_last_user(space: Space<'_>) -> Result<()> {
+    space.furnish().await?;
+    let (_, twin) = space.run(&tokenless(mounting_pod("both"))).await?;
+    let secret_only = json!({"containers": [{"envFrom": [{"secretRef": {"name": "creds"}}]}]});
+    space.run(&tokenless(pod_with("one", secret_only))).await?;
+    space.patch("secrets/creds", holding("secrets", "creds", "rotated")).await?;
+    space.patch("configmaps/settings", holding("configmaps", "settings", "quiet")).await?;
+    let copy = until_holds(&space, &twin, "secrets/creds", "rotated").await?;
+    until_holds(&space, &twin, "configmaps/settings", "quiet").await?;
+
+    space.delete("pods/both").await?;
+    until_copies(space.pair, &twin, &["creds"]).await?;
+    assert_eq!(space.pair.remote.api().require(&beside(&twin, "secrets/creds")).await?, copy);
+    space.delete("pods/one").await?;
+    until_copies(space.pair, &twin, &[]).await
+}
+
+async fn optional(space: Space<'_>) -> Result<()> {
+    let spec = json!({"volumes": [{"name": "extra", "configMap": {"name": "extra", "optional": true}}]});
+    let (_, twin) = space.run(&tokenless(pod_with("web", spec))).await?;
+    until_copies(space.pair, &twin, &[]).await?;
+    space.hold("configmaps", "extra", "created").await?;
+    until_holds(&space, &twin, "configmaps/extra", "created").await?;
+    space.patch("configmaps/extra", holding("configmaps", "extra", "edited")).await?;
+    until_holds(&space, &twin, "configmaps/extra", "edited").await?;
+    space.delete("configmaps/extra").await?;
+    until_copies(space.pair, &twin, &[]).await
+}
+
+async fn required(space: Space<'_>) -> Result<()> {
+    space.refused(&mounting_pod("web"), "AwaitingDependency", "does not exist at home").await?;
+    space.furnish().await?;
+    space.until("pods/web", is_ready).await.map(drop)
+}
+
+/// Nothing on a copy may invite one of the remote's controllers to prune it or fill it.
+async fn stripped(space: Space<'_>) -> Result<()> {
+    let owner = space.hold("configmaps", "settings", "verbose").await?;
+    let metadata = json!({
+        "name": "creds",
+        "ownerReferences": [{"apiVersion": "v1", "kind": "ConfigMap", "name": "settings", "uid": uid(&owner)}],
+        "labels": {"team": "a", "app.kubernetes.io/instance": "shop", "kustomize.toolkit.fluxcd.io/name": "shop"},
+        "annotations": {
+            "argocd.argoproj.io/tracking-id": "shop",
+            "meta.helm.sh/release-name": "shop",
+            "kubernetes.io/service-account.name": "default",
+        },
+    });
+    space
+        .create("secrets", &json!({"metadata": metadata, "type": "kubernetes.io/service-account-token"}))
+        .await?;
+    let source = space.until("secrets/creds", |secret| secret["data"]["token"].is_string()).await?;
+    let (_, twin) = space.run(&mounting_pod("web")).await?;
+
+    let copy = space.pair.remote.api().require(&beside(&twin, "secrets/creds")).await?;
+    assert_eq!((copy["type"].text(), &copy["data"]), ("Opaque", &source["data"]));
+    assert_eq!(copy["metadata"]["ownerReferences"], Value::Null);
+    let keys = ["labels", "annotations"].into_iter().flat_map(|map| copy["metadata"][map].entries());
+    let foreign: Vec<_> =
+        keys.map(|(key, _)| key).filter(|key| !holdfast_core::marks::is_ours(key)).collect();
+    assert_eq!(foreign, ["team"]);
+    Ok(())
+}

@@ -1,0 +1,5 @@
+//! The failures that other virtual nodes are known for, each staged as it happened there.
+
+mod dangling_sweep;
+mod restart_race;
+mod teardown;

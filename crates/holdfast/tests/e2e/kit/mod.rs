@@ -1,0 +1,13 @@
+//! What the tests build on, besides the pair of clusters.
+
+mod audit;
+mod objects;
+mod rights;
+mod space;
+
+pub use audit::*;
+pub use objects::*;
+pub use rights::*;
+pub use space::*;
+
+pub use crate::support::*;

@@ -1,0 +1,94 @@
+//! Building objects and reading them.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use holdfast_core::json::Json;
+use serde_json::{Value, json};
+
+use super::pod;
+
+/// `base` with `extra` merged in. Arrays merge by position.
+pub fn merged(mut base: Value, extra: Value) -> Value {
+    match (&mut base, extra) {
+        (Value::Object(fields), Value::Object(extra)) => {
+            for (key, value) in extra {
+                let field = fields.entry(key).or_insert(Value::Null);
+                *field = merged(field.take(), value);
+            }
+        }
+        (Value::Array(items), Value::Array(extra)) => {
+            items.resize(items.len().max(extra.len()), Value::Null);
+            items.iter_mut().zip(extra).for_each(|(item, value)| *item = merged(item.take(), value));
+        }
+        (_, extra) => return extra,
+    }
+    base
+}
+
+pub fn pod_with(name: &str, spec: Value) -> Value {
+    merged(pod(name), json!({"spec": spec}))
+}
+
+pub fn annotated(object: Value, key: &str, value: &str) -> Value {
+    merged(object, json!({"metadata": {"annotations": {key: value}}}))
+}
+
+/// A pod that mounts the Secret `creds` and the ConfigMap `settings`.
+pub fn mounting_pod(name: &str) -> Value {
+    let spec = json!({
+        "volumes": [
+            {"name": "creds", "secret": {"secretName": "creds"}},
+            {"name": "settings", "configMap": {"name": "settings"}},
+        ],
+        "containers": [{"volumeMounts": [
+            {"name": "creds", "mountPath": "/creds"},
+            {"name": "settings", "mountPath": "/settings"},
+        ]}],
+    });
+    pod_with(name, spec)
+}
+
+/// A Deployment or a StatefulSet of offloaded pods.
+pub fn replicated(name: &str, replicas: usize) -> Value {
+    let labels = json!({"app": name});
+    let template = json!({"metadata": {"labels": labels}, "spec": pod(name)["spec"]});
+    json!({"metadata": {"name": name}, "spec": {"replicas": replicas, "selector": {"matchLabels": labels}, "template": template}})
+}
+
+/// A Secret or a ConfigMap with `value` under `key`.
+pub fn holding(resource: &str, name: &str, value: &str) -> Value {
+    json!({"metadata": {"name": name}, if resource == "secrets" { "stringData" } else { "data" }: {"key": value}})
+}
+
+/// What a Secret or a ConfigMap holds under `key`.
+pub fn held(object: &Value, key: &str) -> String {
+    let stored = object["data"][key].text();
+    if object["type"].is_null() {
+        return stored.into();
+    }
+    String::from_utf8(BASE64_STANDARD.decode(stored).unwrap()).unwrap()
+}
+
+pub fn name(object: &Value) -> &str {
+    object["metadata"]["name"].text()
+}
+
+pub fn namespace_of(object: &Value) -> &str {
+    object["metadata"]["namespace"].text()
+}
+
+pub fn phase(pod: &Value) -> &str {
+    pod["status"]["phase"].text()
+}
+
+pub fn is_terminating(object: &Value) -> bool {
+    !object["metadata"]["deletionTimestamp"].is_null()
+}
+
+/// The path of a collection, or with `resource/name` of an object, in the namespace of `object`.
+pub fn beside(object: &Value, tail: &str) -> String {
+    format!("/api/v1/namespaces/{}/{tail}", namespace_of(object))
+}
+
+pub fn namespace_path(name: &str) -> String {
+    format!("/api/v1/namespaces/{name}")
+}

@@ -1,0 +1,143 @@
+//! One home namespace, so that several checks can share a pair of clusters.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use holdfast_core::json::Json;
+use holdfast_lab::{Cluster, DeleteOptions, Run, eventually, throughout};
+use serde_json::{Value, json};
+
+use super::*;
+
+/// Long enough for the agent to have acted, if it were going to.
+pub const A_WHILE: Duration = Duration::from_secs(4);
+
+pub struct Space<'a> {
+    pub pair: &'a Pair,
+    pub name: String,
+}
+
+impl<'a> Space<'a> {
+    pub async fn new(pair: &'a Pair, name: &str) -> Result<Self> {
+        pair.namespace(name).await?;
+        Ok(Self { pair, name: name.into() })
+    }
+
+    /// The path of `resource` or `resource/name`.
+    pub fn path(&self, tail: &str) -> String {
+        let api = match tail.split('/').next() {
+            Some("deployments" | "statefulsets") => "apis/apps/v1",
+            Some("jobs") => "apis/batch/v1",
+            _ => "api/v1",
+        };
+        format!("/{api}/namespaces/{}/{tail}", self.name)
+    }
+
+    pub async fn create(&self, resource: &str, object: &Value) -> Result<Value> {
+        self.pair.home.api().create(&self.path(resource), object).await
+    }
+
+    pub async fn patch(&self, tail: &str, patch: Value) -> Result<Value> {
+        self.pair.home.api().patch(&self.path(tail), &patch).await
+    }
+
+    pub async fn delete(&self, tail: &str) -> Result<()> {
+        let deleted = self.pair.home.api().delete(&self.path(tail)).await?;
+        ensure!(deleted.is_some(), "{tail} was not there");
+        Ok(())
+    }
+
+    pub async fn until(&self, tail: &str, test: impl Fn(&Value) -> bool) -> Result<Value> {
+        until(&self.pair.home, &self.path(tail), test).await
+    }
+
+    pub async fn hold(&self, resource: &str, name: &str, value: &str) -> Result<Value> {
+        self.create(resource, &holding(resource, name, value)).await
+    }
+
+    /// Makes what a [`mounting_pod`] needs.
+    pub async fn furnish(&self) -> Result<()> {
+        self.hold("secrets", "creds", "open sesame").await?;
+        self.hold("configmaps", "settings", "verbose").await.map(drop)
+    }
+
+    /// Runs a pod, and returns it and its twin.
+    pub async fn run(&self, pod: &Value) -> Result<(Value, Value)> {
+        let pod = self.pair.run(&self.name, pod).await?;
+        let twin = self.pair.twin_of(&pod).await?;
+        Ok((pod, twin))
+    }
+
+    /// Creates a pod and waits until it is Pending with no twin, for this reason and with these words.
+    pub async fn refused(&self, pod: &Value, reason: &str, words: &str) -> Result<Value> {
+        self.create("pods", pod).await?;
+        let explains = |pod: &Value| {
+            pod["status"]["reason"] == reason && pod["status"]["message"].text().contains(words)
+        };
+        let pod = self.until(&format!("pods/{}", name(pod)), explains).await?;
+        assert_eq!(phase(&pod), "Pending");
+        assert_eq!(self.pair.twins_of(&pod).await?, [] as [Value; 0]);
+        let query = format!("events?fieldSelector=reason%3D{reason},involvedObject.uid%3D{}", uid(&pod));
+        self.until(&query, |events| !events["items"].items().is_empty()).await?;
+        Ok(pod)
+    }
+
+    /// Waits until the namespace holds exactly `count` pods, all Ready.
+    pub async fn ready_pods(&self, count: usize) -> Result<Vec<Value>> {
+        until_all_ready(&self.pair.home, &self.path("pods"), count).await
+    }
+
+    /// What the remote's simulated nodes have run for this namespace.
+    pub fn runs(&self) -> Vec<Run> {
+        let home = |run: &Run| run.annotations.get(holdfast_core::marks::HOME_NAMESPACE) == Some(&self.name);
+        self.pair.remote.ledger().matching(home)
+    }
+}
+
+pub async fn until_all_ready(cluster: &Cluster, path: &str, count: usize) -> Result<Vec<Value>> {
+    eventually(PATIENCE, &format!("{count} Ready pods in {path}"), || async {
+        let pods = cluster.api().list(path).await?;
+        let ready = pods.iter().filter(|pod| is_ready(pod) && !is_terminating(pod)).count();
+        ensure!(pods.len() == count && ready == count, "{ready} of {} are Ready", pods.len());
+        Ok(pods)
+    })
+    .await
+}
+
+pub async fn force_delete(cluster: &Cluster, pod: &Value) -> Result<()> {
+    let deleted = cluster.api().delete_with(&path_of(pod), &DeleteOptions::grace(0)).await?;
+    ensure!(deleted.is_some(), "{} was not there", name(pod));
+    Ok(())
+}
+
+/// Shows that for `duration` these pods are neither deleted nor replaced, and keep their phase.
+pub async fn untouched(cluster: &Cluster, pods: &[Value], duration: Duration) -> Result<()> {
+    throughout(duration, "the pods stay as they are", || async {
+        for pod in pods {
+            let now = cluster.api().require(&path_of(pod)).await?;
+            ensure!(uid(&now) == uid(pod) && phase(&now) == phase(pod) && !is_terminating(&now), "{now}");
+        }
+        Ok(())
+    })
+    .await
+}
+
+/// Waits until the Secrets and ConfigMaps in the twin's namespace are exactly these.
+pub async fn until_copies(pair: &Pair, twin: &Value, expected: &[&str]) -> Result<()> {
+    eventually(PATIENCE, &format!("the copies to be {expected:?}"), || async {
+        let mut found = pair.remote.api().list(&beside(twin, "secrets")).await?;
+        found.extend(pair.remote.api().list(&beside(twin, "configmaps")).await?);
+        // The remote publishes this one itself.
+        let found: BTreeSet<_> = found.iter().map(name).filter(|&name| name != "kube-root-ca.crt").collect();
+        ensure!(found == expected.iter().copied().collect(), "they are {found:?}");
+        Ok(())
+    })
+    .await
+}
+
+/// The status of a TokenReview.
+pub async fn review(cluster: &Cluster, token: &str, audiences: &[&str]) -> Result<Value> {
+    let review = json!({"spec": {"token": token, "audiences": audiences}});
+    Ok(cluster.api().create("/apis/authentication.k8s.io/v1/tokenreviews", &review).await?["status"].take())
+}
