@@ -1,0 +1,124 @@
+//! Work that must not run twice.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use holdfast_core::json::Json;
+use holdfast_lab::{Component, RUN_FOR, eventually, throughout};
+use serde_json::{Value, json};
+
+use super::checks::{ALL_TWINS, writes_since};
+use super::rig::{Rig, SHOP, seeded};
+use super::workloads::{is_final, once};
+use crate::kit::{NODE, PATIENCE, annotated, name, path_of, pods, until, until_gone};
+
+const ROUNDS: usize = 15;
+const PODS_PER_ROUND: usize = 10;
+
+async fn delete_finished_twins(rig: &Rig) -> Result<usize> {
+    let finished =
+        rig.remote.api().list(&format!("{ALL_TWINS}&fieldSelector=status.phase%3DSucceeded")).await?;
+    for twin in &finished {
+        rig.remote.api().delete(&path_of(twin)).await?;
+    }
+    Ok(finished.len())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn each_of_150_pods_starts_exactly_once_despite_crashes() -> Result<()> {
+    let (rig, mut rng) = (Rig::start().await?, seeded("HOLDFAST_TEST_SEED")?);
+    let mut agent = rig.linked_agent(&[])?;
+    rig.until_reachable(true).await?;
+    let (mut all, mut unseen) = (vec![], 0);
+    for round in 0..ROUNDS {
+        for index in 0..PODS_PER_ROUND {
+            let mut pod =
+                annotated(once(&format!("task-{round}-{index}")), RUN_FOR, &rng.u32(..800).to_string());
+            pod["spec"]["restartPolicy"] = ["Never", "OnFailure"][index % 2].into();
+            pod["spec"]["nodeName"] = NODE.into();
+            // Kubernetes may evict a pod that no agent has recorded yet, which is not what this tests.
+            pod["spec"]["tolerations"] = json!([{"operator": "Exists"}]);
+            all.push(rig.home.api().create(&pods(SHOP), &pod).await?);
+        }
+        // Counting the agent's writes puts the crash in the midst of its work, on a machine of any speed.
+        for _ in 0..2 {
+            let (mark, writes) = (rig.remote.audit().mark(), rng.usize(1..12));
+            let busy = || async {
+                ensure!(writes_since(&rig.remote, mark)?.len() >= writes);
+                Ok(())
+            };
+            // It may have nothing left to do, and then the moment is as good as any.
+            let _ = eventually(Duration::from_secs(2), "the agent to be at work", busy).await;
+            agent.kill();
+            unseen += delete_finished_twins(&rig).await?;
+            agent = rig.linked_agent(&[])?;
+        }
+    }
+    let ended = eventually(PATIENCE, "every pod to end", || async {
+        delete_finished_twins(&rig).await?;
+        let pods = rig.home.api().list(&pods(SHOP)).await?;
+        let open: Vec<&str> = pods.iter().filter(|pod| !is_final(pod)).map(name).collect();
+        ensure!(open.is_empty(), "{open:?} have not");
+        Ok(pods)
+    })
+    .await?;
+    delete_finished_twins(&rig).await?;
+    agent.kill();
+    let _agent = rig.linked_agent(&[])?;
+    throughout(Duration::from_secs(4), "no twin comes back", || async {
+        ensure!(
+            rig.remote.ledger().runs().len() == all.len(),
+            "there were {} runs",
+            rig.remote.ledger().runs().len()
+        );
+        Ok(())
+    })
+    .await?;
+    all.iter().try_for_each(|pod| rig.ran(pod, 1))?;
+
+    let failed: Vec<&Value> = ended.iter().filter(|pod| pod["status"]["phase"] == "Failed").collect();
+    println!(
+        "{} kills; {unseen} finished twins deleted with the agent down; {} results lost",
+        ROUNDS * 2,
+        failed.len()
+    );
+    ensure!(ended.len() == all.len() && unseen > 0);
+    for pod in failed {
+        ensure!(pod["status"]["reason"] == "TwinLost", "{} failed with {}", name(pod), pod["status"]);
+    }
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_lost_twin_fails_its_pod_and_only_a_job_replaces_it() -> Result<()> {
+    let rig = Rig::start().await?;
+    let agent = rig.linked_agent(&[])?;
+    let mut template = once("");
+    template["metadata"] = json!({"labels": {"app": "report"}});
+    let job = json!({"metadata": {"name": "report"}, "spec": {"template": template}});
+    let jobs = "/apis/batch/v1/namespaces/shop/jobs";
+    rig.home.api().create(jobs, &job).await?;
+    let first = rig.until_serving(SHOP, "report", NODE, 1).await?.remove(0);
+    rig.remote.api().delete(&path_of(&rig.twin_of(&first).await?)).await?;
+    rig.until_lost(&first).await?;
+
+    // Nothing can be written at home about this loss, and then the only witness dies.
+    let batch = rig.run(SHOP, &once("batch")).await?;
+    let twin = path_of(&rig.twin_of(&batch).await?);
+    rig.home.stop(Component::ApiServer);
+    rig.remote.api().delete(&twin).await?;
+    until_gone(&rig.remote, &twin).await?;
+    agent.kill();
+    rig.home.start(Component::ApiServer).await?;
+    let _agent = rig.linked_agent(&[])?;
+    rig.until_lost(&batch).await?;
+
+    let second = rig.until_serving(SHOP, "report", NODE, 1).await?.remove(0);
+    let job = until(&rig.home, &format!("{jobs}/report"), |job| job["status"]["ready"] == 1).await?;
+    ensure!(job["status"]["failed"] == 1, "the Job has {}", job["status"]);
+    ensure!(
+        second["metadata"]["ownerReferences"][0]["kind"].text() == "Job" && name(&second) != name(&first)
+    );
+    ensure!(rig.remote.ledger().runs().len() == 3, "the remote ran {:?}", rig.remote.ledger().runs());
+    Ok(())
+}
