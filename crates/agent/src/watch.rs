@@ -17,7 +17,7 @@ use tokio::sync::mpsc::Sender;
 use crate::rest::{self, Pages};
 
 /// The server ends a watch after this long, so one that stays silent for longer is dead.
-const SPAN: Duration = Duration::from_secs(60);
+const SPAN: Duration = Duration::from_secs(30);
 const PATIENCE: Duration = Duration::from_secs(15);
 const PAGE_TIMEOUT: Duration = Duration::from_secs(60);
 const LARGEST_EVENT: usize = 16 << 20;

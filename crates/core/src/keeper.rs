@@ -93,12 +93,22 @@ impl Keeper {
             let body = template_of(&*read(turn, twin)?);
             return turn.write(Request::create(Side::Remote, Kind::PodTemplate, key, body), None);
         };
-        if let Some(proof) = twins.is_empty().then(|| Proof::spent(turn, template)).flatten() {
+        if let Some(proof) =
+            twins.iter().all(|twin| kept(twin)).then(|| Proof::spent(turn, template)).flatten()
+        {
             return turn.write(proof.delete(None), None);
         }
         match viable {
             _ if template.released => Ok(()),
             _ if !twins.iter().all(|twin| kept(twin)) => {
+                turn.write(annotate(template, marks::RELEASED), None)
+            }
+            // An agent has given the name to another pod, so this one is no longer at home.
+            None if self
+                .twins
+                .in_namespace(&key.namespace)
+                .any(|twin| twin.owner == template.owner && *twin.pod_uid != *key.name) =>
+            {
                 turn.write(annotate(template, marks::RELEASED), None)
             }
             None if template.armed => revive(turn, template, &twins),
@@ -219,7 +229,10 @@ fn revive(turn: &mut Turn, template: &Template, leftovers: &[&Twin]) -> Flow {
     if twins.iter().any(|twin| twin.is_viable() || twin.released || twin.expired) {
         return turn.retry_soon();
     }
-    let name = free_twin_name(pod_name, |name| twins.iter().any(|twin| *twin.meta.key.name == *name));
+    let usual_taken = turn.collided(Kind::Pod);
+    let name = free_twin_name(pod_name, |name| {
+        (usual_taken && *name == **pod_name) || twins.iter().any(|twin| *twin.meta.key.name == *name)
+    });
     let mut pod = template.pod.unpack();
     translate::gate(pod.slot("spec"));
     if name != *pod_name {

@@ -18,7 +18,7 @@ use crate::time::Timestamp;
 use crate::translate::Source;
 use crate::world::{CopyId, Subject, World, paired};
 
-/// How long a template outlives its last twin, which is far longer than any request is in flight.
+/// How long a spent template stays, which is far longer than any request is in flight.
 const TEMPLATE_AFTERLIFE: Duration = Duration::from_secs(600);
 
 /// The body of a delete. Only a [`Proof`] makes one.
@@ -229,10 +229,10 @@ impl Proof {
         )))
     }
 
-    /// Asked only while the template has no twin. One that cannot revive anything guards nothing.
+    /// A template that cannot revive anything guards nothing, once no twin is being released.
     pub fn spent(turn: &mut Turn, template: &Template) -> Option<Self> {
         ((template.released || !template.armed) && turn.held_for(&template.meta, TEMPLATE_AFTERLIFE))
-            .then(|| Self::new(Side::Remote, Kind::PodTemplate, &template.meta, "its twin is gone for good"))
+            .then(|| Self::new(Side::Remote, Kind::PodTemplate, &template.meta, "it has no twin to keep"))
     }
 }
 

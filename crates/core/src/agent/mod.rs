@@ -212,6 +212,7 @@ impl Core for Agent {
         self.link_changed(Side::Home, news);
         let news = self.world.remote.poll(now, &mut self.engine.wire);
         self.link_changed(Side::Remote, news);
+        self.collect_doubts();
         let time = self.world.clock.at(now);
         if self.world.home.link.is_up() {
             let node = self.world.last_known_node().map(|node| &node.meta);

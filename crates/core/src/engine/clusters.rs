@@ -11,6 +11,10 @@ use crate::link::{Link, News, State};
 use crate::object::version_of;
 use crate::time::Instant;
 
+/// After a short break the watches go on at once. A list this much later finds what a restore in
+/// that break would have hidden, and a flaky link cannot make it a storm of lists.
+const RECHECK: Duration = Duration::from_secs(30);
+
 #[derive(Clone, Hash)]
 struct Feed {
     kind: Kind,
@@ -34,6 +38,7 @@ pub struct Cluster {
     /// When each probe was sent, and the link's version at that time.
     probes: BTreeMap<Id, (Instant, u64)>,
     feeds: Vec<Feed>,
+    recheck: Option<Instant>,
     /// The kinds whose caches can no longer be trusted, for the owner to collect.
     pub doubted: Vec<Kind>,
 }
@@ -45,6 +50,7 @@ impl Cluster {
             link: Link::new(expected),
             probes: BTreeMap::new(),
             feeds: Vec::new(),
+            recheck: None,
             doubted: Vec::new(),
         }
     }
@@ -72,6 +78,10 @@ impl Cluster {
             self.probes.insert(id, (now, self.link.version));
         }
         let news = self.link.tick(now).inspect(|news| self.react(*news, wire));
+        if self.recheck.take_if(|at| *at <= now).is_some() {
+            let kinds: Vec<Kind> = self.feeds.iter().map(|feed| feed.kind).collect();
+            kinds.into_iter().for_each(|kind| self.relist(kind));
+        }
         let due = |feed: &&mut Feed| self.link.is_up() && feed.running.is_none() && feed.not_before <= now;
         for feed in self.feeds.iter_mut().filter(due) {
             let id = wire.next_id();
@@ -107,7 +117,11 @@ impl Cluster {
         wire: &mut Wire,
     ) -> Option<(Instant, Option<News>)> {
         let (sent, floor) = self.probes.remove(&id)?;
-        Some((sent, self.link.reply(now, sent, floor, outcome).inspect(|news| self.react(*news, wire))))
+        let news = self.link.reply(now, sent, floor, outcome).inspect(|news| self.react(*news, wire));
+        if news == Some(News::Blip) {
+            self.recheck.get_or_insert(now + RECHECK);
+        }
+        Some((sent, news))
     }
 
     pub fn react(&mut self, news: News, wire: &mut Wire) {

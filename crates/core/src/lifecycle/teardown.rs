@@ -52,6 +52,14 @@ impl Life<'_> {
         if !twins.is_empty() {
             return self.stop(twins);
         }
+        // An orphan that it is about to adopt is as good as its twin.
+        if self
+            .world
+            .twins_named(&self.pod.meta.key)
+            .any(|twin| self.pod.adopts.as_ref() == Some(&twin.meta.uid))
+        {
+            return Err(Halt::Wait);
+        }
         let place = self.pod.record().map_or_else(|| self.usual_place(), Record::place);
         let template = (self.pod.class == Class::Movable).then(|| place.sibling(self.pod.meta.uid.clone()));
         let released =
