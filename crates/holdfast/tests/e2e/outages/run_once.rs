@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use holdfast_core::json::Json;
 use holdfast_lab::{Component, RUN_FOR, eventually, throughout};
 use serde_json::{Value, json};
 
 use super::checks::{ALL_TWINS, writes_since};
 use super::rig::{Rig, SHOP, seeded};
-use super::workloads::{is_final, once};
+use super::workloads::once;
 use crate::kit::{NODE, PATIENCE, annotated, name, path_of, pods, until, until_gone};
 
 const ROUNDS: usize = 15;
@@ -31,6 +31,7 @@ async fn each_of_150_pods_starts_exactly_once_despite_crashes() -> Result<()> {
     rig.until_reachable(true).await?;
     let (mut all, mut unseen) = (vec![], 0);
     for round in 0..ROUNDS {
+        let mark = rig.remote.audit().mark();
         for index in 0..PODS_PER_ROUND {
             let mut pod =
                 annotated(once(&format!("task-{round}-{index}")), RUN_FOR, &rng.u32(..800).to_string());
@@ -40,28 +41,30 @@ async fn each_of_150_pods_starts_exactly_once_despite_crashes() -> Result<()> {
             pod["spec"]["tolerations"] = json!([{"operator": "Exists"}]);
             all.push(rig.home.api().create(&pods(SHOP), &pod).await?);
         }
-        // Counting the agent's writes puts the crash in the midst of its work, on a machine of any speed.
-        for _ in 0..2 {
-            let (mark, writes) = (rig.remote.audit().mark(), rng.usize(1..12));
-            let busy = || async {
-                ensure!(writes_since(&rig.remote, mark)?.len() >= writes);
+        // Counting progress, not time, puts each crash in the midst of the work on a machine of any speed.
+        let (writes, runs) = (rng.usize(1..2 * PODS_PER_ROUND), all.len() - rng.usize(..PODS_PER_ROUND));
+        for (writes, runs) in [(writes, 0), (0, runs)] {
+            eventually(PATIENCE, &format!("{writes} writes and {runs} runs"), || async {
+                ensure!(
+                    rig.remote.ledger().runs().len() >= runs
+                        && writes_since(&rig.remote, mark)?.len() >= writes
+                );
                 Ok(())
-            };
-            // It may have nothing left to do, and then the moment is as good as any.
-            let _ = eventually(Duration::from_secs(2), "the agent to be at work", busy).await;
+            })
+            .await?;
             agent.kill();
             unseen += delete_finished_twins(&rig).await?;
             agent = rig.linked_agent(&[])?;
         }
     }
-    let ended = eventually(PATIENCE, "every pod to end", || async {
+    let open = format!("{}?fieldSelector=status.phase!%3DSucceeded,status.phase!%3DFailed", pods(SHOP));
+    eventually(PATIENCE, "every pod to end", || async {
         delete_finished_twins(&rig).await?;
-        let pods = rig.home.api().list(&pods(SHOP)).await?;
-        let open: Vec<&str> = pods.iter().filter(|pod| !is_final(pod)).map(name).collect();
-        ensure!(open.is_empty(), "{open:?} have not");
-        Ok(pods)
+        let Some(pod) = rig.home.api().list(&open).await?.pop() else { return Ok(()) };
+        bail!("this has not: {pod}, with the twins {}", json!(rig.twins_of(&pod).await?))
     })
     .await?;
+    let ended = rig.home.api().list(&pods(SHOP)).await?;
     delete_finished_twins(&rig).await?;
     agent.kill();
     let _agent = rig.linked_agent(&[])?;
@@ -101,6 +104,7 @@ async fn a_lost_twin_fails_its_pod_and_only_a_job_replaces_it() -> Result<()> {
     let first = rig.until_serving(SHOP, "report", NODE, 1).await?.remove(0);
     rig.remote.api().delete(&path_of(&rig.twin_of(&first).await?)).await?;
     rig.until_lost(&first).await?;
+    let second = rig.until_serving(SHOP, "report", NODE, 1).await?.remove(0);
 
     // Nothing can be written at home about this loss, and then the only witness dies.
     let batch = rig.run(SHOP, &once("batch")).await?;
@@ -113,7 +117,6 @@ async fn a_lost_twin_fails_its_pod_and_only_a_job_replaces_it() -> Result<()> {
     let _agent = rig.linked_agent(&[])?;
     rig.until_lost(&batch).await?;
 
-    let second = rig.until_serving(SHOP, "report", NODE, 1).await?.remove(0);
     let job = until(&rig.home, &format!("{jobs}/report"), |job| job["status"]["ready"] == 1).await?;
     ensure!(job["status"]["failed"] == 1, "the Job has {}", job["status"]);
     ensure!(
