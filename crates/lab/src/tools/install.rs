@@ -27,9 +27,7 @@ pub(super) async fn cached(sources: &Sources, version: &str, program: &str) -> R
     }
     let install = Install { sources, version, staging: dir.join(".staging"), dir, lock };
     let start = Instant::now();
-    let result = install.run(program).await;
-    let _ = fs::remove_dir_all(&install.staging);
-    result.with_context(|| format!("installing {program} for Kubernetes {version}"))?;
+    install.run(program).await.with_context(|| format!("installing {program} for Kubernetes {version}"))?;
     eprintln!("lab: installed into {} in {:.0?}", install.dir.display(), start.elapsed());
     Ok(target)
 }
@@ -57,9 +55,22 @@ struct Install<'a> {
     lock: File,
 }
 
+/// Also runs when the install is cancelled, as by Ctrl-C.
+impl Drop for Install<'_> {
+    fn drop(&mut self) {
+        // An installer that has only just been killed may still add a file.
+        for _ in 0..20 {
+            if fs::remove_dir_all(&self.staging).is_ok() || !self.staging.exists() {
+                break;
+            }
+            std::thread::sleep(Duration::from_millis(50));
+        }
+    }
+}
+
 impl Install<'_> {
     async fn run(&self, program: &str) -> Result<()> {
-        // An interrupted install may have left one.
+        // A killed install may have left one.
         let _ = fs::remove_dir_all(&self.staging);
         fs::create_dir(&self.staging)?;
         if let Some(micromamba) = search(&self.sources.path, "micromamba").first() {
