@@ -103,6 +103,7 @@ async fn kill_repeatedly(stage: &mut Stage) -> Result<()> {
     for kill in 0..KILLS {
         // Every other life is short enough to end during start-up.
         sleep(Duration::from_millis(fastrand::u64(if kill % 2 == 0 { 500..2500 } else { 10..200 }))).await;
+        ensure!(stage.agent.exit_status().is_none(), "the agent ended by itself");
         print!(" {:.2}s", stage.agent_age().as_secs_f32());
         std::io::stdout().flush()?;
         stage.restart_agent()?;

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use futures::TryStreamExt;
 use holdfast_core::json::Json;
 use holdfast_core::marks;
-use holdfast_lab::{Cluster, DeleteOptions, RUN_FOR, STOP_AFTER, throughout};
+use holdfast_lab::{Cluster, DeleteOptions, Event, RUN_FOR, STOP_AFTER, throughout};
 use serde_json::{Value, json};
 
 use crate::kit::*;
@@ -35,16 +35,20 @@ async fn a_lost_twin_is_made_again_only_if_it_may_run_twice() -> Result<()> {
     Ok(())
 }
 
-/// The pod as it was when it was removed.
-async fn last_words(cluster: &Cluster, pod: &Value) -> Result<Value> {
+/// The pod at the first event since it was read that passes `test`. Polling could miss that moment.
+async fn caught(cluster: &Cluster, pod: &Value, test: impl Fn(&Event) -> bool) -> Result<Value> {
     let query = format!("pods?resourceVersion={}", pod["metadata"]["resourceVersion"].text());
     let mut events = cluster.api().watch(&beside(pod, &query)).await?;
     loop {
         let event = tokio::time::timeout(PATIENCE, events.try_next()).await??.context("the watch ended")?;
-        if event.kind == "DELETED" && uid(&event.object) == uid(pod) {
+        if test(&event) && uid(&event.object) == uid(pod) {
             return Ok(event.object);
         }
     }
+}
+
+async fn last_words(cluster: &Cluster, pod: &Value) -> Result<Value> {
+    caught(cluster, pod, |event| event.kind == "DELETED").await
 }
 
 async fn graceful_deletion(space: Space<'_>) -> Result<()> {
@@ -55,7 +59,7 @@ async fn graceful_deletion(space: Space<'_>) -> Result<()> {
 
     // More than the pod's own 30 s, so it can only have come from this request.
     home.api().delete_with(&path_of(&pod), &DeleteOptions::grace(600)).await?;
-    let stopping = until(remote, &path_of(&twin), is_terminating).await?;
+    let stopping = caught(remote, &twin, |event| is_terminating(&event.object)).await?;
     let grace = stopping["metadata"]["deletionGracePeriodSeconds"].as_u64().unwrap_or(0);
     assert!((500..=600).contains(&grace), "the twin got {grace} s");
     let last = last_words(home, &pod).await?;

@@ -19,7 +19,7 @@ async fn a_real_container_reads_a_home_secret() -> Result<()> {
         return Ok(());
     }
     let pair = real_pair().await?;
-    let _agent = serve(&pair, &[]).await?;
+    let _agent = pair.agent(&[])?;
     let shop = Space::new(&pair, "shop").await?;
     shop.furnish().await?;
     let env = json!([

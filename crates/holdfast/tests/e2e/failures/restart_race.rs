@@ -101,7 +101,7 @@ async fn populate(pair: &Pair) -> Result<()> {
         let space = Space::new(pair, &format!("team-{index}")).await?;
         space.furnish().await?;
         for number in (index..PODS).step_by(NAMESPACES) {
-            let policy = if number / NAMESPACES % 5 == 0 { "Never" } else { "Always" };
+            let policy = if (number / NAMESPACES).is_multiple_of(5) { "Never" } else { "Always" };
             let spec = json!({"spec": {"nodeName": NODE, "restartPolicy": policy}});
             space.create("pods", &merged(mounting_pod(&format!("pod-{number}")), spec)).await?;
         }
