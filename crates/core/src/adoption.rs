@@ -25,6 +25,7 @@ pub fn give_home(twin: &Twin, object: &Value, holder: Option<&Value>) -> Request
     let mut spec = object["spec"].clone();
     let tokens = serde_json::from_str(annotations[marks::TOKENS].text()).unwrap_or_default();
     translate::restore_references(&twin.owner.home.name, &mut spec, &tokens);
+    translate::scheduling::drop_merged_keys(&mut spec);
     fields::remove_settled_at_home(&mut spec);
     spec.set("nodeName", &*twin.owner.node);
     spec.set("serviceAccountName", annotations[marks::HOME_ACCOUNT].clone());

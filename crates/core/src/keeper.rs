@@ -196,6 +196,7 @@ impl Keeper {
 fn template_of(twin: &Value) -> Value {
     let (metadata, mut spec) = (&twin["metadata"], twin["spec"].clone());
     SET_BY_REMOTE.iter().for_each(|field| drop(spec.remove(field)));
+    translate::scheduling::drop_merged_keys(&mut spec);
     let pick = |map: &str, keep: &dyn Fn(&str) -> bool| -> Value {
         metadata[map]
             .entries()

@@ -8,7 +8,7 @@ use crate::object::version_of;
 use crate::time::Instant;
 
 /// Probes overlap, so on a slow link answers come late but just as often.
-const PROBE_INTERVAL: Duration = Duration::from_secs(2);
+pub const PROBE_INTERVAL: Duration = Duration::from_secs(2);
 const SILENCE_LIMIT: Duration = Duration::from_secs(11);
 /// A process that was frozen has been silent itself, and must ask again before it judges.
 const PROBES_BEFORE_DOWN: u32 = 5;
@@ -91,8 +91,16 @@ impl Link {
         self.down_at().map_or(self.next_probe, |at| at.min(self.next_probe))
     }
 
-    /// Takes the reply to a probe that was sent at `sent`, when the highest version was `floor`.
-    pub fn reply(&mut self, now: Instant, sent: Instant, floor: u64, outcome: &Outcome) -> Option<News> {
+    /// Any answer shows that the link works, however slow an overloaded server is with probes.
+    pub fn heard(&mut self) {
+        if self.is_up() {
+            self.unanswered = None;
+        }
+    }
+
+    /// Takes the reply to a probe that was sent when the highest version was `floor`. `lost` says
+    /// that an earlier probe seems to have gone missing.
+    pub fn reply(&mut self, now: Instant, floor: u64, lost: bool, outcome: &Outcome) -> Option<News> {
         let answer = match outcome {
             Ok(answer) => answer,
             // A busy server is still there.
@@ -102,13 +110,15 @@ impl Link {
             }
             Err(failure) => {
                 self.last_failure = Some(failure.clone());
-                return None;
+                // A cluster that is back, but will not have us, needs another remedy than a silent one.
+                let rejected = matches!(failure, Failure::Unauthorized | Failure::Refused(_));
+                let down = matches!(self.state, State::Down { .. });
+                return if down && rejected { self.go_down(now, failure.to_string()) } else { None };
             }
         };
         let id = cluster_id(answer)?;
-        let overtook =
-            self.unanswered.take().is_some_and(|(first, _)| first < sent && now - sent < PROBE_INTERVAL);
-        self.last_failure = None;
+        let was_broken = self.last_failure.take().is_some() || lost;
+        self.unanswered = None;
         if let Some(expected) = self.expected.as_deref().filter(|expected| *expected != id) {
             return self.go_down(now, format!("cluster {id} answers in place of cluster {expected}"));
         }
@@ -122,15 +132,13 @@ impl Link {
         match () {
             () if rewound => Some(News::Rewound),
             () if other || !was_up => Some(News::Up),
-            () => overtook.then_some(News::Blip),
+            () => was_broken.then_some(News::Blip),
         }
     }
 
     fn go_down(&mut self, now: Instant, why: String) -> Option<News> {
-        if matches!(self.state, State::Down { .. }) {
-            return None;
-        }
-        self.state = State::Down { since: now, why: why.into() };
-        Some(News::Down)
+        let since = if let State::Down { since, .. } = self.state { since } else { now };
+        let state = State::Down { since, why: why.into() };
+        (std::mem::replace(&mut self.state, state) != self.state).then_some(News::Down)
     }
 }

@@ -18,6 +18,8 @@ pub const HOME_NAME: &str = "holdfast.dev/home-name";
 pub const HOME_CREATED: &str = "holdfast.dev/home-created";
 pub const HOME_VERSION: &str = "holdfast.dev/home-version";
 pub const HOME_ACCOUNT: &str = "holdfast.dev/home-service-account";
+/// How long the home pod had been running when the twin was made, which counts against its deadline.
+pub const SECONDS_USED: &str = "holdfast.dev/seconds-used";
 /// `movable`, `stateful` or `run-once`.
 pub const CLASS: &str = "holdfast.dev/class";
 /// Which labels and annotations came from home, so that the remote's own are left alone.

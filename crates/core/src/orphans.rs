@@ -46,10 +46,15 @@ impl Orphans {
 
     /// Why found orphans are held, if they are. The Node's condition keeps the brake on across restarts.
     pub fn brake(&self, world: &World) -> Option<&'static str> {
+        // Home removes finished pods without asking the node, so their twins are no sign of a fault.
+        let live = |key: &&Key| world.twins.last_known(key).is_some_and(|twin| !twin.phase.is_final());
+        let limit = BRAKE_COUNT.max(world.twins.values().len() / 5);
         match self.found.len() {
             0 => None,
             _ if self.rewound => Some("HomeRestored"),
-            count if count > BRAKE_COUNT && count * 5 > world.twins.values().len() => Some("TooManyOrphans"),
+            count if count > limit && self.found.keys().filter(live).nth(limit).is_some() => {
+                Some("TooManyOrphans")
+            }
             _ => world.last_known_node().is_none_or(|node| node.braked).then_some("AwaitingOperator"),
         }
     }

@@ -193,6 +193,12 @@ impl<'a> Status<'a> {
     pub fn disrupt(&mut self, why: (&str, &str)) {
         self.conclude(Phase::Failed);
         self.explain(why);
+        // kubectl shows a container's reason in place of the pod's.
+        for container in self.value.items_mut("containerStatuses") {
+            let states =
+                container.slot("state").as_object_mut().into_iter().flat_map(|state| state.values_mut());
+            states.for_each(|state| state.set("reason", why.0));
+        }
         self.set("DisruptionTarget", true, why);
     }
 

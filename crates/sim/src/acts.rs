@@ -65,13 +65,16 @@ impl Act {
         let (home, remote, node) = (Side::Home, Side::Remote, Key::global(NODE));
         let place = stage.config.layout.place(&stage.config, &NAMESPACE.into());
         let twins = |stage: &Stage, test: &dyn Fn(&Value) -> bool| -> Vec<Key> {
-            let ours = stage.remote.all(Kind::Pod).filter(|(_, twin)| is_ours(&stage.config, twin) && test(twin));
+            let ours =
+                stage.remote.all(Kind::Pod).filter(|(_, twin)| is_ours(&stage.config, twin) && test(twin));
             ours.map(|(key, _)| key.clone()).collect()
         };
         let twin = |stage: &Stage, name: &str, test: &dyn Fn(&Value) -> bool| {
-            twins(stage, &|twin| twin["metadata"]["annotations"][marks::HOME_NAME] == name && test(twin)).pop()
+            twins(stage, &|twin| twin["metadata"]["annotations"][marks::HOME_NAME] == name && test(twin))
+                .pop()
         };
-        let runs = |twin: &Value| twin["status"]["phase"] == "Running" && twin["spec"]["nodeName"] != DEAD_NODE;
+        let runs =
+            |twin: &Value| twin["status"]["phase"] == "Running" && twin["spec"]["nodeName"] != DEAD_NODE;
         let mark = stage.now.0.to_string();
         match self {
             Self::CreatePod(name, shape) => {
@@ -86,14 +89,26 @@ impl Act {
             Self::ForceDeletePod(name) => stage.delete(home, Kind::Pod, &at_home(name), Some(0)),
             Self::EditPod(name) => stage.edit(home, Kind::Pod, &at_home(name), |pod| {
                 pod.slot("metadata").slot("labels").set("edit", &*mark);
-                pod.slot("spec").items_mut("containers").iter_mut().for_each(|container| container.set("image", &*mark));
+                pod.slot("spec")
+                    .items_mut("containers")
+                    .iter_mut()
+                    .for_each(|container| container.set("image", &*mark));
             }),
             Self::EraseRecord(name) => {
-                stage.edit(home, Kind::Pod, &at_home(name), |pod| drop(pod.slot("metadata").slot("annotations").remove(marks::RECORD)));
+                stage.edit(home, Kind::Pod, &at_home(name), |pod| {
+                    drop(pod.slot("metadata").slot("annotations").remove(marks::RECORD))
+                });
             }
             Self::EditSecret => {
-                stage.create(home, Kind::Secret, &at_home(SECRET), json!({"type": "Opaque", "data": {"k": mark}}));
-                stage.edit(home, Kind::Secret, &at_home(SECRET), |secret| secret.set("data", json!({"k": mark})));
+                stage.create(
+                    home,
+                    Kind::Secret,
+                    &at_home(SECRET),
+                    json!({"type": "Opaque", "data": {"k": mark}}),
+                );
+                stage.edit(home, Kind::Secret, &at_home(SECRET), |secret| {
+                    secret.set("data", json!({"k": mark}))
+                });
             }
             Self::DeleteSecret => stage.delete(home, Kind::Secret, &at_home(SECRET), None),
             Self::DeleteAccount => stage.delete(home, Kind::ServiceAccount, &at_home(ACCOUNT), None),
@@ -110,11 +125,17 @@ impl Act {
                 let key = twin(stage, name, &|twin| runs(twin) && twin["spec"]["restartPolicy"] == "Never");
                 key.into_iter().for_each(|key| chores::end(stage, &key, code, None));
             }
-            Self::EvictTwin(name) => twin(stage, name, &|_| true).into_iter().for_each(|key| stage.delete(remote, Kind::Pod, &key, None)),
-            Self::ForceDeleteTwin(name) => twin(stage, name, &|_| true).into_iter().for_each(|key| stage.delete(remote, Kind::Pod, &key, Some(0))),
+            Self::EvictTwin(name) => twin(stage, name, &|_| true)
+                .into_iter()
+                .for_each(|key| stage.delete(remote, Kind::Pod, &key, None)),
+            Self::ForceDeleteTwin(name) => twin(stage, name, &|_| true)
+                .into_iter()
+                .for_each(|key| stage.delete(remote, Kind::Pod, &key, Some(0))),
             Self::FailTwin(name, reason) => twin(stage, name, &runs).into_iter().for_each(|key| {
                 let seconds = (reason == "DeadlineExceeded").then_some(1);
-                stage.edit(remote, Kind::Pod, &key, |twin| twin.slot("spec").set("activeDeadlineSeconds", seconds));
+                stage.edit(remote, Kind::Pod, &key, |twin| {
+                    twin.slot("spec").set("activeDeadlineSeconds", seconds)
+                });
                 chores::end(stage, &key, 137, Some(reason));
             }),
             Self::StrandTwin(name) => twin(stage, name, &runs).into_iter().for_each(|key| {
@@ -137,23 +158,39 @@ impl Act {
             Self::Squat(name) => {
                 stage.create(remote, Kind::Namespace, &Key::global(NAMESPACE), json!({}));
                 let labels = json!({marks::NODE: NODE, marks::HOME: "elsewhere"});
-                stage.create(remote, Kind::Pod, &at_home(name), json!({"metadata": {"labels": labels}, "spec": {}}));
+                stage.create(
+                    remote,
+                    Kind::Pod,
+                    &at_home(name),
+                    json!({"metadata": {"labels": labels}, "spec": {}}),
+                );
                 stage.create(remote, Kind::Secret, &at_home(SECRET), json!({"type": "Opaque"}));
             }
-            Self::SettleOrphans(verdict) => twins(stage, &|_| true).iter().for_each(|key| settle(stage, key, verdict)),
+            Self::SettleOrphans(verdict) => {
+                twins(stage, &|_| true).iter().for_each(|key| settle(stage, key, verdict))
+            }
         }
     }
 }
 
 /// What `holdfast orphans` does for one twin, if it is an orphan.
 fn settle(stage: &mut Stage, key: &Key, verdict: Verdict) {
-    let Some((object, twin)) = stage.remote.get(Kind::Pod, key).and_then(|object| Some((object.clone(), Twin::read(object)?))) else { return };
+    let Some((object, twin)) =
+        stage.remote.get(Kind::Pod, key).and_then(|object| Some((object.clone(), Twin::read(object)?)))
+    else {
+        return;
+    };
     let holder = stage.home.get(Kind::Pod, &twin.owner.home).cloned();
     let adopt = verdict == Verdict::Adopt;
-    if holder.as_ref().is_some_and(|pod| uid(pod) == pod_of(&object)) || (adopt && (is_terminating(&object) || is_final(&object))) {
+    if holder.as_ref().is_some_and(|pod| uid(pod) == pod_of(&object))
+        || (adopt && (is_terminating(&object) || is_final(&object)))
+    {
         return;
     }
-    for request in [pronounce(&twin, verdict)].into_iter().chain(adopt.then(|| give_home(&twin, &object, holder.as_deref()))) {
+    for request in [pronounce(&twin, verdict)]
+        .into_iter()
+        .chain(adopt.then(|| give_home(&twin, &object, holder.as_deref())))
+    {
         let Call { side, kind, key, op } = request.into();
         let _ = stage.call(side, kind, &key, &op);
     }

@@ -26,7 +26,10 @@ pub enum Chore {
 
 /// What the remote's scheduler and kubelet could do now.
 pub fn due(stage: &Stage) -> Vec<Chore> {
-    let alive = stage.remote.all(Kind::Pod).filter(|(_, pod)| pod["spec"]["nodeName"] != DEAD_NODE && is_ours(&stage.config, pod));
+    let alive = stage
+        .remote
+        .all(Kind::Pod)
+        .filter(|(_, pod)| pod["spec"]["nodeName"] != DEAD_NODE && is_ours(&stage.config, pod));
     alive
         .filter_map(|(key, pod)| match (is_terminating(pod), is_final(pod)) {
             (true, true) => Some(Chore::Remove(key.clone())),
@@ -80,16 +83,26 @@ pub fn node_controller(stage: &mut Stage, silence: Duration) {
     let clear_ready = |value: &'static str| {
         move |object: &mut Value| {
             let conditions = object.slot("status").items_mut("conditions");
-            conditions.iter_mut().filter(|c| c["type"] == "Ready" && c["status"] == "True").for_each(|c| c.set("status", value));
+            conditions
+                .iter_mut()
+                .filter(|c| c["type"] == "Ready" && c["status"] == "True")
+                .for_each(|c| c.set("status", value));
         }
     };
     stage.edit(Side::Home, Kind::Node, &Key::global(NODE), clear_ready("Unknown"));
-    for (key, pod) in stage.home.all(Kind::Pod).map(|(key, pod)| (key.clone(), pod.clone())).collect::<Vec<_>>() {
+    for (key, pod) in
+        stage.home.all(Kind::Pod).map(|(key, pod)| (key.clone(), pod.clone())).collect::<Vec<_>>()
+    {
         stage.edit(Side::Home, Kind::Pod, &key, clear_ready("False"));
-        let expires = !pod["spec"]["tolerations"].item("key", "node.kubernetes.io/unreachable")["tolerationSeconds"].is_null();
+        let expires =
+            !pod["spec"]["tolerations"].item("key", "node.kubernetes.io/unreachable")["tolerationSeconds"]
+                .is_null();
         if expires && silence > NODE_GRACE + EVICTION_DELAY && !is_terminating(&pod) {
             if !pod["metadata"]["annotations"][marks::RECORD].is_null() {
-                stage.truth.broken(Promise::NoUnwarrantedDelete, format!("Kubernetes evicted {key} because the agent was away"));
+                stage.truth.broken(
+                    Promise::NoUnwarrantedDelete,
+                    format!("Kubernetes evicted {key} because the agent was away"),
+                );
             }
             stage.note(|| format!("the node controller evicts {key}"));
             stage.delete(Side::Home, Kind::Pod, &key, None);

@@ -11,16 +11,25 @@ use crate::promises::{Promise, Violation, is_final, is_ours, is_terminating, pod
 use crate::stage::{KEEPER, NODE, Stage};
 
 pub fn check(stage: &Stage) -> Result<(), Violation> {
-    teardown_needs_only_identity(stage).map_err(|what| Violation { promise: Promise::TeardownNeedsOnlyIdentity, what })?;
+    teardown_needs_only_identity(stage)
+        .map_err(|what| Violation { promise: Promise::TeardownNeedsOnlyIdentity, what })?;
     convergence(stage).map_err(|what| Violation { promise: Promise::Convergence, what })
 }
 
 fn teardown_needs_only_identity(stage: &Stage) -> Result<(), String> {
-    stage.home.all(Kind::Pod).find(|(_, pod)| is_terminating(pod)).map_or(Ok(()), |(key, _)| Err(format!("{key} is still terminating")))
+    stage
+        .home
+        .all(Kind::Pod)
+        .find(|(_, pod)| is_terminating(pod))
+        .map_or(Ok(()), |(key, _)| Err(format!("{key} is still terminating")))
 }
 
 fn ours(stage: &Stage, kind: Kind) -> impl Iterator<Item = (&Key, &Value)> {
-    stage.remote.all(kind).filter(|(_, object)| is_ours(&stage.config, object)).map(|(key, object)| (key, &**object))
+    stage
+        .remote
+        .all(kind)
+        .filter(|(_, object)| is_ours(&stage.config, object))
+        .map(|(key, object)| (key, &**object))
 }
 
 fn has_status(object: &Value, condition: &str, status: &str) -> bool {
@@ -29,12 +38,15 @@ fn has_status(object: &Value, condition: &str, status: &str) -> bool {
 
 fn convergence(stage: &Stage) -> Result<(), String> {
     let node = stage.home.get(Kind::Node, &Key::global(NODE)).ok_or("there is no Node")?;
-    if !has_status(node, "Ready", "True") || !node["spec"]["taints"].item("key", marks::UNREACHABLE).is_null() {
+    if !has_status(node, "Ready", "True") || !node["spec"]["taints"].item("key", marks::UNREACHABLE).is_null()
+    {
         return Err("the Node is not ready, or still tainted".into());
     }
     for (key, pod) in stage.home.all(Kind::Pod) {
-        let twins: Vec<&Value> = ours(stage, Kind::Pod).map(|(_, twin)| twin).filter(|twin| pod_of(twin) == uid(pod)).collect();
-        settled(stage, key, pod, &twins).map_err(|why| format!("pod {key} ({}) {why}; it shows {}", uid(pod), pod["status"]))?;
+        let twins: Vec<&Value> =
+            ours(stage, Kind::Pod).map(|(_, twin)| twin).filter(|twin| pod_of(twin) == uid(pod)).collect();
+        settled(stage, key, pod, &twins)
+            .map_err(|why| format!("pod {key} ({}) {why}; it shows {}", uid(pod), pod["status"]))?;
     }
     nothing_is_left_over(stage)
 }
@@ -55,34 +67,57 @@ fn settled(stage: &Stage, key: &Key, pod: &Value, twins: &[&Value]) -> Result<()
     let has_account = stage.home.get(Kind::ServiceAccount, &at_home(ACCOUNT)).is_some();
     let container = &pod["status"]["containerStatuses"][0];
     let twin = match twins {
-        _ if is_final(pod) => return if twins.iter().all(|twin| is_final(twin)) { Ok(()) } else { Err("has finished, but a twin runs") },
+        _ if is_final(pod) => {
+            return if twins.iter().all(|twin| is_final(twin)) {
+                Ok(())
+            } else {
+                Err("has finished, but a twin runs")
+            };
+        }
         [twin] => twin,
-        [] if !container["state"]["running"].is_null() || has_status(pod, "Ready", "True") => return Err("is a ghost"),
+        [] if !container["state"]["running"].is_null() || has_status(pod, "Ready", "True") => {
+            return Err("is a ghost");
+        }
         [] => {
             let blocked = squatted(Kind::Pod, &key.name)
                 || (!mount.is_null() && squatted(Kind::Secret, SECRET))
                 || (mount["optional"] == false && source.is_none())
                 || (has_token(pod) && !has_account);
-            return if blocked && !pod["status"]["reason"].is_null() { Ok(()) } else { Err("has no twin, and no true reason") };
+            return if blocked && !pod["status"]["reason"].is_null() {
+                Ok(())
+            } else {
+                Err("has no twin, and no true reason")
+            };
         }
         _ => return Err("has several twins"),
     };
     let copy = remote(Kind::Secret, SECRET).filter(|_| !mount.is_null() && !squatted(Kind::Secret, SECRET));
-    let copy_is_wrong = !mount.is_null() && !squatted(Kind::Secret, SECRET) && source.is_some_and(|source| copy.is_none_or(|copy| copy["data"] != source["data"]));
+    let copy_is_wrong = !mount.is_null()
+        && !squatted(Kind::Secret, SECRET)
+        && source.is_some_and(|source| copy.is_none_or(|copy| copy["data"] != source["data"]));
     let tokens = remote(Kind::Secret, &format!("{}-holdfast-tokens", key.name));
     let minted_for = tokens.map_or("", |tokens| tokens["metadata"]["annotations"][marks::MINTED_FOR].text());
     match () {
         () if recorded(pod) != uid(twin) => Err("has not recorded its twin"),
-        () if twin["status"]["phase"] != "Running" || is_terminating(twin) => Err("has a twin that does not run"),
-        () if pod["status"]["phase"] != "Running" || !has_status(pod, "Ready", "True") || container["containerID"] != uid(twin) => {
+        () if twin["status"]["phase"] != "Running" || is_terminating(twin) => {
+            Err("has a twin that does not run")
+        }
+        () if pod["status"]["phase"] != "Running"
+            || !has_status(pod, "Ready", "True")
+            || container["containerID"] != uid(twin) =>
+        {
             Err("does not show its running twin")
         }
         () if has_status(pod, marks::POD_REACHABLE, "False") => Err("still shows a partition"),
-        () if twin["metadata"]["labels"]["edit"] != pod["metadata"]["labels"]["edit"] || twin["spec"]["containers"] != pod["spec"]["containers"] => {
+        () if twin["metadata"]["labels"]["edit"] != pod["metadata"]["labels"]["edit"]
+            || twin["spec"]["containers"] != pod["spec"]["containers"] =>
+        {
             Err("has an edit that its twin lacks")
         }
         () if copy_is_wrong => Err("has a missing or outdated copy"),
-        () if has_token(pod) && has_account && minted_for.split('/').next() != Some(uid(pod)) => Err("has no token of its own"),
+        () if has_token(pod) && has_account && minted_for.split('/').next() != Some(uid(pod)) => {
+            Err("has no token of its own")
+        }
         () => Ok(()),
     }
 }
@@ -92,18 +127,31 @@ fn nothing_is_left_over(stage: &Stage) -> Result<(), String> {
     let twins = || ours(stage, Kind::Pod).map(|(_, twin)| twin);
     let home_name = |object: &Value| object["metadata"]["annotations"][marks::HOME_NAME].text().to_owned();
     let leftover = |kind: Kind, needed: &dyn Fn(&Key, &Value) -> bool| {
-        ours(stage, kind).find(|(key, object)| !needed(key, object)).map_or(Ok(()), |(key, _)| Err(format!("{} {key} is left over", kind.name())))
+        ours(stage, kind)
+            .find(|(key, object)| !needed(key, object))
+            .map_or(Ok(()), |(key, _)| Err(format!("{} {key} is left over", kind.name())))
     };
     leftover(Kind::Pod, &|_, twin| pods().any(|(_, pod)| uid(pod) == pod_of(twin)))?;
     leftover(Kind::Secret, &|key, copy| {
-        let uses = |name: &str, pod: &Value| if *key.name == *SECRET { !secret_volume(pod).is_null() } else { name == home_name(copy) && has_token(pod) };
-        pods().any(|(key, pod)| !is_final(pod) && uses(&key.name, pod)) || twins().any(|twin| uses(&home_name(twin), twin))
+        let uses = |name: &str, pod: &Value| {
+            if *key.name == *SECRET {
+                !secret_volume(pod).is_null()
+            } else {
+                name == home_name(copy) && has_token(pod)
+            }
+        };
+        pods().any(|(key, pod)| !is_final(pod) && uses(&key.name, pod))
+            || twins().any(|twin| uses(&home_name(twin), twin))
     })?;
     // A template that can revive nothing goes later, on the keeper's own timer.
     leftover(Kind::PodTemplate, &|key, template| {
         let annotations = &template["metadata"]["annotations"];
-        let live = !annotations[marks::ARMED].is_null() && annotations[marks::RELEASED].is_null() && stage.seats[KEEPER].is_some();
+        let live = !annotations[marks::ARMED].is_null()
+            && annotations[marks::RELEASED].is_null()
+            && stage.seats[KEEPER].is_some();
         !live || pods().any(|(_, pod)| uid(pod) == &*key.name)
     })?;
-    leftover(Kind::Namespace, &|key, _| *key.name == *NAMESPACE || stage.home.get(Kind::Namespace, &Key::global(NAMESPACE)).is_some())
+    leftover(Kind::Namespace, &|key, _| {
+        *key.name == *NAMESPACE || stage.home.get(Kind::Namespace, &Key::global(NAMESPACE)).is_some()
+    })
 }

@@ -49,7 +49,10 @@ fn main() -> ExitCode {
     }
     let (started, next, totals) = (Instant::now(), AtomicU64::new(0), Mutex::new(Totals::default()));
     let work = || {
-        for seed in std::iter::repeat_with(|| next.fetch_add(1, Relaxed)).take_while(|n| *n < args.seeds).map(|n| args.from.wrapping_add(n)) {
+        for seed in std::iter::repeat_with(|| next.fetch_add(1, Relaxed))
+            .take_while(|n| *n < args.seeds)
+            .map(|n| args.from.wrapping_add(n))
+        {
             let report = panic::catch_unwind(|| Run::new(seed).go());
             let mut totals = totals.lock().expect("no thread panics with the lock");
             totals.seeds += 1;
@@ -63,7 +66,13 @@ fn main() -> ExitCode {
                     totals.slowest = totals.slowest.max(report.settled_in);
                 }
                 failed => {
-                    eprintln!("seed {seed}: {}", failed.ok().and_then(|report| report.violation).map_or("panic".into(), |v| v.to_string()));
+                    eprintln!(
+                        "seed {seed}: {}",
+                        failed
+                            .ok()
+                            .and_then(|report| report.violation)
+                            .map_or("panic".into(), |v| v.to_string())
+                    );
                     totals.failed.push(seed);
                 }
             }
@@ -75,11 +84,14 @@ fn main() -> ExitCode {
     let threads = args.threads.unwrap_or_else(|| thread::available_parallelism().map_or(1, Into::into));
     thread::scope(|scope| (0..threads.max(1)).for_each(|_| drop(scope.spawn(work))));
 
-    let Totals { seeds, writes, twins, slowest, failed } = totals.into_inner().expect("no thread panics with the lock");
+    let Totals { seeds, writes, twins, slowest, failed } =
+        totals.into_inner().expect("no thread panics with the lock");
     if let Some(seed) = failed.first() {
         println!("{}\nreplay it with --seed {seed}", Run::new(*seed).story(30));
     }
     let (failures, elapsed) = (failed.len(), started.elapsed());
-    println!("{seeds} seeds, {failures} failed, in {elapsed:.0?}: {writes} writes, {twins} twins started, slowest convergence {slowest:.0?}");
+    println!(
+        "{seeds} seeds, {failures} failed, in {elapsed:.0?}: {writes} writes, {twins} twins started, slowest convergence {slowest:.0?}"
+    );
     ExitCode::from(u8::from(failures > 0))
 }

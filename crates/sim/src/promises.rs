@@ -129,33 +129,53 @@ impl Truth {
     }
 
     /// Learns from one change, and checks it if the core in `seat` made it.
-    pub fn observe(&mut self, now: Instant, config: &Config, side: Side, seat: Option<usize>, commit: &Commit) {
+    pub fn observe(
+        &mut self,
+        now: Instant,
+        config: &Config,
+        side: Side,
+        seat: Option<usize>,
+        commit: &Commit,
+    ) {
         let after = &*commit.after;
         let verdict = match (side, commit.kind, commit.before.as_deref().filter(|_| seat.is_some())) {
             (Side::Remote, _, Some(before)) if seat != Some(KEEPER) && !is_ours(config, before) => {
                 Err((Promise::OwnObjectsOnly, "it is not this agent's"))
             }
-            (Side::Remote, Kind::Pod, Some(before)) if commit.removed || is_terminating(after) != is_terminating(before) => {
-                self.no_unwarranted_delete(now, config, before).map_err(|why| (Promise::NoUnwarrantedDelete, why))
+            (Side::Remote, Kind::Pod, Some(before))
+                if commit.removed || is_terminating(after) != is_terminating(before) =>
+            {
+                self.no_unwarranted_delete(now, config, before)
+                    .map_err(|why| (Promise::NoUnwarrantedDelete, why))
             }
             (Side::Home, Kind::Pod, Some(before)) if commit.removed && is_terminating(before) => {
                 self.no_early_release(before).map_err(|why| (Promise::NoEarlyRelease, why))
             }
             (Side::Home, Kind::Pod, Some(before)) if is_terminating(after) != is_terminating(before) => {
                 let allowed = self.pods.get(uid(before)).is_some_and(|pod| pod.may_fail_over);
-                if allowed { Ok(()) } else { Err((Promise::NoUnwarrantedDelete, "it was evicted although it is to be held")) }
+                if allowed {
+                    Ok(())
+                } else {
+                    Err((Promise::NoUnwarrantedDelete, "it was evicted although it is to be held"))
+                }
             }
-            (Side::Home, Kind::Pod, Some(before)) => self.no_false_verdict(before, after).map_err(|why| (Promise::NoFalseVerdict, why)),
+            (Side::Home, Kind::Pod, Some(before)) => {
+                self.no_false_verdict(before, after).map_err(|why| (Promise::NoFalseVerdict, why))
+            }
             _ => Ok(()),
         };
         if let Err((promise, why)) = verdict {
-            self.broken(promise, format!("{side} {} {} ({}): {why}", commit.kind.name(), commit.key, uid(after)));
+            self.broken(
+                promise,
+                format!("{side} {} {} ({}): {why}", commit.kind.name(), commit.key, uid(after)),
+            );
         }
         match (side, commit.kind) {
             (Side::Home, Kind::Pod) => self.learn_pod(now, config, seat, commit),
             (Side::Remote, Kind::Pod) if is_ours(config, after) => self.learn_twin(seat, commit),
             (Side::Home, Kind::Node) => {
-                self.was_out_of_service |= !after["spec"]["taints"].item("key", "node.kubernetes.io/out-of-service").is_null();
+                self.was_out_of_service |=
+                    !after["spec"]["taints"].item("key", "node.kubernetes.io/out-of-service").is_null();
             }
             _ => {}
         }
@@ -166,10 +186,16 @@ impl Truth {
     }
 
     fn no_unwarranted_delete(&self, now: Instant, config: &Config, twin: &Value) -> Result<(), &'static str> {
-        let (Some(pod), Some(facts)) = (self.pods.get(pod_of(twin)), self.twins.get(uid(twin))) else { return Ok(()) };
+        let (Some(pod), Some(facts)) = (self.pods.get(pod_of(twin)), self.twins.get(uid(twin))) else {
+            return Ok(());
+        };
         let on_word = twin["metadata"]["annotations"][marks::VERDICT] == "delete";
-        let gone = pod.was_surely_gone || pod.missing_since.is_some_and(|since| on_word || now - since >= config.quarantine);
-        let warranted = gone || pod.was_terminating || pod.was_final || (!pod.run_once && (is_final(twin) || facts.was_surplus));
+        let gone = pod.was_surely_gone
+            || pod.missing_since.is_some_and(|since| on_word || now - since >= config.quarantine);
+        let warranted = gone
+            || pod.was_terminating
+            || pod.was_final
+            || (!pod.run_once && (is_final(twin) || facts.was_surplus));
         if warranted { Ok(()) } else { Err("there is no evidence against it") }
     }
 
@@ -178,22 +204,33 @@ impl Truth {
         let (was, is) = (&before["status"]["phase"], &after["status"]["phase"]);
         let Some(pod) = self.pods.get(uid(before)) else { return Ok(()) };
         let twins = || self.twins_of(uid(before));
-        let counts = |(id, twin): &(&String, &TwinFacts)| !twin.late && (twin.started || **id == pod.recorded);
+        let counts =
+            |(id, twin): &(&String, &TwinFacts)| !twin.late && (twin.started || **id == pod.recorded);
         let all_over = || twins().filter(counts).all(|(_, twin)| twin.was_over);
         match () {
             () if restarts(after) < restarts(before) => Err("its restart count fell"),
             () if was == is || !(is_final(before) || is_final(after)) => Ok(()),
             () if is_final(before) => Err("its final phase changed"),
-            () if is == "Succeeded" && !twins().any(|(_, twin)| twin.succeeded) => Err("it succeeded, but no twin did"),
+            () if is == "Succeeded" && !twins().any(|(_, twin)| twin.succeeded) => {
+                Err("it succeeded, but no twin did")
+            }
             () if is_terminating(before) && (self.was_out_of_service || all_over()) => Ok(()),
             () if twins().any(|(_, twin)| twin.expired) => Ok(()),
-            () if pod.run_once && twins().any(|(id, twin)| twin.was_over && (twin.started || *id == pod.recorded || pod.amnesia)) => Ok(()),
+            () if pod.run_once
+                && twins().any(|(id, twin)| {
+                    twin.was_over && (twin.started || *id == pod.recorded || pod.amnesia)
+                }) =>
+            {
+                Ok(())
+            }
             () => Err("it has a final phase, but its workload has not ended"),
         }
     }
 
     fn no_early_release(&self, pod: &Value) -> Result<(), &'static str> {
-        let remains = |twin: &TwinFacts| (twin.exists || twin.running) && !(twin.late && (twin.gated || !twin.by_keeper));
+        let remains = |twin: &TwinFacts| {
+            (twin.exists || twin.running) && !(twin.late && (twin.gated || !twin.by_keeper))
+        };
         let early = self.twins_of(uid(pod)).any(|(_, twin)| remains(twin)) && !self.was_out_of_service;
         if early { Err("it was removed while its twin remained") } else { Ok(()) }
     }
@@ -202,7 +239,11 @@ impl Truth {
         let Some(pod) = self.pods.get(&twin.pod) else { return Ok(()) };
         let mut others = self.twins.iter().filter(|(other, _)| *other != id).map(|(_, other)| other);
         let name = |other: &TwinFacts| self.pods.get(&other.pod).map(|pod| &pod.name);
-        if pod.run_once && others.clone().any(|other| other.pod == twin.pod && other.started && (other.exists || !pod.amnesia)) {
+        if pod.run_once
+            && others
+                .clone()
+                .any(|other| other.pod == twin.pod && other.started && (other.exists || !pod.amnesia))
+        {
             Err("a run-once pod has started a second twin")
         } else if pod.stateful && others.any(|other| other.running && name(other) == Some(&pod.name)) {
             Err("a StatefulSet name has two running twins")
@@ -224,7 +265,9 @@ impl Truth {
             pod.name = name.into();
             pod.run_once = object["spec"]["restartPolicy"] != "Always";
             pod.stateful = !object["metadata"]["ownerReferences"].item("kind", "StatefulSet").is_null();
-            let fails_over = policy.map_or(config.policy.on_partition != OnPartition::Hold, |policy| policy.starts_with("failover:"));
+            let fails_over = policy.map_or(config.policy.on_partition != OnPartition::Hold, |policy| {
+                policy.starts_with("failover:")
+            });
             pod.may_fail_over = fails_over && !pod.run_once && !pod.stateful;
         }
         pod.amnesia |= seat.is_none() && !pod.recorded.is_empty() && recorded(object) != pod.recorded;
@@ -240,7 +283,11 @@ impl Truth {
     fn learn_twin(&mut self, seat: Option<usize>, commit: &Commit) {
         let (object, id) = (&*commit.after, uid(&commit.after));
         let late = self.pods.get(pod_of(object)).is_some_and(|pod| pod.was_terminating);
-        let twin = self.twins.entry(id.into()).or_insert(TwinFacts { late, by_keeper: seat == Some(KEEPER), ..Default::default() });
+        let twin = self.twins.entry(id.into()).or_insert(TwinFacts {
+            late,
+            by_keeper: seat == Some(KEEPER),
+            ..Default::default()
+        });
         let starts = object["status"]["phase"] == "Running" && !twin.started;
         twin.pod = pod_of(object).into();
         twin.exists = !commit.removed;
@@ -251,7 +298,8 @@ impl Truth {
         twin.was_over |= is_final(object) || (commit.removed && !twin.running);
         twin.succeeded |= object["status"]["phase"] == "Succeeded";
         twin.expired |= object["status"]["reason"] == "DeadlineExceeded";
-        if let Some(Err(why)) = self.twins.get(id).filter(|_| starts).map(|twin| self.at_most_once(id, twin)) {
+        if let Some(Err(why)) = self.twins.get(id).filter(|_| starts).map(|twin| self.at_most_once(id, twin))
+        {
             self.broken(Promise::AtMostOnce, format!("twin {} ({id}): {why}", commit.key));
         }
         self.note_surplus(pod_of(object));
@@ -259,18 +307,29 @@ impl Truth {
 
     /// A twin is surplus if its pod has recorded another while it existed.
     fn note_surplus(&mut self, pod: &str) {
-        let Some(recorded) = self.pods.get(pod).map(|pod| &pod.recorded).filter(|recorded| !recorded.is_empty()) else { return };
-        let others = self.twins.iter_mut().filter(|(id, twin)| twin.pod == pod && twin.exists && *id != recorded);
+        let Some(recorded) =
+            self.pods.get(pod).map(|pod| &pod.recorded).filter(|recorded| !recorded.is_empty())
+        else {
+            return;
+        };
+        let others =
+            self.twins.iter_mut().filter(|(id, twin)| twin.pod == pod && twin.exists && *id != recorded);
         others.for_each(|(_, twin)| twin.was_surplus = true);
     }
 
     /// Takes in that `side` now holds `objects`, with no change that anyone could see.
     pub fn restored(&mut self, now: Instant, config: &Config, side: Side, objects: &Objects) {
-        let find = |id: &str| objects.iter().find(|((kind, _), object)| *kind == Kind::Pod && uid(object) == id).map(|(_, pod)| pod);
+        let find = |id: &str| {
+            objects
+                .iter()
+                .find(|((kind, _), object)| *kind == Kind::Pod && uid(object) == id)
+                .map(|(_, pod)| pod)
+        };
         if side == Side::Home {
             for (id, pod) in &mut self.pods {
                 let back = find(id);
-                pod.was_surely_gone |= pod.missing_since.is_some_and(|since| now - since >= config.quarantine);
+                pod.was_surely_gone |=
+                    pod.missing_since.is_some_and(|since| now - since >= config.quarantine);
                 pod.missing_since = if back.is_some() { None } else { pod.missing_since.or(Some(now)) };
                 pod.amnesia |= back.is_none_or(|back| recorded(back) != pod.recorded) || pod.released;
                 pod.recorded = back.map_or("", |back| recorded(back)).into();

@@ -18,7 +18,7 @@ use crate::{chores, convergence};
 
 /// From the heal. It covers a watch that died unnoticed, the longest back-off and a quarantine.
 pub const BOUND: Duration = Duration::from_secs(240);
-const WATCH_TIMEOUT: Duration = Duration::from_secs(75);
+const WATCH_TIMEOUT: Duration = Duration::from_secs(45);
 const NEVER: Instant = Instant(u64::MAX);
 const TICK: Duration = Duration::from_secs(2);
 /// No run needs nearly so many steps, unless a core is caught in a loop.
@@ -54,7 +54,13 @@ impl Run {
         let settled_in = driver.play();
         let Driver { stage, writes, .. } = driver;
         let twins_started = stage.truth.starts();
-        Report { violation: stage.truth.violation, writes, twins_started, settled_in, trace: stage.trace.unwrap_or_default() }
+        Report {
+            violation: stage.truth.violation,
+            writes,
+            twins_started,
+            settled_in,
+            trace: stage.trace.unwrap_or_default(),
+        }
     }
 
     /// Replays the run, and gives the end of its story.
@@ -101,7 +107,8 @@ impl Driver {
         let mut stage = Stage::new(|config| Weather::configure(&mut random, config));
         (stage.tamper, stage.trace) = (run.tamper, run.trace.then(Vec::new));
         stage.skew[1] = random.i64(-100_000..100_000);
-        let seats = [(0, true), (1, weather.standby), (KEEPER, weather.keeper)].into_iter().filter(|(_, used)| *used);
+        let seats =
+            [(0, true), (1, weather.standby), (KEEPER, weather.keeper)].into_iter().filter(|(_, used)| *used);
         let mut script: Vec<_> = seats.map(|(seat, _)| (Instant(0), Step::Boot(seat))).collect();
         script.push((Instant(0), Step::Act(weather.new_pod(&mut random))));
         let mut at = Instant(random.u64(..300));
@@ -111,7 +118,22 @@ impl Driver {
         }
         let (stalls, snapshots, next_tick, heartbeat) = Default::default();
         let cuts = [[(Instant(0), Cut::BothWays); 2]; 3];
-        Self { run, random, weather, stage, transit: Vec::new(), script, cuts, stalls, snapshots, next_chore: NEVER, next_tick, heartbeat, writes: 0, steps: 0 }
+        Self {
+            run,
+            random,
+            weather,
+            stage,
+            transit: Vec::new(),
+            script,
+            cuts,
+            stalls,
+            snapshots,
+            next_chore: NEVER,
+            next_tick,
+            heartbeat,
+            writes: 0,
+            steps: 0,
+        }
     }
 
     fn play(&mut self) -> Duration {
@@ -119,10 +141,14 @@ impl Driver {
             self.run_until(last);
         }
         let cuts = self.cuts.as_flattened().iter().map(|(until, _)| *until);
-        self.run_until(cuts.chain(self.stalls.as_flattened().iter().copied()).fold(self.stage.now, Instant::max));
+        self.run_until(
+            cuts.chain(self.stalls.as_flattened().iter().copied()).fold(self.stage.now, Instant::max),
+        );
         self.stage.note(|| "-- all faults end".into());
         self.weather.mishaps = 0;
-        [Act::RemoveDeadNode, Act::RefusePods(false), Act::OutOfService(false)].into_iter().for_each(|act| act.perform(&mut self.stage));
+        [Act::RemoveDeadNode, Act::RefusePods(false), Act::OutOfService(false)]
+            .into_iter()
+            .for_each(|act| act.perform(&mut self.stage));
 
         let healed = self.stage.now;
         // A few runs wait out every timer, to show that writes have really stopped.
@@ -131,14 +157,23 @@ impl Driver {
             self.run_until(self.stage.now + TICK);
             let (now, stage) = (self.stage.now, &mut self.stage);
             let node = stage.home.get(Kind::Node, &Key::global(NODE));
-            let braked = node.is_some_and(|node| node["status"]["conditions"].item("type", marks::ORPHANS_HELD)["status"] == "True");
+            let braked = node.is_some_and(|node| {
+                node["status"]["conditions"].item("type", marks::ORPHANS_HELD)["status"] == "True"
+            });
             // An adoption that could not be completed also needs the operator.
-            if braked || now - healed > BOUND / 4 {
+            let adopting = stage
+                .remote
+                .all(Kind::Pod)
+                .any(|(_, twin)| twin["metadata"]["annotations"][marks::VERDICT] == "adopt");
+            if braked || (adopting && now - healed > BOUND / 4) {
                 Act::SettleOrphans(Verdict::Delete).perform(stage);
             }
-            let busy = now - stage.truth.last_write < quiet || self.transit.iter().any(|t| t.serve_at != NEVER && t.message.call.is_write());
+            let busy = now - stage.truth.last_write < quiet
+                || self.transit.iter().any(|t| t.serve_at != NEVER && t.message.call.is_write());
             let unsettled = convergence::check(stage).err();
-            match unsettled.or_else(|| busy.then(|| Violation { promise: Promise::Convergence, what: "writes do not stop".into() })) {
+            match unsettled.or_else(|| {
+                busy.then(|| Violation { promise: Promise::Convergence, what: "writes do not stop".into() })
+            }) {
                 None => break,
                 Some(violation) if now - healed > BOUND + quiet => stage.truth.violation = Some(violation),
                 Some(_) => {}
@@ -175,7 +210,11 @@ impl Driver {
                 consider(transit.serve_at, Next::Serve(index));
                 consider(transit.reply_at, Next::Reply(index));
             }
-            self.stage.streams.iter().enumerate().for_each(|(index, stream)| consider(stream.due.unwrap_or(NEVER), Next::Flow(index)));
+            self.stage
+                .streams
+                .iter()
+                .enumerate()
+                .for_each(|(index, stream)| consider(stream.due.unwrap_or(NEVER), Next::Flow(index)));
             for (seat, process) in self.stage.seats.iter().enumerate() {
                 consider(process.as_ref().map_or(NEVER, |process| process.deadline), Next::Poll(seat));
             }
@@ -195,7 +234,9 @@ impl Driver {
                 }
                 Next::Chore => {
                     self.next_chore = NEVER;
-                    self.random.choice(chores::due(&self.stage)).inspect(|chore| chores::perform(&mut self.stage, chore));
+                    self.random
+                        .choice(chores::due(&self.stage))
+                        .inspect(|chore| chores::perform(&mut self.stage, chore));
                 }
                 Next::Tick => self.tick(),
             }
@@ -239,7 +280,8 @@ impl Driver {
             };
             self.transit.push(Transit { message, serve_at, reply_at, failure });
         }
-        for stream in self.stage.streams.iter_mut().filter(|stream| stream.due.is_none() && stream.has_work()) {
+        for stream in self.stage.streams.iter_mut().filter(|stream| stream.due.is_none() && stream.has_work())
+        {
             let stalled = self.stalls[stream.seat][stream.watch.side as usize];
             let longest = if self.random.u8(..100) < self.weather.mishaps { 3_000 } else { 30 };
             stream.due = Some(Self::delay(&mut self.random, now.max(stalled), longest));
@@ -268,7 +310,8 @@ impl Driver {
         let transit = &mut self.transit[index];
         transit.reply_at = NEVER;
         let outcome = transit.failure.take().map(Err).or(transit.message.outcome.take());
-        self.stage.reply(&mut transit.message, outcome.unwrap_or(Err(Failure::Unknown("connection reset".into()))));
+        self.stage
+            .reply(&mut transit.message, outcome.unwrap_or(Err(Failure::Unknown("connection reset".into()))));
         if transit.serve_at == NEVER {
             self.transit.swap_remove(index);
         }
@@ -327,7 +370,8 @@ impl Driver {
             Step::Freeze(seat, time, clock_too) => {
                 self.stage.freeze(seat);
                 self.script.retain(|(_, step)| !matches!(step, Step::Thaw(other, _) if *other == seat));
-                self.script.push((now + time, Step::Thaw(seat, if clock_too { time } else { Duration::ZERO })));
+                self.script
+                    .push((now + time, Step::Thaw(seat, if clock_too { time } else { Duration::ZERO })));
             }
             Step::Thaw(seat, unnoticed) => self.stage.thaw(seat, unnoticed),
             Step::DoubleLeader => {
@@ -339,16 +383,25 @@ impl Driver {
                 for seat in (0..3).filter(|seat| only.is_none_or(|only| only == *seat)) {
                     self.cuts[seat][side as usize] = (now + time, cut);
                 }
-                let concerned = self.stage.streams.iter_mut().filter(|s| s.watch.side == side && only.is_none_or(|only| only == s.seat));
+                let concerned = self
+                    .stage
+                    .streams
+                    .iter_mut()
+                    .filter(|s| s.watch.side == side && only.is_none_or(|only| only == s.seat));
                 concerned.filter(|stream| !stream.dead).for_each(|stream| stream.due = Some(now));
             }
             Step::Stall(seat, side, time) => self.stalls[seat][side as usize] = now + time,
             Step::RestartServer(side) => {
                 self.stage.server(side).compact();
-                for stream in self.stage.streams.iter_mut().filter(|stream| stream.watch.side == side && !stream.dead) {
+                for stream in
+                    self.stage.streams.iter_mut().filter(|stream| stream.watch.side == side && !stream.dead)
+                {
                     stream.sever(Failure::Expired);
                 }
-                self.transit.iter_mut().filter(|t| t.message.call.side == side).for_each(|t| t.serve_at = NEVER);
+                self.transit
+                    .iter_mut()
+                    .filter(|t| t.message.call.side == side)
+                    .for_each(|t| t.serve_at = NEVER);
                 self.transit.retain(|transit| transit.serve_at != NEVER || transit.reply_at != NEVER);
             }
             Step::Snapshot(side) => {

@@ -81,10 +81,16 @@ impl Commit {
 }
 
 fn matches(query: &Query, object: &Value) -> bool {
-    let field = query.field.as_ref().is_none_or(|(path, wanted)| path.split('.').fold(object, |at, step| &at[step]) == &**wanted);
-    field && query.labels.iter().all(|(key, wanted)| {
-        object["metadata"]["labels"][key].as_str().is_some_and(|value| wanted.as_deref().is_none_or(|wanted| wanted == value))
-    })
+    let field = query
+        .field
+        .as_ref()
+        .is_none_or(|(path, wanted)| path.split('.').fold(object, |at, step| &at[step]) == &**wanted);
+    field
+        && query.labels.iter().all(|(key, wanted)| {
+            object["metadata"]["labels"][key]
+                .as_str()
+                .is_some_and(|value| wanted.as_deref().is_none_or(|wanted| wanted == value))
+        })
 }
 
 fn stamped(mut object: Value, version: u64) -> Arc<Value> {
@@ -126,8 +132,15 @@ impl Server {
         from.take_while(move |((found, _), _)| *found == kind).map(|((_, key), object)| (key, object))
     }
 
-    pub fn select<'a>(&'a self, kind: Kind, namespace: &'a str, query: &'a Query) -> impl Iterator<Item = &'a Arc<Value>> {
-        let chosen = move |key: &Key, object| (namespace.is_empty() || *key.namespace == *namespace) && matches(query, object);
+    pub fn select<'a>(
+        &'a self,
+        kind: Kind,
+        namespace: &'a str,
+        query: &'a Query,
+    ) -> impl Iterator<Item = &'a Arc<Value>> {
+        let chosen = move |key: &Key, object| {
+            (namespace.is_empty() || *key.namespace == *namespace) && matches(query, object)
+        };
         self.all(kind).filter(move |(key, object)| chosen(key, object)).map(|(_, object)| object)
     }
 
@@ -156,7 +169,12 @@ impl Server {
             Op::Get => current(self),
             Op::List(query) => {
                 let mut list = Value::Null;
-                list.set("items", self.select(kind, &key.namespace, query).map(|item| Value::clone(item)).collect::<Value>());
+                list.set(
+                    "items",
+                    self.select(kind, &key.namespace, query)
+                        .map(|item| Value::clone(item))
+                        .collect::<Value>(),
+                );
                 Ok(stamped(list, self.version))
             }
             Op::Create(_) if kind == Kind::Event => Ok(Arc::default()),
@@ -170,8 +188,11 @@ impl Server {
                     None => refused("the pod is not found"),
                     Some(pod) if pod["metadata"]["uid"] != bound["uid"] => Err(Failure::Conflict),
                     Some(_) => {
-                        let expires = time + Duration::from_secs(body["spec"]["expirationSeconds"].as_u64().unwrap_or(3600));
-                        Ok(Arc::new(json!({"status": {"token": bound["uid"], "expirationTimestamp": expires.json()}})))
+                        let expires = time
+                            + Duration::from_secs(body["spec"]["expirationSeconds"].as_u64().unwrap_or(3600));
+                        Ok(Arc::new(
+                            json!({"status": {"token": bound["uid"], "expirationTimestamp": expires.json()}}),
+                        ))
                     }
                 }
             }
@@ -179,14 +200,17 @@ impl Server {
     }
 
     fn create(&mut self, kind: Kind, key: &Key, mut object: Value, time: Timestamp) -> Outcome {
-        if !key.namespace.is_empty() && self.get(Kind::Namespace, &Key::global(key.namespace.clone())).is_none() {
+        if !key.namespace.is_empty()
+            && self.get(Kind::Namespace, &Key::global(key.namespace.clone())).is_none()
+        {
             return refused("the namespace is not found");
         }
         if kind == Kind::Pod {
             if self.refuses_pods {
                 return refused("admission denies this pod");
             }
-            if !object["spec"]["schedulingGates"].items().is_empty() && !object["spec"]["nodeName"].is_null() {
+            if !object["spec"]["schedulingGates"].items().is_empty() && !object["spec"]["nodeName"].is_null()
+            {
                 return refused("a gated pod cannot name its node");
             }
             object.set("status", json!({"phase": "Pending"}));
@@ -234,10 +258,18 @@ impl Server {
         Ok(if new == **old { old.clone() } else { self.commit(kind, key, new, unheld) })
     }
 
-    fn delete(&mut self, kind: Kind, key: &Key, old: &Arc<Value>, options: &Value, time: Timestamp) -> Outcome {
+    fn delete(
+        &mut self,
+        kind: Kind,
+        key: &Key,
+        old: &Arc<Value>,
+        options: &Value,
+        time: Timestamp,
+    ) -> Outcome {
         preconditions(old, &options["preconditions"])?;
         let (spec, metadata) = (&old["spec"], &old["metadata"]);
-        let graceful = kind == Kind::Pod && !spec["nodeName"].is_null() && !Phase::read(&old["status"]).is_final();
+        let graceful =
+            kind == Kind::Pod && !spec["nodeName"].is_null() && !Phase::read(&old["status"]).is_final();
         let asked = options["gracePeriodSeconds"].as_u64();
         let given = metadata["deletionGracePeriodSeconds"].as_u64();
         let grace = match given {
@@ -250,13 +282,21 @@ impl Server {
             return Ok(old.clone());
         }
         let ends = Timestamp::parse(&metadata["deletionTimestamp"]);
-        let began = ends.map_or(time, |ends| Timestamp(ends.0.saturating_sub_unsigned(given.unwrap_or(0) * 1000)));
+        let began =
+            ends.map_or(time, |ends| Timestamp(ends.0.saturating_sub_unsigned(given.unwrap_or(0) * 1000)));
         let mut new = Value::clone(old);
         new.slot("metadata").set("deletionTimestamp", (began + Duration::from_secs(grace)).json());
         new.slot("metadata").set("deletionGracePeriodSeconds", grace);
         if kind == Kind::Namespace {
-            let inside: Vec<_> = self.objects.iter().filter(|((_, at), _)| at.namespace == key.name).map(|(at, o)| (at.clone(), o.clone())).collect();
-            inside.into_iter().for_each(|((kind, key), object)| drop(self.commit(kind, &key, Value::clone(&object), true)));
+            let inside: Vec<_> = self
+                .objects
+                .iter()
+                .filter(|((_, at), _)| at.namespace == key.name)
+                .map(|(at, o)| (at.clone(), o.clone()))
+                .collect();
+            inside
+                .into_iter()
+                .for_each(|((kind, key), object)| drop(self.commit(kind, &key, Value::clone(&object), true)));
         }
         Ok(self.commit(kind, key, new, grace == 0 && metadata["finalizers"].items().is_empty()))
     }
@@ -266,7 +306,8 @@ impl Server {
         self.version += 1;
         let (at, after) = ((kind, key.clone()), stamped(object, self.version));
         let before = if removed { self.objects.remove(&at) } else { self.objects.insert(at, after.clone()) };
-        let commit = Commit { version: self.version, kind, key: key.clone(), before, after: after.clone(), removed };
+        let commit =
+            Commit { version: self.version, kind, key: key.clone(), before, after: after.clone(), removed };
         self.history.push_back(commit.clone());
         self.fresh.push(commit);
         after

@@ -129,8 +129,21 @@ impl Stage {
         configure(&mut config);
         let (home, remote) = (Server::new("h"), Server::new("r"));
         let (now, skew, seats, outbox, streams, truth) = Default::default();
-        let mut stage =
-            Self { now, config, home, remote, skew, seats, outbox, streams, truth, stirred: false, tamper: Tamper::NONE, trace: None, boots: 0 };
+        let mut stage = Self {
+            now,
+            config,
+            home,
+            remote,
+            skew,
+            seats,
+            outbox,
+            streams,
+            truth,
+            stirred: false,
+            tamper: Tamper::NONE,
+            trace: None,
+            boots: 0,
+        };
         for side in [Side::Home, Side::Remote] {
             stage.create(side, Kind::Namespace, &Key::global("kube-system"), json!({}));
         }
@@ -158,8 +171,13 @@ impl Stage {
     pub fn boot(&mut self, seat: usize, address: usize) {
         self.kill(seat);
         self.boots += 1;
-        let config = Config { address: address.to_string(), instance: self.boots.to_string(), ..self.config.clone() };
-        let brain = if seat == KEEPER { Brain::Keeper(Box::new(Keeper::new(None))) } else { Brain::Agent(Box::new(Agent::new(config))) };
+        let config =
+            Config { address: address.to_string(), instance: self.boots.to_string(), ..self.config.clone() };
+        let brain = if seat == KEEPER {
+            Brain::Keeper(Box::new(Keeper::new(None)))
+        } else {
+            Brain::Agent(Box::new(Agent::new(config)))
+        };
         self.seats[seat] = Some(Process { brain, frozen: None, lag: 0, deadline: self.now });
         self.note(|| format!("{} starts", who(seat)));
         self.poll(seat);
@@ -169,7 +187,10 @@ impl Stage {
     pub fn kill(&mut self, seat: usize) {
         self.seats[seat] = None;
         self.streams.retain(|stream| stream.seat != seat);
-        self.outbox.iter_mut().filter(|message| message.seat == seat).for_each(|message| message.awaited = false);
+        self.outbox
+            .iter_mut()
+            .filter(|message| message.seat == seat)
+            .for_each(|message| message.awaited = false);
     }
 
     pub fn freeze(&mut self, seat: usize) {
@@ -210,11 +231,26 @@ impl Stage {
         for output in outputs {
             match output {
                 Output::Send { id, request, timeout, .. } => {
-                    self.outbox.push(Message { seat, id, call: request.into(), timeout, outcome: None, awaited: true });
+                    self.outbox.push(Message {
+                        seat,
+                        id,
+                        call: request.into(),
+                        timeout,
+                        outcome: None,
+                        awaited: true,
+                    });
                 }
                 Output::Watch(watch) => {
-                    self.streams.retain(|s| (s.seat, s.watch.side, s.watch.kind) != (seat, watch.side, watch.kind));
-                    self.streams.push(Stream { seat, watch, from: None, queue: VecDeque::new(), dead: false, due: None });
+                    self.streams
+                        .retain(|s| (s.seat, s.watch.side, s.watch.kind) != (seat, watch.side, watch.kind));
+                    self.streams.push(Stream {
+                        seat,
+                        watch,
+                        from: None,
+                        queue: VecDeque::new(),
+                        dead: false,
+                        due: None,
+                    });
                 }
                 Output::Log(Level::Debug, _) | Output::Reconnect(_) => {}
                 Output::Log(_, line) => self.note(|| format!("{} logs: {line}", who(seat))),
@@ -231,8 +267,12 @@ impl Stage {
         let outcome = planted.unwrap_or_else(|| self.server(*side).serve(*kind, key, op, time));
         if message.call.is_write() {
             // What is refused for a stated reason is tried again, with back-off, for as long as that lasts.
-            let retry = matches!((op, &outcome), (Op::Create(_), Err(Failure::AlreadyExists)) | (Op::Token(_), Err(_)));
-            let heartbeat = matches!(op, Op::Patch(_, patch) if *kind == Kind::Node && patch["spec"].is_null());
+            let retry = matches!(
+                (op, &outcome),
+                (Op::Create(_), Err(Failure::AlreadyExists)) | (Op::Token(_), Err(_))
+            );
+            let heartbeat =
+                matches!(op, Op::Patch(_, patch) if *kind == Kind::Node && patch["spec"].is_null());
             if !retry && !heartbeat {
                 self.truth.last_write = self.now;
             }
@@ -259,14 +299,21 @@ impl Stage {
             (Some(_), _) => {}
             (None, Start::From(version)) => match server.since(version) {
                 Ok(commits) => {
-                    stream.queue.extend(commits.filter_map(|commit| commit.seen_by(watch.kind, &watch.namespace, &watch.query)));
+                    stream.queue.extend(
+                        commits
+                            .filter_map(|commit| commit.seen_by(watch.kind, &watch.namespace, &watch.query)),
+                    );
                     stream.from = Some(version);
                 }
                 Err(expired) => stream.sever(expired),
             },
             (None, start) => {
-                let listed = server.select(watch.kind, &watch.namespace, &watch.query).filter(|_| start == Start::List);
-                stream.queue.extend(listed.cloned().map(WatchEvent::Listed).chain([WatchEvent::Synced(server.version)]));
+                let listed = server
+                    .select(watch.kind, &watch.namespace, &watch.query)
+                    .filter(|_| start == Start::List);
+                stream.queue.extend(
+                    listed.cloned().map(WatchEvent::Listed).chain([WatchEvent::Synced(server.version)]),
+                );
                 stream.from = Some(server.version);
             }
         }
@@ -274,7 +321,9 @@ impl Stage {
         if matches!(events.last(), Some(WatchEvent::Broken(_) | WatchEvent::Ended)) {
             self.streams.remove(index);
         }
-        for event in events.into_iter().filter_map(|event| (self.tamper.event)(&watch, event)).collect::<Vec<_>>() {
+        for event in
+            events.into_iter().filter_map(|event| (self.tamper.event)(&watch, event)).collect::<Vec<_>>()
+        {
             if let (WatchEvent::Removed(pod), Side::Home, Kind::Pod) = (&event, watch.side, watch.kind) {
                 self.truth.witnessed(pod);
             }
@@ -288,9 +337,14 @@ impl Stage {
         for commit in std::mem::take(&mut self.server(side).fresh) {
             self.truth.observe(self.now, &self.config, side, seat, &commit);
             self.stirred |= matches!(commit.kind, Kind::Pod | Kind::Node);
-            let open = |stream: &&mut Stream| !stream.dead && stream.from.is_some_and(|from| from < commit.version);
+            let open =
+                |stream: &&mut Stream| !stream.dead && stream.from.is_some_and(|from| from < commit.version);
             for stream in self.streams.iter_mut().filter(|stream| stream.watch.side == side).filter(open) {
-                stream.queue.extend(commit.seen_by(stream.watch.kind, &stream.watch.namespace, &stream.watch.query));
+                stream.queue.extend(commit.seen_by(
+                    stream.watch.kind,
+                    &stream.watch.namespace,
+                    &stream.watch.query,
+                ));
             }
         }
     }
@@ -332,17 +386,25 @@ fn describe(call: &Call, outcome: &Outcome) -> String {
         Op::Create(_) => ("creates", String::new()),
         Op::Delete(options) => ("deletes", format!(" grace {}", options["gracePeriodSeconds"])),
         Op::Patch(_, patch) if call.kind != Kind::Node => {
-            let annotations = patch["metadata"]["annotations"].entries().map(|(key, value)| match key.rsplit('/').next() {
-                Some("record") => format!(" record {}", serde_json::from_str::<Value>(value.text()).unwrap_or_default()["uid"]),
-                name => format!(" {}", name.unwrap_or("")),
-            });
+            let annotations =
+                patch["metadata"]["annotations"].entries().map(|(key, value)| match key.rsplit('/').next() {
+                    Some("record") => format!(
+                        " record {}",
+                        serde_json::from_str::<Value>(value.text()).unwrap_or_default()["uid"]
+                    ),
+                    name => format!(" {}", name.unwrap_or("")),
+                });
             let fields = patch["spec"].entries().map(|(field, _)| format!(" {field}"));
-            let status = ["phase", "reason"].into_iter().filter_map(|field| Some(format!(" {}", patch["status"][field].as_str()?)));
+            let status = ["phase", "reason"]
+                .into_iter()
+                .filter_map(|field| Some(format!(" {}", patch["status"][field].as_str()?)));
             ("patches", annotations.chain(fields).chain(status).collect())
         }
         Op::Token(_) => ("mints for", String::new()),
         _ => ("patches", String::new()),
     };
-    let result = outcome.as_ref().map_or_else(ToString::to_string, |object| format!("ok {}", object["metadata"]["uid"].text()));
+    let result = outcome
+        .as_ref()
+        .map_or_else(ToString::to_string, |object| format!("ok {}", object["metadata"]["uid"].text()));
     format!("{verb} {} {} {}{detail}: {result}", call.side, call.kind.name(), call.key)
 }

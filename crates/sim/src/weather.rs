@@ -91,7 +91,10 @@ impl Weather {
             class: self.classes[random.usize(..self.classes.len())],
             secret: [None, None, Some(false), Some(true)][random.usize(..4)],
             token: random.u8(..3) == 0,
-            policy: [Some("failover:1s"), Some("hold"), Some("nonsense")].get(random.usize(..12)).copied().flatten(),
+            policy: [Some("failover:1s"), Some("hold"), Some("nonsense")]
+                .get(random.usize(..12))
+                .copied()
+                .flatten(),
         };
         Act::CreatePod(self.names[random.usize(..self.names.len())], shape)
     }

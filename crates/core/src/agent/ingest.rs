@@ -68,6 +68,9 @@ impl Agent {
     /// Files what a reply showed, so that the next decision does not act on the state before it.
     pub(super) fn learn(&mut self, now: Instant, id: Id, answered: &Answered, outcome: &Outcome) {
         let feed @ (side, kind) = (answered.side, answered.kind);
+        if outcome.is_ok() {
+            self.cluster(side).link.heard();
+        }
         if answered.cache_suspect {
             self.cluster(side).relist(kind);
         }

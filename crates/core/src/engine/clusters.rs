@@ -7,13 +7,22 @@ use std::time::Duration;
 use super::wire::{TIMEOUT, Wire};
 use crate::api::{Failure, Kind, Outcome, Query, Request, Side};
 use crate::io::{Id, Lane, Level, Output, Start, Watch, WatchEvent};
-use crate::link::{Link, News, State};
+use crate::link::{Link, News, PROBE_INTERVAL, State};
 use crate::object::version_of;
 use crate::time::Instant;
 
 /// After a short break the watches go on at once. A list this much later finds what a restore in
 /// that break would have hidden, and a flaky link cannot make it a storm of lists.
 const RECHECK: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Hash)]
+struct Probe {
+    sent: Instant,
+    /// The link's version at that time.
+    floor: u64,
+    /// How many later probes have been answered promptly. A busy server may reorder one, so it takes two.
+    overtaken: u8,
+}
 
 #[derive(Clone, Hash)]
 struct Feed {
@@ -35,8 +44,7 @@ struct Feed {
 pub struct Cluster {
     side: Side,
     pub link: Link,
-    /// When each probe was sent, and the link's version at that time.
-    probes: BTreeMap<Id, (Instant, u64)>,
+    probes: BTreeMap<Id, Probe>,
     feeds: Vec<Feed>,
     recheck: Option<Instant>,
     /// The kinds whose caches can no longer be trusted, for the owner to collect.
@@ -75,7 +83,7 @@ impl Cluster {
     pub fn poll(&mut self, now: Instant, wire: &mut Wire) -> Option<News> {
         if self.link.probe_due(now) {
             let id = wire.send(Request::identify(self.side), Lane::Pulse, TIMEOUT);
-            self.probes.insert(id, (now, self.link.version));
+            self.probes.insert(id, Probe { sent: now, floor: self.link.version, overtaken: 0 });
         }
         let news = self.link.tick(now).inspect(|news| self.react(*news, wire));
         if self.recheck.take_if(|at| *at <= now).is_some() {
@@ -116,8 +124,17 @@ impl Cluster {
         outcome: &Outcome,
         wire: &mut Wire,
     ) -> Option<(Instant, Option<News>)> {
-        let (sent, floor) = self.probes.remove(&id)?;
-        let news = self.link.reply(now, sent, floor, outcome).inspect(|news| self.react(*news, wire));
+        let Probe { sent, floor, .. } = self.probes.remove(&id)?;
+        let prompt = outcome.is_ok() && now - sent < PROBE_INTERVAL;
+        let mut lost = false;
+        for (_, earlier) in self.probes.range_mut(..id).filter(|_| prompt) {
+            earlier.overtaken = earlier.overtaken.saturating_add(1);
+            lost |= earlier.overtaken >= 2;
+        }
+        let news = self.link.reply(now, floor, lost, outcome).inspect(|news| self.react(*news, wire));
+        if news.is_some() && self.link.is_up() {
+            self.probes.retain(|earlier, _| *earlier > id);
+        }
         if news == Some(News::Blip) {
             self.recheck.get_or_insert(now + RECHECK);
         }

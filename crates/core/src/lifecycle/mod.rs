@@ -21,6 +21,7 @@ use crate::{link, marks};
 
 /// Passing states are not worth a write unless they last this long.
 const SETTLING: Duration = Duration::from_secs(1);
+const SLOW_START: Duration = Duration::from_secs(60);
 /// How long past its grace period a terminating twin counts as stuck.
 const OVERDUE: Duration = Duration::from_secs(15);
 
@@ -159,6 +160,10 @@ impl<'a> Life<'a> {
             if let Some(proof) = Proof::superseded(self.pod, twin, surplus) {
                 self.turn.attempt(proof.delete(None), Some(self.deleted(surplus, &proof)))?;
             }
+        }
+        if twin.phase == Phase::Pending && self.turn.held_for(&("pending", &twin.meta.uid), SLOW_START) {
+            let message = format!("twin {} has not started; its Events on the remote say why", twin.meta.key);
+            self.turn.tell(self.warning("TwinPending", message));
         }
         if !status.spec["ephemeralContainers"].items().is_empty() {
             self.turn

@@ -24,10 +24,8 @@ impl<'a> Life<'a> {
     pub(super) fn complain(&mut self) {
         for overrides in self.namespace_overrides().ok().flatten().into_iter().chain([&self.pod.overrides]) {
             if let Some(complaint) = overrides.complaint.as_ref().filter(|_| !self.pod.phase.is_final()) {
-                self.turn.tell(self.warning(
-                    "InvalidPolicy",
-                    format!("{complaint}; the default applies, so the pod is held"),
-                ));
+                self.turn
+                    .tell(self.warning("InvalidPolicy", format!("{complaint}; it counts as the default")));
             }
         }
     }

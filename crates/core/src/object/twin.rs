@@ -43,6 +43,7 @@ pub struct Twin {
     pub released: bool,
     pub verdict: Option<Verdict>,
     pub deadline: Option<u64>,
+    pub seconds_used: u64,
     pub synced: Arc<str>,
     /// The copies that it refers to.
     pub uses: Vec<(Source, Arc<str>)>,
@@ -74,6 +75,7 @@ impl Twin {
                 .into_iter()
                 .find(|v| annotations[marks::VERDICT] == v.name()),
             deadline,
+            seconds_used: annotations[marks::SECONDS_USED].text().parse().unwrap_or(0),
             synced: annotations[marks::SYNCED].text().into(),
             uses: translate::uses(&owner.home.name, spec),
             status: Packed::new(status),

@@ -25,7 +25,12 @@ const SCHEDULED: Rule = Home("home's scheduler has used it");
 
 pub const RULES: &[(&str, Rule)] = &[
     ("activeDeadlineSeconds", Rewritten("a remade twin gets the time that is left")),
-    ("affinity", Rewritten("node affinity chose the virtual node; pod affinity names the remote namespaces")),
+    (
+        "affinity",
+        Rewritten(
+            "node affinity chose the virtual node; pod affinity names the remote namespaces, and cannot select them by other labels",
+        ),
+    ),
     ("automountServiceAccountToken", Rewritten("always false, so that no remote token is mounted")),
     ("containers", CONTAINERS),
     ("dnsConfig", Copied),
@@ -65,7 +70,7 @@ pub const RULES: &[(&str, Rule)] = &[
     ("subdomain", Copied),
     ("terminationGracePeriodSeconds", Rewritten("at least 1")),
     ("tolerations", Rewritten("as before the agent cleared their seconds, less those for holdfast's taints")),
-    ("topologySpreadConstraints", Copied),
+    ("topologySpreadConstraints", Rewritten("label keys that home has merged are not merged again")),
     ("volumes", Rewritten("as for containers; tokens come from a Secret; some kinds are refused")),
 ];
 
@@ -74,6 +79,10 @@ const HOST_REMEDY: &str =
 
 /// Why this pod cannot be offloaded, if it cannot.
 pub fn refusal(spec: &Value, host_access: bool) -> Option<String> {
+    if super::scheduling::selects_by_home_labels(spec) {
+        let why = "remote namespaces lack home's labels; select them by kubernetes.io/metadata.name";
+        return Some(format!("a namespaceSelector in spec.affinity is refused: {why}"));
+    }
     let is_set = |value: &Value| *value == true || !value.items().is_empty();
     let field = RULES.iter().find_map(|(name, rule)| match rule {
         Host if !host_access && is_set(&spec[name]) => Some(format!("spec.{name} is refused: {HOST_REMEDY}")),

@@ -3,6 +3,7 @@
 pub mod fields;
 pub mod metadata;
 mod references;
+pub(crate) mod scheduling;
 pub mod tolerations;
 
 pub use references::{Need, Source, needs, uses};
@@ -25,6 +26,8 @@ pub(crate) fn twin(config: &Config, pod: &HomePod, record: &Record, now: Timesta
     identify(&mut metadata, pod);
     let annotations = metadata.slot("annotations");
     annotations.set(marks::HOME_ACCOUNT, spec["serviceAccountName"].clone());
+    let used = Timestamp::parse(&pod.status.unpack()["startTime"]).map_or(0, |start| (now - start).as_secs());
+    annotations.set(marks::SECONDS_USED, (used > 0).then(|| used.to_string()));
     let tokens = token_projections(&spec);
     if !tokens.is_empty() {
         annotations.set(marks::TOKENS, json!(tokens).to_string());
@@ -40,8 +43,7 @@ pub(crate) fn twin(config: &Config, pod: &HomePod, record: &Record, now: Timesta
         spec.set("terminationGracePeriodSeconds", 1);
     }
     if let Some(seconds) = spec["activeDeadlineSeconds"].as_u64() {
-        let started = Timestamp::parse(&pod.status.unpack()["startTime"]).unwrap_or(now);
-        spec.set("activeDeadlineSeconds", seconds.saturating_sub((now - started).as_secs()).max(1));
+        spec.set("activeDeadlineSeconds", seconds.saturating_sub(used).max(1));
     }
     if record.name != pod.meta.key.name {
         keep_hostname(&mut spec, &pod.meta.key.name);
@@ -49,7 +51,7 @@ pub(crate) fn twin(config: &Config, pod: &HomePod, record: &Record, now: Timesta
     if pod.class != Class::Movable {
         gate(&mut spec);
     }
-    place(config, &mut spec);
+    scheduling::place(config, &mut spec);
     json!({"metadata": metadata, "spec": spec})
 }
 
@@ -80,34 +82,6 @@ pub(crate) fn keep_hostname(spec: &mut Value, pod: &str) {
     }
 }
 
-/// Keeps what still means something among the remote's nodes.
-fn place(config: &Config, spec: &mut Value) {
-    let selector = spec.remove("nodeSelector");
-    for key in ["kubernetes.io/os", "kubernetes.io/arch"] {
-        if let Some(value) = selector.get(key) {
-            spec.slot("nodeSelector").set(key, value.clone());
-        }
-    }
-    let Some(affinity) = spec.get_mut("affinity") else { return };
-    affinity.remove("nodeAffinity");
-    for kind in ["podAffinity", "podAntiAffinity"] {
-        let required = [kind, "requiredDuringSchedulingIgnoredDuringExecution", "*", "namespaces", "*"];
-        let preferred = [
-            kind,
-            "preferredDuringSchedulingIgnoredDuringExecution",
-            "*",
-            "podAffinityTerm",
-            "namespaces",
-            "*",
-        ];
-        for path in [&required[..], &preferred[..]] {
-            references::walk_mut(affinity, path, &mut |namespace| {
-                *namespace = (*config.layout.place(config, &namespace.text().into())).into();
-            });
-        }
-    }
-}
-
 /// What was last sent, so that the remote's own changes, such as a mirrored image, are not fought.
 fn digests(passed_on: &Value, spec: &Value) -> [(&'static str, String); 2] {
     let containers = CONTAINER_LISTS.iter().flat_map(|list| spec[list].items());
@@ -128,7 +102,8 @@ pub(crate) fn edits(pod: &HomePod, spec: &Value, twin: &Twin) -> Option<Value> {
         let images = spec[list].items().iter().map(|c| json!({"name": c["name"], "image": c["image"]}));
         patch.slot("spec").set(list, images.collect::<Value>());
     }
-    let deadline = spec["activeDeadlineSeconds"].as_u64();
+    let deadline =
+        spec["activeDeadlineSeconds"].as_u64().map(|all| all.saturating_sub(twin.seconds_used).max(1));
     if let Some(seconds) = deadline.filter(|seconds| twin.deadline.is_none_or(|set| *seconds < set)) {
         patch.slot("spec").set("activeDeadlineSeconds", seconds);
     }

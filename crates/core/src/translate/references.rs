@@ -94,7 +94,7 @@ const HOME_FIELDS: [(&str, &str, &str); 5] = [
     ("spec.serviceAccountName", "annotations", marks::HOME_ACCOUNT),
 ];
 
-fn walk<'a>(value: &'a Value, path: &[&str], visit: &mut impl FnMut(&'a Value)) {
+pub(super) fn walk<'a>(value: &'a Value, path: &[&str], visit: &mut impl FnMut(&'a Value)) {
     match path.split_first() {
         None => visit(value),
         Some((&"*", rest)) => value.items().iter().for_each(|item| walk(item, rest, visit)),

@@ -1,0 +1,104 @@
+//! Keeps what a pod's placement rules still mean among the remote's nodes.
+
+use serde_json::Value;
+
+use super::references::{walk, walk_mut};
+use crate::Config;
+use crate::json::Json;
+
+const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
+const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
+/// The one label that a remote namespace is sure to have.
+const NAME_LABEL: &str = "kubernetes.io/metadata.name";
+
+/// The rules that select other pods.
+const TERMS: [&[&str]; 5] = [
+    &["affinity", "podAffinity", REQUIRED, "*"],
+    &["affinity", "podAffinity", PREFERRED, "*", "podAffinityTerm"],
+    &["affinity", "podAntiAffinity", REQUIRED, "*"],
+    &["affinity", "podAntiAffinity", PREFERRED, "*", "podAffinityTerm"],
+    &["topologySpreadConstraints", "*"],
+];
+
+pub(super) fn place(config: &Config, spec: &mut Value) {
+    let selector = spec.remove("nodeSelector");
+    for key in ["kubernetes.io/os", "kubernetes.io/arch"] {
+        if let Some(value) = selector.get(key) {
+            spec.slot("nodeSelector").set(key, value.clone());
+        }
+    }
+    if let Some(affinity) = spec.get_mut("affinity") {
+        affinity.remove("nodeAffinity");
+    }
+    let names: [&[&str]; 3] = [
+        &["namespaces", "*"],
+        &["namespaceSelector", "matchLabels", NAME_LABEL],
+        &["namespaceSelector", "matchExpressions", "*", "values", "*"],
+    ];
+    for path in TERMS.iter().flat_map(|term| names.map(|name| [term, name].concat())) {
+        walk_mut(spec, &path, &mut |name| *name = (*config.layout.place(config, &name.text().into())).into());
+    }
+    drop_merged_keys(spec);
+}
+
+/// An API server merges `matchLabelKeys` into the selector of a new pod, and refuses to do it twice.
+pub(crate) fn drop_merged_keys(spec: &mut Value) {
+    for path in TERMS {
+        walk_mut(spec, path, &mut |term| {
+            for field in ["matchLabelKeys", "mismatchLabelKeys"] {
+                let merged = &term["labelSelector"]["matchExpressions"];
+                let unmerged =
+                    term[field].items().iter().filter(|key| merged.item("key", key.text()).is_null());
+                let keys: Vec<Value> = unmerged.cloned().collect();
+                term.set(field, Some(keys).filter(|keys| !keys.is_empty()));
+            }
+        });
+    }
+}
+
+/// Whether a rule selects namespaces by labels that only home's have.
+pub(super) fn selects_by_home_labels(spec: &Value) -> bool {
+    let mut found = false;
+    for path in TERMS {
+        walk(spec, path, &mut |term| {
+            let selector = &term["namespaceSelector"];
+            found |= selector["matchLabels"].entries().any(|(key, _)| key != NAME_LABEL)
+                || selector["matchExpressions"]
+                    .items()
+                    .iter()
+                    .any(|expression| expression["key"] != NAME_LABEL);
+        });
+    }
+    found
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn with_term(term: &Value) -> Value {
+        json!({"affinity": {"podAntiAffinity": {REQUIRED: [term]}}})
+    }
+
+    #[test]
+    fn rules_name_remote_namespaces_and_are_not_merged_twice() {
+        let config = Config::new("edge", "home");
+        let term = |namespace: &str, keys: &[&str]| {
+            with_term(&json!({
+                "labelSelector": {"matchExpressions": [{"key": "hash", "operator": "In", "values": ["1"]}]},
+                "matchLabelKeys": keys,
+                "namespaces": [namespace],
+                "namespaceSelector": {"matchLabels": {NAME_LABEL: namespace}},
+            }))
+        };
+        let mut spec = term("shop", &["hash", "other"]);
+        assert!(!selects_by_home_labels(&spec));
+        place(&config, &mut spec);
+        assert_eq!(spec, term(&config.layout.place(&config, &"shop".into()), &["other"]));
+        assert!(selects_by_home_labels(&with_term(
+            &json!({"namespaceSelector": {"matchLabels": {"team": "a"}}})
+        )));
+    }
+}

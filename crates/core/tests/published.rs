@@ -1,0 +1,165 @@
+//! What users and stored objects rely on stays in step with the code.
+
+use std::path::Path;
+
+use holdfast_core::object::{Record, Recorded, Twin};
+use holdfast_core::preflight::{HOME_RIGHTS, KEEPER_RIGHTS, REMOTE_RIGHTS, Right};
+use holdfast_core::translate::fields::{RULES, Rule};
+use k8s_openapi::api::core::v1::PodSpec;
+use serde::de::value::Error;
+use serde::de::{Deserialize, Deserializer, Error as _, Visitor};
+use serde_json::json;
+
+/// Checks that a file holds `generated` between two marker lines. `UPDATE_DOCS=1` puts it there.
+fn assert_generated(file: &str, (open, close): (&str, &str), generated: &str) {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(file);
+    let text = std::fs::read_to_string(&path).unwrap();
+    let (head, rest) = text.split_once(open).expect("the opening marker");
+    let tail = if close.is_empty() { "" } else { rest.split_once(close).expect("the closing marker").1 };
+    let wanted = format!("{head}{open}{generated}{close}{tail}");
+    if std::env::var_os("UPDATE_DOCS").is_some() {
+        return std::fs::write(path, wanted).unwrap();
+    }
+    assert_eq!(text, wanted, "{file} is out of date; run this test with UPDATE_DOCS=1");
+}
+
+/// A deserializer that only learns which fields a struct has.
+struct Fields<'a>(&'a mut &'static [&'static str]);
+
+impl<'de> Deserializer<'de> for Fields<'_> {
+    type Error = Error;
+
+    fn deserialize_any<V: Visitor<'de>>(self, _: V) -> Result<V::Value, Error> {
+        Err(Error::custom("only the field names are wanted"))
+    }
+
+    fn deserialize_struct<V: Visitor<'de>>(
+        self,
+        _: &'static str,
+        fields: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value, Error> {
+        *self.0 = fields;
+        self.deserialize_any(visitor)
+    }
+
+    serde::forward_to_deserialize_any! {
+        bool i8 i16 i32 i64 u8 u16 u32 u64 f32 f64 char str string bytes byte_buf option unit unit_struct
+        newtype_struct seq tuple tuple_struct map enum identifier ignored_any
+    }
+}
+
+#[test]
+fn every_field_of_the_api_has_a_rule() {
+    let mut fields: &[&str] = &[];
+    PodSpec::deserialize(Fields(&mut fields)).unwrap_err();
+    assert_eq!(RULES.iter().map(|(name, _)| *name).collect::<Vec<_>>(), fields);
+}
+
+#[test]
+fn the_docs_list_the_rules() {
+    let copied: Vec<String> =
+        RULES.iter().filter(|(_, rule)| *rule == Rule::Copied).map(|(name, _)| format!("`{name}`")).collect();
+    let mut table =
+        format!("| Field | Rule | Detail |\n|---|---|---|\n| {} | copied | |\n", copied.join(", "));
+    for (name, rule) in RULES {
+        let (verdict, detail) = match rule {
+            Rule::Copied => continue,
+            Rule::Rewritten(how) => ("rewritten", *how),
+            Rule::Home(why) => ("stays at home", *why),
+            Rule::Host => ("refused", "unless the agent has `--allow-host-access`"),
+            Rule::Refused(why) => ("refused", *why),
+        };
+        table += &format!("| `{name}` | {verdict} | {detail} |\n");
+    }
+    assert_generated(
+        "docs/pods.md",
+        ("<!-- generated from translate/fields.rs -->\n", "<!-- end -->"),
+        &table,
+    );
+}
+
+#[test]
+fn the_shipped_roles_grant_what_the_preflight_asks_for() {
+    let role = |kind: &str, metadata: &str, rights: &mut dyn Iterator<Item = &Right>| {
+        let rule = |right: &Right| {
+            let (group, resource, verbs) = (right.kind.names().0, right.resource(), right.verbs.join(", "));
+            format!("  - {{apiGroups: [\"{group}\"], resources: [{resource}], verbs: [{verbs}]}}\n")
+        };
+        let rules: String = rights.map(rule).collect();
+        format!(
+            "---\napiVersion: rbac.authorization.k8s.io/v1\nkind: {kind}\nmetadata: {{{metadata}}}\nrules:\n{rules}"
+        )
+    };
+    for (name, rights) in [("home", HOME_RIGHTS), ("remote", REMOTE_RIGHTS), ("keeper", KEEPER_RIGHTS)] {
+        let mut roles = role(
+            "ClusterRole",
+            &format!("name: holdfast-{name}"),
+            &mut rights.iter().filter(|right| right.namespace.is_empty()),
+        );
+        for right in rights.iter().filter(|right| !right.namespace.is_empty()) {
+            roles += &role(
+                "Role",
+                &format!("name: holdfast-{name}, namespace: {}", right.namespace),
+                &mut [right].into_iter(),
+            );
+        }
+        assert_generated(
+            &format!("deploy/roles-{name}.yaml"),
+            ("# Generated from crates/core/src/preflight.rs.\n", ""),
+            &roles,
+        );
+    }
+}
+
+#[test]
+fn a_record_of_format_1_opens_whole() {
+    let stored = r#"{"format":1,"pod":"p","remote":"r","namespace":"shop-0123456789","name":"web-twin1","uid":"t","losses":2,"restarts":{"main":3},"tolerationSeconds":{"1":300}}"#;
+    let record = Record {
+        format: 1,
+        pod: "p".into(),
+        remote: "r".into(),
+        namespace: "shop-0123456789".into(),
+        name: "web-twin1".into(),
+        uid: Some("t".into()),
+        losses: 2,
+        restarts: [("main".into(), 3)].into(),
+        toleration_seconds: [(1, 300)].into(),
+    };
+    assert_eq!(record.annotation(), stored);
+    assert_eq!(Recorded::read(stored, "p"), Recorded::Yes(record));
+    assert_eq!(Recorded::read(stored, "a copy of the manifest"), Recorded::No);
+    assert_eq!(Recorded::read(&stored.replace("shop-0123456789", "../x"), "p"), Recorded::No);
+    assert_eq!(Recorded::read(r#"{"format":2,"anything":"else"}"#, "p"), Recorded::Newer(2));
+}
+
+#[test]
+fn a_twin_of_format_1_opens_whole() {
+    let stored = |format: &str| {
+        json!({
+            "metadata": {
+                "namespace": "shop-0123456789", "name": "web", "uid": "t",
+                "labels": {"holdfast.dev/home": "h", "holdfast.dev/node": "edge", "holdfast.dev/pod-uid": "p"},
+                "annotations": {
+                    "holdfast.dev/format": format, "holdfast.dev/class": "movable",
+                    "holdfast.dev/home-namespace": "shop", "holdfast.dev/home-name": "web",
+                    "holdfast.dev/home-created": "1970-01-01T00:00:07Z", "holdfast.dev/home-version": "42",
+                    "holdfast.dev/released": "true", "holdfast.dev/verdict": "adopt",
+                },
+            },
+            "spec": {
+                "schedulingGates": [{"name": "holdfast.dev/recorded"}],
+                "volumes": [{"secret": {"secretName": "web-holdfast-tokens"}}, {"configMap": {"name": "holdfast-home-root-ca.crt"}}],
+            },
+        })
+    };
+    let twin = Twin::read(&stored("1")).unwrap();
+    assert_eq!(
+        (&*twin.owner.home_id, &*twin.owner.node, twin.owner.home.to_string()),
+        ("h", "edge", "shop/web".into())
+    );
+    assert_eq!((&*twin.pod_uid, twin.pod_created.0, twin.pod_version), ("p", 7000, 42));
+    assert!(twin.keepable && twin.released && twin.gates.is_some() && twin.verdict.is_some());
+    assert_eq!(format!("{:?}", twin.uses), r#"[(Tokens, "web"), (ConfigMap, "kube-root-ca.crt")]"#);
+    assert!(Twin::read(&stored("2")).is_none());
+}

@@ -1,0 +1,7 @@
+//! The core under simulation, and the simulator under scrutiny.
+
+mod contract;
+mod exhaustive;
+mod garbage;
+mod planted;
+mod seeded;

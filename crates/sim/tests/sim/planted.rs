@@ -1,0 +1,211 @@
+//! Each test plants a fault between the core and the clusters, and a checker must find it.
+
+use std::sync::Arc;
+
+use holdfast_core::api::{Failure, Kind, Outcome, Patch, Side};
+use holdfast_core::io::{Watch, WatchEvent};
+use holdfast_core::json::Json;
+use holdfast_core::marks;
+use holdfast_core::object::version_of;
+use holdfast_sim::acts::{ACCOUNT, SECRET, at_home};
+use holdfast_sim::server::{Call, Op};
+use holdfast_sim::{Promise, Run, Stage, Tamper};
+use serde_json::{Value, json};
+
+/// Finds a seed that is sound as it is, and breaks `promise` with the fault planted.
+fn assert_found(promise: Promise, words: &str, tamper: Tamper) {
+    let finds = |seed: &u64| {
+        let violation = Run { tamper, ..Run::new(*seed) }.go().violation;
+        violation.is_some_and(|violation| violation.promise == promise && violation.what.contains(words))
+    };
+    let seed = (0..20_000).find(finds).expect("the planted fault went unnoticed");
+    assert_eq!(Run::new(seed).go().violation, None);
+    println!("{}", Run { tamper, ..Run::new(seed) }.story(10));
+}
+
+fn calls(call: fn(&Stage, &mut Call) -> Option<Outcome>) -> Tamper {
+    Tamper { call, ..Tamper::NONE }
+}
+
+fn fails() -> Option<Outcome> {
+    Some(Err(Failure::Unknown("planted".into())))
+}
+
+/// Answers reads of one side's pods as an unloaded cache would.
+fn reads_nothing(side: Side, call: &Call) -> Option<Outcome> {
+    match call.op {
+        _ if (call.side, call.kind) != (side, Kind::Pod) => None,
+        Op::Get => Some(Err(Failure::NotFound)),
+        Op::List(_) => Some(Ok(Arc::new(json!({"metadata": {"resourceVersion": "9999"}, "items": []})))),
+        _ => None,
+    }
+}
+
+fn lists_nothing(side: Side, watch: &Watch, event: WatchEvent) -> Option<WatchEvent> {
+    Some(event).filter(|event| {
+        !((watch.side, watch.kind) == (side, Kind::Pod) && matches!(event, WatchEvent::Listed(_)))
+    })
+}
+
+#[test]
+fn restart_race() {
+    let tamper = Tamper {
+        call: |_, call| reads_nothing(Side::Remote, call),
+        event: |watch, event| lists_nothing(Side::Remote, watch, event),
+    };
+    assert_found(Promise::NoFalseVerdict, "has not ended", tamper);
+}
+
+#[test]
+fn ghost_pod() {
+    let status_needs_the_account = calls(|stage, call| {
+        let is_status = call.kind == Kind::Pod && matches!(call.op, Op::Patch(Patch::Status, _));
+        fails().filter(|_| is_status && stage.home.get(Kind::ServiceAccount, &at_home(ACCOUNT)).is_none())
+    });
+    assert_found(Promise::Convergence, "is a ghost", status_needs_the_account);
+}
+
+#[test]
+fn dangling_sweep() {
+    let tamper = Tamper {
+        call: |_, call| reads_nothing(Side::Home, call),
+        event: |watch, event| lists_nothing(Side::Home, watch, event),
+    };
+    assert_found(Promise::NoUnwarrantedDelete, "no evidence", tamper);
+}
+
+#[test]
+fn stuck_volume() {
+    let teardown_needs_the_secret = calls(|stage, call| {
+        let is_teardown =
+            (call.side, call.kind) == (Side::Remote, Kind::Pod) && matches!(call.op, Op::Delete(_));
+        fails().filter(|_| is_teardown && stage.home.get(Kind::Secret, &at_home(SECRET)).is_none())
+    });
+    assert_found(Promise::TeardownNeedsOnlyIdentity, "terminating", teardown_needs_the_secret);
+}
+
+#[test]
+fn unwanted_failover() {
+    let event = |watch: &Watch, event| match event {
+        WatchEvent::Listed(namespace) if (watch.side, watch.kind) == (Side::Home, Kind::Namespace) => {
+            let mut namespace = Value::clone(&namespace);
+            namespace.slot("metadata").slot("annotations").set(marks::ON_PARTITION, "failover:0s");
+            Some(WatchEvent::Listed(Arc::new(namespace)))
+        }
+        other => Some(other),
+    };
+    assert_found(Promise::NoUnwarrantedDelete, "to be held", Tamper { event, ..Tamper::NONE });
+}
+
+#[test]
+fn no_unwarranted_delete() {
+    let tolerations_keep_their_seconds = calls(|_, call| {
+        if let (Side::Home, Kind::Pod, Op::Patch(Patch::Merge, patch)) = (call.side, call.kind, &mut call.op)
+        {
+            patch.remove("spec");
+        }
+        None
+    });
+    assert_found(Promise::NoUnwarrantedDelete, "Kubernetes evicted", tolerations_keep_their_seconds);
+}
+
+#[test]
+fn no_false_verdict() {
+    let a_refusal_fails_the_pod = calls(|_, call| {
+        if let Op::Patch(Patch::Status, patch) = &mut call.op
+            && patch["status"]["reason"] == "RemoteRefused"
+        {
+            patch.slot("status").set("phase", "Failed");
+        }
+        None
+    });
+    assert_found(Promise::NoFalseVerdict, "has not ended", a_refusal_fails_the_pod);
+}
+
+#[test]
+fn at_most_once() {
+    let no_gate = calls(|_, call| {
+        if let (Kind::Pod, Op::Create(twin)) = (call.kind, &mut call.op) {
+            twin.slot("spec").remove("schedulingGates");
+        }
+        None
+    });
+    assert_found(Promise::AtMostOnce, "second twin", no_gate);
+}
+
+#[test]
+fn no_early_release() {
+    let no_grace = calls(|_, call| {
+        if let (Side::Remote, Op::Delete(options)) = (call.side, &mut call.op) {
+            options.set("gracePeriodSeconds", 0);
+        }
+        None
+    });
+    assert_found(Promise::NoFalseVerdict, "has not ended", no_grace);
+    let no_grace_and_no_verdict = calls(|stage, call| match (call.side, &mut call.op) {
+        (Side::Remote, Op::Delete(options)) => {
+            options.set("gracePeriodSeconds", 0);
+            None
+        }
+        (Side::Home, Op::Patch(Patch::Status, patch)) if patch["status"]["phase"] == "Failed" => {
+            stage.home.get(Kind::Pod, &call.key).map(|_| Err(Failure::Refused("planted".into())))
+        }
+        _ => None,
+    });
+    assert_found(Promise::NoEarlyRelease, "remained", no_grace_and_no_verdict);
+}
+
+#[test]
+fn own_objects_only() {
+    let a_taken_name_is_overwritten = calls(|stage, call| {
+        let taken = stage.remote.get(Kind::Secret, &call.key).filter(|_| call.kind == Kind::Secret);
+        if let (Op::Create(body), Some(_)) = (&call.op, taken) {
+            call.op = Op::Patch(Patch::Merge, body.clone());
+        }
+        None
+    });
+    assert_found(Promise::OwnObjectsOnly, "not this agent's", a_taken_name_is_overwritten);
+}
+
+#[test]
+fn teardown_needs_only_identity() {
+    let release_needs_the_account = calls(|stage, call| {
+        let is_release =
+            (call.side, call.kind) == (Side::Home, Kind::Pod) && matches!(call.op, Op::Delete(_));
+        fails().filter(|_| is_release && stage.home.get(Kind::ServiceAccount, &at_home(ACCOUNT)).is_none())
+    });
+    assert_found(Promise::TeardownNeedsOnlyIdentity, "terminating", release_needs_the_account);
+}
+
+#[test]
+fn convergence() {
+    let copies_are_never_removed =
+        calls(|_, call| fails().filter(|_| call.kind == Kind::Secret && matches!(call.op, Op::Delete(_))));
+    assert_found(Promise::Convergence, "left over", copies_are_never_removed);
+}
+
+#[test]
+fn a_frozen_leader_does_harm_once_its_writes_are_unconditional() {
+    let no_version = calls(|stage, call| {
+        let current = stage
+            .home
+            .get(call.kind, &call.key)
+            .filter(|_| call.side == Side::Home && call.kind == Kind::Pod);
+        if let (Op::Patch(_, patch), Some(current)) = (&mut call.op, current) {
+            patch.slot("metadata").set("resourceVersion", version_of(current).to_string());
+        }
+        None
+    });
+    assert_found(Promise::NoFalseVerdict, "", no_version);
+}
+
+#[test]
+fn the_keeper_revives_released_pods_once_it_cannot_be_told() {
+    let no_release = calls(|stage, call| match &call.op {
+        Op::Patch(_, patch) if !patch["metadata"]["annotations"][marks::RELEASED].is_null() => {
+            stage.remote.get(call.kind, &call.key).map(|_| Err(Failure::Refused("planted".into())))
+        }
+        _ => None,
+    });
+    assert_found(Promise::AtMostOnce, "revived", no_release);
+}
