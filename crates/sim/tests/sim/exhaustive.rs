@@ -94,7 +94,11 @@ impl State {
             let stage = &mut self.stage;
             // A list is served at once; what follows it is a choice.
             let eager = |s: &Stream| {
-                s.has_work() && (everything || self.open == Open::Reads || !is_choice(s.watch.kind) || s.queue.is_empty())
+                s.has_work()
+                    && (everything
+                        || self.open == Open::Reads
+                        || !is_choice(s.watch.kind)
+                        || s.queue.is_empty())
             };
             if let Some(mut message) = stage.outbox.pop() {
                 // With no keeper there is no template, so asking for one commutes with everything.
@@ -233,7 +237,14 @@ fn create(class: Class) -> Act {
 
 impl World {
     fn new(class: Class, script: &[Act], faults: u8) -> Self {
-        Self { class, script: script.to_vec(), faults, opening: Opening::Created, open: Open::Both, tamper: Tamper::NONE }
+        Self {
+            class,
+            script: script.to_vec(),
+            faults,
+            opening: Opening::Created,
+            open: Open::Both,
+            tamper: Tamper::NONE,
+        }
     }
 
     fn assert_safe_from(self, opening: Opening) {
