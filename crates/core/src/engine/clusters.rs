@@ -38,6 +38,14 @@ struct Feed {
     listed: Id,
     failures: u32,
     not_before: Instant,
+    /// Whether it broke, and no probe has shown since that the same cluster answers.
+    suspect: bool,
+}
+
+impl Feed {
+    fn is_resting(&self) -> bool {
+        self.running.is_none() && !self.suspect
+    }
 }
 
 #[derive(Clone, Hash)]
@@ -76,6 +84,7 @@ impl Cluster {
             listed,
             failures: 0,
             not_before,
+            suspect: false,
         });
         self
     }
@@ -90,7 +99,7 @@ impl Cluster {
             let kinds: Vec<Kind> = self.feeds.iter().map(|feed| feed.kind).collect();
             kinds.into_iter().for_each(|kind| self.relist(kind));
         }
-        let due = |feed: &&mut Feed| self.link.is_up() && feed.running.is_none() && feed.not_before <= now;
+        let due = |feed: &&mut Feed| self.link.is_up() && feed.is_resting() && feed.not_before <= now;
         for feed in self.feeds.iter_mut().filter(due) {
             let id = wire.next_id();
             feed.running = Some((id, now));
@@ -112,7 +121,7 @@ impl Cluster {
     }
 
     pub fn deadline(&self) -> Instant {
-        let resting = self.feeds.iter().filter(|feed| self.link.is_up() && feed.running.is_none());
+        let resting = self.feeds.iter().filter(|feed| self.link.is_up() && feed.is_resting());
         resting.map(|feed| feed.not_before).fold(self.link.deadline(), Instant::min)
     }
 
@@ -134,6 +143,9 @@ impl Cluster {
         let news = self.link.reply(now, floor, lost, outcome).inspect(|news| self.react(*news, wire));
         if news.is_some() && self.link.is_up() {
             self.probes.retain(|earlier, _| *earlier > id);
+        }
+        if outcome.is_ok() {
+            self.feeds.iter_mut().for_each(|feed| feed.suspect &= sent < feed.not_before);
         }
         if news == Some(News::Blip) {
             self.recheck.get_or_insert(now + RECHECK);
@@ -159,7 +171,8 @@ impl Cluster {
             wire.outputs.push(Output::Reconnect(side));
         }
         for feed in &mut self.feeds {
-            (feed.running, feed.failures, feed.not_before) = (None, 0, Instant::default());
+            (feed.running, feed.failures, feed.not_before, feed.suspect) =
+                (None, 0, Instant::default(), false);
             if news != News::Blip || feed.version.is_none() {
                 feed.version = None;
                 self.doubted.push(feed.kind);
@@ -191,12 +204,12 @@ impl Cluster {
                 feed.version = Some(version_of(object))
             }
             WatchEvent::Ended => (feed.running, feed.not_before) = (None, started + Duration::from_secs(1)),
-            // Whatever broke may have been a restore, so only a new list will do.
+            // Whatever broke may have been a restore, so only a new list will do, and only of the same cluster.
             WatchEvent::Broken(failure) => {
                 feed.failures = if now - started > TIMEOUT { 1 } else { feed.failures.saturating_add(1) };
                 let pause = Duration::from_millis(100 << feed.failures.min(6));
                 let pause = if let Failure::Throttled(asked) = failure { pause.max(*asked) } else { pause };
-                (feed.running, feed.version, feed.not_before) = (None, None, now + pause);
+                (feed.running, feed.version, feed.not_before, feed.suspect) = (None, None, now + pause, true);
                 self.doubted.push(feed.kind);
                 let level = if feed.failures >= 4 && feed.failures.is_power_of_two() {
                     Level::Warning

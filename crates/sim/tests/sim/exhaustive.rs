@@ -50,6 +50,8 @@ enum Opening {
     Reviving,
 }
 
+// States are compared by their hashes, so the two cannot disagree.
+#[allow(clippy::derived_hash_with_manual_eq)]
 #[derive(Clone, Hash)]
 struct State {
     stage: Stage,
