@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use crate::json::{Json, clip};
+pub use crate::kind::{Kind, Resource};
 use crate::object::{Key, Meta};
 use crate::proof::Deletion;
 
@@ -22,61 +23,12 @@ impl fmt::Display for Side {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Kind {
-    Lease,
-    Node,
-    Namespace,
-    Pod,
-    Secret,
-    ConfigMap,
-    ServiceAccount,
-    Claim,
-    PodTemplate,
-    Event,
-    AccessReview,
-}
-
-impl Kind {
-    /// The API group, resource and kind.
-    pub fn names(self) -> (&'static str, &'static str, &'static str) {
-        match self {
-            Self::Lease => ("coordination.k8s.io", "leases", "Lease"),
-            Self::Node => ("", "nodes", "Node"),
-            Self::Namespace => ("", "namespaces", "Namespace"),
-            Self::Pod => ("", "pods", "Pod"),
-            Self::Secret => ("", "secrets", "Secret"),
-            Self::ConfigMap => ("", "configmaps", "ConfigMap"),
-            Self::ServiceAccount => ("", "serviceaccounts", "ServiceAccount"),
-            Self::Claim => ("", "persistentvolumeclaims", "PersistentVolumeClaim"),
-            Self::PodTemplate => ("", "podtemplates", "PodTemplate"),
-            Self::Event => ("", "events", "Event"),
-            Self::AccessReview => {
-                ("authorization.k8s.io", "selfsubjectaccessreviews", "SelfSubjectAccessReview")
-            }
-        }
-    }
-
-    pub fn resource(self) -> &'static str {
-        self.names().1
-    }
-
-    pub fn name(self) -> &'static str {
-        self.names().2
-    }
-
-    pub fn api_version(self) -> String {
-        match self.names().0 {
-            "" => "v1".into(),
-            group => format!("{group}/v1"),
-        }
-    }
-}
-
 /// Which objects a list or a watch covers.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Query {
     pub labels: Vec<(&'static str, Option<Arc<str>>)>,
+    /// A label that must not have this value.
+    pub unlike: Option<(&'static str, Arc<str>)>,
     pub field: Option<(&'static str, Arc<str>)>,
     pub metadata_only: bool,
 }
@@ -112,6 +64,25 @@ pub enum Patch {
     Strategic,
     /// A merge patch of the status subresource.
     Status,
+    Resize,
+    Ephemeral,
+    Approval,
+}
+
+impl Patch {
+    pub fn subresource(self) -> Option<&'static str> {
+        match self {
+            Self::Merge | Self::Strategic => None,
+            Self::Status => Some("status"),
+            Self::Resize => Some("resize"),
+            Self::Ephemeral => Some("ephemeralcontainers"),
+            Self::Approval => Some("approval"),
+        }
+    }
+
+    pub fn is_strategic(self) -> bool {
+        matches!(self, Self::Strategic | Self::Resize | Self::Ephemeral)
+    }
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -123,6 +94,8 @@ pub enum Verb {
     Patch(Patch, Value),
     /// A TokenRequest for the service account.
     Token(Value),
+    /// A Binding of the pod to a node.
+    Bind(Value),
     Delete(Deletion),
 }
 
@@ -135,6 +108,10 @@ impl Verb {
             Self::Patch(Patch::Merge, _) => "patch",
             Self::Patch(Patch::Strategic, _) => "edit",
             Self::Patch(Patch::Status, _) => "write the status of",
+            Self::Patch(Patch::Resize, _) => "resize",
+            Self::Patch(Patch::Ephemeral, _) => "add an ephemeral container to",
+            Self::Patch(Patch::Approval, _) => "approve",
+            Self::Bind(_) => "bind",
             Self::Token(_) => "mint a token for",
             Self::Delete(_) => "delete",
         }

@@ -1,9 +1,16 @@
 //! What the operator chose for one agent.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde_json::Value;
+
+use crate::api::Kind;
+use crate::capacity::Resources;
+use crate::network::Network;
+use crate::object::Key;
 use crate::placement::{AllowList, Layout};
 use crate::policy::Policy;
 
@@ -26,6 +33,26 @@ pub struct Config {
     /// How long pods stay Ready once the link is down.
     pub partition_grace: Duration,
     pub quarantine: Duration,
+    pub remote: OnRemote,
+    pub network: Network,
+    /// The kinds that are reflected besides the usual ones.
+    pub listed: Vec<Kind>,
+    /// The percentage of the remote that this node may offer.
+    pub share: Option<u8>,
+    /// What the node offers even if the remote has less.
+    pub declared: Resources,
+}
+
+/// What every twin gets on the remote.
+#[derive(Clone, Debug, Default, Hash)]
+pub struct OnRemote {
+    pub node_selector: BTreeMap<String, String>,
+    pub tolerations: Vec<Value>,
+    pub priority_class: Option<String>,
+    pub runtime_class: Option<String>,
+    pub storage_class: Option<String>,
+    /// By home service account, the remote one that its twins run as.
+    pub accounts: BTreeMap<Key, String>,
 }
 
 impl Config {
@@ -44,6 +71,15 @@ impl Config {
             policy: Policy::default(),
             partition_grace: Duration::from_secs(30),
             quarantine: Duration::from_secs(300),
+            remote: OnRemote::default(),
+            network: Network::default(),
+            listed: Vec::new(),
+            share: None,
+            declared: Resources::default(),
         }
+    }
+
+    pub fn reflected(&self) -> impl Iterator<Item = Kind> {
+        crate::reflection::USUAL.into_iter().chain(self.listed.iter().copied())
     }
 }

@@ -20,6 +20,10 @@ pub trait Json {
     /// Sets `field`, or removes it if `value` is null.
     fn set(&mut self, field: &str, value: impl Into<Value>);
     fn remove(&mut self, field: &str) -> Value;
+    /// Adds to the array in `field`, which is made if that is needed.
+    fn append(&mut self, field: &str, items: impl IntoIterator<Item = Value>);
+    /// Drops from the array in `field` what fails `keep`.
+    fn retain(&mut self, field: &str, keep: impl FnMut(&Value) -> bool);
 }
 
 impl Json for Value {
@@ -60,6 +64,18 @@ impl Json for Value {
     fn remove(&mut self, field: &str) -> Value {
         self.as_object_mut().and_then(|object| object.remove(field)).unwrap_or_default()
     }
+
+    fn append(&mut self, field: &str, items: impl IntoIterator<Item = Value>) {
+        let mut all = if let Value::Array(all) = self.remove(field) { all } else { Vec::new() };
+        all.extend(items);
+        self.set(field, Some(all).filter(|all| !all.is_empty()));
+    }
+
+    fn retain(&mut self, field: &str, keep: impl FnMut(&Value) -> bool) {
+        if let Some(items) = self.get_mut(field).and_then(Value::as_array_mut) {
+            items.retain(keep);
+        }
+    }
 }
 
 /// The JSON merge patch that turns `from` into `to`, or nothing if they are equal.
@@ -74,6 +90,18 @@ pub fn merge_diff(from: &Value, to: &Value) -> Option<Value> {
         from.entries().filter(|(key, _)| to.get(key).is_none()).map(|(key, _)| (key.clone(), Value::Null));
     let changed = to.entries().filter_map(|(key, new)| Some((key.clone(), merge_diff(&from[key], new)?)));
     Some(Value::Object(removed.chain(changed).collect()))
+}
+
+/// Whether `whole` has everything that `part` has. A server may have added defaults to it.
+pub fn includes(whole: &Value, part: &Value) -> bool {
+    match part {
+        Value::Null => true,
+        Value::Object(fields) => fields.iter().all(|(key, value)| includes(&whole[key], value)),
+        Value::Array(items) => {
+            items.len() == whole.items().len() && whole.items().iter().zip(items).all(|(w, p)| includes(w, p))
+        }
+        _ => whole == part,
+    }
 }
 
 /// JSON kept as text, a tenth of the size of its tree.

@@ -18,6 +18,15 @@ pub const HOME_NAME: &str = "holdfast.dev/home-name";
 pub const HOME_CREATED: &str = "holdfast.dev/home-created";
 pub const HOME_VERSION: &str = "holdfast.dev/home-version";
 pub const HOME_ACCOUNT: &str = "holdfast.dev/home-service-account";
+/// The home pod's labels and annotations as the downward API prints them, if it asks for them whole.
+pub const HOME_LABELS: &str = "holdfast.dev/home-labels";
+pub const HOME_ANNOTATIONS: &str = "holdfast.dev/home-annotations";
+/// By remote claim, the home claim that it stands for.
+pub const HOME_CLAIMS: &str = "holdfast.dev/home-claims";
+/// A digest of the container resources that the twin was last given.
+pub const SIZED: &str = "holdfast.dev/sized";
+/// On a remote claim: the name of its volume at home.
+pub const HOME_VOLUME: &str = "holdfast.dev/home-volume";
 /// How long the home pod had been running when the twin was made, which counts against its deadline.
 pub const SECONDS_USED: &str = "holdfast.dev/seconds-used";
 /// `movable`, `stateful` or `run-once`.
@@ -48,10 +57,25 @@ pub const ADOPTS: &str = "holdfast.dev/adopts";
 /// On a home pod or namespace.
 pub const ON_PARTITION: &str = "holdfast.dev/on-partition";
 pub const PARTITION_READINESS: &str = "holdfast.dev/partition-readiness";
+/// On a home pod: `remote` makes in-cluster clients talk to the remote's API server.
+pub const API_SERVER: &str = "holdfast.dev/api-server";
+/// `false` keeps an object at home. `true` on a namespace reflects it even with no pod offloaded.
+pub const REFLECT: &str = "holdfast.dev/reflect";
+/// `true` on a Service or an Ingress makes it public on the remote.
+pub const EXPOSE: &str = "holdfast.dev/expose";
+/// The provisioner of the virtual storage classes, and the driver of their volumes.
+pub const PROVISIONER: &str = "remote.holdfast.dev";
+/// On a home volume: the UID of the remote claim that holds its data.
+pub const CLAIM_UID: &str = "holdfast.dev/claim-uid";
+/// Conditions of a home pod, False where it differs from a local one.
+pub const ROUTABLE: &str = "holdfast.dev/Routable";
+pub const HOME_NAMES: &str = "holdfast.dev/HomeNames";
 /// Condition of a home pod while the link is down.
 pub const POD_REACHABLE: &str = "holdfast.dev/RemoteReachable";
 
-/// On the Node: the UID of the remote's `kube-system`.
+/// On the Node: the percentage of the remote that the operator gave it.
+pub const SHARE: &str = "holdfast.dev/share";
+/// On the Node and on a volume: the UID of the remote's `kube-system`.
 pub const REMOTE_ID: &str = "holdfast.dev/remote-id";
 pub const FINALIZER: &str = "holdfast.dev/protect-pods";
 pub const UNREACHABLE: &str = "holdfast.dev/unreachable";

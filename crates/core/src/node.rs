@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use crate::api::{Kind, Patch, Request, Side};
-use crate::capacity::Resources;
+use crate::capacity::{self, Resources};
 use crate::engine::{Flow, Halt, Note, Turn};
 use crate::json::{Json, merge_diff};
 use crate::link::State;
@@ -113,6 +113,7 @@ fn with_marks(world: &World, mut node: Value) -> Value {
     }
     let annotations = metadata.slot("annotations");
     ANNOTATIONS.into_iter().for_each(|(key, value)| annotations.set(key, value));
+    annotations.set(marks::SHARE, world.config.share.map(|percent| format!("{percent}%")));
     if let Some(id) = link.expected.as_ref().or(link.id.as_ref().filter(|_| link.is_up())) {
         annotations.set(marks::REMOTE_ID, &**id);
     }
@@ -132,11 +133,10 @@ fn status(world: &World, turn: &Turn, node: &Value, now: Timestamp) -> Value {
     status.set("addresses", json!([{"type": "InternalIP", "address": config.node_ip}]));
     status.slot("daemonEndpoints").set("kubeletEndpoint", json!({"Port": config.port}));
     let offers = || world.remote_nodes.values().filter_map(|node| node.offer.as_ref());
-    if world.remote_nodes.loaded().is_ok() {
-        let total = Resources::sum(offers().map(|offer| &offer.allocatable));
-        for field in ["capacity", "allocatable"] {
-            if Resources::read(&status[field]) != total {
-                status.set(field, total.json());
+    if let Ok((capacity, allocatable)) = capacity::offered(world) {
+        for (field, amounts) in [("capacity", capacity), ("allocatable", allocatable)] {
+            if Resources::read(&status[field]) != amounts {
+                status.set(field, amounts.json());
             }
         }
         if let Some(oldest) = offers().min_by_key(|offer| &offer.version) {

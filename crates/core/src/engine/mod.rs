@@ -282,7 +282,7 @@ impl<S: Subject> Engine<S> {
             }
         }
         self.wake(flight.subject, Urgency::Next);
-        let one_object = verb != "delete" && verb != "list";
+        let one_object = !matches!(verb, "delete" | "list" | "bind");
         Some(Answered { side, kind, one_object, created: verb == "create", cache_suspect })
     }
 }

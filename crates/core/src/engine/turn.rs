@@ -5,6 +5,7 @@
 //! the answer. Answers are replayed by position, so reads happen in the order in which they are
 //! written, and a decision can rely on that order.
 
+use std::borrow::Cow;
 use std::hash::Hash;
 use std::sync::Arc;
 use std::time::Duration;
@@ -34,13 +35,13 @@ pub struct Note {
     pub kind: Kind,
     pub about: Meta,
     pub warning: bool,
-    pub reason: &'static str,
+    pub reason: Cow<'static, str>,
     pub message: String,
 }
 
 impl Note {
     pub fn normal(kind: Kind, about: &Meta, reason: &'static str, message: impl Into<String>) -> Self {
-        Self { kind, about: about.clone(), warning: false, reason, message: message.into() }
+        Self { kind, about: about.clone(), warning: false, reason: reason.into(), message: message.into() }
     }
 
     pub fn warning(kind: Kind, about: &Meta, reason: &'static str, message: impl Into<String>) -> Self {
@@ -166,7 +167,7 @@ impl Turn {
             self.wake_at(until);
             return Halt::Wait;
         }
-        let conditional = matches!(request.verb, Verb::Patch(..) | Verb::Delete(_));
+        let conditional = matches!(request.verb, Verb::Patch(..) | Verb::Bind(_) | Verb::Delete(_));
         if conditional && self.memory.last_write.is_some_and(|last| last == fingerprint(&request)) {
             return Halt::Wait;
         }
@@ -245,7 +246,7 @@ impl Turn {
 
     /// Says something once, for as long as it stays true.
     pub fn tell(&mut self, note: Note) {
-        let tag = fingerprint(&(&note.about.uid, note.reason, &note.message));
+        let tag = fingerprint(&(&note.about.uid, &note.reason, &note.message));
         self.touched.push(tag);
         if !self.memory.told.contains(&tag) {
             self.memory.told.push(tag);

@@ -22,6 +22,8 @@ pub struct Wire {
     last_id: u64,
     pub outputs: Vec<Output>,
     events: VecDeque<Note>,
+    /// The remote's Events, which yield to our own.
+    relayed: VecDeque<Note>,
     events_in_flight: BTreeSet<Id>,
 }
 
@@ -47,26 +49,28 @@ impl Wire {
             level,
             format!("{} {}: {}: {}", note.kind.name(), note.about.key, note.reason, note.message),
         );
-        if self.events.len() == EVENTS_QUEUED {
-            self.events.pop_front();
-        }
-        self.events.push_back(note);
+        enqueue(&mut self.events, note);
+    }
+
+    pub fn relay(&mut self, note: Note) {
+        enqueue(&mut self.relayed, note);
     }
 
     /// Sends queued Events to home, once each: losing one is harmless.
     pub fn send_events(&mut self, node: &str, time: Timestamp) {
         while self.events_in_flight.len() < EVENTS_IN_FLIGHT
-            && let Some(Note { kind, about, warning, reason, message }) = self.events.pop_front()
+            && let Some(Note { kind, about, warning, reason, message }) = self.events.pop_front().or_else(|| self.relayed.pop_front())
         {
             // `kubectl describe node` finds Events by the name in place of the UID, as kubelets write them.
             let (namespace, uid) = match kind {
                 Kind::Node => ("default", &about.key.name),
+                _ if about.key.namespace.is_empty() => ("default", &about.uid),
                 _ => (&*about.key.namespace, &about.uid),
             };
             let event = json!({
                 "metadata": {"generateName": format!("{}-", clip(&about.key.name, 50).trim_end_matches('.'))},
                 "involvedObject": {
-                    "apiVersion": "v1", "kind": kind.name(), "namespace": about.key.namespace,
+                    "apiVersion": kind.api_version(), "kind": kind.name(), "namespace": about.key.namespace,
                     "name": about.key.name, "uid": uid,
                 },
                 "type": if warning { "Warning" } else { "Normal" },
@@ -84,4 +88,11 @@ impl Wire {
     pub fn event_answered(&mut self, id: Id) -> bool {
         self.events_in_flight.remove(&id)
     }
+}
+
+fn enqueue(queue: &mut VecDeque<Note>, note: Note) {
+    if queue.len() == EVENTS_QUEUED {
+        queue.pop_front();
+    }
+    queue.push_back(note);
 }

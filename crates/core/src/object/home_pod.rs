@@ -60,6 +60,14 @@ pub struct HomePod {
     pub overrides: Overrides,
     pub adopts: Option<Arc<str>>,
     pub needs: Vec<Need>,
+    pub claims: Vec<Arc<str>>,
+    pub ready: bool,
+    /// The kind of its controller.
+    pub controller: Option<Arc<str>>,
+    /// Whose API server its in-cluster clients are to reach, if it says.
+    pub api_server: Option<Arc<str>>,
+    /// Whether home is new enough to store its containers' resources in its status.
+    pub resizable: bool,
     /// The labels and annotations that the twin gets.
     pub passed_on: Packed,
     pub spec: Packed,
@@ -70,6 +78,7 @@ impl HomePod {
     pub fn read(pod: &Value) -> Self {
         let (meta, metadata) = (Meta::read(pod), &pod["metadata"]);
         let annotations = &metadata["annotations"];
+        let controller = metadata["ownerReferences"].items().iter().find(|owner| owner["controller"] == true);
         Self {
             created: Timestamp::parse(&metadata["creationTimestamp"]).unwrap_or_default(),
             grace: Grace::read(metadata),
@@ -83,6 +92,12 @@ impl HomePod {
             overrides: Overrides::read(annotations),
             adopts: annotations[marks::ADOPTS].as_str().map(Into::into),
             needs: translate::needs(&meta.key.name, &pod["spec"]),
+            claims: pod["spec"]["volumes"].items().iter().filter_map(|volume| translate::claim_of(&meta.key.name, volume)).collect(),
+            ready: pod["status"]["conditions"].item("type", "Ready")["status"] == "True",
+            controller: controller.map(|owner| owner["kind"].text().into()),
+            api_server: annotations[marks::API_SERVER].as_str().map(Into::into),
+            // Both came with Kubernetes 1.33.
+            resizable: !metadata["generation"].is_null(),
             passed_on: Packed::new(&translate::metadata::passed_on(metadata)),
             spec: Packed::new(&pod["spec"]),
             status: Packed::new(&pod["status"]),

@@ -3,13 +3,19 @@
 mod home_pod;
 mod others;
 mod record;
+mod reflected;
+mod room;
+mod storage;
 mod twin;
 
 use std::fmt;
 use std::sync::Arc;
 
 pub use home_pod::{Class, HomePod};
-pub(crate) use others::{Copy, HomeNamespace, Node, RemoteNamespace, RemoteNode, Template};
+pub(crate) use others::{Copy, HomeNamespace, Node, RemoteNamespace, Template};
+pub(crate) use reflected::{Original, Reflected};
+pub(crate) use room::{Neighbour, Offer, Quota, RemoteNode, Sibling};
+pub(crate) use storage::{Claim, RemoteClaim, StorageClass, Volume};
 pub use record::{Record, Recorded};
 use serde_json::{Value, json};
 pub use twin::{Twin, Verdict};
@@ -165,4 +171,5 @@ macro_rules! cached {
         }
     )*};
 }
-cached!(HomePod, Twin, Copy, HomeNamespace, RemoteNamespace, Node, RemoteNode, Template);
+cached!(HomePod, Twin, Copy, HomeNamespace, RemoteNamespace, Node, Template, Original, Reflected);
+cached!(RemoteNode, Neighbour, Quota, Sibling, Claim, RemoteClaim, StorageClass, Volume, crate::binding::Unbound);

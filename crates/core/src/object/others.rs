@@ -5,7 +5,6 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::{Meta, Owner};
-use crate::capacity::Resources;
 use crate::json::{Json, Packed};
 use crate::policy::Overrides;
 use crate::time::Timestamp;
@@ -47,11 +46,20 @@ impl Copy {
 pub struct HomeNamespace {
     pub meta: Meta,
     pub overrides: Overrides,
+    /// Whether its objects are reflected even while none of its pods is offloaded.
+    pub offered: bool,
+    pub labels: Packed,
 }
 
 impl HomeNamespace {
     pub fn read(object: &Value) -> Self {
-        Self { meta: Meta::read(object), overrides: Overrides::read(&object["metadata"]["annotations"]) }
+        let (metadata, annotations) = (&object["metadata"], &object["metadata"]["annotations"]);
+        Self {
+            meta: Meta::read(object),
+            overrides: Overrides::read(annotations),
+            offered: annotations[marks::REFLECT] == "true",
+            labels: Packed::new(&metadata["labels"]),
+        }
     }
 }
 
@@ -98,35 +106,6 @@ impl Node {
             braked: conditions.item("type", marks::ORPHANS_HELD)["status"] == "True",
             whole: object.clone(),
         }
-    }
-}
-
-#[derive(Clone, Debug, Hash)]
-pub struct RemoteNode {
-    pub meta: Meta,
-    /// Nothing if it takes no ordinary pod.
-    pub offer: Option<Offer>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Offer {
-    pub allocatable: Resources,
-    pub architecture: Arc<str>,
-    pub version: Arc<str>,
-}
-
-impl RemoteNode {
-    pub fn read(object: &Value) -> Self {
-        let status = &object["status"];
-        let open = status["conditions"].item("type", "Ready")["status"] == "True"
-            && object["spec"]["unschedulable"] != true
-            && object["spec"]["taints"].items().iter().all(|taint| taint["effect"] == "PreferNoSchedule");
-        let offer = open.then(|| Offer {
-            allocatable: Resources::read(&status["allocatable"]),
-            architecture: status["nodeInfo"]["architecture"].text().into(),
-            version: status["nodeInfo"]["kubeletVersion"].text().into(),
-        });
-        Self { meta: Meta::read(object), offer }
     }
 }
 

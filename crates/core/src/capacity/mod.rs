@@ -1,0 +1,71 @@
+//! What the virtual Node offers: what the remote can still give to this node's twins.
+
+mod resources;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+pub use resources::Resources;
+
+use crate::engine::Flow;
+use crate::object::{Offer, Quota};
+use crate::world::World;
+
+/// The capacity, and how much of it is allocatable. Home's scheduler subtracts our own pods itself.
+pub(crate) fn offered(world: &World) -> Flow<(Resources, Resources)> {
+    world.remote_nodes.loaded()?;
+    world.neighbours.loaded()?;
+    world.quotas.loaded()?;
+    world.places.loaded()?;
+    world.twins.loaded()?;
+    world.siblings.loaded()?;
+    let offers: Vec<(&Arc<str>, &Offer)> =
+        world.remote_nodes.values().filter_map(|node| Some((&node.meta.key.name, node.offer.as_ref()?))).collect();
+    let (mut capacity, mut free) = (Resources::zero(), Resources::zero());
+    for (name, offer) in &offers {
+        let mut room = offer.allocatable.clone();
+        world.occupied.get(*name).inspect(|occupied| room.subtract(occupied));
+        capacity.add(&offer.allocatable);
+        free.add(&room);
+    }
+    free.scale(share(world));
+    quota(world).inspect(|quota| free.limit_to(quota));
+    // A twin that is too large for any node takes nothing there, so it must not keep smaller pods out.
+    for wanted in world.twins.values().filter_map(|twin| twin.unplaced.as_deref()) {
+        if !offers.is_empty() && !offers.iter().any(|(_, offer)| wanted.fits_in(&offer.allocatable)) {
+            free.add(wanted);
+        }
+    }
+    free.raise_to(&world.config.declared);
+    capacity.raise_to(&free);
+    Ok((capacity, free))
+}
+
+/// Nodes of this home on one remote split equally what none of them was given.
+fn share(world: &World) -> (u128, u128) {
+    if let Some(percent) = world.config.share {
+        return (percent.into(), 100);
+    }
+    let others = world.siblings.values().filter(|node| {
+        node.meta.key.name != world.config.node && node.remote_id.is_some() && node.remote_id == world.remote.link.id
+    });
+    let (given, equals) = others.fold((0, 1), |(given, equals), node| match node.share {
+        Some(percent) => (given + u128::from(percent), equals),
+        None => (given, equals + 1),
+    });
+    (100u128.saturating_sub(given), 100 * equals)
+}
+
+/// What the quotas of all our remote namespaces leave to us.
+fn quota(world: &World) -> Option<Resources> {
+    let owned = world.places.values().filter(|place| place.owner.as_ref().is_some_and(|owner| owner.is(&world.config)));
+    let used = world.twins.values().map(|twin| &twin.meta.key.namespace);
+    let places: BTreeSet<&Arc<str>> = owned.map(|place| &place.meta.key.name).chain(used).collect();
+    let left = places.into_iter().map(|place| {
+        let mut left = Resources::default();
+        world.quotas.in_namespace(place).for_each(|quota: &Arc<Quota>| left.tighten(&quota.allowed));
+        world.neighbours.in_namespace(place).for_each(|pod| left.subtract(&pod.requests()));
+        left
+    });
+    left.reduce(|all, next| all.widen(&next))
+}

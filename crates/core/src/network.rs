@@ -1,0 +1,85 @@
+//! What the operator has declared about the network between the two clusters.
+
+use std::net::IpAddr;
+
+pub use ipnet::IpNet;
+use serde_json::Value;
+
+#[derive(Clone, Debug, Hash)]
+pub struct Network {
+    pub routes: Routes,
+    /// Home's cluster domain, and the remote's.
+    pub domain: String,
+    pub remote_domain: String,
+    /// Where twins find a `holdfast dns`.
+    pub dns: Option<IpAddr>,
+    /// Where twins reach home's API server. With none, they use its own endpoints.
+    pub home_api: Option<(String, u16)>,
+    /// Whether an annotation can make something public on the remote.
+    pub exposure: bool,
+}
+
+pub const USUAL_DOMAIN: &str = "cluster.local";
+
+impl Default for Network {
+    fn default() -> Self {
+        let (routes, domain) = (Routes::default(), String::from(USUAL_DOMAIN));
+        Self { routes, remote_domain: domain.clone(), domain, dns: None, home_api: None, exposure: false }
+    }
+}
+
+/// The pod addresses that mean the same pod in both clusters.
+#[derive(Clone, Debug, Default, Hash)]
+pub struct Routes {
+    home: Vec<IpNet>,
+    remote: Vec<IpNet>,
+}
+
+impl Routes {
+    pub fn new(home: Vec<IpNet>, remote: Vec<IpNet>) -> Result<Self, String> {
+        let mut pairs = home.iter().flat_map(|home| remote.iter().map(move |remote| (home, remote)));
+        match pairs.find(|(home, remote)| home.contains(*remote) || remote.contains(*home)) {
+            Some((home, remote)) => Err(format!(
+                "--home-pod-cidr {home} overlaps --remote-pod-cidr {remote}, so an address could lead to the wrong pod; \
+                 leave both flags out, and traffic stays within each cluster"
+            )),
+            None => Ok(Self { home, remote }),
+        }
+    }
+
+    pub fn exist(&self) -> bool {
+        !self.remote.is_empty()
+    }
+
+    /// Whether home may be shown this address of a twin.
+    pub(crate) fn reach_twin(&self, address: &Value) -> bool {
+        covers(&self.remote, address)
+    }
+
+    /// Whether twins may be shown this address of a home endpoint.
+    pub(crate) fn reach_endpoint(&self, address: &Value) -> bool {
+        covers(&self.home, address) || covers(&self.remote, address)
+    }
+}
+
+fn covers(ranges: &[IpNet], address: &Value) -> bool {
+    let address = address.as_str().and_then(|text| text.parse::<IpAddr>().ok());
+    address.is_some_and(|address| ranges.iter().any(|range| range.contains(&address)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn routes(home: &str, remote: &str) -> Result<Routes, String> {
+        Routes::new(vec![home.parse().unwrap()], vec![remote.parse().unwrap()])
+    }
+
+    #[test]
+    fn ranges_must_be_apart_and_cover_only_their_own() {
+        assert!(routes("10.0.0.0/8", "10.2.0.0/16").is_err() && routes("10.2.3.0/24", "10.2.0.0/16").is_err());
+        let routes = routes("10.1.0.0/16", "10.2.0.0/16").unwrap();
+        assert!(routes.reach_twin(&"10.2.0.9".into()) && !routes.reach_twin(&"10.1.0.9".into()));
+        assert!(routes.reach_endpoint(&"10.1.0.9".into()) && !routes.reach_endpoint(&"10.3.0.9".into()));
+    }
+}

@@ -1,0 +1,73 @@
+//! Projections of the objects that are reflected, on both sides.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::{Meta, Owner};
+use crate::api::Kind;
+use crate::json::{Json, Packed, fingerprint};
+use crate::marks;
+use crate::translate::metadata;
+
+/// All of an object that is not the cluster's own account of it.
+fn content(object: &Value) -> Value {
+    let own = |field: &str| ["apiVersion", "kind", "metadata", "status"].contains(&field);
+    object.entries().filter(|(field, _)| !own(field)).map(|(field, value)| (field.clone(), value.clone())).collect()
+}
+
+/// The object at home.
+#[derive(Clone, Debug, Hash)]
+pub struct Original {
+    pub meta: Meta,
+    pub opted_out: bool,
+    pub exposed: bool,
+    pub passed_on: Packed,
+    pub content: Packed,
+    /// Only a budget's is needed.
+    pub status: Option<Packed>,
+}
+
+impl Original {
+    pub fn read(kind: Kind, object: &Value) -> Self {
+        let annotations = &object["metadata"]["annotations"];
+        Self {
+            meta: Meta::read(object),
+            opted_out: annotations[marks::REFLECT].text().eq_ignore_ascii_case("false"),
+            exposed: annotations[marks::EXPOSE].text().eq_ignore_ascii_case("true"),
+            passed_on: Packed::new(&metadata::passed_on_to_copy(&object["metadata"])),
+            content: Packed::new(&content(object)),
+            status: (kind == Kind::Budget).then(|| Packed::new(&object["status"])),
+        }
+    }
+}
+
+/// Its copy on the remote.
+#[derive(Clone, Debug, Hash)]
+pub struct Reflected {
+    pub meta: Meta,
+    pub owner: Owner,
+    pub synced: Arc<str>,
+    /// A digest of the labels and annotations that came from home.
+    pub passed_on: u64,
+    pub content: Packed,
+    /// A Service's address in the cluster.
+    pub cluster_ip: Option<Arc<str>>,
+    /// Where a load balancer has made it public.
+    pub public: Option<Arc<str>>,
+}
+
+impl Reflected {
+    pub fn read(object: &Value) -> Option<Self> {
+        let balancer = &object["status"]["loadBalancer"]["ingress"][0];
+        Some(Self {
+            meta: Meta::read(object),
+            owner: Owner::read(object)?,
+            synced: object["metadata"]["annotations"][marks::SYNCED].text().into(),
+            passed_on: fingerprint(&metadata::from_home(&object["metadata"])),
+            content: Packed::new(&content(object)),
+            cluster_ip: object["spec"]["clusterIP"].as_str().filter(|ip| !matches!(*ip, "" | "None")).map(Into::into),
+            public: balancer["hostname"].as_str().or(balancer["ip"].as_str()).map(Into::into),
+        })
+    }
+}

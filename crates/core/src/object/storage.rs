@@ -1,0 +1,114 @@
+//! Projections of claims, volumes and storage classes.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::{Key, Meta, Owner};
+use crate::json::{Json, Packed};
+use crate::placement::is_dns_label;
+use crate::{flags, marks};
+
+/// A claim at home.
+#[derive(Clone, Debug, Hash)]
+pub struct Claim {
+    pub meta: Meta,
+    pub class: Arc<str>,
+    /// The volume that it is bound to.
+    pub volume: Option<Arc<str>>,
+    /// The node that the scheduler has chosen for its first pod.
+    pub selected: Option<Arc<str>>,
+    /// The UID of its controller.
+    pub controller: Option<Arc<str>>,
+    pub spec: Packed,
+}
+
+impl Claim {
+    pub fn read(object: &Value) -> Self {
+        let (metadata, spec) = (&object["metadata"], &object["spec"]);
+        let owner = metadata["ownerReferences"].items().iter().find(|owner| owner["controller"] == true);
+        Self {
+            meta: Meta::read(object),
+            class: spec["storageClassName"].text().into(),
+            volume: spec["volumeName"].as_str().map(Into::into),
+            selected: metadata["annotations"]["volume.kubernetes.io/selected-node"].as_str().map(Into::into),
+            controller: owner.map(|owner| owner["uid"].text().into()),
+            spec: Packed::new(spec),
+        }
+    }
+}
+
+/// A virtual storage class.
+#[derive(Clone, Debug, Hash)]
+pub struct StorageClass {
+    pub meta: Meta,
+    pub reclaim: Arc<str>,
+    pub remote_class: Option<Arc<str>>,
+}
+
+impl StorageClass {
+    pub const PARAMETER: &str = "remoteStorageClass";
+
+    pub fn read(object: &Value) -> Option<Self> {
+        (object["provisioner"] == marks::PROVISIONER).then(|| Self {
+            meta: Meta::read(object),
+            reclaim: object["reclaimPolicy"].as_str().unwrap_or("Delete").into(),
+            remote_class: object["parameters"][Self::PARAMETER].as_str().map(Into::into),
+        })
+    }
+}
+
+/// A volume at home. It is the record of a remote claim, as a home pod's annotation is of a twin.
+#[derive(Clone, Debug, Hash)]
+pub struct Volume {
+    pub meta: Meta,
+    pub remote: Arc<str>,
+    /// The remote claim, and its UID once known.
+    pub place: Key,
+    pub claim_uid: Option<Arc<str>>,
+    /// The home claim that it is for, and that claim's UID.
+    pub holder: (Key, Arc<str>),
+    /// Whether home says that its claim is gone, and that its data goes with the claim.
+    pub spent: bool,
+    pub spec: Packed,
+}
+
+impl Volume {
+    /// Nothing for one that is not a virtual volume, or is marked in a newer format.
+    pub fn read(object: &Value) -> Option<Self> {
+        let (annotations, spec) = (&object["metadata"]["annotations"], &object["spec"]);
+        let (namespace, name) = spec["csi"]["volumeHandle"].text().split_once('/')?;
+        let holder = &spec["claimRef"];
+        let valid = spec["csi"]["driver"] == marks::PROVISIONER
+            && annotations[marks::FORMAT].text().parse() == Ok(marks::CURRENT_FORMAT)
+            && is_dns_label(namespace)
+            && flags::is_name(name);
+        valid.then(|| Self {
+            meta: Meta::read(object),
+            remote: annotations[marks::REMOTE_ID].text().into(),
+            place: Key::new(namespace, name),
+            claim_uid: annotations[marks::CLAIM_UID].as_str().map(Into::into),
+            holder: (Key::new(holder["namespace"].text(), holder["name"].text()), holder["uid"].text().into()),
+            spent: object["status"]["phase"] == "Released"
+                && spec["persistentVolumeReclaimPolicy"] == "Delete"
+                && !holder["uid"].is_null(),
+            spec: Packed::new(spec),
+        })
+    }
+}
+
+/// A claim of ours on the remote.
+#[derive(Clone, Debug, Hash)]
+pub struct RemoteClaim {
+    pub meta: Meta,
+    pub owner: Owner,
+    /// The name of its volume at home.
+    pub volume: Arc<str>,
+}
+
+impl RemoteClaim {
+    pub fn read(object: &Value) -> Option<Self> {
+        let volume = object["metadata"]["annotations"][marks::HOME_VOLUME].as_str()?.into();
+        Some(Self { meta: Meta::read(object), owner: Owner::read(object)?, volume })
+    }
+}
