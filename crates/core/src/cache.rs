@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use serde_json::Value;
+
 use crate::engine::{Flow, Halt};
 use crate::object::{Cached, Key, Meta};
 
@@ -34,6 +36,15 @@ pub enum Via {
     Reply,
 }
 
+/// What a cache can be told.
+#[derive(Clone, Copy)]
+pub enum Report<'a> {
+    Doubt,
+    Synced(u64),
+    Present(Via, &'a Arc<Value>),
+    Gone(&'a Arc<Value>),
+}
+
 /// An entry before and after some news.
 pub struct Change<T> {
     pub old: Option<Arc<T>>,
@@ -43,6 +54,10 @@ pub struct Change<T> {
 impl<T> Change<T> {
     pub fn both(&self) -> impl Iterator<Item = &Arc<T>> {
         self.old.iter().chain(&self.new)
+    }
+
+    pub fn alters<'a, F: PartialEq>(&'a self, facts: impl Fn(&'a T) -> F) -> bool {
+        self.old.as_deref().map(&facts) != self.new.as_deref().map(&facts)
     }
 }
 
@@ -87,6 +102,20 @@ impl<T: Cached> Cache<T> {
     pub fn in_namespace(&self, namespace: &Arc<str>) -> impl Iterator<Item = &Arc<T>> {
         let from = self.entries.range(Key::new(namespace.clone(), "")..);
         from.take_while(move |(key, _)| key.namespace == *namespace).map(|(_, (value, _))| value)
+    }
+
+    /// `read` gives nothing for an object that is not to be held.
+    pub fn take(&mut self, report: Report, read: impl FnOnce(&Arc<Value>) -> Option<T>) -> Vec<Change<T>> {
+        let change = match report {
+            Report::Doubt => {
+                self.doubt();
+                None
+            }
+            Report::Synced(version) => return self.synced(version),
+            Report::Present(via, object) => self.update(via, &Meta::read(object), read(object)),
+            Report::Gone(object) => self.update(Via::Watch, &Meta::read(object), None),
+        };
+        change.into_iter().collect()
     }
 
     /// Answers are `Unknown` until the next list is complete.

@@ -5,9 +5,9 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use crate::api::{Kind, Patch, Request, Side};
-use crate::engine::{Flow, Halt, Turn};
+use crate::engine::{Flow, Halt, Note, Turn};
 use crate::json::{Json, fingerprint, merge_diff};
-use crate::object::{Copy, Owner};
+use crate::object::{Copy, Key, Owner};
 use crate::proof::Proof;
 use crate::translate::{Source, metadata};
 use crate::world::{CopyId, Subject, Supply, World, paired};
@@ -36,7 +36,8 @@ pub fn decide(world: &World, turn: &mut Turn, id: &CopyId) -> Flow<Supply> {
         .map(|copy| &**copy)
         .filter(|copy| CopyId::of(copy) == *id);
     let subject = Subject::Copy(id.clone());
-    let Some(first_user) = world.wanting(&subject).next() else {
+    let first_user = world.wanting(&subject).next();
+    if first_user.is_none() && !is_certified(world, id)? {
         *turn.memo() = None;
         let idle = copy.filter(|copy| !copy.meta.terminating && paired(&world.holders, id).next().is_none());
         if let Some(copy) = idle.filter(|copy| turn.held_for(&copy.meta.uid, LINGER)) {
@@ -44,12 +45,12 @@ pub fn decide(world: &World, turn: &mut Turn, id: &CopyId) -> Flow<Supply> {
             turn.attempt(proof.delete(None), None)?;
         }
         return Ok(Supply::Unused);
-    };
+    }
     if copy.is_none() && !namespaces::is_usable(world, &id.place)? {
         return Err(Halt::Wait);
     }
-    if id.source == Source::Tokens {
-        return tokens::decide(world, turn, id, first_user, copy);
+    if let Some(pod) = first_user.filter(|_| id.source == Source::Tokens) {
+        return tokens::decide(world, turn, id, pod, copy);
     }
     // The memo is forgotten whenever the source changes, which only a running watch can tell us.
     if !world.followed.contains(&kind) {
@@ -87,6 +88,17 @@ pub fn decide(world: &World, turn: &mut Turn, id: &CopyId) -> Flow<Supply> {
     let mut metadata = Owner::marks(&world.config, &id.home);
     metadata::apply(&mut metadata, &passed_on, synced, None);
     store(turn, id, existing, metadata, wanted)
+}
+
+/// Whether a public Ingress takes its certificate from this copy.
+fn is_certified(world: &World, id: &CopyId) -> Flow<bool> {
+    if !world.config.network.exposure {
+        return Ok(false);
+    }
+    let ingresses = world.mirror(Kind::Ingress)?;
+    ingresses.originals.loaded().and(ingresses.copies.loaded())?;
+    let has_copy = |ingress: &Key| ingresses.copies.last_known(&Key::new(id.place.clone(), ingress.name.clone())).is_some();
+    Ok(paired(&world.certified, id).any(has_copy))
 }
 
 fn content(source: &Value) -> Value {
@@ -146,16 +158,27 @@ pub fn existing(world: &World, turn: &mut Turn, id: &CopyId, look: bool) -> Flow
     let plain = if kind == Kind::Secret { Source::Secret } else { Source::ConfigMap };
     match Copy::read(plain, &object).filter(|copy| copy.owner.is(&world.config) && CopyId::of(copy) == *id) {
         Some(copy) => Ok(Ok(Some((copy, object)))),
-        None => {
-            // No watch of ours covers it, so only asking again shows when it has gone.
-            turn.keep_setbacks();
-            turn.wake_at(turn.now + Duration::from_secs(15));
-            Ok(Err(Supply::Blocked(format!(
-                "the remote has its own {} {key}; rename one of the two",
-                kind.name()
-            ))))
-        }
+        None => Ok(Err(Supply::Blocked(name_taken(turn, kind, &key)))),
     }
+}
+
+/// Says that the remote has an object of its own under a copy's name.
+pub fn name_taken(turn: &mut Turn, kind: Kind, key: &Key) -> String {
+    // No watch of ours covers it, so only asking again shows when it has gone.
+    turn.keep_setbacks();
+    turn.wake_at(turn.now + Duration::from_secs(15));
+    format!("the remote has its own {} {key}; rename one of the two", kind.name())
+}
+
+/// Creates an object that its cache lacks. It returns only if the name is someone else's, and says so.
+pub fn create(world: &World, turn: &mut Turn, request: Request, note: Option<Note>) -> Flow<String> {
+    if turn.collided(request.kind)
+        && let Some(holder) = turn.read(Request::get(Side::Remote, request.kind, &request.key))?
+        && Owner::read(&holder).is_none_or(|owner| !owner.is(&world.config))
+    {
+        return Ok(name_taken(turn, request.kind, &request.key));
+    }
+    turn.write(request, note)
 }
 
 /// Creates the copy, or patches it into shape.

@@ -9,7 +9,10 @@ use crate::object::Key;
 use crate::placement::is_dns_label;
 
 pub(crate) fn is_name(text: &str) -> bool {
-    text.len() <= 253 && text.split('.').all(is_dns_label)
+    // Unlike a host name, an object's name may have a part of over 63 characters.
+    let plain = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
+    let is_part = |part: &str| !part.is_empty() && part.bytes().all(plain) && !part.starts_with('-') && !part.ends_with('-');
+    text.len() <= 253 && text.split('.').all(is_part)
 }
 
 fn is_label_value(text: &str) -> bool {

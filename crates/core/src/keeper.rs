@@ -209,7 +209,14 @@ fn template_of(twin: &Value) -> Value {
     let owner = |key: &str| [marks::FORMAT, marks::HOME_NAMESPACE, marks::HOME_NAME].contains(&key);
     json!({
         "metadata": {"labels": pick("labels", &marks::is_ours), "annotations": pick("annotations", &owner)},
-        "template": {"metadata": {"labels": metadata["labels"], "annotations": pick("annotations", &lasting)}, "spec": spec},
+        "template": {
+            "metadata": {
+                "labels": metadata["labels"],
+                "annotations": pick("annotations", &lasting),
+                "ownerReferences": metadata["ownerReferences"],
+            },
+            "spec": spec,
+        },
     })
 }
 

@@ -1,6 +1,7 @@
 //! Cluster DNS names, as home spells them and as the remote does.
 
 use crate::Config;
+use crate::placement::Layout;
 
 /// The parts of `STEM.NAMESPACE.svc.DOMAIN`. The stem keeps its dot, and may be empty.
 fn split<'a>(name: &'a str, domain: &str) -> Option<(&'a str, &'a str, &'a str)> {
@@ -10,11 +11,19 @@ fn split<'a>(name: &'a str, domain: &str) -> Option<(&'a str, &'a str, &'a str)>
     Some((stem, namespace, zone))
 }
 
+/// Whether the remote's own DNS spells home's names differently.
+pub fn differ(config: &Config) -> bool {
+    config.layout != Layout::Same || config.network.domain != config.network.remote_domain
+}
+
 /// What the remote calls a name in home's cluster domain. Other names mean the same on both sides.
 pub fn on_remote(config: &Config, name: &str) -> Option<String> {
     let name = name.to_ascii_lowercase();
     let (stem, namespace, zone) = split(&name, &config.network.domain)?;
-    let place = config.layout.place(config, &namespace.into());
+    // A twin's own full name, as the remote's kubelet writes it, names its place already.
+    let suffix = config.layout.place(config, &"".into());
+    let is_place = !suffix.is_empty() && namespace.ends_with(&*suffix);
+    let place = if is_place { namespace.into() } else { config.layout.place(config, &namespace.into()) };
     Some(format!("{stem}{place}.{zone}.{}", config.network.remote_domain))
 }
 

@@ -28,10 +28,9 @@ pub fn decide(world: &World, turn: &mut Turn, name: &Arc<str>) -> Flow<Supply> {
     world.twins.loaded()?;
     let key = Key::global(name.clone());
     let place = world.places.get(&key).known()?;
-    let Some(user) = world.wanting(&Subject::Place(name.clone())).next() else {
+    let Some(home) = world.home_of(name) else {
         return place.map_or(Ok(()), |place| collect(world, turn, place)).map(|()| Supply::Unused);
     };
-    let home = &user.meta.key.namespace;
     let Some(place) = place else {
         let metadata = Owner::marks(&world.config, &Key::new(home.clone(), ""));
         return turn.write(

@@ -8,6 +8,7 @@ use crate::object::Key;
 use crate::{lease, marks, node};
 
 /// Verbs that are needed on a resource, in one namespace or, with none given, in all.
+#[derive(Clone, Copy)]
 pub struct Right {
     pub kind: Kind,
     pub subresource: &'static str,
@@ -19,30 +20,73 @@ const fn right(kind: Kind, verbs: &'static [&'static str]) -> Right {
     Right { kind, subresource: "", namespace: "", verbs }
 }
 
+const fn part(kind: Kind, subresource: &'static str, verbs: &'static [&'static str]) -> Right {
+    Right { subresource, ..right(kind, verbs) }
+}
+
+const FOLLOW: &[&str] = &["list", "watch"];
+const READ: &[&str] = &["get", "list", "watch"];
+/// WebSocket clients open a stream with GET, and SPDY clients with POST.
+const CONNECT: &[&str] = &["get", "create"];
 const MANAGE: &[&str] = &["get", "list", "watch", "create", "patch", "delete"];
 
 pub const HOME_RIGHTS: &[Right] = &[
     right(Kind::Node, &["get", "list", "watch", "create", "patch"]),
-    Right { subresource: "status", ..right(Kind::Node, &["patch"]) },
+    part(Kind::Node, "status", &["patch"]),
     Right { namespace: lease::NAMESPACE, ..right(Kind::Lease, &["get", "list", "watch", "create", "patch"]) },
     right(Kind::Pod, &["list", "watch", "patch", "delete"]),
-    Right { subresource: "status", ..right(Kind::Pod, &["patch"]) },
-    right(Kind::Namespace, &["get", "list", "watch"]),
-    right(Kind::Secret, &["get", "list", "watch"]),
-    right(Kind::ConfigMap, &["get", "list", "watch"]),
-    Right { subresource: "token", ..right(Kind::ServiceAccount, &["create"]) },
+    part(Kind::Pod, "status", &["patch"]),
+    part(Kind::Pod, "binding", &["create"]),
+    right(Kind::Namespace, READ),
+    right(Kind::Secret, READ),
+    right(Kind::ConfigMap, READ),
+    part(Kind::ServiceAccount, "token", &["create"]),
     right(Kind::Event, &["create"]),
+    right(Kind::Claim, READ),
+    right(Kind::Volume, MANAGE),
+    right(Kind::StorageClass, FOLLOW),
+    right(Kind::Service, READ),
+    right(Kind::EndpointSlice, READ),
+    right(Kind::NetworkPolicy, READ),
+    right(Kind::Budget, READ),
+    right(Kind::Ingress, READ),
+    right(Kind::TokenReview, &["create"]),
+    right(Kind::SubjectReview, &["create"]),
 ];
 
 pub const REMOTE_RIGHTS: &[Right] = &[
-    right(Kind::Node, &["list", "watch"]),
+    right(Kind::Node, FOLLOW),
     right(Kind::Namespace, &["list", "watch", "create", "patch", "delete"]),
     right(Kind::Pod, MANAGE),
+    part(Kind::Pod, "resize", &["patch"]),
+    part(Kind::Pod, "ephemeralcontainers", &["patch"]),
+    part(Kind::Pod, "log", &["get"]),
+    part(Kind::Pod, "exec", CONNECT),
+    part(Kind::Pod, "attach", CONNECT),
+    part(Kind::Pod, "portforward", CONNECT),
     right(Kind::Secret, MANAGE),
     right(Kind::ConfigMap, MANAGE),
-    right(Kind::Claim, &["list"]),
+    right(Kind::Claim, &["get", "list", "watch", "create", "delete"]),
     right(Kind::PodTemplate, &["get", "patch"]),
+    right(Kind::Quota, FOLLOW),
+    right(Kind::Event, FOLLOW),
+    right(Kind::Service, MANAGE),
+    right(Kind::EndpointSlice, MANAGE),
+    right(Kind::NetworkPolicy, MANAGE),
+    right(Kind::Budget, MANAGE),
+    right(Kind::Ingress, MANAGE),
 ];
+
+/// Optional, since it opens the whole API of the remote's kubelets.
+pub const STATS_RIGHTS: &[Right] = &[part(Kind::Node, "proxy", &["get"])];
+
+/// At home, for `--tls-signer`.
+pub const SIGNING_RIGHTS: &[Right] = &[right(Kind::SigningRequest, &["get", "create"])];
+
+/// What reflecting a listed kind takes on one side.
+pub fn to_reflect(kind: Kind, side: Side) -> Right {
+    right(kind, if side == Side::Home { READ } else { MANAGE })
+}
 
 pub const KEEPER_RIGHTS: &[Right] = &[
     right(Kind::Namespace, &["list"]),
@@ -102,6 +146,14 @@ pub enum Mistake {
     OtherRemote { node: String, expected: String, found: String },
 }
 
+/// What home's version says will go wrong. k3s and RKE2 tunnel to kubelets through an agent of their own.
+pub fn caution(home_version: &str) -> Option<&'static str> {
+    ["+k3s", "+rke2"].iter().any(|build| home_version.contains(build)).then_some(
+        "home is k3s or RKE2, whose API server may not reach a virtual node; \
+         if `kubectl logs` and `exec` fail with 502, set `egress-selector-mode: disabled` on its servers",
+    )
+}
+
 /// `remote` is nothing while it is unreachable.
 pub fn judge(name: &str, home: &Findings, remote: Option<&Findings>) -> Result<(), Mistake> {
     let named_remote = |node: &Value| node["metadata"]["annotations"][marks::REMOTE_ID].text().to_owned();
@@ -120,5 +172,16 @@ pub fn judge(name: &str, home: &Findings, remote: Option<&Findings>) -> Result<(
             Err(Mistake::OtherRemote { node: name.into(), expected, found: remote.id.clone() })
         }
         () => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_k3s_home_is_told_which_setting_it_needs() {
+        assert!(caution("v1.34.1+k3s1").is_some_and(|caution| caution.contains("egress-selector-mode")));
+        assert_eq!(caution("v1.34.1-eks-1a2b3c"), None);
     }
 }

@@ -1,20 +1,30 @@
 //! A home pod's status. It is always merged into what home shows, so other writers' parts survive.
 
-use std::net::IpAddr;
-
 use serde_json::{Value, json};
 
 use crate::api::{Kind, Patch, Request, Side};
 use crate::json::{Json, merge_diff};
-use crate::marks;
+use crate::{Config, marks};
+use crate::translate::{EPHEMERAL, resolution};
 use crate::object::{HomePod, Phase, Record, Twin};
 use crate::time::Timestamp;
 
-const LISTS: [(&str, &str); 2] =
-    [("initContainers", "initContainerStatuses"), ("containers", "containerStatuses")];
+const LISTS: [(&str, &str); 3] =
+    [("initContainers", "initContainerStatuses"), ("containers", "containerStatuses"), (EPHEMERAL, "ephemeralContainerStatuses")];
 
 /// Every supported version stores these. A field that home dropped would be written for ever.
 const CONTAINER_FIELDS: [&str; 7] = ["name", "state", "ready", "started", "image", "imageID", "containerID"];
+
+const SIZE_FIELDS: [&str; 2] = ["resources", "allocatedResources"];
+
+const UNROUTABLE: (&str, &str) = (
+    "NoRoute",
+    "its address is on the remote and outside the agent's --remote-pod-cidr, so home shows none and its Services at home skip it",
+);
+const PARTIAL_NAMES: (&str, &str) = (
+    "RemoteDNS",
+    "short Service names resolve, but full ones only for Services that had a cluster IP when it started; see the agent's --remote-dns",
+);
 
 pub const TWIN_LOST: &str = "TwinLost";
 
@@ -80,10 +90,16 @@ impl<'a> Status<'a> {
         set_condition(&mut self.value, kind, holds, why, self.now);
     }
 
-    pub fn link_is_up(mut self) -> Self {
-        if let Some(conditions) = self.value.get_mut("conditions").and_then(Value::as_array_mut) {
-            conditions.retain(|condition| condition["type"] != marks::POD_REACHABLE);
+    /// Sets a condition of ours to False for a reason, and with none removes it.
+    fn caveat(&mut self, kind: &str, why: Option<(&str, &str)>) {
+        match why {
+            Some(why) => self.set(kind, false, why),
+            None => self.value.retain("conditions", |condition| condition["type"] != kind),
         }
+    }
+
+    pub fn link_is_up(mut self) -> Self {
+        self.caveat(marks::POD_REACHABLE, None);
         self
     }
 
@@ -97,14 +113,16 @@ impl<'a> Status<'a> {
     }
 
     /// Takes over what the twin reports, but never a final phase: that is [`Status::conclude`]'s.
-    pub fn mirror(&mut self, twin: &Twin, record: Option<&Record>, node_ip: IpAddr) {
-        let remote = twin.status.unpack();
+    pub fn mirror(&mut self, twin: &Twin, record: Option<&Record>, config: &Config) {
+        let (remote, node_ip) = (twin.status.unpack(), config.node_ip);
         if twin.phase == Phase::Running {
             self.value.set("phase", "Running");
         }
-        for field in ["podIP", "podIPs"] {
-            self.value.set(field, remote[field].clone());
-        }
+        // Any other address could be that of a pod at home.
+        let routable = remote["podIPs"].items().iter().filter(|ip| config.network.routes.reach_twin(&ip["ip"]));
+        self.value.remove("podIPs");
+        self.value.append("podIPs", routable.cloned());
+        self.value.set("podIP", self.value["podIPs"][0]["ip"].clone());
         self.value.set("hostIP", node_ip.to_string());
         self.value.set("hostIPs", json!([{"ip": node_ip}]));
         if self.value["startTime"].is_null() && !remote["startTime"].is_null() {
@@ -114,7 +132,8 @@ impl<'a> Status<'a> {
             let merged: Vec<Value> = (self.spec[specs].items().iter().map(|spec| spec["name"].text()))
                 .map(|name| {
                     let before = record.and_then(|record| record.restarts.get(name)).copied().unwrap_or(0);
-                    container(self.value[list].item("name", name), remote[list].item("name", name), before)
+                    let (shown, remote) = (self.value[list].item("name", name), remote[list].item("name", name));
+                    container(shown, remote, before, self.pod.resizable)
                 })
                 .filter(|status| !status.is_null())
                 .collect();
@@ -127,10 +146,18 @@ impl<'a> Status<'a> {
                 self.set(kind, condition(kind)["status"] == "True", reason(condition(kind)));
             }
         }
+        for kind in ["PodResizePending", "PodResizeInProgress"] {
+            match condition(kind) {
+                Value::Null => self.caveat(kind, None),
+                resize => self.set(kind, resize["status"] == "True", reason(resize)),
+            }
+        }
         // The twin has no gates of ours, so its Ready also carries what its node controller thinks.
         let ready = condition("Ready");
         self.set("ContainersReady", ready["status"] == "True" && twin.is_viable(), reason(ready));
         self.derive_ready();
+        self.caveat(marks::ROUTABLE, (!remote["podIP"].is_null() && self.value["podIP"].is_null()).then_some(UNROUTABLE));
+        self.caveat(marks::HOME_NAMES, resolution::is_partial(config).then_some(PARTIAL_NAMES));
         let scheduled = condition("PodScheduled");
         let unplaced = scheduled["status"] == "False" && scheduled["reason"] != "SchedulingGated";
         self.explain(if unplaced {
@@ -155,8 +182,14 @@ impl<'a> Status<'a> {
     /// Shows that the twin is gone and another will come, and counts that in `record`.
     pub fn lose(&mut self, record: &mut Record, message: &str) {
         (record.uid, record.losses) = (None, record.losses.saturating_add(1));
-        for (_, list) in LISTS {
+        for (specs, list) in LISTS {
             for status in self.value.items_mut(list) {
+                if specs == EPHEMERAL {
+                    if has_run(&status["state"]) {
+                        stop(status, self.now);
+                    }
+                    continue;
+                }
                 if has_run(&status["state"]) || status["state"]["waiting"]["reason"] == "CrashLoopBackOff" {
                     let restarts = status["restartCount"].as_u64().unwrap_or(0).saturating_add(1);
                     record.restarts.insert(status["name"].text().into(), restarts);
@@ -222,12 +255,12 @@ impl<'a> Status<'a> {
 }
 
 /// One container's status. `before` is its restart count from earlier twins.
-fn container(shown: &Value, remote: &Value, before: u64) -> Value {
+fn container(shown: &Value, remote: &Value, before: u64, resizable: bool) -> Value {
     if remote.is_null() {
         return shown.clone();
     }
     let mut merged = Value::Null;
-    CONTAINER_FIELDS.iter().for_each(|field| merged.set(field, remote[field].clone()));
+    CONTAINER_FIELDS.iter().chain(SIZE_FIELDS.iter().filter(|_| resizable)).for_each(|field| merged.set(field, remote[field].clone()));
     let count = |status: &Value| status["restartCount"].as_u64().unwrap_or(0);
     merged.set("restartCount", count(shown).max(before.saturating_add(count(remote))).min(i32::MAX as u64));
     let last = if has_run(&remote["lastState"]) || shown.is_null() { remote } else { shown };

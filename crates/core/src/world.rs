@@ -6,10 +6,12 @@ use std::time::Duration;
 
 use crate::Config;
 use crate::api::Kind;
+use crate::binding::Unbound;
 use crate::cache::Cache;
+use crate::capacity::Resources;
 use crate::engine::{self, Cluster, Flow, Halt};
 use crate::link::State;
-use crate::object::{Copy, HomeNamespace, HomePod, Key, Node, RemoteNamespace, RemoteNode, Twin};
+use crate::object::{Claim, Copy, HomeNamespace, HomePod, Key, Neighbour, Node, Original, Quota, Reflected, RemoteClaim, RemoteNamespace, RemoteNode, Sibling, StorageClass, Twin, Volume};
 use crate::orphans::Orphans;
 use crate::placement::Layout;
 use crate::time::{HomeClock, Instant};
@@ -41,6 +43,32 @@ impl CopyId {
     }
 }
 
+/// One reflected object. Its copy has the same name.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ReflectionId {
+    pub kind: Kind,
+    pub home: Key,
+    pub place: Arc<str>,
+}
+
+impl ReflectionId {
+    pub fn remote(&self) -> Key {
+        Key::new(self.place.clone(), self.home.name.clone())
+    }
+
+    pub fn of(kind: Kind, copy: &Reflected) -> Self {
+        let (home, key) = (&copy.owner.home, &copy.meta.key);
+        Self { kind, home: home.sibling(key.name.clone()), place: key.namespace.clone() }
+    }
+}
+
+/// Both sides of one reflected kind.
+#[derive(Clone, Default, Hash)]
+pub struct Mirror {
+    pub originals: Cache<Original>,
+    pub copies: Cache<Reflected>,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Subject {
     Node,
@@ -50,6 +78,12 @@ pub enum Subject {
     /// A remote namespace.
     Place(Arc<str>),
     Copy(CopyId),
+    Reflection(ReflectionId),
+    /// A home claim, until it has a volume.
+    Claim(Key),
+    /// A home volume, by name, and the remote claim that it records.
+    Volume(Arc<str>),
+    Unbound(Key),
 }
 
 impl Subject {
@@ -69,8 +103,9 @@ impl engine::Subject for Subject {
     fn share(&self) -> Option<&Arc<str>> {
         match self {
             Self::Node => None,
-            Self::Pod(key) | Self::Orphan(key) | Self::Copy(CopyId { home: key, .. }) => Some(&key.namespace),
-            Self::Place(name) => Some(name),
+            Self::Pod(key) | Self::Orphan(key) | Self::Claim(key) | Self::Unbound(key) => Some(&key.namespace),
+            Self::Copy(CopyId { home, .. }) | Self::Reflection(ReflectionId { home, .. }) => Some(&home.namespace),
+            Self::Place(name) | Self::Volume(name) => Some(name),
         }
     }
 }
@@ -99,12 +134,21 @@ pub struct World {
     pub namespaces: Cache<HomeNamespace>,
     /// The kinds of source whose changes we are being told of. Nothing of them is cached.
     pub followed: BTreeSet<Kind>,
+    pub siblings: Cache<Sibling>,
+    pub unbound: Cache<Unbound>,
+    pub claims: Cache<Claim>,
+    pub classes: Cache<StorageClass>,
+    pub volumes: Cache<Volume>,
+    pub mirrors: BTreeMap<Kind, Mirror>,
 
     pub twins: Cache<Twin>,
     pub secrets: Cache<Copy>,
     pub config_maps: Cache<Copy>,
     pub places: Cache<RemoteNamespace>,
     pub remote_nodes: Cache<RemoteNode>,
+    pub remote_claims: Cache<RemoteClaim>,
+    pub neighbours: Cache<Neighbour>,
+    pub quotas: Cache<Quota>,
 
     /// A home name, and a twin that bears it.
     pub twins_by_home: BTreeSet<(Key, Key)>,
@@ -112,6 +156,12 @@ pub struct World {
     pub users: BTreeSet<(Subject, Key)>,
     /// A copy, and a twin that refers to it.
     pub holders: BTreeSet<(CopyId, Key)>,
+    /// A Secret's copy, and a public home Ingress that refers to it.
+    pub certified: BTreeSet<(CopyId, Key)>,
+    /// By place, the home namespaces that ask for one although they may have no pod here.
+    pub offered: BTreeMap<Arc<str>, Arc<str>>,
+    /// By remote node, what the neighbours on it request.
+    pub occupied: BTreeMap<Arc<str>, Resources>,
     pub supply: BTreeMap<Subject, Supply>,
     /// By home pod, the last state of a twin that has gone.
     pub departed: BTreeMap<Key, Arc<Twin>>,
@@ -135,7 +185,11 @@ impl World {
         let (clock, node, pods, namespaces, followed) = Default::default();
         let (twins, secrets, config_maps, places, remote_nodes) = Default::default();
         let (twins_by_home, users, holders, supply, departed, orphans) = Default::default();
+        let (siblings, unbound, claims, classes, volumes) = Default::default();
+        let (remote_claims, neighbours, quotas, certified, offered, occupied) = Default::default();
         Self {
+            mirrors: config.reflected().map(|kind| (kind, Mirror::default())).collect(),
+            siblings, unbound, claims, classes, volumes, remote_claims, neighbours, quotas, certified, offered, occupied,
             config,
             clock,
             home,
@@ -209,15 +263,42 @@ impl World {
                 "namespace {namespace} is not offloaded to this node; see the agent's --namespaces"
             ));
         }
-        fields::refusal(&pod.spec.unpack(), self.config.host_access)
+        fields::refusal(&self.config, pod)
     }
 
     /// Whether something new may be put in `place` for this home namespace. A record alone does not
     /// decide that, since whoever can edit a pod can edit its record.
     pub fn may_place(&self, namespace: &Arc<str>, place: &str) -> bool {
-        [self.config.layout, Layout::Suffixed]
-            .iter()
-            .any(|layout| *layout.place(&self.config, namespace) == *place)
+        self.places_for(namespace).any(|allowed| *allowed == *place)
+    }
+
+    /// Pods that were placed under the default layout stay there if it is changed.
+    pub fn places_for(&self, namespace: &Arc<str>) -> impl Iterator<Item = Arc<str>> + use<> {
+        let usual = self.config.layout.place(&self.config, namespace);
+        let earlier = (self.config.layout != Layout::Suffixed).then(|| Layout::Suffixed.place(&self.config, namespace));
+        [usual].into_iter().chain(earlier)
+    }
+
+    /// The home namespace that needs this place now.
+    pub fn home_of(&self, place: &Arc<str>) -> Option<&Arc<str>> {
+        let user = self.wanting(&Subject::Place(place.clone())).next();
+        user.map(|pod| &pod.meta.key.namespace).or(self.offered.get(place))
+    }
+
+    /// Whether `place` is ready for new objects of this home namespace.
+    pub fn is_open(&self, namespace: &Arc<str>, place: &Arc<str>) -> bool {
+        self.supply.get(&Subject::Place(place.clone())) == Some(&Supply::Ready)
+            && self.home_of(place) == Some(namespace)
+            && self.may_place(namespace, place)
+    }
+
+    pub fn mirror(&self, kind: Kind) -> Flow<&Mirror> {
+        self.mirrors.get(&kind).ok_or(Halt::Wait)
+    }
+
+    /// The unfinished home pods that mount this claim.
+    pub fn mounting<'a>(&'a self, claim: &'a Key) -> impl Iterator<Item = &'a Arc<HomePod>> {
+        self.pods.in_namespace(&claim.namespace).filter(|pod| !pod.phase.is_final() && pod.claims.contains(&claim.name))
     }
 
     /// The home pods that are entitled to this dependency.

@@ -1,8 +1,8 @@
 //! The agent: routes what happens to the decisions that it concerns.
 
 mod ingest;
+mod wakes;
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use crate::api::{Kind, Outcome, Query, Side};
@@ -12,8 +12,8 @@ use crate::lease::{self, Lease};
 use crate::link::News;
 use crate::orphans::{self, Orphans};
 use crate::time::{Instant, Timestamp};
-use crate::world::{CopyId, Subject, Supply, World, paired};
-use crate::{Config, copies, lifecycle, marks, namespaces, node};
+use crate::world::{Subject, Supply, World};
+use crate::{Config, binding, copies, kubelet, lifecycle, marks, namespaces, node, reflection, storage};
 
 const TIDY_INTERVAL: Duration = Duration::from_secs(60);
 
@@ -26,6 +26,8 @@ pub struct Agent {
     /// What the Node last showed of the orphans: their number, and whether they are held.
     brake: (usize, bool),
     next_tidy: Instant,
+    /// When the Node is to show a change in the remote's room.
+    recount: Option<Instant>,
     /// Whether twins of another home under this node's name have been reported.
     saw_strangers: bool,
 }
@@ -33,32 +35,57 @@ pub struct Agent {
 impl Agent {
     pub fn new(config: Config) -> Self {
         let all = Query::default;
-        let home = Cluster::new(Side::Home, Some(config.home_id.clone()))
+        let of_node = || all().label(marks::NODE, &config.node);
+        let ours = || of_node().label(marks::HOME, &config.home_id);
+        let mut home = Cluster::new(Side::Home, Some(config.home_id.clone()))
             .watching(Kind::Lease, lease::NAMESPACE, Query::named(&config.node), Start::List)
             .watching(Kind::Node, "", Query::named(&config.node), Start::List)
             .watching(Kind::Pod, "", Query::on_node(&config.node), Start::List)
             .watching(Kind::Namespace, "", all().metadata(), Start::List)
             .watching(Kind::Secret, "", all().metadata(), Start::Now)
-            .watching(Kind::ConfigMap, "", all().metadata(), Start::Now);
-        let of_node = || all().label(marks::NODE, &config.node);
-        let remote = Cluster::new(Side::Remote, None)
+            .watching(Kind::ConfigMap, "", all().metadata(), Start::Now)
+            .watching(Kind::Sibling, "", all().with_label(marks::NODE).metadata(), Start::List)
+            .watching(Kind::Unbound, "", Query::on_node(&"".into()), Start::List)
+            .watching(Kind::Claim, "", all(), Start::List)
+            .watching(Kind::Volume, "", of_node(), Start::List)
+            .watching(Kind::StorageClass, "", all(), Start::List);
+        let mut remote = Cluster::new(Side::Remote, None)
             .watching(Kind::Pod, "", of_node(), Start::List)
             .watching(Kind::Namespace, "", all().metadata(), Start::List)
-            .watching(Kind::Secret, "", of_node().label(marks::HOME, &config.home_id), Start::List)
-            .watching(Kind::ConfigMap, "", of_node().label(marks::HOME, &config.home_id), Start::List)
-            .watching(Kind::Node, "", all(), Start::List);
+            .watching(Kind::Secret, "", ours(), Start::List)
+            .watching(Kind::ConfigMap, "", ours(), Start::List)
+            .watching(Kind::Claim, "", ours().metadata(), Start::List)
+            .watching(Kind::Node, "", all(), Start::List)
+            .watching(Kind::Neighbour, "", Query { unlike: Some((marks::HOME, config.home_id.clone())), ..all() }, Start::List)
+            .watching(Kind::Quota, "", all(), Start::List)
+            .watching(Kind::Event, "", all(), Start::Now);
+        for kind in config.reflected() {
+            let api = reflection::home_endpoints();
+            home = if kind == Kind::EndpointSlice && !config.network.routes.exist() {
+                home.watching(kind, &api.namespace, Query::named(&api.name), Start::List)
+            } else {
+                home.watching(kind, "", all(), Start::List)
+            };
+            remote = remote.watching(kind, "", ours(), Start::List);
+        }
         Self {
             lease: Lease::new(&config),
             world: World::new(config, home, remote),
             engine: Engine::new(),
             brake: (0, false),
             next_tidy: Instant::default(),
+            recount: None,
             saw_strangers: false,
         }
     }
 
     pub fn leads(&self, now: Instant) -> bool {
         self.world.home.link.is_up() && self.lease.leads(now)
+    }
+
+    /// What the kubelet port needs to know. A standby can tell it too.
+    pub fn directory(&self) -> kubelet::Directory<'_> {
+        kubelet::Directory::of(&self.world)
     }
 
     fn reply(&mut self, now: Instant, id: Id, outcome: &Outcome, date: Option<Timestamp>) {
@@ -97,40 +124,13 @@ impl Agent {
         }
     }
 
-    fn wake_all(&mut self) {
-        let (world, engine) = (&self.world, &mut self.engine);
-        engine.wake(Subject::Node, Urgency::Normal);
-        for pod in world.pods.values() {
-            engine.wake(Subject::Pod(pod.meta.key.clone()), Urgency::Normal);
-        }
-        for twin in world.twins.values().filter(|twin| world.pod_of(twin).is_none()) {
-            engine.wake(Subject::Orphan(twin.meta.key.clone()), Urgency::Normal);
-        }
-        let places = world.places.values().filter(|place| place.owner.is_some());
-        let places = places.map(|place| Subject::Place(place.meta.key.name.clone()));
-        let copies = world
-            .secrets
-            .values()
-            .chain(world.config_maps.values())
-            .map(|copy| Subject::Copy(CopyId::of(copy)));
-        for dependency in
-            places.chain(copies).chain(world.users.iter().map(|(dependency, _)| dependency.clone()))
-        {
-            engine.wake(dependency, Urgency::Background);
-        }
-    }
-
     fn take_turn(&mut self, subject: &Subject, turn: &mut Turn) -> Flow {
         match subject {
             Subject::Node => node::decide(&self.world, turn),
             Subject::Pod(key) => {
                 let flow = lifecycle::decide(&self.world, turn, key);
-                if let (Err(Halt::Wait), Some(pod), Ok(())) =
-                    (&flow, self.world.pods.last_known(key), self.world.twins.loaded())
-                {
-                    let unsettled = Subject::dependencies(pod)
-                        .filter(|dependency| !self.world.supply.contains_key(dependency));
-                    unsettled.for_each(|dependency| self.engine.wake(dependency, Urgency::Next));
+                if matches!(flow, Err(Halt::Wait)) {
+                    self.hasten_dependencies(key);
                 }
                 flow
             }
@@ -143,6 +143,10 @@ impl Agent {
             }
             Subject::Place(name) => self.supplied(subject, namespaces::decide(&self.world, turn, name), turn),
             Subject::Copy(id) => self.supplied(subject, copies::decide(&self.world, turn, id), turn),
+            Subject::Reflection(id) => self.supplied(subject, reflection::decide(&self.world, turn, id), turn),
+            Subject::Volume(name) => self.supplied(subject, storage::decide(&self.world, turn, name), turn),
+            Subject::Claim(key) => storage::provision(&self.world, turn, key),
+            Subject::Unbound(key) => binding::decide(&self.world, turn, key),
         }
     }
 
@@ -157,27 +161,9 @@ impl Agent {
             return flow.map(drop);
         };
         if self.world.supply.insert(dependency.clone(), supply.clone()) != Some(supply) {
-            for key in paired(&self.world.users, dependency) {
-                let user = Subject::Pod(key.clone());
-                if self.engine.is_waiting(&user) {
-                    self.engine.wake(user, Urgency::Next);
-                }
-            }
-            if let Subject::Place(name) = dependency {
-                self.wake_copies_in(name);
-            }
+            self.wake_users(dependency);
         }
         flow.map(drop)
-    }
-
-    fn wake_copies_in(&mut self, place: &Arc<str>) {
-        let users = paired(&self.world.users, &Subject::Place(place.clone()))
-            .filter_map(|key| self.world.pods.last_known(key));
-        for copy in users.flat_map(|pod| Subject::dependencies(pod).skip(1)) {
-            if self.engine.is_waiting(&copy) {
-                self.engine.wake(copy, Urgency::Normal);
-            }
-        }
     }
 
     fn review_brake(&mut self) {
@@ -227,6 +213,9 @@ impl Core for Agent {
             self.next_tidy = now + TIDY_INTERVAL;
             Orphans::forget_old(&mut self.world, now);
         }
+        if self.recount.take_if(|at| *at <= now).is_some() {
+            self.engine.wake(Subject::Node, Urgency::Normal);
+        }
         self.review_brake();
         while let Some((subject, mut turn)) = self.engine.next(now) {
             let flow = self.take_turn(&subject, &mut turn);
@@ -238,7 +227,7 @@ impl Core for Agent {
     fn deadline(&self) -> Instant {
         let lease = self.lease.deadline().filter(|_| self.world.home.link.is_up());
         let links = self.world.home.deadline().min(self.world.remote.deadline());
-        [lease, self.engine.deadline()].into_iter().flatten().fold(links, Instant::min)
+        [lease, self.recount, self.engine.deadline()].into_iter().flatten().fold(links, Instant::min)
     }
 
     fn stopped(&self) -> bool {

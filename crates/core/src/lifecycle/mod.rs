@@ -1,5 +1,6 @@
 //! The life of one home pod. It is decided from the objects alone, so a restart changes nothing.
 
+mod edits;
 mod partition;
 mod start;
 pub mod teardown;
@@ -21,7 +22,6 @@ use crate::{link, marks};
 
 /// Passing states are not worth a write unless they last this long.
 const SETTLING: Duration = Duration::from_secs(1);
-const SLOW_START: Duration = Duration::from_secs(60);
 /// How long past its grace period a terminating twin counts as stuck.
 const OVERDUE: Duration = Duration::from_secs(15);
 
@@ -150,29 +150,16 @@ impl<'a> Life<'a> {
             self.turn
                 .attempt(Request::patch(Side::Remote, Kind::Pod, &twin.meta, Patch::Merge, ungate), None)?;
         }
-        if let Some(edits) = translate::edits(self.pod, &status.spec, twin) {
-            self.turn.attempt(
-                Request::patch(Side::Remote, Kind::Pod, &twin.meta, Patch::Strategic, edits),
-                None,
-            )?;
-        }
         for surplus in twins.iter().filter(|other| !other.meta.terminating) {
             if let Some(proof) = Proof::superseded(self.pod, twin, surplus) {
                 self.turn.attempt(proof.delete(None), Some(self.deleted(surplus, &proof)))?;
             }
         }
-        if twin.phase == Phase::Pending && self.turn.held_for(&("pending", &twin.meta.uid), SLOW_START) {
-            let message = format!("twin {} has not started; its Events on the remote say why", twin.meta.key);
-            self.turn.tell(self.warning("TwinPending", message));
-        }
-        if !status.spec["ephemeralContainers"].items().is_empty() {
-            self.turn
-                .tell(self.warning("NotOffloaded", "ephemeral containers are not started on the remote"));
-        }
+        let flow = self.follow_edits(&status.spec, twin);
         if let Some(trouble) = self.turn.trouble() {
             self.turn.tell(self.warning("RemoteRefused", trouble));
         }
-        Ok(())
+        flow
     }
 
     /// Passes on a twin's final phase. Work that was cut short is never called a success.
@@ -256,7 +243,7 @@ impl<'a> Life<'a> {
     }
 
     fn mirror(&self, status: &mut Status, twin: &Twin, record: Option<&Record>) {
-        status.mirror(twin, record, self.world.config.node_ip);
+        status.mirror(twin, record, &self.world.config);
     }
 
     /// Writes what is new. A write that home refuses holds nothing else up.

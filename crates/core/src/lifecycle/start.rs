@@ -12,7 +12,8 @@ use crate::object::{Class, Key, Record, Twin};
 use crate::placement::free_twin_name;
 use crate::proof::Proof;
 use crate::world::{Subject, Supply};
-use crate::{marks, translate};
+use crate::translate::{self, Surroundings, identity, resolution};
+use crate::{marks, reflection, storage};
 
 /// Slows the cycle of a remote node that ends every twin as soon as it gets it.
 const ENDED_PAUSE: Duration = Duration::from_secs(5);
@@ -71,6 +72,7 @@ impl Life<'_> {
             return self.turn.write(self.recording(Record { namespace, name, ..record.clone() }), None);
         }
         self.await_dependencies()?;
+        let around = self.surroundings(&record.namespace)?;
 
         let place = record.place();
         if name_taken {
@@ -80,7 +82,7 @@ impl Life<'_> {
         } else {
             self.show(&self.status(), None, None)?;
         }
-        let twin = translate::twin(&self.world.config, self.pod, record, self.world.clock.at(self.turn.now));
+        let twin = translate::twin(&self.world.config, self.pod, record, around, self.world.clock.at(self.turn.now));
         let remade =
             || Note::normal(Kind::Pod, &self.pod.meta, "TwinRemade", format!("made twin {place} again"));
         let note = (record.losses > 0).then(remade);
@@ -155,6 +157,17 @@ impl Life<'_> {
         }
     }
 
+    fn surroundings(&mut self, place: &Arc<str>) -> Flow<Surroundings> {
+        let (world, pod) = (self.world, self.pod);
+        let unprotected = reflection::obstacle(world, &pod.meta.key.namespace, place)?;
+        let claims = unprotected.map_or_else(|| storage::claims_of(world, pod, &pod.spec.unpack(), place), |why| Ok(Err(why)))?;
+        Ok(Surroundings {
+            claims: claims.or_else(|why| self.wait_quietly("AwaitingDependency", why))?,
+            place: world.places.get(&Key::global(place.clone())).known()?.ok_or(Halt::Wait)?.meta.uid.clone(),
+            aliases: resolution::aliases(world, place, !identity::wants_remote_api(pod))?,
+        })
+    }
+
     /// Puts the reason why there is no twin in the pod's status, and in an Event.
     fn state(&mut self, reason: &'static str, message: String) -> Flow {
         let mut status = self.status();
@@ -162,13 +175,13 @@ impl Life<'_> {
         self.show(&status, None, Some(self.warning(reason, message)))
     }
 
-    fn wait(&mut self, reason: &'static str, message: String) -> Flow {
+    fn wait<T>(&mut self, reason: &'static str, message: String) -> Flow<T> {
         self.state(reason, message)?;
         Err(Halt::Wait)
     }
 
     /// Waits, and says why only if the wait lasts.
-    fn wait_quietly(&mut self, reason: &'static str, message: String) -> Flow {
+    fn wait_quietly<T>(&mut self, reason: &'static str, message: String) -> Flow<T> {
         if self.turn.held_for(&reason, SETTLING) { self.wait(reason, message) } else { Err(Halt::Wait) }
     }
 }

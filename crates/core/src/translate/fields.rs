@@ -2,7 +2,10 @@
 
 use serde_json::Value;
 
+use super::claim_of;
 use crate::json::Json;
+use crate::object::HomePod;
+use crate::{Config, marks};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rule {
@@ -17,10 +20,12 @@ pub enum Rule {
 
 use Rule::{Copied, Home, Host, Refused, Rewritten};
 
-const CONTAINERS: Rule = Rewritten("references lead to copies, and the downward API gives home's values");
-const ACCOUNT: Rule =
-    Home("tokens are minted at home for this account; the twin runs as the remote's `default`");
-const PRIORITY: Rule = Home("home's priority classes mean nothing on the remote");
+const CONTAINERS: Rule = Rewritten(
+    "references lead to copies, the downward API gives home's values, and `KUBERNETES_SERVICE_HOST` leads home",
+);
+const ACCOUNT: Rule = Home("tokens are minted at home for it; the twin runs as `default`, or as `--remote-account` says");
+const PRIORITY: Rule = Home("the twin gets `--remote-priority-class`");
+const DNS: Rule = Rewritten("with `--remote-dns`, cluster DNS is that server, with home's search path");
 const SCHEDULED: Rule = Home("home's scheduler has used it");
 
 pub const RULES: &[(&str, Rule)] = &[
@@ -31,14 +36,14 @@ pub const RULES: &[(&str, Rule)] = &[
             "node affinity chose the virtual node; pod affinity names the remote namespaces, and cannot select them by other labels",
         ),
     ),
-    ("automountServiceAccountToken", Rewritten("always false, so that no remote token is mounted")),
+    ("automountServiceAccountToken", Rewritten("false, unless the pod opts in to the remote's API server")),
     ("containers", CONTAINERS),
-    ("dnsConfig", Copied),
-    ("dnsPolicy", Copied),
+    ("dnsConfig", DNS),
+    ("dnsPolicy", DNS),
     ("enableServiceLinks", Copied),
-    ("ephemeralContainers", Home("not started; the pod gets a warning Event")),
+    ("ephemeralContainers", Rewritten("added to the running twin; never run again in a remade one")),
     ("evictionResponders", Home("they answer evictions of the home pod")),
-    ("hostAliases", Copied),
+    ("hostAliases", Rewritten("gains home's API server, and Services whose names differ on the remote")),
     ("hostIPC", Host),
     ("hostNetwork", Host),
     ("hostPID", Host),
@@ -48,7 +53,7 @@ pub const RULES: &[(&str, Rule)] = &[
     ("imagePullSecrets", Copied),
     ("initContainers", CONTAINERS),
     ("nodeName", SCHEDULED),
-    ("nodeSelector", Rewritten("only `kubernetes.io/os` and `kubernetes.io/arch` are kept")),
+    ("nodeSelector", Rewritten("only `kubernetes.io/os` and `kubernetes.io/arch` are kept; gains `--remote-node-selector`")),
     ("os", Copied),
     ("overhead", Home("the remote derives it from the runtime class")),
     ("preemptionPolicy", PRIORITY),
@@ -58,7 +63,7 @@ pub const RULES: &[(&str, Rule)] = &[
     ("resourceClaims", Refused("a device claimed at home does not exist on the remote")),
     ("resources", Copied),
     ("restartPolicy", Copied),
-    ("runtimeClassName", Copied),
+    ("runtimeClassName", Rewritten("`--remote-runtime-class`, if the pod names none")),
     ("schedulerName", SCHEDULED),
     ("schedulingGates", SCHEDULED),
     ("schedulingGroup", SCHEDULED),
@@ -69,16 +74,37 @@ pub const RULES: &[(&str, Rule)] = &[
     ("shareProcessNamespace", Copied),
     ("subdomain", Copied),
     ("terminationGracePeriodSeconds", Rewritten("at least 1")),
-    ("tolerations", Rewritten("as before the agent cleared their seconds, less those for holdfast's taints")),
+    ("tolerations", Rewritten("as before the agent cleared their seconds, less those for holdfast's taints; gains `--remote-toleration`")),
     ("topologySpreadConstraints", Rewritten("label keys that home has merged are not merged again")),
-    ("volumes", Rewritten("as for containers; tokens come from a Secret; some kinds are refused")),
+    ("volumes", Rewritten("as for containers; tokens come from a Secret, and claims are the remote's; some kinds are refused")),
 ];
 
 const HOST_REMEDY: &str =
     "it would open the remote's node; the operator can allow that with --allow-host-access";
 
 /// Why this pod cannot be offloaded, if it cannot.
-pub fn refusal(spec: &Value, host_access: bool) -> Option<String> {
+pub fn refusal(config: &Config, pod: &HomePod) -> Option<String> {
+    let spec = pod.spec.unpack();
+    let wants_this_node = !spec["tolerations"].item("key", marks::NODE).is_null();
+    if pod.controller.as_deref() == Some("DaemonSet") && !wants_this_node && !pod.started {
+        return Some(format!(
+            "a DaemonSet's pod serves its node, and this node is virtual; keep the DaemonSet off nodes with the label {0}, \
+             or give it a toleration with the key {0}",
+            marks::NODE
+        ));
+    }
+    match pod.api_server.as_deref() {
+        None | Some("home") => {}
+        Some("remote") if super::identity::remote_account(config, pod, &spec).is_some() => {}
+        Some("remote") => {
+            return Some(format!("{} needs the operator to map this pod's service account with --remote-account", marks::API_SERVER));
+        }
+        Some(_) => return Some(format!("the annotation {} must be home or remote", marks::API_SERVER)),
+    }
+    refused_field(&spec, config.host_access)
+}
+
+fn refused_field(spec: &Value, host_access: bool) -> Option<String> {
     if super::scheduling::selects_by_home_labels(spec) {
         let why = "remote namespaces lack home's labels; select them by kubernetes.io/metadata.name";
         return Some(format!("a namespaceSelector in spec.affinity is refused: {why}"));
@@ -95,8 +121,8 @@ pub fn refusal(spec: &Value, host_access: bool) -> Option<String> {
                 |source| volume["projected"]["sources"].items().iter().any(|s| !s[source].is_null());
             let why = match () {
                 () if !volume["hostPath"].is_null() && !host_access => HOST_REMEDY,
-                () if !volume["persistentVolumeClaim"].is_null() => {
-                    "claims are not offloaded; run this pod at home"
+                () if !volume["persistentVolumeClaim"].is_null() && claim_of("", volume).is_none() => {
+                    "no claim can have that name"
                 }
                 () if projects("clusterTrustBundle") || projects("podCertificate") => {
                     "the remote would fill it with its own certificates; use a ConfigMap or a Secret"

@@ -11,6 +11,7 @@ const MAPS: [&str; 2] = ["labels", "annotations"];
 const LEFT_AT_HOME: &[&str] = &[
     "applyset.kubernetes.io/",
     "argocd.argoproj.io/",
+    "cloud.google.com/neg-status",
     "config.k8s.io/owning-inventory",
     "configmanagement.gke.io/",
     "configsync.gke.io/",
@@ -30,11 +31,31 @@ const LEFT_AT_HOME: &[&str] = &[
 /// Argo CD and Helm track objects by these too, but selectors need them on pods.
 const LEFT_OFF_COPIES: [&str; 2] = ["app.kubernetes.io/instance", "app.kubernetes.io/managed-by"];
 
+/// The annotation that a mesh leaves on a pod with its sidecar, and the mark that keeps it from adding another.
+const INJECTORS: [(&str, &str, &str, &str); 3] = [
+    ("sidecar.istio.io/status", "labels", "sidecar.istio.io/inject", "false"),
+    ("linkerd.io/proxy-version", "annotations", "linkerd.io/inject", "disabled"),
+    ("kuma.io/sidecar-injected", "labels", "kuma.io/sidecar-injection", "disabled"),
+];
+
 /// The labels and annotations of a home pod that its twin gets.
 pub fn passed_on(metadata: &Value) -> Value {
-    select(metadata, |_, key| {
-        !marks::is_ours(key) && !LEFT_AT_HOME.iter().any(|prefix| key.starts_with(prefix))
-    })
+    let mut passed_on =
+        select(metadata, |_, key| !marks::is_ours(key) && !LEFT_AT_HOME.iter().any(|prefix| key.starts_with(prefix)));
+    for (_, map, key, value) in INJECTORS.iter().filter(|(sign, ..)| !metadata["annotations"][sign].is_null()) {
+        passed_on.slot(map).set(key, *value);
+    }
+    passed_on
+}
+
+/// Stores home's labels and annotations as the downward API would print them, if `spec` asks for them whole.
+pub(super) fn print_whole(metadata: &mut Value, passed_on: &Value, spec: &Value) {
+    for (map, mark) in MAPS.into_iter().zip([marks::HOME_LABELS, marks::HOME_ANNOTATIONS]) {
+        if super::references::reads_field(spec, &format!("metadata.{map}")) {
+            let lines: Vec<String> = passed_on[map].entries().map(|(key, value)| format!("{key}={value}")).collect();
+            metadata.slot("annotations").set(mark, lines.join("\n"));
+        }
+    }
 }
 
 pub(crate) fn passed_on_to_copy(metadata: &Value) -> Value {

@@ -1,41 +1,66 @@
 //! Turns a home pod into its twin. Specs travel as JSON, so fields newer than this code survive.
 
+pub(crate) mod edits;
 pub mod fields;
+pub(crate) mod identity;
 pub mod metadata;
 mod references;
+pub(crate) mod resolution;
 pub(crate) mod scheduling;
 pub mod tolerations;
 
-pub use references::{Need, Source, needs, uses};
+use std::sync::Arc;
+
+pub use references::{Need, Source, claim_of, needs, uses};
 pub(crate) use references::{restore_references, token_key, token_projections};
 use serde_json::{Value, json};
 
-use crate::json::{Json, clip, short_hash};
-use crate::object::{Class, HomePod, Owner, Record, Twin};
+use crate::json::{Json, clip};
+use crate::object::{Class, HomePod, Owner, Record};
 use crate::placement::is_dns_label;
+use crate::storage::Claims;
 use crate::time::Timestamp;
 use crate::{Config, marks};
 
 const CONTAINER_LISTS: [&str; 2] = ["initContainers", "containers"];
+pub(crate) const EPHEMERAL: &str = "ephemeralContainers";
+
+/// What a twin finds on the remote.
+pub(crate) struct Surroundings {
+    /// The UID of its namespace.
+    pub place: Arc<str>,
+    pub claims: Claims,
+    pub aliases: Vec<Value>,
+}
 
 /// The twin to create for a pod that [`fields::refusal`] has passed.
-pub(crate) fn twin(config: &Config, pod: &HomePod, record: &Record, now: Timestamp) -> Value {
-    let (mut spec, passed_on) = (pod.spec.unpack(), pod.passed_on.unpack());
-    let mut metadata = Owner::marks(config, &pod.meta.key);
-    metadata::apply(&mut metadata, &passed_on, "", Some(digests(&passed_on, &spec)));
-    identify(&mut metadata, pod);
-    let annotations = metadata.slot("annotations");
-    annotations.set(marks::HOME_ACCOUNT, spec["serviceAccountName"].clone());
+pub(crate) fn twin(config: &Config, pod: &HomePod, record: &Record, around: Surroundings, now: Timestamp) -> Value {
+    let (mut spec, key) = (pod.spec.unpack(), &pod.meta.key);
     let used = Timestamp::parse(&pod.status.unpack()["startTime"]).map_or(0, |start| (now - start).as_secs());
-    annotations.set(marks::SECONDS_USED, (used > 0).then(|| used.to_string()));
-    let tokens = token_projections(&spec);
-    if !tokens.is_empty() {
-        annotations.set(marks::TOKENS, json!(tokens).to_string());
-    }
+    let mut metadata = twin_metadata(config, pod, &spec, &around, used);
+    // With a controller it drains without --force and no ReplicaSet adopts it. It would go with its namespace anyway.
+    let owner = json!({"apiVersion": "v1", "kind": "Namespace", "name": record.namespace, "uid": around.place, "controller": true});
+    metadata.append("ownerReferences", [owner]);
 
+    let account = identity::remote_account(config, pod, &spec).cloned();
     fields::remove_settled_at_home(&mut spec);
-    references::redirect(&pod.meta.key.name, &mut spec);
+    spec.remove(EPHEMERAL);
+    references::redirect(&key.name, &mut spec);
+    spec.set("serviceAccountName", account);
     spec.set("automountServiceAccountToken", false);
+    if identity::wants_remote_api(pod) {
+        identity::lead_to_remote(&mut spec);
+    } else {
+        identity::lead_home(config, &mut spec);
+    }
+    for volume in spec.items_mut("volumes") {
+        if let Some(remote) = claim_of(&key.name, volume).and_then(|claim| around.claims.get(&claim)) {
+            volume.remove("ephemeral");
+            volume.slot("persistentVolumeClaim").set("claimName", &**remote);
+        }
+    }
+    resolution::use_home_dns(config, &key.namespace, &mut spec);
+    spec.append("hostAliases", around.aliases);
     let tolerations = tolerations::for_twin(&spec["tolerations"], record);
     spec.set("tolerations", tolerations);
     // With no grace, the remote would drop the object while its containers still ran.
@@ -45,14 +70,37 @@ pub(crate) fn twin(config: &Config, pod: &HomePod, record: &Record, now: Timesta
     if let Some(seconds) = spec["activeDeadlineSeconds"].as_u64() {
         spec.set("activeDeadlineSeconds", seconds.saturating_sub(used).max(1));
     }
-    if record.name != pod.meta.key.name {
-        keep_hostname(&mut spec, &pod.meta.key.name);
+    if record.name != key.name {
+        keep_hostname(&mut spec, &key.name);
     }
     if pod.class != Class::Movable {
         gate(&mut spec);
     }
     scheduling::place(config, &mut spec);
     json!({"metadata": metadata, "spec": spec})
+}
+
+fn twin_metadata(config: &Config, pod: &HomePod, spec: &Value, around: &Surroundings, seconds_used: u64) -> Value {
+    let (mut metadata, passed_on) = (Owner::marks(config, &pod.meta.key), pod.passed_on.unpack());
+    // An autoscaler does not know a twin's controller, so it is told what it would have concluded at home.
+    let keeps_data = spec["volumes"].items().iter().any(|volume| {
+        !volume["hostPath"].is_null() || (!volume["emptyDir"].is_null() && volume["emptyDir"]["medium"] != "Memory")
+    });
+    let replicated = matches!(pod.controller.as_deref(), Some("ReplicaSet" | "ReplicationController" | "StatefulSet"));
+    let evictable = (replicated && !keeps_data).then_some("true");
+    metadata.slot("annotations").set("cluster-autoscaler.kubernetes.io/safe-to-evict", evictable);
+    metadata::apply(&mut metadata, &passed_on, "", Some(edits::digests(&passed_on, spec)));
+    metadata::print_whole(&mut metadata, &passed_on, spec);
+    identify(&mut metadata, pod);
+    let annotations = metadata.slot("annotations");
+    annotations.set(marks::HOME_ACCOUNT, spec["serviceAccountName"].clone());
+    annotations.set(marks::SECONDS_USED, (seconds_used > 0).then(|| seconds_used.to_string()));
+    annotations.set(marks::SIZED, edits::size_digest(&edits::sizes(spec)));
+    let tokens = token_projections(spec);
+    annotations.set(marks::TOKENS, (!tokens.is_empty()).then(|| json!(tokens).to_string()));
+    let claims: Value = around.claims.iter().map(|(home, remote)| (&**remote, &**home)).collect();
+    annotations.set(marks::HOME_CLAIMS, (!around.claims.is_empty()).then(|| claims.to_string()));
+    metadata
 }
 
 /// Marks a twin's metadata as belonging to `pod`.
@@ -82,30 +130,3 @@ pub(crate) fn keep_hostname(spec: &mut Value, pod: &str) {
     }
 }
 
-/// What was last sent, so that the remote's own changes, such as a mirrored image, are not fought.
-fn digests(passed_on: &Value, spec: &Value) -> [(&'static str, String); 2] {
-    let containers = CONTAINER_LISTS.iter().flat_map(|list| spec[list].items());
-    let images: Vec<&str> = containers.map(|container| container["image"].text()).collect();
-    [("metadata", short_hash(&passed_on.to_string())), ("images", short_hash(&images.join(" ")))]
-}
-
-/// The strategic patch that brings a twin up to date with edits at home, if there were any.
-pub(crate) fn edits(pod: &HomePod, spec: &Value, twin: &Twin) -> Option<Value> {
-    let (passed_on, mut patch) = (pod.passed_on.unpack(), Value::Null);
-    let digests = digests(&passed_on, spec);
-    let [metadata_changed, images_changed] =
-        digests.each_ref().map(|(_, digest)| !twin.synced.contains(digest));
-    if metadata_changed || images_changed {
-        metadata::apply(patch.slot("metadata"), &passed_on, &twin.synced, Some(digests));
-    }
-    for list in CONTAINER_LISTS.into_iter().filter(|list| images_changed && !spec[list].is_null()) {
-        let images = spec[list].items().iter().map(|c| json!({"name": c["name"], "image": c["image"]}));
-        patch.slot("spec").set(list, images.collect::<Value>());
-    }
-    let deadline =
-        spec["activeDeadlineSeconds"].as_u64().map(|all| all.saturating_sub(twin.seconds_used).max(1));
-    if let Some(seconds) = deadline.filter(|seconds| twin.deadline.is_none_or(|set| *seconds < set)) {
-        patch.slot("spec").set("activeDeadlineSeconds", seconds);
-    }
-    (!patch.is_null()).then_some(patch)
-}

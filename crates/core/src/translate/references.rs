@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
+use super::EPHEMERAL;
 use crate::api::Kind;
 use crate::json::Json;
-use crate::marks;
+use crate::{flags, marks};
 use crate::placement::with_suffix;
 
 /// What a copy is made from.
@@ -73,12 +74,13 @@ const IN_VOLUME: &[(Source, Path)] = &[
     (Source::Secret, &["storageos", "secretRef"]),
 ];
 
-const HOLDERS: [(&str, &[(Source, Path)]); 3] =
-    [("initContainers", IN_CONTAINER), ("containers", IN_CONTAINER), ("volumes", IN_VOLUME)];
+const HOLDERS: [(&str, &[(Source, Path)]); 4] =
+    [("initContainers", IN_CONTAINER), ("containers", IN_CONTAINER), (EPHEMERAL, IN_CONTAINER), ("volumes", IN_VOLUME)];
 
 const PROJECTIONS: Path = &["volumes", "*", "projected", "sources", "*"];
 
-const FIELD_PATHS: [Path; 4] = [
+const FIELD_PATHS: [Path; 5] = [
+    &[EPHEMERAL, "*", "env", "*", "valueFrom", "fieldRef", "fieldPath"],
     &["initContainers", "*", "env", "*", "valueFrom", "fieldRef", "fieldPath"],
     &["containers", "*", "env", "*", "valueFrom", "fieldRef", "fieldPath"],
     &["volumes", "*", "downwardAPI", "items", "*", "fieldRef", "fieldPath"],
@@ -86,7 +88,9 @@ const FIELD_PATHS: [Path; 4] = [
 ];
 
 /// The downward API's fields that differ on the remote, and the marks that hold home's values.
-const HOME_FIELDS: [(&str, &str, &str); 5] = [
+const HOME_FIELDS: [(&str, &str, &str); 7] = [
+    ("metadata.annotations", "annotations", marks::HOME_ANNOTATIONS),
+    ("metadata.labels", "annotations", marks::HOME_LABELS),
     ("metadata.name", "annotations", marks::HOME_NAME),
     ("metadata.namespace", "annotations", marks::HOME_NAMESPACE),
     ("metadata.uid", "labels", marks::POD_UID),
@@ -134,9 +138,9 @@ pub fn needs(pod: &Arc<str>, spec: &Value) -> Vec<Need> {
     };
     for (list, places) in HOLDERS {
         for holder in spec[list].items() {
-            places
-                .iter()
-                .for_each(|(source, path)| walk(holder, path, &mut |found| add(*source, found, false)));
+            // An ephemeral container is never run again, so a remade twin does without its needs.
+            let optional = list == EPHEMERAL;
+            places.iter().for_each(|(source, path)| walk(holder, path, &mut |found| add(*source, found, optional)));
         }
     }
     spec["imagePullSecrets"].items().iter().for_each(|reference| add(Source::Secret, reference, true));
@@ -158,6 +162,21 @@ pub fn uses(pod: &Arc<str>, spec: &Value) -> Vec<(Source, Arc<str>)> {
         _ => (source, name),
     };
     needs(pod, spec).into_iter().map(at_home).collect()
+}
+
+/// The home claim behind a volume. Home makes one for an ephemeral volume too.
+pub fn claim_of(pod: &str, volume: &Value) -> Option<Arc<str>> {
+    match volume["persistentVolumeClaim"]["claimName"].as_str() {
+        Some(name) => flags::is_name(name).then(|| name.into()),
+        None => volume.get("ephemeral").map(|_| format!("{pod}-{}", volume["name"].text()).into()),
+    }
+}
+
+/// Whether the downward API is asked for this field.
+pub(super) fn reads_field(spec: &Value, field: &str) -> bool {
+    let mut found = false;
+    FIELD_PATHS.iter().for_each(|path| walk(spec, path, &mut |read| found |= read == field));
+    found
 }
 
 pub fn token_projections(spec: &Value) -> Vec<&Value> {

@@ -5,11 +5,10 @@ use serde_json::Value;
 use super::references::{walk, walk_mut};
 use crate::Config;
 use crate::json::Json;
+use crate::selector::NAME_LABEL;
 
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
-/// The one label that a remote namespace is sure to have.
-const NAME_LABEL: &str = "kubernetes.io/metadata.name";
 
 /// The rules that select other pods.
 const TERMS: [&[&str]; 5] = [
@@ -26,6 +25,13 @@ pub(super) fn place(config: &Config, spec: &mut Value) {
         if let Some(value) = selector.get(key) {
             spec.slot("nodeSelector").set(key, value.clone());
         }
+    }
+    let remote = &config.remote;
+    remote.node_selector.iter().for_each(|(key, value)| spec.slot("nodeSelector").set(key, value.as_str()));
+    spec.append("tolerations", remote.tolerations.iter().cloned());
+    spec.set("priorityClassName", remote.priority_class.clone());
+    if spec["runtimeClassName"].is_null() {
+        spec.set("runtimeClassName", remote.runtime_class.clone());
     }
     if let Some(affinity) = spec.get_mut("affinity") {
         affinity.remove("nodeAffinity");

@@ -10,22 +10,25 @@ const SILENCE_TAINTS: [&str; 2] = ["node.kubernetes.io/not-ready", "node.kuberne
 /// What admission gives a pod that names no toleration of its own.
 const USUAL_SECONDS: i64 = 300;
 
-fn tolerates(toleration: &Value, taint: &str) -> bool {
-    ["", taint].contains(&toleration["key"].text())
-        && ["", "NoExecute"].contains(&toleration["effect"].text())
-        && (toleration["operator"] == "Exists" || toleration["value"].text().is_empty())
+pub(crate) fn tolerates(toleration: &Value, taint: &Value) -> bool {
+    ["key", "effect"].iter().all(|field| ["", taint[field].text()].contains(&toleration[field].text()))
+        && (toleration["operator"] == "Exists" || toleration["value"].text() == taint["value"].text())
+}
+
+fn rides_out(toleration: &Value, taint: &str) -> bool {
+    tolerates(toleration, &json!({"key": taint, "effect": "NoExecute"}))
 }
 
 fn expiry(toleration: &Value) -> Option<i64> {
     toleration["tolerationSeconds"]
         .as_i64()
-        .filter(|_| SILENCE_TAINTS.iter().any(|t| tolerates(toleration, t)))
+        .filter(|_| SILENCE_TAINTS.iter().any(|t| rides_out(toleration, t)))
 }
 
 fn untolerated(tolerations: &[Value]) -> impl Iterator<Item = &'static str> {
     SILENCE_TAINTS
         .into_iter()
-        .filter(|taint| !tolerations.iter().any(|toleration| tolerates(toleration, taint)))
+        .filter(|taint| !tolerations.iter().any(|toleration| rides_out(toleration, taint)))
 }
 
 pub fn evictable(tolerations: &Value) -> bool {

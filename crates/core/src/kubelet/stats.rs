@@ -1,0 +1,72 @@
+//! Usage figures of the remote's kubelets, cut down to our twins and put under home's names.
+
+use std::fmt::Write as _;
+
+use serde_json::{Value, json};
+
+use super::Pair;
+use crate::json::Json;
+use crate::time::Timestamp;
+
+const SUMMED: [(&str, &[&str]); 2] =
+    [("cpu", &["usageNanoCores", "usageCoreNanoSeconds"]), ("memory", &["usageBytes", "workingSetBytes", "rssBytes"])];
+
+/// The entries of one remote node's summary that are about `pairs`.
+pub fn own_pods(summary: &Value, pairs: &[&Pair]) -> Vec<Value> {
+    let own = |stats: &Value| {
+        let pair = pairs.iter().find(|pair| stats["podRef"]["uid"] == *pair.twin.uid)?;
+        let (mut stats, home) = (stats.clone(), &pair.home);
+        stats.set("podRef", json!({"namespace": home.key.namespace, "name": home.key.name, "uid": home.uid}));
+        stats.retain("containers", |container| pair.containers.iter().any(|name| container["name"] == *name));
+        stats.items_mut("volume").iter_mut().for_each(|volume| drop(volume.remove("pvcRef")));
+        Some(stats)
+    };
+    summary["pods"].items().iter().filter_map(own).collect()
+}
+
+/// The node uses what its pods use.
+pub fn summary(node: &str, pods: Vec<Value>) -> Value {
+    let mut totals = json!({"nodeName": node});
+    for (resource, fields) in SUMMED {
+        let Some(latest) = pods.iter().filter_map(|pod| Timestamp::parse(&pod[resource]["time"])).max() else { continue };
+        totals.slot(resource).set("time", latest.json());
+        for field in fields {
+            let amounts = pods.iter().filter_map(|pod| pod[resource][field].as_u64());
+            totals.slot(resource).set(field, amounts.fold(0, u64::saturating_add));
+        }
+    }
+    let mut summary = json!({"node": totals});
+    summary.set("pods", pods);
+    summary
+}
+
+/// A summary in the text format of `/metrics/resource`.
+pub fn metrics(summary: &Value) -> String {
+    let pods = || summary["pods"].items().iter();
+    let named = |pod: &Value| format!("namespace={},pod={}", pod["podRef"]["namespace"], pod["podRef"]["name"]);
+    let containers: Vec<(String, &Value)> = pods()
+        .flat_map(|pod| pod["containers"].items().iter().map(move |c| (format!("{{container={},{}}}", c["name"], named(pod)), c)))
+        .collect();
+    let pods: Vec<(String, &Value)> = pods().map(|pod| (format!("{{{}}}", named(pod)), pod)).collect();
+    let mut text = String::new();
+    for (level, series) in [("container", &containers), ("node", &vec![(String::new(), &summary["node"])]), ("pod", &pods)] {
+        for (metric, kind, resource, field, unit) in [
+            ("cpu_usage_seconds_total", "counter", "cpu", "usageCoreNanoSeconds", 1e9),
+            ("memory_working_set_bytes", "gauge", "memory", "workingSetBytes", 1.0),
+        ] {
+            let _ = writeln!(text, "# TYPE {level}_{metric} {kind}");
+            for (labels, stats) in series {
+                if let Some((amount, time)) = stats[resource][field].as_f64().zip(Timestamp::parse(&stats[resource]["time"])) {
+                    let _ = writeln!(text, "{level}_{metric}{labels} {} {}", amount / unit, time.0);
+                }
+            }
+        }
+    }
+    text += "# TYPE container_start_time_seconds gauge\n";
+    for (labels, container) in &containers {
+        if let Some(start) = Timestamp::parse(&container["startTime"]) {
+            let _ = writeln!(text, "container_start_time_seconds{labels} {}", start.0 / 1000);
+        }
+    }
+    text
+}

@@ -1,0 +1,45 @@
+//! Carries edits of a running pod over to its twin. One that the remote refuses holds up no other.
+
+use serde_json::{Value, json};
+
+use super::Life;
+use crate::api::{Kind, Patch, Request, Side};
+use crate::engine::{Flow, Halt};
+use crate::marks;
+use crate::object::Twin;
+use crate::translate::edits;
+use crate::world::{Subject, Supply};
+
+impl Life<'_> {
+    pub(super) fn follow_edits(&mut self, spec: &Value, twin: &Twin) -> Flow {
+        if let Some(changes) = edits::changes(self.pod, spec, twin) {
+            self.patch(twin, Patch::Strategic, changes)?;
+        }
+        self.resize(spec, twin)?;
+        let Some(ephemerals) = edits::ephemerals(&self.world.config, self.pod, spec, twin) else { return Ok(()) };
+        // A new container must not find an object of the remote's own under a name that it refers to.
+        for dependency in Subject::dependencies(self.pod) {
+            if let Supply::Blocked(why) = self.world.supply.get(&dependency).ok_or(Halt::Wait)? {
+                self.turn.tell(self.warning("AwaitingDependency", why));
+                return Err(Halt::Wait);
+            }
+        }
+        self.patch(twin, Patch::Ephemeral, ephemerals)
+    }
+
+    /// A resize cannot carry a mark, so the mark follows once the twin is seen to have its sizes.
+    fn resize(&mut self, spec: &Value, twin: &Twin) -> Flow {
+        let sizes = edits::sizes(spec);
+        let Some(digest) = edits::size_digest(&sizes).filter(|digest| *digest != *twin.sized) else { return Ok(()) };
+        let Some(object) = self.turn.read(Request::get(Side::Remote, Kind::Pod, &twin.meta.key))? else { return Ok(()) };
+        if edits::has_sizes(&object["spec"], &sizes) {
+            self.turn.attempt(Request::annotate(Side::Remote, Kind::Pod, &twin.meta, marks::SIZED, digest), None)
+        } else {
+            self.patch(twin, Patch::Resize, json!({"spec": sizes}))
+        }
+    }
+
+    fn patch(&mut self, twin: &Twin, how: Patch, body: Value) -> Flow {
+        self.turn.attempt(Request::patch(Side::Remote, Kind::Pod, &twin.meta, how, body), None)
+    }
+}

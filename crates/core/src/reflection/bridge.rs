@@ -1,0 +1,64 @@
+//! The Service in each place that leads to home's API server.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::service::SERVICE_NAME;
+use crate::api::Kind;
+use crate::engine::Flow;
+use crate::json::{Json, Packed};
+use crate::object::{HomeNamespace, Key, Original};
+use crate::world::{ReflectionId, World};
+
+pub const BRIDGE: &str = "holdfast-home-api";
+
+/// The Service, and the slice, in which an API server publishes its own addresses.
+pub fn home_endpoints() -> Key {
+    Key::new("default", "kubernetes")
+}
+
+pub fn is(id: &ReflectionId) -> bool {
+    matches!(id.kind, Kind::Service | Kind::EndpointSlice) && *id.home.name == *BRIDGE
+}
+
+pub fn is_needed(world: &World, kind: Kind) -> bool {
+    matches!(kind, Kind::Service | Kind::EndpointSlice) && endpoints(world).is_some()
+}
+
+/// Nothing if the operator gave a host name, which twins resolve for themselves.
+fn endpoints(world: &World) -> Option<Value> {
+    let Some((host, port)) = &world.config.network.home_api else {
+        return Some(world.mirrors.get(&Kind::EndpointSlice)?.originals.last_known(&home_endpoints())?.content.unpack());
+    };
+    Some(json!({
+        "addressType": if host.parse::<IpAddr>().ok()?.is_ipv4() { "IPv4" } else { "IPv6" },
+        "endpoints": [{"addresses": [host], "conditions": {"ready": true}}],
+        "ports": [{"name": "https", "port": port, "protocol": "TCP"}],
+    }))
+}
+
+pub fn namespace<'a>(world: &'a World, id: &ReflectionId) -> Flow<Option<&'a Arc<HomeNamespace>>> {
+    world.namespaces.get(&Key::global(id.home.namespace.clone())).known()
+}
+
+/// No such object is at home, so its namespace stands in for it.
+pub fn original(world: &World, id: &ReflectionId) -> Flow<Option<Arc<Original>>> {
+    world.mirror(Kind::EndpointSlice)?.originals.loaded()?;
+    let Some((namespace, endpoints)) = namespace(world, id)?.zip(endpoints(world)) else { return Ok(None) };
+    let (mut passed_on, mut content) = (json!({}), endpoints);
+    if id.kind == Kind::Service {
+        content = json!({"spec": {"ports": [{"name": "https", "port": 443}]}});
+    } else {
+        passed_on.slot("labels").set(SERVICE_NAME, BRIDGE);
+    }
+    Ok(Some(Arc::new(Original {
+        meta: namespace.meta.clone(),
+        opted_out: false,
+        exposed: false,
+        passed_on: Packed::new(&passed_on),
+        content: Packed::new(&content),
+        status: None,
+    })))
+}

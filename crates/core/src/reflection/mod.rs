@@ -1,0 +1,210 @@
+//! One mechanism for what surrounds a pod: Services, their endpoints, policies, budgets, Ingresses
+//! and the kinds that the operator lists.
+//!
+//! A copy is made while its namespace has a place on the remote, and stays as long as its original,
+//! so that a Service keeps its address when the last pod is replaced.
+
+mod bridge;
+mod budget;
+mod listed;
+mod policy;
+mod service;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use bridge::{BRIDGE, home_endpoints};
+pub use listed::Listing;
+use serde_json::Value;
+
+use crate::api::{Kind, Patch, Request, Side};
+use crate::engine::{Flow, Halt, Note, Turn};
+use crate::json::{Json, fingerprint, includes, merge_diff, short_hash};
+use crate::object::{Key, Original, Owner, Reflected};
+use crate::proof::Proof;
+use crate::translate::metadata;
+use crate::world::{ReflectionId, Subject, Supply, World};
+use crate::{Config, copies};
+
+pub const USUAL: [Kind; 5] = [Kind::Service, Kind::EndpointSlice, Kind::NetworkPolicy, Kind::Budget, Kind::Ingress];
+
+/// A copy that the remote has changed is put right no sooner than this, in case a controller insists.
+const DRIFT_PAUSE: Duration = Duration::from_secs(5);
+const ORPHAN_PAUSE: Duration = Duration::from_secs(10);
+
+/// Whether this object is to have a copy at all.
+pub(crate) fn crosses(config: &Config, kind: Kind, original: &Original) -> bool {
+    // Each cluster has an API Service of its own under that name.
+    let is_api = original.meta.key == home_endpoints();
+    !original.opted_out
+        && match kind {
+            Kind::Service => !is_api,
+            Kind::EndpointSlice => !is_api && config.network.routes.exist(),
+            Kind::Ingress => original.exposed && config.network.exposure,
+            _ => true,
+        }
+}
+
+/// The Secrets that a public Ingress needs on the remote.
+pub(crate) fn certificates(config: &Config, ingress: &Original) -> Vec<Arc<str>> {
+    let content = ingress.content.unpack();
+    let names = content["spec"]["tls"].items().iter().map(|tls| tls["secretName"].text());
+    names.filter(|name| crosses(config, Kind::Ingress, ingress) && crate::flags::is_name(name)).map(Into::into).collect()
+}
+
+/// Every reflection of one kind that a place could hold.
+pub(crate) fn of_kind<'a>(
+    world: &'a World,
+    kind: Kind,
+    namespace: &'a Arc<str>,
+    place: &'a Arc<str>,
+) -> impl Iterator<Item = ReflectionId> {
+    let originals = world.mirrors.get(&kind).into_iter().flat_map(|mirror| mirror.originals.in_namespace(namespace));
+    let crossing = originals.filter(move |original| crosses(&world.config, kind, original));
+    let bridge = bridge::is_needed(world, kind).then(|| Key::new(namespace.clone(), BRIDGE));
+    let keys = crossing.map(|original| original.meta.key.clone()).chain(bridge);
+    keys.map(move |home| ReflectionId { kind, home, place: place.clone() })
+}
+
+/// What must be there before a twin starts: its environment names the Services, and it must never
+/// run without its policies.
+pub(crate) fn prerequisites<'a>(world: &'a World, namespace: &'a Arc<str>, place: &'a Arc<str>) -> impl Iterator<Item = ReflectionId> {
+    [Kind::NetworkPolicy, Kind::Service].into_iter().flat_map(|kind| of_kind(world, kind, namespace, place))
+}
+
+/// Goes on once the prerequisites are settled, and says why if a policy is not in force.
+pub(crate) fn obstacle(world: &World, namespace: &Arc<str>, place: &Arc<str>) -> Flow<Option<String>> {
+    for kind in [Kind::NetworkPolicy, Kind::Service, Kind::EndpointSlice] {
+        world.mirror(kind)?.originals.loaded()?;
+    }
+    for id in prerequisites(world, namespace, place) {
+        match world.supply.get(&Subject::Reflection(id.clone())).ok_or(Halt::Wait)? {
+            Supply::Blocked(why) if id.kind == Kind::NetworkPolicy => {
+                return Ok(Some(format!("NetworkPolicy {:?} is not in force on the remote: {why}", id.home.name)));
+            }
+            _ => {}
+        }
+    }
+    Ok(None)
+}
+
+pub(crate) fn decide(world: &World, turn: &mut Turn, id: &ReflectionId) -> Flow<Supply> {
+    world.remote_id()?;
+    let mirror = world.mirror(id.kind)?;
+    let copy = mirror.copies.get(&id.remote()).known()?.map(|copy| &**copy);
+    let copy = copy.filter(|copy| copy.owner.home.namespace == id.home.namespace);
+    if copy.is_none() && !world.is_open(&id.home.namespace, &id.place) {
+        return Ok(Supply::Unused);
+    }
+    let original = if bridge::is(id) { bridge::original(world, id)? } else { mirror.originals.get(&id.home).known()?.cloned() };
+    let kind_at_home = if bridge::is(id) { Kind::Namespace } else { id.kind };
+    if let Some(original) = original.as_ref().filter(|original| original.exposed && !world.config.network.exposure) {
+        let message = "it is not made public on the remote; the operator can allow that with --allow-exposure";
+        turn.tell(Note::warning(id.kind, &original.meta, "NotExposed", message));
+    }
+    let Some(original) = original.filter(|original| bridge::is(id) || crosses(&world.config, id.kind, original)) else {
+        return copy.map_or(Ok(()), |copy| withdraw(world, turn, id, copy)).map(|()| Supply::Unused);
+    };
+    let flow = reflect(world, turn, id, &original, copy);
+    let trouble = match &flow {
+        Ok(Supply::Blocked(why)) => Some(why.clone()),
+        _ => turn.trouble(),
+    };
+    if let Some(why) = trouble {
+        turn.tell(Note::warning(kind_at_home, &original.meta, "NotReflected", why));
+    }
+    flow
+}
+
+/// The content of the copy, and how it falls short of the original.
+fn translate(world: &World, id: &ReflectionId, original: &Original) -> Flow<(Value, Option<&'static str>)> {
+    let mut content = original.content.unpack();
+    let caveat = match id.kind {
+        Kind::EndpointSlice => service::endpoints(world, id, original, &mut content).map(|()| None)?,
+        _ if bridge::is(id) => None,
+        Kind::Service => service::translate(&world.config, original, &mut content),
+        Kind::NetworkPolicy => policy::translate(world, &mut content)?,
+        Kind::Budget => budget::translate(world, original, &mut content).map(|()| None)?,
+        _ => None,
+    };
+    Ok((content, caveat))
+}
+
+fn reflect(world: &World, turn: &mut Turn, id: &ReflectionId, original: &Original, copy: Option<&Reflected>) -> Flow<Supply> {
+    let (mut wanted, caveat) = translate(world, id, original)?;
+    let mut passed_on = original.passed_on.unpack();
+    if id.kind == Kind::EndpointSlice {
+        service::take_over(&mut passed_on);
+    }
+    let digest = short_hash(&wanted.to_string());
+    let mut metadata = Owner::marks(&world.config, &id.home);
+    let digests = [("content", digest.clone()), ("source", original.meta.uid.to_string())];
+    metadata::apply(&mut metadata, &passed_on, copy.map_or("", |copy| &copy.synced), Some(digests));
+    let note = caveat.map(|caveat| Note::normal(id.kind, &original.meta, "ReflectedInPart", caveat));
+
+    let Some(copy) = copy else {
+        if id.kind == Kind::EndpointSlice && wanted["endpoints"].items().is_empty() {
+            return Ok(Supply::Unused);
+        }
+        wanted.set("metadata", metadata);
+        let request = Request::create(Side::Remote, id.kind, &id.remote(), wanted);
+        return copies::create(world, turn, request, note).map(Supply::Blocked);
+    };
+    if copy.meta.terminating {
+        return Ok(Supply::Blocked(format!("its copy {} is being deleted on the remote", copy.meta.key)));
+    }
+    if let Some(address) = &copy.public {
+        turn.tell(Note::normal(id.kind, &original.meta, "Exposed", format!("public on the remote at {address}")));
+    }
+    let held = copy.content.unpack();
+    let was_sent = copy.synced.contains(&digest) && copy.synced.contains(&*original.meta.uid);
+    if was_sent && copy.passed_on == fingerprint(&passed_on) {
+        if includes(&held, &wanted) {
+            return Ok(Supply::Ready);
+        }
+        if !turn.held_for(&copy.meta, DRIFT_PAUSE) {
+            return Ok(Supply::Ready);
+        }
+    }
+    let mut patch = merge_diff(&held, &wanted).unwrap_or_default();
+    patch.set("metadata", metadata);
+    let request = Request::patch(Side::Remote, id.kind, &copy.meta, Patch::Merge, patch);
+    // The API would keep a Service's old address without a word.
+    let cannot_change = turn.refusal(&request).is_some() || service::is_headless(&held) != service::is_headless(&wanted);
+    if cannot_change && !bridge::is(id) && !copy.synced.contains(&*original.meta.uid) {
+        let proof = Proof::remade_at_home(world, turn, id, copy)?;
+        return turn.write(proof.delete(None), None);
+    }
+    if !was_sent {
+        return turn.write(request, note);
+    }
+    turn.attempt(request, None)?;
+    let message = "the remote does not keep its copy as written; a field may be unknown to it, or a controller changes it";
+    turn.tell(Note::warning(id.kind, &original.meta, "ReflectedInPart", message));
+    Ok(Supply::Ready)
+}
+
+fn withdraw(world: &World, turn: &mut Turn, id: &ReflectionId, copy: &Reflected) -> Flow {
+    world.pods.loaded()?;
+    world.twins.loaded()?;
+    if copy.meta.terminating || (bridge::is(id) && bridge::namespace(world, id)?.is_some()) {
+        return Ok(());
+    }
+    // Home may have been restored to before all of this, and an orphan keeps what surrounds it.
+    if world.twins.in_namespace(&id.place).any(|twin| world.pod_of(twin).is_none()) {
+        turn.wake_at(turn.now + ORPHAN_PAUSE);
+        return Ok(());
+    }
+    turn.based_on(&copy.meta);
+    let proof = Proof::withdrawn(world, turn, id, copy)?;
+    turn.attempt(proof.delete(None), None)
+}
+
+/// The consistent read of what a copy stands for.
+pub(crate) fn source(id: &ReflectionId) -> Request {
+    if bridge::is(id) {
+        Request::get(Side::Home, Kind::Namespace, &Key::global(id.home.namespace.clone()))
+    } else {
+        Request::get(Side::Home, id.kind, &id.home)
+    }
+}

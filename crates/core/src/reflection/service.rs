@@ -1,0 +1,80 @@
+//! Services and their endpoints.
+//!
+//! A copy keeps its selector, so the remote finds the twins by itself and home's doubt never removes
+//! one. Only the endpoints that run elsewhere are sent over.
+
+use serde_json::{Value, json};
+
+use super::bridge;
+use crate::api::Kind;
+use crate::engine::Flow;
+use crate::json::Json;
+use crate::object::{Key, Original};
+use crate::world::{ReflectionId, World};
+use crate::{Config, marks, names, selector};
+
+pub const SERVICE_NAME: &str = "kubernetes.io/service-name";
+
+/// What home has allocated. External addresses would also capture the remote's own traffic to them.
+const ALLOCATED: [&str; 7] =
+    ["clusterIP", "clusterIPs", "externalIPs", "healthCheckNodePort", "ipFamilies", "ipFamilyPolicy", "loadBalancerIP"];
+const ONLY_PUBLIC: [&str; 4] =
+    ["allocateLoadBalancerNodePorts", "externalTrafficPolicy", "loadBalancerClass", "loadBalancerSourceRanges"];
+
+pub fn is_headless(service: &Value) -> bool {
+    service["spec"]["clusterIP"] == "None"
+}
+
+pub fn translate(config: &Config, original: &Original, service: &mut Value) -> Option<&'static str> {
+    let headless = is_headless(service);
+    let spec = service.slot("spec");
+    let dual = spec["ipFamilies"].items().len() > 1;
+    ALLOCATED.iter().for_each(|field| drop(spec.remove(field)));
+    spec.set("clusterIP", headless.then_some("None"));
+    spec.set("ipFamilyPolicy", dual.then_some("PreferDualStack"));
+    spec.items_mut("ports").iter_mut().for_each(|port| drop(port.remove("nodePort")));
+    if let Some(name) = names::on_remote(config, spec["externalName"].text()) {
+        spec.set("externalName", name);
+    }
+    let selects = spec["selector"].entries().next().is_some();
+    if selects {
+        selector::only_twins(config, spec.slot("selector"));
+    }
+    let public = matches!(spec["type"].text(), "NodePort" | "LoadBalancer");
+    if public && original.exposed && config.network.exposure {
+        return None;
+    }
+    ONLY_PUBLIC.iter().for_each(|field| drop(spec.remove(field)));
+    if public {
+        spec.set("type", "ClusterIP");
+        return Some("its copy on the remote is not public; the annotation holdfast.dev/expose asks for that");
+    }
+    (!selects && spec["type"] != "ExternalName")
+        .then_some("twins reach only those of its endpoints that lie within the agent's --home-pod-cidr")
+}
+
+/// Keeps the endpoints that the remote cannot find by itself, and can reach.
+pub fn endpoints(world: &World, id: &ReflectionId, original: &Original, slice: &mut Value) -> Flow {
+    let service = Key::new(id.place.clone(), original.passed_on.unpack()["labels"][SERVICE_NAME].text());
+    // Any other Service of that name is the remote's own, and must not be given our endpoints.
+    let has_service = world.mirror(Kind::Service)?.copies.get(&service).known()?.is_some();
+    let routes = &world.config.network.routes;
+    let crosses = |endpoint: &&Value| {
+        let reachable = endpoint["addresses"].items().iter().all(|address| routes.reach_endpoint(address));
+        has_service && (bridge::is(id) || (reachable && endpoint["nodeName"] != *world.config.node))
+    };
+    let kept = slice["endpoints"].items().iter().filter(crosses).map(|endpoint| {
+        let mut kept = json!({});
+        ["addresses", "conditions", "hostname"].iter().for_each(|field| kept.set(field, endpoint[field].clone()));
+        kept
+    });
+    let kept: Value = kept.collect();
+    slice.set("endpoints", kept);
+    Ok(())
+}
+
+/// Keeps the remote's own controller off the slice. Home's annotations are that controller's notes.
+pub fn take_over(passed_on: &mut Value) {
+    passed_on.remove("annotations");
+    passed_on.slot("labels").set("endpointslice.kubernetes.io/managed-by", marks::DOMAIN);
+}

@@ -1,0 +1,75 @@
+//! What can change on a running pod, and the patches that make its twin follow.
+
+use serde_json::{Value, json};
+
+use super::{CONTAINER_LISTS, EPHEMERAL, identity, metadata, references};
+use crate::Config;
+use crate::json::{Json, short_hash};
+use crate::object::{HomePod, Twin};
+
+/// What was last sent, so that the remote's own changes, such as a mirrored image, are not fought.
+pub(super) fn digests(passed_on: &Value, spec: &Value) -> [(&'static str, String); 2] {
+    let containers = CONTAINER_LISTS.iter().flat_map(|list| spec[list].items());
+    let images: Vec<&str> = containers.map(|container| container["image"].text()).collect();
+    [("metadata", short_hash(&passed_on.to_string())), ("images", short_hash(&images.join(" ")))]
+}
+
+/// Labels, annotations, images and the deadline, as a strategic patch.
+pub fn changes(pod: &HomePod, spec: &Value, twin: &Twin) -> Option<Value> {
+    let (passed_on, mut patch) = (pod.passed_on.unpack(), Value::Null);
+    let digests = digests(&passed_on, spec);
+    let [metadata_changed, images_changed] = digests.each_ref().map(|(_, digest)| !twin.synced.contains(digest));
+    if metadata_changed || images_changed {
+        metadata::apply(patch.slot("metadata"), &passed_on, &twin.synced, Some(digests));
+        metadata::print_whole(patch.slot("metadata"), &passed_on, spec);
+    }
+    for list in CONTAINER_LISTS.into_iter().filter(|list| images_changed && !spec[list].is_null()) {
+        let images = spec[list].items().iter().map(|c| json!({"name": c["name"], "image": c["image"]}));
+        patch.slot("spec").set(list, images.collect::<Value>());
+    }
+    let deadline = spec["activeDeadlineSeconds"].as_u64().map(|all| all.saturating_sub(twin.seconds_used).max(1));
+    if let Some(seconds) = deadline.filter(|seconds| twin.deadline.is_none_or(|set| *seconds < set)) {
+        patch.slot("spec").set("activeDeadlineSeconds", seconds);
+    }
+    (!patch.is_null()).then_some(patch)
+}
+
+/// The part of a spec that a resize changes. Null if no container has resources.
+pub fn sizes(spec: &Value) -> Value {
+    let mut sizes = Value::Null;
+    for list in CONTAINER_LISTS {
+        let sized = spec[list].items().iter().filter(|container| container["resources"].entries().next().is_some());
+        sizes.append(list, sized.map(|container| json!({"name": container["name"], "resources": container["resources"]})));
+    }
+    sizes
+}
+
+pub fn size_digest(sizes: &Value) -> Option<String> {
+    (!sizes.is_null()).then(|| short_hash(&sizes.to_string()))
+}
+
+/// Whether a twin's spec has these sizes. The remote may have added defaults, and containers.
+pub fn has_sizes(spec: &Value, sizes: &Value) -> bool {
+    sizes.entries().all(|(list, containers)| {
+        containers.items().iter().all(|wanted| crate::json::includes(spec[list].item("name", wanted["name"].text()), wanted))
+    })
+}
+
+/// The patch that adds the ephemeral containers that have not run yet.
+pub fn ephemerals(config: &Config, pod: &HomePod, spec: &Value, twin: &Twin) -> Option<Value> {
+    let mut new = spec[EPHEMERAL].items().iter().filter(|c| !twin.ephemerals.iter().any(|name| c["name"] == **name)).peekable();
+    new.peek()?;
+    let status = pod.status.unpack();
+    let has_run = |container: &Value| {
+        let state = &status["ephemeralContainerStatuses"].item("name", container["name"].text())["state"];
+        !state.is_null() && state["waiting"].is_null()
+    };
+    let mut added = Value::Null;
+    added.append(EPHEMERAL, new.filter(|container| !has_run(container)).cloned());
+    added.get(EPHEMERAL)?;
+    references::redirect(&pod.meta.key.name, &mut added);
+    if !identity::wants_remote_api(pod) {
+        identity::lead_home(config, &mut added);
+    }
+    Some(json!({"spec": added}))
+}

@@ -1,0 +1,68 @@
+//! How a twin resolves the names that it would have used at home.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use crate::api::Kind;
+use crate::engine::Flow;
+use crate::json::Json;
+use crate::object::{Key, Reflected};
+use crate::reflection::BRIDGE;
+use crate::world::World;
+use crate::{Config, names};
+
+/// Keeps a twin small in a namespace of very many Services.
+const MOST_ALIASES: usize = 100;
+const MOST_NAMESERVERS: usize = 3;
+
+/// Whether the remote's DNS, under names of its own, is all that twins have.
+pub fn is_partial(config: &Config) -> bool {
+    names::differ(config) && config.network.dns.is_none()
+}
+
+fn uses_cluster_dns(spec: &Value) -> bool {
+    match spec["dnsPolicy"].text() {
+        "" | "ClusterFirst" => spec["hostNetwork"] != true,
+        policy => policy == "ClusterFirstWithHostNet",
+    }
+}
+
+pub(super) fn use_home_dns(config: &Config, namespace: &str, spec: &mut Value) {
+    let Some(server) = config.network.dns.filter(|_| uses_cluster_dns(spec)) else { return };
+    let (domain, own) = (&config.network.domain, spec.remove("dnsConfig"));
+    let first = |ours: Vec<String>, field: &str| {
+        let theirs = own[field].items().iter().map(|item| item.text().to_owned()).filter(|item| !ours.contains(item));
+        ours.iter().cloned().chain(theirs).collect::<Vec<String>>()
+    };
+    let mut servers = first(vec![server.to_string()], "nameservers");
+    servers.truncate(MOST_NAMESERVERS);
+    let searches = first(vec![format!("{namespace}.svc.{domain}"), format!("svc.{domain}"), domain.clone()], "searches");
+    let mut dns = json!({"nameservers": servers, "searches": searches});
+    dns.append("options", own["options"].item("name", "ndots").is_null().then(|| json!({"name": "ndots", "value": "5"})));
+    dns.append("options", own["options"].items().iter().cloned());
+    spec.set("dnsConfig", dns);
+    spec.set("dnsPolicy", "None");
+}
+
+fn alias(config: &Config, copy: &Reflected, home: &Key) -> Option<Value> {
+    let short = format!("{}.{}", home.name, home.namespace);
+    let names = [format!("{short}.svc.{}", config.network.domain), format!("{short}.svc"), short];
+    Some(json!({"ip": copy.cluster_ip.as_ref()?, "hostnames": names}))
+}
+
+/// Whether [`aliases`] could have made this one.
+pub fn is_alias(alias: &Value) -> bool {
+    alias["hostnames"].items().len() == 3 && alias["hostnames"][1] == format!("{}.svc", alias["hostnames"][2].text())
+}
+
+/// The host aliases of a twin in `place`: home's API server, then the Services that it may be expected to call.
+pub fn aliases(world: &World, place: &Arc<str>, to_home_api: bool) -> Flow<Vec<Value>> {
+    let (config, services) = (&world.config, &world.mirror(Kind::Service)?.copies);
+    let bridge = services.get(&Key::new(place.clone(), BRIDGE)).known()?.filter(|_| to_home_api);
+    let api = bridge.and_then(|bridge| alias(config, bridge, &crate::reflection::home_endpoints()));
+    let places = [place].into_iter().chain(world.offered.keys().filter(|other| *other != place));
+    let copies = places.filter(|_| is_partial(config)).flat_map(|place| services.in_namespace(place));
+    let others = copies.filter(|copy| *copy.meta.key.name != *BRIDGE).filter_map(|copy| alias(config, copy, &copy.owner.home));
+    Ok(api.into_iter().chain(others.take(MOST_ALIASES)).collect())
+}
