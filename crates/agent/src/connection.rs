@@ -11,6 +11,7 @@ use holdfast_core::time::Timestamp;
 use http::HeaderValue;
 use http::header::{CONNECTION, USER_AGENT};
 use kube::Client;
+use serde_json::Value;
 use tokio::task::spawn_blocking;
 
 use crate::kubeconfig::Credentials;
@@ -126,6 +127,10 @@ impl Connection {
     /// [`Connection::send`] for a command that a person is waiting for.
     pub async fn ask(&self, request: &Request) -> Outcome {
         self.send(request, Lane::Work, Duration::from_secs(30)).await.0
+    }
+
+    pub(crate) async fn document(&self, path: &str) -> Result<Value, Failure> {
+        rest::within(Duration::from_secs(15), rest::document(&self.work(), path)).await
     }
 
     /// Replaces the clients, and so every connection. On an error the old ones stay.

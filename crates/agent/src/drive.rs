@@ -9,7 +9,7 @@ use holdfast_core::api::Side;
 use holdfast_core::io::{Lane, Level};
 use holdfast_core::time::Instant;
 use holdfast_core::{Core, Input, Output};
-use tokio::sync::{RwLock, mpsc};
+use tokio::sync::{RwLock, mpsc, oneshot};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::sleep_until;
 
@@ -20,8 +20,33 @@ use crate::watch;
 const BACKLOG: usize = 64;
 const STOP_TIMEOUT: Duration = Duration::from_secs(3);
 
+type Question<C> = Box<dyn FnOnce(&C) + Send>;
+pub type Questions<C> = mpsc::Receiver<Question<C>>;
+
+/// Lets other tasks look at a core between its steps.
+pub struct Asker<C>(mpsc::Sender<Question<C>>);
+
+pub fn questions<C>() -> (Asker<C>, Questions<C>) {
+    let (asker, questions) = mpsc::channel(BACKLOG);
+    (Asker(asker), questions)
+}
+
+impl<C> Asker<C> {
+    /// Nothing once the core has stopped.
+    pub async fn ask<T: Send + 'static>(&self, look: impl FnOnce(&C) -> T + Send + 'static) -> Option<T> {
+        let (answer, answered) = oneshot::channel();
+        self.0.send(Box::new(|core| drop(answer.send(look(core))))).await.ok()?;
+        answered.await.ok()
+    }
+}
+
 /// Runs `core` until `stop` has resolved and the core has finished, or has had a moment to.
-pub async fn drive(mut core: impl Core, connections: &[Arc<Connection>], stop: impl Future<Output = ()>) {
+pub async fn drive<C: Core>(
+    mut core: C,
+    connections: &[Arc<Connection>],
+    mut questions: Questions<C>,
+    stop: impl Future<Output = ()>,
+) {
     let started = tokio::time::Instant::now();
     let now = || Instant(0) + started.elapsed();
     // Work waits at a side's gate while its connections are being replaced.
@@ -78,6 +103,7 @@ pub async fn drive(mut core: impl Core, connections: &[Arc<Connection>], stop: i
         tokio::select! {
             Some(Ok(reply)) = replies.join_next() => core.handle(now(), reply),
             Some(event) = inbox.recv() => core.handle(now(), event),
+            Some(question) = questions.recv() => question(&core),
             () = sleep_until(started + (deadline - Instant(0))) => {}
             () = &mut stop, if stop_by.is_none() => {
                 stop_by = Some(now() + STOP_TIMEOUT);

@@ -1,12 +1,17 @@
 //! Gathers what the core's preflight judges. It reads, and changes nothing.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Error, Result, anyhow, bail};
 use futures::future::try_join_all;
-use holdfast_core::api::{Failure, Request, cluster_id};
+use holdfast_core::api::{Failure, Kind, Request, cluster_id};
 use holdfast_core::io::Lane;
-use holdfast_core::preflight::{Findings, Right, find_node};
+use holdfast_core::json::Json;
+use holdfast_core::preflight::{Findings, Right, caution, find_node};
+use holdfast_core::reflection::Listing;
+use serde_json::Value;
 
 use crate::connection::Connection;
 
@@ -67,6 +72,35 @@ pub async fn examine(connection: &Connection, node: &str, rights: &[Right]) -> R
         id: id.into(),
         node: answers.last().map(|nodes| nodes["items"][0].clone()).unwrap_or_default(),
     })
+}
+
+/// What home calls the kinds that the operator has listed.
+pub async fn discover(home: &Connection, listings: &[Listing]) -> Result<Vec<Kind>> {
+    let mut kinds = Vec::new();
+    for listing in listings.iter().collect::<BTreeSet<_>>() {
+        let groups = patiently(home, async || home.document("/apis").await).await?;
+        let (version, mut resources) = (listing.version(&groups), Value::Null);
+        if let Some(version) = version {
+            let path = if listing.group.is_empty() {
+                "/api/v1".into()
+            } else {
+                format!("/apis/{}/{version}", listing.group)
+            };
+            resources = patiently(home, async || home.document(&path).await).await?;
+        }
+        let resource = listing.resolve(version.unwrap_or(""), &resources).map_err(Error::msg)?;
+        // The list is read once, and a kind is then as cheap to pass around as any other.
+        kinds.push(Kind::Listed(Box::leak(Box::new(resource))));
+    }
+    Ok(kinds)
+}
+
+pub async fn warn_of_version(home: Arc<Connection>) {
+    if let Some(caution) =
+        home.document("/version").await.ok().and_then(|version| caution(version["gitVersion"].text()))
+    {
+        tracing::warn!("{caution}");
+    }
 }
 
 pub async fn check_rights(connection: &Connection, rights: &[Right]) -> Result<()> {

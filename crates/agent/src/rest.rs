@@ -4,7 +4,7 @@ use std::error::Error;
 use std::time::{Duration, UNIX_EPOCH};
 
 use bytes::Bytes;
-use holdfast_core::api::{Failure, Kind, Patch, Query, Request, Verb};
+use holdfast_core::api::{Failure, Kind, Query, Request, Verb};
 use holdfast_core::json::Json;
 use holdfast_core::time::Timestamp;
 use http::header::{ACCEPT, CONTENT_TYPE, DATE, RETRY_AFTER};
@@ -40,7 +40,7 @@ pub async fn within<T>(
     tokio::time::timeout(limit, call).await.unwrap_or_else(late)
 }
 
-fn escape(text: &str) -> impl std::fmt::Display {
+pub fn escape(text: &str) -> impl std::fmt::Display {
     utf8_percent_encode(text, RESERVED)
 }
 
@@ -64,8 +64,10 @@ pub fn select(
         .labels
         .iter()
         .map(|(key, value)| value.as_ref().map_or((*key).into(), |value| format!("{key}={value}")));
-    if !query.labels.is_empty() {
-        url += &format!("&labelSelector={}", escape(&labels.collect::<Vec<String>>().join(",")));
+    let labels: Vec<String> =
+        labels.chain(query.unlike.iter().map(|(key, value)| format!("{key}!={value}"))).collect();
+    if !labels.is_empty() {
+        url += &format!("&labelSelector={}", escape(&labels.join(",")));
     }
     if let Some((field, value)) = &query.field {
         let value = value.replace('\\', "\\\\").replace(',', "\\,").replace('=', "\\=");
@@ -124,15 +126,19 @@ pub fn object(json: &[u8]) -> Result<Value, Failure> {
 pub async fn exchange(client: &Client, request: &Request) -> Result<(Value, Option<Timestamp>), Failure> {
     let all = collection(request.kind, &request.key.namespace);
     let one = format!("{all}/{}", escape(&request.key.name));
-    let merge = "application/merge-patch+json";
     let (method, url, content, body) = match &request.verb {
         Verb::Get | Verb::List(_) => (Method::GET, one, JSON, None),
         Verb::Create(body) => (Method::POST, all, JSON, Some(body)),
-        Verb::Patch(Patch::Merge, body) => (Method::PATCH, one, merge, Some(body)),
-        Verb::Patch(Patch::Strategic, body) => {
-            (Method::PATCH, one, "application/strategic-merge-patch+json", Some(body))
+        Verb::Patch(how, body) => {
+            let url = how.subresource().map_or(one.clone(), |part| format!("{one}/{part}"));
+            let content = if how.is_strategic() {
+                "application/strategic-merge-patch+json"
+            } else {
+                "application/merge-patch+json"
+            };
+            (Method::PATCH, url, content, Some(body))
         }
-        Verb::Patch(Patch::Status, body) => (Method::PATCH, one + "/status", merge, Some(body)),
+        Verb::Bind(body) => (Method::POST, one + "/binding", JSON, Some(body)),
         Verb::Token(body) => (Method::POST, one + "/token", JSON, Some(body)),
         Verb::Delete(deletion) => (Method::DELETE, one, JSON, Some(deletion.options())),
     };
@@ -141,6 +147,13 @@ pub async fn exchange(client: &Client, request: &Request) -> Result<(Value, Opti
     let body = body.map(serde_json::to_vec).transpose().map_err(unreadable)?.unwrap_or_default();
     let (bytes, date) = read(open(client, head, body, &request.key.name).await?).await?;
     Ok((object(&bytes)?, date))
+}
+
+/// Reads a path that is not an object's, such as a discovery document.
+pub async fn document(client: &Client, path: &str) -> Result<Value, Failure> {
+    let (bytes, _) =
+        read(open(client, http::Request::get(path).header(ACCEPT, JSON), Vec::new(), "").await?).await?;
+    serde_json::from_slice(&bytes).map_err(unreadable)
 }
 
 /// A consistent list, page by page.

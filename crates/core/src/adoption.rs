@@ -26,7 +26,9 @@ pub fn give_home(twin: &Twin, object: &Value, holder: Option<&Value>) -> Request
     let tokens = serde_json::from_str(annotations[marks::TOKENS].text()).unwrap_or_default();
     translate::restore_references(&twin.owner.home.name, &mut spec, &tokens);
     let claims: Value = serde_json::from_str(annotations[marks::HOME_CLAIMS].text()).unwrap_or_default();
-    for claim in spec.items_mut("volumes").iter_mut().filter_map(|volume| volume.get_mut("persistentVolumeClaim")) {
+    for claim in
+        spec.items_mut("volumes").iter_mut().filter_map(|volume| volume.get_mut("persistentVolumeClaim"))
+    {
         claim.set("claimName", claims[claim["claimName"].text()].clone());
     }
     spec.retain("hostAliases", |alias| !translate::resolution::is_alias(alias));

@@ -29,7 +29,8 @@ impl Unbound {
             .items();
         let only_here = json!({"key": marks::NODE, "operator": "In", "values": [config.node]});
         let pinned = spec["nodeSelector"][marks::NODE] == *config.node
-            || (!terms.is_empty() && terms.iter().all(|term| term["matchExpressions"].items().contains(&only_here)));
+            || (!terms.is_empty()
+                && terms.iter().all(|term| term["matchExpressions"].items().contains(&only_here)));
         let turned_away = scheduled["reason"] == "Unschedulable"
             && LAST_FILTERS.iter().any(|words| scheduled["message"].text().contains(words));
         let meta = Meta::read(pod);
@@ -50,7 +51,8 @@ pub fn decide(world: &World, turn: &mut Turn, key: &Key) -> Flow {
         "metadata": {"name": key.name, "uid": pod.meta.uid, "resourceVersion": pod.meta.version.to_string()},
         "target": {"kind": "Node", "name": world.config.node},
     });
-    let message = format!("bound to {}; its affinity and spread apply among the remote's nodes", world.config.node);
+    let message =
+        format!("bound to {}; its affinity and spread apply among the remote's nodes", world.config.node);
     turn.write(
         Request { side: Side::Home, kind: Kind::Unbound, key: key.clone(), verb: Verb::Bind(binding) },
         Some(Note::normal(Kind::Pod, &pod.meta, "Scheduled", message)),

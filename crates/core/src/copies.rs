@@ -97,7 +97,9 @@ fn is_certified(world: &World, id: &CopyId) -> Flow<bool> {
     }
     let ingresses = world.mirror(Kind::Ingress)?;
     ingresses.originals.loaded().and(ingresses.copies.loaded())?;
-    let has_copy = |ingress: &Key| ingresses.copies.last_known(&Key::new(id.place.clone(), ingress.name.clone())).is_some();
+    let has_copy = |ingress: &Key| {
+        ingresses.copies.last_known(&Key::new(id.place.clone(), ingress.name.clone())).is_some()
+    };
     Ok(paired(&world.certified, id).any(has_copy))
 }
 

@@ -11,7 +11,9 @@ use crate::placement::is_dns_label;
 pub(crate) fn is_name(text: &str) -> bool {
     // Unlike a host name, an object's name may have a part of over 63 characters.
     let plain = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
-    let is_part = |part: &str| !part.is_empty() && part.bytes().all(plain) && !part.starts_with('-') && !part.ends_with('-');
+    let is_part = |part: &str| {
+        !part.is_empty() && part.bytes().all(plain) && !part.starts_with('-') && !part.ends_with('-')
+    };
     text.len() <= 253 && text.split('.').all(is_part)
 }
 
@@ -34,14 +36,26 @@ pub fn name(text: &str) -> Result<String, String> {
     })
 }
 
+pub fn signer(text: &str) -> Result<String, String> {
+    let valid = text
+        .split_once('/')
+        .is_some_and(|(domain, path)| domain.contains('.') && is_name(domain) && is_name(path));
+    valid
+        .then(|| text.into())
+        .ok_or_else(|| format!("{text:?} is not a signer; write it like kubernetes.io/kubelet-serving"))
+}
+
 pub fn label(text: &str) -> Result<(String, String), String> {
     let parts = text.trim().split_once('=').filter(|(key, value)| is_label_key(key) && is_label_value(value));
-    parts.map(|(key, value)| (key.into(), value.into())).ok_or_else(|| format!("{text:?} is not a label; write it like pool=batch"))
+    parts
+        .map(|(key, value)| (key.into(), value.into()))
+        .ok_or_else(|| format!("{text:?} is not a label; write it like pool=batch"))
 }
 
 /// The toleration of a taint that is written as `kubectl taint` takes it.
 pub fn toleration(text: &str) -> Result<Value, String> {
-    let (taint, effect) = text.trim().split_once(':').map_or((text.trim(), None), |(taint, effect)| (taint, Some(effect)));
+    let (taint, effect) =
+        text.trim().split_once(':').map_or((text.trim(), None), |(taint, effect)| (taint, Some(effect)));
     let (key, value) = taint.split_once('=').map_or((taint, None), |(key, value)| (key, Some(value)));
     let known = effect.is_none_or(|effect| ["NoSchedule", "PreferNoSchedule", "NoExecute"].contains(&effect));
     if !known || !is_label_key(key) || !value.is_none_or(is_label_value) {
@@ -64,7 +78,8 @@ pub fn account(text: &str) -> Result<(Key, String), String> {
 }
 
 pub fn share(text: &str) -> Result<u8, String> {
-    let percent = text.strip_suffix('%').unwrap_or(text).parse().ok().filter(|percent| (1..=100).contains(percent));
+    let percent =
+        text.strip_suffix('%').unwrap_or(text).parse().ok().filter(|percent| (1..=100).contains(percent));
     percent.ok_or_else(|| format!("{text:?} is not a share; write a whole percentage from 1% to 100%"))
 }
 
@@ -91,14 +106,19 @@ mod tests {
 
     #[test]
     fn usual_spellings_are_read_and_others_refused() {
-        assert_eq!(toleration("a.io/gpu=a100:NoSchedule").unwrap(), json!({"key": "a.io/gpu", "operator": "Equal", "value": "a100", "effect": "NoSchedule"}));
+        assert_eq!(
+            toleration("a.io/gpu=a100:NoSchedule").unwrap(),
+            json!({"key": "a.io/gpu", "operator": "Equal", "value": "a100", "effect": "NoSchedule"})
+        );
         assert_eq!(toleration("gpu").unwrap(), json!({"key": "gpu", "operator": "Exists"}));
         assert_eq!(server("https://API.example.com/"), Ok(("api.example.com".into(), 443)));
         assert_eq!(server("[fd00::1]:6443"), Ok(("fd00::1".into(), 6443)));
         assert_eq!(account("shop/a=b"), Ok((Key::new("shop", "a"), "b".into())));
         assert_eq!((share("25%"), label("pool=")), (Ok(25), Ok(("pool".into(), String::new()))));
         assert!(toleration("gpu:Never").is_err() && server("http://a").is_err() && account("a=b").is_err());
-        assert!(share("0.5").is_err() && share("0").is_err() && label("a b=c").is_err() && name("A").is_err());
+        assert!(
+            share("0.5").is_err() && share("0").is_err() && label("a b=c").is_err() && name("A").is_err()
+        );
     }
 
     #[test]
@@ -107,7 +127,16 @@ mod tests {
         let pieces = ["a", "1", "=", ":", "/", ".", "-", "é", " ", "\n", "%", "[", "https://", "NoSchedule"];
         for _ in 0..50_000 {
             let text: String = (0..random.usize(..7)).map(|_| pieces[random.usize(..pieces.len())]).collect();
-            let read = format!("{:?}", (name(&text).ok(), label(&text).ok(), toleration(&text).ok(), account(&text).ok(), server(&text).ok()));
+            let read = format!(
+                "{:?}",
+                (
+                    name(&text).ok(),
+                    label(&text).ok(),
+                    toleration(&text).ok(),
+                    account(&text).ok(),
+                    server(&text).ok()
+                )
+            );
             assert!(!read.contains(['é', '%', '\\']), "{text:?} gave {read}");
             let _ = (share(&text), text.parse::<crate::capacity::Resources>());
         }

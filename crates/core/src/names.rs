@@ -34,8 +34,10 @@ pub fn at_home(config: &Config, name: &str, asked: &str) -> Option<String> {
     // A long namespace was cut to make its place, and only the question still has it whole.
     let in_question = split(&asked, &config.network.domain).map(|(_, namespace, _)| namespace);
     let guesses = [in_question, place.rsplit_once('-').map(|(stem, _)| stem), Some(place)];
-    let namespace =
-        guesses.into_iter().flatten().find(|guess| *config.layout.place(config, &(*guess).into()) == *place)?;
+    let namespace = guesses
+        .into_iter()
+        .flatten()
+        .find(|guess| *config.layout.place(config, &(*guess).into()) == *place)?;
     Some(format!("{stem}{namespace}.{zone}.{}", config.network.domain))
 }
 

@@ -77,7 +77,9 @@ mod tests {
 
     #[test]
     fn ranges_must_be_apart_and_cover_only_their_own() {
-        assert!(routes("10.0.0.0/8", "10.2.0.0/16").is_err() && routes("10.2.3.0/24", "10.2.0.0/16").is_err());
+        assert!(
+            routes("10.0.0.0/8", "10.2.0.0/16").is_err() && routes("10.2.3.0/24", "10.2.0.0/16").is_err()
+        );
         let routes = routes("10.1.0.0/16", "10.2.0.0/16").unwrap();
         assert!(routes.reach_twin(&"10.2.0.9".into()) && !routes.reach_twin(&"10.1.0.9".into()));
         assert!(routes.reach_endpoint(&"10.1.0.9".into()) && !routes.reach_endpoint(&"10.3.0.9".into()));

@@ -9,14 +9,15 @@ use serde_json::{Value, json};
 use crate::api::{Kind, Query, Request, Side, Verb, cluster_id};
 use crate::engine::{Flow, Halt, Turn};
 use crate::json::Json;
-use crate::{marks, reflection};
 use crate::object::{
-    Class, Copy, HomePod, Key, Meta, Node, Original, Reflected, RemoteClaim, RemoteNamespace, Template, Twin, Verdict, Volume, version_of,
+    Class, Copy, HomePod, Key, Meta, Node, Original, Reflected, RemoteClaim, RemoteNamespace, Template, Twin,
+    Verdict, Volume, version_of,
 };
 use crate::policy::OnPartition;
 use crate::time::Timestamp;
 use crate::translate::Source;
 use crate::world::{CopyId, ReflectionId, Subject, World, paired};
+use crate::{marks, reflection};
 
 /// How long a spent template stays, which is far longer than any request is in flight.
 const TEMPLATE_AFTERLIFE: Duration = Duration::from_secs(600);
@@ -201,10 +202,13 @@ impl Proof {
     /// Its original is gone, or is no longer to have a copy.
     pub fn withdrawn(world: &World, turn: &mut Turn, id: &ReflectionId, copy: &Reflected) -> Flow<Self> {
         let request = reflection::source(id);
-        let stays_home = |source: &Value| !reflection::crosses(&world.config, id.kind, &Original::read(id.kind, source));
+        let stays_home =
+            |source: &Value| !reflection::crosses(&world.config, id.kind, &Original::read(id.kind, source));
         let reason = match turn.read(request.clone())? {
             None => "its source was deleted",
-            Some(source) if request.kind == id.kind && stays_home(&source) => "its source is no longer reflected",
+            Some(source) if request.kind == id.kind && stays_home(&source) => {
+                "its source is no longer reflected"
+            }
             Some(_) => return turn.retry_soon(),
         };
         same_cluster(turn, Side::Home, &world.config.home_id)?;
@@ -213,7 +217,10 @@ impl Proof {
 
     /// The object that it was made from has been replaced by one that it cannot be changed to match.
     pub fn remade_at_home(world: &World, turn: &mut Turn, id: &ReflectionId, copy: &Reflected) -> Flow<Self> {
-        if turn.read(reflection::source(id))?.is_none_or(|source| copy.synced.contains(&*Meta::read(&source).uid)) {
+        if turn
+            .read(reflection::source(id))?
+            .is_none_or(|source| copy.synced.contains(&*Meta::read(&source).uid))
+        {
             return turn.retry_soon();
         }
         same_cluster(turn, Side::Home, &world.config.home_id)?;
@@ -228,7 +235,8 @@ impl Proof {
         let (holder, uid) = &volume.holder;
         let current = turn.read(Request::get(Side::Home, Kind::Volume, &volume.meta.key))?;
         let claim = turn.read(Request::get(Side::Home, Kind::Claim, holder))?;
-        let unchanged = current.as_deref().and_then(Volume::read).is_some_and(|now| now.spent && now.meta == volume.meta);
+        let unchanged =
+            current.as_deref().and_then(Volume::read).is_some_and(|now| now.spent && now.meta == volume.meta);
         if !unchanged || claim.is_some_and(|claim| Meta::read(&claim).uid == *uid) {
             return turn.retry_soon();
         }
@@ -238,9 +246,13 @@ impl Proof {
         let own = |claim: &RemoteClaim| claim.owner.is(&world.config) && claim.volume == volume.meta.key.name;
         Ok(match found.as_deref().and_then(RemoteClaim::read).filter(own) {
             Some(claim) if claim.meta.terminating => None,
-            Some(claim) => Some(Self::new(Side::Remote, Kind::Claim, &claim.meta, "its home claim was deleted")),
+            Some(claim) => {
+                Some(Self::new(Side::Remote, Kind::Claim, &claim.meta, "its home claim was deleted"))
+            }
             None if volume.meta.terminating => None,
-            None => Some(Self::new(Side::Home, Kind::Volume, &volume.meta, "its claim and its data are gone")),
+            None => {
+                Some(Self::new(Side::Home, Kind::Volume, &volume.meta, "its claim and its data are gone"))
+            }
         })
     }
 

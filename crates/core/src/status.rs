@@ -4,13 +4,16 @@ use serde_json::{Value, json};
 
 use crate::api::{Kind, Patch, Request, Side};
 use crate::json::{Json, merge_diff};
-use crate::{Config, marks};
-use crate::translate::{EPHEMERAL, resolution};
 use crate::object::{HomePod, Phase, Record, Twin};
 use crate::time::Timestamp;
+use crate::translate::{EPHEMERAL, resolution};
+use crate::{Config, marks};
 
-const LISTS: [(&str, &str); 3] =
-    [("initContainers", "initContainerStatuses"), ("containers", "containerStatuses"), (EPHEMERAL, "ephemeralContainerStatuses")];
+const LISTS: [(&str, &str); 3] = [
+    ("initContainers", "initContainerStatuses"),
+    ("containers", "containerStatuses"),
+    (EPHEMERAL, "ephemeralContainerStatuses"),
+];
 
 /// Every supported version stores these. A field that home dropped would be written for ever.
 const CONTAINER_FIELDS: [&str; 7] = ["name", "state", "ready", "started", "image", "imageID", "containerID"];
@@ -119,7 +122,8 @@ impl<'a> Status<'a> {
             self.value.set("phase", "Running");
         }
         // Any other address could be that of a pod at home.
-        let routable = remote["podIPs"].items().iter().filter(|ip| config.network.routes.reach_twin(&ip["ip"]));
+        let routable =
+            remote["podIPs"].items().iter().filter(|ip| config.network.routes.reach_twin(&ip["ip"]));
         self.value.remove("podIPs");
         self.value.append("podIPs", routable.cloned());
         self.value.set("podIP", self.value["podIPs"][0]["ip"].clone());
@@ -132,7 +136,8 @@ impl<'a> Status<'a> {
             let merged: Vec<Value> = (self.spec[specs].items().iter().map(|spec| spec["name"].text()))
                 .map(|name| {
                     let before = record.and_then(|record| record.restarts.get(name)).copied().unwrap_or(0);
-                    let (shown, remote) = (self.value[list].item("name", name), remote[list].item("name", name));
+                    let (shown, remote) =
+                        (self.value[list].item("name", name), remote[list].item("name", name));
                     container(shown, remote, before, self.pod.resizable)
                 })
                 .filter(|status| !status.is_null())
@@ -156,7 +161,10 @@ impl<'a> Status<'a> {
         let ready = condition("Ready");
         self.set("ContainersReady", ready["status"] == "True" && twin.is_viable(), reason(ready));
         self.derive_ready();
-        self.caveat(marks::ROUTABLE, (!remote["podIP"].is_null() && self.value["podIP"].is_null()).then_some(UNROUTABLE));
+        self.caveat(
+            marks::ROUTABLE,
+            (!remote["podIP"].is_null() && self.value["podIP"].is_null()).then_some(UNROUTABLE),
+        );
         self.caveat(marks::HOME_NAMES, resolution::is_partial(config).then_some(PARTIAL_NAMES));
         let scheduled = condition("PodScheduled");
         let unplaced = scheduled["status"] == "False" && scheduled["reason"] != "SchedulingGated";
@@ -260,7 +268,10 @@ fn container(shown: &Value, remote: &Value, before: u64, resizable: bool) -> Val
         return shown.clone();
     }
     let mut merged = Value::Null;
-    CONTAINER_FIELDS.iter().chain(SIZE_FIELDS.iter().filter(|_| resizable)).for_each(|field| merged.set(field, remote[field].clone()));
+    CONTAINER_FIELDS
+        .iter()
+        .chain(SIZE_FIELDS.iter().filter(|_| resizable))
+        .for_each(|field| merged.set(field, remote[field].clone()));
     let count = |status: &Value| status["restartCount"].as_u64().unwrap_or(0);
     merged.set("restartCount", count(shown).max(before.saturating_add(count(remote))).min(i32::MAX as u64));
     let last = if has_run(&remote["lastState"]) || shown.is_null() { remote } else { shown };

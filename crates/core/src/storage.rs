@@ -27,22 +27,30 @@ fn refusal(claim: &Claim) -> Option<String> {
     let spec = claim.spec.unpack();
     let fields = ["dataSource", "dataSourceRef", "selector", "volumeAttributesClassName"];
     let field = fields.into_iter().find(|field| !spec[field].is_null())?;
-    Some(format!("spec.{field} of claim {:?} names something at home, which the remote cannot use", claim.meta.key.name))
+    Some(format!(
+        "spec.{field} of claim {:?} names something at home, which the remote cannot use",
+        claim.meta.key.name
+    ))
 }
 
 /// Gives a claim its volume, once a pod on this node needs it.
 pub fn provision(world: &World, turn: &mut Turn, key: &Key) -> Flow {
-    let claim = world.claims.get(key).known()?.filter(|claim| claim.volume.is_none() && !claim.meta.terminating);
+    let claim =
+        world.claims.get(key).known()?.filter(|claim| claim.volume.is_none() && !claim.meta.terminating);
     let Some(claim) = claim else { return Ok(()) };
     let config = &world.config;
-    let is_ours = claim.selected.as_ref().map_or_else(|| world.mounting(key).next().is_some(), |node| *node == config.node);
+    let is_ours = claim
+        .selected
+        .as_ref()
+        .map_or_else(|| world.mounting(key).next().is_some(), |node| *node == config.node);
     let Some(class) = class_of(world, claim)?.filter(|_| is_ours) else { return Ok(()) };
     let name = Key::global(format!("pvc-{}", claim.meta.uid));
     if world.volumes.get(&name).known()?.is_some() {
         return Ok(());
     }
     let unlisted = !config.namespaces.allows(&key.namespace);
-    let unlisted = unlisted.then(|| format!("namespace {} is not offloaded; see the agent's --namespaces", key.namespace));
+    let unlisted = unlisted
+        .then(|| format!("namespace {} is not offloaded; see the agent's --namespaces", key.namespace));
     if let Some(why) = refusal(claim).or(unlisted).or(turn.trouble()) {
         turn.tell(Note::warning(Kind::Claim, &claim.meta, "ProvisioningFailed", why));
         if turn.trouble().is_none() {
@@ -50,7 +58,10 @@ pub fn provision(world: &World, turn: &mut Turn, key: &Key) -> Flow {
         }
     }
     // A claim that is made again under the same name must not find the data of the one before.
-    let place = Key::new(config.layout.place(config, &key.namespace), with_suffix(&key.name, &short_hash(&claim.meta.uid), 253));
+    let place = Key::new(
+        config.layout.place(config, &key.namespace),
+        with_suffix(&key.name, &short_hash(&claim.meta.uid), 253),
+    );
     let spec = claim.spec.unpack();
     let mut csi = json!({"driver": marks::PROVISIONER, "volumeHandle": place.to_string()});
     if let Some(remote_class) = class.remote_class.as_deref().or(config.remote.storage_class.as_deref()) {
@@ -79,7 +90,12 @@ pub fn provision(world: &World, turn: &mut Turn, key: &Key) -> Flow {
             "volumeMode": spec["volumeMode"],
         },
     });
-    let note = Note::normal(Kind::Claim, &claim.meta, "ProvisioningSucceeded", format!("its data goes in the remote's claim {place}"));
+    let note = Note::normal(
+        Kind::Claim,
+        &claim.meta,
+        "ProvisioningSucceeded",
+        format!("its data goes in the remote's claim {place}"),
+    );
     turn.write(Request::create(Side::Home, Kind::Volume, &name, volume), Some(note))
 }
 
@@ -89,7 +105,10 @@ pub fn decide(world: &World, turn: &mut Turn, name: &Arc<str>) -> Flow<Supply> {
     world.remote_claims.loaded()?;
     let Some(volume) = world.volumes.get(&Key::global(name.clone())).known()? else {
         for found in world.remote_claims.values().filter(|claim| claim.volume == *name) {
-            let message = format!("the remote's claim {} has no volume at home; it is kept until you delete it", found.meta.key);
+            let message = format!(
+                "the remote's claim {} has no volume at home; it is kept until you delete it",
+                found.meta.key
+            );
             let node = world.last_known_node().filter(|_| !found.meta.terminating);
             node.inspect(|node| turn.tell(Note::warning(Kind::Node, &node.meta, "ClaimFound", message)));
         }
@@ -102,16 +121,20 @@ pub fn decide(world: &World, turn: &mut Turn, name: &Arc<str>) -> Flow<Supply> {
     if volume.spent {
         turn.based_on(&volume.meta);
         let Some(proof) = Proof::claim_deleted(world, turn, volume)? else { return Err(Halt::Wait) };
-        let note = Note::normal(Kind::Volume, &volume.meta, "VolumeDeleted", format!("{place}: {}", proof.reason));
+        let note =
+            Note::normal(Kind::Volume, &volume.meta, "VolumeDeleted", format!("{place}: {}", proof.reason));
         return turn.write(proof.delete(None), Some(note));
     }
     let claim = world.remote_claims.last_known(place).filter(|claim| claim.volume == *name);
     match (claim, &volume.claim_uid) {
-        (Some(claim), _) if claim.meta.terminating => Ok(Supply::Blocked(format!("the remote's claim {place} is being deleted"))),
-        (Some(claim), Some(uid)) if claim.meta.uid == *uid => Ok(Supply::Ready),
-        (Some(claim), None) => {
-            turn.write(Request::annotate(Side::Home, Kind::Volume, &volume.meta, marks::CLAIM_UID, &*claim.meta.uid), None)
+        (Some(claim), _) if claim.meta.terminating => {
+            Ok(Supply::Blocked(format!("the remote's claim {place} is being deleted")))
         }
+        (Some(claim), Some(uid)) if claim.meta.uid == *uid => Ok(Supply::Ready),
+        (Some(claim), None) => turn.write(
+            Request::annotate(Side::Home, Kind::Volume, &volume.meta, marks::CLAIM_UID, &*claim.meta.uid),
+            None,
+        ),
         (_, Some(_)) => Ok(Supply::Blocked(format!(
             "the remote's claim {place}, which held the data, is gone; to go on without it, run `kubectl annotate pv {name} {}-`",
             marks::CLAIM_UID
@@ -130,18 +153,31 @@ fn create(world: &World, turn: &mut Turn, volume: &Volume) -> Flow<Supply> {
     let mut wanted = json!({"accessModes": spec["accessModes"], "resources": {"requests": spec["capacity"]}});
     wanted.set("volumeMode", spec["volumeMode"].clone());
     wanted.set("storageClassName", spec["csi"]["volumeAttributes"][StorageClass::PARAMETER].clone());
-    let request = Request::create(Side::Remote, Kind::Claim, &volume.place, json!({"metadata": metadata, "spec": wanted}));
+    let request = Request::create(
+        Side::Remote,
+        Kind::Claim,
+        &volume.place,
+        json!({"metadata": metadata, "spec": wanted}),
+    );
     copies::create(world, turn, request, None).map(Supply::Blocked)
 }
 
 /// What a pod's claims are waiting for.
 pub fn prerequisites<'a>(world: &'a World, pod: &'a HomePod) -> impl Iterator<Item = Subject> {
-    let claims = pod.claims.iter().filter_map(|name| world.claims.last_known(&pod.meta.key.sibling(name.clone())));
-    claims.map(|claim| claim.volume.clone().map_or_else(|| Subject::Claim(claim.meta.key.clone()), Subject::Volume))
+    let claims =
+        pod.claims.iter().filter_map(|name| world.claims.last_known(&pod.meta.key.sibling(name.clone())));
+    claims.map(|claim| {
+        claim.volume.clone().map_or_else(|| Subject::Claim(claim.meta.key.clone()), Subject::Volume)
+    })
 }
 
 /// The remote claims of a pod whose twin goes to `place`, or what is in the way.
-pub fn claims_of(world: &World, pod: &HomePod, spec: &Value, place: &Arc<str>) -> Flow<Result<Claims, String>> {
+pub fn claims_of(
+    world: &World,
+    pod: &HomePod,
+    spec: &Value,
+    place: &Arc<str>,
+) -> Flow<Result<Claims, String>> {
     let mut claims = Claims::new();
     for mount in spec["volumes"].items() {
         let Some(name) = translate::claim_of(&pod.meta.key.name, mount) else { continue };
@@ -152,7 +188,11 @@ pub fn claims_of(world: &World, pod: &HomePod, spec: &Value, place: &Arc<str>) -
         if !mount["ephemeral"].is_null() && claim.controller.as_ref() != Some(&pod.meta.uid) {
             return blocked("was not made for this pod");
         }
-        let volume = claim.volume.as_ref().map(|name| world.volumes.get(&Key::global(name.clone())).known()).transpose()?;
+        let volume = claim
+            .volume
+            .as_ref()
+            .map(|name| world.volumes.get(&Key::global(name.clone())).known())
+            .transpose()?;
         let volume = match volume.flatten().filter(|volume| volume.holder.1 == claim.meta.uid) {
             Some(volume) => volume,
             None if claim.volume.is_none() && class_of(world, claim)?.is_some() => {
@@ -166,7 +206,10 @@ pub fn claims_of(world: &World, pod: &HomePod, spec: &Value, place: &Arc<str>) -
             }
         };
         if volume.place.namespace != *place {
-            return blocked(&format!("has its data in {}, outside this pod's remote namespace", volume.place));
+            return blocked(&format!(
+                "has its data in {}, outside this pod's remote namespace",
+                volume.place
+            ));
         }
         match world.supply.get(&Subject::Volume(volume.meta.key.name.clone())) {
             Some(Supply::Ready) => claims.insert(name, volume.place.name.clone()),

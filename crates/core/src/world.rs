@@ -11,7 +11,10 @@ use crate::cache::Cache;
 use crate::capacity::Resources;
 use crate::engine::{self, Cluster, Flow, Halt};
 use crate::link::State;
-use crate::object::{Claim, Copy, HomeNamespace, HomePod, Key, Neighbour, Node, Original, Quota, Reflected, RemoteClaim, RemoteNamespace, RemoteNode, Sibling, StorageClass, Twin, Volume};
+use crate::object::{
+    Claim, Copy, HomeNamespace, HomePod, Key, Neighbour, Node, Original, Quota, Reflected, RemoteClaim,
+    RemoteNamespace, RemoteNode, Sibling, StorageClass, Twin, Volume,
+};
 use crate::orphans::Orphans;
 use crate::placement::Layout;
 use crate::time::{HomeClock, Instant};
@@ -103,8 +106,12 @@ impl engine::Subject for Subject {
     fn share(&self) -> Option<&Arc<str>> {
         match self {
             Self::Node => None,
-            Self::Pod(key) | Self::Orphan(key) | Self::Claim(key) | Self::Unbound(key) => Some(&key.namespace),
-            Self::Copy(CopyId { home, .. }) | Self::Reflection(ReflectionId { home, .. }) => Some(&home.namespace),
+            Self::Pod(key) | Self::Orphan(key) | Self::Claim(key) | Self::Unbound(key) => {
+                Some(&key.namespace)
+            }
+            Self::Copy(CopyId { home, .. }) | Self::Reflection(ReflectionId { home, .. }) => {
+                Some(&home.namespace)
+            }
             Self::Place(name) | Self::Volume(name) => Some(name),
         }
     }
@@ -189,7 +196,17 @@ impl World {
         let (remote_claims, neighbours, quotas, certified, offered, occupied) = Default::default();
         Self {
             mirrors: config.reflected().map(|kind| (kind, Mirror::default())).collect(),
-            siblings, unbound, claims, classes, volumes, remote_claims, neighbours, quotas, certified, offered, occupied,
+            siblings,
+            unbound,
+            claims,
+            classes,
+            volumes,
+            remote_claims,
+            neighbours,
+            quotas,
+            certified,
+            offered,
+            occupied,
             config,
             clock,
             home,
@@ -275,7 +292,8 @@ impl World {
     /// Pods that were placed under the default layout stay there if it is changed.
     pub fn places_for(&self, namespace: &Arc<str>) -> impl Iterator<Item = Arc<str>> + use<> {
         let usual = self.config.layout.place(&self.config, namespace);
-        let earlier = (self.config.layout != Layout::Suffixed).then(|| Layout::Suffixed.place(&self.config, namespace));
+        let earlier =
+            (self.config.layout != Layout::Suffixed).then(|| Layout::Suffixed.place(&self.config, namespace));
         [usual].into_iter().chain(earlier)
     }
 
@@ -298,7 +316,9 @@ impl World {
 
     /// The unfinished home pods that mount this claim.
     pub fn mounting<'a>(&'a self, claim: &'a Key) -> impl Iterator<Item = &'a Arc<HomePod>> {
-        self.pods.in_namespace(&claim.namespace).filter(|pod| !pod.phase.is_final() && pod.claims.contains(&claim.name))
+        self.pods
+            .in_namespace(&claim.namespace)
+            .filter(|pod| !pod.phase.is_final() && pod.claims.contains(&claim.name))
     }
 
     /// The home pods that are entitled to this dependency.

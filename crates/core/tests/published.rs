@@ -3,7 +3,9 @@
 use std::path::Path;
 
 use holdfast_core::object::{Record, Recorded, Twin};
-use holdfast_core::preflight::{HOME_RIGHTS, KEEPER_RIGHTS, REMOTE_RIGHTS, Right};
+use holdfast_core::preflight::{
+    HOME_RIGHTS, KEEPER_RIGHTS, REMOTE_RIGHTS, Right, SIGNING_RIGHTS, STATS_RIGHTS,
+};
 use holdfast_core::translate::fields::{RULES, Rule};
 use k8s_openapi::api::core::v1::PodSpec;
 use serde::de::value::Error;
@@ -91,7 +93,13 @@ fn the_shipped_roles_grant_what_the_preflight_asks_for() {
             "---\napiVersion: rbac.authorization.k8s.io/v1\nkind: {kind}\nmetadata: {{{metadata}}}\nrules:\n{rules}"
         )
     };
-    for (name, rights) in [("home", HOME_RIGHTS), ("remote", REMOTE_RIGHTS), ("keeper", KEEPER_RIGHTS)] {
+    for (name, rights) in [
+        ("home", HOME_RIGHTS),
+        ("remote", REMOTE_RIGHTS),
+        ("keeper", KEEPER_RIGHTS),
+        ("stats", STATS_RIGHTS),
+        ("signing", SIGNING_RIGHTS),
+    ] {
         let mut roles = role(
             "ClusterRole",
             &format!("name: holdfast-{name}"),

@@ -33,6 +33,6 @@ pub async fn run(args: Args) -> Result<()> {
         checked = check_rights(&remote, KEEPER_RIGHTS) => checked?,
         () = &mut stop => return Ok(()),
     }
-    drive(Keeper::new(args.node_name.as_deref()), &[remote], stop).await;
+    drive(Keeper::new(args.node_name.as_deref()), &[remote], holdfast_agent::questions().1, stop).await;
     Ok(())
 }

@@ -2,7 +2,9 @@
 
 mod clusters;
 mod demo;
+mod dns;
 mod keeper;
+mod options;
 mod orphans;
 mod run;
 
@@ -32,11 +34,13 @@ enum Command {
     /// Start two local clusters, offload a Deployment, kill the agent and cut its link
     Demo(demo::Args),
     /// Register a virtual node at home, and run its pods on the remote
-    Run(run::Args),
+    Run(Box<run::Args>),
     /// List twins whose home pod is not there, and delete or adopt them
     Orphans(orphans::Args),
     /// On the remote: make lost twins again while home is away
     Keeper(keeper::Args),
+    /// On the remote: resolve home's Service names for twins
+    Dns(dns::Args),
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -70,8 +74,9 @@ fn execute(command: Command) -> Result<()> {
     let result = runtime.block_on(async {
         match command {
             Command::Demo(args) => demo::run(args).await,
-            Command::Run(args) => run::run(args).await,
+            Command::Run(args) => run::run(*args).await,
             Command::Orphans(args) => orphans::run(args).await,
+            Command::Dns(args) => dns::run(args).await,
             Command::Keeper(args) => keeper::run(args).await,
         }
     });

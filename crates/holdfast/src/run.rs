@@ -6,16 +6,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use holdfast_agent::preflight::examine;
-use holdfast_agent::{Connection, drive};
+use holdfast_agent::kubelet::{self, Issuer, Kubelet};
+use holdfast_agent::preflight::{discover, examine, warn_of_version};
+use holdfast_agent::{Asker, Connection, drive, questions};
+use holdfast_core::api::{Kind, Side};
 use holdfast_core::placement::{AllowList, Layout, parse_node_name};
 use holdfast_core::policy::{OnPartition, Policy, Readiness};
-use holdfast_core::preflight::{HOME_RIGHTS, REMOTE_RIGHTS, judge};
+use holdfast_core::preflight::{HOME_RIGHTS, REMOTE_RIGHTS, Right, SIGNING_RIGHTS, judge, to_reflect};
+use holdfast_core::reflection::Listing;
 use holdfast_core::time::parse_duration;
 use holdfast_core::{Agent, Config};
-use tokio::net::{TcpListener, UdpSocket, lookup_host};
+use tokio::net::{UdpSocket, lookup_host};
 
 use crate::clusters::Clusters;
+use crate::options::{Networking, Serving, Twins};
 
 const KUBELET_PORT: u16 = 10250;
 /// How long the heartbeat of an existing Node waits for the remote's preflight.
@@ -53,25 +57,38 @@ pub struct Args {
     /// The kubelet port, which also tells a leader from its standby [default: NODE_IP:10250]
     #[arg(long, value_name = "IP:PORT")]
     listen: Option<SocketAddr>,
+    /// More namespaced kinds to reflect, as in `certificates.cert-manager.io`
+    #[arg(long, value_name = "KINDS", value_delimiter = ',')]
+    reflect: Vec<Listing>,
     #[command(flatten)]
     clusters: Clusters,
+    #[command(flatten)]
+    twins: Twins,
+    #[command(flatten)]
+    networking: Networking,
+    #[command(flatten)]
+    serving: Serving,
 }
 
 pub async fn run(args: Args) -> Result<()> {
     let mut stop = pin!(crate::stop_signal()?);
+    let (asker, questions) = questions();
     let (connections, config) = tokio::select! {
-        prepared = prepare(args) => prepared?,
+        prepared = prepare(args, asker) => prepared?,
         () = &mut stop => return Ok(()),
     };
     tracing::info!("serving node {} from {}", config.node, config.address);
-    drive(Agent::new(config), &connections, stop).await;
+    drive(Agent::new(config), &connections, questions, stop).await;
     tracing::info!("stopped; every pod is left running");
     Ok(())
 }
 
-async fn prepare(args: Args) -> Result<([Arc<Connection>; 2], Config)> {
+async fn prepare(args: Args, agent: Asker<Agent>) -> Result<([Arc<Connection>; 2], Config)> {
+    let (network, (issuer, guard)) = (args.networking.network()?, args.serving.open()?);
     let connections = args.clusters.open().await?;
-    let home_id = preflight(&connections, &args.node_name).await?;
+    let listed = discover(&connections[0], &args.reflect).await?;
+    let signing = if matches!(issuer, Issuer::Signer(_)) { SIGNING_RIGHTS } else { &[] };
+    let home_id = preflight(&connections, &args.node_name, &listed, signing).await?;
     let node_ip =
         match args.node_ip.or(args.listen.map(|listen| listen.ip()).filter(|ip| !ip.is_unspecified())) {
             Some(ip) => ip,
@@ -83,7 +100,8 @@ async fn prepare(args: Args) -> Result<([Arc<Connection>; 2], Config)> {
         !node_ip.is_unspecified(),
         "{node_ip} is not an address that a Node can have; pass another --node-ip"
     );
-    let listen = hold_port(args.listen.unwrap_or((node_ip, KUBELET_PORT).into())).await?;
+    let listener = kubelet::listen(args.listen.unwrap_or((node_ip, KUBELET_PORT).into()))?;
+    let listen = listener.local_addr()?;
     let config = Config {
         node_ip,
         port: listen.port(),
@@ -95,16 +113,34 @@ async fn prepare(args: Args) -> Result<([Arc<Connection>; 2], Config)> {
         policy: Policy { on_partition: args.on_partition, readiness: args.partition_readiness },
         partition_grace: args.partition_grace,
         quarantine: args.orphan_quarantine,
+        network,
+        listed,
+        share: args.twins.share,
+        declared: args.twins.capacity.clone().unwrap_or_default(),
+        remote: args.twins.on_remote(),
         ..Config::new(&args.node_name, &home_id)
     };
+    let [home, remote] = connections.clone();
+    tokio::spawn(warn_of_version(home.clone()));
+    Kubelet { node: config.node.clone(), home, remote, guard, agent }.start(listener, issuer, node_ip)?;
     Ok((connections, config))
 }
 
 /// Returns home's ID. A Node that exists needs its heartbeat even while the remote is away, and
 /// the core checks the remote's identity for itself.
-async fn preflight([home, remote]: &[Arc<Connection>; 2], name: &str) -> Result<String> {
-    let mut remote = pin!(futures::future::maybe_done(examine(remote, name, REMOTE_RIGHTS)));
-    let mut home = pin!(examine(home, name, HOME_RIGHTS));
+async fn preflight(
+    [home, remote]: &[Arc<Connection>; 2],
+    name: &str,
+    listed: &[Kind],
+    also_at_home: &[Right],
+) -> Result<String> {
+    let with_listed = |usual: &[Right], side| {
+        [usual, &listed.iter().map(|kind| to_reflect(*kind, side)).collect::<Vec<_>>()].concat()
+    };
+    let home_rights = with_listed(&[HOME_RIGHTS, also_at_home].concat(), Side::Home);
+    let remote_rights = with_listed(REMOTE_RIGHTS, Side::Remote);
+    let mut remote = pin!(futures::future::maybe_done(examine(remote, name, &remote_rights)));
+    let mut home = pin!(examine(home, name, &home_rights));
     let home = tokio::select! {
         findings = &mut home => findings?,
         () = &mut remote => home.await?,
@@ -124,20 +160,4 @@ async fn own_address(home: &Connection) -> Result<IpAddr> {
     let socket = UdpSocket::bind((any, 0)).await?;
     socket.connect(server).await?;
     Ok(socket.local_addr()?.ip())
-}
-
-/// Holding the port proves that whoever led from it before is dead. It serves nothing.
-async fn hold_port(address: SocketAddr) -> Result<SocketAddr> {
-    let listener = TcpListener::bind(address).await;
-    let listener = listener
-        .map_err(|error| anyhow::anyhow!("cannot listen on {address}: {error}; pass another --listen"))?;
-    let address = listener.local_addr()?;
-    tokio::spawn(async move {
-        loop {
-            if listener.accept().await.is_err() {
-                tokio::time::sleep(Duration::from_secs(1)).await;
-            }
-        }
-    });
-    Ok(address)
 }

@@ -14,6 +14,8 @@ use crate::stage::{NODE, Stage};
 
 pub const NAMESPACE: &str = "ns";
 pub const SECRET: &str = "s";
+pub const SERVICE: &str = "svc";
+pub const CLAIM: &str = "data";
 pub const ACCOUNT: &str = "default";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -22,6 +24,7 @@ pub struct Shape {
     /// Whether it mounts the Secret, and if so whether that is optional.
     pub secret: Option<bool>,
     pub token: bool,
+    pub claim: bool,
     pub policy: Option<&'static str>,
 }
 
@@ -53,10 +56,25 @@ pub enum Act {
     /// The remote's owner makes a pod and a Secret with names that we will want.
     Squat(&'static str),
     SettleOrphans(Verdict),
+    /// Makes the Service, headless or not, or else changes its port.
+    EditService(bool),
+    DeleteService,
+    ReflectService(bool),
+    /// The remote's owner edits the Service's copy, or deletes it.
+    TamperWithService(bool),
+    DeleteUnusedClaim,
+    LoseRemoteClaim,
 }
 
 pub fn at_home(name: &str) -> Key {
     Key::new(NAMESPACE, name)
+}
+
+pub fn claim_in(pod: &Value) -> Option<&str> {
+    pod["spec"]["volumes"]
+        .items()
+        .iter()
+        .find_map(|volume| volume["persistentVolumeClaim"]["claimName"].as_str())
 }
 
 impl Act {
@@ -83,6 +101,17 @@ impl Act {
                     Self::EditSecret.perform(stage);
                 }
                 stage.create(home, Kind::ServiceAccount, &at_home(ACCOUNT), json!({}));
+                if shape.claim {
+                    let spec =
+                        json!({"storageClassName": CLAIM, "resources": {"requests": {"storage": "1"}}});
+                    stage.create(
+                        home,
+                        Kind::StorageClass,
+                        &Key::global(CLAIM),
+                        json!({"provisioner": marks::PROVISIONER}),
+                    );
+                    stage.create(home, Kind::Claim, &at_home(CLAIM), json!({"spec": spec}));
+                }
                 stage.create(home, Kind::Pod, &at_home(name), pod(shape));
             }
             Self::DeletePod(name) => stage.delete(home, Kind::Pod, &at_home(name), None),
@@ -165,6 +194,32 @@ impl Act {
                     json!({"metadata": {"labels": labels}, "spec": {}}),
                 );
                 stage.create(remote, Kind::Secret, &at_home(SECRET), json!({"type": "Opaque"}));
+                stage.create(remote, Kind::Service, &at_home(SERVICE), json!({"spec": {}}));
+            }
+            Self::EditService(headless) => {
+                let spec = json!({"selector": {"app": "a"}, "clusterIP": if headless { "None" } else { "10.0.0.1" }});
+                stage.create(home, Kind::Service, &at_home(SERVICE), json!({"spec": spec}));
+                stage.edit(home, Kind::Service, &at_home(SERVICE), |service| {
+                    service.slot("spec").set("ports", json!([{"name": mark}]))
+                });
+            }
+            Self::DeleteService => stage.delete(home, Kind::Service, &at_home(SERVICE), None),
+            Self::ReflectService(on) => stage.edit(home, Kind::Service, &at_home(SERVICE), |service| {
+                service.slot("metadata").slot("annotations").set(marks::REFLECT, on.to_string());
+            }),
+            Self::TamperWithService(true) => {
+                stage.delete(remote, Kind::Service, &Key::new(place, SERVICE), None)
+            }
+            Self::TamperWithService(false) => {
+                stage.edit(remote, Kind::Service, &Key::new(place, SERVICE), |copy| {
+                    drop(copy.slot("spec").remove("ports"))
+                });
+            }
+            Self::DeleteUnusedClaim if stage.home.all(Kind::Pod).any(|(_, pod)| claim_in(pod).is_some()) => {}
+            Self::DeleteUnusedClaim => stage.delete(home, Kind::Claim, &at_home(CLAIM), None),
+            Self::LoseRemoteClaim => {
+                let key = stage.remote.all(Kind::Claim).next().map(|(key, _)| key.clone());
+                key.into_iter().for_each(|key| stage.delete(remote, Kind::Claim, &key, None));
             }
             Self::SettleOrphans(verdict) => {
                 twins(stage, &|_| true).iter().for_each(|key| settle(stage, key, verdict))
@@ -199,13 +254,14 @@ fn settle(stage: &mut Stage, key: &Key, verdict: Verdict) {
 fn pod(shape: Shape) -> Value {
     let secret = shape.secret.map(|optional| json!({"secret": {"secretName": SECRET, "optional": optional}}));
     let token = shape.token.then(|| json!({"projected": {"sources": [{"serviceAccountToken": {"path": "t", "expirationSeconds": 600}}]}}));
+    let claim = shape.claim.then(|| json!({"persistentVolumeClaim": {"claimName": CLAIM}}));
     let mut pod = json!({"spec": {
         "nodeName": NODE,
         "restartPolicy": if shape.class == Class::RunOnce { "Never" } else { "Always" },
         "terminationGracePeriodSeconds": 2,
         "containers": [{"name": "c", "image": "i"}],
         "tolerations": [{"key": "node.kubernetes.io/unreachable", "effect": "NoExecute", "tolerationSeconds": 5}],
-        "volumes": secret.into_iter().chain(token).collect::<Value>(),
+        "volumes": secret.into_iter().chain(token).chain(claim).collect::<Value>(),
     }});
     let metadata = pod.slot("metadata");
     if shape.class == Class::Stateful {

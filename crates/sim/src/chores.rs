@@ -1,4 +1,4 @@
-//! What Kubernetes does by itself: the remote's kubelet, and home's node controller.
+//! What Kubernetes does by itself: the remote's kubelet, and home's node and volume controllers.
 
 use std::time::Duration;
 
@@ -22,9 +22,12 @@ pub enum Chore {
     Start(Key),
     Stop(Key),
     Remove(Key),
+    /// A home claim, and its volume.
+    Bind(Key, Key),
+    Release(Key),
 }
 
-/// What the remote's scheduler and kubelet could do now.
+/// What the remote's scheduler and kubelet, and home's volume controller, could do now.
 pub fn due(stage: &Stage) -> Vec<Chore> {
     let alive = stage
         .remote
@@ -36,6 +39,14 @@ pub fn due(stage: &Stage) -> Vec<Chore> {
             (true, false) => Some(Chore::Stop(key.clone())),
             _ => (pod["status"]["phase"] == "Pending" && !is_gated(pod)).then(|| Chore::Start(key.clone())),
         })
+        .chain(stage.home.all(Kind::Volume).filter_map(|(key, volume)| {
+            let holder = &volume["spec"]["claimRef"];
+            let at = Key::new(holder["namespace"].text(), holder["name"].text());
+            match stage.home.get(Kind::Claim, &at).filter(|claim| holder["uid"] == uid(claim)) {
+                Some(claim) => claim["spec"]["volumeName"].is_null().then(|| Chore::Bind(at, key.clone())),
+                None => volume["status"].is_null().then(|| Chore::Release(key.clone())),
+            }
+        }))
         .collect()
 }
 
@@ -44,6 +55,8 @@ pub fn perform(stage: &mut Stage, chore: &Chore) {
         Chore::Start(key) => format!("the kubelet starts {key}"),
         Chore::Stop(key) => format!("the kubelet stops {key}"),
         Chore::Remove(key) => format!("the kubelet removes {key}"),
+        Chore::Bind(_, key) => format!("home binds {key}"),
+        Chore::Release(key) => format!("home releases {key}"),
     });
     match chore {
         Chore::Start(key) => stage.edit(Side::Remote, Kind::Pod, key, |pod| {
@@ -54,6 +67,12 @@ pub fn perform(stage: &mut Stage, chore: &Chore) {
         // Many programs exit 0 when told to stop.
         Chore::Stop(key) => end(stage, key, 0, None),
         Chore::Remove(key) => stage.delete(Side::Remote, Kind::Pod, key, Some(0)),
+        Chore::Bind(claim, volume) => stage.edit(Side::Home, Kind::Claim, claim, |claim| {
+            claim.slot("spec").set("volumeName", &*volume.name)
+        }),
+        Chore::Release(key) => {
+            stage.edit(Side::Home, Kind::Volume, key, |volume| volume.slot("status").set("phase", "Released"))
+        }
     }
 }
 

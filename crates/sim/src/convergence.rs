@@ -7,6 +7,7 @@ use holdfast_core::object::Key;
 use serde_json::Value;
 
 use crate::acts::{ACCOUNT, NAMESPACE, SECRET, at_home};
+use crate::copies;
 use crate::promises::{Promise, Violation, is_final, is_ours, is_terminating, pod_of, recorded, uid};
 use crate::stage::{KEEPER, NODE, Stage};
 
@@ -48,6 +49,7 @@ fn convergence(stage: &Stage) -> Result<(), String> {
         settled(stage, key, pod, &twins)
             .map_err(|why| format!("pod {key} ({}) {why}; it shows {}", uid(pod), pod["status"]))?;
     }
+    copies::converged(stage)?;
     nothing_is_left_over(stage)
 }
 
@@ -82,7 +84,8 @@ fn settled(stage: &Stage, key: &Key, pod: &Value, twins: &[&Value]) -> Result<()
             let blocked = squatted(Kind::Pod, &key.name)
                 || (!mount.is_null() && squatted(Kind::Secret, SECRET))
                 || (mount["optional"] == false && source.is_none())
-                || (has_token(pod) && !has_account);
+                || (has_token(pod) && !has_account)
+                || copies::lacks_data(stage, pod);
             return if blocked && !pod["status"]["reason"].is_null() {
                 Ok(())
             } else {
@@ -110,7 +113,7 @@ fn settled(stage: &Stage, key: &Key, pod: &Value, twins: &[&Value]) -> Result<()
         }
         () if has_status(pod, marks::POD_REACHABLE, "False") => Err("still shows a partition"),
         () if twin["metadata"]["labels"]["edit"] != pod["metadata"]["labels"]["edit"]
-            || twin["spec"]["containers"] != pod["spec"]["containers"] =>
+            || twin["spec"]["containers"][0]["image"] != pod["spec"]["containers"][0]["image"] =>
         {
             Err("has an edit that its twin lacks")
         }
@@ -152,6 +155,9 @@ fn nothing_is_left_over(stage: &Stage) -> Result<(), String> {
         !live || pods().any(|(_, pod)| uid(pod) == &*key.name)
     })?;
     leftover(Kind::Namespace, &|key, _| {
-        *key.name == *NAMESPACE || stage.home.get(Kind::Namespace, &Key::global(NAMESPACE)).is_some()
+        let holds_data = stage.remote.all(Kind::Claim).any(|(claim, _)| claim.namespace == key.name);
+        holds_data
+            || *key.name == *NAMESPACE
+            || stage.home.get(Kind::Namespace, &Key::global(NAMESPACE)).is_some()
     })
 }

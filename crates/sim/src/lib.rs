@@ -6,6 +6,7 @@
 pub mod acts;
 pub mod chores;
 mod convergence;
+mod copies;
 pub mod promises;
 mod run;
 pub mod server;

@@ -13,6 +13,7 @@ use holdfast_core::time::Instant;
 use holdfast_core::{Config, marks};
 use serde_json::Value;
 
+use crate::copies::CopyFacts;
 use crate::server::{Commit, Objects};
 use crate::stage::KEEPER;
 
@@ -110,6 +111,7 @@ pub struct Truth {
     twins: BTreeMap<String, TwinFacts>,
     was_out_of_service: bool,
     remote_was_restored: bool,
+    pub(crate) copies: CopyFacts,
     /// When a core last wrote, heartbeats and Events aside.
     pub last_write: Instant,
     pub violation: Option<Violation>,
@@ -164,7 +166,11 @@ impl Truth {
             }
             _ => Ok(()),
         };
-        if let Err((promise, why)) = verdict {
+        let copied = self
+            .copies
+            .observe(side, seat.is_some(), commit)
+            .map_err(|why| (Promise::NoUnwarrantedDelete, why));
+        if let Err((promise, why)) = verdict.and(copied) {
             self.broken(
                 promise,
                 format!("{side} {} {} ({}): {why}", commit.kind.name(), commit.key, uid(after)),
@@ -319,6 +325,7 @@ impl Truth {
 
     /// Takes in that `side` now holds `objects`, with no change that anyone could see.
     pub fn restored(&mut self, now: Instant, config: &Config, side: Side, objects: &Objects) {
+        self.copies.restored(side, objects);
         let find = |id: &str| {
             objects
                 .iter()

@@ -38,9 +38,13 @@ impl From<Request> for Call {
             Verb::Create(body) => Op::Create(body),
             Verb::Patch(how, body) => Op::Patch(how, body),
             Verb::Token(body) => Op::Token(body),
+            Verb::Bind(body) => Op::Patch(
+                Patch::Merge,
+                json!({"metadata": body["metadata"], "spec": {"nodeName": body["target"]["name"]}}),
+            ),
             Verb::Delete(deletion) => Op::Delete(deletion.options().clone()),
         };
-        Self { side, kind, key, op }
+        Self { side, kind: kind.stored(), key, op }
     }
 }
 
@@ -67,7 +71,7 @@ pub struct Commit {
 impl Commit {
     /// What a watch sees of it. An object that stops matching is seen as removed.
     pub fn seen_by(&self, kind: Kind, namespace: &str, query: &Query) -> Option<WatchEvent> {
-        if kind != self.kind || !(namespace.is_empty() || *self.key.namespace == *namespace) {
+        if kind.stored() != self.kind || !(namespace.is_empty() || *self.key.namespace == *namespace) {
             return None;
         }
         let was = self.before.as_ref().filter(|before| matches(query, before));
@@ -84,8 +88,9 @@ fn matches(query: &Query, object: &Value) -> bool {
     let field = query
         .field
         .as_ref()
-        .is_none_or(|(path, wanted)| path.split('.').fold(object, |at, step| &at[step]) == &**wanted);
+        .is_none_or(|(path, wanted)| path.split('.').fold(object, |at, step| &at[step]).text() == &**wanted);
     field
+        && query.unlike.as_ref().is_none_or(|(key, value)| object["metadata"]["labels"][key] != **value)
         && query.labels.iter().all(|(key, wanted)| {
             object["metadata"]["labels"][key]
                 .as_str()
@@ -141,7 +146,7 @@ impl Server {
         let chosen = move |key: &Key, object| {
             (namespace.is_empty() || *key.namespace == *namespace) && matches(query, object)
         };
-        self.all(kind).filter(move |(key, object)| chosen(key, object)).map(|(_, object)| object)
+        self.all(kind.stored()).filter(move |(key, object)| chosen(key, object)).map(|(_, object)| object)
     }
 
     /// The changes after `version`. A watch from the future is accepted, and sees nothing.

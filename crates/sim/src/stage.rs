@@ -336,7 +336,7 @@ impl Stage {
     pub fn publish(&mut self, side: Side, seat: Option<usize>) {
         for commit in std::mem::take(&mut self.server(side).fresh) {
             self.truth.observe(self.now, &self.config, side, seat, &commit);
-            self.stirred |= matches!(commit.kind, Kind::Pod | Kind::Node);
+            self.stirred |= matches!(commit.kind, Kind::Pod | Kind::Node | Kind::Claim | Kind::Volume);
             let open =
                 |stream: &&mut Stream| !stream.dead && stream.from.is_some_and(|from| from < commit.version);
             for stream in self.streams.iter_mut().filter(|stream| stream.watch.side == side).filter(open) {

@@ -47,6 +47,7 @@ pub struct Weather {
     names: &'static [&'static str],
     classes: Vec<Class>,
     kinds: Vec<u8>,
+    claims: bool,
     pub standby: bool,
     pub keeper: bool,
     /// Of a hundred requests, how many meet a fault of their own.
@@ -54,7 +55,7 @@ pub struct Weather {
     pub pace: u64,
 }
 
-const ACT_KINDS: u8 = 22;
+const ACT_KINDS: u8 = 26;
 const FAULT_KINDS: u8 = 14;
 
 impl Weather {
@@ -67,6 +68,7 @@ impl Weather {
             names: &["a", "b"][..random.usize(1..=2)],
             classes,
             kinds: kinds.filter(|kind| *kind == 0 || random.bool()).collect(),
+            claims: random.u8(..3) == 0,
             standby: faults && random.u8(..3) == 0,
             keeper: random.u8(..3) == 0,
             mishaps: if faults { [0, 0, 3, 12][random.usize(..4)] } else { 0 },
@@ -91,6 +93,7 @@ impl Weather {
             class: self.classes[random.usize(..self.classes.len())],
             secret: [None, None, Some(false), Some(true)][random.usize(..4)],
             token: random.u8(..3) == 0,
+            claim: self.claims && random.u8(..4) > 0,
             policy: [Some("failover:1s"), Some("hold"), Some("nonsense")]
                 .get(random.usize(..12))
                 .copied()
@@ -125,15 +128,21 @@ impl Weather {
             19 => Act::RefusePods(random.bool()),
             20 => Act::Squat(name),
             21 => Act::SettleOrphans(if random.bool() { Verdict::Adopt } else { Verdict::Delete }),
-            22 | 23 => return Step::Crash(seat, time),
-            24 => return Step::Stop(seat, time),
-            25 => return Step::Freeze(seat, time, random.bool()),
-            26 => return Step::DoubleLeader,
-            27 | 28 => return Step::Cut(Some(seat).filter(|_| random.bool()), side, cut, time),
-            29 | 30 => return Step::Stall(seat, side, time),
-            31 => return Step::RestartServer(side),
-            32 | 33 => return Step::Snapshot(side),
-            34 => return Step::Restore(side),
+            22 => Act::EditService(random.bool()),
+            23 => [Act::EditService(random.bool()), Act::DeleteService][random.usize(..2)],
+            24 => {
+                [Act::ReflectService(random.bool()), Act::TamperWithService(random.bool())][random.usize(..2)]
+            }
+            25 => [Act::DeleteUnusedClaim, Act::DeleteUnusedClaim, Act::LoseRemoteClaim][random.usize(..3)],
+            26 | 27 => return Step::Crash(seat, time),
+            28 => return Step::Stop(seat, time),
+            29 => return Step::Freeze(seat, time, random.bool()),
+            30 => return Step::DoubleLeader,
+            31 | 32 => return Step::Cut(Some(seat).filter(|_| random.bool()), side, cut, time),
+            33 | 34 => return Step::Stall(seat, side, time),
+            35 => return Step::RestartServer(side),
+            36 | 37 => return Step::Snapshot(side),
+            38 => return Step::Restore(side),
             _ => return Step::ClockJump(side, random.i64(-900_000..900_000)),
         })
     }

@@ -11,7 +11,10 @@ use crate::cache::{Report, Via};
 use crate::engine::{Answered, Cluster, Urgency};
 use crate::events;
 use crate::io::{Id, Level, WatchEvent};
-use crate::object::{Claim, Copy, HomeNamespace, HomePod, Meta, Neighbour, Node, Original, Quota, Reflected, RemoteClaim, RemoteNamespace, RemoteNode, Sibling, StorageClass, Twin, Volume};
+use crate::object::{
+    Claim, Copy, HomeNamespace, HomePod, Meta, Neighbour, Node, Original, Quota, Reflected, RemoteClaim,
+    RemoteNamespace, RemoteNode, Sibling, StorageClass, Twin, Volume,
+};
 use crate::orphans::Orphans;
 use crate::time::Instant;
 use crate::translate::Source;
@@ -102,20 +105,28 @@ impl Agent {
                 }
                 tell!(world.pods, |pod| Some(HomePod::read(pod)), pod_changed, now);
             }
-            (Home, Kind::Namespace) => tell!(world.namespaces, |object| Some(HomeNamespace::read(object)), namespace_changed),
+            (Home, Kind::Namespace) => {
+                tell!(world.namespaces, |object| Some(HomeNamespace::read(object)), namespace_changed)
+            }
             (Home, kind @ (Kind::Secret | Kind::ConfigMap)) => match report {
                 Report::Doubt => drop(world.followed.remove(&kind)),
                 Report::Synced(_) => {
                     world.followed.insert(kind);
                     self.sources_changed(source_of(kind));
                 }
-                Report::Present(_, object) | Report::Gone(object) => self.source_changed(source_of(kind), &Meta::read(object).key),
+                Report::Present(_, object) | Report::Gone(object) => {
+                    self.source_changed(source_of(kind), &Meta::read(object).key)
+                }
             },
-            (Home, Kind::Sibling) => tell!(world.siblings, |node| Some(Sibling::read(node)), room_changed, now),
+            (Home, Kind::Sibling) => {
+                tell!(world.siblings, |node| Some(Sibling::read(node)), room_changed, now)
+            }
             (Home, Kind::Unbound) => tell!(world.unbound, |pod| Unbound::read(config, pod), unbound_changed),
             (Home, Kind::Claim) => tell!(world.claims, |claim| Some(Claim::read(claim)), claim_changed),
             (Home, Kind::Volume) => tell!(world.volumes, |volume| Volume::read(volume), volume_changed),
-            (Home, Kind::StorageClass) => tell!(world.classes, |class| StorageClass::read(class), class_changed),
+            (Home, Kind::StorageClass) => {
+                tell!(world.classes, |class| StorageClass::read(class), class_changed)
+            }
             (Remote, Kind::Pod) => {
                 let twin = match report {
                     Report::Present(_, object) => self.read_twin(object, false),
@@ -126,14 +137,28 @@ impl Agent {
             }
             (Remote, kind @ (Kind::Secret | Kind::ConfigMap)) => {
                 let cache = if kind == Kind::Secret { &mut world.secrets } else { &mut world.config_maps };
-                tell!(cache, |object| Copy::read(source_of(kind), object).filter(|copy| copy.owner.is(config)), copy_changed);
+                tell!(
+                    cache,
+                    |object| Copy::read(source_of(kind), object).filter(|copy| copy.owner.is(config)),
+                    copy_changed
+                );
             }
-            (Remote, Kind::Namespace) => tell!(world.places, |place| Some(RemoteNamespace::read(place)), place_changed, now),
-            (Remote, Kind::Node) => tell!(world.remote_nodes, |node| Some(RemoteNode::read(config, node)), offer_changed),
-            (Remote, Kind::Neighbour) => tell!(world.neighbours, |pod| Neighbour::read(pod), neighbour_changed, now),
+            (Remote, Kind::Namespace) => {
+                tell!(world.places, |place| Some(RemoteNamespace::read(place)), place_changed, now)
+            }
+            (Remote, Kind::Node) => {
+                tell!(world.remote_nodes, |node| Some(RemoteNode::read(config, node)), offer_changed)
+            }
+            (Remote, Kind::Neighbour) => {
+                tell!(world.neighbours, |pod| Neighbour::read(pod), neighbour_changed, now)
+            }
             (Remote, Kind::Quota) => tell!(world.quotas, |quota| Quota::read(quota), room_changed, now),
             (Remote, Kind::Claim) => {
-                tell!(world.remote_claims, |claim| RemoteClaim::read(claim).filter(|claim| claim.owner.is(config)), remote_claim_changed);
+                tell!(
+                    world.remote_claims,
+                    |claim| RemoteClaim::read(claim).filter(|claim| claim.owner.is(config)),
+                    remote_claim_changed
+                );
             }
             (Remote, Kind::Event) => {
                 if let Report::Present(_, event) = report
@@ -149,7 +174,12 @@ impl Agent {
             }
             (Remote, kind) => {
                 let Some(mirror) = world.mirrors.get_mut(&kind) else { return };
-                tell!(mirror.copies, |object| Reflected::read(object).filter(|copy| copy.owner.is(config)), reflected_changed, kind);
+                tell!(
+                    mirror.copies,
+                    |object| Reflected::read(object).filter(|copy| copy.owner.is(config)),
+                    reflected_changed,
+                    kind
+                );
             }
         }
     }

@@ -56,7 +56,12 @@ impl Agent {
             .watching(Kind::ConfigMap, "", ours(), Start::List)
             .watching(Kind::Claim, "", ours().metadata(), Start::List)
             .watching(Kind::Node, "", all(), Start::List)
-            .watching(Kind::Neighbour, "", Query { unlike: Some((marks::HOME, config.home_id.clone())), ..all() }, Start::List)
+            .watching(
+                Kind::Neighbour,
+                "",
+                Query { unlike: Some((marks::HOME, config.home_id.clone())), ..all() },
+                Start::List,
+            )
             .watching(Kind::Quota, "", all(), Start::List)
             .watching(Kind::Event, "", all(), Start::Now);
         for kind in config.reflected() {
@@ -143,7 +148,9 @@ impl Agent {
             }
             Subject::Place(name) => self.supplied(subject, namespaces::decide(&self.world, turn, name), turn),
             Subject::Copy(id) => self.supplied(subject, copies::decide(&self.world, turn, id), turn),
-            Subject::Reflection(id) => self.supplied(subject, reflection::decide(&self.world, turn, id), turn),
+            Subject::Reflection(id) => {
+                self.supplied(subject, reflection::decide(&self.world, turn, id), turn)
+            }
             Subject::Volume(name) => self.supplied(subject, storage::decide(&self.world, turn, name), turn),
             Subject::Claim(key) => storage::provision(&self.world, turn, key),
             Subject::Unbound(key) => binding::decide(&self.world, turn, key),

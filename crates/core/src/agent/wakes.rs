@@ -9,7 +9,10 @@ use crate::api::Kind;
 use crate::binding::Unbound;
 use crate::cache::Change;
 use crate::engine::Urgency::{self, Background, Next, Normal};
-use crate::object::{Claim, Copy, HomeNamespace, HomePod, Key, Neighbour, Node, Original, Reflected, RemoteClaim, RemoteNamespace, RemoteNode, StorageClass, Twin, Volume};
+use crate::object::{
+    Claim, Copy, HomeNamespace, HomePod, Key, Neighbour, Node, Original, Reflected, RemoteClaim,
+    RemoteNamespace, RemoteNode, StorageClass, Twin, Volume,
+};
 use crate::orphans::Orphans;
 use crate::placement::Layout;
 use crate::time::Instant;
@@ -26,7 +29,11 @@ fn sides<T>(change: &Change<T>) -> impl Iterator<Item = (&Arc<T>, bool)> {
 }
 
 fn index<T: Ord>(index: &mut BTreeSet<T>, entry: T, holds: bool) {
-    if holds { index.insert(entry) } else { index.remove(&entry) };
+    if holds {
+        index.insert(entry)
+    } else {
+        index.remove(&entry)
+    };
 }
 
 impl Agent {
@@ -36,9 +43,15 @@ impl Agent {
         let orphans = world.twins.values().filter(|twin| world.pod_of(twin).is_none());
         let orphans = orphans.map(|twin| Subject::Orphan(twin.meta.key.clone()));
         let unbound = world.unbound.values().map(|pod| Subject::Unbound(pod.meta.key.clone()));
-        [Subject::Node].into_iter().chain(pods).chain(orphans).chain(unbound).for_each(|subject| engine.wake(subject, Normal));
+        [Subject::Node]
+            .into_iter()
+            .chain(pods)
+            .chain(orphans)
+            .chain(unbound)
+            .for_each(|subject| engine.wake(subject, Normal));
 
-        let places = world.places.values().filter(|place| place.owner.is_some()).map(|place| &place.meta.key.name);
+        let places =
+            world.places.values().filter(|place| place.owner.is_some()).map(|place| &place.meta.key.name);
         let places = places.chain(world.offered.keys()).cloned().map(Subject::Place);
         let copies = world.secrets.values().chain(world.config_maps.values()).map(|copy| CopyId::of(copy));
         let copies = copies.chain(world.certified.iter().map(|(id, _)| id.clone())).map(Subject::Copy);
@@ -49,7 +62,10 @@ impl Agent {
         let claims = world.claims.values().filter(|claim| claim.volume.is_none());
         let claims = claims.map(|claim| Subject::Claim(claim.meta.key.clone()));
         let volumes = world.volumes.values().map(|volume| &volume.meta.key.name);
-        let volumes = volumes.chain(world.remote_claims.values().map(|claim| &claim.volume)).cloned().map(Subject::Volume);
+        let volumes = volumes
+            .chain(world.remote_claims.values().map(|claim| &claim.volume))
+            .cloned()
+            .map(Subject::Volume);
         let rest = places.chain(copies).chain(needed).chain(reflections).chain(claims).chain(volumes);
         rest.for_each(|subject| engine.wake(subject, Background));
     }
@@ -63,7 +79,9 @@ impl Agent {
             let reflections = reflection::prerequisites(world, &key.namespace, &record.namespace);
             reflections.map(Subject::Reflection).chain(storage::prerequisites(world, pod))
         });
-        let unsettled = Subject::dependencies(pod).chain(around).filter(|dependency| !world.supply.contains_key(dependency));
+        let unsettled = Subject::dependencies(pod)
+            .chain(around)
+            .filter(|dependency| !world.supply.contains_key(dependency));
         unsettled.for_each(|dependency| self.engine.wake(dependency, Next));
     }
 
@@ -97,8 +115,13 @@ impl Agent {
     /// Wakes all that may have been waiting for a place.
     fn wake_contents(&mut self, place: &Arc<str>) {
         let (world, engine) = (&self.world, &mut self.engine);
-        let users = paired(&world.users, &Subject::Place(place.clone())).filter_map(|key| world.pods.last_known(key));
-        let certificates = world.certified.iter().filter(|(id, _)| id.place == *place).map(|(id, _)| Subject::Copy(id.clone()));
+        let users =
+            paired(&world.users, &Subject::Place(place.clone())).filter_map(|key| world.pods.last_known(key));
+        let certificates = world
+            .certified
+            .iter()
+            .filter(|(id, _)| id.place == *place)
+            .map(|(id, _)| Subject::Copy(id.clone()));
         for copy in users.flat_map(|pod| Subject::dependencies(pod).skip(1)).chain(certificates) {
             if engine.is_waiting(&copy) {
                 engine.wake(copy, Normal);
@@ -106,12 +129,15 @@ impl Agent {
         }
         let Some(namespace) = world.home_of(place) else { return };
         for kind in world.mirrors.keys() {
-            reflection::of_kind(world, *kind, namespace, place).for_each(|id| engine.wake(Subject::Reflection(id), Background));
+            reflection::of_kind(world, *kind, namespace, place)
+                .for_each(|id| engine.wake(Subject::Reflection(id), Background));
         }
     }
 
     fn wake_mounting(&mut self, claim: &Key) {
-        self.world.mounting(claim).for_each(|pod| self.engine.wake(Subject::Pod(pod.meta.key.clone()), Normal));
+        self.world
+            .mounting(claim)
+            .for_each(|pod| self.engine.wake(Subject::Pod(pod.meta.key.clone()), Normal));
     }
 
     fn wake_reflections(&mut self, kind: Kind, namespace: &Arc<str>, urgency: Urgency) {
@@ -136,7 +162,9 @@ impl Agent {
         if let Some(node) = &change.new {
             self.world.remote.link.expected.clone_from(&node.remote_id);
         }
-        if change.alters(|node| (&node.remote_id, node.out_of_service, node.tainted_unreachable, node.unreachable_since)) {
+        if change.alters(|node| {
+            (&node.remote_id, node.out_of_service, node.tainted_unreachable, node.unreachable_since)
+        }) {
             self.wake_all();
         }
     }
@@ -157,7 +185,11 @@ impl Agent {
         }
         for (pod, exists) in sides(change) {
             let occupied = self.world.occupied.entry(pod.node.clone()).or_default();
-            if exists { occupied.add(&pod.requests()) } else { occupied.subtract(&pod.requests()) }
+            if exists {
+                occupied.add(&pod.requests())
+            } else {
+                occupied.subtract(&pod.requests())
+            }
             if occupied.is_nothing() {
                 self.world.occupied.remove(&pod.node);
             }
@@ -179,7 +211,15 @@ impl Agent {
         }
         if !change.alters(|pod| {
             let record = pod.record().map(|record| (&record.namespace, record.losses));
-            (&pod.meta.uid, pod.meta.terminating, pod.phase.is_final(), &pod.adopts, &pod.api_server, &pod.needs, record)
+            (
+                &pod.meta.uid,
+                pod.meta.terminating,
+                pod.phase.is_final(),
+                &pod.adopts,
+                &pod.api_server,
+                &pod.needs,
+                record,
+            )
         }) {
             return;
         }
@@ -239,10 +279,15 @@ impl Agent {
         let Some(name) = change.both().next().map(|namespace| &namespace.meta.key.name) else { return };
         let (world, engine) = (&mut self.world, &mut self.engine);
         if change.alters(|namespace| &namespace.labels) {
-            let policies = world.mirrors.get(&Kind::NetworkPolicy).into_iter().flat_map(|mirror| mirror.copies.values());
-            policies.for_each(|copy| engine.wake(Subject::Reflection(ReflectionId::of(Kind::NetworkPolicy, copy)), Normal));
+            let policies =
+                world.mirrors.get(&Kind::NetworkPolicy).into_iter().flat_map(|mirror| mirror.copies.values());
+            policies.for_each(|copy| {
+                engine.wake(Subject::Reflection(ReflectionId::of(Kind::NetworkPolicy, copy)), Normal)
+            });
         }
-        if !change.alters(|namespace| (&namespace.meta.uid, namespace.meta.terminating, &namespace.overrides, namespace.offered)) {
+        if !change.alters(|namespace| {
+            (&namespace.meta.uid, namespace.meta.terminating, &namespace.overrides, namespace.offered)
+        }) {
             return;
         }
         let place = world.config.layout.place(&world.config, name);
@@ -263,7 +308,8 @@ impl Agent {
         for place in self.world.places_for(namespace) {
             for kind in [Kind::Service, Kind::EndpointSlice] {
                 let home = Key::new(namespace.clone(), reflection::BRIDGE);
-                self.engine.wake(Subject::Reflection(ReflectionId { kind, home, place: place.clone() }), Background);
+                self.engine
+                    .wake(Subject::Reflection(ReflectionId { kind, home, place: place.clone() }), Background);
             }
         }
     }
@@ -279,7 +325,11 @@ impl Agent {
 
     /// After a break in their watch, any of them may have changed.
     pub(super) fn sources_changed(&mut self, source: Source) {
-        let needed = self.world.users.iter().filter_map(|(subject, _)| if let Subject::Copy(id) = subject { Some(id) } else { None });
+        let needed = self
+            .world
+            .users
+            .iter()
+            .filter_map(|(subject, _)| if let Subject::Copy(id) = subject { Some(id) } else { None });
         let all = needed.chain(self.world.certified.iter().map(|(id, _)| id));
         let copies: BTreeSet<CopyId> = all.filter(|id| id.source == source).cloned().collect();
         copies.into_iter().for_each(|id| self.unsettle(Subject::Copy(id), Background));
@@ -288,10 +338,12 @@ impl Agent {
     pub(super) fn source_changed(&mut self, source: Source, home: &Key) {
         let first = CopyId { source, home: home.clone(), place: Arc::default() };
         let needed = self.world.users.range((Subject::Copy(first.clone()), Key::default())..);
-        let needed = needed.map_while(|(subject, _)| if let Subject::Copy(id) = subject { Some(id) } else { None });
+        let needed =
+            needed.map_while(|(subject, _)| if let Subject::Copy(id) = subject { Some(id) } else { None });
         let certified = self.world.certified.range((first, Key::default())..).map(|(id, _)| id);
         let same = |id: &&CopyId| id.source == source && id.home == *home;
-        let copies: BTreeSet<CopyId> = needed.take_while(same).chain(certified.take_while(same)).cloned().collect();
+        let copies: BTreeSet<CopyId> =
+            needed.take_while(same).chain(certified.take_while(same)).cloned().collect();
         copies.into_iter().for_each(|id| self.unsettle(Subject::Copy(id), Normal));
     }
 
@@ -307,10 +359,14 @@ impl Agent {
     pub(super) fn original_changed(&mut self, kind: Kind, change: &Change<Original>) {
         let Some(home) = change.both().next().map(|original| &original.meta.key) else { return };
         for place in self.world.places_for(&home.namespace) {
-            self.unsettle(Subject::Reflection(ReflectionId { kind, home: home.clone(), place: place.clone() }), Normal);
+            self.unsettle(
+                Subject::Reflection(ReflectionId { kind, home: home.clone(), place: place.clone() }),
+                Normal,
+            );
             for (ingress, exists) in sides(change).filter(|_| kind == Kind::Ingress) {
                 for name in reflection::certificates(&self.world.config, ingress) {
-                    let id = CopyId { source: Source::Secret, home: home.sibling(name), place: place.clone() };
+                    let id =
+                        CopyId { source: Source::Secret, home: home.sibling(name), place: place.clone() };
                     index(&mut self.world.certified, (id.clone(), home.clone()), exists);
                     self.engine.wake(Subject::Copy(id), Normal);
                 }
@@ -320,7 +376,8 @@ impl Agent {
             }
         }
         if kind == Kind::EndpointSlice && *home == reflection::home_endpoints() {
-            let namespaces: Vec<Arc<str>> = self.world.namespaces.values().map(|all| all.meta.key.name.clone()).collect();
+            let namespaces: Vec<Arc<str>> =
+                self.world.namespaces.values().map(|all| all.meta.key.name.clone()).collect();
             namespaces.iter().for_each(|namespace| self.wake_bridge(namespace));
         }
     }
@@ -335,7 +392,12 @@ impl Agent {
             if kind == Kind::Service {
                 self.wake_reflections(Kind::EndpointSlice, &id.home.namespace, Normal);
             }
-            for (copy, _) in self.world.certified.iter().filter(|(_, ingress)| kind == Kind::Ingress && *ingress == id.home) {
+            for (copy, _) in self
+                .world
+                .certified
+                .iter()
+                .filter(|(_, ingress)| kind == Kind::Ingress && *ingress == id.home)
+            {
                 self.engine.wake(Subject::Copy(copy.clone()), Normal);
             }
         }
@@ -350,7 +412,11 @@ impl Agent {
     }
 
     pub(super) fn class_changed(&mut self, change: &Change<StorageClass>) {
-        let claims = self.world.claims.values().filter(|claim| change.both().any(|class| class.meta.key.name == claim.class));
+        let claims = self
+            .world
+            .claims
+            .values()
+            .filter(|claim| change.both().any(|class| class.meta.key.name == claim.class));
         for key in claims.map(|claim| claim.meta.key.clone()).collect::<Vec<_>>() {
             self.engine.wake(Subject::Claim(key.clone()), Normal);
             self.wake_mounting(&key);

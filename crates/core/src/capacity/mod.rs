@@ -19,8 +19,11 @@ pub(crate) fn offered(world: &World) -> Flow<(Resources, Resources)> {
     world.places.loaded()?;
     world.twins.loaded()?;
     world.siblings.loaded()?;
-    let offers: Vec<(&Arc<str>, &Offer)> =
-        world.remote_nodes.values().filter_map(|node| Some((&node.meta.key.name, node.offer.as_ref()?))).collect();
+    let offers: Vec<(&Arc<str>, &Offer)> = world
+        .remote_nodes
+        .values()
+        .filter_map(|node| Some((&node.meta.key.name, node.offer.as_ref()?)))
+        .collect();
     let (mut capacity, mut free) = (Resources::zero(), Resources::zero());
     for (name, offer) in &offers {
         let mut room = offer.allocatable.clone();
@@ -47,7 +50,9 @@ fn share(world: &World) -> (u128, u128) {
         return (percent.into(), 100);
     }
     let others = world.siblings.values().filter(|node| {
-        node.meta.key.name != world.config.node && node.remote_id.is_some() && node.remote_id == world.remote.link.id
+        node.meta.key.name != world.config.node
+            && node.remote_id.is_some()
+            && node.remote_id == world.remote.link.id
     });
     let (given, equals) = others.fold((0, 1), |(given, equals), node| match node.share {
         Some(percent) => (given + u128::from(percent), equals),
@@ -58,7 +63,10 @@ fn share(world: &World) -> (u128, u128) {
 
 /// What the quotas of all our remote namespaces leave to us.
 fn quota(world: &World) -> Option<Resources> {
-    let owned = world.places.values().filter(|place| place.owner.as_ref().is_some_and(|owner| owner.is(&world.config)));
+    let owned = world
+        .places
+        .values()
+        .filter(|place| place.owner.as_ref().is_some_and(|owner| owner.is(&world.config)));
     let used = world.twins.values().map(|twin| &twin.meta.key.namespace);
     let places: BTreeSet<&Arc<str>> = owned.map(|place| &place.meta.key.name).chain(used).collect();
     let left = places.into_iter().map(|place| {

@@ -17,7 +17,9 @@ pub struct Resources(BTreeMap<String, u128>);
 
 impl Resources {
     pub(crate) fn read(list: &Value) -> Self {
-        let amount = |(name, amount): (&String, &Value)| Some((name.clone(), quantity::parse(amount.text())?.min(MOST)));
+        let amount = |(name, amount): (&String, &Value)| {
+            Some((name.clone(), quantity::parse(amount.text())?.min(MOST)))
+        };
         Self(list.entries().filter_map(amount).collect())
     }
 
@@ -130,8 +132,10 @@ impl FromStr for Resources {
         let one = |item: &str| {
             let (name, amount) = item.split_once('=').map(|(name, amount)| (name.trim(), amount.trim()))?;
             let known = ["cpu", "memory", "pods", "ephemeral-storage"].contains(&name)
-                || (crate::flags::is_label_key(name) && (name.contains('/') || name.starts_with("hugepages-")));
-            let amount = quantity::parse(amount).filter(|amount| *amount <= MOST && (name == "cpu" || amount % 1000 == 0));
+                || (crate::flags::is_label_key(name)
+                    && (name.contains('/') || name.starts_with("hugepages-")));
+            let amount = quantity::parse(amount)
+                .filter(|amount| *amount <= MOST && (name == "cpu" || amount % 1000 == 0));
             Some((name.into(), amount.filter(|_| known)?))
         };
         text.split(',').map(one).collect::<Option<_>>().map(Self).ok_or_else(|| {

@@ -59,7 +59,8 @@ impl Wire {
     /// Sends queued Events to home, once each: losing one is harmless.
     pub fn send_events(&mut self, node: &str, time: Timestamp) {
         while self.events_in_flight.len() < EVENTS_IN_FLIGHT
-            && let Some(Note { kind, about, warning, reason, message }) = self.events.pop_front().or_else(|| self.relayed.pop_front())
+            && let Some(Note { kind, about, warning, reason, message }) =
+                self.events.pop_front().or_else(|| self.relayed.pop_front())
         {
             // `kubectl describe node` finds Events by the name in place of the UID, as kubelets write them.
             let (namespace, uid) = match kind {

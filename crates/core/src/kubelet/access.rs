@@ -78,7 +78,11 @@ impl<T> Default for Recent<T> {
 
 fn digest(request: &Request) -> [u8; 32] {
     use sha2::{Digest, Sha256};
-    let body = if let crate::api::Verb::Create(body) = &request.verb { body.to_string() } else { request.to_string() };
+    let body = if let crate::api::Verb::Create(body) = &request.verb {
+        body.to_string()
+    } else {
+        request.to_string()
+    };
     Sha256::digest(body).into()
 }
 

@@ -60,7 +60,8 @@ impl<'a> Directory<'a> {
 
     fn pair(&self, pod: &HomePod) -> Option<Pair> {
         let (twin, spec) = (self.recorded(pod)?, pod.spec.unpack());
-        let containers = ["initContainers", "containers", EPHEMERAL].into_iter().flat_map(|list| spec[list].items());
+        let containers =
+            ["initContainers", "containers", EPHEMERAL].into_iter().flat_map(|list| spec[list].items());
         let containers = containers.map(|container| container["name"].text().into()).collect();
         Some(Pair { home: pod.meta.clone(), twin: twin.meta.clone(), node: twin.node.clone(), containers })
     }
@@ -86,6 +87,12 @@ impl<'a> Directory<'a> {
     /// Every pod whose twin may be using resources.
     pub fn running(&self) -> Result<Vec<Pair>, Refusal> {
         self.ready()?;
-        Ok(self.0.pods.values().filter(|pod| !pod.phase.is_final()).filter_map(|pod| self.pair(pod)).collect())
+        Ok(self
+            .0
+            .pods
+            .values()
+            .filter(|pod| !pod.phase.is_final())
+            .filter_map(|pod| self.pair(pod))
+            .collect())
     }
 }

@@ -81,7 +81,10 @@ fn renamed(query: &str) -> String {
 impl Stream {
     pub fn url(&self, twin: &Key) -> String {
         let container = self.container.as_ref().map(|name| format!("&container={name}")).unwrap_or_default();
-        format!("/api/v1/namespaces/{}/pods/{}/{}?{}{container}", twin.namespace, twin.name, self.subresource, self.query)
+        format!(
+            "/api/v1/namespaces/{}/pods/{}/{}?{}{container}",
+            twin.namespace, twin.name, self.subresource, self.query
+        )
     }
 }
 
@@ -97,7 +100,8 @@ mod tests {
     #[test]
     fn parameters_are_renamed_and_cannot_choose_another_container() {
         assert_eq!(
-            url("/exec/shop/web/main", "input=1&command=sh&command=a%26container%3Dx&container=injected").unwrap(),
+            url("/exec/shop/web/main", "input=1&command=sh&command=a%26container%3Dx&container=injected")
+                .unwrap(),
             "/api/v1/namespaces/place/pods/twin/exec?stdin=1&command=sh&command=a%26container%3Dx&container=main"
         );
         assert_eq!(Route::parse("POST", "/containerLogs/a/b/c", "").unwrap_err().0, 405);
@@ -107,13 +111,20 @@ mod tests {
     #[test]
     fn no_request_leaves_its_twin() {
         let mut random = fastrand::Rng::with_seed(1);
-        let pieces = ["/a", "/a", "/a", "/..", "%2F", "?", "#", "&container=x", "&command=", "é", " ", "\r\n", "%"];
-        let mut text = |most| (0..random.usize(..most)).map(|_| pieces[random.usize(..pieces.len())]).collect::<String>();
-        let urls: Vec<String> = (0..50_000).filter_map(|_| url(&format!("/exec{}", text(6)), &text(8))).collect();
+        let pieces =
+            ["/a", "/a", "/a", "/..", "%2F", "?", "#", "&container=x", "&command=", "é", " ", "\r\n", "%"];
+        let mut text = |most| {
+            (0..random.usize(..most)).map(|_| pieces[random.usize(..pieces.len())]).collect::<String>()
+        };
+        let urls: Vec<String> =
+            (0..50_000).filter_map(|_| url(&format!("/exec{}", text(6)), &text(8))).collect();
         assert!(urls.len() > 50);
         for url in urls {
             let query = url.strip_prefix("/api/v1/namespaces/place/pods/twin/exec?").unwrap();
-            assert!(query.matches("&container=").count() == 1 && !query.contains(['#', ' ', '\n', '/']), "{url}");
+            assert!(
+                query.matches("&container=").count() == 1 && !query.contains(['#', ' ', '\n', '/']),
+                "{url}"
+            );
         }
     }
 }

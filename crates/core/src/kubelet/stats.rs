@@ -8,11 +8,16 @@ use super::Pair;
 use crate::json::Json;
 use crate::time::Timestamp;
 
-const SUMMED: [(&str, &[&str]); 2] =
-    [("cpu", &["usageNanoCores", "usageCoreNanoSeconds"]), ("memory", &["usageBytes", "workingSetBytes", "rssBytes"])];
+/// For one remote node. metrics-server gives a whole scrape ten seconds.
+pub const PATIENCE: std::time::Duration = std::time::Duration::from_secs(5);
+
+const SUMMED: [(&str, &[&str]); 2] = [
+    ("cpu", &["usageNanoCores", "usageCoreNanoSeconds"]),
+    ("memory", &["usageBytes", "workingSetBytes", "rssBytes"]),
+];
 
 /// The entries of one remote node's summary that are about `pairs`.
-pub fn own_pods(summary: &Value, pairs: &[&Pair]) -> Vec<Value> {
+pub fn own_pods(summary: &Value, pairs: &[Pair]) -> Vec<Value> {
     let own = |stats: &Value| {
         let pair = pairs.iter().find(|pair| stats["podRef"]["uid"] == *pair.twin.uid)?;
         let (mut stats, home) = (stats.clone(), &pair.home);
@@ -28,7 +33,10 @@ pub fn own_pods(summary: &Value, pairs: &[&Pair]) -> Vec<Value> {
 pub fn summary(node: &str, pods: Vec<Value>) -> Value {
     let mut totals = json!({"nodeName": node});
     for (resource, fields) in SUMMED {
-        let Some(latest) = pods.iter().filter_map(|pod| Timestamp::parse(&pod[resource]["time"])).max() else { continue };
+        let Some(latest) = pods.iter().filter_map(|pod| Timestamp::parse(&pod[resource]["time"])).max()
+        else {
+            continue;
+        };
         totals.slot(resource).set("time", latest.json());
         for field in fields {
             let amounts = pods.iter().filter_map(|pod| pod[resource][field].as_u64());
@@ -43,20 +51,30 @@ pub fn summary(node: &str, pods: Vec<Value>) -> Value {
 /// A summary in the text format of `/metrics/resource`.
 pub fn metrics(summary: &Value) -> String {
     let pods = || summary["pods"].items().iter();
-    let named = |pod: &Value| format!("namespace={},pod={}", pod["podRef"]["namespace"], pod["podRef"]["name"]);
+    let named =
+        |pod: &Value| format!("namespace={},pod={}", pod["podRef"]["namespace"], pod["podRef"]["name"]);
     let containers: Vec<(String, &Value)> = pods()
-        .flat_map(|pod| pod["containers"].items().iter().map(move |c| (format!("{{container={},{}}}", c["name"], named(pod)), c)))
+        .flat_map(|pod| {
+            pod["containers"]
+                .items()
+                .iter()
+                .map(move |c| (format!("{{container={},{}}}", c["name"], named(pod)), c))
+        })
         .collect();
     let pods: Vec<(String, &Value)> = pods().map(|pod| (format!("{{{}}}", named(pod)), pod)).collect();
     let mut text = String::new();
-    for (level, series) in [("container", &containers), ("node", &vec![(String::new(), &summary["node"])]), ("pod", &pods)] {
+    for (level, series) in
+        [("container", &containers), ("node", &vec![(String::new(), &summary["node"])]), ("pod", &pods)]
+    {
         for (metric, kind, resource, field, unit) in [
             ("cpu_usage_seconds_total", "counter", "cpu", "usageCoreNanoSeconds", 1e9),
             ("memory_working_set_bytes", "gauge", "memory", "workingSetBytes", 1.0),
         ] {
             let _ = writeln!(text, "# TYPE {level}_{metric} {kind}");
             for (labels, stats) in series {
-                if let Some((amount, time)) = stats[resource][field].as_f64().zip(Timestamp::parse(&stats[resource]["time"])) {
+                if let Some((amount, time)) =
+                    stats[resource][field].as_f64().zip(Timestamp::parse(&stats[resource]["time"]))
+                {
                     let _ = writeln!(text, "{level}_{metric}{labels} {} {}", amount / unit, time.0);
                 }
             }

@@ -16,7 +16,9 @@ impl Life<'_> {
             self.patch(twin, Patch::Strategic, changes)?;
         }
         self.resize(spec, twin)?;
-        let Some(ephemerals) = edits::ephemerals(&self.world.config, self.pod, spec, twin) else { return Ok(()) };
+        let Some(ephemerals) = edits::ephemerals(&self.world.config, self.pod, spec, twin) else {
+            return Ok(());
+        };
         // A new container must not find an object of the remote's own under a name that it refers to.
         for dependency in Subject::dependencies(self.pod) {
             if let Supply::Blocked(why) = self.world.supply.get(&dependency).ok_or(Halt::Wait)? {
@@ -30,10 +32,15 @@ impl Life<'_> {
     /// A resize cannot carry a mark, so the mark follows once the twin is seen to have its sizes.
     fn resize(&mut self, spec: &Value, twin: &Twin) -> Flow {
         let sizes = edits::sizes(spec);
-        let Some(digest) = edits::size_digest(&sizes).filter(|digest| *digest != *twin.sized) else { return Ok(()) };
-        let Some(object) = self.turn.read(Request::get(Side::Remote, Kind::Pod, &twin.meta.key))? else { return Ok(()) };
+        let Some(digest) = edits::size_digest(&sizes).filter(|digest| *digest != *twin.sized) else {
+            return Ok(());
+        };
+        let Some(object) = self.turn.read(Request::get(Side::Remote, Kind::Pod, &twin.meta.key))? else {
+            return Ok(());
+        };
         if edits::has_sizes(&object["spec"], &sizes) {
-            self.turn.attempt(Request::annotate(Side::Remote, Kind::Pod, &twin.meta, marks::SIZED, digest), None)
+            self.turn
+                .attempt(Request::annotate(Side::Remote, Kind::Pod, &twin.meta, marks::SIZED, digest), None)
         } else {
             self.patch(twin, Patch::Resize, json!({"spec": sizes}))
         }

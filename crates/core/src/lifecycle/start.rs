@@ -11,8 +11,8 @@ use crate::json::Json;
 use crate::object::{Class, Key, Record, Twin};
 use crate::placement::free_twin_name;
 use crate::proof::Proof;
-use crate::world::{Subject, Supply};
 use crate::translate::{self, Surroundings, identity, resolution};
+use crate::world::{Subject, Supply};
 use crate::{marks, reflection, storage};
 
 /// Slows the cycle of a remote node that ends every twin as soon as it gets it.
@@ -82,7 +82,8 @@ impl Life<'_> {
         } else {
             self.show(&self.status(), None, None)?;
         }
-        let twin = translate::twin(&self.world.config, self.pod, record, around, self.world.clock.at(self.turn.now));
+        let twin =
+            translate::twin(&self.world.config, self.pod, record, around, self.world.clock.at(self.turn.now));
         let remade =
             || Note::normal(Kind::Pod, &self.pod.meta, "TwinRemade", format!("made twin {place} again"));
         let note = (record.losses > 0).then(remade);
@@ -160,7 +161,8 @@ impl Life<'_> {
     fn surroundings(&mut self, place: &Arc<str>) -> Flow<Surroundings> {
         let (world, pod) = (self.world, self.pod);
         let unprotected = reflection::obstacle(world, &pod.meta.key.namespace, place)?;
-        let claims = unprotected.map_or_else(|| storage::claims_of(world, pod, &pod.spec.unpack(), place), |why| Ok(Err(why)))?;
+        let claims = unprotected
+            .map_or_else(|| storage::claims_of(world, pod, &pod.spec.unpack(), place), |why| Ok(Err(why)))?;
         Ok(Surroundings {
             claims: claims.or_else(|why| self.wait_quietly("AwaitingDependency", why))?,
             place: world.places.get(&Key::global(place.clone())).known()?.ok_or(Halt::Wait)?.meta.uid.clone(),

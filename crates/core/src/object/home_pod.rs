@@ -92,7 +92,11 @@ impl HomePod {
             overrides: Overrides::read(annotations),
             adopts: annotations[marks::ADOPTS].as_str().map(Into::into),
             needs: translate::needs(&meta.key.name, &pod["spec"]),
-            claims: pod["spec"]["volumes"].items().iter().filter_map(|volume| translate::claim_of(&meta.key.name, volume)).collect(),
+            claims: pod["spec"]["volumes"]
+                .items()
+                .iter()
+                .filter_map(|volume| translate::claim_of(&meta.key.name, volume))
+                .collect(),
             ready: pod["status"]["conditions"].item("type", "Ready")["status"] == "True",
             controller: controller.map(|owner| owner["kind"].text().into()),
             api_server: annotations[marks::API_SERVER].as_str().map(Into::into),

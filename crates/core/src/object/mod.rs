@@ -13,11 +13,11 @@ use std::sync::Arc;
 
 pub use home_pod::{Class, HomePod};
 pub(crate) use others::{Copy, HomeNamespace, Node, RemoteNamespace, Template};
+pub use record::{Record, Recorded};
 pub(crate) use reflected::{Original, Reflected};
 pub(crate) use room::{Neighbour, Offer, Quota, RemoteNode, Sibling};
-pub(crate) use storage::{Claim, RemoteClaim, StorageClass, Volume};
-pub use record::{Record, Recorded};
 use serde_json::{Value, json};
+pub(crate) use storage::{Claim, RemoteClaim, StorageClass, Volume};
 pub use twin::{Twin, Verdict};
 
 use crate::json::Json;
@@ -172,4 +172,14 @@ macro_rules! cached {
     )*};
 }
 cached!(HomePod, Twin, Copy, HomeNamespace, RemoteNamespace, Node, Template, Original, Reflected);
-cached!(RemoteNode, Neighbour, Quota, Sibling, Claim, RemoteClaim, StorageClass, Volume, crate::binding::Unbound);
+cached!(
+    RemoteNode,
+    Neighbour,
+    Quota,
+    Sibling,
+    Claim,
+    RemoteClaim,
+    StorageClass,
+    Volume,
+    crate::binding::Unbound
+);

@@ -13,7 +13,11 @@ use crate::translate::metadata;
 /// All of an object that is not the cluster's own account of it.
 fn content(object: &Value) -> Value {
     let own = |field: &str| ["apiVersion", "kind", "metadata", "status"].contains(&field);
-    object.entries().filter(|(field, _)| !own(field)).map(|(field, value)| (field.clone(), value.clone())).collect()
+    object
+        .entries()
+        .filter(|(field, _)| !own(field))
+        .map(|(field, value)| (field.clone(), value.clone()))
+        .collect()
 }
 
 /// The object at home.
@@ -66,7 +70,10 @@ impl Reflected {
             synced: object["metadata"]["annotations"][marks::SYNCED].text().into(),
             passed_on: fingerprint(&metadata::from_home(&object["metadata"])),
             content: Packed::new(&content(object)),
-            cluster_ip: object["spec"]["clusterIP"].as_str().filter(|ip| !matches!(*ip, "" | "None")).map(Into::into),
+            cluster_ip: object["spec"]["clusterIP"]
+                .as_str()
+                .filter(|ip| !matches!(*ip, "" | "None"))
+                .map(Into::into),
             public: balancer["hostname"].as_str().or(balancer["ip"].as_str()).map(Into::into),
         })
     }

@@ -88,7 +88,10 @@ impl Volume {
             remote: annotations[marks::REMOTE_ID].text().into(),
             place: Key::new(namespace, name),
             claim_uid: annotations[marks::CLAIM_UID].as_str().map(Into::into),
-            holder: (Key::new(holder["namespace"].text(), holder["name"].text()), holder["uid"].text().into()),
+            holder: (
+                Key::new(holder["namespace"].text(), holder["name"].text()),
+                holder["uid"].text().into(),
+            ),
             spent: object["status"]["phase"] == "Released"
                 && spec["persistentVolumeReclaimPolicy"] == "Delete"
                 && !holder["uid"].is_null(),

@@ -30,7 +30,15 @@ pub fn is_needed(world: &World, kind: Kind) -> bool {
 /// Nothing if the operator gave a host name, which twins resolve for themselves.
 fn endpoints(world: &World) -> Option<Value> {
     let Some((host, port)) = &world.config.network.home_api else {
-        return Some(world.mirrors.get(&Kind::EndpointSlice)?.originals.last_known(&home_endpoints())?.content.unpack());
+        return Some(
+            world
+                .mirrors
+                .get(&Kind::EndpointSlice)?
+                .originals
+                .last_known(&home_endpoints())?
+                .content
+                .unpack(),
+        );
     };
     Some(json!({
         "addressType": if host.parse::<IpAddr>().ok()?.is_ipv4() { "IPv4" } else { "IPv6" },

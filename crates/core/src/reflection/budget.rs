@@ -12,11 +12,16 @@ pub fn translate(world: &World, original: &Original, budget: &mut Value) -> Flow
     world.pods.loaded()?;
     let spec = budget.slot("spec");
     let covered = world.pods.in_namespace(&original.meta.key.namespace).filter(|pod| {
-        !pod.phase.is_final() && !pod.meta.terminating && selects(&spec["selector"], &pod.passed_on.unpack()["labels"])
+        !pod.phase.is_final()
+            && !pod.meta.terminating
+            && selects(&spec["selector"], &pod.passed_on.unpack()["labels"])
     });
     let (ours, ready) = covered.fold((0, 0), |(ours, ready), pod| (ours + 1, ready + u64::from(pod.ready)));
     spec.remove("maxUnavailable");
-    spec.set("minAvailable", least(&original.status.as_ref().map(Packed::unpack).unwrap_or_default(), ours, ready));
+    spec.set(
+        "minAvailable",
+        least(&original.status.as_ref().map(Packed::unpack).unwrap_or_default(), ours, ready),
+    );
     if !spec["selector"].is_null() {
         only_twins(&world.config, spec.slot("selector").slot("matchLabels"));
     }
@@ -39,7 +44,8 @@ mod tests {
 
     #[test]
     fn the_remote_gets_what_is_left_of_the_budget() {
-        let one_of_five = |healthy| json!({"expectedPods": 5, "desiredHealthy": 4, "currentHealthy": healthy});
+        let one_of_five =
+            |healthy| json!({"expectedPods": 5, "desiredHealthy": 4, "currentHealthy": healthy});
         assert_eq!(least(&one_of_five(5), 3, 3), 2);
         assert_eq!(least(&one_of_five(4), 3, 2), 2, "the remote counts a twin's outage by itself");
         assert_eq!(least(&one_of_five(4), 3, 3), 3, "a pod at home has used the budget up");

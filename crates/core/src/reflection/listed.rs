@@ -8,7 +8,8 @@ use crate::flags::is_name;
 use crate::json::Json;
 
 /// These have rules of their own, which a plain copy would break.
-const HANDLED: [Kind; 7] = [Kind::Pod, Kind::Secret, Kind::ConfigMap, Kind::Claim, Kind::PodTemplate, Kind::Event, Kind::Lease];
+const HANDLED: [Kind; 7] =
+    [Kind::Pod, Kind::Secret, Kind::ConfigMap, Kind::Claim, Kind::PodTemplate, Kind::Event, Kind::Lease];
 
 /// A kind as kubectl names it: `RESOURCE`, or `RESOURCE.GROUP`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -22,8 +23,11 @@ impl std::str::FromStr for Listing {
     fn from_str(text: &str) -> Result<Self, String> {
         let text = text.trim();
         let (resource, group) = text.split_once('.').unwrap_or((text, ""));
-        match USUAL.iter().chain(&HANDLED).find(|kind| (kind.names().0, kind.resource()) == (group, resource)) {
-            _ if !is_name(text) => Err(format!("{text:?} is not a kind; write it in the plural, like certificates.cert-manager.io")),
+        match USUAL.iter().chain(&HANDLED).find(|kind| (kind.names().0, kind.resource()) == (group, resource))
+        {
+            _ if !is_name(text) => Err(format!(
+                "{text:?} is not a kind; write it in the plural, like certificates.cert-manager.io"
+            )),
             Some(_) => Err(format!("holdfast has its own rules for {resource}; leave them out of the list")),
             None => Ok(Self { resource: resource.into(), group: group.into() }),
         }
@@ -44,9 +48,15 @@ impl Listing {
         let name = format!("{resource}.{group}");
         let name = name.trim_end_matches('.');
         match found["namespaced"].as_bool() {
-            None => Err(format!("home has no kind {name}; `kubectl api-resources -o name` lists what --reflect takes")),
-            Some(false) => Err(format!("{name} are not namespaced, so they cannot be reflected; leave them out of --reflect")),
-            Some(true) => Ok(Resource { group, version: version.into(), resource, kind: found["kind"].text().into() }),
+            None => Err(format!(
+                "home has no kind {name}; `kubectl api-resources -o name` lists what --reflect takes"
+            )),
+            Some(false) => Err(format!(
+                "{name} are not namespaced, so they cannot be reflected; leave them out of --reflect"
+            )),
+            Some(true) => {
+                Ok(Resource { group, version: version.into(), resource, kind: found["kind"].text().into() })
+            }
         }
     }
 }

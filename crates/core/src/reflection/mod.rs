@@ -26,7 +26,8 @@ use crate::translate::metadata;
 use crate::world::{ReflectionId, Subject, Supply, World};
 use crate::{Config, copies};
 
-pub const USUAL: [Kind; 5] = [Kind::Service, Kind::EndpointSlice, Kind::NetworkPolicy, Kind::Budget, Kind::Ingress];
+pub const USUAL: [Kind; 5] =
+    [Kind::Service, Kind::EndpointSlice, Kind::NetworkPolicy, Kind::Budget, Kind::Ingress];
 
 /// A copy that the remote has changed is put right no sooner than this, in case a controller insists.
 const DRIFT_PAUSE: Duration = Duration::from_secs(5);
@@ -49,7 +50,10 @@ pub(crate) fn crosses(config: &Config, kind: Kind, original: &Original) -> bool 
 pub(crate) fn certificates(config: &Config, ingress: &Original) -> Vec<Arc<str>> {
     let content = ingress.content.unpack();
     let names = content["spec"]["tls"].items().iter().map(|tls| tls["secretName"].text());
-    names.filter(|name| crosses(config, Kind::Ingress, ingress) && crate::flags::is_name(name)).map(Into::into).collect()
+    names
+        .filter(|name| crosses(config, Kind::Ingress, ingress) && crate::flags::is_name(name))
+        .map(Into::into)
+        .collect()
 }
 
 /// Every reflection of one kind that a place could hold.
@@ -59,7 +63,8 @@ pub(crate) fn of_kind<'a>(
     namespace: &'a Arc<str>,
     place: &'a Arc<str>,
 ) -> impl Iterator<Item = ReflectionId> {
-    let originals = world.mirrors.get(&kind).into_iter().flat_map(|mirror| mirror.originals.in_namespace(namespace));
+    let originals =
+        world.mirrors.get(&kind).into_iter().flat_map(|mirror| mirror.originals.in_namespace(namespace));
     let crossing = originals.filter(move |original| crosses(&world.config, kind, original));
     let bridge = bridge::is_needed(world, kind).then(|| Key::new(namespace.clone(), BRIDGE));
     let keys = crossing.map(|original| original.meta.key.clone()).chain(bridge);
@@ -68,7 +73,11 @@ pub(crate) fn of_kind<'a>(
 
 /// What must be there before a twin starts: its environment names the Services, and it must never
 /// run without its policies.
-pub(crate) fn prerequisites<'a>(world: &'a World, namespace: &'a Arc<str>, place: &'a Arc<str>) -> impl Iterator<Item = ReflectionId> {
+pub(crate) fn prerequisites<'a>(
+    world: &'a World,
+    namespace: &'a Arc<str>,
+    place: &'a Arc<str>,
+) -> impl Iterator<Item = ReflectionId> {
     [Kind::NetworkPolicy, Kind::Service].into_iter().flat_map(|kind| of_kind(world, kind, namespace, place))
 }
 
@@ -80,7 +89,10 @@ pub(crate) fn obstacle(world: &World, namespace: &Arc<str>, place: &Arc<str>) ->
     for id in prerequisites(world, namespace, place) {
         match world.supply.get(&Subject::Reflection(id.clone())).ok_or(Halt::Wait)? {
             Supply::Blocked(why) if id.kind == Kind::NetworkPolicy => {
-                return Ok(Some(format!("NetworkPolicy {:?} is not in force on the remote: {why}", id.home.name)));
+                return Ok(Some(format!(
+                    "NetworkPolicy {:?} is not in force on the remote: {why}",
+                    id.home.name
+                )));
             }
             _ => {}
         }
@@ -96,13 +108,22 @@ pub(crate) fn decide(world: &World, turn: &mut Turn, id: &ReflectionId) -> Flow<
     if copy.is_none() && !world.is_open(&id.home.namespace, &id.place) {
         return Ok(Supply::Unused);
     }
-    let original = if bridge::is(id) { bridge::original(world, id)? } else { mirror.originals.get(&id.home).known()?.cloned() };
+    let original = if bridge::is(id) {
+        bridge::original(world, id)?
+    } else {
+        mirror.originals.get(&id.home).known()?.cloned()
+    };
     let kind_at_home = if bridge::is(id) { Kind::Namespace } else { id.kind };
-    if let Some(original) = original.as_ref().filter(|original| original.exposed && !world.config.network.exposure) {
-        let message = "it is not made public on the remote; the operator can allow that with --allow-exposure";
+    if let Some(original) =
+        original.as_ref().filter(|original| original.exposed && !world.config.network.exposure)
+    {
+        let message =
+            "it is not made public on the remote; the operator can allow that with --allow-exposure";
         turn.tell(Note::warning(id.kind, &original.meta, "NotExposed", message));
     }
-    let Some(original) = original.filter(|original| bridge::is(id) || crosses(&world.config, id.kind, original)) else {
+    let Some(original) =
+        original.filter(|original| bridge::is(id) || crosses(&world.config, id.kind, original))
+    else {
         return copy.map_or(Ok(()), |copy| withdraw(world, turn, id, copy)).map(|()| Supply::Unused);
     };
     let flow = reflect(world, turn, id, &original, copy);
@@ -130,7 +151,13 @@ fn translate(world: &World, id: &ReflectionId, original: &Original) -> Flow<(Val
     Ok((content, caveat))
 }
 
-fn reflect(world: &World, turn: &mut Turn, id: &ReflectionId, original: &Original, copy: Option<&Reflected>) -> Flow<Supply> {
+fn reflect(
+    world: &World,
+    turn: &mut Turn,
+    id: &ReflectionId,
+    original: &Original,
+    copy: Option<&Reflected>,
+) -> Flow<Supply> {
     let (mut wanted, caveat) = translate(world, id, original)?;
     let mut passed_on = original.passed_on.unpack();
     if id.kind == Kind::EndpointSlice {
@@ -154,7 +181,12 @@ fn reflect(world: &World, turn: &mut Turn, id: &ReflectionId, original: &Origina
         return Ok(Supply::Blocked(format!("its copy {} is being deleted on the remote", copy.meta.key)));
     }
     if let Some(address) = &copy.public {
-        turn.tell(Note::normal(id.kind, &original.meta, "Exposed", format!("public on the remote at {address}")));
+        turn.tell(Note::normal(
+            id.kind,
+            &original.meta,
+            "Exposed",
+            format!("public on the remote at {address}"),
+        ));
     }
     let held = copy.content.unpack();
     let was_sent = copy.synced.contains(&digest) && copy.synced.contains(&*original.meta.uid);
@@ -170,7 +202,8 @@ fn reflect(world: &World, turn: &mut Turn, id: &ReflectionId, original: &Origina
     patch.set("metadata", metadata);
     let request = Request::patch(Side::Remote, id.kind, &copy.meta, Patch::Merge, patch);
     // The API would keep a Service's old address without a word.
-    let cannot_change = turn.refusal(&request).is_some() || service::is_headless(&held) != service::is_headless(&wanted);
+    let cannot_change =
+        turn.refusal(&request).is_some() || service::is_headless(&held) != service::is_headless(&wanted);
     if cannot_change && !bridge::is(id) && !copy.synced.contains(&*original.meta.uid) {
         let proof = Proof::remade_at_home(world, turn, id, copy)?;
         return turn.write(proof.delete(None), None);

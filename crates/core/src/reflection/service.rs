@@ -16,10 +16,21 @@ use crate::{Config, marks, names, selector};
 pub const SERVICE_NAME: &str = "kubernetes.io/service-name";
 
 /// What home has allocated. External addresses would also capture the remote's own traffic to them.
-const ALLOCATED: [&str; 7] =
-    ["clusterIP", "clusterIPs", "externalIPs", "healthCheckNodePort", "ipFamilies", "ipFamilyPolicy", "loadBalancerIP"];
-const ONLY_PUBLIC: [&str; 4] =
-    ["allocateLoadBalancerNodePorts", "externalTrafficPolicy", "loadBalancerClass", "loadBalancerSourceRanges"];
+const ALLOCATED: [&str; 7] = [
+    "clusterIP",
+    "clusterIPs",
+    "externalIPs",
+    "healthCheckNodePort",
+    "ipFamilies",
+    "ipFamilyPolicy",
+    "loadBalancerIP",
+];
+const ONLY_PUBLIC: [&str; 4] = [
+    "allocateLoadBalancerNodePorts",
+    "externalTrafficPolicy",
+    "loadBalancerClass",
+    "loadBalancerSourceRanges",
+];
 
 pub fn is_headless(service: &Value) -> bool {
     service["spec"]["clusterIP"] == "None"
@@ -47,7 +58,9 @@ pub fn translate(config: &Config, original: &Original, service: &mut Value) -> O
     ONLY_PUBLIC.iter().for_each(|field| drop(spec.remove(field)));
     if public {
         spec.set("type", "ClusterIP");
-        return Some("its copy on the remote is not public; the annotation holdfast.dev/expose asks for that");
+        return Some(
+            "its copy on the remote is not public; the annotation holdfast.dev/expose asks for that",
+        );
     }
     (!selects && spec["type"] != "ExternalName")
         .then_some("twins reach only those of its endpoints that lie within the agent's --home-pod-cidr")
@@ -65,7 +78,9 @@ pub fn endpoints(world: &World, id: &ReflectionId, original: &Original, slice: &
     };
     let kept = slice["endpoints"].items().iter().filter(crosses).map(|endpoint| {
         let mut kept = json!({});
-        ["addresses", "conditions", "hostname"].iter().for_each(|field| kept.set(field, endpoint[field].clone()));
+        ["addresses", "conditions", "hostname"]
+            .iter()
+            .for_each(|field| kept.set(field, endpoint[field].clone()));
         kept
     });
     let kept: Value = kept.collect();

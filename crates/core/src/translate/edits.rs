@@ -18,7 +18,8 @@ pub(super) fn digests(passed_on: &Value, spec: &Value) -> [(&'static str, String
 pub fn changes(pod: &HomePod, spec: &Value, twin: &Twin) -> Option<Value> {
     let (passed_on, mut patch) = (pod.passed_on.unpack(), Value::Null);
     let digests = digests(&passed_on, spec);
-    let [metadata_changed, images_changed] = digests.each_ref().map(|(_, digest)| !twin.synced.contains(digest));
+    let [metadata_changed, images_changed] =
+        digests.each_ref().map(|(_, digest)| !twin.synced.contains(digest));
     if metadata_changed || images_changed {
         metadata::apply(patch.slot("metadata"), &passed_on, &twin.synced, Some(digests));
         metadata::print_whole(patch.slot("metadata"), &passed_on, spec);
@@ -27,7 +28,8 @@ pub fn changes(pod: &HomePod, spec: &Value, twin: &Twin) -> Option<Value> {
         let images = spec[list].items().iter().map(|c| json!({"name": c["name"], "image": c["image"]}));
         patch.slot("spec").set(list, images.collect::<Value>());
     }
-    let deadline = spec["activeDeadlineSeconds"].as_u64().map(|all| all.saturating_sub(twin.seconds_used).max(1));
+    let deadline =
+        spec["activeDeadlineSeconds"].as_u64().map(|all| all.saturating_sub(twin.seconds_used).max(1));
     if let Some(seconds) = deadline.filter(|seconds| twin.deadline.is_none_or(|set| *seconds < set)) {
         patch.slot("spec").set("activeDeadlineSeconds", seconds);
     }
@@ -38,8 +40,12 @@ pub fn changes(pod: &HomePod, spec: &Value, twin: &Twin) -> Option<Value> {
 pub fn sizes(spec: &Value) -> Value {
     let mut sizes = Value::Null;
     for list in CONTAINER_LISTS {
-        let sized = spec[list].items().iter().filter(|container| container["resources"].entries().next().is_some());
-        sizes.append(list, sized.map(|container| json!({"name": container["name"], "resources": container["resources"]})));
+        let sized =
+            spec[list].items().iter().filter(|container| container["resources"].entries().next().is_some());
+        sizes.append(
+            list,
+            sized.map(|container| json!({"name": container["name"], "resources": container["resources"]})),
+        );
     }
     sizes
 }
@@ -51,13 +57,20 @@ pub fn size_digest(sizes: &Value) -> Option<String> {
 /// Whether a twin's spec has these sizes. The remote may have added defaults, and containers.
 pub fn has_sizes(spec: &Value, sizes: &Value) -> bool {
     sizes.entries().all(|(list, containers)| {
-        containers.items().iter().all(|wanted| crate::json::includes(spec[list].item("name", wanted["name"].text()), wanted))
+        containers
+            .items()
+            .iter()
+            .all(|wanted| crate::json::includes(spec[list].item("name", wanted["name"].text()), wanted))
     })
 }
 
 /// The patch that adds the ephemeral containers that have not run yet.
 pub fn ephemerals(config: &Config, pod: &HomePod, spec: &Value, twin: &Twin) -> Option<Value> {
-    let mut new = spec[EPHEMERAL].items().iter().filter(|c| !twin.ephemerals.iter().any(|name| c["name"] == **name)).peekable();
+    let mut new = spec[EPHEMERAL]
+        .items()
+        .iter()
+        .filter(|c| !twin.ephemerals.iter().any(|name| c["name"] == **name))
+        .peekable();
     new.peek()?;
     let status = pod.status.unpack();
     let has_run = |container: &Value| {

@@ -23,7 +23,8 @@ use Rule::{Copied, Home, Host, Refused, Rewritten};
 const CONTAINERS: Rule = Rewritten(
     "references lead to copies, the downward API gives home's values, and `KUBERNETES_SERVICE_HOST` leads home",
 );
-const ACCOUNT: Rule = Home("tokens are minted at home for it; the twin runs as `default`, or as `--remote-account` says");
+const ACCOUNT: Rule =
+    Home("tokens are minted at home for it; the twin runs as `default`, or as `--remote-account` says");
 const PRIORITY: Rule = Home("the twin gets `--remote-priority-class`");
 const DNS: Rule = Rewritten("with `--remote-dns`, cluster DNS is that server, with home's search path");
 const SCHEDULED: Rule = Home("home's scheduler has used it");
@@ -53,7 +54,12 @@ pub const RULES: &[(&str, Rule)] = &[
     ("imagePullSecrets", Copied),
     ("initContainers", CONTAINERS),
     ("nodeName", SCHEDULED),
-    ("nodeSelector", Rewritten("only `kubernetes.io/os` and `kubernetes.io/arch` are kept; gains `--remote-node-selector`")),
+    (
+        "nodeSelector",
+        Rewritten(
+            "only `kubernetes.io/os` and `kubernetes.io/arch` are kept; gains `--remote-node-selector`",
+        ),
+    ),
     ("os", Copied),
     ("overhead", Home("the remote derives it from the runtime class")),
     ("preemptionPolicy", PRIORITY),
@@ -74,9 +80,19 @@ pub const RULES: &[(&str, Rule)] = &[
     ("shareProcessNamespace", Copied),
     ("subdomain", Copied),
     ("terminationGracePeriodSeconds", Rewritten("at least 1")),
-    ("tolerations", Rewritten("as before the agent cleared their seconds, less those for holdfast's taints; gains `--remote-toleration`")),
+    (
+        "tolerations",
+        Rewritten(
+            "as before the agent cleared their seconds, less those for holdfast's taints; gains `--remote-toleration`",
+        ),
+    ),
     ("topologySpreadConstraints", Rewritten("label keys that home has merged are not merged again")),
-    ("volumes", Rewritten("as for containers; tokens come from a Secret, and claims are the remote's; some kinds are refused")),
+    (
+        "volumes",
+        Rewritten(
+            "as for containers; tokens come from a Secret, and claims are the remote's; some kinds are refused",
+        ),
+    ),
 ];
 
 const HOST_REMEDY: &str =
@@ -97,7 +113,10 @@ pub fn refusal(config: &Config, pod: &HomePod) -> Option<String> {
         None | Some("home") => {}
         Some("remote") if super::identity::remote_account(config, pod, &spec).is_some() => {}
         Some("remote") => {
-            return Some(format!("{} needs the operator to map this pod's service account with --remote-account", marks::API_SERVER));
+            return Some(format!(
+                "{} needs the operator to map this pod's service account with --remote-account",
+                marks::API_SERVER
+            ));
         }
         Some(_) => return Some(format!("the annotation {} must be home or remote", marks::API_SERVER)),
     }

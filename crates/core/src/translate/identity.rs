@@ -14,7 +14,10 @@ const TOKEN_PATH: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 const TOKEN_VOLUME: &str = "kube-api-access-";
 
 pub fn remote_account<'a>(config: &'a Config, pod: &HomePod, spec: &Value) -> Option<&'a String> {
-    config.remote.accounts.get(&pod.meta.key.sibling(spec["serviceAccountName"].as_str().unwrap_or("default")))
+    config
+        .remote
+        .accounts
+        .get(&pod.meta.key.sibling(spec["serviceAccountName"].as_str().unwrap_or("default")))
 }
 
 pub fn wants_remote_api(pod: &HomePod) -> bool {
@@ -27,7 +30,8 @@ pub fn lead_home(config: &Config, spec: &mut Value) {
         Some((host, port)) if host.parse::<std::net::IpAddr>().is_err() => (host.as_str(), *port),
         _ => (API_NAME, 443),
     };
-    let variables = [("KUBERNETES_SERVICE_HOST", host.to_owned()), ("KUBERNETES_SERVICE_PORT", port.to_string())];
+    let variables =
+        [("KUBERNETES_SERVICE_HOST", host.to_owned()), ("KUBERNETES_SERVICE_PORT", port.to_string())];
     for list in CONTAINER_LISTS.into_iter().chain([EPHEMERAL]) {
         for container in spec.items_mut(list) {
             let own = container.remove("env");

@@ -40,9 +40,11 @@ const INJECTORS: [(&str, &str, &str, &str); 3] = [
 
 /// The labels and annotations of a home pod that its twin gets.
 pub fn passed_on(metadata: &Value) -> Value {
-    let mut passed_on =
-        select(metadata, |_, key| !marks::is_ours(key) && !LEFT_AT_HOME.iter().any(|prefix| key.starts_with(prefix)));
-    for (_, map, key, value) in INJECTORS.iter().filter(|(sign, ..)| !metadata["annotations"][sign].is_null()) {
+    let mut passed_on = select(metadata, |_, key| {
+        !marks::is_ours(key) && !LEFT_AT_HOME.iter().any(|prefix| key.starts_with(prefix))
+    });
+    for (_, map, key, value) in INJECTORS.iter().filter(|(sign, ..)| !metadata["annotations"][sign].is_null())
+    {
         passed_on.slot(map).set(key, *value);
     }
     passed_on
@@ -52,7 +54,8 @@ pub fn passed_on(metadata: &Value) -> Value {
 pub(super) fn print_whole(metadata: &mut Value, passed_on: &Value, spec: &Value) {
     for (map, mark) in MAPS.into_iter().zip([marks::HOME_LABELS, marks::HOME_ANNOTATIONS]) {
         if super::references::reads_field(spec, &format!("metadata.{map}")) {
-            let lines: Vec<String> = passed_on[map].entries().map(|(key, value)| format!("{key}={value}")).collect();
+            let lines: Vec<String> =
+                passed_on[map].entries().map(|(key, value)| format!("{key}={value}")).collect();
             metadata.slot("annotations").set(mark, lines.join("\n"));
         }
     }

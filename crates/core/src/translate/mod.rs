@@ -34,7 +34,13 @@ pub(crate) struct Surroundings {
 }
 
 /// The twin to create for a pod that [`fields::refusal`] has passed.
-pub(crate) fn twin(config: &Config, pod: &HomePod, record: &Record, around: Surroundings, now: Timestamp) -> Value {
+pub(crate) fn twin(
+    config: &Config,
+    pod: &HomePod,
+    record: &Record,
+    around: Surroundings,
+    now: Timestamp,
+) -> Value {
     let (mut spec, key) = (pod.spec.unpack(), &pod.meta.key);
     let used = Timestamp::parse(&pod.status.unpack()["startTime"]).map_or(0, |start| (now - start).as_secs());
     let mut metadata = twin_metadata(config, pod, &spec, &around, used);
@@ -80,13 +86,21 @@ pub(crate) fn twin(config: &Config, pod: &HomePod, record: &Record, around: Surr
     json!({"metadata": metadata, "spec": spec})
 }
 
-fn twin_metadata(config: &Config, pod: &HomePod, spec: &Value, around: &Surroundings, seconds_used: u64) -> Value {
+fn twin_metadata(
+    config: &Config,
+    pod: &HomePod,
+    spec: &Value,
+    around: &Surroundings,
+    seconds_used: u64,
+) -> Value {
     let (mut metadata, passed_on) = (Owner::marks(config, &pod.meta.key), pod.passed_on.unpack());
     // An autoscaler does not know a twin's controller, so it is told what it would have concluded at home.
     let keeps_data = spec["volumes"].items().iter().any(|volume| {
-        !volume["hostPath"].is_null() || (!volume["emptyDir"].is_null() && volume["emptyDir"]["medium"] != "Memory")
+        !volume["hostPath"].is_null()
+            || (!volume["emptyDir"].is_null() && volume["emptyDir"]["medium"] != "Memory")
     });
-    let replicated = matches!(pod.controller.as_deref(), Some("ReplicaSet" | "ReplicationController" | "StatefulSet"));
+    let replicated =
+        matches!(pod.controller.as_deref(), Some("ReplicaSet" | "ReplicationController" | "StatefulSet"));
     let evictable = (replicated && !keeps_data).then_some("true");
     metadata.slot("annotations").set("cluster-autoscaler.kubernetes.io/safe-to-evict", evictable);
     metadata::apply(&mut metadata, &passed_on, "", Some(edits::digests(&passed_on, spec)));
@@ -129,4 +143,3 @@ pub(crate) fn keep_hostname(spec: &mut Value, pod: &str) {
         spec.set("hostname", hostname);
     }
 }
-

@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 use super::EPHEMERAL;
 use crate::api::Kind;
 use crate::json::Json;
-use crate::{flags, marks};
 use crate::placement::with_suffix;
+use crate::{flags, marks};
 
 /// What a copy is made from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -74,8 +74,12 @@ const IN_VOLUME: &[(Source, Path)] = &[
     (Source::Secret, &["storageos", "secretRef"]),
 ];
 
-const HOLDERS: [(&str, &[(Source, Path)]); 4] =
-    [("initContainers", IN_CONTAINER), ("containers", IN_CONTAINER), (EPHEMERAL, IN_CONTAINER), ("volumes", IN_VOLUME)];
+const HOLDERS: [(&str, &[(Source, Path)]); 4] = [
+    ("initContainers", IN_CONTAINER),
+    ("containers", IN_CONTAINER),
+    (EPHEMERAL, IN_CONTAINER),
+    ("volumes", IN_VOLUME),
+];
 
 const PROJECTIONS: Path = &["volumes", "*", "projected", "sources", "*"];
 
@@ -140,7 +144,9 @@ pub fn needs(pod: &Arc<str>, spec: &Value) -> Vec<Need> {
         for holder in spec[list].items() {
             // An ephemeral container is never run again, so a remade twin does without its needs.
             let optional = list == EPHEMERAL;
-            places.iter().for_each(|(source, path)| walk(holder, path, &mut |found| add(*source, found, optional)));
+            places
+                .iter()
+                .for_each(|(source, path)| walk(holder, path, &mut |found| add(*source, found, optional)));
         }
     }
     spec["imagePullSecrets"].items().iter().for_each(|reference| add(Source::Secret, reference, true));

@@ -32,14 +32,19 @@ pub(super) fn use_home_dns(config: &Config, namespace: &str, spec: &mut Value) {
     let Some(server) = config.network.dns.filter(|_| uses_cluster_dns(spec)) else { return };
     let (domain, own) = (&config.network.domain, spec.remove("dnsConfig"));
     let first = |ours: Vec<String>, field: &str| {
-        let theirs = own[field].items().iter().map(|item| item.text().to_owned()).filter(|item| !ours.contains(item));
+        let theirs =
+            own[field].items().iter().map(|item| item.text().to_owned()).filter(|item| !ours.contains(item));
         ours.iter().cloned().chain(theirs).collect::<Vec<String>>()
     };
     let mut servers = first(vec![server.to_string()], "nameservers");
     servers.truncate(MOST_NAMESERVERS);
-    let searches = first(vec![format!("{namespace}.svc.{domain}"), format!("svc.{domain}"), domain.clone()], "searches");
+    let searches =
+        first(vec![format!("{namespace}.svc.{domain}"), format!("svc.{domain}"), domain.clone()], "searches");
     let mut dns = json!({"nameservers": servers, "searches": searches});
-    dns.append("options", own["options"].item("name", "ndots").is_null().then(|| json!({"name": "ndots", "value": "5"})));
+    dns.append(
+        "options",
+        own["options"].item("name", "ndots").is_null().then(|| json!({"name": "ndots", "value": "5"})),
+    );
     dns.append("options", own["options"].items().iter().cloned());
     spec.set("dnsConfig", dns);
     spec.set("dnsPolicy", "None");
@@ -53,7 +58,8 @@ fn alias(config: &Config, copy: &Reflected, home: &Key) -> Option<Value> {
 
 /// Whether [`aliases`] could have made this one.
 pub fn is_alias(alias: &Value) -> bool {
-    alias["hostnames"].items().len() == 3 && alias["hostnames"][1] == format!("{}.svc", alias["hostnames"][2].text())
+    alias["hostnames"].items().len() == 3
+        && alias["hostnames"][1] == format!("{}.svc", alias["hostnames"][2].text())
 }
 
 /// The host aliases of a twin in `place`: home's API server, then the Services that it may be expected to call.
@@ -63,6 +69,8 @@ pub fn aliases(world: &World, place: &Arc<str>, to_home_api: bool) -> Flow<Vec<V
     let api = bridge.and_then(|bridge| alias(config, bridge, &crate::reflection::home_endpoints()));
     let places = [place].into_iter().chain(world.offered.keys().filter(|other| *other != place));
     let copies = places.filter(|_| is_partial(config)).flat_map(|place| services.in_namespace(place));
-    let others = copies.filter(|copy| *copy.meta.key.name != *BRIDGE).filter_map(|copy| alias(config, copy, &copy.owner.home));
+    let others = copies
+        .filter(|copy| *copy.meta.key.name != *BRIDGE)
+        .filter_map(|copy| alias(config, copy, &copy.owner.home));
     Ok(api.into_iter().chain(others.take(MOST_ALIASES)).collect())
 }

@@ -209,3 +209,67 @@ fn the_keeper_revives_released_pods_once_it_cannot_be_told() {
     });
     assert_found(Promise::AtMostOnce, "revived", no_release);
 }
+
+/// Shows the agent every object of one home kind as `change` leaves it.
+fn distorted(kind: Kind, watch: &Watch, event: WatchEvent, change: fn(&mut Value)) -> Option<WatchEvent> {
+    let changed = |object: &Value| {
+        let mut object = object.clone();
+        change(&mut object);
+        Arc::new(object)
+    };
+    Some(match event {
+        WatchEvent::Changed(object) if (watch.side, watch.kind) == (Side::Home, kind) => {
+            WatchEvent::Changed(changed(&object))
+        }
+        other => other,
+    })
+}
+
+#[test]
+fn data_goes_once_a_volume_passes_for_released() {
+    fn release(volume: &mut Value) {
+        if !volume["metadata"]["annotations"][marks::CLAIM_UID].is_null() {
+            volume.slot("status").set("phase", "Released");
+        }
+    }
+    let tamper = Tamper {
+        event: |watch, event| distorted(Kind::Volume, watch, event, release),
+        call: |stage, call| match (call.side, call.kind, &call.op) {
+            (Side::Home, Kind::Claim, Op::Get) => Some(Err(Failure::NotFound)),
+            (Side::Home, Kind::Volume, Op::Get) => {
+                let mut volume = Value::clone(stage.home.get(call.kind, &call.key)?);
+                release(&mut volume);
+                Some(Ok(Arc::new(volume)))
+            }
+            _ => None,
+        },
+    };
+    assert_found(Promise::NoUnwarrantedDelete, "claim was not deleted", tamper);
+}
+
+#[test]
+fn data_is_replaced_once_its_record_is_ignored() {
+    let tamper = Tamper {
+        event: |watch, event| {
+            distorted(Kind::Volume, watch, event, |volume| {
+                drop(volume.slot("metadata").slot("annotations").remove(marks::CLAIM_UID))
+            })
+        },
+        ..Tamper::NONE
+    };
+    assert_found(Promise::NoUnwarrantedDelete, "data was replaced", tamper);
+}
+
+#[test]
+fn a_service_is_lost_once_an_empty_list_passes_for_proof() {
+    let tamper = Tamper {
+        event: |watch, event| {
+            let is_service = (watch.side, watch.kind) == (Side::Home, Kind::Service);
+            Some(event).filter(|event| !(is_service && matches!(event, WatchEvent::Listed(_))))
+        },
+        call: |_, call| {
+            ((call.side, call.kind) == (Side::Home, Kind::Service)).then_some(Err(Failure::NotFound))
+        },
+    };
+    assert_found(Promise::NoUnwarrantedDelete, "still to be reflected", tamper);
+}

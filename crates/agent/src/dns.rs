@@ -1,0 +1,152 @@
+//! A DNS forwarder that lets twins use home's names. It keeps no state, and needs no credentials.
+
+use std::io;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use hickory_proto::op::{Message, MessageType, ResponseCode};
+use hickory_proto::rr::{Name, RData};
+use holdfast_core::{Config, names};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream, UdpSocket};
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+
+const PATIENCE: Duration = Duration::from_secs(3);
+const IDLE: Duration = Duration::from_secs(10);
+/// For each transport. Beyond it, questions are dropped, and their resolvers ask again.
+const MOST_AT_ONCE: usize = 256;
+const LARGEST_DATAGRAM: usize = 4096;
+
+pub struct Forwarder {
+    pub config: Config,
+    pub upstream: SocketAddr,
+}
+
+fn rename(name: &mut Name, to: impl FnOnce(&str) -> Option<String>) {
+    if let Some(new) = to(&name.to_ascii()).and_then(|new| Name::from_ascii(new + ".").ok()) {
+        *name = new;
+    }
+}
+
+async fn read_framed(stream: &mut TcpStream) -> io::Result<Vec<u8>> {
+    let mut message = vec![0; stream.read_u16().await?.into()];
+    stream.read_exact(&mut message).await?;
+    Ok(message)
+}
+
+async fn write_framed(stream: &mut TcpStream, message: &[u8]) -> io::Result<()> {
+    let length = u16::try_from(message.len()).map_err(io::Error::other)?;
+    stream.write_all(&[&length.to_be_bytes(), message].concat()).await
+}
+
+impl Forwarder {
+    pub async fn serve(self, datagrams: UdpSocket, streams: TcpListener) {
+        let forwarder = Arc::new(self);
+        tokio::join!(
+            forwarder.clone().serve_datagrams(Arc::new(datagrams)),
+            forwarder.serve_streams(streams)
+        );
+    }
+
+    async fn serve_datagrams(self: Arc<Self>, socket: Arc<UdpSocket>) {
+        let (slots, mut buffer) = (Arc::new(Semaphore::new(MOST_AT_ONCE)), vec![0; LARGEST_DATAGRAM]);
+        loop {
+            let Ok((length, caller)) = socket.recv_from(&mut buffer).await else { continue };
+            let Ok(slot) = slots.clone().try_acquire_owned() else { continue };
+            let (forwarder, socket, question) = (self.clone(), socket.clone(), buffer[..length].to_vec());
+            tokio::spawn(async move {
+                if let Some(answer) = forwarder.answer(&question, false).await {
+                    let _ = socket.send_to(&answer, caller).await;
+                }
+                drop(slot);
+            });
+        }
+    }
+
+    async fn serve_streams(self: Arc<Self>, listener: TcpListener) {
+        let slots = Arc::new(Semaphore::new(MOST_AT_ONCE));
+        loop {
+            let Ok((mut stream, _)) = listener.accept().await else {
+                tokio::time::sleep(Duration::from_secs(1)).await;
+                continue;
+            };
+            let (Ok(slot), forwarder) = (slots.clone().try_acquire_owned(), self.clone()) else { continue };
+            tokio::spawn(async move {
+                while let Ok(Ok(question)) = timeout(IDLE, read_framed(&mut stream)).await
+                    && let Some(answer) = forwarder.answer(&question, true).await
+                    && let Ok(Ok(())) = timeout(IDLE, write_framed(&mut stream, &answer)).await
+                {
+                }
+                drop(slot);
+            });
+        }
+    }
+
+    async fn answer(&self, question: &[u8], framed: bool) -> Option<Vec<u8>> {
+        let asked = Message::from_vec(question)
+            .ok()
+            .filter(|asked| asked.metadata.message_type == MessageType::Query)?;
+        let mut forwarded = asked.clone();
+        forwarded
+            .queries
+            .iter_mut()
+            .for_each(|query| rename(&mut query.name, |name| names::on_remote(&self.config, name)));
+        let received = timeout(PATIENCE, self.exchange(&forwarded.to_vec().ok()?, framed))
+            .await
+            .ok()
+            .and_then(Result::ok);
+        let received = received
+            .and_then(|bytes| Message::from_vec(&bytes).ok())
+            .filter(|answer| answer.metadata.id == asked.metadata.id);
+        let mut answer = received.unwrap_or_else(|| {
+            Message::error_msg(asked.metadata.id, asked.metadata.op_code, ResponseCode::ServFail)
+        });
+
+        let (ours, theirs) = (&asked.queries.first()?.name, &forwarded.queries.first()?.name);
+        let question = ours.to_ascii();
+        // A resolver drops an answer that is not about the very name that it asked for.
+        let restore = |name: &mut Name| {
+            if name == theirs {
+                name.clone_from(ours)
+            } else {
+                rename(name, |name| names::at_home(&self.config, name, &question))
+            }
+        };
+        for record in answer.answers.iter_mut().chain(&mut answer.additionals) {
+            restore(&mut record.name);
+            match &mut record.data {
+                RData::CNAME(alias) => restore(&mut alias.0),
+                RData::PTR(pointer) => restore(&mut pointer.0),
+                RData::SRV(service) => restore(&mut service.target),
+                _ => {}
+            }
+        }
+        answer.queries.clone_from(&asked.queries);
+        let whole = answer.to_vec().ok()?;
+        if framed || whole.len() <= asked.max_payload().into() {
+            Some(whole)
+        } else {
+            answer.truncate().to_vec().ok()
+        }
+    }
+
+    async fn exchange(&self, question: &[u8], framed: bool) -> io::Result<Vec<u8>> {
+        if framed {
+            let mut stream = TcpStream::connect(self.upstream).await?;
+            write_framed(&mut stream, question).await?;
+            return read_framed(&mut stream).await;
+        }
+        let any: SocketAddr = if self.upstream.is_ipv4() {
+            (Ipv4Addr::UNSPECIFIED, 0).into()
+        } else {
+            (Ipv6Addr::UNSPECIFIED, 0).into()
+        };
+        let (socket, mut answer) = (UdpSocket::bind(any).await?, Vec::with_capacity(u16::MAX.into()));
+        socket.connect(self.upstream).await?;
+        socket.send(question).await?;
+        socket.recv_buf(&mut answer).await?;
+        Ok(answer)
+    }
+}

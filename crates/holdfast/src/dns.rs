@@ -1,0 +1,67 @@
+//! `holdfast dns`: home's names for twins.
+
+use std::net::{IpAddr, SocketAddr};
+
+use anyhow::{Context, Result, ensure};
+use holdfast_agent::dns::Forwarder;
+use holdfast_core::Config;
+use holdfast_core::placement::{Layout, parse_node_name};
+use tokio::net::{TcpListener, UdpSocket};
+
+use crate::options::Domains;
+
+const RESOLV_CONF: &str = "/etc/resolv.conf";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The virtual node's name
+    #[arg(long, value_name = "NAME", value_parser = parse_node_name)]
+    node_name: String,
+    /// The UID of home's kube-system namespace, which is also the label holdfast.dev/home of every twin
+    #[arg(long, value_name = "UID", value_parser = holdfast_core::flags::name)]
+    home_id: String,
+    /// The agent's layout
+    #[arg(long, default_value = "suffixed")]
+    layout: Layout,
+    /// Where to answer, over UDP and TCP
+    #[arg(long, value_name = "IP:PORT", default_value = "0.0.0.0:5353")]
+    listen: SocketAddr,
+    /// The remote's cluster DNS [default: the first nameserver in /etc/resolv.conf]
+    #[arg(long, value_name = "IP[:PORT]", value_parser = parse_server)]
+    upstream: Option<SocketAddr>,
+    #[command(flatten)]
+    domains: Domains,
+}
+
+fn parse_server(text: &str) -> Result<SocketAddr, String> {
+    let bare = text.parse::<IpAddr>().map(|ip| (ip, 53).into());
+    bare.or(text.parse())
+        .map_err(|_| format!("{text:?} is not an address; write it like 10.96.0.10 or 10.96.0.10:53"))
+}
+
+fn first_nameserver() -> Option<SocketAddr> {
+    let text = std::fs::read_to_string(RESOLV_CONF).ok()?;
+    text.lines().find_map(|line| {
+        parse_server(line.trim().strip_prefix("nameserver")?.split_whitespace().next()?).ok()
+    })
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let (stop, listen) = (crate::stop_signal()?, args.listen);
+    let upstream = args
+        .upstream
+        .or_else(first_nameserver)
+        .with_context(|| format!("{RESOLV_CONF} names no server; pass --upstream"))?;
+    ensure!(upstream != listen, "--upstream is this very server; give the remote's cluster DNS");
+    let mut config = Config { layout: args.layout, ..Config::new(&args.node_name, &args.home_id) };
+    args.domains.apply(&mut config.network);
+    let sockets = tokio::try_join!(UdpSocket::bind(listen), TcpListener::bind(listen));
+    let (datagrams, streams) = sockets
+        .map_err(|error| anyhow::anyhow!("cannot listen on {listen}: {error}; pass another --listen"))?;
+    tracing::info!("answering on {listen}, by way of {upstream}");
+    tokio::select! {
+        () = Forwarder { config, upstream }.serve(datagrams, streams) => {}
+        () = stop => {}
+    }
+    Ok(())
+}

@@ -1,0 +1,132 @@
+//! What really happened to Services and claims, and the checkers of their copies.
+
+use std::collections::BTreeSet;
+
+use holdfast_core::api::{Kind, Side};
+use holdfast_core::json::Json;
+use holdfast_core::marks;
+use holdfast_core::object::Key;
+use serde_json::Value;
+
+use crate::acts::{CLAIM, NAMESPACE, SERVICE, at_home, claim_in};
+use crate::promises::{is_final, is_ours, uid};
+use crate::server::{Commit, Objects};
+use crate::stage::Stage;
+
+#[derive(Clone, Default, Hash)]
+pub struct CopyFacts {
+    /// The Services, by UID, that have ever been at home, and ever been missing or opted out.
+    services: BTreeSet<String>,
+    withdrawn: BTreeSet<String>,
+    /// The volumes whose claim a user has deleted.
+    spent: BTreeSet<String>,
+    /// The remote claims, by UID, that a volume has recorded.
+    recorded: BTreeSet<String>,
+    restored: bool,
+}
+
+fn mark<'a>(object: &'a Value, key: &str) -> &'a str {
+    object["metadata"]["annotations"][key].text()
+}
+
+impl CopyFacts {
+    /// Learns from one change, and says what is wrong with it if a core made it.
+    pub fn observe(&mut self, side: Side, by_core: bool, commit: &Commit) -> Result<(), &'static str> {
+        let (object, before) = (&*commit.after, commit.before.as_deref().unwrap_or(&Value::Null));
+        let deleted = by_core && commit.removed;
+        match (side, commit.kind) {
+            (Side::Home, Kind::Service) => {
+                self.services.insert(uid(object).into());
+                if commit.removed || mark(object, marks::REFLECT) == "false" {
+                    self.withdrawn.insert(uid(object).into());
+                }
+            }
+            (Side::Home, Kind::Claim) if commit.removed => {
+                drop(self.spent.insert(format!("pvc-{}", uid(object))))
+            }
+            (Side::Home, Kind::Volume) => {
+                let (was, is) = (mark(before, marks::CLAIM_UID), mark(object, marks::CLAIM_UID));
+                self.recorded.insert(is.into());
+                if !was.is_empty() && was != is {
+                    return Err("its data was replaced");
+                }
+                if deleted && !self.spent.contains(&*commit.key.name) {
+                    return Err("its claim was not deleted");
+                }
+            }
+            (Side::Remote, Kind::Claim)
+                if deleted && !self.spent.contains(mark(object, marks::HOME_VOLUME)) =>
+            {
+                return Err("its home claim was not deleted");
+            }
+            (Side::Remote, Kind::Service) if deleted => {
+                let synced: Value = serde_json::from_str(mark(object, marks::SYNCED)).unwrap_or_default();
+                if !self.withdrawn.contains(synced["source"].text()) {
+                    return Err("its original is still to be reflected");
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    pub fn restored(&mut self, side: Side, objects: &Objects) {
+        self.restored = true;
+        let back = objects.get(&(Kind::Service, at_home(SERVICE))).map_or("", |service| uid(service));
+        self.withdrawn
+            .extend(self.services.iter().filter(|service| side == Side::Home && *service != back).cloned());
+    }
+}
+
+/// The remote claim that holds the data of the home claim, if home has recorded one and it is still there.
+fn data(stage: &Stage) -> Option<&Value> {
+    let claim = stage.home.get(Kind::Claim, &at_home(CLAIM))?;
+    let volume = stage.home.get(Kind::Volume, &Key::global(claim["spec"]["volumeName"].text()))?;
+    stage
+        .remote
+        .all(Kind::Claim)
+        .map(|(_, claim)| &**claim)
+        .find(|claim| uid(claim) == mark(volume, marks::CLAIM_UID))
+}
+
+/// Whether this pod rightly waits for a claim that is missing, or whose data is lost.
+pub fn lacks_data(stage: &Stage, pod: &Value) -> bool {
+    let words = pod["status"]["message"].text();
+    let stated =
+        if stage.home.get(Kind::Claim, &at_home(CLAIM)).is_some() { "is gone" } else { "does not exist" };
+    claim_in(pod).is_some() && data(stage).is_none() && words.contains(stated)
+}
+
+pub fn converged(stage: &Stage) -> Result<(), String> {
+    let facts = &stage.truth.copies;
+    let place = stage.config.layout.place(&stage.config, &NAMESPACE.into());
+    let original = stage
+        .home
+        .get(Kind::Service, &at_home(SERVICE))
+        .filter(|service| mark(service, marks::REFLECT) != "false");
+    let in_use =
+        stage.home.all(Kind::Pod).any(|(_, pod)| !is_final(pod) && pod["status"]["phase"] == "Running");
+    let shape = |service: &Value| (service["spec"]["ports"].clone(), service["spec"]["clusterIP"] == "None");
+    match (original, stage.remote.get(Kind::Service, &Key::new(place, SERVICE))) {
+        (_, Some(other)) if !is_ours(&stage.config, other) => {}
+        (Some(original), Some(copy)) if shape(original) != shape(copy) => {
+            return Err("the Service's copy is outdated".into());
+        }
+        (Some(_), None) if in_use => return Err("the Service has no copy".into()),
+        (None, Some(_)) => return Err("the Service's copy is left over".into()),
+        _ => {}
+    }
+    if let Some((key, _)) =
+        stage.home.all(Kind::Volume).find(|(key, _)| facts.spent.contains(&*key.name) && !facts.restored)
+    {
+        return Err(format!("volume {key} is left over"));
+    }
+    // A found claim is the operator's to delete. Only a restore or a late, empty duplicate may leave one.
+    let is_found =
+        |claim: &Value| stage.home.get(Kind::Volume, &Key::global(mark(claim, marks::HOME_VOLUME))).is_none();
+    let left = stage
+        .remote
+        .all(Kind::Claim)
+        .find(|(_, claim)| is_found(claim) && facts.recorded.contains(uid(claim)));
+    left.filter(|_| !facts.restored).map_or(Ok(()), |(key, _)| Err(format!("claim {key} is left over")))
+}
