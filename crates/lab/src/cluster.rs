@@ -70,7 +70,8 @@ impl Cluster {
             (1..=plane.spec.real_nodes).map(|index| RealNode::create(plane.clone(), network.clone(), index))
         });
         let (sim_nodes, real_nodes) = (try_join_all(sim_nodes), try_join_all(real_nodes));
-        let (_, _, _, real_nodes) = tokio::try_join!(
+        let (_, _, _, _, real_nodes) = tokio::try_join!(
+            async { if plane.spec.dns { plane.start_dns().await } else { Ok(()) } },
             plane.start(Component::Controllers),
             plane.start(Component::Scheduler),
             sim_nodes,
@@ -256,6 +257,11 @@ impl Cluster {
     /// What the simulated nodes have run.
     pub fn ledger(&self) -> &Ledger {
         &self.simulator.ledger
+    }
+
+    /// The range that holds the addresses of all its pods.
+    pub fn pod_range(&self) -> String {
+        format!("10.{}.0.0/16", 100 + self.plane.number)
     }
 
     /// The real nodes.

@@ -189,6 +189,26 @@ impl ControlPlane {
         Ok(())
     }
 
+    /// It forwards nothing, so no name outside the cluster resolves.
+    pub async fn start_dns(&self) -> Result<()> {
+        let ip = self.inside.addr.ip();
+        let zone = "kubernetes cluster.local in-addr.arpa {\nkubeconfig inside.kubeconfig";
+        fs::write(
+            self.dir.join("Corefile"),
+            format!(".:53 {{\nbind {ip}\nerrors\n{zone} {}\nttl 1\n}}\n}}\n", self.spec.name),
+        )?;
+        let mut command = netns::command(self.inside.netns.as_ref(), self.tools.path("coredns").await?)?;
+        let process = self
+            .site
+            .spawn(&format!("{}-coredns", self.spec.name), command.env_clear().current_dir(&self.dir))?;
+        let server = Endpoint { netns: self.inside.netns.clone(), addr: (ip, 53).into() };
+        process.ready(START_TIMEOUT, || server.connect()).await?;
+        self.site.background(async move {
+            let _dns = process;
+            std::future::pending().await
+        })
+    }
+
     async fn probe(&self, component: Component, process: &Process) -> Result<()> {
         let api = self.api.with_timeout(Duration::from_secs(5));
         match component {

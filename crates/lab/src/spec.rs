@@ -12,6 +12,7 @@ pub struct ClusterSpec {
     pub(crate) sim_nodes: usize,
     pub(crate) real_nodes: usize,
     pub(crate) networked: bool,
+    pub(crate) dns: bool,
 }
 
 impl ClusterSpec {
@@ -62,6 +63,12 @@ impl ClusterSpec {
         self.real_nodes = count;
         self.networked |= count > 0;
         self
+    }
+
+    /// Runs CoreDNS beside the control plane, as the cluster DNS of real nodes. Implies [`Self::networked`].
+    pub fn dns(mut self) -> Self {
+        self.dns = true;
+        self.networked()
     }
 
     /// Puts the control plane in a namespace on the lab's network. Needs root.

@@ -42,7 +42,7 @@ impl CopyFacts {
                 }
             }
             (Side::Home, Kind::Claim) if commit.removed => {
-                drop(self.spent.insert(format!("pvc-{}", uid(object))))
+                self.spent.extend([format!("pvc-{}", uid(object))])
             }
             (Side::Home, Kind::Volume) => {
                 let (was, is) = (mark(before, marks::CLAIM_UID), mark(object, marks::CLAIM_UID));

@@ -12,8 +12,10 @@ use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::{DigitallySignedStruct, DistinguishedName, Error, ServerConfig, SignatureScheme};
 use tokio_rustls::TlsAcceptor;
 
-// The Kubernetes client uses ring, and a second provider would need a C toolchain and double the size.
-#[allow(deprecated)]
+#[allow(
+    deprecated,
+    reason = "ring lacks post-quantum key exchange, but the Kubernetes client uses it already"
+)]
 pub fn provider() -> Arc<CryptoProvider> {
     Arc::new(ring::default_provider())
 }

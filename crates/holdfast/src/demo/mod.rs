@@ -155,8 +155,11 @@ async fn keep(stage: &mut Stage, real: bool) -> Result<()> {
     println!("  remote get pods -A");
     println!("  remote delete pods -A -l app=web    # the agent makes them again");
     println!("  kill -9 {}    # the agent; the demo starts another", stage.agent.pid());
-    println!("\nHome does not serve `kubectl logs` or `exec` for offloaded pods.");
-    println!("{}", if real { "Ask the remote for those." } else { "Nor do simulated workers." });
+    if real {
+        println!("  home exec -it deployment/web -- sh\n");
+    } else {
+        println!("\nSimulated workers serve neither `kubectl logs` nor `exec`.");
+    }
     loop {
         println!(
             "The agent is process {}, and logs to {}",

@@ -55,7 +55,8 @@ async fn graceful_deletion(space: Space<'_>) -> Result<()> {
     let Pair { home, remote, .. } = space.pair;
     let (pod, twin) = space.run(&annotated(pod("web"), STOP_AFTER, "4000")).await?;
     assert_eq!(container(&pod)["containerID"], container(&twin)["containerID"]);
-    assert_eq!(pod["status"]["podIP"], twin["status"]["podIP"]);
+    assert!(twin["status"]["podIP"].is_string() && pod["status"]["podIP"].is_null(), "no route was declared");
+    assert_eq!(condition(&pod, marks::ROUTABLE)["status"], "False");
 
     // More than the pod's own 30 s, so it can only have come from this request.
     home.api().delete_with(&path_of(&pod), &DeleteOptions::grace(600)).await?;

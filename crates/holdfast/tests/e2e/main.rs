@@ -6,6 +6,7 @@ mod demo;
 mod failures;
 mod kit;
 mod life_cycle;
+mod local;
 mod node;
 mod orphans;
 mod outages;

@@ -70,9 +70,21 @@ impl Pair {
         let mut command = holdfast();
         command.args(["run", "--node-name", NODE, "--listen", &format!("127.0.0.1:{port}")]);
         command.arg("--kubeconfig").arg(home).arg("--remote-kubeconfig").arg(remote).args(flags);
-        let agent = self.lab.spawn("agent", &mut command)?;
+        self.spawn_agent(&mut command)
+    }
+
+    pub fn spawn_agent(&self, command: &mut Command) -> Result<Process> {
+        let agent = self.lab.spawn("agent", command)?;
         self.logs.0.lock().unwrap().push(agent.log_path().into());
         Ok(agent)
+    }
+
+    /// The flags that declare the two pod networks routable.
+    pub fn routes(&self) -> [String; 2] {
+        [
+            format!("--home-pod-cidr={}", self.home.pod_range()),
+            format!("--remote-pod-cidr={}", self.remote.pod_range()),
+        ]
     }
 
     /// Makes a home namespace that can take pods.

@@ -216,6 +216,7 @@ conf_dir = {cni}
             "oomScoreAdj": 0,
             "maxPods": 250,
             "clusterDomain": "cluster.local",
+            "clusterDNS": self.plane.spec.dns.then(|| [self.plane.inside.addr.ip()]),
             "resolvConf": self.dir.join("resolv.conf"),
             "podLogsDir": self.dir.join("pod-logs"),
             "volumePluginDir": self.dir.join("flex"),

@@ -9,10 +9,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
-use super::{ETCD, KUBERNETES, Sources, go_arch, search, sha256, system_program};
+use super::{DNS, ETCD, KUBERNETES, Sources, go_arch, search, sha256, system_program};
 use crate::process::output;
 
 const ETCD_RELEASE: &str = "v3.5.21";
+const DNS_RELEASE: &str = "1.12.1";
+const DNS_URL: &str = "https://github.com/coredns/coredns/releases/download";
 
 pub(super) async fn cached(sources: &Sources, version: &str, program: &str) -> Result<PathBuf> {
     let dir = sources.cache.join(version);
@@ -82,6 +84,8 @@ impl Install<'_> {
         ensure!(cfg!(target_os = "linux"), "official releases are for Linux only; install micromamba");
         if ETCD.contains(&program) {
             self.etcd_release().await
+        } else if DNS.contains(&program) {
+            self.dns_release(program).await
         } else {
             self.kubernetes_release(program).await
         }
@@ -90,6 +94,8 @@ impl Install<'_> {
     async fn conda(&self, micromamba: &Path, program: &str) -> Result<()> {
         let (programs, packages) = if ETCD.contains(&program) {
             (&ETCD[..], vec!["etcd>=3.4".to_owned()])
+        } else if DNS.contains(&program) {
+            (&DNS[..], vec!["coredns>=1.8.4".to_owned()])
         } else {
             (&KUBERNETES[..], ["server", "client"].map(|p| format!("kubernetes-{p}={}", self.version)).into())
         };
@@ -130,11 +136,25 @@ impl Install<'_> {
         let sums = self.execute(curl(&format!("{release}/SHA256SUMS"))?).await?;
         let published = sums.lines().find(|line| line.ends_with(&archive)).and_then(|l| l.split(' ').next());
         let published = published.with_context(|| format!("SHA256SUMS does not list {archive}"))?;
-        let file = self.download(&format!("{release}/{archive}"), published).await?;
-        let mut tar = Command::new(system_program("tar")?);
-        tar.arg("--no-same-owner").arg("-xzf").arg(file).arg("-C").arg(&self.staging);
-        self.execute(tar).await?;
+        self.unpack(&format!("{release}/{archive}"), published).await?;
         ETCD.iter().try_for_each(|program| self.publish(&self.staging.join(&name).join(program), program))
+    }
+
+    async fn dns_release(&self, program: &str) -> Result<()> {
+        let url = format!("{DNS_URL}/v{DNS_RELEASE}/coredns_{DNS_RELEASE}_linux_{}.tgz", go_arch());
+        let published = self.execute(curl(&format!("{url}.sha256"))?).await?;
+        self.unpack(&url, published.split_whitespace().next().unwrap_or_default()).await?;
+        self.publish(&self.staging.join(program), program)
+    }
+
+    async fn unpack(&self, url: &str, published: &str) -> Result<()> {
+        let mut tar = Command::new(system_program("tar")?);
+        tar.arg("--no-same-owner")
+            .arg("-xzf")
+            .arg(self.download(url, published).await?)
+            .arg("-C")
+            .arg(&self.staging);
+        self.execute(tar).await.map(drop)
     }
 
     async fn download(&self, url: &str, published: &str) -> Result<PathBuf> {

@@ -18,6 +18,7 @@ use crate::process::output;
 pub const DEFAULT_VERSION: &str = "1.34.3";
 
 const ETCD: [&str; 2] = ["etcd", "etcdctl"];
+const DNS: [&str; 1] = ["coredns"];
 const KUBERNETES: [&str; 6] =
     ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet", "kube-proxy", "kubectl"];
 
@@ -86,10 +87,10 @@ impl Tools {
         &self.version
     }
 
-    /// The path of etcd, etcdctl, kubectl, kubelet or a `kube-*` component.
+    /// The path of etcd, etcdctl, coredns, kubectl, kubelet or a `kube-*` component.
     pub async fn path(&self, program: &str) -> Result<PathBuf> {
         ensure!(
-            ETCD.contains(&program) || KUBERNETES.contains(&program),
+            [&ETCD[..], &DNS, &KUBERNETES].concat().contains(&program),
             "the lab does not provide {program}"
         );
         let mut found = self.found.lock().await;
@@ -106,7 +107,7 @@ impl Tools {
 
     async fn on_path(&self, program: &str) -> Option<PathBuf> {
         for path in search(&self.sources.path, program) {
-            if ETCD.contains(&program) || version_of(&path).await.as_ref() == Some(&self.version) {
+            if !KUBERNETES.contains(&program) || version_of(&path).await.as_ref() == Some(&self.version) {
                 return Some(path);
             }
         }

@@ -54,6 +54,11 @@ pub fn replicated(name: &str, replicas: usize) -> Value {
     json!({"metadata": {"name": name}, "spec": {"replicas": replicas, "selector": {"matchLabels": labels}, "template": template}})
 }
 
+/// A Service for the pods of [`replicated`].
+pub fn service(name: &str) -> Value {
+    json!({"metadata": {"name": name}, "spec": {"selector": {"app": name}, "ports": [{"name": "http", "port": 80}]}})
+}
+
 /// A Secret or a ConfigMap with `value` under `key`.
 pub fn holding(resource: &str, name: &str, value: &str) -> Value {
     json!({"metadata": {"name": name}, if resource == "secrets" { "stringData" } else { "data" }: {"key": value}})
@@ -86,7 +91,7 @@ pub fn is_terminating(object: &Value) -> bool {
 
 /// The path of a collection, or with `resource/name` of an object, in the namespace of `object`.
 pub fn beside(object: &Value, tail: &str) -> String {
-    format!("/api/v1/namespaces/{}/{tail}", namespace_of(object))
+    super::path_in(namespace_of(object), tail)
 }
 
 pub fn namespace_path(name: &str) -> String {

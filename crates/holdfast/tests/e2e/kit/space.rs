@@ -26,12 +26,7 @@ impl<'a> Space<'a> {
 
     /// The path of `resource` or `resource/name`.
     pub fn path(&self, tail: &str) -> String {
-        let api = match tail.split('/').next() {
-            Some("deployments" | "statefulsets") => "apis/apps/v1",
-            Some("jobs") => "apis/batch/v1",
-            _ => "api/v1",
-        };
-        format!("/{api}/namespaces/{}/{tail}", self.name)
+        path_in(&self.name, tail)
     }
 
     pub async fn create(&self, resource: &str, object: &Value) -> Result<Value> {
@@ -78,9 +73,15 @@ impl<'a> Space<'a> {
         let pod = self.until(&format!("pods/{}", name(pod)), explains).await?;
         assert_eq!(phase(&pod), "Pending");
         assert_eq!(self.pair.twins_of(&pod).await?, [] as [Value; 0]);
-        let query = format!("events?fieldSelector=reason%3D{reason},involvedObject.uid%3D{}", uid(&pod));
-        self.until(&query, |events| !events["items"].items().is_empty()).await?;
+        self.told(&pod, reason, "").await?;
         Ok(pod)
+    }
+
+    /// Waits for an Event about a home object.
+    pub async fn told(&self, object: &Value, reason: &str, words: &str) -> Result<()> {
+        let query = format!("events?fieldSelector=reason%3D{reason},involvedObject.uid%3D{}", uid(object));
+        let says = |event: &Value| event["message"].text().contains(words);
+        self.until(&query, |events| events["items"].items().iter().any(says)).await.map(drop)
     }
 
     /// Waits until the namespace holds exactly `count` pods, all Ready.
@@ -93,6 +94,20 @@ impl<'a> Space<'a> {
         let home = |run: &Run| run.annotations.get(holdfast_core::marks::HOME_NAMESPACE) == Some(&self.name);
         self.pair.remote.ledger().matching(home)
     }
+}
+
+pub fn path_in(namespace: &str, tail: &str) -> String {
+    let api = match tail.split(['/', '?']).next() {
+        Some("daemonsets" | "deployments" | "statefulsets") => "apis/apps/v1",
+        Some("endpointslices") => "apis/discovery.k8s.io/v1",
+        Some("ingresses" | "networkpolicies") => "apis/networking.k8s.io/v1",
+        Some("jobs") => "apis/batch/v1",
+        Some("poddisruptionbudgets") => "apis/policy/v1",
+        Some("roles" | "rolebindings") => "apis/rbac.authorization.k8s.io/v1",
+        Some("widgets") => "apis/example.com/v1",
+        _ => "api/v1",
+    };
+    format!("/{api}/namespaces/{namespace}/{tail}")
 }
 
 pub async fn until_all_ready(cluster: &Cluster, path: &str, count: usize) -> Result<Vec<Value>> {

@@ -18,7 +18,7 @@ const REPLICAS: usize = 3;
 /// Starts an agent with direct links, and waits until it has seen who leads.
 async fn standby(rig: &Rig, port: u16) -> Result<Process> {
     let [home, remote] = [&rig.home, &rig.remote].map(agent_kubeconfig);
-    let agent = rig.agent_with(&home?, &remote?, port, &[])?;
+    let agent = rig.agent_with(&home?, &remote?, port, &rig.routes().each_ref().map(String::as_str))?;
     until_logged(&agent, "standing by").await?;
     Ok(agent)
 }
@@ -44,7 +44,9 @@ fn is_full(slice: &Value) -> Result<()> {
 #[tokio::test(flavor = "multi_thread")]
 async fn endpoints_never_shrink_while_leaders_come_and_go() -> Result<()> {
     let rig = Rig::start().await?;
-    let first = rig.linked_agent(&[])?;
+    let routes = rig.routes();
+    let routes = routes.each_ref().map(String::as_str);
+    let first = rig.linked_agent(&routes)?;
     let web = Steady::of(&rig, rig.web(REPLICAS).await?).await?;
     let service =
         json!({"metadata": {"name": "web"}, "spec": {"selector": {"app": "web"}, "ports": [{"port": 80}]}});
@@ -70,7 +72,7 @@ async fn endpoints_never_shrink_while_leaders_come_and_go() -> Result<()> {
     takes_over(&rig, &third, "sigterm", asked).await?;
 
     third.kill();
-    let (killed, replacement) = (Instant::now(), rig.linked_agent(&[])?);
+    let (killed, replacement) = (Instant::now(), rig.linked_agent(&routes)?);
     takes_over(&rig, &replacement, "replacement", killed).await?;
     ensure!(!replacement.log().contains("standing by"), "it waited for a leader that was dead");
 

@@ -1,0 +1,174 @@
+//! One manifest and one suite, on a real home node and offloaded.
+
+use anyhow::{Context, Result};
+use holdfast_core::json::Json;
+use holdfast_core::marks;
+use holdfast_lab::{Cluster, ClusterSpec, can_run, real_nodes_possible};
+use serde_json::{Value, json};
+
+use super::field::{Field, running, said};
+use super::storage::install_class;
+use crate::kit::*;
+
+/// A disk that a claim of the class `disk` can bind.
+async fn disk(pair: &Pair, cluster: &Cluster) -> Result<()> {
+    let spec = json!({
+        "storageClassName": "disk", "accessModes": ["ReadWriteOnce"], "capacity": {"storage": "1Gi"},
+        "hostPath": {"path": pair.lab.dir().join(format!("disk-{}", cluster.name())), "type": "DirectoryOrCreate"},
+    });
+    cluster
+        .api()
+        .create("/api/v1/persistentvolumes", &json!({"metadata": {"name": "disk"}, "spec": spec}))
+        .await
+        .map(drop)
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn one_manifest_passes_one_suite_at_home_and_offloaded() -> Result<()> {
+    if !can_run(real_nodes_possible()) {
+        return Ok(());
+    }
+    let spec = |name| ClusterSpec::new(name).real_nodes(1).dns();
+    let field = Field::start(spec("home"), spec("remote")).await?;
+    let ((_dns, dns), [home_pods, remote_pods]) = (field.dns().await?, field.routes());
+    let agent = field.serve(&[&dns, &home_pods, &remote_pods, "--remote-storage-class=disk"]).await?;
+    tokio::try_join!(disk(&field, &field.home), disk(&field, &field.remote), install_class(&field))?;
+    let (near, far) = (Space::new(&field, "near").await?, Space::new(&field, "far").await?);
+    near.pair
+        .home
+        .api()
+        .patch(&namespace_path("near"), &annotated(json!({}), marks::REFLECT, "true"))
+        .await?;
+    let (at_home, offloaded) = tokio::try_join!(
+        suite(&near, "{kubernetes.io/hostname: home-node-1}", "disk"),
+        suite(&far, "{holdfast.dev/node: virtual}", "holdfast"),
+    )?;
+    assert_eq!(
+        (at_home["spec"]["nodeName"].text(), offloaded["spec"]["nodeName"].text()),
+        ("home-node-1", NODE)
+    );
+    let conditions = |pod: &Value| {
+        pod["status"]["conditions"].items().iter().map(|c| c["type"].text().to_owned()).collect()
+    };
+    let [ours, theirs]: [std::collections::BTreeSet<String>; 2] = [&at_home, &offloaded].map(conditions);
+    assert_eq!(ours, theirs);
+
+    for (from, to) in [(&near, "far"), (&far, "near")] {
+        from.prints("db-0", &format!("timeout 2 wget -qO- http://web.{to}.svc.cluster.local"), "web").await?;
+        from.prints("db-0", &format!("timeout 2 wget -qO- http://db-0.db.{to} | head -1"), "run").await?;
+    }
+
+    // With neither a route nor `holdfast dns`, twins still find each other, by any name.
+    agent.kill();
+    let _agent = field.serve(&[]).await?;
+    let (plain, _) = far.run(&running("plain", "sleep 9999")).await?;
+    for host in ["web", "web.far", "web.far.svc.cluster.local"] {
+        far.prints("plain", &format!("timeout 2 wget -qO- http://{host}"), "web").await?;
+    }
+    assert!(
+        [marks::ROUTABLE, marks::HOME_NAMES].iter().all(|kind| condition(&plain, kind)["status"] == "False")
+    );
+    let is_empty =
+        |slices: &Value| slices["items"].items().iter().all(|slice| slice["endpoints"].items().is_empty());
+    far.until("endpointslices", is_empty).await.map(drop)
+}
+
+/// Returns the Deployment's pod.
+async fn suite(space: &Space<'_>, nodes: &str, class: &str) -> Result<Value> {
+    let manifest = include_str!("parity.yaml").replace("$NODES", nodes).replace("$CLASS", class);
+    let applied = said(space.kubectl_command(&["apply", "-f", "-"]).await?, &manifest).await?;
+    assert_eq!(applied.code, Some(0), "{applied:?}");
+    space.kubectl(&["rollout", "status", "deployment/web"]).await?;
+    let db = space.until("pods/db-0", is_ready).await?;
+    let pod = space
+        .pair
+        .home
+        .api()
+        .list(&space.path("pods?labelSelector=app%3Dweb"))
+        .await?
+        .pop()
+        .context("no pod")?;
+    let (web, namespace) = (name(&pod), &*space.name);
+
+    let identity = [
+        web,
+        web,
+        namespace,
+        uid(&pod),
+        pod["spec"]["nodeName"].text(),
+        pod["status"]["podIP"].text(),
+        web,
+        namespace,
+    ];
+    let script = "echo $(hostname) $POD $SPACE $UID $NODE $IP $(cat /about/name) $(cat /about/namespace)";
+    assert_eq!(space.sh(web, script).await?, identity.join(" "));
+    let labels = format!("app=\"web\"\npod-template-hash={}", pod["metadata"]["labels"]["pod-template-hash"]);
+    assert_eq!(space.sh(web, "cat /about/labels").await?, labels);
+    assert_eq!(space.sh(web, "echo $key $(cat /settings/key)").await?, "open sesame verbose");
+    assert_eq!(space.kubectl(&["logs", web, "-c", "sidecar"]).await?, "published\n");
+
+    for host in [
+        "web".into(),
+        format!("web.{namespace}"),
+        format!("web.{namespace}.svc.cluster.local"),
+        "$WEB_SERVICE_HOST".into(),
+    ] {
+        space.prints("db-0", &format!("timeout 2 wget -qO- http://{host}"), "web").await?;
+    }
+    space
+        .prints(web, &format!("timeout 2 wget -qO- http://db-0.db.{namespace}.svc.cluster.local"), "run")
+        .await?;
+    let records =
+        format!("nslookup -type=srv _http._tcp.db.{namespace}.svc.cluster.local | grep -o 'db-0[a-z.]*'");
+    space.prints(web, &records, &format!("db-0.db.{namespace}.svc.cluster.local")).await?;
+    let job = space.until("jobs/check", |job| condition(job, "Complete")["status"] == "True").await?;
+    assert_eq!(
+        (job["status"]["succeeded"].as_u64(), &*space.kubectl(&["logs", "job/check"]).await?),
+        (Some(1), "web\n")
+    );
+    reaches_home_as_itself(space, web).await?;
+
+    // A label reaches the file, and makes the kubelet refresh the ConfigMap too.
+    space.patch("configmaps/settings", holding("configmaps", "settings", "quiet")).await?;
+    space.sh(web, "mv /pages/index.html /pages/away").await?;
+    space.until(&format!("pods/{web}"), |pod| !is_ready(pod)).await?;
+    space.kubectl(&["label", "pod", web, "tier=a"]).await?;
+    space.prints(web, "grep tier /about/labels; cat /settings/key", "tier=\"a\"\nquiet").await?;
+    space.sh(web, "mv /pages/away /pages/index.html").await?;
+
+    space.delete("pods/db-0").await?;
+    space.until("pods/db-0", |now| uid(now) != uid(&db) && is_ready(now)).await?;
+    space.prints("db-0", "cat /data/index.html", "run\nrun").await?;
+    space.until(&format!("pods/{web}"), is_ready).await
+}
+
+/// busybox speaks no TLS that an API server takes, so the pod forwards a port to where its clients would go.
+async fn reaches_home_as_itself(space: &Space<'_>, pod: &str) -> Result<()> {
+    let forward =
+        "nc -ll -p 8443 -e nc $KUBERNETES_SERVICE_HOST $KUBERNETES_SERVICE_PORT </dev/null >/dev/null 2>&1 &";
+    space.sh(pod, forward).await?;
+    let account = async |file| {
+        space.sh(pod, &format!("cat /var/run/secrets/kubernetes.io/serviceaccount/{file}")).await
+    };
+    let authority = space.pair.lab.dir().join(format!("{}.crt", space.name));
+    std::fs::write(&authority, account("ca.crt").await?)?;
+    let address =
+        space.pair.home.api().require(&space.path(&format!("pods/{pod}"))).await?["status"]["podIP"].clone();
+    let args = [
+        "--kubeconfig=/dev/null",
+        &format!("--cache-dir={}", authority.with_extension("cache").display()),
+        &format!("--server=https://{}:8443", address.text()),
+        &format!("--tls-server-name={}", space.sh(pod, "echo $KUBERNETES_SERVICE_HOST").await?),
+        &format!("--certificate-authority={}", authority.display()),
+        &format!("--token={}", account("token").await?),
+        "--request-timeout=5s",
+        "auth",
+        "whoami",
+    ];
+    let kubectl = space.pair.home.tools().path("kubectl").await?;
+    let user =
+        holdfast_lab::eventually(PATIENCE, "home's API server", || space.pair.home.run(&kubectl, &args))
+            .await?;
+    assert!(user.contains(&format!("system:serviceaccount:{}:default", space.name)), "{user}");
+    Ok(())
+}

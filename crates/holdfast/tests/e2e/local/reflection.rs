@@ -1,0 +1,252 @@
+//! Services, policies, budgets, Ingresses and listed kinds on the remote.
+
+use anyhow::Result;
+use holdfast_core::api::{Kind, Resource, Side};
+use holdfast_core::json::Json;
+use holdfast_core::marks;
+use holdfast_core::preflight::to_reflect;
+use holdfast_lab::{Cluster, Method};
+use serde_json::{Value, json};
+
+use crate::kit::*;
+
+async fn define_widgets(cluster: &Cluster, side: Side) -> Result<()> {
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    let spec = json!({
+        "group": "example.com", "scope": "Namespaced", "names": {"plural": "widgets", "kind": "Widget"},
+        "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}],
+    });
+    let definition = json!({"metadata": {"name": "widgets.example.com"}, "spec": spec});
+    cluster.api().create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", &definition).await?;
+    until(cluster, "/apis", |groups| !groups["groups"].item("name", "example.com").is_null()).await?;
+    let [group, version, resource, kind] = ["example.com", "v1", "widgets", "Widget"].map(String::from);
+    grant(
+        cluster,
+        &[to_reflect(Kind::Listed(Box::leak(Box::new(Resource { group, version, resource, kind }))), side)],
+    )
+    .await
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn what_surrounds_a_pod_follows_it() -> Result<()> {
+    let pair = Pair::start().await?;
+    tokio::try_join!(define_widgets(&pair.home, Side::Home), define_widgets(&pair.remote, Side::Remote))?;
+    let [home_pods, remote_pods] = pair.routes();
+    let flags = [
+        &home_pods,
+        &remote_pods,
+        "--allow-exposure",
+        "--reflect=widgets.example.com",
+        "--home-api-server=10.9.9.9:6443",
+    ];
+    let agent = serve(&pair, &flags).await?;
+    tokio::try_join!(
+        services(Space::new(&pair, "services").await?),
+        exposure(Space::new(&pair, "exposure").await?),
+        policies(Space::new(&pair, "policies").await?),
+        budgets(Space::new(&pair, "budgets").await?),
+        widgets(Space::new(&pair, "widgets").await?),
+    )?;
+
+    until_idle(&pair).await?;
+    agent.kill();
+    let (life, _agent) = (Requests::from_now(&pair), start_agent(&pair, &flags)?);
+    life.until_watching().await?;
+    tokio::time::sleep(2 * A_WHILE).await;
+    let [_, mut writes] = life.by_side()?;
+    writes.retain(|entry| entry.is_write() && entry.resource != "selfsubjectaccessreviews");
+    assert!(writes.is_empty(), "a restart wrote {writes:?}");
+    Ok(())
+}
+
+fn labelled(pod: Value, app: &str) -> Value {
+    merged(pod, json!({"metadata": {"labels": {"app": app}}}))
+}
+
+fn addresses(slices: &Value) -> Vec<&str> {
+    let endpoints = slices["items"].items().iter().flat_map(|slice| slice["endpoints"].items());
+    let mut addresses: Vec<&str> = endpoints.map(|endpoint| endpoint["addresses"][0].text()).collect();
+    addresses.sort_unstable();
+    addresses
+}
+
+async fn services(space: Space<'_>) -> Result<()> {
+    let remote = &space.pair.remote;
+    space.create("services", &service("web")).await?;
+    let near = space
+        .pair
+        .run(
+            &space.name,
+            &labelled(pod_with("near", json!({"nodeSelector": null, "tolerations": null})), "web"),
+        )
+        .await?;
+    let (_, twin) = space.run(&labelled(pod("far"), "web")).await?;
+    let (path, slices) =
+        (beside(&twin, "services/web"), "endpointslices?labelSelector=kubernetes.io%2Fservice-name%3Dweb");
+    let copy = remote.api().require(&path).await?;
+    assert_eq!(
+        twin["spec"]["hostAliases"][1],
+        json!({"ip": copy["spec"]["clusterIP"], "hostnames": ["web.services.svc.cluster.local", "web.services.svc", "web.services"]})
+    );
+    let bridge = until(remote, &beside(&twin, "endpointslices/holdfast-home-api"), |_| true).await?;
+    assert_eq!(
+        (&bridge["endpoints"][0]["addresses"][0], &bridge["ports"][0]["port"]),
+        (&json!("10.9.9.9"), &json!(6443))
+    );
+
+    // A pod of the remote's own with the same labels is not one of them.
+    remote
+        .api()
+        .create(&beside(&twin, "pods"), &labelled(pod_with("own", json!({"nodeSelector": null})), "web"))
+        .await?;
+    until(remote, &beside(&twin, "pods/own"), is_ready).await?;
+    let both = [near["status"]["podIP"].text(), twin["status"]["podIP"].text()];
+    until(remote, &beside(&twin, slices), |slices| addresses(slices) == both).await?;
+    space.until(slices, |slices| addresses(slices) == both).await?;
+    space.delete("pods/near").await?;
+    until(remote, &beside(&twin, slices), |slices| addresses(slices) == both[1..]).await?;
+
+    let port = |port: u16| json!({"spec": {"ports": [{"name": "http", "port": port}]}});
+    space.patch("services/web", port(81)).await?;
+    until(remote, &path, |copy| copy["spec"]["ports"][0]["port"] == 81).await?;
+    remote.api().patch(&path, &port(99)).await?;
+    let mended = until(remote, &path, |copy| copy["spec"]["ports"][0]["port"] == 81).await?;
+    assert_eq!((uid(&mended), &mended["spec"]["clusterIP"]), (uid(&copy), &copy["spec"]["clusterIP"]));
+
+    space.delete("services/web").await?;
+    space.create("services", &merged(service("web"), json!({"spec": {"clusterIP": "None"}}))).await?;
+    until(remote, &path, |copy| copy["spec"]["clusterIP"] == "None").await?;
+    space.patch("services/web", annotated(json!({}), marks::REFLECT, "false")).await?;
+    until_gone(remote, &path).await?;
+
+    let own = remote.api().create(&beside(&twin, "services"), &service("taken")).await?;
+    space
+        .told(
+            &space.create("services", &service("taken")).await?,
+            "NotReflected",
+            "the remote has its own Service",
+        )
+        .await?;
+    space.run(&pod("unhindered")).await?;
+    space.delete("services/taken").await?;
+    assert_eq!(remote.api().require(&beside(&twin, "services/taken")).await?, own);
+    Ok(())
+}
+
+async fn exposure(space: Space<'_>) -> Result<()> {
+    let remote = &space.pair.remote;
+    let public =
+        merged(service("web"), json!({"spec": {"type": "LoadBalancer", "externalIPs": ["192.0.2.1"]}}));
+    let backend = json!({"service": {"name": "web", "port": {"number": 80}}});
+    let ingress = json!({"metadata": {"name": "web"}, "spec": {"defaultBackend": backend, "tls": [{"secretName": "site"}]}});
+    space.hold("secrets", "site", "certificate").await?;
+    space.create("ingresses", &ingress).await?;
+    let original = space.create("services", &public).await?;
+    let (_, twin) = space.run(&pod_with("web", json!({"automountServiceAccountToken": false}))).await?;
+    let copy = remote.api().require(&beside(&twin, "services/web")).await?;
+    assert_eq!((copy["spec"]["type"].text(), &copy["spec"]["externalIPs"]), ("ClusterIP", &Value::Null));
+    space.told(&original, "ReflectedInPart", marks::EXPOSE).await?;
+    assert_eq!(remote.api().get(&beside(&twin, "ingresses/web")).await?, None);
+
+    let expose = async |on: &str| {
+        space.patch("services/web", annotated(json!({}), marks::EXPOSE, on)).await?;
+        space.patch("ingresses/web", annotated(json!({}), marks::EXPOSE, on)).await
+    };
+    expose("true").await?;
+    until(remote, &beside(&twin, "services/web"), |copy| copy["spec"]["type"] == "LoadBalancer").await?;
+    until(remote, &beside(&twin, "ingresses/web"), |copy| copy["spec"]["defaultBackend"] == backend).await?;
+    until_copies(space.pair, &twin, &["site"]).await?;
+    space.patch("secrets/site", holding("secrets", "site", "renewed")).await?;
+    until(remote, &beside(&twin, "secrets/site"), |copy| held(copy, "key") == "renewed").await?;
+    let balancer = json!({"status": {"loadBalancer": {"ingress": [{"ip": "192.0.2.7"}]}}});
+    remote.api().patch(&beside(&twin, "services/web/status"), &balancer).await?;
+    space.told(&original, "Exposed", "192.0.2.7").await?;
+
+    expose("false").await?;
+    until(remote, &beside(&twin, "services/web"), |copy| copy["spec"]["type"] == "ClusterIP").await?;
+    until_gone(remote, &beside(&twin, "ingresses/web")).await?;
+    until_copies(space.pair, &twin, &[]).await
+}
+
+async fn policies(space: Space<'_>) -> Result<()> {
+    let (home, remote) = (space.pair.home.api(), &space.pair.remote);
+    let from =
+        json!([{"namespaceSelector": {"matchLabels": {"team": "a"}}}, {"ipBlock": {"cidr": "10.0.0.0/8"}}]);
+    let policy =
+        |name| json!({"metadata": {"name": name}, "spec": {"podSelector": {}, "ingress": [{"from": from}]}});
+    space.create("networkpolicies", &policy("fence")).await?;
+    let (_, twin) = space.run(&pod("web")).await?;
+    let path = beside(&twin, "networkpolicies/fence");
+    let copy = remote.api().require(&path).await?;
+    assert_eq!(copy["spec"]["podSelector"]["matchLabels"][marks::NODE], NODE);
+    let chosen = |copy: &Value| {
+        copy["spec"]["ingress"][0]["from"][0]["namespaceSelector"]["matchExpressions"][0].clone()
+    };
+    assert_eq!(
+        (&chosen(&copy)["operator"], &copy["spec"]["ingress"][0]["from"][1]),
+        (&json!("DoesNotExist"), &from[1])
+    );
+    home.patch(&namespace_path(&space.name), &json!({"metadata": {"labels": {"team": "a"}}})).await?;
+    until(remote, &path, |copy| chosen(copy)["values"] == json!([namespace_of(&twin)])).await?;
+
+    // No twin starts without its policies.
+    remote.api().create(&beside(&twin, "networkpolicies"), &policy("taken")).await?;
+    space.told(&space.create("networkpolicies", &policy("taken")).await?, "NotReflected", "its own").await?;
+    space.refused(&pod("exposed"), "AwaitingDependency", "is not in force").await?;
+    space.delete("networkpolicies/taken").await?;
+    space.until("pods/exposed", is_ready).await.map(drop)
+}
+
+async fn budgets(space: Space<'_>) -> Result<()> {
+    let remote = &space.pair.remote;
+    let budget = json!({"metadata": {"name": "web"}, "spec": {"maxUnavailable": "25%", "selector": {"matchLabels": {"app": "web"}}}});
+    space.create("poddisruptionbudgets", &budget).await?;
+    let slow =
+        json!({"spec": {"template": {"metadata": {"annotations": {holdfast_lab::STOP_AFTER: "8000"}}}}});
+    space.create("deployments", &merged(replicated("web", 4), slow)).await?;
+    let pods = space.ready_pods(4).await?;
+    let twins = [space.pair.twin_of(&pods[0]).await?, space.pair.twin_of(&pods[1]).await?];
+    assert_eq!(twins[0]["metadata"]["annotations"]["cluster-autoscaler.kubernetes.io/safe-to-evict"], "true");
+    let allows_one = |copy: &Value| {
+        copy["spec"]["minAvailable"] == 3
+            && copy["status"]["desiredHealthy"] == 3
+            && copy["status"]["disruptionsAllowed"] == 1
+    };
+    until(remote, &beside(&twins[0], "poddisruptionbudgets/web"), allows_one).await?;
+
+    // A ReplicaSet of none would delete every pod that it could adopt.
+    let greedy = format!("/apis/apps/v1/namespaces/{}/replicasets", namespace_of(&twins[0]));
+    remote.api().create(&greedy, &replicated("web", 0)).await?;
+    untouched(remote, &twins, A_WHILE).await?;
+    for (twin, expected) in twins.iter().zip([201, 429]) {
+        let eviction =
+            json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name(twin)}});
+        assert_eq!(
+            remote
+                .api()
+                .raw(Method::POST, &format!("{}/eviction", path_of(twin)), Some(&eviction))
+                .await?
+                .code,
+            expected
+        );
+    }
+    space
+        .until(&format!("pods/{}", name(&pods[0])), |pod| {
+            is_ready(pod) && container(pod)["restartCount"] == 1
+        })
+        .await
+        .map(drop)
+}
+
+async fn widgets(space: Space<'_>) -> Result<()> {
+    let widget = |name| json!({"apiVersion": "example.com/v1", "kind": "Widget", "metadata": {"name": name}, "spec": {"a": 1, "b": 2}});
+    space.create("widgets", &annotated(widget("private"), marks::REFLECT, "false")).await?;
+    space.create("widgets", &widget("shared")).await?;
+    let (remote, (_, twin)) = (&space.pair.remote, space.run(&pod("web")).await?);
+    let path = beside(&twin, "widgets/shared");
+    until(remote, &path, |copy| copy["spec"] == json!({"a": 1, "b": 2})).await?;
+    space.patch("widgets/shared", json!({"spec": {"a": null}})).await?;
+    until(remote, &path, |copy| copy["spec"] == json!({"b": 2})).await?;
+    space.delete("widgets/shared").await?;
+    until(remote, &beside(&twin, "widgets"), |list| list["items"].items().is_empty()).await.map(drop)
+}

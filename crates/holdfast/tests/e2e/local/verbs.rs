@@ -1,0 +1,255 @@
+//! kubectl's verbs on an offloaded pod, with a real kubelet behind them.
+
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use holdfast_core::json::Json;
+use holdfast_lab::{ClusterSpec, IMAGE, Process, can_run, eventually, real_nodes_possible};
+use serde_json::{Value, json};
+use tokio::io::{AsyncBufReadExt, BufReader};
+
+use super::field::{Field, running, said};
+use crate::kit::*;
+
+async fn field() -> Result<Field> {
+    Field::start(ClusterSpec::new("home").sim_nodes(1), ClusterSpec::new("remote").real_nodes(1)).await
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn every_kubectl_verb_works() -> Result<()> {
+    if !can_run(real_nodes_possible()) {
+        return Ok(());
+    }
+    let field = field().await?;
+    let agent = field.serve(&[]).await?;
+    let shop = Space::new(&field, "shop").await?;
+    let web = running("web", "echo hello >/tmp/index.html; httpd -h /tmp; seq 3; exec sleep 9999");
+    let web = merged(
+        web,
+        json!({"spec": {"containers": [{"resources": {"limits": {"cpu": "1", "memory": "300Mi"}}}]}}),
+    );
+    let echo = merged(
+        running("echo", "while read -r line; do echo \"heard $line\"; done"),
+        json!({"spec": {"containers": [{"stdin": true}]}}),
+    );
+    let ((_, twin), _) = tokio::try_join!(shop.run(&web), shop.run(&echo))?;
+
+    logs(&shop).await?;
+    for websockets in ["true", "false"] {
+        streams(&shop, websockets).await.with_context(|| format!("with websockets {websockets}"))?;
+    }
+    copy(&shop, &agent).await?;
+    debug(&shop).await?;
+    resize(&shop, &twin).await?;
+    usage(&shop).await?;
+    assert!(shop.kubectl(&["describe", "pod", "web"]).await?.contains("on the remote: Started container"));
+    Ok(())
+}
+
+async fn logs(shop: &Space<'_>) -> Result<()> {
+    assert_eq!(shop.kubectl(&["logs", "web"]).await?, "1\n2\n3\n");
+    assert_eq!(shop.kubectl(&["logs", "web", "--tail=1", "--since=1h"]).await?, "3\n");
+    assert_eq!(shop.kubectl(&["logs", "web", "--since-time=2100-01-01T00:00:00Z"]).await?, "");
+    assert!(shop.kubectl(&["logs", "web", "--timestamps"]).await?.contains("Z 1\n"));
+    let error = shop.kubectl(&["logs", "web", "--previous"]).await.unwrap_err();
+    assert!(format!("{error:#}").contains("previous terminated container"), "{error:#}");
+
+    let twice = running(
+        "twice",
+        "if [ -e /run/state/ran ]; then echo second; exec sleep 9999; fi; touch /run/state/ran; echo first",
+    );
+    let state = json!({"volumes": [{"name": "state", "emptyDir": {}}], "containers": [{"volumeMounts": [{"name": "state", "mountPath": "/run/state"}]}]});
+    shop.create("pods", &merged(twice, json!({"spec": state}))).await?;
+    shop.until("pods/twice", |pod| container(pod)["restartCount"] == 1 && is_ready(pod)).await?;
+    assert_eq!(shop.kubectl(&["logs", "twice", "--previous"]).await?, "first\n");
+    follow(shop, "web", Duration::ZERO).await
+}
+
+/// Follows a log through a time in which nothing is written to it.
+async fn follow(shop: &Space<'_>, pod: &str, quiet: Duration) -> Result<()> {
+    let mut kubectl =
+        tokio::process::Command::from(shop.kubectl_command(&["logs", "-f", "--tail=1", pod]).await?);
+    let mut kubectl = kubectl.stdout(Stdio::piped()).kill_on_drop(true).spawn()?;
+    let mut lines = BufReader::new(kubectl.stdout.take().unwrap()).lines();
+    tokio::time::timeout(PATIENCE, lines.next_line()).await??.context("the log is empty")?;
+    tokio::time::sleep(quiet).await;
+    shop.sh(pod, "echo later >/proc/1/fd/1").await?;
+    assert_eq!(tokio::time::timeout(PATIENCE, lines.next_line()).await??.as_deref(), Some("later"));
+    Ok(())
+}
+
+async fn streams(shop: &Space<'_>, websockets: &str) -> Result<()> {
+    let kubectl = async |args: &[&str]| {
+        let mut command = shop.kubectl_command(args).await?;
+        command
+            .env("KUBECTL_REMOTE_COMMAND_WEBSOCKETS", websockets)
+            .env("KUBECTL_PORT_FORWARD_WEBSOCKETS", websockets);
+        anyhow::Ok(command)
+    };
+    let exec = said(
+        kubectl(&["exec", "-i", "web", "--", "sh", "-c", "tr a-z A-Z; echo oops >&2; exit 7"]).await?,
+        "a&b=c",
+    )
+    .await?;
+    assert!(exec.code == Some(7) && exec.out == "A&B=C" && exec.err.contains("oops"), "{exec:?}");
+
+    // busybox gives kubectl a terminal, and changes its size once the command has seen the first one.
+    let watch = "until [ \"$(stty size)\" = \"11 77\" ]; do sleep 0.1; done; touch /tmp/sized; \
+                 until [ \"$(stty size)\" = \"22 88\" ]; do sleep 0.1; done; rm /tmp/sized; echo resized";
+    let inner = kubectl(&[]).await?;
+    let script = "stty rows 11 cols 77; \
+        (until \"$KUBECTL\" -n shop exec web -- test -e /tmp/sized 2>/dev/null; do sleep 0.2; done; stty rows 22 cols 88 </dev/tty) & \
+        \"$KUBECTL\" -n shop exec -it web -- sh -c \"$WATCH\"";
+    let mut terminal = std::process::Command::new("script");
+    terminal
+        .args(["-qec", script, "/dev/null"])
+        .envs(inner.get_envs().filter_map(|(key, value)| Some((key, value?))));
+    terminal.env("KUBECTL", inner.get_program()).env("WATCH", watch).env("SHELL", "/bin/sh");
+    let mut terminal = tokio::process::Command::from(terminal)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .kill_on_drop(true)
+        .spawn()?;
+    let _open = terminal.stdin.take();
+    let shown = tokio::time::timeout(PATIENCE, terminal.wait_with_output()).await??;
+    assert!(
+        shown.status.success() && String::from_utf8_lossy(&shown.stdout).contains("resized\r\n"),
+        "{shown:?}"
+    );
+
+    let mut attach = tokio::process::Command::from(kubectl(&["attach", "-iq", "echo"]).await?);
+    let mut attach = attach.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true).spawn()?;
+    tokio::io::AsyncWriteExt::write_all(attach.stdin.as_mut().unwrap(), b"knock\n").await?;
+    let mut lines = BufReader::new(attach.stdout.take().unwrap()).lines();
+    assert_eq!(tokio::time::timeout(PATIENCE, lines.next_line()).await??.as_deref(), Some("heard knock"));
+
+    let port = shop.pair.lab.free_port()?;
+    let _forward = shop.pair.lab.spawn(
+        "forward",
+        &mut kubectl(&["port-forward", "--address=127.0.0.1", "web", &format!("{port}:80")]).await?,
+    )?;
+    eventually(PATIENCE, "the forwarded port", || async {
+        let mut curl = std::process::Command::new("curl");
+        curl.args(["-sS", "--noproxy", "*", &format!("http://127.0.0.1:{port}/")]);
+        let page = said(curl, "").await?;
+        ensure!(page.out == "hello\n", "{page:?}");
+        Ok(())
+    })
+    .await
+}
+
+async fn copy(shop: &Space<'_>, agent: &Process) -> Result<()> {
+    let (sent, back) = (shop.pair.lab.dir().join("sent"), shop.pair.lab.dir().join("back"));
+    let mut bytes = vec![0; 100 << 20];
+    fastrand::Rng::with_seed(1).fill(&mut bytes);
+    std::fs::write(&sent, &bytes)?;
+    let before = agent.peak_rss()?;
+    shop.kubectl(&["cp", &sent.to_string_lossy(), "web:/tmp/big"]).await?;
+    shop.kubectl(&["cp", "web:/tmp/big", &back.to_string_lossy()]).await?;
+    let sum = std::process::Command::new("sha256sum").arg(&sent).output()?.stdout;
+    assert_eq!(shop.sh("web", "sha256sum /tmp/big").await?.as_bytes()[..64], sum[..64]);
+    assert!(std::fs::read(&back)? == bytes, "the file came back changed");
+
+    // A reader that takes nothing must stop the writer, which would otherwise be done at once.
+    let flood =
+        ["exec", "web", "--", "sh", "-c", "touch /tmp/begun; cat /tmp/big /tmp/big; touch /tmp/poured"];
+    let _stalled = tokio::process::Command::from(shop.kubectl_command(&flood).await?)
+        .stdout(Stdio::piped())
+        .kill_on_drop(true)
+        .spawn()?;
+    shop.prints("web", "ls /tmp/begun", "/tmp/begun").await?;
+    assert_eq!(shop.sh("web", "sleep 4; test -e /tmp/poured || echo held").await?, "held");
+    println!("300 MB of streams took the agent's peak from {before} to {} bytes", agent.peak_rss()?);
+    Ok(())
+}
+
+async fn debug(shop: &Space<'_>) -> Result<()> {
+    let image = format!("--image={IMAGE}");
+    let args =
+        ["debug", "-iq", "web", &image, "-c", "probe", "--target=main", "--profile=general", "--", "sh"];
+    let seen =
+        said(shop.kubectl_command(&args).await?, "cat /proc/1/root/tmp/index.html; sleep 1; exit\n").await?;
+    assert!(seen.out.contains("hello"), "{seen:?}");
+    shop.until("pods/web", |pod| {
+        pod["status"]["ephemeralContainerStatuses"][0]["state"]["terminated"]["exitCode"] == 0
+    })
+    .await
+    .map(drop)
+}
+
+async fn resize(shop: &Space<'_>, twin: &Value) -> Result<()> {
+    let larger = json!({"cpu": "1", "memory": "400Mi"});
+    let patch = json!({"spec": {"containers": [{"name": "main", "resources": {"limits": larger, "requests": larger}}]}});
+    shop.kubectl(&["patch", "pod", "web", "--subresource=resize", "-p", &patch.to_string()]).await?;
+    let pod = shop.until("pods/web", |pod| container(pod)["resources"]["limits"] == larger).await?;
+    assert_eq!(container(&pod)["containerID"], container(twin)["containerID"]);
+    shop.prints(
+        "web",
+        "cat /sys/fs/cgroup/memory.max /sys/fs/cgroup/memory/memory.limit_in_bytes 2>/dev/null; true",
+        "419430400",
+    )
+    .await
+}
+
+async fn usage(shop: &Space<'_>) -> Result<()> {
+    let (home, remote) = (shop.pair.home.api(), &shop.pair.remote);
+    remote
+        .api()
+        .create(&pods("default"), &merged(pod("tenant"), json!({"spec": {"nodeSelector": null}})))
+        .await?;
+    until(remote, &pod_path("default", "tenant"), is_ready).await?;
+    let web = home.require(&shop.path("pods/web")).await?;
+    let summary = until(&shop.pair.home, &format!("{NODE_PATH}/proxy/stats/summary"), |summary| {
+        summary["pods"].items().len() == 3
+    })
+    .await?;
+    let stats = summary["pods"]
+        .items()
+        .iter()
+        .find(|stats| stats["podRef"]["uid"] == uid(&web))
+        .context("no figures for web")?;
+    assert_eq!((stats["podRef"]["namespace"].text(), summary["node"]["nodeName"].text()), ("shop", NODE));
+
+    let metrics = home.require(&format!("{NODE_PATH}/proxy/metrics/resource")).await?;
+    let labels = r#"{container="main",namespace="shop",pod="web"}"#;
+    let of_container = ["cpu_usage_seconds_total", "memory_working_set_bytes", "start_time_seconds"]
+        .map(|name| format!("container_{name}{labels} "));
+    for series in of_container
+        .iter()
+        .map(String::as_str)
+        .chain(["node_cpu_usage_seconds_total ", "node_memory_working_set_bytes "])
+    {
+        let value = metrics
+            .text()
+            .lines()
+            .find_map(|line| line.strip_prefix(series)?.split(' ').next()?.parse::<f64>().ok());
+        assert!(value > Some(0.0), "{series} in {metrics}");
+    }
+    let listed = home.list(&format!("{NODE_PATH}/proxy/pods")).await?;
+    assert_eq!(
+        listed.iter().map(path_of).collect::<Vec<_>>(),
+        ["echo", "twice", "web"].map(|name| pod_path("shop", name))
+    );
+    assert!(!format!("{summary}{metrics}").contains("tenant"));
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "a soak: it takes over five minutes"]
+async fn a_log_is_followed_through_five_quiet_minutes() -> Result<()> {
+    real_nodes_possible()?;
+    let field = field().await?;
+    let _agent = field.serve(&[]).await?;
+    let shop = Space::new(&field, "shop").await?;
+    shop.run(&running("web", "echo first; exec sleep 9999")).await?;
+    let quiet = Duration::from_secs(310);
+    let exec = async {
+        let mut exec = tokio::process::Command::from(
+            shop.kubectl_command(&["exec", "web", "--", "sh", "-c", "sleep 310; echo awake"]).await?,
+        );
+        assert_eq!(exec.output().await?.stdout, b"awake\n");
+        Ok(())
+    };
+    tokio::try_join!(follow(&shop, "web", quiet), exec).map(drop)
+}
