@@ -235,6 +235,12 @@ impl Agent {
                 self.engine.wake(dependency, Background);
             }
         }
+        // Changes of a source are followed only for its users, so what was read for the last one is void.
+        for dependency in change.old.iter().flat_map(|pod| Subject::dependencies(pod)) {
+            if matches!(dependency, Subject::Copy(_)) && paired(&self.world.users, &dependency).next().is_none() {
+                self.unsettle(dependency, Background);
+            }
+        }
         let twins: Vec<Key> = paired(&self.world.twins_by_home, &key).cloned().collect();
         twins.into_iter().for_each(|twin| self.review_twin(now, twin));
     }
@@ -248,6 +254,11 @@ impl Agent {
                 continue;
             }
             index(&mut world.twins_by_home, (twin.owner.home.clone(), key.clone()), exists);
+            // A pod's tokens wait for every other twin of its name, whether or not that has tokens.
+            let tokens = CopyId { source: Source::Tokens, home: twin.owner.home.clone(), place: key.namespace.clone() };
+            if self.engine.is_waiting(&Subject::Copy(tokens.clone())) {
+                self.engine.wake(Subject::Copy(tokens), Background);
+            }
             for id in CopyId::held_by(twin) {
                 index(&mut world.holders, (id.clone(), key.clone()), exists);
                 self.engine.wake(Subject::Copy(id), Background);
@@ -368,7 +379,7 @@ impl Agent {
                     let id =
                         CopyId { source: Source::Secret, home: home.sibling(name), place: place.clone() };
                     index(&mut self.world.certified, (id.clone(), home.clone()), exists);
-                    self.engine.wake(Subject::Copy(id), Normal);
+                    self.unsettle(Subject::Copy(id), Normal);
                 }
             }
             if change.old.is_some() {
