@@ -237,7 +237,9 @@ impl Agent {
         }
         // Changes of a source are followed only for its users, so what was read for the last one is void.
         for dependency in change.old.iter().flat_map(|pod| Subject::dependencies(pod)) {
-            if matches!(dependency, Subject::Copy(_)) && paired(&self.world.users, &dependency).next().is_none() {
+            if matches!(dependency, Subject::Copy(_))
+                && paired(&self.world.users, &dependency).next().is_none()
+            {
                 self.unsettle(dependency, Background);
             }
         }
@@ -255,7 +257,11 @@ impl Agent {
             }
             index(&mut world.twins_by_home, (twin.owner.home.clone(), key.clone()), exists);
             // A pod's tokens wait for every other twin of its name, whether or not that has tokens.
-            let tokens = CopyId { source: Source::Tokens, home: twin.owner.home.clone(), place: key.namespace.clone() };
+            let tokens = CopyId {
+                source: Source::Tokens,
+                home: twin.owner.home.clone(),
+                place: key.namespace.clone(),
+            };
             if self.engine.is_waiting(&Subject::Copy(tokens.clone())) {
                 self.engine.wake(Subject::Copy(tokens), Background);
             }

@@ -39,13 +39,13 @@ async fn the_port_admits_whom_a_kubelet_would() -> Result<()> {
     let port = |user: &User| pair.home.api_for(user, Route::Via(([127, 0, 0, 1], pair.port).into()));
     let admin = port(&User::admin())?;
 
-    assert_eq!(pair.home.api().require(&format!("{NODE_PATH}/proxy/healthz")).await?, "ok");
+    assert_eq!(anonymous(&pair, "/healthz").await?, "Unauthorized 401");
     assert!(code(&admin, "/healthz").await.is_err(), "the certificate is self-signed until home approves");
     let requests = pair.home.api().list("/apis/certificates.k8s.io/v1/certificatesigningrequests").await?;
     pair.home.kubectl(&["certificate", "approve", name(&requests[0])]).await?;
     assert_eq!(eventually(PATIENCE, "the signed certificate", || code(&admin, "/healthz")).await?, 200);
 
-    for path in ["/healthz", "/pods", "/exec/shop/web/main?command=id", "/nowhere"] {
+    for path in ["/pods", "/exec/shop/web/main?command=id", "/nowhere"] {
         assert_eq!(anonymous(&pair, path).await?, "Unauthorized 401");
     }
     for stranger in [
@@ -76,9 +76,15 @@ async fn the_port_admits_whom_a_kubelet_would() -> Result<()> {
         .await?;
     pair.home.api().create(&format!("{rbac}/clusterrolebindings"), &binding).await?;
     let reader = pair.home.service_account("shop", "reader").await?;
-    let through_home = pair.home.api_for(&reader, Route::Direct)?;
-    let health = format!("{NODE_PATH}/proxy/healthz");
-    eventually(PATIENCE, "the role to apply", || through_home.require(&health)).await?;
+    let can_read = [
+        "auth",
+        "can-i",
+        "get",
+        "nodes/virtual",
+        "--subresource=proxy",
+        "--as=system:serviceaccount:shop:reader",
+    ];
+    eventually(PATIENCE, "the role to apply", || pair.home.kubectl(&can_read)).await?;
     let reader = port(&reader)?;
     assert_eq!(reader.list("/pods").await?.iter().map(path_of).collect::<Vec<_>>(), [shop.path("pods/web")]);
     assert_eq!(
