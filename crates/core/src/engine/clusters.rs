@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::wire::{TIMEOUT, Wire};
-use crate::api::{Failure, Kind, Outcome, Query, Request, Side};
+use crate::api::{Failure, Kind, Outcome, Query, Request, Side, cluster_id};
 use crate::io::{Id, Lane, Level, Output, Start, Watch, WatchEvent};
 use crate::link::{Link, News, PROBE_INTERVAL, State};
 use crate::object::version_of;
@@ -144,7 +144,8 @@ impl Cluster {
         if news.is_some() && self.link.is_up() {
             self.probes.retain(|earlier, _| *earlier > id);
         }
-        if outcome.is_ok() {
+        // A cluster that is being set up answers before it has an ID.
+        if outcome.as_deref().is_ok_and(|answer| cluster_id(answer).is_some()) {
             self.feeds.iter_mut().for_each(|feed| feed.suspect &= sent < feed.not_before);
         }
         if news == Some(News::Blip) {

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use holdfast_core::json::Json;
 use holdfast_lab::{ClusterSpec, IMAGE, Process, can_run, eventually, real_nodes_possible};
 use serde_json::{Value, json};
-use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 
 use super::field::{Field, running, said};
 use crate::kit::*;
@@ -79,6 +79,15 @@ async fn follow(shop: &Space<'_>, pod: &str, quiet: Duration) -> Result<()> {
     Ok(())
 }
 
+/// Types one line and reads one. The input stays open, since its end would detach.
+async fn converse(command: std::process::Command, line: &str) -> Result<String> {
+    let mut command = tokio::process::Command::from(command);
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true).spawn()?;
+    child.stdin.as_mut().unwrap().write_all(format!("{line}\n").as_bytes()).await?;
+    let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
+    tokio::time::timeout(PATIENCE, lines.next_line()).await??.context("it said nothing")
+}
+
 async fn streams(shop: &Space<'_>, websockets: &str) -> Result<()> {
     let kubectl = async |args: &[&str]| {
         let mut command = shop.kubectl_command(args).await?;
@@ -118,11 +127,7 @@ async fn streams(shop: &Space<'_>, websockets: &str) -> Result<()> {
         "{shown:?}"
     );
 
-    let mut attach = tokio::process::Command::from(kubectl(&["attach", "-iq", "echo"]).await?);
-    let mut attach = attach.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true).spawn()?;
-    tokio::io::AsyncWriteExt::write_all(attach.stdin.as_mut().unwrap(), b"knock\n").await?;
-    let mut lines = BufReader::new(attach.stdout.take().unwrap()).lines();
-    assert_eq!(tokio::time::timeout(PATIENCE, lines.next_line()).await??.as_deref(), Some("heard knock"));
+    assert_eq!(converse(kubectl(&["attach", "-iq", "echo"]).await?, "knock").await?, "heard knock");
 
     let port = shop.pair.lab.free_port()?;
     let _forward = shop.pair.lab.spawn(
@@ -168,9 +173,8 @@ async fn debug(shop: &Space<'_>) -> Result<()> {
     let image = format!("--image={IMAGE}");
     let args =
         ["debug", "-iq", "web", &image, "-c", "probe", "--target=main", "--profile=general", "--", "sh"];
-    let seen =
-        said(shop.kubectl_command(&args).await?, "cat /proc/1/root/tmp/index.html; sleep 1; exit\n").await?;
-    assert!(seen.out.contains("hello"), "{seen:?}");
+    let seen = converse(shop.kubectl_command(&args).await?, "cat /proc/1/root/tmp/index.html; exit").await?;
+    assert_eq!(seen, "hello");
     shop.until("pods/web", |pod| {
         pod["status"]["ephemeralContainerStatuses"][0]["state"]["terminated"]["exitCode"] == 0
     })

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::checks::{Steady, Watchdog};
 use super::rig::{EVICTION_DELAY, Rig, SHOP, until_logged};
 use super::workloads::{STATEFUL_SETS, once, template};
-use crate::kit::{PATIENCE, agent_kubeconfig, is_ready, path_of, pod, uid, until, until_gone};
+use crate::kit::{PATIENCE, agent_kubeconfig, is_ready, merged, path_of, pod, uid, until, until_gone};
 
 const SLICES: &str = "/apis/discovery.k8s.io/v1/namespaces/shop/endpointslices";
 const REPLICAS: usize = 3;
@@ -84,7 +84,9 @@ async fn endpoints_never_shrink_while_leaders_come_and_go() -> Result<()> {
 async fn a_frozen_leader_that_wakes_up_does_no_harm() -> Result<()> {
     let rig = Rig::start().await?;
     let sleeper = rig.linked_agent(&[])?;
-    let db = rig.deploy(SHOP, STATEFUL_SETS, template("db"), 1).await?.remove(0);
+    // Its replacement must not be scheduled at home.
+    let pinned = merged(template("db"), pod("db"));
+    let db = rig.deploy(SHOP, STATEFUL_SETS, pinned, 1).await?.remove(0);
     let kept = rig.run(SHOP, &pod("kept")).await?;
     let (reused, lost) = (rig.run(SHOP, &pod("reused")).await?, rig.run(SHOP, &pod("lost")).await?);
     let batch = rig.run(SHOP, &once("batch")).await?;
