@@ -27,6 +27,8 @@ pub const HOME_CLAIMS: &str = "holdfast.dev/home-claims";
 pub const SIZED: &str = "holdfast.dev/sized";
 /// On a remote claim: the name of its volume at home.
 pub const HOME_VOLUME: &str = "holdfast.dev/home-volume";
+/// Before the hash of a label's key, where the key itself must stay at home.
+pub const RENAMED: &str = "label.holdfast.dev/";
 /// How long the home pod had been running when the twin was made, which counts against its deadline.
 pub const SECONDS_USED: &str = "holdfast.dev/seconds-used";
 /// `movable`, `stateful` or `run-once`.

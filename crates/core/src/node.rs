@@ -60,6 +60,11 @@ pub fn decide(world: &World, turn: &mut Turn) -> Flow {
         ));
         return Ok(());
     }
+    if crate::reflection::leads_nowhere(world) {
+        let message =
+            "home advertises no address of its API server, so twins cannot reach it; pass --home-api-server";
+        turn.tell(Note::warning(Kind::Node, &node.meta, "NoHomeAPI", message));
+    }
     let shown = &node.whole["status"];
     let wanted = status(world, turn, &node.whole, now);
     let posted =

@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use crate::json::Json;
+use crate::translate::metadata::label_on_twin;
 use crate::{Config, marks};
 
 /// The one label that a remote namespace is sure to have.
@@ -25,8 +26,19 @@ pub fn selects(selector: &Value, labels: &Value) -> bool {
         && selector["matchExpressions"].items().iter().all(holds)
 }
 
-/// Narrows a map of labels to this node's twins, so that it never selects the remote's own pods.
-pub fn only_twins(config: &Config, labels: &mut Value) {
-    labels.set(marks::HOME, &*config.home_id);
-    labels.set(marks::NODE, &*config.node);
+/// Makes a selector of pods fit their twins' labels.
+pub fn rename_keys(selector: &mut Value) {
+    if let Some(labels) = selector.get_mut("matchLabels") {
+        *labels = labels.entries().map(|(key, value)| (label_on_twin(key), value.clone())).collect();
+    }
+    for expression in selector.items_mut("matchExpressions") {
+        expression.set("key", label_on_twin(expression["key"].text()));
+    }
+}
+
+/// Also narrows it to this node's twins, so that it never selects the remote's own pods.
+pub fn only_twins(config: &Config, selector: &mut Value) {
+    rename_keys(selector);
+    selector.slot("matchLabels").set(marks::HOME, &*config.home_id);
+    selector.slot("matchLabels").set(marks::NODE, &*config.node);
 }

@@ -43,7 +43,15 @@ pub fn provision(world: &World, turn: &mut Turn, key: &Key) -> Flow {
         .selected
         .as_ref()
         .map_or_else(|| world.mounting(key).next().is_some(), |node| *node == config.node);
-    let Some(class) = class_of(world, claim)?.filter(|_| is_ours) else { return Ok(()) };
+    let Some(class) = class_of(world, claim)? else { return Ok(()) };
+    if !is_ours {
+        if !class.waits {
+            let message =
+                format!("storage class {} needs volumeBindingMode: WaitForFirstConsumer", claim.class);
+            turn.tell(Note::warning(Kind::Claim, &claim.meta, "ProvisioningFailed", message));
+        }
+        return Ok(());
+    }
     let name = Key::global(format!("pvc-{}", claim.meta.uid));
     if world.volumes.get(&name).known()?.is_some() {
         return Ok(());

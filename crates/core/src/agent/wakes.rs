@@ -206,6 +206,9 @@ impl Agent {
     pub(super) fn pod_changed(&mut self, now: Instant, change: &Change<HomePod>) {
         let Some(key) = change.both().next().map(|pod| pod.meta.key.clone()) else { return };
         self.engine.changed(Subject::Pod(key.clone()), Normal);
+        if change.alters(|pod| (pod.phase, pod.started)) {
+            self.room_changed(now, change);
+        }
         if change.alters(|pod| (pod.ready, pod.meta.terminating, pod.phase.is_final(), &pod.passed_on)) {
             self.wake_reflections(Kind::Budget, &key.namespace, Background);
         }
@@ -272,9 +275,6 @@ impl Agent {
             if !exists {
                 self.engine.wake(Subject::Place(key.namespace.clone()), Background);
             }
-        }
-        if change.both().any(|twin| twin.unplaced.is_some()) {
-            self.room_changed(now, change);
         }
         if let Some(twin) = change.both().next() {
             self.review_twin(now, twin.meta.key.clone());

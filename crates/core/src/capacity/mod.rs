@@ -8,7 +8,7 @@ use std::sync::Arc;
 pub use resources::Resources;
 
 use crate::engine::Flow;
-use crate::object::{Offer, Quota};
+use crate::object::{Offer, Phase, Quota};
 use crate::world::World;
 
 /// The capacity, and how much of it is allocatable. Home's scheduler subtracts our own pods itself.
@@ -17,6 +17,7 @@ pub(crate) fn offered(world: &World) -> Flow<(Resources, Resources)> {
     world.neighbours.loaded()?;
     world.quotas.loaded()?;
     world.places.loaded()?;
+    world.pods.loaded()?;
     world.twins.loaded()?;
     world.siblings.loaded()?;
     let offers: Vec<(&Arc<str>, &Offer)> = world
@@ -33,10 +34,13 @@ pub(crate) fn offered(world: &World) -> Flow<(Resources, Resources)> {
     }
     free.scale(share(world));
     quota(world).inspect(|quota| free.limit_to(quota));
-    // A twin that is too large for any node takes nothing there, so it must not keep smaller pods out.
-    for wanted in world.twins.values().filter_map(|twin| twin.unplaced.as_deref()) {
-        if !offers.is_empty() && !offers.iter().any(|(_, offer)| wanted.fits_in(&offer.allocatable)) {
-            free.add(wanted);
+    // A pod that is refused, or too large for any node, takes nothing there, so it must not keep others out.
+    for pod in world.pods.values().filter(|pod| pod.phase == Phase::Pending && !pod.started) {
+        let wanted = pod.requests();
+        let too_large =
+            !offers.is_empty() && !offers.iter().any(|(_, offer)| wanted.fits_in(&offer.allocatable));
+        if too_large || (pod.record().is_none() && world.refusal(pod).is_some()) {
+            free.add(&wanted);
         }
     }
     free.raise_to(&world.config.declared);

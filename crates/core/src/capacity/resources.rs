@@ -113,7 +113,7 @@ impl Resources {
         }
     }
 
-    pub(super) fn fits_in(&self, room: &Self) -> bool {
+    pub(crate) fn fits_in(&self, room: &Self) -> bool {
         self.0.iter().all(|(name, amount)| amount <= room.0.get(name).unwrap_or(&0))
     }
 

@@ -41,6 +41,12 @@ impl Life<'_> {
         if edits::has_sizes(&object["spec"], &sizes) {
             self.turn
                 .attempt(Request::annotate(Side::Remote, Kind::Pod, &twin.meta, marks::SIZED, digest), None)
+        } else if !twin.sized.is_empty() {
+            // Otherwise a return to the old sizes, before the new mark is on, would go unnoticed.
+            self.turn.attempt(
+                Request::annotate(Side::Remote, Kind::Pod, &twin.meta, marks::SIZED, Value::Null),
+                None,
+            )
         } else {
             self.patch(twin, Patch::Resize, json!({"spec": sizes}))
         }

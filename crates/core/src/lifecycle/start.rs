@@ -160,8 +160,8 @@ impl Life<'_> {
 
     fn surroundings(&mut self, place: &Arc<str>) -> Flow<Surroundings> {
         let (world, pod) = (self.world, self.pod);
-        let unprotected = reflection::obstacle(world, &pod.meta.key.namespace, place)?;
-        let claims = unprotected
+        let obstacle = reflection::obstacle(world, pod, place)?;
+        let claims = obstacle
             .map_or_else(|| storage::claims_of(world, pod, &pod.spec.unpack(), place), |why| Ok(Err(why)))?;
         Ok(Surroundings {
             claims: claims.or_else(|why| self.wait_quietly("AwaitingDependency", why))?,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::{Grace, Meta, Phase, Record, Recorded};
+use crate::capacity::Resources;
 use crate::json::{Json, Packed};
 use crate::policy::Overrides;
 use crate::time::Timestamp;
@@ -62,6 +63,7 @@ pub struct HomePod {
     pub needs: Vec<Need>,
     pub claims: Vec<Arc<str>>,
     pub ready: bool,
+    requests: Packed,
     /// The kind of its controller.
     pub controller: Option<Arc<str>>,
     /// Whose API server its in-cluster clients are to reach, if it says.
@@ -98,6 +100,7 @@ impl HomePod {
                 .filter_map(|volume| translate::claim_of(&meta.key.name, volume))
                 .collect(),
             ready: pod["status"]["conditions"].item("type", "Ready")["status"] == "True",
+            requests: Packed::new(&Resources::requested_by(&pod["spec"]).json()),
             controller: controller.map(|owner| owner["kind"].text().into()),
             api_server: annotations[marks::API_SERVER].as_str().map(Into::into),
             // Both came with Kubernetes 1.33.
@@ -107,6 +110,10 @@ impl HomePod {
             status: Packed::new(&pod["status"]),
             meta,
         }
+    }
+
+    pub(crate) fn requests(&self) -> Resources {
+        Resources::read(&self.requests.unpack())
     }
 
     pub fn record(&self) -> Option<&Record> {

@@ -27,13 +27,8 @@ pub struct Offer {
 impl RemoteNode {
     pub fn read(config: &Config, object: &Value) -> Self {
         let (status, remote) = (&object["status"], &config.remote);
-        let harmless = |taint: &Value| {
-            taint["effect"] == "PreferNoSchedule"
-                || remote.tolerations.iter().any(|toleration| tolerations::tolerates(toleration, taint))
-        };
         let open = status["conditions"].item("type", "Ready")["status"] == "True"
-            && object["spec"]["unschedulable"] != true
-            && object["spec"]["taints"].items().iter().all(harmless)
+            && tolerations::admits(&object["spec"], &remote.tolerations)
             && remote.node_selector.iter().all(|(key, value)| object["metadata"]["labels"][key] == *value);
         let offer = open.then(|| Offer {
             allocatable: Resources::read(&status["allocatable"]),

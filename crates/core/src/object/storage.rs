@@ -43,6 +43,8 @@ impl Claim {
 pub struct StorageClass {
     pub meta: Meta,
     pub reclaim: Arc<str>,
+    /// Whether the scheduler chooses a node before a claim is bound.
+    pub waits: bool,
     pub remote_class: Option<Arc<str>>,
 }
 
@@ -53,6 +55,7 @@ impl StorageClass {
         (object["provisioner"] == marks::PROVISIONER).then(|| Self {
             meta: Meta::read(object),
             reclaim: object["reclaimPolicy"].as_str().unwrap_or("Delete").into(),
+            waits: object["volumeBindingMode"] == "WaitForFirstConsumer",
             remote_class: object["parameters"][Self::PARAMETER].as_str().map(Into::into),
         })
     }

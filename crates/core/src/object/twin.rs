@@ -5,7 +5,6 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::{Class, Grace, Meta, Owner, Phase};
-use crate::capacity::Resources;
 use crate::json::{Json, Packed};
 use crate::marks;
 use crate::time::Timestamp;
@@ -49,8 +48,6 @@ pub struct Twin {
     pub sized: Arc<str>,
     /// The remote node that it is on.
     pub node: Option<Arc<str>>,
-    /// What it requests, while the remote has no node for it.
-    pub unplaced: Option<Box<Resources>>,
     /// The names of its ephemeral containers.
     pub ephemerals: Vec<Arc<str>>,
     /// The copies that it refers to.
@@ -87,8 +84,6 @@ impl Twin {
             synced: annotations[marks::SYNCED].text().into(),
             sized: annotations[marks::SIZED].text().into(),
             node: spec["nodeName"].as_str().map(Into::into),
-            unplaced: (status["conditions"].item("type", "PodScheduled")["reason"] == "Unschedulable")
-                .then(|| Box::new(Resources::requested_by(spec))),
             ephemerals: spec["ephemeralContainers"].items().iter().map(|c| c["name"].text().into()).collect(),
             uses: translate::uses(&owner.home.name, spec),
             status: Packed::new(status),

@@ -20,7 +20,17 @@ pub fn home_endpoints() -> Key {
 }
 
 pub fn is(id: &ReflectionId) -> bool {
-    matches!(id.kind, Kind::Service | Kind::EndpointSlice) && *id.home.name == *BRIDGE
+    has_name(id.kind, &id.home)
+}
+
+pub fn has_name(kind: Kind, key: &Key) -> bool {
+    matches!(kind, Kind::Service | Kind::EndpointSlice) && *key.name == *BRIDGE
+}
+
+/// Whether neither home nor the operator has said where home's API server is.
+pub fn leads_nowhere(world: &World) -> bool {
+    let known = world.mirror(Kind::EndpointSlice).and_then(|slices| slices.originals.loaded()).is_ok();
+    known && world.config.network.home_api.is_none() && endpoints(world).is_none()
 }
 
 pub fn is_needed(world: &World, kind: Kind) -> bool {

@@ -5,16 +5,18 @@ use serde_json::Value;
 use crate::engine::Flow;
 use crate::json::{Json, Packed};
 use crate::object::Original;
-use crate::selector::{only_twins, selects};
+use crate::selector::{only_twins, rename_keys, selects};
 use crate::world::World;
 
 pub fn translate(world: &World, original: &Original, budget: &mut Value) -> Flow {
     world.pods.loaded()?;
     let spec = budget.slot("spec");
+    let mut selector = spec["selector"].clone();
+    rename_keys(&mut selector);
     let covered = world.pods.in_namespace(&original.meta.key.namespace).filter(|pod| {
         !pod.phase.is_final()
             && !pod.meta.terminating
-            && selects(&spec["selector"], &pod.passed_on.unpack()["labels"])
+            && selects(&selector, &pod.passed_on.unpack()["labels"])
     });
     let (ours, ready) = covered.fold((0, 0), |(ours, ready), pod| (ours + 1, ready + u64::from(pod.ready)));
     spec.remove("maxUnavailable");
@@ -23,7 +25,7 @@ pub fn translate(world: &World, original: &Original, budget: &mut Value) -> Flow
         least(&original.status.as_ref().map(Packed::unpack).unwrap_or_default(), ours, ready),
     );
     if !spec["selector"].is_null() {
-        only_twins(&world.config, spec.slot("selector").slot("matchLabels"));
+        only_twins(&world.config, spec.slot("selector"));
     }
     Ok(())
 }

@@ -13,6 +13,7 @@ mod service;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(crate) use bridge::leads_nowhere;
 pub use bridge::{BRIDGE, home_endpoints};
 pub use listed::Listing;
 use serde_json::Value;
@@ -20,9 +21,9 @@ use serde_json::Value;
 use crate::api::{Kind, Patch, Request, Side};
 use crate::engine::{Flow, Halt, Note, Turn};
 use crate::json::{Json, fingerprint, includes, merge_diff, short_hash};
-use crate::object::{Key, Original, Owner, Reflected};
+use crate::object::{HomePod, Key, Original, Owner, Reflected};
 use crate::proof::Proof;
-use crate::translate::metadata;
+use crate::translate::{Source, identity, metadata};
 use crate::world::{ReflectionId, Subject, Supply, World};
 use crate::{Config, copies};
 
@@ -37,7 +38,9 @@ const ORPHAN_PAUSE: Duration = Duration::from_secs(10);
 pub(crate) fn crosses(config: &Config, kind: Kind, original: &Original) -> bool {
     // Each cluster has an API Service of its own under that name.
     let is_api = original.meta.key == home_endpoints();
+    let is_reserved = bridge::has_name(kind, &original.meta.key);
     !original.opted_out
+        && !is_reserved
         && match kind {
             Kind::Service => !is_api,
             Kind::EndpointSlice => !is_api && config.network.routes.exist(),
@@ -81,17 +84,25 @@ pub(crate) fn prerequisites<'a>(
     [Kind::NetworkPolicy, Kind::Service].into_iter().flat_map(|kind| of_kind(world, kind, namespace, place))
 }
 
-/// Goes on once the prerequisites are settled, and says why if a policy is not in force.
-pub(crate) fn obstacle(world: &World, namespace: &Arc<str>, place: &Arc<str>) -> Flow<Option<String>> {
+/// Goes on once the prerequisites are settled, and says why if the pod cannot do without one that is blocked.
+pub(crate) fn obstacle(world: &World, pod: &HomePod, place: &Arc<str>) -> Flow<Option<String>> {
     for kind in [Kind::NetworkPolicy, Kind::Service, Kind::EndpointSlice] {
         world.mirror(kind)?.originals.loaded()?;
     }
-    for id in prerequisites(world, namespace, place) {
+    // An alias cannot be added later, and without it the pod's token would go to the remote's API server.
+    let needs_bridge =
+        !identity::wants_remote_api(pod) && pod.needs.iter().any(|need| need.source == Source::Tokens);
+    for id in prerequisites(world, &pod.meta.key.namespace, place) {
         match world.supply.get(&Subject::Reflection(id.clone())).ok_or(Halt::Wait)? {
             Supply::Blocked(why) if id.kind == Kind::NetworkPolicy => {
                 return Ok(Some(format!(
                     "NetworkPolicy {:?} is not in force on the remote: {why}",
                     id.home.name
+                )));
+            }
+            Supply::Blocked(why) if needs_bridge && bridge::is(&id) => {
+                return Ok(Some(format!(
+                    "Service {BRIDGE}, which leads to home's API server, is not on the remote: {why}"
                 )));
             }
             _ => {}
@@ -113,6 +124,14 @@ pub(crate) fn decide(world: &World, turn: &mut Turn, id: &ReflectionId) -> Flow<
     } else {
         mirror.originals.get(&id.home).known()?.cloned()
     };
+    if let Some(namesake) = mirror.originals.last_known(&id.home).filter(|_| bridge::is(id)) {
+        turn.tell(Note::warning(
+            id.kind,
+            &namesake.meta,
+            "NotReflected",
+            "holdfast needs this name on the remote; choose another",
+        ));
+    }
     let kind_at_home = if bridge::is(id) { Kind::Namespace } else { id.kind };
     if let Some(original) =
         original.as_ref().filter(|original| original.exposed && !world.config.network.exposure)
@@ -162,6 +181,8 @@ fn reflect(
     let mut passed_on = original.passed_on.unpack();
     if id.kind == Kind::EndpointSlice {
         service::take_over(&mut passed_on);
+    } else if id.kind == Kind::Service && !(original.exposed && world.config.network.exposure) {
+        service::keep_private(&mut passed_on);
     }
     let digest = short_hash(&wanted.to_string());
     let mut metadata = Owner::marks(&world.config, &id.home);
@@ -191,13 +212,14 @@ fn reflect(
     let held = copy.content.unpack();
     let was_sent = copy.synced.contains(&digest) && copy.synced.contains(&*original.meta.uid);
     if was_sent && copy.passed_on == fingerprint(&passed_on) {
-        if includes(&held, &wanted) {
+        if is_intact(id.kind, &held, &wanted) {
             return Ok(Supply::Ready);
         }
         if !turn.held_for(&copy.meta, DRIFT_PAUSE) {
             return Ok(Supply::Ready);
         }
     }
+    service::keep_balancer_class(&held, &mut wanted);
     let mut patch = merge_diff(&held, &wanted).unwrap_or_default();
     patch.set("metadata", metadata);
     let request = Request::patch(Side::Remote, id.kind, &copy.meta, Patch::Merge, patch);
@@ -215,6 +237,16 @@ fn reflect(
     let message = "the remote does not keep its copy as written; a field may be unknown to it, or a controller changes it";
     turn.tell(Note::warning(id.kind, &original.meta, "ReflectedInPart", message));
     Ok(Supply::Ready)
+}
+
+/// The remote may add defaults, but nothing that lets more traffic in or sends it elsewhere.
+fn is_intact(kind: Kind, held: &Value, wanted: &Value) -> bool {
+    let exact: &[&str] = match kind {
+        Kind::NetworkPolicy => &["podSelector", "ingress", "egress"],
+        Kind::Service => &["selector", "externalIPs"],
+        _ => &[],
+    };
+    includes(held, wanted) && exact.iter().all(|field| includes(&wanted["spec"][field], &held["spec"][field]))
 }
 
 fn withdraw(world: &World, turn: &mut Turn, id: &ReflectionId, copy: &Reflected) -> Flow {

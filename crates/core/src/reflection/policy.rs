@@ -13,7 +13,7 @@ const SYSTEM: &str = "kube-system";
 pub fn translate(world: &World, policy: &mut Value) -> Flow<Option<&'static str>> {
     world.namespaces.loaded()?;
     let (spec, mut selects_pods) = (policy.slot("spec"), false);
-    only_twins(&world.config, spec.slot("podSelector").slot("matchLabels"));
+    only_twins(&world.config, spec.slot("podSelector"));
     for (direction, field) in [("ingress", "from"), ("egress", "to")] {
         for rule in spec.items_mut(direction) {
             let peers = rule.remove(field);
@@ -31,7 +31,7 @@ fn on_remote(world: &World, peer: &Value) -> Vec<Value> {
     if !peer["ipBlock"].is_null() {
         return vec![twins];
     }
-    only_twins(&world.config, twins.slot("podSelector").slot("matchLabels"));
+    only_twins(&world.config, twins.slot("podSelector"));
     if selector.is_null() {
         return vec![twins];
     }

@@ -32,6 +32,24 @@ const ONLY_PUBLIC: [&str; 4] = [
     "loadBalancerSourceRanges",
 ];
 
+/// A controller on the remote would publish even a plain Service that has one of these.
+const PUBLISHING: [&str; 3] = ["cloud.google.com/neg", "external-dns.alpha.kubernetes.io/", "tailscale.com/"];
+
+pub fn keep_private(passed_on: &mut Value) {
+    for (key, value) in passed_on.remove("annotations").entries() {
+        if !PUBLISHING.iter().any(|prefix| key.starts_with(prefix)) {
+            passed_on.slot("annotations").set(key, value.clone());
+        }
+    }
+}
+
+/// The remote's admission may have given a load balancer a class, which can never change.
+pub fn keep_balancer_class(held: &Value, wanted: &mut Value) {
+    if wanted["spec"]["type"] == "LoadBalancer" && wanted["spec"]["loadBalancerClass"].is_null() {
+        wanted.slot("spec").set("loadBalancerClass", held["spec"]["loadBalancerClass"].clone());
+    }
+}
+
 pub fn is_headless(service: &Value) -> bool {
     service["spec"]["clusterIP"] == "None"
 }
@@ -49,7 +67,9 @@ pub fn translate(config: &Config, original: &Original, service: &mut Value) -> O
     }
     let selects = spec["selector"].entries().next().is_some();
     if selects {
-        selector::only_twins(config, spec.slot("selector"));
+        let mut selector = json!({"matchLabels": spec["selector"]});
+        selector::only_twins(config, &mut selector);
+        spec.set("selector", selector.remove("matchLabels"));
     }
     let public = matches!(spec["type"].text(), "NodePort" | "LoadBalancer");
     if public && original.exposed && config.network.exposure {

@@ -134,7 +134,11 @@ fn refused_field(spec: &Value, host_access: bool) -> Option<String> {
         Refused(why) if is_set(&spec[name]) => Some(format!("spec.{name} is refused: {why}")),
         _ => None,
     });
-    field.or_else(|| {
+    let containers = super::CONTAINER_LISTS.iter().flat_map(|list| spec[list].items());
+    let mut ports = containers.flat_map(|container| container["ports"].items());
+    let port = ports.find(|port| !host_access && port["hostPort"].as_u64() > Some(0));
+    let port = port.map(|port| format!("hostPort {} is refused: {HOST_REMEDY}", port["hostPort"]));
+    field.or(port).or_else(|| {
         spec["volumes"].items().iter().find_map(|volume| {
             let projects =
                 |source| volume["projected"]["sources"].items().iter().any(|s| !s[source].is_null());

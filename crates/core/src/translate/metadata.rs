@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::json::Json;
+use crate::json::{Json, short_hash};
 use crate::marks;
 
 const MAPS: [&str; 2] = ["labels", "annotations"];
@@ -38,11 +38,21 @@ const INJECTORS: [(&str, &str, &str, &str); 3] = [
     ("kuma.io/sidecar-injected", "labels", "kuma.io/sidecar-injection", "disabled"),
 ];
 
+fn crosses(key: &str) -> bool {
+    !marks::is_ours(key) && !LEFT_AT_HOME.iter().any(|prefix| key.starts_with(prefix))
+}
+
+/// What a pod's label is called on its twin. Every one goes along, or a policy that selects by it would fail open.
+pub(crate) fn label_on_twin(key: &str) -> String {
+    if crosses(key) { key.into() } else { format!("{}{}", marks::RENAMED, short_hash(key)) }
+}
+
 /// The labels and annotations of a home pod that its twin gets.
 pub fn passed_on(metadata: &Value) -> Value {
-    let mut passed_on = select(metadata, |_, key| {
-        !marks::is_ours(key) && !LEFT_AT_HOME.iter().any(|prefix| key.starts_with(prefix))
-    });
+    let mut passed_on = select(metadata, |map, key| map == "annotations" && crosses(key));
+    for (key, value) in metadata["labels"].entries() {
+        passed_on.slot("labels").set(&label_on_twin(key), value.clone());
+    }
     for (_, map, key, value) in INJECTORS.iter().filter(|(sign, ..)| !metadata["annotations"][sign].is_null())
     {
         passed_on.slot(map).set(key, *value);
@@ -54,15 +64,15 @@ pub fn passed_on(metadata: &Value) -> Value {
 pub(super) fn print_whole(metadata: &mut Value, passed_on: &Value, spec: &Value) {
     for (map, mark) in MAPS.into_iter().zip([marks::HOME_LABELS, marks::HOME_ANNOTATIONS]) {
         if super::references::reads_field(spec, &format!("metadata.{map}")) {
-            let lines: Vec<String> =
-                passed_on[map].entries().map(|(key, value)| format!("{key}={value}")).collect();
+            let named = passed_on[map].entries().filter(|(key, _)| !key.starts_with(marks::RENAMED));
+            let lines: Vec<String> = named.map(|(key, value)| format!("{key}={value}")).collect();
             metadata.slot("annotations").set(mark, lines.join("\n"));
         }
     }
 }
 
 pub(crate) fn passed_on_to_copy(metadata: &Value) -> Value {
-    select(&passed_on(metadata), |_, key| !LEFT_OFF_COPIES.contains(&key))
+    select(metadata, |_, key| crosses(key) && !LEFT_OFF_COPIES.contains(&key))
 }
 
 /// The labels and annotations of a remote object that came from home.

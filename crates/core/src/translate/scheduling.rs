@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::references::{walk, walk_mut};
 use crate::Config;
 use crate::json::Json;
-use crate::selector::NAME_LABEL;
+use crate::selector::{NAME_LABEL, rename_keys};
 
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
@@ -45,6 +45,9 @@ pub(super) fn place(config: &Config, spec: &mut Value) {
         walk_mut(spec, &path, &mut |name| *name = (*config.layout.place(config, &name.text().into())).into());
     }
     drop_merged_keys(spec);
+    for term in TERMS {
+        walk_mut(spec, &[term, &["labelSelector"]].concat(), &mut rename_keys);
+    }
 }
 
 /// An API server merges `matchLabelKeys` into the selector of a new pod, and refuses to do it twice.

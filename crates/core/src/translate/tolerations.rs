@@ -10,7 +10,16 @@ const SILENCE_TAINTS: [&str; 2] = ["node.kubernetes.io/not-ready", "node.kuberne
 /// What admission gives a pod that names no toleration of its own.
 const USUAL_SECONDS: i64 = 300;
 
-pub(crate) fn tolerates(toleration: &Value, taint: &Value) -> bool {
+/// Whether a node with this spec takes a new pod with these tolerations.
+pub(crate) fn admits(node: &Value, tolerations: &[Value]) -> bool {
+    let harmless = |taint: &Value| {
+        taint["effect"] == "PreferNoSchedule"
+            || tolerations.iter().any(|toleration| tolerates(toleration, taint))
+    };
+    node["unschedulable"] != true && node["taints"].items().iter().all(harmless)
+}
+
+fn tolerates(toleration: &Value, taint: &Value) -> bool {
     ["key", "effect"].iter().all(|field| ["", taint[field].text()].contains(&toleration[field].text()))
         && (toleration["operator"] == "Exists" || toleration["value"].text() == taint["value"].text())
 }

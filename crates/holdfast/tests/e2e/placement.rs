@@ -131,6 +131,8 @@ async fn pod_security(space: Space<'_>) -> Result<()> {
 async fn host_access(space: Space<'_>) -> Result<()> {
     let path = pod_with("path", json!({"volumes": [{"name": "root", "hostPath": {"path": "/"}}]}));
     space.refused(&path, "NotOffloaded", "--allow-host-access").await?;
+    let port = pod_with("port", json!({"containers": [{"ports": [{"containerPort": 80, "hostPort": 80}]}]}));
+    space.refused(&port, "NotOffloaded", "hostPort").await?;
     space
         .refused(&pod_with("network", json!({"hostNetwork": true})), "NotOffloaded", "hostNetwork")
         .await

@@ -35,6 +35,11 @@ async fn the_node_offers_what_the_remote_can_give() -> Result<()> {
     let large = shop.until("pods/large", |pod| pod["status"]["reason"] == "RemoteUnschedulable").await?;
     assert!(large["status"]["message"].text().contains("Insufficient cpu"), "{large}");
     shop.told(&large, "FailedScheduling", "on the remote").await?;
+    let hog =
+        merged(wanting("hog", json!({"cpu": "3"})), json!({"spec": {"nodeName": NODE, "hostPID": true}}));
+    shop.refused(&hog, "NotOffloaded", "hostPID").await?;
+    until_offered(&pair, NODE, "cpu", "18").await?;
+    shop.delete("pods/hog").await?;
     let (_, twin) = shop.run(&wanting("small", json!({"cpu": "2"}))).await?;
     shop.delete("pods/large").await?;
 

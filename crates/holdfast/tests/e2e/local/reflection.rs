@@ -130,7 +130,19 @@ async fn services(space: Space<'_>) -> Result<()> {
     space.run(&pod("unhindered")).await?;
     space.delete("services/taken").await?;
     assert_eq!(remote.api().require(&beside(&twin, "services/taken")).await?, own);
-    Ok(())
+
+    // Without the way home, a pod's token would go to the remote's API server.
+    let bridge = beside(&twin, "services/holdfast-home-api");
+    remote.api().patch(&bridge, &json!({"metadata": {"labels": null}})).await?;
+    let namespace = space.pair.home.api().require(&namespace_path(&space.name)).await?;
+    let query = format!(
+        "/api/v1/events?fieldSelector=reason%3DNotReflected,involvedObject.uid%3D{}",
+        uid(&namespace)
+    );
+    until(&space.pair.home, &query, |events| !events["items"].items().is_empty()).await?;
+    space.refused(&pod("stranded"), "AwaitingDependency", "leads to home's API server").await?;
+    remote.api().delete(&bridge).await?;
+    space.until("pods/stranded", is_ready).await.map(drop)
 }
 
 async fn exposure(space: Space<'_>) -> Result<()> {
@@ -188,6 +200,22 @@ async fn policies(space: Space<'_>) -> Result<()> {
     );
     home.patch(&namespace_path(&space.name), &json!({"metadata": {"labels": {"team": "a"}}})).await?;
     until(remote, &path, |copy| chosen(copy)["values"] == json!([namespace_of(&twin)])).await?;
+
+    let fenced = remote.api().require(&path).await?["spec"].take();
+    remote.api().patch(&path, &json!({"spec": {"egress": [{}]}})).await?;
+    until(remote, &path, |copy| copy["spec"] == fenced).await?;
+
+    // This label must not reach the remote under its own name, and must still select.
+    let labels = json!({"kapp.k14s.io/app": "1"});
+    let by_label = json!({"metadata": {"name": "kapp"}, "spec": {"podSelector": {"matchLabels": labels}}});
+    space.create("networkpolicies", &by_label).await?;
+    let (_, tracked) = space.run(&merged(pod("tracked"), json!({"metadata": {"labels": labels}}))).await?;
+    let selector =
+        until(remote, &beside(&twin, "networkpolicies/kapp"), |_| true).await?["spec"]["podSelector"].take();
+    let selects = |twin: &Value| {
+        selector["matchLabels"].entries().all(|(key, value)| twin["metadata"]["labels"][key] == *value)
+    };
+    assert!(selects(&tracked) && !selects(&twin) && !tracked.to_string().contains("kapp"), "{selector}");
 
     // No twin starts without its policies.
     remote.api().create(&beside(&twin, "networkpolicies"), &policy("taken")).await?;

@@ -107,6 +107,12 @@ async fn ephemeral(space: Space<'_>) -> Result<()> {
 }
 
 async fn not_virtual(space: Space<'_>) -> Result<()> {
+    let hasty = json!({"metadata": {"name": "hasty"}, "provisioner": marks::PROVISIONER});
+    space.pair.home.api().create("/apis/storage.k8s.io/v1/storageclasses", &hasty).await?;
+    let hasty = space
+        .create("persistentvolumeclaims", &merged(claim("hasty"), json!({"metadata": {"name": "hasty"}})))
+        .await?;
+    space.told(&hasty, "ProvisioningFailed", "WaitForFirstConsumer").await?;
     space.create("persistentvolumeclaims", &claim("local")).await?;
     space.refused(&mounting("web"), "AwaitingDependency", marks::PROVISIONER).await.map(drop)
 }
