@@ -72,7 +72,7 @@ impl Orphans {
         }
         let unexplained = world.twins.last_known(key).filter(|twin| {
             let holder = world.pods.last_known(&twin.owner.home);
-            holder.is_none_or(|pod| pod.meta.uid != twin.pod_uid && pod.created < twin.pod_created)
+            holder.is_none_or(|pod| pod.meta.uid != twin.pod_uid && pod.created <= twin.pod_created)
                 && !(world.orphans.witnessed(twin)
                     || twin.released
                     || twin.meta.terminating

@@ -349,8 +349,9 @@ impl HomeAbsence {
             Query::named(&home.name).metadata(),
         ))?;
         let holder = &list["items"][0]["metadata"];
+        // Times are whole seconds, and a restore can bring back an older pod of the same second.
         let name_reused =
-            Timestamp::parse(&holder["creationTimestamp"]).is_some_and(|created| created >= twin.pod_created);
+            Timestamp::parse(&holder["creationTimestamp"]).is_some_and(|created| created > twin.pod_created);
         Ok((holder["uid"] != *twin.pod_uid)
             .then(|| Self { name_reused, behind: version_of(&list) < twin.pod_version }))
     }

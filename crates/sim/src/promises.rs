@@ -99,6 +99,7 @@ struct TwinFacts {
     by_keeper: bool,
     /// It appeared after its pod's deletion began, by a request that nobody could call back.
     late: bool,
+    marked_released: bool,
     was_over: bool,
     succeeded: bool,
     expired: bool,
@@ -209,7 +210,8 @@ impl Truth {
         let restarts = |pod: &Value| pod["status"]["containerStatuses"][0]["restartCount"].as_u64();
         let (was, is) = (&before["status"]["phase"], &after["status"]["phase"]);
         let Some(pod) = self.pods.get(uid(before)) else { return Ok(()) };
-        let twins = || self.twins_of(uid(before));
+        // A restore can bring back the record of a twin that another pod has adopted.
+        let twins = || self.twins.iter().filter(|(id, twin)| twin.pod == uid(before) || **id == pod.recorded);
         let counts =
             |(id, twin): &(&String, &TwinFacts)| !twin.late && (twin.started || **id == pod.recorded);
         let all_over = || twins().filter(counts).all(|(_, twin)| twin.was_over);
@@ -245,6 +247,10 @@ impl Truth {
         let Some(pod) = self.pods.get(&twin.pod) else { return Ok(()) };
         let mut others = self.twins.iter().filter(|(other, _)| *other != id).map(|(_, other)| other);
         let name = |other: &TwinFacts| self.pods.get(&other.pod).map(|pod| &pod.name);
+        // To a keeper, a late twin that no agent has seen is one like any other.
+        let misled =
+            self.twins_of(&twin.pod).any(|(_, twin)| twin.late && !twin.by_keeper && !twin.marked_released);
+        let excused = misled || self.was_out_of_service || self.remote_was_restored;
         if pod.run_once
             && others
                 .clone()
@@ -253,7 +259,7 @@ impl Truth {
             Err("a run-once pod has started a second twin")
         } else if pod.stateful && others.any(|other| other.running && name(other) == Some(&pod.name)) {
             Err("a StatefulSet name has two running twins")
-        } else if twin.by_keeper && pod.released && !self.was_out_of_service && !self.remote_was_restored {
+        } else if twin.by_keeper && pod.released && !excused {
             Err("the keeper has revived a released pod")
         } else {
             Ok(())
@@ -299,6 +305,7 @@ impl Truth {
         twin.exists = !commit.removed;
         twin.gated = is_gated(object);
         twin.started |= starts;
+        twin.marked_released |= !object["metadata"]["annotations"][marks::RELEASED].is_null();
         // Whoever else force-deletes a twin has stopped its containers. A core that did so would not have.
         twin.running = object["status"]["phase"] == "Running" && !(commit.removed && seat.is_none());
         twin.was_over |= is_final(object) || (commit.removed && !twin.running);

@@ -273,7 +273,8 @@ impl<S: Subject> Engine<S> {
             }
             _ if flight.read => {}
             _ => {
-                memory.last_write = Some(flight.request);
+                // After a restore, the very same write can be due again.
+                memory.last_write = Some(flight.request).filter(|_| !task.changed);
                 // Our own write at home says nothing new about what was read.
                 if side == Side::Remote {
                     memory.readings.clear();
