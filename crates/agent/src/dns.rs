@@ -106,6 +106,7 @@ impl Forwarder {
 
         let (ours, theirs) = (&asked.queries.first()?.name, &forwarded.queries.first()?.name);
         let question = ours.to_ascii();
+        tracing::debug!("{question} as {}: {}", theirs.to_ascii(), answer.metadata.response_code);
         // A resolver drops an answer that is not about the very name that it asked for.
         let restore = |name: &mut Name| {
             if name == theirs {

@@ -111,7 +111,10 @@ pub async fn check_rights(connection: &Connection, rights: &[Right]) -> Result<(
                 verbs.push(*verb);
             }
         }
-        Ok((!verbs.is_empty()).then(|| format!("{} {}", verbs.join(", "), right.resource())))
+        let group =
+            Some(right.kind.names().0).filter(|group| !group.is_empty()).map(|group| format!(" ({group})"));
+        Ok((!verbs.is_empty())
+            .then(|| format!("{} {}{}", verbs.join(", "), right.resource(), group.unwrap_or_default())))
     };
     // One short request first: a black hole would hold the others for their whole time-out.
     let first = Request::identify(connection.side);

@@ -46,7 +46,8 @@ pub fn decide(world: &World, turn: &mut Turn, id: &CopyId) -> Flow<Supply> {
         }
         return Ok(Supply::Unused);
     }
-    if copy.is_none() && !namespaces::is_usable(world, &id.place)? {
+    // Where an Ingress has a copy, its place is there.
+    if copy.is_none() && first_user.is_some() && !namespaces::is_usable(world, &id.place)? {
         return Err(Halt::Wait);
     }
     if let Some(pod) = first_user.filter(|_| id.source == Source::Tokens) {

@@ -94,13 +94,20 @@ pub fn merge_diff(from: &Value, to: &Value) -> Option<Value> {
 
 /// Whether `whole` has everything that `part` has. A server may have added defaults to it.
 pub fn includes(whole: &Value, part: &Value) -> bool {
+    lacking(whole, part).is_none()
+}
+
+/// The path of the first thing in `part` that `whole` lacks.
+pub fn lacking(whole: &Value, part: &Value) -> Option<String> {
     match part {
-        Value::Null => true,
-        Value::Object(fields) => fields.iter().all(|(key, value)| includes(&whole[key], value)),
-        Value::Array(items) => {
-            items.len() == whole.items().len() && whole.items().iter().zip(items).all(|(w, p)| includes(w, p))
+        Value::Null => None,
+        Value::Object(fields) => {
+            fields.iter().find_map(|(key, value)| Some(format!(".{key}{}", lacking(&whole[key], value)?)))
         }
-        _ => whole == part,
+        Value::Array(items) if items.len() == whole.items().len() => {
+            whole.items().iter().zip(items).find_map(|(whole, part)| lacking(whole, part))
+        }
+        _ => (whole != part).then(String::new),
     }
 }
 

@@ -18,7 +18,7 @@ pub struct Args {
     #[arg(long, value_name = "NAME", value_parser = parse_node_name)]
     node_name: String,
     /// The UID of home's kube-system namespace, which is also the label holdfast.dev/home of every twin
-    #[arg(long, value_name = "UID", value_parser = holdfast_core::flags::name)]
+    #[arg(long, value_name = "UID", value_parser = parse_uid)]
     home_id: String,
     /// The agent's layout
     #[arg(long, default_value = "suffixed")]
@@ -31,6 +31,15 @@ pub struct Args {
     upstream: Option<SocketAddr>,
     #[command(flatten)]
     domains: Domains,
+}
+
+fn parse_uid(text: &str) -> Result<String, String> {
+    let valid = text.len() == 36 && text.chars().all(|c| c.is_ascii_hexdigit() || c == '-');
+    valid.then(|| text.to_ascii_lowercase()).ok_or_else(|| {
+        format!(
+            "{text:?} is not a UID; at home, run `kubectl get ns kube-system -o jsonpath='{{.metadata.uid}}'`"
+        )
+    })
 }
 
 fn parse_server(text: &str) -> Result<SocketAddr, String> {

@@ -403,8 +403,17 @@ impl Agent {
         for id in change.both().map(|copy| ReflectionId::of(kind, copy)) {
             self.world.supply.remove(&Subject::Reflection(id.clone()));
             self.engine.changed(Subject::Reflection(id.clone()), Normal);
-            if !change.alters(|copy| &copy.meta.uid) {
+            if !change.alters(|copy| (&copy.meta.uid, &copy.cluster_ip)) {
                 continue;
+            }
+            if kind == Kind::Service && change.old.is_some() {
+                let is_shared = self.world.offered.contains_key(&id.place);
+                let aliasing = self
+                    .world
+                    .pods
+                    .values()
+                    .filter(|pod| is_shared || pod.meta.key.namespace == id.home.namespace);
+                aliasing.for_each(|pod| self.engine.wake(Subject::Pod(pod.meta.key.clone()), Background));
             }
             if kind == Kind::Service {
                 self.wake_reflections(Kind::EndpointSlice, &id.home.namespace, Normal);

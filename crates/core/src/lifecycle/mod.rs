@@ -155,6 +155,15 @@ impl<'a> Life<'a> {
                 self.turn.attempt(proof.delete(None), Some(self.deleted(surplus, &proof)))?;
             }
         }
+        // The twin may have been made by a process that knew of a Service before this one does.
+        if let Some(name) = translate::resolution::stale_alias(self.world, twin)
+            .filter(|_| self.turn.held_for(&"alias", SETTLING))
+        {
+            let message = format!(
+                "in this pod, {name} leads to an address that the Service no longer has; replace the pod"
+            );
+            self.turn.tell(self.warning("StaleAlias", message));
+        }
         let flow = self.follow_edits(&status.spec, twin);
         if let Some(trouble) = self.turn.trouble() {
             self.turn.tell(self.warning("RemoteRefused", trouble));

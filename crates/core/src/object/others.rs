@@ -57,7 +57,7 @@ impl HomeNamespace {
         Self {
             meta: Meta::read(object),
             overrides: Overrides::read(annotations),
-            offered: annotations[marks::REFLECT] == "true",
+            offered: annotations[marks::REFLECT].text().eq_ignore_ascii_case("true"),
             labels: Packed::new(&metadata["labels"]),
         }
     }

@@ -26,6 +26,8 @@ pub struct Original {
     pub meta: Meta,
     pub opted_out: bool,
     pub exposed: bool,
+    /// An annotation of ours that is neither true nor false.
+    pub unclear: Option<&'static str>,
     pub passed_on: Packed,
     pub content: Packed,
     /// Only a budget's is needed.
@@ -39,6 +41,11 @@ impl Original {
             meta: Meta::read(object),
             opted_out: annotations[marks::REFLECT].text().eq_ignore_ascii_case("false"),
             exposed: annotations[marks::EXPOSE].text().eq_ignore_ascii_case("true"),
+            unclear: [marks::REFLECT, marks::EXPOSE].into_iter().find(|key| {
+                annotations[key].as_str().is_some_and(|value| {
+                    !["true", "false"].iter().any(|word| value.eq_ignore_ascii_case(word))
+                })
+            }),
             passed_on: Packed::new(&metadata::passed_on_to_copy(&object["metadata"])),
             content: Packed::new(&content(object)),
             status: (kind == Kind::Budget).then(|| Packed::new(&object["status"])),
@@ -57,13 +64,17 @@ pub struct Reflected {
     pub content: Packed,
     /// A Service's address in the cluster.
     pub cluster_ip: Option<Arc<str>>,
-    /// Where a load balancer has made it public.
+    /// The address of its load balancer, or else its node ports.
     pub public: Option<Arc<str>>,
 }
 
 impl Reflected {
     pub fn read(object: &Value) -> Option<Self> {
         let balancer = &object["status"]["loadBalancer"]["ingress"][0];
+        let ports: Vec<String> =
+            object["spec"]["ports"].items().iter().map(|port| port["nodePort"].to_string()).collect();
+        let node_ports =
+            (object["spec"]["type"] == "NodePort").then(|| format!("node port {}", ports.join(", ")).into());
         Some(Self {
             meta: Meta::read(object),
             owner: Owner::read(object)?,
@@ -74,7 +85,7 @@ impl Reflected {
                 .as_str()
                 .filter(|ip| !matches!(*ip, "" | "None"))
                 .map(Into::into),
-            public: balancer["hostname"].as_str().or(balancer["ip"].as_str()).map(Into::into),
+            public: balancer["hostname"].as_str().or(balancer["ip"].as_str()).map(Into::into).or(node_ports),
         })
     }
 }

@@ -50,6 +50,8 @@ pub struct Twin {
     pub node: Option<Arc<str>>,
     /// The names of its ephemeral containers.
     pub ephemerals: Vec<Arc<str>>,
+    /// By Service, the address in its host aliases.
+    pub aliased: Option<Packed>,
     /// The copies that it refers to.
     pub uses: Vec<(Source, Arc<str>)>,
     pub status: Packed,
@@ -85,6 +87,7 @@ impl Twin {
             sized: annotations[marks::SIZED].text().into(),
             node: spec["nodeName"].as_str().map(Into::into),
             ephemerals: spec["ephemeralContainers"].items().iter().map(|c| c["name"].text().into()).collect(),
+            aliased: translate::resolution::aliased(spec),
             uses: translate::uses(&owner.home.name, spec),
             status: Packed::new(status),
             owner,

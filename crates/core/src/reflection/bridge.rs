@@ -75,6 +75,7 @@ pub fn original(world: &World, id: &ReflectionId) -> Flow<Option<Arc<Original>>>
         meta: namespace.meta.clone(),
         opted_out: false,
         exposed: false,
+        unclear: None,
         passed_on: Packed::new(&passed_on),
         content: Packed::new(&content),
         status: None,

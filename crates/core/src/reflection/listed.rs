@@ -11,6 +11,17 @@ use crate::json::Json;
 const HANDLED: [Kind; 7] =
     [Kind::Pod, Kind::Secret, Kind::ConfigMap, Kind::Claim, Kind::PodTemplate, Kind::Event, Kind::Lease];
 
+/// A copy of one of these would make pods on the remote that are nobody's twins.
+const WORKLOADS: [&str; 7] = [
+    "cronjobs.batch",
+    "daemonsets.apps",
+    "deployments.apps",
+    "jobs.batch",
+    "replicasets.apps",
+    "replicationcontrollers",
+    "statefulsets.apps",
+];
+
 /// A kind as kubectl names it: `RESOURCE`, or `RESOURCE.GROUP`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Listing {
@@ -28,6 +39,9 @@ impl std::str::FromStr for Listing {
             _ if !is_name(text) => Err(format!(
                 "{text:?} is not a kind; write it in the plural, like certificates.cert-manager.io"
             )),
+            _ if WORKLOADS.contains(&text) => {
+                Err(format!("a copy of {resource} would run pods of its own; offload their pods instead"))
+            }
             Some(_) => Err(format!("holdfast has its own rules for {resource}; leave them out of the list")),
             None => Ok(Self { resource: resource.into(), group: group.into() }),
         }
@@ -49,7 +63,7 @@ impl Listing {
         let name = name.trim_end_matches('.');
         match found["namespaced"].as_bool() {
             None => Err(format!(
-                "home has no kind {name}; `kubectl api-resources -o name` lists what --reflect takes"
+                "home has no kind {name}; --reflect takes the plural with its group, as `kubectl api-resources -o name` prints it"
             )),
             Some(false) => Err(format!(
                 "{name} are not namespaced, so they cannot be reflected; leave them out of --reflect"

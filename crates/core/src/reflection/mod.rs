@@ -20,7 +20,7 @@ use serde_json::Value;
 
 use crate::api::{Kind, Patch, Request, Side};
 use crate::engine::{Flow, Halt, Note, Turn};
-use crate::json::{Json, fingerprint, includes, merge_diff, short_hash};
+use crate::json::{Json, fingerprint, includes, lacking, merge_diff, short_hash};
 use crate::object::{HomePod, Key, Original, Owner, Reflected};
 use crate::proof::Proof;
 use crate::translate::{Source, identity, metadata};
@@ -124,6 +124,15 @@ pub(crate) fn decide(world: &World, turn: &mut Turn, id: &ReflectionId) -> Flow<
     } else {
         mirror.originals.get(&id.home).known()?.cloned()
     };
+    if let Some((original, key)) = original.as_ref().and_then(|original| Some((original, original.unclear?)))
+    {
+        turn.tell(Note::warning(
+            id.kind,
+            &original.meta,
+            "InvalidAnnotation",
+            format!("{key} must be true or false; it is ignored"),
+        ));
+    }
     if let Some(namesake) = mirror.originals.last_known(&id.home).filter(|_| bridge::is(id)) {
         turn.tell(Note::warning(
             id.kind,
@@ -201,7 +210,8 @@ fn reflect(
     if copy.meta.terminating {
         return Ok(Supply::Blocked(format!("its copy {} is being deleted on the remote", copy.meta.key)));
     }
-    if let Some(address) = &copy.public {
+    if let Some(address) = copy.public.as_ref().filter(|_| original.exposed && world.config.network.exposure)
+    {
         turn.tell(Note::normal(
             id.kind,
             &original.meta,
@@ -234,7 +244,11 @@ fn reflect(
         return turn.write(request, note);
     }
     turn.attempt(request, None)?;
-    let message = "the remote does not keep its copy as written; a field may be unknown to it, or a controller changes it";
+    let field = lacking(&held, &wanted).unwrap_or_default();
+    let message = format!(
+        "the remote does not keep {}{field} as written; it may not know the field, or a controller changes it",
+        id.kind.name()
+    );
     turn.tell(Note::warning(id.kind, &original.meta, "ReflectedInPart", message));
     Ok(Supply::Ready)
 }

@@ -58,6 +58,7 @@ pub fn translate(config: &Config, original: &Original, service: &mut Value) -> O
     let headless = is_headless(service);
     let spec = service.slot("spec");
     let dual = spec["ipFamilies"].items().len() > 1;
+    let has_own_address = !spec["externalIPs"].is_null() || !spec["loadBalancerIP"].is_null();
     ALLOCATED.iter().for_each(|field| drop(spec.remove(field)));
     spec.set("clusterIP", headless.then_some("None"));
     spec.set("ipFamilyPolicy", dual.then_some("PreferDualStack"));
@@ -72,18 +73,25 @@ pub fn translate(config: &Config, original: &Original, service: &mut Value) -> O
         spec.set("selector", selector.remove("matchLabels"));
     }
     let public = matches!(spec["type"].text(), "NodePort" | "LoadBalancer");
+    let unaddressed =
+        has_own_address.then_some("its copy on the remote does without its externalIPs and loadBalancerIP");
     if public && original.exposed && config.network.exposure {
-        return None;
+        return unaddressed;
     }
     ONLY_PUBLIC.iter().for_each(|field| drop(spec.remove(field)));
     if public {
         spec.set("type", "ClusterIP");
-        return Some(
+        return (!original.exposed).then_some(
             "its copy on the remote is not public; the annotation holdfast.dev/expose asks for that",
         );
     }
-    (!selects && spec["type"] != "ExternalName")
-        .then_some("twins reach only those of its endpoints that lie within the agent's --home-pod-cidr")
+    if spec["type"] == "ExternalName" {
+        // Home keeps this from an earlier type, and the remote would drop it.
+        spec.remove("internalTrafficPolicy");
+        return None;
+    }
+    unaddressed.or((!selects)
+        .then_some("twins reach only those of its endpoints that lie within the agent's --home-pod-cidr"))
 }
 
 /// Keeps the endpoints that the remote cannot find by itself, and can reach.

@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 
 use crate::api::Kind;
 use crate::engine::Flow;
-use crate::json::Json;
-use crate::object::{Key, Reflected};
+use crate::json::{Json, Packed};
+use crate::object::{Key, Reflected, Twin};
 use crate::reflection::BRIDGE;
 use crate::world::World;
 use crate::{Config, names};
@@ -73,4 +73,27 @@ pub fn aliases(world: &World, place: &Arc<str>, to_home_api: bool) -> Flow<Vec<V
         .filter(|copy| *copy.meta.key.name != *BRIDGE)
         .filter_map(|copy| alias(config, copy, &copy.owner.home));
     Ok(api.into_iter().chain(others.take(MOST_ALIASES)).collect())
+}
+
+/// The addresses and short names in a twin's aliases, if it has any.
+pub fn aliased(spec: &Value) -> Option<Packed> {
+    let ours = spec["hostAliases"].items().iter().filter(|alias| is_alias(alias));
+    let pairs: Value = ours.map(|alias| (alias["hostnames"][2].text(), alias["ip"].clone())).collect();
+    pairs.entries().next().map(|_| Packed::new(&pairs))
+}
+
+/// A name that leads this twin to an address which its Service no longer has. Aliases cannot be changed.
+pub fn stale_alias(world: &World, twin: &Twin) -> Option<String> {
+    let (aliased, services) = (twin.aliased.as_ref()?.unpack(), &world.mirror(Kind::Service).ok()?.copies);
+    services.loaded().ok()?;
+    let is_current = |short: &str, address: &Value| {
+        let (name, namespace) = short.split_once('.').unwrap_or_default();
+        let has_it = |key: Key| {
+            services.last_known(&key).is_some_and(|copy| copy.cluster_ip.as_deref() == address.as_str())
+        };
+        has_it(twin.meta.key.sibling(BRIDGE))
+            && Key::new(namespace, name) == crate::reflection::home_endpoints()
+            || world.places_for(&namespace.into()).any(|place| has_it(Key::new(place, name)))
+    };
+    aliased.entries().find(|(short, address)| !is_current(short, address)).map(|(short, _)| short.clone())
 }

@@ -116,6 +116,16 @@ async fn services(space: Space<'_>) -> Result<()> {
     space.delete("services/web").await?;
     space.create("services", &merged(service("web"), json!({"spec": {"clusterIP": "None"}}))).await?;
     until(remote, &path, |copy| copy["spec"]["clusterIP"] == "None").await?;
+    space
+        .told(&space.pair.home.api().require(&space.path("pods/far")).await?, "StaleAlias", "web.services")
+        .await?;
+    space
+        .told(
+            &space.patch("services/web", annotated(json!({}), marks::REFLECT, "no")).await?,
+            "InvalidAnnotation",
+            marks::REFLECT,
+        )
+        .await?;
     space.patch("services/web", annotated(json!({}), marks::REFLECT, "false")).await?;
     until_gone(remote, &path).await?;
 
