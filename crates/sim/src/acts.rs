@@ -35,6 +35,9 @@ pub enum Act {
     DeletePod(&'static str),
     ForceDeletePod(&'static str),
     EditPod(&'static str),
+    /// To the larger of two sizes, or back.
+    ResizePod(&'static str, bool),
+    DebugPod(&'static str),
     EraseRecord(&'static str),
     EditSecret,
     DeleteSecret,
@@ -122,6 +125,16 @@ impl Act {
                     .items_mut("containers")
                     .iter_mut()
                     .for_each(|container| container.set("image", &*mark));
+            }),
+            Self::ResizePod(name, large) => stage.edit(home, Kind::Pod, &at_home(name), |pod| {
+                let resources = json!({"limits": {"cpu": if large { "2" } else { "1" }}});
+                pod.slot("spec")
+                    .items_mut("containers")
+                    .iter_mut()
+                    .for_each(|c| c.set("resources", resources.clone()));
+            }),
+            Self::DebugPod(name) => stage.edit(home, Kind::Pod, &at_home(name), |pod| {
+                pod.slot("spec").set("ephemeralContainers", json!([{"name": "debugger"}]));
             }),
             Self::EraseRecord(name) => {
                 stage.edit(home, Kind::Pod, &at_home(name), |pod| {
@@ -259,7 +272,7 @@ fn pod(shape: Shape) -> Value {
         "nodeName": NODE,
         "restartPolicy": if shape.class == Class::RunOnce { "Never" } else { "Always" },
         "terminationGracePeriodSeconds": 2,
-        "containers": [{"name": "c", "image": "i"}],
+        "containers": [{"name": "c", "image": "i", "resources": {"limits": {"cpu": "1"}}}],
         "tolerations": [{"key": "node.kubernetes.io/unreachable", "effect": "NoExecute", "tolerationSeconds": 5}],
         "volumes": secret.into_iter().chain(token).chain(claim).collect::<Value>(),
     }});

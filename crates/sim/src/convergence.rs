@@ -113,7 +113,11 @@ fn settled(stage: &Stage, key: &Key, pod: &Value, twins: &[&Value]) -> Result<()
         }
         () if has_status(pod, marks::POD_REACHABLE, "False") => Err("still shows a partition"),
         () if twin["metadata"]["labels"]["edit"] != pod["metadata"]["labels"]["edit"]
-            || twin["spec"]["containers"][0]["image"] != pod["spec"]["containers"][0]["image"] =>
+            || ["image", "resources"]
+                .iter()
+                .any(|field| twin["spec"]["containers"][0][field] != pod["spec"]["containers"][0][field])
+            || twin["spec"]["ephemeralContainers"].items().len()
+                < pod["spec"]["ephemeralContainers"].items().len() =>
         {
             Err("has an edit that its twin lacks")
         }

@@ -240,7 +240,7 @@ impl Server {
         preconditions(old, &patch["metadata"])?;
         let mut new = Value::clone(old);
         json_patch::merge(&mut new, patch);
-        if how == Patch::Strategic && !patch["spec"]["containers"].is_null() {
+        if how.is_strategic() && !patch["spec"]["containers"].is_null() {
             new.slot("spec").set("containers", old["spec"]["containers"].clone());
             for container in new.slot("spec").items_mut("containers") {
                 let edit = patch["spec"]["containers"].item("name", container["name"].text());

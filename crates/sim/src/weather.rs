@@ -113,7 +113,12 @@ impl Weather {
             0..=2 => self.new_pod(random),
             3 | 4 => Act::DeletePod(name),
             5 => Act::ForceDeletePod(name),
-            6 => Act::EditPod(name),
+            6 => [
+                Act::EditPod(name),
+                Act::DebugPod(name),
+                Act::ResizePod(name, true),
+                Act::ResizePod(name, false),
+            ][random.usize(..4)],
             7 => Act::EraseRecord(name),
             8 => [Act::EditSecret, Act::TamperWithCopy][random.usize(..2)],
             9 => Act::DeleteSecret,
