@@ -222,7 +222,7 @@ impl Truth {
             () if is == "Succeeded" && !twins().any(|(_, twin)| twin.succeeded) => {
                 Err("it succeeded, but no twin did")
             }
-            () if is_terminating(before) && (self.was_out_of_service || all_over()) => Ok(()),
+            () if pod.was_terminating && (self.was_out_of_service || all_over()) => Ok(()),
             () if twins().any(|(_, twin)| twin.expired) => Ok(()),
             () if pod.run_once
                 && twins().any(|(id, twin)| {

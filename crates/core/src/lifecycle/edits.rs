@@ -7,8 +7,8 @@ use crate::api::{Kind, Patch, Request, Side};
 use crate::engine::{Flow, Halt};
 use crate::marks;
 use crate::object::Twin;
-use crate::translate::edits;
-use crate::world::{Subject, Supply};
+use crate::translate::{self, edits};
+use crate::world::{CopyId, Subject, Supply};
 
 impl Life<'_> {
     pub(super) fn follow_edits(&mut self, spec: &Value, twin: &Twin) -> Flow {
@@ -20,7 +20,13 @@ impl Life<'_> {
             return Ok(());
         };
         // A new container must not find an object of the remote's own under a name that it refers to.
-        for dependency in Subject::dependencies(self.pod) {
+        let key = &self.pod.meta.key;
+        for (source, name) in translate::uses(&key.name, &ephemerals["spec"]) {
+            let dependency = Subject::Copy(CopyId {
+                source,
+                home: key.sibling(name),
+                place: twin.meta.key.namespace.clone(),
+            });
             if let Supply::Blocked(why) = self.world.supply.get(&dependency).ok_or(Halt::Wait)? {
                 self.turn.tell(self.warning("AwaitingDependency", why));
                 return Err(Halt::Wait);

@@ -3,6 +3,6 @@
 mod contract;
 mod exhaustive;
 mod garbage;
-mod impostor;
 mod planted;
+mod scripted;
 mod seeded;

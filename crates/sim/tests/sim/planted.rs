@@ -273,17 +273,3 @@ fn a_service_is_lost_once_an_empty_list_passes_for_proof() {
     };
     assert_found(Promise::NoUnwarrantedDelete, "still to be reflected", tamper);
 }
-
-#[test]
-fn a_resize_that_is_taken_back_is_missed_once_the_old_mark_stays() {
-    let mark_stays = calls(|stage, call| {
-        let Op::Patch(Patch::Merge, patch) = &mut call.op else { return None };
-        if patch["metadata"]["annotations"].get(marks::SIZED).is_some_and(Value::is_null) {
-            let pod = stage.home.get(Kind::Pod, &at_home(&call.key.name))?;
-            patch.slot("metadata").remove("annotations");
-            patch.slot("spec").set("containers", pod["spec"]["containers"].clone());
-        }
-        None
-    });
-    assert_found(Promise::Convergence, "an edit that its twin lacks", mark_stays);
-}

@@ -1,4 +1,4 @@
-//! Another cluster takes the remote's address, too quickly for the link to count as down.
+//! Orders of events that random seeds meet too rarely.
 
 use holdfast_core::api::{Failure, Kind, Side};
 use holdfast_core::object::{Class, Key};
@@ -9,11 +9,17 @@ use holdfast_sim::server::Server;
 use serde_json::json;
 
 fn pass(stage: &mut Stage, millis: u64) {
+    pass_until(stage, millis, |_| false);
+}
+
+fn pass_until(stage: &mut Stage, millis: u64, done: impl Fn(&Stage) -> bool) {
     for _ in 0..millis / 50 {
         stage.now = Instant(stage.now.0 + 50);
         stage.poll(0);
         loop {
-            if let Some(mut message) = stage.outbox.pop() {
+            if done(stage) {
+                return;
+            } else if let Some(mut message) = stage.outbox.pop() {
                 stage.serve(&mut message);
                 let outcome = message.outcome.take().unwrap();
                 stage.reply(&mut message, outcome);
@@ -26,8 +32,9 @@ fn pass(stage: &mut Stage, millis: u64) {
     }
 }
 
+/// It takes the remote's address too quickly for the link to count as down.
 #[test]
-fn nothing_is_written_to_it_whenever_it_comes_and_gets_its_id() {
+fn nothing_is_written_to_another_cluster_whenever_it_comes_and_gets_its_id() {
     for (arrives, nameless) in (500..2500).step_by(250).flat_map(|arrives| [(arrives, 0), (arrives, 3000)]) {
         let mut stage = Stage::new(|_| {});
         let shape =
@@ -46,4 +53,27 @@ fn nothing_is_written_to_it_whenever_it_comes_and_gets_its_id() {
         pass(&mut stage, 20_000);
         assert_eq!(stage.remote.objects.len(), 1, "after {arrives} and {nameless} ms");
     }
+}
+
+#[test]
+fn a_resize_that_is_taken_back_across_a_crash_is_followed() {
+    let has_cpus = |stage: &Stage, cpus: &str| {
+        stage
+            .remote
+            .all(Kind::Pod)
+            .any(|(_, twin)| twin["spec"]["containers"][0]["resources"]["limits"]["cpu"] == cpus)
+    };
+    let mut stage = Stage::new(|_| {});
+    let shape = Shape { class: Class::Movable, secret: None, token: false, claim: false, policy: None };
+    Act::CreatePod("a", shape).perform(&mut stage);
+    stage.boot(0, 0);
+    pass(&mut stage, 2000);
+    Act::ResizePod("a", true).perform(&mut stage);
+    pass_until(&mut stage, 2000, |stage| has_cpus(stage, "2"));
+    assert!(has_cpus(&stage, "2"));
+    stage.outbox.clear();
+    Act::ResizePod("a", false).perform(&mut stage);
+    stage.boot(0, 0);
+    pass(&mut stage, 2000);
+    assert!(has_cpus(&stage, "1"));
 }
