@@ -6,7 +6,7 @@ use super::Life;
 use crate::api::{Kind, Patch, Request, Side};
 use crate::engine::{Flow, Halt};
 use crate::marks;
-use crate::object::Twin;
+use crate::object::{Meta, Twin};
 use crate::translate::{self, edits};
 use crate::world::{CopyId, Subject, Supply};
 
@@ -44,9 +44,12 @@ impl Life<'_> {
         let Some(object) = self.turn.read(Request::get(Side::Remote, Kind::Pod, &twin.meta.key))? else {
             return Ok(());
         };
-        if edits::has_sizes(&object["spec"], &sizes) {
-            self.turn
-                .attempt(Request::annotate(Side::Remote, Kind::Pod, &twin.meta, marks::SIZED, digest), None)
+        let seen = Meta::read(&object);
+        if seen.uid != twin.meta.uid {
+            Ok(())
+        } else if edits::has_sizes(&object["spec"], &sizes) {
+            // The mark holds for the version that was read, which may be older than the cache's.
+            self.turn.attempt(Request::annotate(Side::Remote, Kind::Pod, &seen, marks::SIZED, digest), None)
         } else if !twin.sized.is_empty() {
             // Otherwise a return to the old sizes, before the new mark is on, would go unnoticed.
             self.turn.attempt(
