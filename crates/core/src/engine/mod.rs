@@ -26,6 +26,7 @@ use crate::time::Instant;
 
 /// After this many writes in a row on a stale picture, the cache itself is suspect.
 const STALE_LIMIT: u32 = 8;
+const SECOND_LOOK: Duration = Duration::from_millis(500);
 
 /// Something that is decided about.
 pub trait Subject: Clone + Ord + Hash {
@@ -42,6 +43,8 @@ struct Task {
     waiting: bool,
     /// Whether something changed while a request was in flight.
     changed: bool,
+    /// Whether something changed after a read of the present chain of turns was sent.
+    overtaken: bool,
 }
 
 #[derive(Clone, Hash)]
@@ -124,6 +127,7 @@ impl<S: Subject> Engine<S> {
     pub fn changed(&mut self, subject: S, urgency: Urgency) {
         if let Some(task) = self.tasks.get_mut(&subject) {
             task.changed = task.flight.is_some();
+            task.overtaken |= task.changed || !task.memory.readings.is_empty();
             task.memory.last_write = None;
             for setback in task.memory.setbacks.iter_mut().filter(|setback| setback.is_stale()) {
                 (setback.count, setback.until) = (0, Instant::default());
@@ -225,6 +229,10 @@ impl<S: Subject> Engine<S> {
             self.flights.insert(id, flight);
             (task.flight, task.changed, task.memory) = (Some(id), false, turn.memory);
             return;
+        }
+        // An answer that is older than the last change must not be the last word.
+        if std::mem::take(&mut task.overtaken) && !turn.memory.readings.is_empty() {
+            turn.wake_at(turn.now + SECOND_LOOK);
         }
         turn.rest(task.waiting);
         let memory = &turn.memory;

@@ -110,12 +110,25 @@ impl<'a> Promises<'a> {
         .await?;
         rig.until_paired().await?;
         self.calm.until_ready(true).await?;
-        for (path, before) in &self.bystanders {
-            ensure!(rig.remote.api().require(path).await? == *before, "{path} was changed");
-        }
         let mut trespasses = writes_since(&rig.remote, AuditMark::default())?;
         trespasses.retain(|write| write.name == BYSTANDER || write.verb == "deletecollection");
         ensure!(trespasses.is_empty(), "a bystander's objects got {trespasses:?}");
+        // A pod's status is left out: the remote's node controller rewrites it when a node misses its heartbeat.
+        for (path, before) in &self.bystanders {
+            let now = rig.remote.api().require(path).await?;
+            let parts = [
+                "/metadata/uid",
+                "/metadata/labels",
+                "/metadata/annotations",
+                "/metadata/deletionTimestamp",
+                "/spec",
+                "/data",
+            ];
+            ensure!(
+                parts.iter().all(|part| now.pointer(part) == before.pointer(part)),
+                "{before} became {now}"
+            );
+        }
         self.check()
     }
 
