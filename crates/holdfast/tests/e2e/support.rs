@@ -50,6 +50,13 @@ pub fn holdfast() -> Command {
     Command::new(std::env::var_os("HOLDFAST_BIN").unwrap_or(HOLDFAST.into()))
 }
 
+/// Seeded from `HOLDFAST_SEED`, or else afresh. The seed is printed.
+pub fn seeded() -> Result<fastrand::Rng> {
+    let seed = std::env::var("HOLDFAST_SEED").map_or_else(|_| Ok(fastrand::u64(..)), |seed| seed.parse())?;
+    println!("HOLDFAST_SEED={seed}");
+    Ok(fastrand::Rng::with_seed(seed))
+}
+
 impl Pair {
     /// Home has a healthy node too: with none, Kubernetes evicts nothing and a test proves nothing.
     pub async fn start() -> Result<Self> {

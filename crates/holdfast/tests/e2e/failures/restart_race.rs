@@ -29,12 +29,9 @@ const LIST_DELAY: Duration = Duration::from_secs(3);
 /// A twin that is mistaken for an orphan is not saved by the next kill.
 const FLAGS: [&str; 2] = ["--orphan-quarantine", "1s"];
 
-/// `HOLDFAST_SEED` repeats a run's moments.
 #[tokio::test(flavor = "multi_thread")]
 async fn restart_race() -> Result<()> {
-    let seed = std::env::var("HOLDFAST_SEED").map_or(Ok(fastrand::u64(..)), |seed| seed.parse())?;
-    println!("HOLDFAST_SEED={seed}");
-    let mut random = fastrand::Rng::with_seed(seed);
+    let mut random = seeded()?;
     let pair = Pair::start().await?;
     let first = serve(&pair, &FLAGS).await?;
     let late = Space::new(&pair, "late").await?;

@@ -122,10 +122,3 @@ pub async fn until_logged(process: &Process, text: &str) -> Result<()> {
         || async { process.log().contains(text).then_some(()).with_context(|| format!("no {text:?}")) };
     process.ready(PATIENCE, check).await
 }
-
-/// The seed in the environment variable `name`, or else a fresh one. It is printed.
-pub fn seeded(name: &str) -> Result<fastrand::Rng> {
-    let seed = std::env::var(name).map_or_else(|_| Ok(fastrand::u64(..)), |seed| seed.parse())?;
-    println!("{name}={seed}");
-    Ok(fastrand::Rng::with_seed(seed))
-}

@@ -8,9 +8,9 @@ use holdfast_lab::{Component, RUN_FOR, eventually, throughout};
 use serde_json::{Value, json};
 
 use super::checks::{ALL_TWINS, writes_since};
-use super::rig::{Rig, SHOP, seeded};
+use super::rig::{Rig, SHOP};
 use super::workloads::once;
-use crate::kit::{NODE, PATIENCE, annotated, name, path_of, pods, until, until_gone};
+use crate::kit::{NODE, PATIENCE, annotated, name, path_of, pods, seeded, until, until_gone};
 
 const ROUNDS: usize = 15;
 const PODS_PER_ROUND: usize = 10;
@@ -26,7 +26,7 @@ async fn delete_finished_twins(rig: &Rig) -> Result<usize> {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn each_of_150_pods_starts_exactly_once_despite_crashes() -> Result<()> {
-    let (rig, mut rng) = (Rig::start().await?, seeded("HOLDFAST_TEST_SEED")?);
+    let (rig, mut rng) = (Rig::start().await?, seeded()?);
     let mut agent = rig.linked_agent(&[])?;
     rig.until_reachable(true).await?;
     let (mut all, mut unseen) = (vec![], 0);

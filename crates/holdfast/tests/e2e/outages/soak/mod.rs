@@ -15,7 +15,8 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use fastrand::Rng;
 
-use super::rig::{Rig, seeded};
+use super::rig::Rig;
+use crate::kit::seeded;
 use crew::Crew;
 use faults::Links;
 use promises::Promises;
@@ -52,7 +53,7 @@ async fn pause(rng: &mut Rng, seconds: Range<u64>) {
 #[ignore = "takes HOLDFAST_SOAK_MINUTES, by default 30"]
 async fn random_faults() -> Result<()> {
     let minutes: u64 = std::env::var("HOLDFAST_SOAK_MINUTES").map_or(Ok(30), |minutes| minutes.parse())?;
-    let mut rng = seeded("HOLDFAST_SOAK_SEED")?;
+    let mut rng = seeded()?;
     let rig = Rig::start().await?;
     let links = Links::open(&rig)?;
     let mut crew = Crew::start(&rig, &links).await?;
