@@ -72,7 +72,8 @@ impl Orphans {
         }
         let unexplained = world.twins.last_known(key).filter(|twin| {
             let holder = world.pods.last_known(&twin.owner.home);
-            holder.is_none_or(|pod| pod.meta.uid != twin.pod_uid && pod.created <= twin.pod_created)
+            holder
+                .is_none_or(|pod| pod.meta.uid != twin.pod_uid && !twin.is_older_than(&pod.meta, pod.created))
                 && !(world.orphans.witnessed(twin)
                     || twin.released
                     || twin.meta.terminating
@@ -119,7 +120,8 @@ pub fn decide(world: &World, turn: &mut Turn, key: &Key) -> Flow<bool> {
     }
     // An answer from before the quarantine ended, or the name was reused, does not count.
     let waited = world.orphans.has_waited(world, turn, twin);
-    turn.based_on(&(&twin.meta.uid, holder.map(|pod| &pod.meta.uid), waited, world.orphans.witnessed(twin)));
+    let namesake = holder.map(|pod| (&pod.meta.uid, twin.is_older_than(&pod.meta, pod.created)));
+    turn.based_on(&(&twin.meta.uid, namesake, waited, world.orphans.witnessed(twin)));
     let Some(absence) = HomeAbsence::confirm(turn, twin)? else {
         turn.wake_at(turn.now + Duration::from_secs(60));
         return Err(Halt::Wait);

@@ -348,11 +348,10 @@ impl HomeAbsence {
             &home.namespace,
             Query::named(&home.name).metadata(),
         ))?;
-        let holder = &list["items"][0]["metadata"];
-        // Times are whole seconds, and a restore can bring back an older pod of the same second.
-        let name_reused =
-            Timestamp::parse(&holder["creationTimestamp"]).is_some_and(|created| created > twin.pod_created);
-        Ok((holder["uid"] != *twin.pod_uid)
+        let item = &list["items"][0];
+        let (holder, created) = (Meta::read(item), Timestamp::parse(&item["metadata"]["creationTimestamp"]));
+        let name_reused = created.is_some_and(|created| twin.is_older_than(&holder, created));
+        Ok((holder.uid != twin.pod_uid)
             .then(|| Self { name_reused, behind: version_of(&list) < twin.pod_version }))
     }
 }

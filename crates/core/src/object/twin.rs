@@ -94,6 +94,12 @@ impl Twin {
         })
     }
 
+    /// Whether another pod of its pod's name came later. A restore can bring back an earlier one, which
+    /// time alone would let pass if home's clock was set back, and version alone once it is written to.
+    pub fn is_older_than(&self, holder: &Meta, created: Timestamp) -> bool {
+        holder.uid != self.pod_uid && created > self.pod_created && holder.version > self.pod_version
+    }
+
     /// Whether it runs, or still may.
     pub fn is_viable(&self) -> bool {
         !self.meta.terminating && !self.phase.is_final()

@@ -1,6 +1,7 @@
 //! Orders of events that random seeds meet too rarely.
 
 use holdfast_core::api::{Failure, Kind, Side};
+use holdfast_core::json::Json;
 use holdfast_core::object::{Class, Key};
 use holdfast_core::time::Instant;
 use holdfast_sim::Stage;
@@ -76,4 +77,32 @@ fn a_resize_that_is_taken_back_across_a_crash_is_followed() {
     stage.boot(0, 0);
     pass(&mut stage, 2000);
     assert!(has_cpus(&stage, "1"));
+}
+
+/// By their creation times alone, the pod that comes back would be the younger.
+#[test]
+fn a_restored_pod_does_not_pass_for_its_successor_after_the_clock_was_set_back() {
+    let shape = Shape { class: Class::Stateful, secret: None, token: false, claim: false, policy: None };
+    let twins = |stage: &Stage| stage.remote.all(Kind::Pod).map(|(_, twin)| twin.clone()).collect::<Vec<_>>();
+    let mut stage = Stage::new(|_| {});
+    Act::CreatePod("a", shape).perform(&mut stage);
+    stage.boot(0, 0);
+    pass(&mut stage, 2000);
+    let (objects, version, first) = (stage.home.objects.clone(), stage.home.version, twins(&stage));
+
+    stage.skew[Side::Home as usize] -= 60_000;
+    for act in [Act::ForceDeletePod("a"), Act::ForceDeleteTwin("a"), Act::CreatePod("a", shape)] {
+        act.perform(&mut stage);
+        pass(&mut stage, 2000);
+    }
+    let second = twins(&stage);
+    assert!(second.len() == 1 && second[0]["metadata"]["uid"] != first[0]["metadata"]["uid"]);
+
+    stage.kill(0);
+    stage.home.restore(objects, version);
+    stage.boot(0, 0);
+    pass(&mut stage, 20_000);
+    assert_eq!(twins(&stage), second);
+    let (_, node) = stage.home.all(Kind::Node).next().unwrap();
+    assert_eq!(node["status"]["conditions"].item("type", "OrphansHeld")["status"], "True");
 }
