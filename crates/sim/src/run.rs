@@ -295,7 +295,10 @@ impl Driver {
     fn serve(&mut self, index: usize) {
         let transit = &mut self.transit[index];
         transit.serve_at = NEVER;
+        let side = transit.message.call.side;
+        self.stage.server(side).tears_deletes = transit.failure.is_some() && self.random.bool();
         self.stage.serve(&mut transit.message);
+        self.stage.server(side).tears_deletes = false;
         let (seat, wrote) = (transit.message.seat, transit.message.call.is_write());
         if transit.reply_at == NEVER {
             self.transit.swap_remove(index);

@@ -120,12 +120,24 @@ pub struct Server {
     pub fresh: Vec<Commit>,
     /// Whether admission refuses every new pod.
     pub refuses_pods: bool,
+    /// A pod is removed in two writes. This makes the server die after the first, which sets its grace to 0.
+    pub tears_deletes: bool,
 }
 
 impl Server {
     pub fn new(name: &'static str) -> Self {
         let (objects, history, fresh) = Default::default();
-        Self { name, objects, version: 100, history, compacted: 100, uids: 0, fresh, refuses_pods: false }
+        Self {
+            name,
+            objects,
+            version: 100,
+            history,
+            compacted: 100,
+            uids: 0,
+            fresh,
+            refuses_pods: false,
+            tears_deletes: false,
+        }
     }
 
     pub fn get(&self, kind: Kind, key: &Key) -> Option<&Arc<Value>> {
@@ -283,7 +295,9 @@ impl Server {
             None if graceful => asked.or(spec["terminationGracePeriodSeconds"].as_u64()).unwrap_or(30),
             None => 0,
         };
-        if given == Some(grace) {
+        let unheld = grace == 0 && metadata["finalizers"].items().is_empty();
+        let removed = unheld && !(kind == Kind::Pod && self.tears_deletes);
+        if given == Some(grace) && !removed {
             return Ok(old.clone());
         }
         let ends = Timestamp::parse(&metadata["deletionTimestamp"]);
@@ -303,7 +317,7 @@ impl Server {
                 .into_iter()
                 .for_each(|((kind, key), object)| drop(self.commit(kind, &key, Value::clone(&object), true)));
         }
-        Ok(self.commit(kind, key, new, grace == 0 && metadata["finalizers"].items().is_empty()))
+        Ok(self.commit(kind, key, new, removed))
     }
 
     /// Stores an object as it is, as a kubelet's or a controller's write would.

@@ -144,8 +144,8 @@ impl Life<'_> {
         if let Some(request) = status.request(None).filter(|_| !self.pod.phase.is_final()) {
             self.turn.insist(request, None)?;
         }
-        // With no grace left, only someone's finalizer keeps it.
-        if self.pod.grace.is_some_and(|grace| grace.seconds > 0) {
+        // An API server sets the grace to 0 and removes the pod in two writes, and can die in between.
+        if self.pod.grace.is_some_and(|grace| grace.seconds > 0 || !self.pod.has_finalizers) {
             return self.turn.write(proof.delete(Some(0)), note);
         }
         Ok(())

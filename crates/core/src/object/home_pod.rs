@@ -51,6 +51,7 @@ pub struct HomePod {
     pub meta: Meta,
     pub created: Timestamp,
     pub grace: Option<Grace>,
+    pub has_finalizers: bool,
     pub class: Class,
     pub recorded: Recorded,
     pub phase: Phase,
@@ -84,6 +85,7 @@ impl HomePod {
         Self {
             created: Timestamp::parse(&metadata["creationTimestamp"]).unwrap_or_default(),
             grace: Grace::read(metadata),
+            has_finalizers: !metadata["finalizers"].items().is_empty(),
             class: Class::read(pod),
             recorded: annotations[marks::RECORD]
                 .as_str()

@@ -69,7 +69,8 @@ async fn sync(
         let mut update = pod.clone();
         update["status"] = status;
         simulator.api.put(&format!("{path}/status"), &update).await?;
-    } else if deleting && workload.is_over() && metadata["deletionGracePeriodSeconds"] != 0 {
+    } else if deleting && workload.is_over() {
+        // Even with no grace left: an API server can die between setting that and removing the pod.
         let options = DeleteOptions { uid: Some(uid(pod).into()), ..DeleteOptions::grace(0) };
         simulator.api.delete_with(&path, &options).await?;
     }

@@ -106,3 +106,25 @@ fn a_restored_pod_does_not_pass_for_its_successor_after_the_clock_was_set_back()
     let (_, node) = stage.home.all(Kind::Node).next().unwrap();
     assert_eq!(node["status"]["conditions"].item("type", "OrphansHeld")["status"], "True");
 }
+
+#[test]
+fn a_removal_that_the_api_server_leaves_half_done_is_repeated() {
+    let half_gone = |stage: &Stage| {
+        stage.home.all(Kind::Pod).any(|(_, pod)| pod["metadata"]["deletionGracePeriodSeconds"] == 0)
+    };
+    let mut stage = Stage::new(|_| {});
+    let shape = Shape { class: Class::Movable, secret: None, token: false, claim: false, policy: None };
+    Act::CreatePod("a", shape).perform(&mut stage);
+    stage.boot(0, 0);
+    pass(&mut stage, 2000);
+    stage.home.tears_deletes = true;
+    Act::DeletePod("a").perform(&mut stage);
+    pass_until(&mut stage, 2000, half_gone);
+    assert!(half_gone(&stage));
+
+    stage.home.tears_deletes = false;
+    stage.outbox.clear();
+    stage.boot(0, 0);
+    pass(&mut stage, 2000);
+    assert_eq!(stage.home.all(Kind::Pod).count(), 0);
+}

@@ -224,6 +224,10 @@ impl Rig {
                     twin["status"]
                 );
             }
+            for twin in &twins {
+                let has_pod = pods.iter().any(|pod| twin["metadata"]["labels"][marks::POD_UID] == uid(pod));
+                ensure!(has_pod, "a twin has no pod: {twin}");
+            }
             let names: Vec<&str> = twins.iter().map(name).collect();
             ensure!(twins.len() == pods.len(), "{} pods have the twins {names:?}", pods.len());
             Ok(())
