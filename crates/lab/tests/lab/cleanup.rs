@@ -42,8 +42,11 @@ async fn owner() -> Result<()> {
 }
 
 async fn start_owner(lab: &Lab, real_nodes: &str) -> Result<(Process, PathBuf)> {
-    let mut command = Command::new(std::env::current_exe()?);
+    // A shell's background job inherits SIGINT as ignored.
+    let mut command = Command::new("env");
     command
+        .arg("--default-signal=INT")
+        .arg(std::env::current_exe()?)
         .args(["cleanup::owner", "--exact", "--ignored", "--nocapture"])
         .env("OWNER_REAL_NODES", real_nodes);
     let owner = lab.spawn("owner", &mut command)?;
