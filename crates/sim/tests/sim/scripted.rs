@@ -9,6 +9,17 @@ use holdfast_sim::acts::{Act, Shape};
 use holdfast_sim::server::Server;
 use serde_json::json;
 
+const PLAIN: Shape = Shape { class: Class::Movable, secret: None, token: false, claim: false, policy: None };
+
+/// A stage on which an agent has made the twin of pod `a`.
+fn offloaded(shape: Shape) -> Stage {
+    let mut stage = Stage::new(|_| {});
+    Act::CreatePod("a", shape).perform(&mut stage);
+    stage.boot(0, 0);
+    pass(&mut stage, 2000);
+    stage
+}
+
 fn pass(stage: &mut Stage, millis: u64) {
     pass_until(stage, millis, |_| false);
 }
@@ -64,11 +75,7 @@ fn a_resize_that_is_taken_back_across_a_crash_is_followed() {
             .all(Kind::Pod)
             .any(|(_, twin)| twin["spec"]["containers"][0]["resources"]["limits"]["cpu"] == cpus)
     };
-    let mut stage = Stage::new(|_| {});
-    let shape = Shape { class: Class::Movable, secret: None, token: false, claim: false, policy: None };
-    Act::CreatePod("a", shape).perform(&mut stage);
-    stage.boot(0, 0);
-    pass(&mut stage, 2000);
+    let mut stage = offloaded(PLAIN);
     Act::ResizePod("a", true).perform(&mut stage);
     pass_until(&mut stage, 2000, |stage| has_cpus(stage, "2"));
     assert!(has_cpus(&stage, "2"));
@@ -82,12 +89,9 @@ fn a_resize_that_is_taken_back_across_a_crash_is_followed() {
 /// By their creation times alone, the pod that comes back would be the younger.
 #[test]
 fn a_restored_pod_does_not_pass_for_its_successor_after_the_clock_was_set_back() {
-    let shape = Shape { class: Class::Stateful, secret: None, token: false, claim: false, policy: None };
+    let shape = Shape { class: Class::Stateful, ..PLAIN };
     let twins = |stage: &Stage| stage.remote.all(Kind::Pod).map(|(_, twin)| twin.clone()).collect::<Vec<_>>();
-    let mut stage = Stage::new(|_| {});
-    Act::CreatePod("a", shape).perform(&mut stage);
-    stage.boot(0, 0);
-    pass(&mut stage, 2000);
+    let mut stage = offloaded(shape);
     let (objects, version, first) = (stage.home.objects.clone(), stage.home.version, twins(&stage));
 
     stage.skew[Side::Home as usize] -= 60_000;
@@ -112,11 +116,7 @@ fn a_removal_that_the_api_server_leaves_half_done_is_repeated() {
     let half_gone = |stage: &Stage| {
         stage.home.all(Kind::Pod).any(|(_, pod)| pod["metadata"]["deletionGracePeriodSeconds"] == 0)
     };
-    let mut stage = Stage::new(|_| {});
-    let shape = Shape { class: Class::Movable, secret: None, token: false, claim: false, policy: None };
-    Act::CreatePod("a", shape).perform(&mut stage);
-    stage.boot(0, 0);
-    pass(&mut stage, 2000);
+    let mut stage = offloaded(PLAIN);
     stage.home.tears_deletes = true;
     Act::DeletePod("a").perform(&mut stage);
     pass_until(&mut stage, 2000, half_gone);

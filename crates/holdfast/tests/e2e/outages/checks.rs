@@ -132,6 +132,10 @@ pub fn has_taint(node: &Value, key: &str) -> bool {
     !node["spec"]["taints"].item("key", key).is_null()
 }
 
+fn is_twin_of(twin: &Value, pod: &Value) -> bool {
+    twin["metadata"]["labels"][marks::POD_UID] == uid(pod)
+}
+
 /// Whether this is a run of a twin of `pod`.
 pub fn serves(run: &Run, pod: &Value) -> bool {
     run.labels.get(marks::POD_UID).is_some_and(|owner| owner == uid(pod))
@@ -213,7 +217,7 @@ impl Rig {
             let twins = self.remote.api().list(ALL_TWINS).await?;
             for pod in &pods {
                 ensure!(!is_terminating(pod), "{} is terminating: {}", name(pod), pod["status"]);
-                let twin = twins.iter().find(|twin| twin["metadata"]["labels"][marks::POD_UID] == uid(pod));
+                let twin = twins.iter().find(|twin| is_twin_of(twin, pod));
                 let twin = twin.with_context(|| format!("{} has no twin: {}", name(pod), pod["status"]))?;
                 let shown = |pod| (is_ready(pod), container(pod)["containerID"].clone());
                 ensure!(
@@ -225,7 +229,7 @@ impl Rig {
                 );
             }
             for twin in &twins {
-                let has_pod = pods.iter().any(|pod| twin["metadata"]["labels"][marks::POD_UID] == uid(pod));
+                let has_pod = pods.iter().any(|pod| is_twin_of(twin, pod));
                 ensure!(has_pod, "a twin has no pod: {twin}");
             }
             let names: Vec<&str> = twins.iter().map(name).collect();
