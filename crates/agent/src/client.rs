@@ -1,33 +1,78 @@
-//! One HTTP client. kube's own leaves Nagle's algorithm on, and has no setting for that.
+//! HTTP clients. kube's own leaves Nagle's algorithm on and HTTP/2 off, and has no setting for either.
 
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::{Request, Response};
+use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::Builder;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use kube::client::{Body, ConfigExt};
 use kube::{Client, Config};
-use tower::{BoxError, ServiceBuilder};
+use tower::{BoxError, Service, ServiceBuilder, ServiceExt, service_fn};
+
+use crate::crypto;
+use crate::multiplex::Multiplexer;
 
 /// Bounds a reply's head. A connection that has carried a list would otherwise keep 400 kB.
-const BUFFER: usize = 32 << 10;
+const BUFFER: usize = 16 << 10;
+
+pub type Connector = HttpsConnector<HttpConnector>;
 
 /// Blocks, perhaps on a credential plugin.
 pub fn build(config: Config) -> kube::Result<Client> {
+    crypto::install();
     // Only kube knows the ways through a proxy.
     if config.proxy_url.is_some() {
         return Client::try_from(config);
     }
+    let connector = config.rustls_https_connector_with_connector(tcp(&config))?;
+    addressed(config, pool().build::<_, Body>(connector))
+}
+
+/// Like [`build`], with requests that share connections. Nothing if there is a proxy.
+pub fn multiplexed(config: Config) -> kube::Result<Option<(Client, Arc<Multiplexer>)>> {
+    if config.proxy_url.is_some() {
+        return Ok(None);
+    }
+    let mut tls =
+        HttpsConnectorBuilder::new().with_tls_config(config.rustls_client_config()?).https_or_http();
+    if let Some(name) = config.tls_server_name.clone() {
+        let name = name.try_into().map_err(|error| kube::Error::Service(Box::new(error)))?;
+        tls = tls.with_server_name_resolver(FixedServerNameResolver::new(name));
+    }
+    let multiplexer = Multiplexer::new(tls.enable_all_versions().wrap_connector(tcp(&config)));
+    let sender = multiplexer.clone();
+    Ok(Some((addressed(config, service_fn(move |request| sender.clone().send(request)))?, multiplexer)))
+}
+
+pub fn pool() -> Builder {
+    let mut pool = Builder::new(TokioExecutor::new());
+    pool.http1_max_buf_size(BUFFER).timer(TokioTimer::new()).pool_timer(TokioTimer::new());
+    pool
+}
+
+fn tcp(config: &Config) -> HttpConnector {
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
     tcp.set_connect_timeout(config.connect_timeout);
+    tcp
+}
+
+/// Adds the server's address and the credentials to each request.
+fn addressed<S, B>(config: Config, transport: S) -> kube::Result<Client>
+where
+    S: Service<Request<Body>, Response = Response<B>, Error: Into<BoxError>, Future: Send>
+        + Clone
+        + Send
+        + 'static,
+    B: hyper::body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+{
     let stack = ServiceBuilder::new()
         .layer(config.base_uri_layer())
         .option_layer(config.auth_layer()?)
-        .layer(config.extra_headers_layer()?)
-        .map_err(BoxError::from);
-    let pool = Builder::new(TokioExecutor::new())
-        .http1_max_buf_size(BUFFER)
-        .pool_timer(TokioTimer::new())
-        .build::<_, Body>(config.rustls_https_connector_with_connector(tcp)?);
-    Ok(Client::new(stack.service(pool), config.default_namespace))
+        .layer(config.extra_headers_layer()?);
+    Ok(Client::new(stack.service(transport.map_err(Into::<BoxError>::into)), config.default_namespace))
 }

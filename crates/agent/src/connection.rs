@@ -18,6 +18,7 @@ use serde_json::Value;
 use tokio::task::spawn_blocking;
 
 use crate::kubeconfig::{self, Credentials};
+use crate::multiplex::Multiplexer;
 use crate::{client, rest};
 
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -29,6 +30,8 @@ struct Clients {
     config: kube::Config,
     stamp: u64,
     work: Client,
+    /// For the remote's watches of single namespaces, which can be thousands.
+    shared: Option<(Client, Arc<Multiplexer>)>,
     /// One kept connection for heartbeats, which nothing else can occupy.
     pulse: Client,
     /// For a heartbeat while that one is busy, and so perhaps dead. It keeps no connection.
@@ -44,25 +47,33 @@ impl Clients {
             .push((USER_AGENT, HeaderValue::from_static(concat!("holdfast/", env!("CARGO_PKG_VERSION")))));
         let mut closing = config.clone();
         closing.headers.push((CONNECTION, HeaderValue::from_static("close")));
-        let client = |config: &kube::Config| {
-            client::build(config.clone()).map_err(|error| {
-                let why = match error {
-                    // A plugin's output may hold a token.
-                    kube::Error::Auth(_) if config.auth_info.exec.is_some() => {
-                        "its credential plugin failed".into()
-                    }
-                    error => error.to_string(),
-                };
-                anyhow!(
-                    "cannot use {} for the {} cluster: {why}; correct the user's entry",
-                    credentials.origin(),
-                    credentials.side
-                )
-            })
+        let explain = |error| {
+            let why = match error {
+                // A plugin's output may hold a token.
+                kube::Error::Auth(_) if config.auth_info.exec.is_some() => {
+                    "its credential plugin failed".into()
+                }
+                error => error.to_string(),
+            };
+            let (origin, side) = (credentials.origin(), credentials.side);
+            anyhow!("cannot use {origin} for the {side} cluster: {why}; correct the user's entry")
         };
+        let client = |config: &kube::Config| client::build(config.clone()).map_err(explain);
         let (work, pulse, spare) = (client(&config)?, client(&config)?, client(&closing)?);
-        Ok(Self { stamp: credentials.stamp(&config), credentials, config, work, pulse, spare })
+        let shared = shared(credentials.side, &config).map_err(explain)?;
+        Ok(Self { stamp: credentials.stamp(&config), credentials, config, work, shared, pulse, spare })
     }
+
+    /// With new connections for all but the heartbeats. Blocks likewise.
+    fn reconnected(&self) -> kube::Result<Self> {
+        let (work, shared) =
+            (client::build(self.config.clone())?, shared(self.credentials.side, &self.config)?);
+        Ok(Self { work, shared, ..self.clone() })
+    }
+}
+
+fn shared(side: Side, config: &kube::Config) -> kube::Result<Option<(Client, Arc<Multiplexer>)>> {
+    if side == Side::Remote { client::multiplexed(config.clone()) } else { Ok(None) }
 }
 
 pub struct Connection {
@@ -144,10 +155,19 @@ impl Connection {
         self.clients().work.clone()
     }
 
+    /// The client for a watch of this namespace, and its multiplexer if it has one.
+    pub(crate) fn for_watch(&self, namespace: &str) -> (Client, Option<Arc<Multiplexer>>) {
+        let clients = self.clients();
+        match clients.shared.clone().filter(|_| !namespace.is_empty() && self.within().is_empty()) {
+            Some((client, multiplexer)) => (client, Some(multiplexer)),
+            None => (clients.work.clone(), None),
+        }
+    }
+
     /// Sends one request, once. Also returns the server's date.
     pub async fn send(
         &self,
-        request: &Request,
+        mut request: Request,
         lane: Lane,
         timeout: Duration,
     ) -> (Outcome, Option<Timestamp>) {
@@ -161,13 +181,13 @@ impl Connection {
         let sent = std::time::Instant::now();
         let result = rest::within(timeout, async {
             match &request.verb {
-                Verb::List(query) => rest::list_whole(client, request, query).await,
-                _ => rest::exchange(client, request, None).await,
+                Verb::List(query) => rest::list_whole(client, &request, query).await,
+                _ => rest::exchange(client, &mut request, None).await,
             }
         })
         .await;
         self.traffic.lock().unwrap_or_else(PoisonError::into_inner).count(
-            request,
+            &request,
             result.as_ref().err(),
             sent.elapsed(),
         );
@@ -182,18 +202,18 @@ impl Connection {
 
     /// [`Connection::send`] for a command that a person is waiting for.
     pub async fn ask(&self, request: &Request) -> Outcome {
-        self.send(request, Lane::Work, PATIENCE).await.0
+        self.send(request.clone(), Lane::Work, PATIENCE).await.0
     }
 
     /// Has the server judge a create, perhaps as another user's, and store nothing.
     pub async fn rehearse(&self, request: &Request, as_user: Option<&str>) -> Result<Value, Failure> {
         let rehearsal = Some(rest::Rehearsal { as_user });
-        Ok(rest::within(PATIENCE, rest::exchange(&self.work(), request, rehearsal)).await?.0)
+        Ok(rest::within(PATIENCE, rest::exchange(&self.work(), &mut request.clone(), rehearsal)).await?.0)
     }
 
     /// The server's time, and that of this machine at about the same moment.
     pub async fn clocks(&self) -> Result<(Timestamp, Timestamp), Failure> {
-        let (outcome, date) = self.send(&self.identify(), Lane::Work, PATIENCE / 3).await;
+        let (outcome, date) = self.send(self.identify(), Lane::Work, PATIENCE / 3).await;
         let own = Timestamp(0) + std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
         outcome.map(|_| (date.unwrap_or(own), own))
     }
@@ -237,11 +257,11 @@ impl Connection {
     /// Leaves the work connections behind, even if the credentials cannot be read just now.
     pub(crate) async fn reconnect(&self) {
         let old = self.clients();
-        let config = old.config.clone();
-        if let Ok(Ok(work)) = spawn_blocking(|| client::build(config)).await {
+        let model = old.clone();
+        if let Ok(Ok(new)) = spawn_blocking(move || model.reconnected()).await {
             let mut clients = self.clients.lock().unwrap_or_else(PoisonError::into_inner);
             if Arc::ptr_eq(&clients, &old) {
-                *clients = Arc::new(Clients { work, ..Clients::clone(&old) });
+                *clients = Arc::new(new);
             }
         }
     }

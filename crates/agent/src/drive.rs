@@ -5,7 +5,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use holdfast_core::api::Side;
+use holdfast_core::api::{Failure, Side};
 use holdfast_core::io::{Lane, Level};
 use holdfast_core::time::Instant;
 use holdfast_core::{Core, Input, Output};
@@ -17,8 +17,8 @@ use crate::connection::Connection;
 use crate::machines::Machines;
 use crate::watch;
 
-/// Watch events that may wait for the core. Beyond this, the watches stop reading.
-const BACKLOG: usize = 64;
+/// Watch events that may wait for the core. Beyond this, the watches stop reading. Each is a tree of some 30 kB.
+const BACKLOG: usize = 8;
 const STOP_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Where an agent's twins are.
@@ -93,20 +93,21 @@ pub async fn drive_with<C: Core>(
                 Output::Send { id, request, lane, timeout } => {
                     let (cluster, machines) = (sides.get(&request.side).cloned(), machines.clone());
                     replies.spawn(async move {
+                        let name = tracing::enabled!(tracing::Level::DEBUG).then(|| request.to_string());
                         let (outcome, date) = match (cluster, machines) {
                             (Some((connection, gate)), _) => {
                                 if lane == Lane::Work {
                                     drop(gate.read().await);
                                 }
-                                connection.send(&request, lane, timeout).await
+                                connection.send(request, lane, timeout).await
                             }
                             (_, Some(machines)) => (Box::pin(machines.send(&request, timeout)).await, None),
-                            _ => std::future::pending().await,
+                            _ => (Err(Failure::Unknown("this command has no way to that side".into())), None),
                         };
-                        tracing::debug!(
-                            "{request}: {}",
-                            outcome.as_ref().map_or_else(ToString::to_string, |_| "done".into())
-                        );
+                        if let Some(name) = name {
+                            let result = outcome.as_ref().map_or_else(ToString::to_string, |_| "done".into());
+                            log(Level::Debug, &format!("{name}: {result}"));
+                        }
                         Input::Reply { id, outcome, date }
                     });
                 }
@@ -115,7 +116,7 @@ pub async fn drive_with<C: Core>(
                     let (feed, events) = ((watch.side, watch.kind, watch.namespace.clone()), events.clone());
                     let task = chores.spawn(async move {
                         drop(gate.read().await);
-                        watch::run(connection.work(), watch, events).await;
+                        watch::run(&connection, watch, events).await;
                     });
                     watches.insert(feed, task).inspect(|earlier| earlier.abort());
                 }

@@ -72,10 +72,10 @@ impl<C: Monitored> Port for Monitor<C> {
                 _ => reply(StatusCode::SERVICE_UNAVAILABLE, "text/plain", "still loading"),
             },
             "/metrics" => {
-                let remote = self.connections.iter().filter(|connection| connection.side == Side::Remote);
-                let report = self.state().await.and_then(|(_, report)| report);
-                let report = report
-                    .map(|report| remote.fold(report, |report, remote| with_credential(report, remote)));
+                let mut report = self.state().await.and_then(|(_, report)| report);
+                if let Some(remote) = self.connections.iter().find(|one| one.side == Side::Remote) {
+                    report = report.map(|report| with_credential(report, remote));
+                }
                 let traffic: Vec<_> = self.connections.iter().map(|one| (one.side, one.traffic())).collect();
                 reply(StatusCode::OK, "text/plain; version=0.0.4", metrics::page(report.as_ref(), &traffic))
             }

@@ -148,11 +148,11 @@ pub async fn lacking(
 
 pub async fn check_rights(connection: &Connection, rights: &[Right]) -> Result<()> {
     // One short request first: a black hole would hold the others for their whole time-out.
-    let first = connection.identify();
-    let knock = async || match connection.send(&first, Lane::Pulse, Duration::from_secs(10)).await.0 {
-        Ok(_) | Err(Failure::Refused(_) | Failure::NotFound) => Ok(()),
-        Err(failure) => Err(failure),
-    };
+    let knock =
+        async || match connection.send(connection.identify(), Lane::Pulse, Duration::from_secs(10)).await.0 {
+            Ok(_) | Err(Failure::Refused(_) | Failure::NotFound) => Ok(()),
+            Err(failure) => Err(failure),
+        };
     patiently(connection, knock).await?;
     let lacking = patiently(connection, async || lacking(connection, rights, None).await).await?;
     if !lacking.is_empty() {

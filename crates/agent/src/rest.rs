@@ -30,7 +30,7 @@ pub fn unknown(error: &(dyn Error + 'static)) -> Failure {
 }
 
 /// serde's own message may quote the reply, and a reply may hold a Secret.
-pub fn unreadable(_: serde_json::Error) -> Failure {
+pub fn unreadable(_: impl Error) -> Failure {
     Failure::Unknown("the reply is not what an API server sends".into())
 }
 
@@ -121,7 +121,12 @@ pub async fn read(response: Response<Body>) -> Result<(Bytes, Option<Timestamp>)
 }
 
 pub fn object(json: &[u8]) -> Result<Value, Failure> {
-    serde_json::from_slice(json).map(|Object(object)| object).map_err(unreadable)
+    serde_json::from_str(text(json)?).map(|Object(object)| object).map_err(unreadable)
+}
+
+/// Checking the whole at once is quicker than leaving each string to the parser.
+pub fn text(json: &[u8]) -> Result<&str, Failure> {
+    str::from_utf8(json).map_err(unreadable)
 }
 
 /// A request that the server is to judge and not carry out.
@@ -130,16 +135,17 @@ pub struct Rehearsal<'a> {
     pub as_user: Option<&'a str>,
 }
 
+/// It takes the body out of `request`, whose tree would otherwise be held until the reply.
 pub async fn exchange(
     client: &Client,
-    request: &Request,
+    request: &mut Request,
     rehearsal: Option<Rehearsal<'_>>,
 ) -> Result<(Value, Option<Timestamp>), Failure> {
     let all = collection(request.kind, &request.key.namespace);
     let one = format!("{all}/{}", escape(&request.key.name));
-    let (method, url, content, body) = match &request.verb {
+    let (method, url, content, body) = match &mut request.verb {
         Verb::Get | Verb::List(_) => (Method::GET, one, JSON, None),
-        Verb::Create(body) => (Method::POST, all, JSON, Some(body)),
+        Verb::Create(body) => (Method::POST, all, JSON, Some(body.take())),
         Verb::Patch(how, body) => {
             let url = how.subresource().map_or(one.clone(), |part| format!("{one}/{part}"));
             let content = if how.is_strategic() {
@@ -147,12 +153,12 @@ pub async fn exchange(
             } else {
                 "application/merge-patch+json"
             };
-            (Method::PATCH, url, content, Some(body))
+            (Method::PATCH, url, content, Some(body.take()))
         }
-        Verb::Bind(body) => (Method::POST, one + "/binding", JSON, Some(body)),
-        Verb::Token(body) => (Method::POST, one + "/token", JSON, Some(body)),
-        Verb::Evict(deletion) => (Method::POST, one + "/eviction", JSON, Some(deletion.options())),
-        Verb::Delete(deletion) => (Method::DELETE, one, JSON, Some(deletion.options())),
+        Verb::Bind(body) => (Method::POST, one + "/binding", JSON, Some(body.take())),
+        Verb::Token(body) => (Method::POST, one + "/token", JSON, Some(body.take())),
+        Verb::Evict(deletion) => (Method::POST, one + "/eviction", JSON, Some(deletion.options().clone())),
+        Verb::Delete(deletion) => (Method::DELETE, one, JSON, Some(deletion.options().clone())),
     };
     let url = if rehearsal.is_some() { url + "?dryRun=All" } else { url };
     let mut head =
@@ -160,7 +166,8 @@ pub async fn exchange(
     if let Some(user) = rehearsal.and_then(|rehearsal| rehearsal.as_user) {
         head = head.header("Impersonate-User", user);
     }
-    let body = body.map(serde_json::to_vec).transpose().map_err(unreadable)?.unwrap_or_default();
+    let body =
+        body.map(|body| serde_json::to_vec(&body)).transpose().map_err(unreadable)?.unwrap_or_default();
     let (bytes, date) = read(open(client, head, body, &request.key.name).await?).await?;
     Ok((object(&bytes)?, date))
 }

@@ -5,30 +5,33 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use holdfast_core::Input;
-use holdfast_core::api::Failure;
+use holdfast_core::api::{Failure, Kind};
 use holdfast_core::io::{Start, Watch, WatchEvent};
 use holdfast_core::object::version_of;
 use http_body_util::BodyExt;
-use kube::Client;
 use serde::Deserialize;
 use tokio::sync::mpsc::Sender;
 
-use crate::decode::Object;
+use crate::connection::Connection;
+use crate::decode::{Object, Outline};
 use crate::rest::{self, Pages};
 
 /// The server ends a watch after this long, so one that stays silent for longer is dead.
 const SPAN: Duration = Duration::from_secs(30);
+/// For one whose connection is pinged. Twins keep the short span, since lost rights show only in a new watch.
+const LONG_SPAN: Duration = Duration::from_secs(300);
 const PATIENCE: Duration = Duration::from_secs(15);
 const PAGE_TIMEOUT: Duration = Duration::from_secs(60);
 const LARGEST_EVENT: usize = 16 << 20;
 
-pub async fn run(client: Client, watch: Watch, inputs: Sender<Input>) {
+pub async fn run(connection: &Connection, watch: Watch, inputs: Sender<Input>) {
     let event =
-        follow(&client, &watch, &inputs).await.map_or_else(WatchEvent::Broken, |()| WatchEvent::Ended);
+        follow(connection, &watch, &inputs).await.map_or_else(WatchEvent::Broken, |()| WatchEvent::Ended);
     let _ = inputs.send(Input::Watch { id: watch.id, event }).await;
 }
 
-async fn follow(client: &Client, watch: &Watch, inputs: &Sender<Input>) -> Result<(), Failure> {
+async fn follow(connection: &Connection, watch: &Watch, inputs: &Sender<Input>) -> Result<(), Failure> {
+    let (client, multiplexer) = &connection.for_watch(&watch.namespace);
     let report = |event| inputs.send(Input::Watch { id: watch.id, event }).map(drop);
     let mut pages = Pages::new(client, watch.kind, &watch.namespace, &watch.query);
     let version = match watch.start {
@@ -51,35 +54,48 @@ async fn follow(client: &Client, watch: &Watch, inputs: &Sender<Input>) -> Resul
         report(WatchEvent::Synced(version)).await;
     }
 
+    let is_pinged = multiplexer.as_ref().is_some_and(|multiplexer| multiplexer.pings());
+    let span = if is_pinged && watch.kind != Kind::Pod { LONG_SPAN } else { SPAN };
     let options = format!(
         "watch=true&allowWatchBookmarks=true&timeoutSeconds={}&resourceVersion={version}",
-        SPAN.as_secs()
+        span.as_secs()
     );
     let head = rest::select(watch.kind, &watch.namespace, &watch.query, &options, "PartialObjectMetadata");
     let mut body = rest::within(PAGE_TIMEOUT, rest::open(client, head, Vec::new(), "")).await?.into_body();
     let mut pending = Vec::new();
-    while let Some(frame) = rest::within(SPAN + PATIENCE, body.frame().map(Ok)).await? {
+    while let Some(frame) = rest::within(span + PATIENCE, body.frame().map(Ok)).await? {
         let frame = frame.map_err(|error| rest::unknown(&error))?;
         for piece in frame.data_ref().into_iter().flat_map(|data| data.split_inclusive(|byte| *byte == b'\n'))
         {
-            pending.extend_from_slice(piece);
-            if piece.ends_with(b"\n") {
-                report(event(&std::mem::take(&mut pending))?).await;
-            } else if pending.len() > LARGEST_EVENT {
+            if pending.len() > LARGEST_EVENT {
                 return Err(Failure::Unknown("a watch event is larger than 16 MiB".into()));
+            }
+            if !piece.ends_with(b"\n") {
+                pending.extend_from_slice(piece);
+            } else if pending.is_empty() {
+                report(event(piece, watch.query.cue)?).await;
+            } else {
+                let line = [&std::mem::take(&mut pending), piece].concat();
+                report(event(&line, watch.query.cue)?).await;
             }
         }
     }
     Ok(())
 }
 
-fn event(line: &[u8]) -> Result<WatchEvent, Failure> {
+fn event(line: &[u8], cue: Option<&str>) -> Result<WatchEvent, Failure> {
     #[derive(Deserialize)]
-    struct Line<'a> {
+    struct Line<'a, T> {
         r#type: &'a str,
-        object: Object,
+        object: T,
     }
-    let Line { r#type, object: Object(object) } = serde_json::from_slice(line).map_err(rest::unreadable)?;
+    let line = rest::text(line)?;
+    let read = if cue.is_some_and(|cue| !line.contains(cue)) {
+        serde_json::from_str(line).map(|Line { r#type, object: Outline(object) }| (r#type, object))
+    } else {
+        serde_json::from_str(line).map(|Line { r#type, object: Object(object) }| (r#type, object))
+    };
+    let (r#type, object) = read.map_err(rest::unreadable)?;
     match r#type {
         "ADDED" | "MODIFIED" => Ok(WatchEvent::Changed(Arc::new(object))),
         "DELETED" => Ok(WatchEvent::Removed(Arc::new(object))),

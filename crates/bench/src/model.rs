@@ -17,7 +17,7 @@ use crate::rig::NODE;
 use crate::usage::own_thread_cpu;
 
 /// How many inputs the core gets between two polls, as in the shell.
-const BATCH: usize = 64;
+const BATCH: usize = 8;
 
 #[derive(Default)]
 pub struct Spent {

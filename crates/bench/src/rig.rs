@@ -24,6 +24,8 @@ const HOME_API: &str = "--home-api-server=10.77.1.1:6443";
 pub struct Rig {
     pub home: Cluster,
     pub remote: Cluster,
+    /// More for the agent.
+    pub flags: &'static [&'static str],
     binary: PathBuf,
     port: u16,
     pub lab: Lab,
@@ -53,7 +55,7 @@ impl Rig {
             let api = cluster.api_for(&User::new(AGENT, &[]), Route::Direct)?;
             eventually(PATIENCE, "the agent's rights", || api.require("/api/v1/nodes")).await?;
         }
-        Ok(Self { home, remote, binary: setup.binary.clone(), port: lab.free_port()?, lab })
+        Ok(Self { home, remote, flags: &[], binary: setup.binary.clone(), port: lab.free_port()?, lab })
     }
 
     /// Pods that go straight to the remote. No agent should run, since watching them would slow them down.
@@ -78,7 +80,7 @@ impl Rig {
             let route = if cluster.ip().is_loopback() { Route::Direct } else { Route::Inside };
             command.arg(flag).arg(cluster.kubeconfig_for(&User::new(AGENT, &[]), route)?);
         }
-        self.lab.spawn("agent", &mut command)
+        self.lab.spawn("agent", command.args(self.flags))
     }
 
     /// Starts the agent, and waits until pods can be scheduled on its Node.

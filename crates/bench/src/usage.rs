@@ -17,13 +17,29 @@ pub fn own_thread_cpu() -> Duration {
 }
 
 pub fn resident_megabytes(process: &Process) -> Result<f64> {
+    megabytes(process, "VmRSS:")
+}
+
+/// The resident pages of its program and libraries.
+pub fn program_megabytes(process: &Process) -> Result<f64> {
+    megabytes(process, "RssFile:")
+}
+
+fn megabytes(process: &Process, field: &str) -> Result<f64> {
     let status = std::fs::read_to_string(format!("/proc/{}/status", process.pid()))?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).context("the agent has ended")?;
+    let line = status.lines().find_map(|line| line.strip_prefix(field)).context("the agent has ended")?;
     Ok(line.trim_end_matches("kB").trim().parse::<f64>()? * 1024.0 / 1e6)
 }
 
 pub fn peak_megabytes(process: &Process) -> Result<f64> {
     Ok(process.peak_rss()? as f64 / 1e6)
+}
+
+/// Nearly all are connections.
+pub fn sockets(process: &Process) -> Result<usize> {
+    let open = std::fs::read_dir(format!("/proc/{}/fd", process.pid()))?;
+    let targets = open.filter_map(|entry| std::fs::read_link(entry.ok()?.path()).ok());
+    Ok(targets.filter(|target| target.to_string_lossy().starts_with("socket:")).count())
 }
 
 pub fn millis(time: Duration) -> f64 {

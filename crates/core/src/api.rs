@@ -31,6 +31,8 @@ pub struct Query {
     pub unlike: Option<(&'static str, Arc<str>)>,
     pub field: Option<(&'static str, Arc<str>)>,
     pub metadata_only: bool,
+    /// A word that every object of interest has in its JSON. The shell may leave out the spec of any other.
+    pub cue: Option<&'static str>,
 }
 
 impl Query {

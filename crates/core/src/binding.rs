@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::api::{Kind, Request, Side, Verb};
+use crate::api::{Kind, Query, Request, Side, Verb};
 use crate::capacity::Resources;
 use crate::engine::{Flow, Halt, Note, Turn};
 use crate::json::{Json, Packed};
@@ -16,6 +16,7 @@ use crate::translate::tolerations::admits;
 use crate::world::World;
 use crate::{Config, steering};
 
+const TURNED_AWAY: &str = "Unschedulable";
 /// The scheduler reports a node's first failing filter, and these run after those for taints, room and volumes.
 const LAST_FILTERS: [&str; 2] = ["affinity rules", "pod topology spread constraints"];
 
@@ -31,12 +32,16 @@ pub struct Unbound {
 }
 
 impl Unbound {
+    /// Every pod of home passes through this, and the scheduler turns few away.
+    pub(crate) fn query() -> Query {
+        Query { cue: Some(TURNED_AWAY), ..Query::on_node(&"".into()) }
+    }
     /// Nothing for a pod that could go to a real node, since the verdict might then be about that.
     pub fn read(config: &Config, pod: &Value) -> Option<Self> {
         let (spec, scheduled) = (&pod["spec"], pod["status"]["conditions"].item("type", "PodScheduled"));
         let nodes = steering::pinned_to(spec)?;
         let pinned = nodes.as_ref().is_none_or(|nodes| nodes.iter().any(|node| *node == *config.node));
-        let turned_away = scheduled["reason"] == "Unschedulable"
+        let turned_away = scheduled["reason"] == TURNED_AWAY
             && LAST_FILTERS.iter().any(|words| scheduled["message"].text().contains(words));
         let meta = Meta::read(pod);
         (pinned && turned_away && spec["nodeName"].is_null() && !meta.terminating).then(|| Self {

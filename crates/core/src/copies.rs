@@ -38,6 +38,10 @@ pub fn decide(world: &World, turn: &mut Turn, id: &CopyId) -> Flow<Supply> {
         .known()?
         .map(|copy| &**copy)
         .filter(|copy| CopyId::of(copy) == *id);
+    let foreseen = tokens::foreseen(world, &id.home).filter(|(tokens, _)| tokens == id && copy.is_none());
+    if let Some((_, pod)) = foreseen {
+        return tokens::mint_ahead(world, turn, pod);
+    }
     let subject = Subject::Copy(id.clone());
     let first_user = world.wanting(&subject).next();
     if first_user.is_none() && !is_certified(world, id)? {
@@ -208,9 +212,10 @@ pub fn store(
     wanted: Value,
 ) -> Flow<Supply> {
     let kind = id.source.kind();
-    let mut body = existing
-        .as_ref()
-        .map_or(wanted.clone(), |(_, object)| merge_diff(&content(object), &wanted).unwrap_or_default());
+    let mut body = match &existing {
+        Some((_, object)) => merge_diff(&content(object), &wanted).unwrap_or_default(),
+        None => wanted,
+    };
     body.set("metadata", metadata);
     let request = match existing {
         Some((copy, _)) => Request::patch(Side::Remote, kind, &copy.meta, Patch::Merge, body),

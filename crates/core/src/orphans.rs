@@ -89,11 +89,13 @@ impl Orphans {
     }
 
     /// Counts afresh after a list of one namespace, or of all. What happened unseen starts every quarantine again.
-    pub fn refile_all(world: &mut World, namespace: &str, now: Instant) {
-        let listed = |key: &Key| namespace.is_empty() || *key.namespace == *namespace;
-        world.orphans.found.retain(|key, _| !listed(key));
-        let keys: Vec<Key> =
-            world.twins.values().map(|twin| &twin.meta.key).filter(|key| listed(key)).cloned().collect();
+    pub fn refile_all(world: &mut World, namespace: &Arc<str>, now: Instant) {
+        world.orphans.found.retain(|key, _| !namespace.is_empty() && key.namespace != *namespace);
+        let key = |twin: &Arc<Twin>| twin.meta.key.clone();
+        let keys: Vec<Key> = match &**namespace {
+            "" => world.twins.values().map(key).collect(),
+            _ => world.twins.in_namespace(namespace).map(key).collect(),
+        };
         keys.iter().for_each(|key| Self::refile(world, key, now));
     }
 

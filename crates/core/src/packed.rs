@@ -56,7 +56,8 @@ impl Packed {
     }
 
     pub fn unpack(&self) -> Value {
-        let parse = |text: &[u8]| serde_json::from_slice(text).unwrap_or_default();
+        let parse =
+            |text: &[u8]| serde_json::from_str(str::from_utf8(text).unwrap_or("")).unwrap_or_default();
         match &*self.0 {
             [COMPRESSED, block @ ..] => {
                 parse(&decompress_size_prepended_with_dict(block, USUAL.as_bytes()).unwrap_or_default())

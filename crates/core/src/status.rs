@@ -73,7 +73,7 @@ fn reason(object: &Value) -> (&str, &str) {
 /// The status that a home pod should have, built up from the one that it has.
 pub struct Status<'a> {
     pod: &'a HomePod,
-    pub spec: Value,
+    pub outline: Value,
     shown: Value,
     value: Value,
     now: Timestamp,
@@ -82,7 +82,7 @@ pub struct Status<'a> {
 impl<'a> Status<'a> {
     pub fn of(pod: &'a HomePod, now: Timestamp) -> Self {
         let shown = pod.status.unpack();
-        Self { pod, spec: pod.spec.unpack(), value: shown.clone(), shown, now }
+        Self { pod, outline: pod.outline.unpack(), value: shown.clone(), shown, now }
     }
 
     fn condition(&self, kind: &str) -> &Value {
@@ -130,7 +130,7 @@ impl<'a> Status<'a> {
             self.value.set("startTime", self.now.json());
         }
         for (specs, list) in LISTS {
-            let merged: Vec<Value> = (self.spec[specs].items().iter().map(|spec| spec["name"].text()))
+            let merged: Vec<Value> = (self.outline[specs].items().iter().map(|spec| spec["name"].text()))
                 .map(|name| {
                     let before = record.and_then(|record| record.restarts.get(name)).copied().unwrap_or(0);
                     let (shown, remote) =
@@ -191,7 +191,8 @@ impl<'a> Status<'a> {
     /// Ready follows from the containers and home's readiness gates, whoever has cleared it.
     pub fn derive_ready(&mut self) {
         let containers = self.condition("ContainersReady").clone();
-        let mut gates = self.spec["readinessGates"].items().iter().map(|gate| gate["conditionType"].text());
+        let mut gates =
+            self.outline["readinessGates"].items().iter().map(|gate| gate["conditionType"].text());
         let closed = gates.find(|gate| self.condition(gate)["status"] != "True");
         match closed.map(|gate| format!("readiness gate {gate:?} is not True")) {
             _ if containers["status"] != "True" => self.set("Ready", false, reason(&containers)),

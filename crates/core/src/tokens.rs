@@ -9,9 +9,9 @@ use serde_json::{Value, json};
 use crate::api::{Kind, Request, Side, Verb};
 use crate::engine::{Flow, Halt, Turn};
 use crate::json::Json;
-use crate::object::{Copy, HomePod, Owner};
+use crate::object::{Copy, HomePod, Key, Owner, Recorded};
 use crate::time::Timestamp;
-use crate::translate::{token_key, token_projections};
+use crate::translate::{Source, token_key, token_projections};
 use crate::world::{CopyId, Supply, World};
 use crate::{copies, marks};
 
@@ -30,9 +30,7 @@ pub fn decide(
     if world.twins_named(&id.home).any(|twin| twin.pod_uid != pod.meta.uid) {
         return Err(Halt::Wait);
     }
-    // A remade twin gets new tokens, which also shows that its account still exists.
-    let holder = format!("{}/{}", pod.meta.uid, pod.record().map_or(0, |record| record.losses));
-    let now = world.clock.at(turn.now);
+    let (holder, now) = (holder(pod), world.clock.at(turn.now));
     let is_current = |turn: &mut Turn, copy: &Copy| {
         let minted = copy.minted.as_ref().filter(|minted| *minted.holder == holder);
         minted.is_some_and(|minted| are_current(world, turn, minted.at, minted.expires))
@@ -47,20 +45,49 @@ pub fn decide(
         Err(blocked) => return Ok(blocked),
     };
 
-    let spec = pod.spec.unpack();
-
-    let (mut data, mut expires) = (json!({}), Timestamp(i64::MAX));
-    for (position, projection) in token_projections(&spec).into_iter().enumerate() {
-        let (token, end) = mint(turn, pod, &spec, projection, now)?;
-        data.set(&token_key(position), STANDARD.encode(token));
-        expires = expires.min(end);
-    }
+    let (data, expires) = mint_all(turn, pod, now)?;
     let mut metadata = Owner::marks(&world.config, &id.home);
     let annotations = metadata.slot("annotations");
     annotations.set(marks::MINTED_FOR, holder);
     annotations.set(marks::MINTED_AT, now.json());
     annotations.set(marks::EXPIRES_AT, expires.json());
     copies::store(world, turn, id, existing, metadata, json!({"type": "Opaque", "data": data}))
+}
+
+/// A remade twin gets new tokens, which also shows that its account still exists.
+fn holder(pod: &HomePod) -> String {
+    format!("{}/{}", pod.meta.uid, pod.record().map_or(0, |record| record.losses))
+}
+
+/// The tokens that a new pod will need as soon as it has its record.
+pub fn foreseen<'a>(world: &'a World, key: &Key) -> Option<(CopyId, &'a HomePod)> {
+    let pod = world.pods.last_known(key).filter(|pod| {
+        pod.recorded == Recorded::No
+            && !(pod.started || pod.meta.terminating || pod.handed_over)
+            && pod.needs.iter().any(|need| need.source == Source::Tokens)
+            && world.refusal(pod).is_none()
+    })?;
+    let id = CopyId { source: Source::Tokens, home: key.clone(), place: world.config.place(&key.namespace) };
+    // Otherwise they would be dropped in the wait for the place.
+    world.is_open(&key.namespace, &id.place).then_some((id, pod))
+}
+
+/// Mints them while the record is being written, for [`decide`] to find. Nothing is placed before the record.
+pub fn mint_ahead(world: &World, turn: &mut Turn, pod: &HomePod) -> Flow<Supply> {
+    turn.based_on(&holder(pod));
+    mint_all(turn, pod, world.clock.at(turn.now))?;
+    turn.wait_with_readings()
+}
+
+/// The Secret's data, and the first expiry.
+fn mint_all(turn: &mut Turn, pod: &HomePod, now: Timestamp) -> Flow<(Value, Timestamp)> {
+    let (spec, mut data, mut expires) = (pod.spec.unpack(), json!({}), Timestamp(i64::MAX));
+    for (position, projection) in token_projections(&spec).into_iter().enumerate() {
+        let (token, end) = mint(turn, pod, &spec, projection, now)?;
+        data.set(&token_key(position), STANDARD.encode(token));
+        expires = expires.min(end);
+    }
+    Ok((data, expires))
 }
 
 /// Whether tokens of this age need no renewal yet. There is another turn when they do.

@@ -11,7 +11,6 @@ use crate::capacity::Resources;
 use crate::engine::{self, Cluster, Flow, Halt};
 use crate::link::State;
 use crate::machines::fleet::Fleet;
-use crate::machines::manifest;
 use crate::object::{
     Claim, Copy, HomeNamespace, HomePod, Key, Neighbour, Node, Offloading, Original, Quota, Reflected,
     RemoteClaim, RemoteNamespace, RemoteNode, Sibling, StorageClass, Twin, Volume,
@@ -19,7 +18,7 @@ use crate::object::{
 use crate::orphans::Orphans;
 use crate::placement::Layout;
 use crate::time::{HomeClock, Instant};
-use crate::translate::{Source, fields};
+use crate::translate::Source;
 use crate::{Config, reflection};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -182,6 +181,8 @@ pub struct World {
     pub machine_keys: BTreeMap<Arc<str>, Key>,
     /// A home namespace, and a remote one of ours that stands for it.
     pub owned: BTreeSet<(Arc<str>, Key)>,
+    /// A home namespace, and a remote claim that one of its volumes names and that is yet to be made.
+    pub promised: BTreeSet<(Arc<str>, Key)>,
     /// A dependency, and a home pod that has it.
     pub users: BTreeSet<(Subject, Key)>,
     /// A copy's kind and key, and a twin that refers to it.
@@ -217,7 +218,7 @@ impl World {
         let (places, remote_nodes) = (Cache::optional(sees_cluster), Cache::optional(sees_cluster));
         let (twins_by_home, users, holders, supply, departed, orphans) = Default::default();
         let (siblings, unbound, claims, classes, volumes) = Default::default();
-        let (owned, certified, offered, occupied) = Default::default();
+        let (owned, promised, certified, offered, occupied) = Default::default();
         let confined = config.confined.is_some();
         let mirror = || Mirror { originals: Cache::default(), copies: Cache::new(confined) };
         Self {
@@ -238,6 +239,7 @@ impl World {
             classes,
             volumes,
             owned,
+            promised,
             certified,
             offered,
             occupied,
@@ -305,6 +307,12 @@ impl World {
         Ok(self.twins_named(&pod.meta.key).filter(|twin| twin.pod_uid == pod.meta.uid).cloned().collect())
     }
 
+    /// The twin that a pod's record names.
+    pub fn recorded_twin(&self, pod: &HomePod) -> Option<&Arc<Twin>> {
+        let uid = pod.record()?.uid.as_ref()?;
+        self.twins_named(&pod.meta.key).find(|twin| twin.meta.uid == *uid && twin.pod_uid == pod.meta.uid)
+    }
+
     pub fn pod_of(&self, twin: &Twin) -> Option<&Arc<HomePod>> {
         self.pods.last_known(&twin.owner.home).filter(|pod| pod.meta.uid == twin.pod_uid)
     }
@@ -329,8 +337,7 @@ impl World {
         if !pod.started && self.last_known_node().is_some_and(|node| node.unpeering.is_some()) {
             return Some("this node is being unpeered, and takes no new pod".into());
         }
-        let on_machine = |settings| manifest::refusal(&self.config, settings, pod);
-        self.config.machines.as_deref().and_then(on_machine).or_else(|| fields::refusal(&self.config, pod))
+        pod.refused.as_deref().map(Into::into)
     }
 
     /// Ends the turn until every namespace's policy is known.
@@ -367,12 +374,11 @@ impl World {
     /// What was placed stays where it is when the layout or a policy changes.
     pub fn places_for(&self, namespace: &Arc<str>) -> impl Iterator<Item = Arc<str>> + use<> {
         let config = &self.config;
-        let chosen = config
-            .chosen
-            .get(namespace)
-            .filter(|place| !config.is_single() && !self.is_taken(namespace, place));
-        let mut places: Vec<_> =
-            chosen.cloned().into_iter().chain([config.layout.place(config, namespace)]).collect();
+        // A volume cannot be pointed elsewhere, and unlike a record it is not the user's to edit.
+        let promised = paired(&self.promised, namespace).map(|claim| &claim.namespace);
+        let named = config.chosen.get(namespace).into_iter().chain(promised);
+        let free = named.filter(|place| !config.is_single() && !self.is_taken(namespace, place));
+        let mut places: Vec<_> = free.cloned().chain([config.layout.place(config, namespace)]).collect();
         places.extend((config.layout == Layout::Same).then(|| Layout::Suffixed.place(config, namespace)));
         places.extend(paired(&self.owned, namespace).map(|place| place.name.clone()));
         places.sort();

@@ -28,6 +28,10 @@ use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
+/// The agent's work is mostly small, short-lived JSON trees, on which the system's allocator spent a quarter of its time.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// A Kubernetes node that runs its pods somewhere else, and never loses one through its own restart
 /// or a broken link.
 #[derive(Parser)]

@@ -130,7 +130,8 @@ async fn survey(order: &Unpeering, home: &Connection, remote: Option<&Connection
             Ok(plan) => return Ok(Some(plan)),
             Err(Step::Read(request)) => {
                 let connection = remote.filter(|_| request.side == Side::Remote).unwrap_or(home);
-                let (outcome, date) = connection.send(&request, Lane::Work, Duration::from_secs(30)).await;
+                let (outcome, date) =
+                    connection.send(*request.clone(), Lane::Work, Duration::from_secs(30)).await;
                 seen.add(&request, outcome, date);
             }
             Err(Step::Refuse(why)) => return Err(Error::msg(why)),

@@ -14,7 +14,7 @@ use crate::api::Api;
 use crate::audit::{self, Audit};
 use crate::kubeconfig::User;
 use crate::netns::{self, Endpoint};
-use crate::pki::Authority;
+use crate::pki::{Authority, new_key};
 use crate::ports::loopback;
 use crate::process::{Process, output};
 use crate::proxy::Proxy;
@@ -129,7 +129,7 @@ impl ControlPlane {
         ])?;
         let to_kubelet =
             self.ca.client("kube-apiserver-kubelet-client", &["system:masters".into()], false)?;
-        let tokens = rcgen::KeyPair::generate()?;
+        let tokens = new_key()?;
         fs::create_dir_all(&self.dir)?;
         for (name, content) in [
             ("ca.crt", self.ca.cert.pem()),

@@ -32,6 +32,11 @@ fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 
+/// Not the library's P-384: checking that on every request would take a quarter of an API server's time.
+pub(crate) fn new_key() -> Result<KeyPair> {
+    Ok(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)
+}
+
 fn params(name: &str, hosts: Vec<String>, expired: bool) -> Result<CertificateParams> {
     let mut params = CertificateParams::new(hosts)?;
     params.distinguished_name = DistinguishedName::new();
@@ -47,7 +52,7 @@ impl Authority {
         let mut params = params(&format!("{cluster}-ca"), vec![], false)?;
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::DigitalSignature];
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         Ok(Self { cert: params.self_signed(&key)?, params, key })
     }
 
@@ -68,7 +73,7 @@ impl Authority {
     }
 
     fn sign(&self, params: &CertificateParams) -> Result<Credential> {
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         let cert = params.signed_by(&key, &Issuer::from_params(&self.params, GroupSigner(&self.key)))?;
         Ok(Credential { der: name_groups(cert.der()), key })
     }

@@ -1,6 +1,5 @@
 //! The serving certificate, and its renewal.
 
-use std::io::Read;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, PoisonError, RwLock};
@@ -10,7 +9,7 @@ use anyhow::{Context, Error, Result, ensure};
 use holdfast_core::api::{Failure, Kind, Request, Side};
 use holdfast_core::kubelet::serving;
 use holdfast_core::object::Meta;
-use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair};
+use rcgen::{CertificateParams, DistinguishedName, DnType};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::{ClientHello, ResolvesServerCert};
@@ -19,9 +18,10 @@ use tokio::time::sleep;
 
 use super::tls;
 use crate::Connection;
+use crate::crypto::{new_key, provider};
+use crate::system::read_small;
 
 const FILE_CHECK: Duration = Duration::from_secs(5);
-const LARGEST_FILE: u64 = 1 << 20;
 const AFTER_FAILURE: Duration = Duration::from_secs(300);
 
 /// Where the certificate comes from.
@@ -52,9 +52,7 @@ impl ResolvesServerCert for Current {
 
 /// Editors add a byte order mark, indentation and UTF-16, which PEM readers do not expect.
 pub fn read_pem(file: &Path) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    std::fs::File::open(file)?.take(LARGEST_FILE + 1).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() as u64 <= LARGEST_FILE, "it is larger than 1 MiB");
+    let mut bytes = read_small(std::fs::File::open(file)?)?;
     bytes.retain(|byte| (1..0x80).contains(byte));
     let lines = bytes.split(|byte| b"\r\n".contains(byte)).map(<[u8]>::trim_ascii);
     Ok(lines.collect::<Vec<_>>().join(&b'\n'))
@@ -64,7 +62,7 @@ fn certified(chain: &[u8], key: &[u8]) -> Result<CertifiedKey> {
     let chain: Vec<_> = CertificateDer::pem_slice_iter(chain).flatten().collect();
     ensure!(!chain.is_empty(), "there is no PEM certificate");
     let key = PrivateKeyDer::from_pem_slice(key).ok().context("there is no unencrypted PEM key")?;
-    CertifiedKey::from_der(chain, key, &tls::provider()).context("the two are not a pair")
+    CertifiedKey::from_der(chain, key, &provider()).context("the two are not a pair")
 }
 
 fn from_files(certificate: &Path, key: &Path) -> Result<CertifiedKey> {
@@ -85,7 +83,7 @@ fn parameters(node: &str, address: IpAddr) -> Result<CertificateParams> {
 
 /// A server with a certificate of its own making for these names, and that certificate.
 pub fn self_signed(names: Vec<String>) -> Result<(tokio_rustls::TlsAcceptor, String)> {
-    let key = KeyPair::generate()?;
+    let key = new_key()?;
     let certificate = CertificateParams::new(names)?.self_signed(&key)?.pem();
     let certified = certified(certificate.as_bytes(), key.serialize_pem().as_bytes())?;
     Ok((tls::acceptor(Arc::new(Current(RwLock::new(Arc::new(certified)))))?, certificate))
@@ -106,7 +104,7 @@ impl Issuer {
         node: &Arc<str>,
         address: IpAddr,
     ) -> Result<Arc<dyn ResolvesServerCert>> {
-        let (parameters, key) = (parameters(node, address)?, KeyPair::generate()?);
+        let (parameters, key) = (parameters(node, address)?, new_key()?);
         let first = match &self {
             Self::Files { certificate, key } => from_files(certificate, key)?,
             _ => certified(parameters.self_signed(&key)?.pem().as_bytes(), key.serialize_pem().as_bytes())?,
@@ -170,7 +168,7 @@ async fn obtain(
     signer: &str,
     parameters: &CertificateParams,
 ) -> Result<(CertifiedKey, Duration)> {
-    let key = KeyPair::generate()?;
+    let key = new_key()?;
     let mut request =
         home.ask(&serving::request(node, signer, &parameters.serialize_request(&key)?.pem()?)).await?;
     let name = Meta::read(&request).key;

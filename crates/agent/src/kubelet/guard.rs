@@ -21,8 +21,9 @@ use serde_json::Value;
 use tokio::sync::Semaphore;
 
 use super::certificate::read_pem;
-use super::{tls, unavailable};
+use super::unavailable;
 use crate::Connection;
+use crate::crypto::provider;
 
 const AUTHORITY_LIFE: Duration = Duration::from_secs(60);
 /// Strangers must not be able to turn this port into a load on home.
@@ -43,7 +44,7 @@ pub struct Guard {
 fn authority(pem: &[u8]) -> Result<Authority> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(CertificateDer::pem_slice_iter(pem).flatten());
-    WebPkiClientVerifier::builder_with_provider(roots.into(), tls::provider())
+    WebPkiClientVerifier::builder_with_provider(roots.into(), provider())
         .build()
         .ok()
         .context("it holds no PEM certificate")

@@ -19,7 +19,6 @@ use holdfast_core::{Agent, Config};
 use http::{Request, Response, StatusCode};
 use hyper::body::Incoming;
 use serde_json::{Value, json};
-pub(crate) use tls::provider;
 use tokio::net::TcpListener;
 
 use crate::server::{self, Body, PATIENCE, Peer, Port, reply};

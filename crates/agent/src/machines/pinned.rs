@@ -23,7 +23,7 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
-use crate::kubelet::provider;
+use crate::crypto::provider;
 use crate::rest::{unknown, unreadable};
 use crate::server::PATIENCE;
 

@@ -12,6 +12,8 @@ use rcgen::{
 };
 use serde_json::{Value, json};
 
+use crate::crypto::new_key;
+
 const AUTHORITY_LIFE: Duration = Duration::from_secs(10 * 365 * 86_400);
 /// For a reader whose clock is behind.
 const BACKDATED: Duration = Duration::from_secs(3600);
@@ -38,7 +40,7 @@ fn key_in(secret: &Value, name: &str) -> Result<KeyPair> {
         Some(pem) => KeyPair::from_pem(&pem)
             .ok()
             .with_context(|| format!("{name} in the tenant's Secret is not a PKCS #8 key")),
-        None => Ok(KeyPair::generate()?),
+        None => Ok(new_key()?),
     }
 }
 
@@ -71,7 +73,7 @@ impl Authority {
         mut parameters: CertificateParams,
         purpose: ExtendedKeyUsagePurpose,
     ) -> Result<[String; 2]> {
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         (parameters.extended_key_usages, parameters.use_authority_key_identifier_extension) =
             (vec![purpose], true);
         Ok([parameters.signed_by(&key, &self.issuer)?.pem(), key.serialize_pem()])

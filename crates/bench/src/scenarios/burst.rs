@@ -43,6 +43,7 @@ pub async fn run(setup: &Setup, figures: &mut Figures) -> Result<()> {
     figures.beside_floor("Burst", burst.seconds(), floor.seconds(), "s");
     figures.add("Agent's CPU per pod", per_pod(millis(cpu)), "ms");
     figures.add("Agent's peak memory", usage::peak_megabytes(&agent)?, "MB");
+    figures.add("Of that, its mapped program", usage::program_megabytes(&agent)?, "MB");
     figures.add("Writes per pod, Events aside", share(is_work), "");
     for purpose in PURPOSES {
         let writes = requests.iter().filter(|request| is_work(request) && purpose_of(request) == purpose);

@@ -17,12 +17,18 @@ const REST_SECONDS: usize = 60;
 
 pub async fn run(setup: &Setup, figures: &mut Figures) -> Result<()> {
     for factor in [1, 10] {
-        at_size(setup, figures, setup.scaled(PODS) * factor, setup.scaled(NAMESPACES) * factor).await?;
+        at_size(setup, figures, factor, &[]).await?;
     }
     Ok(())
 }
 
-async fn at_size(setup: &Setup, figures: &mut Figures, pods: usize, namespaces: usize) -> Result<()> {
+/// The identity keeps its wide rights, so this has the watches of confinement and not the remote's checks.
+pub async fn confined(setup: &Setup, figures: &mut Figures) -> Result<()> {
+    at_size(setup, figures, 1, &["--confined=baseline"]).await
+}
+
+async fn at_size(setup: &Setup, figures: &mut Figures, factor: usize, flags: &'static [&str]) -> Result<()> {
+    let (pods, namespaces) = (setup.scaled(PODS) * factor, setup.scaled(NAMESPACES) * factor);
     let row = |measure: &str| format!("{} pods: {measure}", grouped(pods));
     let per_pod = |total: f64| total / pods as f64;
 
@@ -32,9 +38,11 @@ async fn at_size(setup: &Setup, figures: &mut Figures, pods: usize, namespaces: 
     let floor = load.burst(&load.namespaces("team", namespaces).await?, pods).await?;
     drop((load, rig));
 
-    let rig = Rig::start(setup).await?;
+    let mut rig = Rig::start(setup).await?;
+    rig.flags = flags;
     let (agent, load) = (rig.serve().await?, rig.offloaded());
-    let quiet = load.used_namespace("quiet").await?;
+    // A confined agent lists its namespaces in order, and this one last.
+    let quiet = load.used_namespace("vacant").await?;
     let empty = usage::peak_megabytes(&agent)?;
     let teams = load.namespaces("team", namespaces).await?;
     let cpu = usage::cpu(agent.pid())?;
@@ -57,6 +65,7 @@ async fn at_size(setup: &Setup, figures: &mut Figures, pods: usize, namespaces: 
     let others = rig.requests(mark)?.into_iter().filter(|request| !is_heartbeat(request));
     figures.add(row("CPU at rest"), 100.0 * cpu.div_duration_f64(rest), "% of a core");
     figures.count(row("requests at rest, heartbeats aside"), others.count());
+    figures.count(row("open sockets"), usage::sockets(&agent)?);
 
     let (agent, seconds) = rig.restart(agent, &load, &quiet, "newcomer").await?;
     rig.settle().await?;

@@ -24,6 +24,8 @@ pub enum Scenario {
     Burst,
     /// That burst and one ten times its size, and the agent at rest after each
     Growth,
+    /// The smaller of those with a confined agent, as the chart runs it
+    Confined,
     /// A new pod and a delete, during a burst in another namespace
     Fairness,
     /// 10,000 Secrets that no pod uses
@@ -38,7 +40,7 @@ pub enum Scenario {
 
 impl Scenario {
     pub fn runs(self) -> u16 {
-        if matches!(self, Self::Growth | Self::Core | Self::Churn) { 1 } else { 3 }
+        if matches!(self, Self::Growth | Self::Confined | Self::Core | Self::Churn) { 1 } else { 3 }
     }
 
     pub fn possible(self) -> Result<()> {
@@ -49,6 +51,7 @@ impl Scenario {
         match self {
             Self::Burst => burst::run(setup, figures).await,
             Self::Growth => growth::run(setup, figures).await,
+            Self::Confined => growth::confined(setup, figures).await,
             Self::Fairness => fairness::run(setup, figures).await,
             Self::Secrets => secrets::run(setup, figures).await,
             Self::Streams => streams::run(setup, figures).await,

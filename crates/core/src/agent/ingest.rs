@@ -11,8 +11,8 @@ use crate::cache::{Report, Via};
 use crate::engine::{Answered, Cluster, Urgency};
 use crate::io::{Id, Level, WatchEvent};
 use crate::object::{
-    Claim, Copy, HomeNamespace, Meta, Neighbour, Node, Offloading, Original, Quota, Reflected, RemoteClaim,
-    RemoteNamespace, RemoteNode, Sibling, StorageClass, Twin, Volume,
+    Claim, Copy, HomeNamespace, HomePod, Meta, Neighbour, Node, Offloading, Original, Quota, Reflected,
+    RemoteClaim, RemoteNamespace, RemoteNode, Sibling, StorageClass, Twin, Volume,
 };
 use crate::orphans::Orphans;
 use crate::time::Instant;
@@ -118,7 +118,7 @@ impl Agent {
                 if let Report::Gone(pod) = report {
                     world.orphans.witness(&Meta::read(pod), now);
                 }
-                tell!(world.pods, |pod| Some(liqo::read_pod(config, pod)), pod_changed, now);
+                tell!(world.pods, |pod| Some(HomePod::judged(config, pod)), pod_changed, now);
             }
             (Home, Kind::Namespace) => {
                 tell!(world.namespaces, |object| Some(HomeNamespace::read(object)), namespace_changed)
@@ -162,11 +162,13 @@ impl Agent {
             }
             (Remote, kind @ (Kind::Secret | Kind::ConfigMap)) => {
                 let cache = if kind == Kind::Secret { &mut world.secrets } else { &mut world.config_maps };
-                tell!(
-                    cache,
-                    |object| Copy::read(source_of(kind), object).filter(|copy| copy.owner.is(config)),
-                    copy_changed
-                );
+                let read = |object: &Arc<Value>| {
+                    let mut copy =
+                        Copy::read(source_of(kind), object).filter(|copy| copy.owner.is(config))?;
+                    copy.owner.share_with(config);
+                    Some(copy)
+                };
+                tell!(cache, read, copy_changed);
             }
             (Remote, Kind::Namespace) => {
                 tell!(world.places, |place| Some(RemoteNamespace::read(place)), place_changed, now);
@@ -228,6 +230,7 @@ impl Agent {
             }
             return None;
         }
+        twin.owner.share_with(&world.config);
         // The kubelet's last delete erases the sign that the twin was stopped early.
         twin.cut_short |= world
             .twins

@@ -24,7 +24,7 @@ impl Agent {
         let knows = (self.world.fleet.is_listed(), self.world.fleet.catalogue().is_ok());
         if std::mem::replace(&mut self.knows_fleet, knows) != knows {
             self.world.twins.trust(knows.0);
-            Orphans::refile_all(&mut self.world, "", now);
+            Orphans::refile_all(&mut self.world, &Arc::default(), now);
             self.listed = true;
         }
         if !changed.is_empty() {
@@ -77,6 +77,9 @@ impl Agent {
     }
 
     pub(super) fn node_changed_on_machines(&mut self, change: &Change<Node>) {
+        if self.world.config.machines.is_none() {
+            return;
+        }
         let fleet = &mut self.world.fleet;
         if change.alters(|node| &node.whole["metadata"]["annotations"][marks::VERDICT]) {
             fleet.changed = fleet.entries().map(|entry| entry.id().clone()).collect();

@@ -17,7 +17,9 @@ use crate::machines::{care, delivery, pool};
 use crate::orphans::{self, Orphans};
 use crate::time::{Instant, Timestamp};
 use crate::world::{Subject, Supply, World};
-use crate::{Config, binding, copies, kubelet, lifecycle, namespaces, node, reflection, steering, storage};
+use crate::{
+    Config, binding, copies, kubelet, lifecycle, namespaces, node, reflection, steering, storage, tokens,
+};
 
 const TIDY_INTERVAL: Duration = Duration::from_secs(60);
 
@@ -121,6 +123,9 @@ impl Agent {
                 let flow = lifecycle::decide(&self.world, turn, key);
                 if matches!(flow, Err(Halt::Wait)) {
                     self.hasten_dependencies(key);
+                } else if let Some((tokens, _)) = flow.as_ref().err().and(tokens::foreseen(&self.world, key))
+                {
+                    self.engine.wake(Subject::Copy(tokens), Urgency::Next);
                 }
                 flow
             }

@@ -1,6 +1,7 @@
 //! What an agent watches.
 
 use crate::api::{Kind, Query, Side};
+use crate::binding::Unbound;
 use crate::engine::Cluster;
 use crate::io::Start;
 use crate::{Config, lease, marks, reflection};
@@ -28,7 +29,7 @@ pub fn of(config: &Config) -> (Cluster, Cluster) {
         .watching(Kind::Secret, "", all().metadata(), Start::Now)
         .watching(Kind::ConfigMap, "", all().metadata(), Start::Now)
         .watching(Kind::Sibling, "", all().with_label(marks::NODE).metadata(), Start::List)
-        .watching(Kind::Unbound, "", Query::on_node(&"".into()), Start::List);
+        .watching(Kind::Unbound, "", Unbound::query(), Start::List);
     for (kind, watched) in
         [(Kind::Offloading, config.policies), (Kind::LiqoOffloading, config.liqo && config.policies)]
     {

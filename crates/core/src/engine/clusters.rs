@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::feeds::{Feed, Feeds};
 use super::wire::{TIMEOUT, Wire};
 use crate::api::{Failure, Kind, Outcome, Query, Request, Side, cluster_id};
 use crate::cache::Report;
@@ -25,66 +26,6 @@ struct Probe {
     overtaken: u8,
 }
 
-#[derive(Clone, Hash)]
-struct Feed {
-    kind: Kind,
-    namespace: Arc<str>,
-    query: Query,
-    /// How it starts when it has no version to go on from.
-    afresh: Start,
-    running: Option<(Id, Instant)>,
-    /// How far it has come, once its list is complete.
-    version: Option<u64>,
-    /// Replies to requests older than this may describe a world that the list has replaced.
-    listed: Id,
-    failures: u32,
-    not_before: Instant,
-    /// Whether it broke, and no probe has shown since that the same cluster answers.
-    suspect: bool,
-}
-
-impl Feed {
-    fn new(kind: Kind, namespace: Arc<str>, query: Query, afresh: Start) -> Self {
-        let (running, version, failures, not_before, suspect) = Default::default();
-        Self {
-            kind,
-            namespace,
-            query,
-            afresh,
-            running,
-            version,
-            listed: Id(0),
-            failures,
-            not_before,
-            suspect,
-        }
-    }
-
-    fn is_resting(&self) -> bool {
-        self.running.is_none() && !self.suspect
-    }
-
-    /// Whether no pod's start depends on it. Its list makes the server read every pod.
-    fn can_wait(&self) -> bool {
-        matches!(self.kind, Kind::Neighbour | Kind::Unbound)
-    }
-
-    /// Whether it is to be started once its time has come.
-    fn is_next(&self, others_listing: bool) -> bool {
-        self.is_resting() && !(others_listing && self.can_wait() && self.version.is_none())
-    }
-
-    fn covers(&self, kind: Kind, namespace: &str) -> bool {
-        self.kind == kind
-            && self.version.is_some()
-            && (self.namespace.is_empty() || *self.namespace == *namespace)
-    }
-
-    fn notice(&self, standing: Standing) -> Notice {
-        Notice { kind: self.kind, namespace: self.namespace.clone(), standing }
-    }
-}
-
 #[derive(Clone, Copy, Hash)]
 enum Standing {
     Doubted,
@@ -103,6 +44,9 @@ pub struct Notice {
 }
 
 impl Notice {
+    fn of(feed: &Feed, standing: Standing) -> Self {
+        Self { kind: feed.kind, namespace: feed.namespace.clone(), standing }
+    }
     pub fn report(&self) -> Report<'_> {
         match self.standing {
             Standing::Doubted => Report::Doubt(&self.namespace),
@@ -120,7 +64,7 @@ pub struct Cluster {
     within: Arc<str>,
     pub link: Link,
     probes: BTreeMap<Id, Probe>,
-    feeds: Vec<Feed>,
+    feeds: Feeds,
     recheck: Option<Instant>,
     /// What is watched in each of our namespaces, where we may not watch all at once.
     patterns: Vec<Feed>,
@@ -135,7 +79,7 @@ impl Cluster {
             within: Arc::default(),
             link: Link::new(expected),
             probes: BTreeMap::new(),
-            feeds: Vec::new(),
+            feeds: Feeds::default(),
             recheck: None,
             patterns: Vec::new(),
             notices: Vec::new(),
@@ -147,32 +91,37 @@ impl Cluster {
     }
 
     pub fn watching(mut self, kind: Kind, namespace: &str, query: Query, afresh: Start) -> Self {
-        self.feeds.push(Feed::new(kind, namespace.into(), query, afresh));
+        self.feeds.add(Feed::new(kind, namespace.into(), query, afresh));
         self
     }
 
     /// Watches a kind wherever we may look or, if `confined`, in each that [`Cluster::follow`] is given.
     pub fn watching_ours(mut self, confined: bool, kind: Kind, query: Query, afresh: Start) -> Self {
         let feed = Feed::new(kind, self.within.clone(), query, afresh);
-        if confined { &mut self.patterns } else { &mut self.feeds }.push(feed);
+        if confined {
+            self.patterns.push(feed)
+        } else {
+            self.feeds.add(feed)
+        }
         self
     }
 
     /// Starts or stops the watches in one namespace.
     pub fn follow(&mut self, namespace: &Arc<str>, ours: bool) {
-        let old = self.feeds.extract_if(.., |feed| feed.namespace == *namespace && !namespace.is_empty());
-        self.notices.extend(old.map(|feed| feed.notice(Standing::Closed)));
-        for pattern in self.patterns.iter().filter(|_| ours && !namespace.is_empty()) {
+        let patterns = || self.patterns.iter().filter(|_| !namespace.is_empty());
+        let old = patterns().filter_map(|pattern| self.feeds.remove(namespace, pattern.kind));
+        self.notices.extend(old.map(|feed| Notice::of(&feed, Standing::Closed)));
+        for pattern in patterns().filter(|_| ours) {
             let feed = Feed { namespace: namespace.clone(), ..pattern.clone() };
-            self.notices.push(feed.notice(Standing::Doubted));
-            self.feeds.push(feed);
+            self.notices.push(Notice::of(&feed, Standing::Doubted));
+            self.feeds.add(feed);
         }
     }
 
     /// Says whether every namespace of ours has been given to [`Cluster::follow`].
     pub fn enumerated(&mut self, all: bool) {
         let standing = if all { Standing::Enumerated } else { Standing::Doubted };
-        self.notices.extend(self.patterns.iter().map(|pattern| pattern.notice(standing)));
+        self.notices.extend(self.patterns.iter().map(|pattern| Notice::of(pattern, standing)));
     }
 
     pub fn poll(&mut self, now: Instant, wire: &mut Wire) -> Option<News> {
@@ -184,37 +133,21 @@ impl Cluster {
         if self.recheck.take_if(|at| *at <= now).is_some() {
             self.restart(|feed| feed.version.is_some());
         }
-        let listing = self.is_listing();
-        let due = |feed: &&mut Feed| self.link.is_up() && feed.is_next(listing) && feed.not_before <= now;
-        for feed in self.feeds.iter_mut().filter(due) {
-            let id = wire.next_id();
-            feed.running = Some((id, now));
-            if feed.version.is_none() {
-                feed.listed = id;
-            }
-            let (namespace, query) = (feed.namespace.clone(), feed.query.clone());
-            let start = feed.version.map_or(feed.afresh, Start::From);
-            wire.outputs.push(Output::Watch(Watch {
-                id,
-                side: self.side,
-                kind: feed.kind,
-                namespace,
-                query,
-                start,
-            }));
+        if self.link.is_up() {
+            self.feeds.start_due(now, |feed| {
+                let (id, side, kind) = (wire.next_id(), self.side, feed.kind);
+                let (namespace, query) = (feed.namespace.clone(), feed.query.clone());
+                let start = feed.version.map_or(feed.afresh, Start::From);
+                wire.outputs.push(Output::Watch(Watch { id, side, kind, namespace, query, start }));
+                id
+            });
         }
         news
     }
 
-    /// Whether a list that pods wait for is due or under way. One that has failed holds up no other.
-    fn is_listing(&self) -> bool {
-        self.feeds.iter().any(|feed| feed.version.is_none() && feed.failures == 0 && !feed.can_wait())
-    }
-
     pub fn deadline(&self) -> Instant {
-        let listing = self.is_listing();
-        let resting = self.feeds.iter().filter(|feed| self.link.is_up() && feed.is_next(listing));
-        resting.map(|feed| feed.not_before).fold(self.link.deadline(), Instant::min)
+        let feeds = self.feeds.deadline().filter(|_| self.link.is_up());
+        feeds.into_iter().fold(self.link.deadline(), Instant::min)
     }
 
     /// The outer option says whether `id` was a probe of this cluster.
@@ -238,7 +171,7 @@ impl Cluster {
         }
         // A cluster that is being set up answers before it has an ID.
         if outcome.as_deref().is_ok_and(|answer| cluster_id(answer).is_some()) {
-            self.feeds.iter_mut().for_each(|feed| feed.suspect &= sent < feed.not_before);
+            self.feeds.all_mut().for_each(|feed| feed.suspect &= sent < feed.not_before);
         }
         if news == Some(News::Blip) {
             self.recheck.get_or_insert(now + RECHECK);
@@ -248,7 +181,7 @@ impl Cluster {
 
     pub fn react(&mut self, news: News, wire: &mut Wire) {
         let side = self.side;
-        let first_contact = self.feeds.iter().all(|feed| feed.listed == Id(0));
+        let first_contact = self.feeds.all().all(|feed| feed.listed == Id(0));
         let (level, message) = match (news, &self.link.state) {
             (_, State::Down { why, .. }) => {
                 (Level::Warning, format!("the link to the {side} cluster is down: {why}"))
@@ -263,30 +196,32 @@ impl Cluster {
         if news != News::Down && !first_contact {
             wire.outputs.push(Output::Reconnect(side));
         }
-        for feed in &mut self.feeds {
+        for feed in self.feeds.all_mut() {
             (feed.running, feed.failures, feed.not_before, feed.suspect) =
                 (None, 0, Instant::default(), false);
             if news != News::Blip || feed.version.is_none() {
                 feed.version = None;
-                self.notices.push(feed.notice(Standing::Doubted));
+                self.notices.push(Notice::of(feed, Standing::Doubted));
             }
         }
     }
 
-    pub fn relist(&mut self, kind: Kind, namespace: &str) {
-        self.restart(|feed| feed.covers(kind, namespace));
+    pub fn relist(&mut self, kind: Kind, namespace: &Arc<str>) {
+        if let Some(listed) = self.feeds.covering(kind, namespace).map(|feed| feed.listed) {
+            self.restart(|feed| feed.listed == listed);
+        }
     }
 
     fn restart(&mut self, chosen: impl Fn(&Feed) -> bool) {
-        for feed in self.feeds.iter_mut().filter(|feed| chosen(feed)) {
+        for feed in self.feeds.all_mut().filter(|feed| chosen(feed)) {
             (feed.running, feed.version) = (None, None);
-            self.notices.push(feed.notice(Standing::Doubted));
+            self.notices.push(Notice::of(feed, Standing::Doubted));
         }
     }
 
     /// Whether the reply to request `id` may go into the cache of `kind`.
-    pub fn accepts(&self, kind: Kind, namespace: &str, id: Id) -> bool {
-        self.feeds.iter().any(|feed| feed.covers(kind, namespace) && feed.listed < id)
+    pub fn accepts(&self, kind: Kind, namespace: &Arc<str>, id: Id) -> bool {
+        self.feeds.covering(kind, namespace).is_some_and(|feed| feed.listed < id)
     }
 
     /// Follows a watch's progress. Returns its kind and namespace if `id` is a current watch of this cluster.
@@ -297,8 +232,7 @@ impl Cluster {
         event: &WatchEvent,
         wire: &mut Wire,
     ) -> Option<(Kind, Arc<str>)> {
-        let feed =
-            self.feeds.iter_mut().find(|feed| feed.running.is_some_and(|(running, _)| running == id))?;
+        let feed = self.feeds.watching(id)?;
         let (_, started) = feed.running?;
         match event {
             WatchEvent::Listed(_) => {}
@@ -318,7 +252,8 @@ impl Cluster {
                     && matches!(failure, Failure::Refused(_));
                 (feed.running, feed.version, feed.not_before, feed.suspect) =
                     (None, None, now + pause, !barred);
-                self.notices.push(feed.notice(if barred { Standing::Barred } else { Standing::Doubted }));
+                self.notices
+                    .push(Notice::of(feed, if barred { Standing::Barred } else { Standing::Doubted }));
                 let level = if feed.failures >= 4 && feed.failures.is_power_of_two() {
                     Level::Warning
                 } else {
@@ -327,6 +262,10 @@ impl Cluster {
                 wire.log(level, format!("cannot watch {} {}: {failure}", self.side, feed.kind.resource()));
             }
         }
-        Some((feed.kind, feed.namespace.clone()))
+        let watched = (feed.kind, feed.namespace.clone());
+        if matches!(event, WatchEvent::Synced(_) | WatchEvent::Ended | WatchEvent::Broken(_)) {
+            self.feeds.stir();
+        }
+        Some(watched)
     }
 }

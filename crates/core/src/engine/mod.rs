@@ -1,6 +1,7 @@
 //! Runs decisions: one request at a time for each subject, in fair order, with back-off.
 
 mod clusters;
+mod feeds;
 mod queue;
 mod turn;
 mod wire;
@@ -29,6 +30,8 @@ const SECOND_LOOK: Duration = Duration::from_millis(500);
 /// After this many turns the shell has the floor, or waking every pod of a large node would make a heartbeat late.
 const TURNS_AT_A_STRETCH: usize = 256;
 const BREATH: Duration = Duration::from_millis(1);
+/// Between two wakings of all that wait, for each that did. A confined agent has thousands of lists, whose ends each ask for one.
+const SWEEP_PAUSE: Duration = Duration::from_micros(100);
 
 /// Something that is decided about.
 pub trait Subject: Clone + Ord + Hash {
@@ -77,7 +80,8 @@ pub struct Answered {
 #[derive(Clone, Hash)]
 pub struct Engine<S> {
     pub wire: Wire,
-    tasks: BTreeMap<S, Task>,
+    /// Boxed, since a map's nodes are half empty and most pods leave two tasks here.
+    tasks: BTreeMap<S, Box<Task>>,
     flights: BTreeMap<Id, Flight<S>>,
     queue: Queue<S>,
     heartbeats: Vec<S>,
@@ -88,6 +92,8 @@ pub struct Engine<S> {
     turns: usize,
     /// When the next stretch begins, if the last one was cut short.
     resume: Option<Instant>,
+    sweep_asked: bool,
+    next_sweep: Instant,
 }
 
 impl<S: Subject> Engine<S> {
@@ -103,6 +109,8 @@ impl<S: Subject> Engine<S> {
             paused: true,
             turns: 0,
             resume: None,
+            sweep_asked: false,
+            next_sweep: Instant::default(),
         }
     }
 
@@ -174,9 +182,15 @@ impl<S: Subject> Engine<S> {
         self.tasks.get(subject).is_some_and(|task| task.waiting)
     }
 
+    /// Gives every subject that waits another turn: at once, unless many have just had one.
     pub fn wake_waiting(&mut self) {
+        self.sweep_asked = true;
+    }
+
+    fn sweep(&mut self, now: Instant) {
         let waiting: Vec<S> =
             self.tasks.iter().filter(|(_, task)| task.waiting).map(|(s, _)| s.clone()).collect();
+        (self.sweep_asked, self.next_sweep) = (false, now + SWEEP_PAUSE.mul_f64(waiting.len() as f64));
         waiting.into_iter().for_each(|subject| self.wake(subject, Urgency::Normal));
     }
 
@@ -202,11 +216,15 @@ impl<S: Subject> Engine<S> {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        self.resume.or(self.timers.first().map(|(moment, _)| *moment))
+        let (timer, sweep) = (self.timers.first(), self.sweep_asked.then_some(self.next_sweep));
+        self.resume.or(timer.map(|(moment, _)| *moment).into_iter().chain(sweep).min())
     }
 
     /// The next subject that is due a turn. Hand the turn back to [`Engine::finish`].
     pub fn next(&mut self, now: Instant) -> Option<(S, Turn)> {
+        if self.sweep_asked && self.next_sweep <= now {
+            self.sweep(now);
+        }
         while self.timers.first().is_some_and(|(moment, _)| *moment <= now) {
             let (_, subject) = self.timers.pop_first()?;
             self.wake(subject, Urgency::Normal);
@@ -364,5 +382,25 @@ mod tests {
             due = engine.deadline().filter(|next| *next > now);
         }
         assert_eq!(stretches, [TURNS_AT_A_STRETCH, TURNS_AT_A_STRETCH, 7]);
+    }
+
+    #[test]
+    fn many_that_wait_are_woken_again_only_after_a_pause() {
+        let mut engine = Engine::new();
+        engine.set_running(true);
+        (0..100)
+            .for_each(|n| engine.wake(world::Subject::Pod(Key::new("shop", n.to_string())), Urgency::Normal));
+        let turns = |engine: &mut Engine<_>, now| {
+            let turn =
+                || engine.next(now).map(|(subject, turn)| engine.finish(subject, turn, Err(Halt::Wait)));
+            std::iter::from_fn(turn).count()
+        };
+        assert_eq!(turns(&mut engine, Instant(0)), 100);
+        for expected in [100, 0] {
+            engine.wake_waiting();
+            assert_eq!(turns(&mut engine, Instant(0)), expected);
+        }
+        let later = engine.deadline().unwrap();
+        assert_eq!((turns(&mut engine, later), engine.deadline()), (100, None));
     }
 }

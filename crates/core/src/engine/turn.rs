@@ -101,6 +101,7 @@ pub struct Turn {
     touched: Vec<u64>,
     pub(super) wake: Option<Instant>,
     pub notes: Vec<Note>,
+    keeps_readings: bool,
 }
 
 impl Turn {
@@ -108,17 +109,33 @@ impl Turn {
         if memory.readings.first().is_some_and(|oldest| now - oldest.sent > EVIDENCE_LIFE) {
             memory.readings.clear();
         }
-        Self { now, memory, cursor: 0, touched: Vec::new(), wake: None, notes: Vec::new() }
+        Self {
+            now,
+            memory,
+            cursor: 0,
+            touched: Vec::new(),
+            wake: None,
+            notes: Vec::new(),
+            keeps_readings: false,
+        }
     }
 
     /// Ends a turn that sent nothing. Evidence is good for one unbroken chain of turns only.
     pub(super) fn rest(&mut self, waiting: bool) {
-        self.memory.readings = Vec::new();
+        if !self.keeps_readings {
+            self.memory.readings = Vec::new();
+        }
         self.memory.timers.retain(|(tag, _)| self.touched.contains(tag));
         if !waiting {
             self.memory.told.retain(|tag| self.touched.contains(tag));
             self.memory.setbacks.retain(|setback| self.touched.contains(&fingerprint(&setback.purpose)));
         }
+    }
+
+    /// Waits, and keeps what was read for the next turn. It is for answers that are no evidence of anything.
+    pub fn wait_with_readings<T>(&mut self) -> Flow<T> {
+        self.keeps_readings = true;
+        self.retry_soon()
     }
 
     /// Discards evidence that was read before these facts were known.

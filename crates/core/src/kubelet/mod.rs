@@ -11,7 +11,7 @@ pub use route::{Route, Stream};
 
 use crate::cache::Lookup;
 use crate::json::Json;
-use crate::object::{HomePod, Key, Meta, Twin};
+use crate::object::{HomePod, Key, Meta};
 use crate::translate::EPHEMERAL;
 use crate::world::World;
 
@@ -59,13 +59,8 @@ impl<'a> Directory<'a> {
         loaded.map_err(|_| Refusal::new(503, "the agent is still loading its pods; try again"))
     }
 
-    fn recorded(&self, pod: &HomePod) -> Option<&'a Arc<Twin>> {
-        let uid = pod.record()?.uid.as_ref()?;
-        self.0.twins_named(&pod.meta.key).find(|twin| twin.meta.uid == *uid && twin.pod_uid == pod.meta.uid)
-    }
-
     fn pair(&self, pod: &HomePod) -> Option<Pair> {
-        let (twin, spec) = (self.recorded(pod)?, pod.spec.unpack());
+        let (twin, spec) = (self.0.recorded_twin(pod)?, pod.outline.unpack());
         let containers =
             ["initContainers", "containers", EPHEMERAL].into_iter().flat_map(|list| spec[list].items());
         let containers = containers.map(|container| container["name"].text().into()).collect();

@@ -34,7 +34,7 @@ impl<'a> Life<'a> {
 
     /// For a pod whose record names no machine.
     pub(super) fn find_machine(&mut self, settings: &Settings, record: &Record, twins: &[Arc<Twin>]) -> Flow {
-        let machines = || twins.iter().filter_map(|twin| Some((twin, self.world.fleet.get(&twin.meta.uid)?)));
+        let machines = || twins.iter().filter_map(|twin| Some((twin, self.machine(twin)?)));
         let serves = |twin: &Twin| twin.is_viable() || twin.expired || self.pod.class == Class::RunOnce;
         // One that was allowed and is not recorded means that home was restored, or the record edited.
         // With no attempt on record either, one that can no longer be asked may have been allowed.
@@ -228,11 +228,7 @@ impl<'a> Life<'a> {
 
     /// The recorded twin, if its guest answers. That outweighs a driver that does not.
     pub(super) fn heard_twin(&self) -> Option<&'a Arc<Twin>> {
-        let uid = self.pod.record()?.uid.as_ref()?;
-        let twin = self
-            .world
-            .twins_named(&self.pod.meta.key)
-            .find(|twin| twin.meta.uid == *uid && twin.pod_uid == self.pod.meta.uid)?;
+        let twin = self.world.recorded_twin(self.pod)?;
         self.machine(twin)
             .is_some_and(|entry| entry.is_powered() && entry.report.is_some() && !entry.silent)
             .then_some(twin)
@@ -250,7 +246,7 @@ impl<'a> Life<'a> {
     }
 
     /// Says what a machine leaves undone. Every other edit is in the next delivery.
-    pub(super) fn tell_shortfalls(&mut self, spec: &Value) -> Flow {
+    pub(super) fn tell_shortfalls(&mut self, spec: &Value) {
         if manifest::has_disk_limit(spec) {
             self.turn
                 .tell(self.warning("NotEnforced", "a machine does not enforce limits on ephemeral storage"));
@@ -259,7 +255,6 @@ impl<'a> Life<'a> {
             self.turn
                 .tell(self.warning("NotOffloaded", "a pod on a machine cannot have ephemeral containers"));
         }
-        Ok(())
     }
 
     /// Says why there is no twin yet, when that is no cause for alarm.

@@ -24,8 +24,8 @@ use crate::{link, marks};
 
 /// Passing states are not worth a write unless they last this long.
 const SETTLING: Duration = Duration::from_secs(1);
-/// A twin that no node has taken up yet has even less to show, and a busy remote has many.
-const QUEUEING: Duration = Duration::from_secs(10);
+/// A twin that no node has taken up yet has nothing to show, and a write for each would slow a busy remote's home.
+const QUEUEING: Duration = Duration::from_secs(60);
 /// How long past its grace period a terminating twin counts as stuck.
 pub const OVERDUE: Duration = Duration::from_secs(15);
 
@@ -102,14 +102,7 @@ impl<'a> Life<'a> {
                 return self.estranged(&record.place());
             }
             // Marks outrank the record, which anyone who can edit the pod can spoil.
-            twins.retain(|twin| {
-                on_machines.is_none()
-                    && twin.meta.key != record.place()
-                    && Some(&twin.meta.uid) != record.uid.as_ref()
-            });
-            twins.retain(|twin| {
-                self.pod.class != Class::Movable || twin.meta.key.namespace != record.namespace
-            });
+            twins.retain(|twin| !survey.covers(twin) && Some(&twin.meta.uid) != record.uid.as_ref());
             twins.extend(survey.twins);
             name_taken = survey.name_taken;
         }
@@ -145,7 +138,7 @@ impl<'a> Life<'a> {
 
     /// Records `twin`, shows its status, lets it start, and keeps it in step.
     fn follow(&mut self, mut status: Status, mut record: Record, twin: &Twin, twins: &[Arc<Twin>]) -> Flow {
-        let was_recorded = record.uid.is_some();
+        let (was_recorded, was_explained) = (record.uid.is_some(), status.is_explained());
         (record.namespace, record.name) = (twin.meta.key.namespace.clone(), twin.meta.key.name.clone());
         (record.uid, record.attempt) = (Some(twin.meta.uid.clone()), None);
         self.mirror(&mut status, twin, Some(&record));
@@ -156,7 +149,7 @@ impl<'a> Life<'a> {
         } else {
             self.pod.started || twin.phase != Phase::Pending
         };
-        let patience = if status.is_taken_up() { SETTLING } else { QUEUEING };
+        let patience = if status.is_taken_up() || was_explained { SETTLING } else { QUEUEING };
         if is_news || status.is_explained() || self.turn.held_for(&"starting", patience) {
             self.show(&status, Some(&record), note)?;
         }
@@ -193,9 +186,10 @@ impl<'a> Life<'a> {
             return Ok(());
         }
         let flow = if self.machine(twin).is_some() {
-            self.tell_shortfalls(&status.spec)
+            self.tell_shortfalls(&self.pod.spec.unpack());
+            Ok(())
         } else {
-            self.follow_edits(&status.spec, twin)
+            self.follow_edits(&status.outline, twin)
         };
         if let Some(trouble) = self.turn.trouble() {
             self.turn.tell(self.warning("RemoteRefused", trouble));

@@ -7,10 +7,11 @@ use serde_json::Value;
 use super::{Grace, Meta, Phase, Record, Recorded};
 use crate::capacity::Resources;
 use crate::json::{Json, Packed};
+use crate::machines::manifest;
 use crate::policy::Overrides;
 use crate::time::Timestamp;
-use crate::translate::{self, Need};
-use crate::{marks, status};
+use crate::translate::{self, Need, edits, fields};
+use crate::{Config, liqo, marks, status};
 
 /// What may be done about a lost twin.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -63,6 +64,8 @@ pub struct HomePod {
     pub adopts: Option<Arc<str>>,
     /// Whether its twin is, or is about to be, the remote's own.
     pub handed_over: bool,
+    /// Why its spec cannot be offloaded. Only [`HomePod::judged`] can tell.
+    pub refused: Option<Arc<str>>,
     pub needs: Vec<Need>,
     pub claims: Vec<Arc<str>>,
     pub ready: bool,
@@ -78,6 +81,8 @@ pub struct HomePod {
     /// The labels and annotations that the twin gets.
     pub passed_on: Packed,
     pub spec: Packed,
+    /// The part of the spec that every turn of a running pod reads; see [`edits::outline`].
+    pub outline: Packed,
     pub status: Packed,
 }
 
@@ -100,6 +105,7 @@ impl HomePod {
             overrides: Overrides::read(annotations),
             adopts: annotations[marks::ADOPTS].as_str().map(Into::into),
             handed_over: annotations[marks::HANDED_OVER] == *meta.uid,
+            refused: None,
             needs: translate::needs(&meta.key.name, &pod["spec"]),
             claims: pod["spec"]["volumes"]
                 .items()
@@ -115,9 +121,18 @@ impl HomePod {
             resizable: !metadata["generation"].is_null(),
             passed_on: Packed::new(&translate::metadata::passed_on(metadata)),
             spec: Packed::new(&pod["spec"]),
+            outline: Packed::new(&edits::outline(&pod["spec"])),
             status: Packed::new(&pod["status"]),
             meta,
         }
+    }
+
+    /// As an agent with these settings sees it.
+    pub(crate) fn judged(config: &Config, object: &Value) -> Self {
+        let (pod, spec) = (liqo::read_pod(config, object), &object["spec"]);
+        let on_machine = |settings| manifest::refusal(config, settings, &pod);
+        let refused = config.machines.as_deref().and_then(on_machine);
+        Self { refused: refused.or_else(|| fields::refusal(config, &pod, spec)).map(Into::into), ..pod }
     }
 
     pub(crate) fn requests(&self) -> Resources {

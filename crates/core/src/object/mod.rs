@@ -149,6 +149,11 @@ impl Owner {
         self.home_id == config.home_id && self.node == config.node
     }
 
+    /// For an object that [is](Self::is) this agent's and is to be kept, saves two strings.
+    pub(crate) fn share_with(&mut self, config: &Config) {
+        (self.home_id, self.node) = (config.home_id.clone(), config.node.clone());
+    }
+
     /// As [`Config::remote_name`], for whoever has only the marks.
     pub fn remote_name(&self, name: &Arc<str>) -> Arc<str> {
         if !self.hashed {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::{Deletion, Proof, Survey, same_cluster};
+use super::{Deletion, Proof, Searched, Survey, same_cluster};
 use crate::api::{Kind, Request, Side, Verb};
 use crate::engine::{Flow, Halt, Turn};
 use crate::guest::protocol::{Order, Report, pod_of};
@@ -135,6 +135,6 @@ impl Survey {
             }
         }
         same_cluster(world, turn, Side::Remote, world.remote_id()?)?;
-        Ok(Self { twins, name_taken: false, estranged, _confirmed: () })
+        Ok(Self { twins, name_taken: false, estranged, searched: Searched::Fleet })
     }
 }

@@ -67,7 +67,6 @@ impl Proof {
             options.slot("preconditions").set("resourceVersion", self.of.version.to_string());
         }
         // With no grace, the remote would drop a twin while its containers still ran.
-
         options.set("gracePeriodSeconds", grace.map(|grace| grace.max(u64::from(self.side == Side::Remote))));
         let verb = Verb::Delete(Deletion { options, reason: self.reason });
         Request { side: self.side, kind: self.kind, key: self.of.key.clone(), verb }
@@ -390,10 +389,24 @@ pub(crate) struct Survey {
     pub name_taken: bool,
     /// That pod is the recorded twin, stripped of its marks: not gone, and not ours to touch.
     pub estranged: bool,
-    _confirmed: (),
+    searched: Searched,
+}
+
+enum Searched {
+    Name(Key),
+    Namespace(Arc<str>),
+    Fleet,
 }
 
 impl Survey {
+    /// Whether it has looked where this twin would be.
+    pub fn covers(&self, twin: &Twin) -> bool {
+        match &self.searched {
+            Searched::Name(place) => twin.meta.key == *place,
+            Searched::Namespace(place) => twin.meta.key.namespace == *place,
+            Searched::Fleet => true,
+        }
+    }
     pub fn take(world: &World, turn: &mut Turn, pod: &HomePod, place: &Key) -> Flow<Self> {
         if let Some(settings) = &world.config.machines {
             return Self::of_machines(world, turn, settings, pod);
@@ -403,22 +416,26 @@ impl Survey {
                 .filter(|twin| twin.owner.is(&world.config) && twin.pod_uid == pod.meta.uid)
                 .map(Arc::new)
         };
+        // Only a movable pod's twins can have other names.
+        let searched = match pod.class {
+            Class::Movable => Searched::Namespace(place.namespace.clone()),
+            Class::Stateful | Class::RunOnce => Searched::Name(place.clone()),
+        };
         if let Some(exists) = closed_to_us(world, turn, &place.namespace)? {
             let estranged = exists && pod.record().is_some_and(|record| record.uid.is_some());
-            return Ok(Self { twins: Vec::new(), name_taken: false, estranged, _confirmed: () });
+            return Ok(Self { twins: Vec::new(), name_taken: false, estranged, searched });
         }
         let named = turn.read(Request::get(Side::Remote, Kind::Pod, place))?;
         let mut twins: Vec<_> = named.as_deref().and_then(own).into_iter().collect();
         let stranger = named.filter(|_| twins.is_empty()).map(|object| Meta::read(&object).uid);
-        // Only a movable pod's twins can have other names.
-        if pod.class == Class::Movable {
+        if let Searched::Namespace(namespace) = &searched {
             let query = Query::default().label(marks::POD_UID, &pod.meta.uid);
-            let list = turn.fetch(Request::list(Side::Remote, Kind::Pod, &place.namespace, query))?;
+            let list = turn.fetch(Request::list(Side::Remote, Kind::Pod, namespace, query))?;
             twins = list["items"].items().iter().filter_map(own).collect();
         }
         same_cluster(world, turn, Side::Remote, world.remote_id()?)?;
         let estranged = stranger.is_some() && pod.record().is_some_and(|record| record.uid == stranger);
-        Ok(Self { twins, name_taken: stranger.is_some(), estranged, _confirmed: () })
+        Ok(Self { twins, name_taken: stranger.is_some(), estranged, searched })
     }
 }
 

@@ -7,6 +7,18 @@ use crate::Config;
 use crate::json::{Json, short_hash};
 use crate::object::{HomePod, Twin};
 
+/// What can be edited, and what a status is built from. The functions below need no more of a spec.
+pub fn outline(spec: &Value) -> Value {
+    let part = |whole: &Value, fields: [&str; 3]| -> Value {
+        fields.into_iter().filter_map(|field| Some((field, whole.get(field)?.clone()))).collect()
+    };
+    let mut outline = part(spec, [EPHEMERAL, "activeDeadlineSeconds", "readinessGates"]);
+    for list in CONTAINER_LISTS {
+        outline.append(list, spec[list].items().iter().map(|one| part(one, ["name", "image", "resources"])));
+    }
+    outline
+}
+
 /// What was last sent, so that the remote's own changes, such as a mirrored image, are not fought.
 pub(super) fn digests(passed_on: &Value, spec: &Value) -> [(&'static str, String); 2] {
     let containers = CONTAINER_LISTS.iter().flat_map(|list| spec[list].items());
@@ -22,7 +34,7 @@ pub fn changes(pod: &HomePod, spec: &Value, twin: &Twin) -> Option<Value> {
         digests.each_ref().map(|(_, digest)| !twin.synced.contains(digest));
     if metadata_changed || images_changed {
         metadata::apply(patch.slot("metadata"), &passed_on, &twin.synced, Some(digests));
-        metadata::print_whole(patch.slot("metadata"), &passed_on, spec);
+        metadata::print_whole(patch.slot("metadata"), &passed_on, &pod.spec.unpack());
     }
     for list in CONTAINER_LISTS.into_iter().filter(|list| images_changed && !spec[list].is_null()) {
         let images = spec[list].items().iter().map(|c| json!({"name": c["name"], "image": c["image"]}));

@@ -103,8 +103,7 @@ const HOST_REMEDY: &str =
     "it would open the remote's node; the operator can allow that with --allow-host-access";
 
 /// Why this pod cannot be offloaded, if it cannot.
-pub fn refusal(config: &Config, pod: &HomePod) -> Option<String> {
-    let spec = pod.spec.unpack();
+pub fn refusal(config: &Config, pod: &HomePod, spec: &Value) -> Option<String> {
     let wants_this_node = config.tenant || !spec["tolerations"].item("key", marks::NODE).is_null();
     if pod.controller.as_deref() == Some("DaemonSet") && !wants_this_node && !pod.started {
         return Some(format!(
@@ -115,7 +114,7 @@ pub fn refusal(config: &Config, pod: &HomePod) -> Option<String> {
     }
     match pod.api_server.as_deref() {
         None | Some("home") => {}
-        Some("remote") if super::identity::remote_account(config, pod, &spec).is_some() => {}
+        Some("remote") if super::identity::remote_account(config, pod, spec).is_some() => {}
         Some("remote") => {
             return Some(format!(
                 "{} needs the operator to map this pod's service account with --remote-account",
@@ -125,8 +124,8 @@ pub fn refusal(config: &Config, pod: &HomePod) -> Option<String> {
         Some(_) => return Some(format!("the annotation {} must be home or remote", marks::API_SERVER)),
     }
     let annotated = || security::refused_annotation(config, &pod.passed_on.unpack());
-    let insecure = || config.isolated.then(|| security::refusal(config, &spec).or_else(annotated)).flatten();
-    refused_field(&spec, config.host_access && !config.isolated).or_else(insecure)
+    let insecure = || config.isolated.then(|| security::refusal(config, spec).or_else(annotated)).flatten();
+    refused_field(spec, config.host_access && !config.isolated).or_else(insecure)
 }
 
 fn refused_field(spec: &Value, host_access: bool) -> Option<String> {

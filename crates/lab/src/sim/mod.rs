@@ -48,7 +48,7 @@ pub(crate) struct Simulator {
     /// Bounds the calls made for pods. Heartbeats do not queue here.
     calls: Semaphore,
     addresses: AtomicU32,
-    /// Namespaces whose `kube-root-ca.crt` has been seen, which nearly every pod mounts.
+    /// The paths of the root authorities' ConfigMaps that have been seen. Nearly every pod mounts one.
     root_cas: Mutex<HashSet<String>>,
 }
 

@@ -12,15 +12,16 @@ use crate::task::lock;
 pub(super) async fn all_exist(simulator: &Simulator, pod: &Value) -> Result<bool> {
     let namespace = text(&pod["metadata"]["namespace"]);
     for (resource, name) in required(&pod["spec"]) {
-        let root_ca = (resource, name) == ("configmaps", "kube-root-ca.crt");
-        if root_ca && lock(&simulator.root_cas).contains(namespace) {
+        let root_ca = resource == "configmaps" && name.ends_with("root-ca.crt");
+        let path = format!("/api/v1/namespaces/{namespace}/{resource}/{name}");
+        if root_ca && lock(&simulator.root_cas).contains(&path) {
             continue;
         }
-        if simulator.api.get(&format!("/api/v1/namespaces/{namespace}/{resource}/{name}")).await?.is_none() {
+        if simulator.api.get(&path).await?.is_none() {
             return Ok(false);
         }
         if root_ca {
-            lock(&simulator.root_cas).insert(namespace.into());
+            lock(&simulator.root_cas).insert(path);
         }
     }
     Ok(true)

@@ -4,9 +4,9 @@ use holdfast_core::api::{Failure, Kind, Side};
 use holdfast_core::json::Json;
 use holdfast_core::object::{Class, Key};
 use holdfast_core::time::Instant;
-use holdfast_sim::Stage;
 use holdfast_sim::acts::{Act, Shape};
-use holdfast_sim::server::Server;
+use holdfast_sim::server::{Op, Server};
+use holdfast_sim::{Stage, Tamper, chores};
 use serde_json::json;
 
 const PLAIN: Shape = Shape { class: Class::Movable, secret: None, token: false, claim: false, policy: None };
@@ -127,4 +127,50 @@ fn a_removal_that_the_api_server_leaves_half_done_is_repeated() {
     stage.boot(0, 0);
     pass(&mut stage, 2000);
     assert_eq!(stage.home.all(Kind::Pod).count(), 0);
+}
+
+#[test]
+fn a_pod_follows_its_volume_when_the_policy_changes_before_their_namespace_is_made() {
+    let mut stage = Stage::new(|config| config.policies = true);
+    stage.tamper.call = |_, call| {
+        let makes_place = call.kind == Kind::Namespace && matches!(call.op, Op::Create(_));
+        makes_place.then(|| Err(Failure::Unknown("no answer".into())))
+    };
+    Act::CreatePod("a", Shape { claim: true, ..PLAIN }).perform(&mut stage);
+    Act::ChoosePlace(Some("x")).perform(&mut stage);
+    stage.boot(0, 0);
+    pass(&mut stage, 2000);
+    assert_eq!(stage.home.all(Kind::Volume).count(), 1);
+
+    Act::ChoosePlace(None).perform(&mut stage);
+    pass(&mut stage, 2000);
+    stage.tamper = Tamper::NONE;
+    chores::due(&stage).iter().for_each(|chore| chores::perform(&mut stage, chore));
+    pass(&mut stage, 20_000);
+    let places: Vec<&str> = stage.remote.all(Kind::Pod).map(|(key, _)| &*key.namespace).collect();
+    assert_eq!(places, ["x"]);
+}
+
+/// Whichever of the two is answered first.
+#[test]
+fn a_token_is_minted_once_and_beside_the_record_and_is_stored_only_after_it() {
+    for first in [Kind::ServiceAccount, Kind::Pod] {
+        let mut stage = offloaded(PLAIN);
+        stage.trace = Some(Vec::new());
+        Act::CreatePod("b", Shape { token: true, ..PLAIN }).perform(&mut stage);
+        while let Some(index) = stage.streams.iter().position(|stream| stream.has_work()) {
+            stage.flow(index, usize::MAX);
+        }
+        let sent: Vec<Kind> = stage.outbox.iter().map(|message| message.call.kind).collect();
+        assert_eq!(sent, [Kind::Pod, Kind::ServiceAccount]);
+
+        let mut message = stage.outbox.remove(usize::from(first == Kind::ServiceAccount));
+        stage.serve(&mut message);
+        let outcome = message.outcome.take().unwrap();
+        stage.reply(&mut message, outcome);
+        assert!(stage.outbox.iter().all(|message| message.call.side == Side::Home));
+        pass(&mut stage, 2000);
+        assert_eq!([Kind::Secret, Kind::Pod].map(|kind| stage.remote.all(kind).count()), [1, 2]);
+        assert_eq!(stage.trace.unwrap().iter().filter(|line| line.contains("mints")).count(), 1);
+    }
 }

@@ -1,0 +1,170 @@
+//! One cluster's watches. A confined agent has thousands, so no event and no idle poll looks at them all.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::api::{Kind, Query};
+use crate::io::{Id, Start};
+use crate::time::Instant;
+
+/// More at once would overflow the server's queues, and each refusal costs a pause and a probe.
+const LISTS_AT_ONCE: usize = 32;
+
+/// A list, and the watches that follow it.
+#[derive(Clone, Hash)]
+pub struct Feed {
+    pub kind: Kind,
+    pub namespace: Arc<str>,
+    pub query: Query,
+    /// How it starts when it has no version to go on from.
+    pub afresh: Start,
+    pub running: Option<(Id, Instant)>,
+    /// How far it has come, once its list is complete.
+    pub version: Option<u64>,
+    /// Replies to requests older than this may describe a world that the list has replaced.
+    pub listed: Id,
+    pub failures: u32,
+    pub not_before: Instant,
+    /// Whether it broke, and no probe has shown since that the same cluster answers.
+    pub suspect: bool,
+}
+
+impl Feed {
+    pub fn new(kind: Kind, namespace: Arc<str>, query: Query, afresh: Start) -> Self {
+        let (running, version, failures, not_before, suspect) = Default::default();
+        Self {
+            kind,
+            namespace,
+            query,
+            afresh,
+            running,
+            version,
+            listed: Id(0),
+            failures,
+            not_before,
+            suspect,
+        }
+    }
+
+    /// Whether no pod's start depends on it. Its list makes the server read every pod.
+    fn can_wait(&self) -> bool {
+        matches!(self.kind, Kind::Neighbour | Kind::Unbound)
+    }
+
+    /// Whether it has a list due or under way that pods wait for. One that has failed holds up no other.
+    fn holds_up(&self) -> bool {
+        self.version.is_none() && self.failures == 0 && !self.can_wait()
+    }
+
+    /// Whether it is to be started once its time has come.
+    fn is_next(&self, held_up: bool) -> bool {
+        self.running.is_none() && !self.suspect && !(held_up && self.can_wait() && self.version.is_none())
+    }
+}
+
+type Name = (Arc<str>, Kind);
+
+#[derive(Clone, Default, Hash)]
+pub struct Feeds {
+    all: BTreeMap<Name, Feed>,
+    by_watch: BTreeMap<Id, Name>,
+    /// No feed is to be started before this.
+    next_start: Option<Instant>,
+}
+
+impl Feeds {
+    pub fn add(&mut self, feed: Feed) {
+        self.stir();
+        self.all.insert((feed.namespace.clone(), feed.kind), feed);
+    }
+
+    pub fn remove(&mut self, namespace: &Arc<str>, kind: Kind) -> Option<Feed> {
+        self.stir();
+        self.all.remove(&(namespace.clone(), kind))
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Feed> {
+        self.all.values()
+    }
+
+    pub fn all_mut(&mut self) -> impl Iterator<Item = &mut Feed> {
+        self.stir();
+        self.all.values_mut()
+    }
+
+    /// The feed that has listed this kind in this namespace.
+    pub fn covering(&self, kind: Kind, namespace: &Arc<str>) -> Option<&Feed> {
+        let mut feeds =
+            [namespace.clone(), Arc::default()].into_iter().filter_map(|of| self.all.get(&(of, kind)));
+        feeds.find(|feed| feed.version.is_some())
+    }
+
+    /// The feed whose present watch this is. Call [`Feeds::stir`] if more than its version is to change.
+    pub fn watching(&mut self, id: Id) -> Option<&mut Feed> {
+        self.all
+            .get_mut(self.by_watch.get(&id)?)
+            .filter(|feed| feed.running.is_some_and(|(watch, _)| watch == id))
+    }
+
+    /// Has the next [`Feeds::start_due`] look at every feed.
+    pub fn stir(&mut self) {
+        self.next_start = Some(Instant::default());
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.next_start
+    }
+
+    /// `start` opens a feed's next watch.
+    pub fn start_due(&mut self, now: Instant, mut start: impl FnMut(&Feed) -> Id) {
+        if self.next_start.take_if(|next| *next <= now).is_none() {
+            return;
+        }
+        let held_up = self.all().any(Feed::holds_up);
+        let mut lists = self.all().filter(|feed| feed.running.is_some() && feed.version.is_none()).count();
+        for (name, feed) in self.all.iter_mut().filter(|(_, feed)| feed.is_next(held_up)) {
+            // The end of any list stirs the rest.
+            if feed.version.is_none() && lists >= LISTS_AT_ONCE {
+                continue;
+            }
+            if feed.not_before > now {
+                self.next_start = self.next_start.into_iter().chain([feed.not_before]).min();
+                continue;
+            }
+            let id = start(feed);
+            self.by_watch.insert(id, name.clone());
+            feed.running = Some((id, now));
+            if feed.version.is_none() {
+                (feed.listed, lists) = (id, lists + 1);
+            }
+        }
+        if self.by_watch.len() > 2 * self.all.len() {
+            let running = self.all.iter().filter_map(|(name, feed)| Some((feed.running?.0, name.clone())));
+            self.by_watch = running.collect();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lists_are_started_as_others_end() {
+        let (mut feeds, mut last, now) = (Feeds::default(), 0, Instant(1));
+        for number in 0..LISTS_AT_ONCE + 5 {
+            feeds.add(Feed::new(Kind::Pod, number.to_string().into(), Query::default(), Start::List));
+        }
+        for (ending, started) in
+            [(1..1, LISTS_AT_ONCE), (1..3, LISTS_AT_ONCE + 2), (3..20, LISTS_AT_ONCE + 5)]
+        {
+            ending.for_each(|id| feeds.watching(Id(id)).unwrap().version = Some(1));
+            feeds.stir();
+            feeds.start_due(now, |_| {
+                last += 1;
+                Id(last)
+            });
+            assert_eq!((last as usize, feeds.deadline()), (started, None));
+        }
+    }
+}
