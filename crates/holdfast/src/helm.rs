@@ -1,11 +1,12 @@
 //! The charts that this binary carries, and Helm, which renders and installs them.
 
-use std::io::{ErrorKind, Read};
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail};
 use holdfast_agent::Connection;
+use holdfast_agent::system::read_small;
 use holdfast_core::api::Side;
 use holdfast_core::json::Json;
 use include_dir::{Dir, include_dir};
@@ -14,7 +15,6 @@ use tempfile::TempDir;
 use tokio::process::Command;
 
 static CHARTS: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../charts");
-const LARGEST_VALUES: u64 = 1 << 20;
 /// These would lead Helm to another cluster or identity than the one that was checked.
 const OVERRIDES: &str = "HELM_KUBE";
 
@@ -62,12 +62,7 @@ pub fn manifest(path: &str) -> Result<Value> {
 }
 
 fn read_values(file: &Path) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    let source: Box<dyn Read> =
-        if file == "-" { Box::new(std::io::stdin()) } else { Box::new(fs::File::open(file)?) };
-    source.take(LARGEST_VALUES + 1).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() as u64 <= LARGEST_VALUES, "it is larger than 1 MiB");
-    Ok(bytes)
+    if file == "-" { read_small(std::io::stdin()) } else { read_small(fs::File::open(file)?) }
 }
 
 impl<'a> Chart<'a> {

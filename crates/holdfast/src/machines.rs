@@ -1,7 +1,6 @@
 //! The flags of `holdfast run --machines`, and opening the driver that they describe.
 
 use std::collections::BTreeMap;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,6 +12,7 @@ use holdfast_agent::machines::ec2::Ec2;
 use holdfast_agent::machines::keys::Root;
 use holdfast_agent::machines::local::{self, Local};
 use holdfast_agent::machines::{Backend, Machines};
+use holdfast_agent::system::read_small;
 use holdfast_core::api::Failure;
 use holdfast_core::machines::{Driver, Settings, Summary, Warm};
 use holdfast_core::network::IpNet;
@@ -22,7 +22,6 @@ use holdfast_core::{Config, flags, marks};
 use holdfast_fence::{ensure_visible, host};
 use serde_json::Value;
 
-const LARGEST_PRICE_FILE: u64 = 1 << 20;
 /// The flags that mean something only for a remote cluster.
 const FOR_CLUSTERS: [&str; 18] = [
     "remote_kubeconfig",
@@ -143,7 +142,6 @@ fn sum(text: &str) -> Result<String, String> {
 
 /// In millionths.
 fn parse_prices(content: &[u8]) -> Result<BTreeMap<String, u64>> {
-    ensure!(content.len() as u64 <= LARGEST_PRICE_FILE, "it is larger than 1 MiB");
     let text =
         str::from_utf8(content).ok().filter(|text| !text.contains('\0')).context("it is not UTF-8 text")?;
     let documents =
@@ -159,9 +157,7 @@ fn parse_prices(content: &[u8]) -> Result<BTreeMap<String, u64>> {
 }
 
 fn read_prices(file: &Path) -> Result<BTreeMap<String, u64>> {
-    let mut content = Vec::new();
-    std::fs::File::open(file)?.take(LARGEST_PRICE_FILE + 1).read_to_end(&mut content)?;
-    parse_prices(&content)
+    parse_prices(&read_small(std::fs::File::open(file)?)?)
 }
 
 /// A driver that is ready for use, short of what home must tell.

@@ -6,8 +6,10 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsE
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use holdfast_core::guest::volumes::{Entry, File, ROOT, Step, Tree};
+
+use crate::system::output_of;
 
 /// Survives a power cut, and is never seen half written.
 pub fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
@@ -69,21 +71,16 @@ fn swap(path: &Path, make: impl FnOnce(&Path) -> io::Result<()>) -> Result<()> {
     swapped.with_context(|| format!("cannot write {}", path.display()))
 }
 
-fn run(command: &mut Command) -> Result<()> {
-    let output = command.output().with_context(|| format!("cannot run {command:?}"))?;
-    ensure!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr).trim());
-    Ok(())
-}
-
 pub fn carry_out(step: &Step, ledger: &Path) -> Result<()> {
     let at = |path: &str| Path::new(ROOT).join(path);
     match step {
         Step::Save(content) => replace(ledger, content.as_bytes()).context("cannot save the ledger"),
         Step::MakeFolder(path) => Ok(DirBuilder::new().recursive(true).mode(0o755).create(at(path))?),
-        Step::Mount(path) => run(Command::new("mount")
-            .args(["-t", "tmpfs", "-o", "mode=755,nosuid,nodev", "tmpfs"])
-            .arg(at(path))),
-        Step::Unmount(path) => run(Command::new("umount").arg("--lazy").arg(at(path))),
+        Step::Mount(path) => {
+            let tmpfs = ["-t", "tmpfs", "-o", "mode=755,nosuid,nodev", "tmpfs"];
+            output_of(Command::new("mount").args(tmpfs).arg(at(path))).map(drop)
+        }
+        Step::Unmount(path) => output_of(Command::new("umount").arg("--lazy").arg(at(path))).map(drop),
         Step::Write(path, file) => swap(&at(path), |new| {
             fs::write(new, &file.content)?;
             chown(new, Some(file.user), Some(file.group))?;

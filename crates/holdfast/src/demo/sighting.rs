@@ -2,6 +2,7 @@
 
 use holdfast_core::json::{Json, clip};
 use holdfast_core::marks;
+use holdfast_core::object::HomePod;
 use serde_json::Value;
 
 /// Everything about a pod that would change if it, its twin or its container were replaced.
@@ -32,9 +33,8 @@ impl Sighting {
 
     pub fn on_machines(pods: &[Value]) -> Vec<Self> {
         let each = pods.iter().map(|pod| {
-            let record: Value = serde_json::from_str(pod["metadata"]["annotations"][marks::RECORD].text())
-                .unwrap_or_default();
-            Self { twin_uid: record["uid"].text().into(), ..Self::of(pod, pod) }
+            let machine = HomePod::read(pod).record().and_then(|record| record.uid.clone());
+            Self { twin_uid: machine.as_deref().unwrap_or("").into(), ..Self::of(pod, pod) }
         });
         each.collect()
     }

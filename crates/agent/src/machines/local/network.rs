@@ -10,6 +10,8 @@ use holdfast_core::network::IpNet;
 use holdfast_fence::host::system_program;
 use ipnet::Ipv4Net;
 
+use crate::system::output_of;
+
 pub struct Network {
     bridge: String,
     range: Ipv4Net,
@@ -17,9 +19,7 @@ pub struct Network {
 }
 
 fn run(program: &str, words: &str) -> Result<String> {
-    let output = Command::new(system_program(program)?).args(words.split(' ')).output()?;
-    ensure!(output.status.success(), "{program} {words}: {}", String::from_utf8_lossy(&output.stderr).trim());
-    Ok(String::from_utf8_lossy(&output.stdout).into())
+    output_of(Command::new(system_program(program)?).args(words.split(' ')))
 }
 
 /// Spreads choices over `0..count`, starting at a place that follows from `name`.

@@ -1,15 +1,17 @@
 //! One seeded run: a time of acts and faults, then a heal, then a bounded wait for convergence.
 
+mod steps;
+mod wire;
+
 use std::time::Duration;
 
 use fastrand::Rng;
 use holdfast_core::api::{Failure, Kind, Side};
-use holdfast_core::guest::protocol::LONGEST_POLL;
 use holdfast_core::json::Json;
+use holdfast_core::marks;
 use holdfast_core::object::{Key, Verdict, version_of};
 use holdfast_core::time::Instant;
-use holdfast_core::unpeer::{Mode, Unpeering};
-use holdfast_core::{Input, marks};
+use holdfast_core::unpeer::Mode;
 
 use crate::acts::Act;
 use crate::machines::SETTLE;
@@ -17,15 +19,13 @@ use crate::machines::host::Skip;
 use crate::machines::mishaps::Mishap;
 use crate::promises::{Promise, Violation};
 use crate::server::Objects;
-use crate::stage::{KEEPER, Message, NODE, OPERATOR, SEATS, Stage, Tamper, who};
+use crate::stage::{KEEPER, Message, NODE, OPERATOR, SEATS, Stage, Tamper};
 use crate::weather::{Cut, Step, Weather};
 use crate::{chores, convergence, unpeering};
 
 /// From the heal. It covers a watch that died unnoticed, the longest back-off and a quarantine.
 pub const BOUND: Duration = Duration::from_secs(240);
-const WATCH_TIMEOUT: Duration = Duration::from_secs(45);
 const NEVER: Instant = Instant(u64::MAX);
-const MOMENT: Duration = Duration::from_millis(5);
 const TICK: Duration = Duration::from_secs(2);
 /// No run needs nearly so many steps, unless a core is caught in a loop.
 const MOST_STEPS: u32 = 300_000;
@@ -331,102 +331,6 @@ impl Driver {
         }
     }
 
-    fn delay(random: &mut Rng, from: Instant, longest: u64) -> Instant {
-        Instant(from.0 + random.u64(1..=longest))
-    }
-
-    fn cut(&self, seat: usize, side: Side) -> Option<Cut> {
-        let (until, cut) = self.cuts[seat][side as usize];
-        (until > self.stage.now).then_some(cut)
-    }
-
-    /// Decides the fate of new requests, and when streams and chores next make progress.
-    fn schedule(&mut self) {
-        let now = self.stage.now;
-        while let Some(message) = self.stage.outbox.pop() {
-            let (cut, random) = (self.cut(message.seat, message.call.side), &mut self.random);
-            let (soon, timed_out) = (Self::delay(random, now, 12), now + message.timeout);
-            let unknown = || Some(Failure::Unknown("no answer".into()));
-            let mishap = (random.u8(..100) < self.weather.mishaps).then(|| random.u8(..6));
-            let (serve_at, reply_at, failure) = match (cut, mishap) {
-                (Some(Cut::BothWays), _) => (NEVER, timed_out, unknown()),
-                (Some(Cut::Replies), _) => (soon, timed_out, unknown()),
-                (Some(Cut::Refused), _) | (_, Some(0)) => (NEVER, soon, unknown()),
-                (_, Some(1)) => (soon, Self::delay(random, soon, 50), unknown()),
-                // The sender gives up, and the request lands all the same.
-                (_, Some(2)) => (Self::delay(random, now, 12_000), soon, unknown()),
-                (_, Some(3)) => (NEVER, soon, Some(Failure::Throttled(Duration::from_secs(1)))),
-                (_, Some(slow)) => {
-                    let served = if slow == 4 { Self::delay(random, now, 4_000) } else { soon };
-                    (served, Self::delay(random, served, 4_000), None)
-                }
-                (None, None) => (soon, Self::delay(random, soon, 12), None),
-            };
-            self.transit.push(Transit { message, serve_at, reply_at, failure, held: false });
-        }
-        for transit in self.transit.iter_mut().filter(|transit| transit.held && transit.serve_at != NEVER) {
-            if transit.serve_at > now + MOMENT && !self.stage.cloud.holds(&transit.message.call) {
-                (transit.serve_at, transit.reply_at) = (now + MOMENT, now + 2 * MOMENT);
-            }
-        }
-        for stream in self.stage.streams.iter_mut().filter(|stream| stream.due.is_none() && stream.has_work())
-        {
-            let stalled = self.stalls[stream.seat][stream.watch.side as usize];
-            let longest = if self.random.u8(..100) < self.weather.mishaps { 3_000 } else { 30 };
-            stream.due = Some(Self::delay(&mut self.random, now.max(stalled), longest));
-        }
-        if std::mem::take(&mut self.stage.stirred) && self.next_chore == NEVER {
-            let longest = if self.random.u8(..4) == 0 { 1_500 } else { 60 };
-            self.next_chore = Self::delay(&mut self.random, now, longest);
-        }
-    }
-
-    fn serve(&mut self, index: usize) {
-        let transit = &mut self.transit[index];
-        if !transit.held && transit.failure.is_none() && self.stage.cloud.holds(&transit.message.call) {
-            let end = self.stage.now + LONGEST_POLL;
-            return (transit.held, transit.serve_at, transit.reply_at) = (true, end, end + MOMENT);
-        }
-        transit.serve_at = NEVER;
-        let side = transit.message.call.side;
-        self.stage.server(side).tears_deletes = transit.failure.is_some() && self.random.bool();
-        self.stage.serve(&mut transit.message);
-        self.stage.server(side).tears_deletes = false;
-        let (seat, wrote) = (transit.message.seat, transit.message.call.is_write());
-        if transit.reply_at == NEVER {
-            self.transit.swap_remove(index);
-        }
-        self.writes += u32::from(wrote);
-        if wrote && self.run.crash_after_write == Some(self.writes) {
-            self.perform(Step::Crash(seat, Duration::from_millis(100)));
-        }
-    }
-
-    fn reply(&mut self, index: usize) {
-        let transit = &mut self.transit[index];
-        transit.reply_at = NEVER;
-        let outcome = transit.failure.take().map(Err).or(transit.message.outcome.take());
-        self.stage
-            .reply(&mut transit.message, outcome.unwrap_or(Err(Failure::Unknown("connection reset".into()))));
-        if transit.serve_at == NEVER {
-            self.transit.swap_remove(index);
-        }
-    }
-
-    fn flow(&mut self, index: usize) {
-        let stream = &self.stage.streams[index];
-        let cut = self.cut(stream.seat, stream.watch.side);
-        let stream = &mut self.stage.streams[index];
-        stream.due = None;
-        match cut {
-            _ if stream.dead => stream.sever(Failure::Unknown("the watch is silent".into())),
-            Some(Cut::Refused) => stream.sever(Failure::Unknown("connection refused".into())),
-            Some(_) => return (stream.dead, stream.due) = (true, Some(self.stage.now + WATCH_TIMEOUT)),
-            None => {}
-        }
-        self.stage.flow(index, if self.random.bool() { usize::MAX } else { 1 });
-    }
-
     fn tick(&mut self) {
         let now = self.stage.now;
         self.next_tick = now + TICK;
@@ -435,94 +339,5 @@ impl Driver {
             self.heartbeat = (version, now);
         }
         chores::node_controller(&mut self.stage, now - self.heartbeat.1);
-    }
-
-    fn kill(&mut self, seat: usize) {
-        self.stage.kill(seat);
-        self.transit.iter_mut().filter(|t| t.message.seat == seat).for_each(|t| t.message.awaited = false);
-    }
-
-    fn perform(&mut self, step: Step) {
-        let now = self.stage.now;
-        if !matches!(step, Step::Act(_) | Step::Boot(_)) {
-            self.stage.note(|| format!("-- {step:?}"));
-        }
-        match step {
-            Step::Act(act) => act.perform(&mut self.stage),
-            Step::Unpeer(mode, force, alone) => {
-                self.stage.truth.unpeering.order =
-                    Some(Unpeering { node: NODE.into(), mode, force, has_remote: true });
-                self.stage.stand_in = alone && matches!(mode, Mode::Drain | Mode::Handover);
-                if self.stage.stand_in {
-                    self.kill(0);
-                    self.perform(Step::Boot(1));
-                }
-                self.perform(Step::Boot(OPERATOR));
-            }
-            Step::Boot(0) if self.stage.stand_in => {}
-            Step::Boot(seat) => {
-                self.kill(seat);
-                self.stage.boot(seat, seat);
-            }
-            Step::Crash(seat, time) => {
-                self.kill(seat);
-                self.stage.note(|| format!("{} is dead", who(seat)));
-                self.script.push((now + time, Step::Boot(seat)));
-            }
-            Step::Stop(seat, time) => {
-                self.stage.tell(seat, Input::Stop);
-                self.stage.poll(seat);
-                self.script.push((now + Duration::from_millis(100), Step::Crash(seat, time)));
-            }
-            Step::Freeze(seat, time, clock_too) => {
-                self.stage.freeze(seat);
-                self.script.retain(|(_, step)| !matches!(step, Step::Thaw(other, _) if *other == seat));
-                self.script
-                    .push((now + time, Step::Thaw(seat, if clock_too { time } else { Duration::ZERO })));
-            }
-            Step::Thaw(seat, unnoticed) => self.stage.thaw(seat, unnoticed),
-            Step::DoubleLeader => {
-                self.kill(1);
-                self.stage.boot(1, 0);
-                self.stalls[0][Side::Home as usize] = now + TICK;
-            }
-            Step::Cut(only, side, cut, time) => {
-                for seat in (0..3).filter(|seat| only.is_none_or(|only| only == *seat)) {
-                    self.cuts[seat][side as usize] = (now + time, cut);
-                }
-                let concerned = self
-                    .stage
-                    .streams
-                    .iter_mut()
-                    .filter(|s| s.watch.side == side && only.is_none_or(|only| only == s.seat));
-                concerned.filter(|stream| !stream.dead).for_each(|stream| stream.due = Some(now));
-            }
-            Step::Stall(seat, side, time) => self.stalls[seat][side as usize] = now + time,
-            Step::RestartServer(side) => {
-                self.stage.server(side).compact();
-                for stream in
-                    self.stage.streams.iter_mut().filter(|stream| stream.watch.side == side && !stream.dead)
-                {
-                    stream.sever(Failure::Expired);
-                }
-                self.transit
-                    .iter_mut()
-                    .filter(|t| t.message.call.side == side)
-                    .for_each(|t| t.serve_at = NEVER);
-                self.transit.retain(|transit| transit.serve_at != NEVER || transit.reply_at != NEVER);
-            }
-            Step::Snapshot(side) => {
-                let server = self.stage.server(side);
-                self.snapshots[side as usize] = Some((server.objects.clone(), server.version));
-            }
-            Step::Restore(side) => {
-                let Some((objects, version)) = self.snapshots[side as usize].clone() else { return };
-                self.stage.truth.restored(now, &self.stage.config, side, &objects);
-                self.stage.server(side).restore(objects, version);
-                self.stage.stirred = true;
-                self.perform(Step::RestartServer(side));
-            }
-            Step::ClockJump(side, by) => self.stage.skew[side as usize] += by,
-        }
     }
 }

@@ -1,0 +1,102 @@
+//! Carries out the steps of a run's script.
+
+use std::time::Duration;
+
+use holdfast_core::Input;
+use holdfast_core::api::{Failure, Side};
+use holdfast_core::unpeer::{Mode, Unpeering};
+
+use super::{Driver, NEVER, TICK};
+use crate::stage::{NODE, OPERATOR, who};
+use crate::weather::Step;
+
+impl Driver {
+    pub(super) fn kill(&mut self, seat: usize) {
+        self.stage.kill(seat);
+        self.transit.iter_mut().filter(|t| t.message.seat == seat).for_each(|t| t.message.awaited = false);
+    }
+
+    pub(super) fn perform(&mut self, step: Step) {
+        let now = self.stage.now;
+        if !matches!(step, Step::Act(_) | Step::Boot(_)) {
+            self.stage.note(|| format!("-- {step:?}"));
+        }
+        match step {
+            Step::Act(act) => act.perform(&mut self.stage),
+            Step::Unpeer(mode, force, alone) => {
+                self.stage.truth.unpeering.order =
+                    Some(Unpeering { node: NODE.into(), mode, force, has_remote: true });
+                self.stage.stand_in = alone && matches!(mode, Mode::Drain | Mode::Handover);
+                if self.stage.stand_in {
+                    self.kill(0);
+                    self.perform(Step::Boot(1));
+                }
+                self.perform(Step::Boot(OPERATOR));
+            }
+            Step::Boot(0) if self.stage.stand_in => {}
+            Step::Boot(seat) => {
+                self.kill(seat);
+                self.stage.boot(seat, seat);
+            }
+            Step::Crash(seat, time) => {
+                self.kill(seat);
+                self.stage.note(|| format!("{} is dead", who(seat)));
+                self.script.push((now + time, Step::Boot(seat)));
+            }
+            Step::Stop(seat, time) => {
+                self.stage.tell(seat, Input::Stop);
+                self.stage.poll(seat);
+                self.script.push((now + Duration::from_millis(100), Step::Crash(seat, time)));
+            }
+            Step::Freeze(seat, time, clock_too) => {
+                self.stage.freeze(seat);
+                self.script.retain(|(_, step)| !matches!(step, Step::Thaw(other, _) if *other == seat));
+                self.script
+                    .push((now + time, Step::Thaw(seat, if clock_too { time } else { Duration::ZERO })));
+            }
+            Step::Thaw(seat, unnoticed) => self.stage.thaw(seat, unnoticed),
+            Step::DoubleLeader => {
+                self.kill(1);
+                self.stage.boot(1, 0);
+                self.stalls[0][Side::Home as usize] = now + TICK;
+            }
+            Step::Cut(only, side, cut, time) => {
+                for seat in (0..3).filter(|seat| only.is_none_or(|only| only == *seat)) {
+                    self.cuts[seat][side as usize] = (now + time, cut);
+                }
+                let concerned = self
+                    .stage
+                    .streams
+                    .iter_mut()
+                    .filter(|s| s.watch.side == side && only.is_none_or(|only| only == s.seat));
+                concerned.filter(|stream| !stream.dead).for_each(|stream| stream.due = Some(now));
+            }
+            Step::Stall(seat, side, time) => self.stalls[seat][side as usize] = now + time,
+            Step::RestartServer(side) => {
+                self.stage.server(side).compact();
+                for stream in
+                    self.stage.streams.iter_mut().filter(|stream| stream.watch.side == side && !stream.dead)
+                {
+                    stream.sever(Failure::Expired);
+                }
+                self.transit
+                    .iter_mut()
+                    .filter(|t| t.message.call.side == side)
+                    .for_each(|t| t.serve_at = NEVER);
+                self.transit.retain(|transit| transit.serve_at != NEVER || transit.reply_at != NEVER);
+            }
+            Step::Snapshot(side) => {
+                let server = self.stage.server(side);
+                self.snapshots[side as usize] = Some((server.objects.clone(), server.version));
+            }
+            Step::Restore(side) => {
+                let Some((objects, version)) = self.snapshots[side as usize].clone() else { return };
+                self.stage.truth.restored(now, &self.stage.config, side, &objects);
+                self.stage.server(side).restore(objects, version);
+                self.stage.stirred = true;
+                self.perform(Step::RestartServer(side));
+            }
+            Step::ClockJump(side, by) => self.stage.skew[side as usize] += by,
+        }
+    }
+}
