@@ -171,14 +171,15 @@ pub struct Opened {
 impl Fleet {
     /// Nothing if the remote is a cluster. It contacts neither home nor a cloud.
     pub async fn open(self) -> Result<Option<Opened>> {
-        let (on_host, on_ec2) = (self.local != OnHost::default(), self.ec2 != OnEc2::default());
-        ensure!(!on_ec2 || self.machines == Some(Driver::Ec2), "the --ec2 flags need --machines ec2");
-        // A state folder is harmless to any driver, and needed by only one.
-        let beyond_dir =
-            on_host && self.local != OnHost { state_dir: self.local.state_dir.clone(), ..OnHost::default() };
         ensure!(
-            self.machines == Some(Driver::Local)
-                || !if self.machines.is_some() { beyond_dir } else { on_host },
+            self.machines == Some(Driver::Ec2) || self.ec2 == OnEc2::default(),
+            "the --ec2 flags need --machines ec2"
+        );
+        // A state folder is harmless to any driver, and needed by only one.
+        let harmless =
+            OnHost { state_dir: self.machines.and(self.local.state_dir.clone()), ..OnHost::default() };
+        ensure!(
+            self.machines == Some(Driver::Local) || self.local == harmless,
             "--state-dir, --preload-image, --kubelet and the like need --machines local"
         );
         let Some(driver) = self.machines else { return Ok(None) };

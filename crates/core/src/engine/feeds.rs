@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::api::{Kind, Query};
 use crate::io::{Id, Start};
@@ -9,6 +10,7 @@ use crate::time::Instant;
 
 /// More at once would overflow the server's queues, and each refusal costs a pause and a probe.
 const LISTS_AT_ONCE: usize = 32;
+const LONGEST_HEAD_START: Duration = Duration::from_secs(2);
 
 /// A list, and the watches that follow it.
 #[derive(Clone, Hash)]
@@ -70,6 +72,8 @@ pub struct Feeds {
     by_watch: BTreeMap<Id, Name>,
     /// No feed is to be started before this.
     next_start: Option<Instant>,
+    /// Since when lists that pods wait for have been under way.
+    held_up_since: Option<Instant>,
 }
 
 impl Feeds {
@@ -121,6 +125,14 @@ impl Feeds {
             return;
         }
         let held_up = self.all().any(Feed::holds_up);
+        if held_up {
+            self.held_up_since.get_or_insert(now);
+        } else if let Some(since) = self.held_up_since.take() {
+            // The pods that have waited go first, and the longer they did, the more there are.
+            let turn = now + (now - since).min(LONGEST_HEAD_START);
+            let waiting = self.all.values_mut().filter(|feed| feed.can_wait() && feed.version.is_none());
+            waiting.for_each(|feed| feed.not_before = feed.not_before.max(turn));
+        }
         let mut lists = self.all().filter(|feed| feed.running.is_some() && feed.version.is_none()).count();
         for (name, feed) in self.all.iter_mut().filter(|(_, feed)| feed.is_next(held_up)) {
             // The end of any list stirs the rest.
@@ -148,6 +160,21 @@ impl Feeds {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_list_that_can_wait_gives_pods_as_long_as_theirs_took() {
+        let mut feeds = Feeds::default();
+        for kind in [Kind::Pod, Kind::Neighbour] {
+            feeds.add(Feed::new(kind, Arc::default(), Query::default(), Start::List));
+        }
+        feeds.start_due(Instant(0), |feed| Id(u64::from(feed.kind == Kind::Pod)));
+        feeds.watching(Id(1)).unwrap().version = Some(1);
+        feeds.stir();
+        feeds.start_due(Instant(300), |_| panic!("it is too early"));
+        assert_eq!(feeds.deadline(), Some(Instant(600)));
+        feeds.start_due(Instant(600), |_| Id(2));
+        assert_eq!(feeds.watching(Id(2)).unwrap().kind, Kind::Neighbour);
+    }
 
     #[test]
     fn lists_are_started_as_others_end() {

@@ -1,5 +1,3 @@
-use std::time::Instant;
-
 use anyhow::Result;
 use holdfast_lab::{ClusterSpec, Lab, Route, User, can_run, eventually, real_nodes_possible};
 use serde_json::json;
@@ -13,12 +11,11 @@ async fn containers_run_and_reach_each_other() -> Result<()> {
     }
     let interfaces = || std::fs::read_dir("/sys/class/net").map(Iterator::count);
     let before = interfaces()?;
-    let (lab, start) = (Lab::new()?, Instant::now());
+    let lab = Lab::new()?;
     let (home, remote) = tokio::try_join!(
         lab.cluster(ClusterSpec::new("home").networked()),
         lab.cluster(ClusterSpec::new("remote").real_nodes(2)),
     )?;
-    println!("up in {:.1?}", start.elapsed());
     assert_eq!(interfaces()?, before);
 
     let api = remote.api();

@@ -1,11 +1,11 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use futures::{StreamExt, TryStreamExt};
-use holdfast_lab::{ClusterSpec, EXIT_CODE, Lab, RUN_FOR, STOP_AFTER, eventually, throughout};
+use futures::StreamExt;
+use holdfast_lab::{ClusterSpec, EXIT_CODE, Lab, RUN_FOR, STOP_AFTER, throughout};
 use serde_json::json;
 
-use crate::{PATIENCE, PODS, is_ready, main_container, named, pod, pod_where};
+use crate::{PODS, is_ready, main_container, named, pod, pod_where};
 
 #[tokio::test]
 async fn pods_live_and_die_as_under_a_kubelet() -> Result<()> {
@@ -72,27 +72,5 @@ async fn pods_live_and_die_as_under_a_kubelet() -> Result<()> {
     assert_eq!(runs.len(), 2);
     assert!(runs[1].stopped.unwrap() >= asked + Duration::from_millis(300));
     assert!(cluster.ledger().overlaps(|run| Some(run.name.clone())).is_empty());
-    Ok(())
-}
-
-#[tokio::test(flavor = "multi_thread")]
-#[ignore = "a measurement: run it alone, with --nocapture"]
-async fn fifteen_hundred_pods() -> Result<()> {
-    let lab = Lab::new()?;
-    let start = Instant::now();
-    let cluster = lab.cluster(ClusterSpec::new("a").sim_nodes(2)).await?;
-    println!("cluster up in {:.1?}", start.elapsed());
-    let (api, start) = (cluster.api(), Instant::now());
-    let create = |n| async move { api.create(PODS, &pod(&format!("pod-{n}"))).await.map(drop) };
-    futures::stream::iter(0..1500).map(create).buffer_unordered(16).try_collect::<()>().await?;
-    println!("created after {:.1?}", start.elapsed());
-    eventually(3 * PATIENCE, "all pods to run", || async {
-        let rest = api.list(&format!("{PODS}?limit=1&fieldSelector=status.phase%21%3DRunning")).await?;
-        ensure!(rest.is_empty(), "{} run", cluster.ledger().running().len());
-        Ok(())
-    })
-    .await?;
-    println!("running after {:.1?}", start.elapsed());
-    assert_eq!(cluster.ledger().runs().len(), 1500);
     Ok(())
 }

@@ -2,6 +2,7 @@
 
 mod api_servers;
 mod checks;
+mod confined;
 mod failover;
 mod ghosts;
 mod hold;
