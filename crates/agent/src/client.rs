@@ -19,6 +19,7 @@ use crate::multiplex::Multiplexer;
 const BUFFER: usize = 16 << 10;
 
 pub type Connector = HttpsConnector<HttpConnector>;
+pub type Multiplexed = (Client, Arc<Multiplexer>);
 
 /// Blocks, perhaps on a credential plugin.
 pub fn build(config: Config) -> kube::Result<Client> {
@@ -32,7 +33,7 @@ pub fn build(config: Config) -> kube::Result<Client> {
 }
 
 /// Like [`build`], with requests that share connections. Nothing if there is a proxy.
-pub fn multiplexed(config: Config) -> kube::Result<Option<(Client, Arc<Multiplexer>)>> {
+pub fn multiplexed(config: Config) -> kube::Result<Option<Multiplexed>> {
     if config.proxy_url.is_some() {
         return Ok(None);
     }

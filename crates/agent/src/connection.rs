@@ -15,8 +15,10 @@ use http::HeaderValue;
 use http::header::{CONNECTION, USER_AGENT};
 use kube::Client;
 use serde_json::Value;
+use tokio::sync::OnceCell;
 use tokio::task::spawn_blocking;
 
+use crate::client::Multiplexed;
 use crate::kubeconfig::{self, Credentials};
 use crate::multiplex::Multiplexer;
 use crate::{client, rest};
@@ -30,8 +32,9 @@ struct Clients {
     config: kube::Config,
     stamp: u64,
     work: Client,
-    /// For the remote's watches of single namespaces, which can be thousands.
-    shared: Option<(Client, Arc<Multiplexer>)>,
+    /// For a confined agent's watches, which can be thousands. It is built on first use, like any client by
+    /// running the credential plugin.
+    shared: Arc<OnceCell<Option<Multiplexed>>>,
     /// One kept connection for heartbeats, which nothing else can occupy.
     pulse: Client,
     /// For a heartbeat while that one is busy, and so perhaps dead. It keeps no connection.
@@ -60,20 +63,14 @@ impl Clients {
         };
         let client = |config: &kube::Config| client::build(config.clone()).map_err(explain);
         let (work, pulse, spare) = (client(&config)?, client(&config)?, client(&closing)?);
-        let shared = shared(credentials.side, &config).map_err(explain)?;
+        let shared = Arc::default();
         Ok(Self { stamp: credentials.stamp(&config), credentials, config, work, shared, pulse, spare })
     }
 
     /// With new connections for all but the heartbeats. Blocks likewise.
     fn reconnected(&self) -> kube::Result<Self> {
-        let (work, shared) =
-            (client::build(self.config.clone())?, shared(self.credentials.side, &self.config)?);
-        Ok(Self { work, shared, ..self.clone() })
+        Ok(Self { work: client::build(self.config.clone())?, shared: Arc::default(), ..self.clone() })
     }
-}
-
-fn shared(side: Side, config: &kube::Config) -> kube::Result<Option<(Client, Arc<Multiplexer>)>> {
-    if side == Side::Remote { client::multiplexed(config.clone()) } else { Ok(None) }
 }
 
 pub struct Connection {
@@ -156,12 +153,17 @@ impl Connection {
     }
 
     /// The client for a watch of this namespace, and its multiplexer if it has one.
-    pub(crate) fn for_watch(&self, namespace: &str) -> (Client, Option<Arc<Multiplexer>>) {
+    pub(crate) async fn for_watch(&self, namespace: &str) -> (Client, Option<Arc<Multiplexer>>) {
         let clients = self.clients();
-        match clients.shared.clone().filter(|_| !namespace.is_empty() && self.within().is_empty()) {
-            Some((client, multiplexer)) => (client, Some(multiplexer)),
-            None => (clients.work.clone(), None),
+        let build = async || {
+            let config = clients.config.clone();
+            spawn_blocking(|| client::multiplexed(config)).await.ok()?.ok()?
+        };
+        let is_one_of_many = self.side == Side::Remote && !namespace.is_empty() && self.within().is_empty();
+        if is_one_of_many && let Some((client, multiplexer)) = clients.shared.get_or_init(build).await {
+            return (client.clone(), Some(multiplexer.clone()));
         }
+        (clients.work.clone(), None)
     }
 
     /// Sends one request, once. Also returns the server's date.

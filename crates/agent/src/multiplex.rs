@@ -2,6 +2,7 @@
 //!
 //! Everything else keeps to HTTP/1.1, which costs both ends less CPU, and where a dead connection takes one request with it.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -29,18 +30,29 @@ type Line = Arc<Client<Connector, Body>>;
 pub struct Multiplexer {
     connector: Connector,
     speaks_http2: OnceCell<bool>,
+    has_cut: AtomicBool,
     /// Each request under way holds a reference to its line.
     lines: Mutex<Vec<Line>>,
 }
 
 impl Multiplexer {
     pub fn new(connector: Connector) -> Arc<Self> {
-        Arc::new(Self { connector, speaks_http2: OnceCell::new(), lines: Mutex::default() })
+        Arc::new(Self {
+            connector,
+            speaks_http2: OnceCell::new(),
+            has_cut: AtomicBool::new(false),
+            lines: Mutex::default(),
+        })
     }
 
-    /// Whether pings tell a dead connection from a quiet one.
-    pub fn pings(&self) -> bool {
-        self.speaks_http2.get() == Some(&true)
+    /// Whether a request may stay quiet for long. Pings then tell that from a dead connection.
+    pub fn bears_silence(&self) -> bool {
+        self.speaks_http2.get() == Some(&true) && !self.has_cut.load(Ordering::Relaxed)
+    }
+
+    /// A load balancer can answer the pings itself, and still cut a stream that is quiet.
+    pub fn note_cut(&self) {
+        self.has_cut.store(true, Ordering::Relaxed);
     }
 
     pub async fn send(

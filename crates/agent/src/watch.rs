@@ -31,7 +31,7 @@ pub async fn run(connection: &Connection, watch: Watch, inputs: Sender<Input>) {
 }
 
 async fn follow(connection: &Connection, watch: &Watch, inputs: &Sender<Input>) -> Result<(), Failure> {
-    let (client, multiplexer) = &connection.for_watch(&watch.namespace);
+    let (client, multiplexer) = &connection.for_watch(&watch.namespace).await;
     let report = |event| inputs.send(Input::Watch { id: watch.id, event }).map(drop);
     let mut pages = Pages::new(client, watch.kind, &watch.namespace, &watch.query);
     let version = match watch.start {
@@ -54,7 +54,7 @@ async fn follow(connection: &Connection, watch: &Watch, inputs: &Sender<Input>) 
         report(WatchEvent::Synced(version)).await;
     }
 
-    let is_pinged = multiplexer.as_ref().is_some_and(|multiplexer| multiplexer.pings());
+    let is_pinged = multiplexer.as_ref().is_some_and(|multiplexer| multiplexer.bears_silence());
     let span = if is_pinged && watch.kind != Kind::Pod { LONG_SPAN } else { SPAN };
     let options = format!(
         "watch=true&allowWatchBookmarks=true&timeoutSeconds={}&resourceVersion={version}",
@@ -64,7 +64,10 @@ async fn follow(connection: &Connection, watch: &Watch, inputs: &Sender<Input>) 
     let mut body = rest::within(PAGE_TIMEOUT, rest::open(client, head, Vec::new(), "")).await?.into_body();
     let mut pending = Vec::new();
     while let Some(frame) = rest::within(span + PATIENCE, body.frame().map(Ok)).await? {
-        let frame = frame.map_err(|error| rest::unknown(&error))?;
+        let frame = frame.map_err(|error| {
+            multiplexer.as_ref().inspect(|multiplexer| multiplexer.note_cut());
+            rest::unknown(&error)
+        })?;
         for piece in frame.data_ref().into_iter().flat_map(|data| data.split_inclusive(|byte| *byte == b'\n'))
         {
             if pending.len() > LARGEST_EVENT {

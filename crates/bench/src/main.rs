@@ -71,7 +71,7 @@ async fn main() -> Result<()> {
             eprintln!("{scenario}: run {run} of {runs}");
             scenario.run(&setup, &mut figures).await.with_context(|| format!("in {scenario}"))?;
         }
-        println!("\n{scenario}\n\n{}", figures.table());
+        println!("\n{scenario}, at {}% of its usual size\n\n{}", args.scale, figures.table());
         if args.write {
             page::write(&Path::new(REPOSITORY).join("docs"), &scenario.to_string(), &figures)?;
         }

@@ -18,6 +18,8 @@ use crate::{copies, marks};
 const LONGEST_USE: Duration = Duration::from_secs(24 * 3600);
 /// The API server refuses a token that is further than this from being valid yet.
 const CLOCK_LEEWAY: Duration = Duration::from_secs(60);
+/// Tokens that were minted ahead are dropped if their pod has no record by then.
+const RECORD_PATIENCE: Duration = Duration::from_secs(30);
 
 pub fn decide(
     world: &World,
@@ -63,7 +65,7 @@ fn holder(pod: &HomePod) -> String {
 pub fn foreseen<'a>(world: &'a World, key: &Key) -> Option<(CopyId, &'a HomePod)> {
     let pod = world.pods.last_known(key).filter(|pod| {
         pod.recorded == Recorded::No
-            && !(pod.started || pod.meta.terminating || pod.handed_over)
+            && !(pod.started || pod.meta.terminating || pod.handed_over || pod.phase.is_final())
             && pod.needs.iter().any(|need| need.source == Source::Tokens)
             && world.refusal(pod).is_none()
     })?;
@@ -74,6 +76,11 @@ pub fn foreseen<'a>(world: &'a World, key: &Key) -> Option<(CopyId, &'a HomePod)
 
 /// Mints them while the record is being written, for [`decide`] to find. Nothing is placed before the record.
 pub fn mint_ahead(world: &World, turn: &mut Turn, pod: &HomePod) -> Flow<Supply> {
+    if turn.held_for(&pod.meta.uid, RECORD_PATIENCE) {
+        // Nothing else would end this wait if the pod went without ever having a record.
+        turn.wake_at(turn.now + RECORD_PATIENCE);
+        return Err(Halt::Wait);
+    }
     turn.based_on(&holder(pod));
     mint_all(turn, pod, world.clock.at(turn.now))?;
     turn.wait_with_readings()

@@ -28,7 +28,7 @@ use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-/// The agent's work is mostly small, short-lived JSON trees, on which the system's allocator spent a quarter of its time.
+/// The agent's work is mostly small, short-lived JSON trees, for which the system's allocator is slow.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

@@ -24,7 +24,7 @@ pub enum Scenario {
     Burst,
     /// That burst and one ten times its size, and the agent at rest after each
     Growth,
-    /// The smaller of those with a confined agent, as the chart runs it
+    /// The smaller of those with a confined agent's watches
     Confined,
     /// A new pod and a delete, during a burst in another namespace
     Fairness,

@@ -1,4 +1,4 @@
-//! One cluster's watches. A confined agent has thousands, so no event and no idle poll looks at them all.
+//! One cluster's watches. A confined agent has thousands, so news of an object never looks at them all.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -135,8 +135,9 @@ impl Feeds {
         }
         let mut lists = self.all().filter(|feed| feed.running.is_some() && feed.version.is_none()).count();
         for (name, feed) in self.all.iter_mut().filter(|(_, feed)| feed.is_next(held_up)) {
-            // The end of any list stirs the rest.
-            if feed.version.is_none() && lists >= LISTS_AT_ONCE {
+            // Lists that keep hanging must leave room for the rest, which the end of any list stirs.
+            let room = if feed.failures == 0 { LISTS_AT_ONCE } else { LISTS_AT_ONCE / 2 };
+            if feed.version.is_none() && lists >= room {
                 continue;
             }
             if feed.not_before > now {
@@ -174,6 +175,19 @@ mod tests {
         assert_eq!(feeds.deadline(), Some(Instant(600)));
         feeds.start_due(Instant(600), |_| Id(2));
         assert_eq!(feeds.watching(Id(2)).unwrap().kind, Kind::Neighbour);
+    }
+
+    #[test]
+    fn lists_that_have_failed_leave_room_for_others() {
+        let (mut feeds, mut started) = (Feeds::default(), Vec::new());
+        let feed = |namespace: String| Feed::new(Kind::Pod, namespace.into(), Query::default(), Start::List);
+        (0..100).for_each(|number| feeds.add(Feed { failures: 1, ..feed(number.to_string()) }));
+        feeds.add(feed("last".into()));
+        feeds.start_due(Instant(1), |feed| {
+            started.push(feed.namespace.clone());
+            Id(started.len() as u64)
+        });
+        assert!(started.contains(&"last".into()));
     }
 
     #[test]

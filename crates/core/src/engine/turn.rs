@@ -135,7 +135,7 @@ impl Turn {
     /// Waits, and keeps what was read for the next turn. It is for answers that are no evidence of anything.
     pub fn wait_with_readings<T>(&mut self) -> Flow<T> {
         self.keeps_readings = true;
-        self.retry_soon()
+        Err(Halt::Wait)
     }
 
     /// Discards evidence that was read before these facts were known.

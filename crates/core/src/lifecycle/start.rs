@@ -57,9 +57,16 @@ impl Life<'_> {
         )
     }
 
+    /// Ends the turn until all is known that says where this pod's twin may go.
+    fn places_known(&self) -> Flow {
+        let world = self.world;
+        world.policies_loaded().and(world.places.loaded())?;
+        if self.pod.claims.is_empty() { Ok(()) } else { world.claims.loaded().and(world.volumes.loaded()) }
+    }
+
     fn new_place(&mut self) -> Flow<Key> {
+        self.places_known()?;
         let (world, place) = (self.world, self.usual_place());
-        world.places.loaded()?;
         if world.may_place(&self.pod.meta.key.namespace, &place.namespace) {
             return Ok(place);
         }
@@ -88,7 +95,7 @@ impl Life<'_> {
         let name = free_twin_name(&self.world.config.remote_name(key), |name| {
             leftovers.iter().any(|twin| *twin.meta.key.name == *name)
         });
-        self.world.policies_loaded().and(self.world.places.loaded())?;
+        self.places_known()?;
         let allowed = self.world.may_place(&key.namespace, &record.namespace)
             && storage::place_of_data(self.world, self.pod).is_none_or(|data| data == record.namespace);
         if !allowed || name != record.name {

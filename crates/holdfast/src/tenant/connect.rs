@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use holdfast_agent::listen;
+use holdfast_agent::system::read_small;
 use holdfast_agent::tenant::forward;
 use holdfast_agent::tenant::pki::Pki;
 use holdfast_core::api::Kind;
@@ -63,7 +64,9 @@ pub async fn run(args: Args) -> Result<()> {
 
     let Some((program, words)) = args.command.split_first() else {
         let file = args.file.unwrap_or(format!("{}.kubeconfig", key.name).into());
-        let held = std::fs::read_to_string(&file).unwrap_or_default();
+        let held = std::fs::File::open(&file).map_or(Ok(Vec::new()), read_small);
+        let held = held.with_context(|| format!("cannot replace {}; pass another --file", file.display()))?;
+        let held = String::from_utf8_lossy(&held);
         let is_earlier = held.trim().is_empty()
             || serde_saphyr::from_str::<serde_json::Value>(&held)
                 .is_ok_and(|held| held["contexts"] == kubeconfig["contexts"]);

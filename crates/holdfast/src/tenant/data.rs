@@ -146,8 +146,7 @@ pub async fn restore(args: Restore) -> Result<()> {
         reach("etcd's data to be rebuilt", |status| status["phase"] == "Succeeded").await
     };
     let replaced = replace.await;
-    clear().await?;
-    replaced.with_context(|| {
+    replaced.and(clear().await).with_context(|| {
         format!(
             "the restore failed, and the tenant is paused; run this again, or `holdfast tenant resume {}`",
             tenant.name

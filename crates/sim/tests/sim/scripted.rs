@@ -4,7 +4,7 @@ use holdfast_core::api::{Failure, Kind, Side};
 use holdfast_core::json::Json;
 use holdfast_core::object::{Class, Key};
 use holdfast_core::time::Instant;
-use holdfast_sim::acts::{Act, Shape};
+use holdfast_sim::acts::{Act, Shape, place_of};
 use holdfast_sim::server::{Op, Server};
 use holdfast_sim::{Stage, Tamper, chores};
 use serde_json::json;
@@ -144,11 +144,32 @@ fn a_pod_follows_its_volume_when_the_policy_changes_before_their_namespace_is_ma
 
     Act::ChoosePlace(None).perform(&mut stage);
     pass(&mut stage, 2000);
-    stage.tamper = Tamper::NONE;
+    // After a restart, a volume that is not listed yet is no reason to go elsewhere.
     chores::due(&stage).iter().for_each(|chore| chores::perform(&mut stage, chore));
+    pass(&mut stage, 2000);
+    let pods = |stage: &Stage| stage.home.all(Kind::Pod).map(|(_, pod)| place_of(pod)).collect::<Vec<_>>();
+    stage.tamper.event = |watch, event| (watch.kind != Kind::Volume).then_some(event);
+    stage.boot(0, 0);
+    pass(&mut stage, 2000);
+    assert_eq!(pods(&stage), ["x"]);
+
+    stage.tamper = Tamper::NONE;
+    stage.boot(0, 0);
     pass(&mut stage, 20_000);
     let places: Vec<&str> = stage.remote.all(Kind::Pod).map(|(key, _)| &*key.namespace).collect();
     assert_eq!(places, ["x"]);
+}
+
+#[test]
+fn a_pod_whose_record_is_refused_has_one_token_minted_and_no_more() {
+    let mut stage = offloaded(PLAIN);
+    stage.trace = Some(Vec::new());
+    stage.tamper.call = |_, call| {
+        (call.side == Side::Home && *call.key.name == *"b").then(|| Err(Failure::Refused("denied".into())))
+    };
+    Act::CreatePod("b", Shape { token: true, ..PLAIN }).perform(&mut stage);
+    pass(&mut stage, 200_000);
+    assert_eq!(stage.trace.unwrap().iter().filter(|line| line.contains("mints")).count(), 1);
 }
 
 /// Whichever of the two is answered first.

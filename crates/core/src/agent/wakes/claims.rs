@@ -28,7 +28,7 @@ impl Agent {
 
     pub(in crate::agent) fn volume_changed(&mut self, change: &Change<Volume>) {
         for (volume, exists) in sides(change) {
-            let is_promised = exists && volume.claim_uid.is_none();
+            let is_promised = exists && volume.claim_uid.is_none() && !volume.spent && !volume.handed_over;
             index(
                 &mut self.world.promised,
                 (volume.holder.0.namespace.clone(), volume.place.clone()),
