@@ -114,8 +114,9 @@ impl Survey {
                     drop(turn.read(Request::get(Side::Remote, Kind::Guest, &guest))?)
                 }
                 // A claim that no tag shows has started nothing, but a recorded machine's tags may only lag.
+                // One that has lost its power is about to be terminated, and so is worth the wait.
                 None if is_unclear
-                    && (is_recorded || (entry.is_powered() && !entry.silent))
+                    && (is_recorded || !entry.is_powered() || !entry.silent)
                     && !turn.held_for(&id, settings.settle) =>
                 {
                     return Err(Halt::Wait);
