@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use http::{Request, Response};
+use hyper_rustls::builderstates::WantsProtocols1;
 use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::Builder;
 use hyper_util::client::legacy::connect::HttpConnector;
@@ -28,7 +29,7 @@ pub fn build(config: Config) -> kube::Result<Client> {
     if config.proxy_url.is_some() {
         return Client::try_from(config);
     }
-    let connector = config.rustls_https_connector_with_connector(tcp(&config))?;
+    let connector = tls(&config)?.enable_http1().wrap_connector(tcp(&config));
     addressed(config, pool().build::<_, Body>(connector))
 }
 
@@ -37,13 +38,7 @@ pub fn multiplexed(config: Config) -> kube::Result<Option<Multiplexed>> {
     if config.proxy_url.is_some() {
         return Ok(None);
     }
-    let mut tls =
-        HttpsConnectorBuilder::new().with_tls_config(config.rustls_client_config()?).https_or_http();
-    if let Some(name) = config.tls_server_name.clone() {
-        let name = name.try_into().map_err(|error| kube::Error::Service(Box::new(error)))?;
-        tls = tls.with_server_name_resolver(FixedServerNameResolver::new(name));
-    }
-    let multiplexer = Multiplexer::new(tls.enable_all_versions().wrap_connector(tcp(&config)));
+    let multiplexer = Multiplexer::new(tls(&config)?.enable_all_versions().wrap_connector(tcp(&config)));
     let sender = multiplexer.clone();
     Ok(Some((addressed(config, service_fn(move |request| sender.clone().send(request)))?, multiplexer)))
 }
@@ -52,6 +47,13 @@ pub fn pool() -> Builder {
     let mut pool = Builder::new(TokioExecutor::new());
     pool.http1_max_buf_size(BUFFER).timer(TokioTimer::new()).pool_timer(TokioTimer::new());
     pool
+}
+
+fn tls(config: &Config) -> kube::Result<HttpsConnectorBuilder<WantsProtocols1>> {
+    let tls = HttpsConnectorBuilder::new().with_tls_config(config.rustls_client_config()?).https_or_http();
+    let Some(name) = config.tls_server_name.clone() else { return Ok(tls) };
+    let name = name.try_into().map_err(|error| kube::Error::Service(Box::new(error)))?;
+    Ok(tls.with_server_name_resolver(FixedServerNameResolver::new(name)))
 }
 
 fn tcp(config: &Config) -> HttpConnector {

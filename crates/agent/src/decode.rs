@@ -14,18 +14,18 @@ impl<'de> Deserialize<'de> for Object {
 }
 
 /// An object without its `spec`, which is most of the rest.
-pub struct Outline(pub Value);
+pub struct Specless(pub Value);
 
-impl<'de> Deserialize<'de> for Outline {
+impl<'de> Deserialize<'de> for Specless {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        Level::Outline.deserialize(from).map(Self)
+        Level::Specless.deserialize(from).map(Self)
     }
 }
 
 #[derive(Clone, Copy)]
 enum Level {
     Top,
-    Outline,
+    Specless,
     Metadata,
 }
 
@@ -52,8 +52,8 @@ impl<'de> Visitor<'de> for Level {
         let mut kept = Map::new();
         while let Some(key) = fields.next_key::<String>()? {
             let value = match (self, &*key) {
-                (Self::Top | Self::Outline, "metadata") => fields.next_value_seed(Self::Metadata)?,
-                (Self::Metadata, "managedFields") | (Self::Outline, "spec") => {
+                (Self::Top | Self::Specless, "metadata") => fields.next_value_seed(Self::Metadata)?,
+                (Self::Metadata, "managedFields") | (Self::Specless, "spec") => {
                     fields.next_value::<IgnoredAny>()?;
                     continue;
                 }

@@ -13,7 +13,7 @@ use serde::Deserialize;
 use tokio::sync::mpsc::Sender;
 
 use crate::connection::Connection;
-use crate::decode::{Object, Outline};
+use crate::decode::{Object, Specless};
 use crate::rest::{self, Pages};
 
 /// The server ends a watch after this long, so one that stays silent for longer is dead.
@@ -94,7 +94,7 @@ fn event(line: &[u8], cue: Option<&str>) -> Result<WatchEvent, Failure> {
     }
     let line = rest::text(line)?;
     let read = if cue.is_some_and(|cue| !line.contains(cue)) {
-        serde_json::from_str(line).map(|Line { r#type, object: Outline(object) }| (r#type, object))
+        serde_json::from_str(line).map(|Line { r#type, object: Specless(object) }| (r#type, object))
     } else {
         serde_json::from_str(line).map(|Line { r#type, object: Object(object) }| (r#type, object))
     };

@@ -38,8 +38,10 @@ pub fn decide(world: &World, turn: &mut Turn, id: &CopyId) -> Flow<Supply> {
         .known()?
         .map(|copy| &**copy)
         .filter(|copy| CopyId::of(copy) == *id);
-    let foreseen = tokens::foreseen(world, &id.home).filter(|(tokens, _)| tokens == id && copy.is_none());
-    if let Some((_, pod)) = foreseen {
+    if id.source == Source::Tokens
+        && copy.is_none()
+        && let Some((_, pod)) = tokens::foreseen(world, &id.home).filter(|(tokens, _)| tokens == id)
+    {
         return tokens::mint_ahead(world, turn, pod);
     }
     let subject = Subject::Copy(id.clone());

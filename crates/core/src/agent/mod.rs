@@ -121,11 +121,14 @@ impl Agent {
             Subject::Node => node::decide(&self.world, turn),
             Subject::Pod(key) => {
                 let flow = lifecycle::decide(&self.world, turn, key);
-                if matches!(flow, Err(Halt::Wait)) {
-                    self.hasten_dependencies(key);
-                } else if let Some((tokens, _)) = flow.as_ref().err().and(tokens::foreseen(&self.world, key))
-                {
-                    self.engine.wake(Subject::Copy(tokens), Urgency::Next);
+                match flow {
+                    Err(Halt::Wait) => self.hasten_dependencies(key),
+                    Err(Halt::Send(..)) => {
+                        if let Some((tokens, _)) = tokens::foreseen(&self.world, key) {
+                            self.engine.wake(Subject::Copy(tokens), Urgency::Next);
+                        }
+                    }
+                    Ok(()) => {}
                 }
                 flow
             }
