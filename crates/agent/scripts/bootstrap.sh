@@ -16,13 +16,14 @@ retry() { until "$@"; do sleep 5; done; }
 add() {
   if command -v apt-get >/dev/null; then
     retry apt-get update -qq
-    retry env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "$1" iptables
+    retry env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "$1"
   else
-    retry dnf install -y -q "$2" iptables-nft
+    retry dnf install -y -q "$2"
   fi
 }
 command -v containerd >/dev/null || add containerd containerd
 [ -x /usr/lib/cni/ptp ] || [ -x /usr/libexec/cni/ptp ] || [ -x /opt/cni/bin/ptp ] || add containernetworking-plugins cni-plugins
+! grep -q '"dedicated":true' guest.json || command -v iptables >/dev/null || add iptables iptables-nft
 
 if [ -n "$PROGRAMS_URL" ]; then
   architecture=$(uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/')

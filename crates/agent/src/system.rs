@@ -1,6 +1,9 @@
 //! Small files and short commands of this host.
 
-use std::io::Read;
+use std::fs;
+use std::io::{self, Read, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
@@ -20,4 +23,20 @@ pub(crate) fn output_of(command: &mut Command) -> Result<String> {
     let output = command.output().with_context(|| format!("cannot run {command:?}"))?;
     ensure!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr).trim());
     Ok(String::from_utf8_lossy(&output.stdout).into())
+}
+
+/// Survives a power cut, and is never seen half written.
+pub(crate) fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
+    let neighbour = path.with_extension("new");
+    let mut file =
+        fs::File::options().create(true).write(true).truncate(true).mode(0o600).open(&neighbour)?;
+    file.write_all(content)?;
+    file.sync_all()?;
+    fs::rename(neighbour, path)?;
+    fs::File::open(path.parent().unwrap_or(path))?.sync_all()
+}
+
+/// The file that names this host's name servers, as a pod could reach them.
+pub(crate) fn resolver() -> Option<&'static str> {
+    ["/run/systemd/resolve/resolv.conf", "/etc/resolv.conf"].into_iter().find(|file| Path::new(file).exists())
 }

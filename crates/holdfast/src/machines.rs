@@ -113,7 +113,7 @@ struct OnEc2 {
     #[arg(long, value_name = "NAME")]
     ec2_instance_profile: Option<String>,
     /// The root volume's size [default: the image's]
-    #[arg(long, value_name = "GIB")]
+    #[arg(long, value_name = "GIB", value_parser = clap::value_parser!(u32).range(1..))]
     ec2_volume_size: Option<u32>,
     /// A YAML or JSON map of instance types to hourly prices; only these are chosen [default: us-east-1's]
     #[arg(long, value_name = "FILE")]

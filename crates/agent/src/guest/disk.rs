@@ -1,31 +1,15 @@
 //! Reads the guest's tree, and carries out the steps that change it.
 
 use std::fs::{self, DirBuilder, Permissions};
-use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, chown, symlink};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, chown, symlink};
 use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result};
 use holdfast_core::guest::volumes::{Entry, File, ROOT, Step, Tree};
 
-use crate::system::output_of;
-
-/// Survives a power cut, and is never seen half written.
-pub fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
-    let neighbour = path.with_extension("new");
-    let mut file =
-        fs::File::options().create(true).write(true).truncate(true).mode(0o600).open(&neighbour)?;
-    file.write_all(content)?;
-    file.sync_all()?;
-    fs::rename(neighbour, path)?;
-    fs::File::open(path.parent().unwrap_or(path))?.sync_all()
-}
-
-/// The file that names this host's name servers, as a pod could reach them.
-pub fn resolver() -> Option<&'static str> {
-    ["/run/systemd/resolve/resolv.conf", "/etc/resolv.conf"].into_iter().find(|file| Path::new(file).exists())
-}
+use crate::system::{output_of, replace};
 
 pub fn survey() -> Result<Tree> {
     let mut tree = Tree::default();

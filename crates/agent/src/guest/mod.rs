@@ -1,6 +1,6 @@
 //! The shell of `holdfast guest`. If a step fails the process ends, and the next one starts from what is on the disk.
 
-pub(crate) mod disk;
+mod disk;
 mod pause;
 mod setup;
 
@@ -16,7 +16,7 @@ use holdfast_core::guest::{Guest, Sight};
 use holdfast_core::kubelet::Refusal;
 use holdfast_core::time::Instant;
 use http::{Request, Response};
-use http_body_util::{BodyExt, Limited};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::Incoming;
 use rcgen::PublicKeyData;
 use tokio::process::Command;
@@ -145,10 +145,13 @@ impl Server {
         } else if target == "/orders" {
             let body =
                 timeout(2 * PATIENCE, Limited::new(request.into_body(), LARGEST_ORDER).collect()).await;
-            let body = body
-                .ok()
-                .and_then(Result::ok)
-                .ok_or(Refusal::new(413, "the pod's files come to more than 48 MiB"))?;
+            let body = match body {
+                Ok(Ok(body)) => body,
+                Ok(Err(error)) if error.is::<LengthLimitError>() => {
+                    return Err(Refusal::new(413, "the pod's files come to more than 48 MiB"));
+                }
+                _ => return Err(Refusal::new(503, "the order did not arrive whole")),
+            };
             // serde's own message may quote a Secret.
             let order = serde_json::from_slice(&body.to_bytes())
                 .map_err(|_| Refusal::new(400, "this guest knows no such order"))?;

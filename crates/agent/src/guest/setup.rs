@@ -14,9 +14,9 @@ use holdfast_fence::host::system_program;
 use holdfast_fence::runtime::{containerd_config, kubelet_config};
 use serde_json::json;
 
-use super::disk::{replace, resolver};
 use super::pause;
 use crate::machines::pinned::Pair;
+use crate::system::{replace, resolver};
 
 pub const KUBELET: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 10250);
 

@@ -18,6 +18,7 @@ use crate::json::Json;
 use crate::object::Phase;
 use crate::status::{containers, shows_start};
 use crate::time::Instant;
+use crate::translate::CONTAINER_LISTS;
 
 pub const MANIFESTS: &str = "manifests";
 pub const MANIFEST_FILE: &str = "manifests/pod.json";
@@ -293,7 +294,7 @@ fn stopping(mut manifest: Value, grace: u64) -> Value {
 
 /// The kubelet keeps the pod for its logs, but could run nothing of it again. Nor does a Secret stay in it.
 fn sealed(mut manifest: Value) -> Value {
-    for list in ["initContainers", "containers"] {
+    for list in CONTAINER_LISTS {
         for container in manifest.get_mut("spec").into_iter().flat_map(|spec| spec.items_mut(list)) {
             container.set("command", json!([SEAL]));
             container.remove("env");

@@ -15,7 +15,7 @@ use crate::guest::protocol::Order;
 use crate::json::{Json, fingerprint};
 use crate::machines::catalogue::{self, Wish};
 use crate::machines::fleet::Entry;
-use crate::machines::{Attempt, Launch, Settings, Shape, care, manifest, pool};
+use crate::machines::{Attempt, Launch, Settings, Shape, care, manifest, pool, refusal};
 use crate::marks;
 use crate::object::{Class, Record, Recorded, Twin};
 use crate::policy::Readiness;
@@ -166,7 +166,10 @@ impl<'a> Life<'a> {
             return Ok(());
         }
         let request = Launch::request(&world.config, token, shape, pod.machine_marks(*version));
-        if self.turn.refusal_of(&request).is_some() { Ok(()) } else { self.turn.write(request, None) }
+        match self.turn.refusal_of(&request) {
+            Some(why) if refusal::rules_out_a_machine(&why) => Ok(()),
+            _ => self.turn.write(request, None),
+        }
     }
 
     /// News of machines comes in no order, so that of a new one may be ahead of the record that names it.
@@ -237,7 +240,7 @@ impl<'a> Life<'a> {
     /// A finished pod keeps its machine for a while, for its logs, but not at another pod's cost.
     pub(super) fn linger(&mut self, twin: &Twin) -> Option<Proof> {
         let (world, settings) = (self.world, self.world.config.machines.as_deref()?);
-        let is_crowded = world.fleet.billed() >= settings.cap && pool::wanting(world).next().is_some();
+        let is_crowded = pool::must_yield(world, settings, &twin.meta.uid);
         let is_leaving = world.last_known_node().is_some_and(|node| node.unpeering.is_some());
         self.turn.wake_at(self.turn.now + LOOK_AGAIN);
         let is_over =

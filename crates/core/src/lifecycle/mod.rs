@@ -205,7 +205,10 @@ impl<'a> Life<'a> {
         let remote = twin.status.unpack();
         let disruption = remote["conditions"].item("type", "DisruptionTarget");
         if twin.cut_short && !twin.expired {
-            let message = format!("twin {} was deleted on the remote while it ran", twin.meta.key);
+            let message = match self.machine(twin) {
+                Some(entry) => machines::twin::loss(entry).1,
+                None => format!("twin {} was deleted on the remote while it ran", twin.meta.key),
+            };
             status.disrupt((TWIN_LOST, &message));
             return Some(self.warning(TWIN_LOST, message));
         }

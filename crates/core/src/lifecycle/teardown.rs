@@ -108,7 +108,10 @@ impl Life<'_> {
             };
             // A second delete counts from the first one's start, on either side.
             let left = (grace.ends - now).as_millis().div_ceil(1000).try_into().unwrap_or(u64::MAX);
-            let seconds = if twin.meta.terminating { grace.seconds } else { grace.seconds.min(left) };
+            // So does the wait for a guest that cannot be told.
+            let is_counted =
+                twin.meta.terminating || self.machine(twin).is_some_and(|entry| entry.guest().is_none());
+            let seconds = if is_counted { grace.seconds } else { grace.seconds.min(left) };
             let note = self.deleted(twin, &proof);
             retire(self.world, self.turn, twin, &proof, Some(seconds), note)?;
         }

@@ -217,26 +217,6 @@ pub(crate) fn after<'a>(candidates: &'a [Shape], last: Option<&Shape>) -> Option
     candidates.iter().skip_while(|shape| Some(*shape) != last).nth(1).or(candidates.first())
 }
 
-/// Whether a launch was refused for a reason that another type or subnet may not have. These are EC2's codes.
-pub(crate) fn is_out_of_room(refusal: &str) -> bool {
-    const CODES: [&str; 8] = [
-        "InsufficientInstanceCapacity",
-        "InsufficientFreeAddressesInSubnet",
-        "InstanceLimitExceeded",
-        "MaxSpotInstanceCountExceeded",
-        "SpotMaxPriceTooLow",
-        "UnfulfillableCapacity",
-        "Unsupported",
-        "VcpuLimitExceeded",
-    ];
-    CODES.contains(&refusal.split(':').next().unwrap_or(""))
-}
-
-/// Whether the token has been used with other parameters, as after a restore or a change of flags.
-pub(crate) fn is_token_spent(refusal: &str) -> bool {
-    refusal.starts_with("IdempotentParameterMismatch")
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::json;

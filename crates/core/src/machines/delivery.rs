@@ -60,7 +60,10 @@ pub fn decide(world: &World, turn: &mut Turn, key: &Key) -> Flow<Supply> {
     }
     *turn.memo() = None;
     turn.based_on(&basis);
-    let machine = entry.and_then(|entry| world.fleet.catalogue().ok()?.named(&entry.machine.kind));
+    let machine = match entry {
+        Some(entry) => world.fleet.catalogue()?.named(&entry.machine.kind),
+        None => None,
+    };
     let (spec, passed_on, sources) = (pod.spec.unpack(), pod.passed_on.unpack(), sources(turn, pod)?);
     let makings = Makings { config: &world.config, pod, spec, passed_on, sources, machine };
 

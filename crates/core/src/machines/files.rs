@@ -12,7 +12,7 @@ use crate::Config;
 use crate::guest::volumes::{File, Files};
 use crate::json::Json;
 use crate::object::HomePod;
-use crate::translate::{Source, metadata};
+use crate::translate::{CONTAINER_LISTS, Source, metadata};
 use crate::{marks, quantity};
 
 /// The kinds of volume that the volume manager writes.
@@ -82,7 +82,7 @@ impl Makings<'_> {
     }
 
     fn containers(&self) -> impl Iterator<Item = &Value> {
-        ["initContainers", "containers"].into_iter().flat_map(|list| self.spec[list].items())
+        CONTAINER_LISTS.into_iter().flat_map(|list| self.spec[list].items())
     }
 
     /// A limit that is not set is the machine's.

@@ -10,10 +10,8 @@ use super::{Driver, Settings};
 use crate::Config;
 use crate::guest::volume_path;
 use crate::json::Json;
-use crate::object::HomePod;
-use crate::translate::{self, EPHEMERAL, Source, fields, identity, resolution, security};
+use crate::translate::{self, CONTAINER_LISTS, EPHEMERAL, Source, fields, identity, resolution, security};
 
-const CONTAINERS: [&str; 2] = ["initContainers", "containers"];
 /// They chose the virtual node, or name something that only a cluster has.
 const LEFT_OUT: [&str; 8] = [
     "affinity",
@@ -27,8 +25,7 @@ const LEFT_OUT: [&str; 8] = [
 ];
 
 /// Why a machine cannot run this pod, if it cannot.
-pub fn refusal(config: &Config, settings: &Settings, pod: &HomePod) -> Option<String> {
-    let spec = pod.spec.unpack();
+pub fn refusal(config: &Config, settings: &Settings, spec: &Value) -> Option<String> {
     let volume = spec["volumes"].items().iter().find_map(|volume| {
         let is_known = |kind: &str| ["name", "emptyDir"].contains(&kind) || WRITTEN.contains(&kind);
         let projected = volume["projected"]["sources"].items().iter().flat_map(Json::entries);
@@ -43,7 +40,7 @@ pub fn refusal(config: &Config, settings: &Settings, pod: &HomePod) -> Option<St
     let field =
         ["hostNetwork", "hostPID", "hostIPC", "hostUsers", "runtimeClassName"].into_iter().find(is_set);
     let field = field.map(|field| format!("spec.{field} is refused: a machine offers its pod no such thing"));
-    let containers = || CONTAINERS.into_iter().flat_map(|list| spec[list].items());
+    let containers = || CONTAINER_LISTS.into_iter().flat_map(|list| spec[list].items());
     let mut limited = containers().flat_map(|container| container["resources"]["limits"].entries());
     let resource =
         limited.find(|(name, _)| !["cpu", "memory", "ephemeral-storage", GPU].contains(&name.as_str()));
@@ -55,7 +52,7 @@ pub fn refusal(config: &Config, settings: &Settings, pod: &HomePod) -> Option<St
         .map(|port| format!("hostPort {} is refused: the pod has an address of its own", port["hostPort"]));
     // A local machine shares its kernel with the agent and with every other.
     let breach =
-        security::beyond_baseline(&spec).filter(|_| settings.driver == Driver::Local && !config.host_access);
+        security::beyond_baseline(spec).filter(|_| settings.driver == Driver::Local && !config.host_access);
     let breach = breach.map(|field| {
         format!("its {field} is refused: it would open this host; the operator can allow that with --allow-host-access")
     });
@@ -74,7 +71,7 @@ pub fn of(makings: &Makings, machine: &str) -> Result<Value, String> {
         *volume = json!({"name": name, "hostPath": {"path": volume_path(name.text()), "type": "Directory"}});
         written.push(name);
     }
-    for list in CONTAINERS {
+    for list in CONTAINER_LISTS {
         for container in spec.items_mut(list) {
             let variables = variables(makings, container)?;
             ["envFrom", "env"].iter().for_each(|field| drop(container.remove(field)));
@@ -105,7 +102,7 @@ fn gpus(makings: &Makings, container: &Value) -> Vec<Value> {
 
 /// A kubelet enforces these by eviction, and never evicts a static pod.
 pub fn has_disk_limit(spec: &Value) -> bool {
-    let mut containers = CONTAINERS.into_iter().flat_map(|list| spec[list].items());
+    let mut containers = CONTAINER_LISTS.into_iter().flat_map(|list| spec[list].items());
     let is_bounded = |dir: &Value| !dir["sizeLimit"].is_null() && dir["medium"] != "Memory";
     containers.any(|container| !container["resources"]["limits"]["ephemeral-storage"].is_null())
         || spec["volumes"].items().iter().any(|volume| is_bounded(&volume["emptyDir"]))

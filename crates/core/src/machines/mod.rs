@@ -9,6 +9,7 @@ mod machine;
 pub(crate) mod manifest;
 mod polling;
 pub(crate) mod pool;
+pub(crate) mod refusal;
 mod settings;
 pub(crate) mod summary;
 pub(crate) mod twin;

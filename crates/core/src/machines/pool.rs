@@ -9,14 +9,14 @@ use serde_json::json;
 
 use super::catalogue::{self, Wish};
 use super::fleet::Entry;
-use super::{Attempt, Launch, Settings, Shape};
+use super::{Attempt, Launch, Settings, Shape, refusal};
 use crate::api::{Kind, Request, Side};
 use crate::engine::{Flow, Halt, Note, Turn};
 use crate::json::Json;
 use crate::marks;
 use crate::object::{HomePod, Node};
 use crate::proof::Proof;
-use crate::world::World;
+use crate::world::{Subject, Supply, World};
 
 /// Slows the cycle of a launch whose machine ends at once.
 pub const RELAUNCH_PAUSE: Duration = Duration::from_secs(5);
@@ -79,19 +79,39 @@ pub fn has_room(world: &World, settings: &Settings, last: &str) -> bool {
     world.fleet.billed() + unseen.count() < settings.cap
 }
 
-/// The pods that are yet to get a machine.
-pub fn wanting(world: &World) -> impl Iterator<Item = &Arc<HomePod>> {
-    world.pods.values().filter(|pod| {
+/// How many pods lack nothing but a machine.
+fn wanting(world: &World, settings: &Settings) -> usize {
+    let is_blocked = |pod: &HomePod| {
+        matches!(world.supply.get(&Subject::Delivery(pod.meta.key.clone())), Some(Supply::Blocked(_)))
+    };
+    let fits = |pod: &HomePod| {
+        world
+            .fleet
+            .catalogue()
+            .ok()
+            .is_none_or(|all| Wish::of(pod).and_then(|wish| all.suiting(settings, &wish)).is_ok())
+    };
+    let without = world.pods.values().filter(|pod| {
         pod.is_placed() && !pod.meta.terminating && world.twins_named(&pod.meta.key).next().is_none()
-    })
+    });
+    without.filter(|pod| !is_blocked(pod) && fits(pod)).take(settings.cap).count()
+}
+
+/// Whether a finished pod's machine is in the way. They yield in the order of their IDs, one to each pod that waits.
+pub fn must_yield(world: &World, settings: &Settings, id: &str) -> bool {
+    let finished =
+        world.pods.values().filter(|pod| pod.phase.is_final()).filter_map(|pod| world.recorded_twin(pod));
+    let ahead = finished
+        .filter(|twin| *twin.meta.uid < *id && world.fleet.get(&twin.meta.uid).is_some_and(Entry::is_billed));
+    world.fleet.billed() >= settings.cap && ahead.count() < wanting(world, settings)
 }
 
 /// Sends a recorded launch. It returns if another attempt is called for, and then says why.
 pub fn launch(world: &World, turn: &mut Turn, settings: &Settings, request: Request) -> Flow<Arc<str>> {
     match turn.refusal_of(&request) {
-        Some(why) if catalogue::is_out_of_room(&why) => Ok(why),
-        Some(why) if catalogue::is_token_spent(&why) && turn.held_for(&request.key, SPENT_PAUSE) => Ok(why),
-        Some(why) if catalogue::is_token_spent(&why) => Err(Halt::Wait),
+        Some(why) if refusal::is_out_of_room(&why) => Ok(why),
+        Some(why) if refusal::is_token_spent(&why) && turn.held_for(&request.key, SPENT_PAUSE) => Ok(why),
+        Some(why) if refusal::is_token_spent(&why) => Err(Halt::Wait),
         _ if world.fleet.has_room(&request.key.name, settings.cap) => turn.write(request, None),
         _ => turn.retry_soon(),
     }
@@ -104,7 +124,7 @@ pub fn decide(world: &World, turn: &mut Turn) -> Flow {
     let used = world.fleet.entries().filter(|entry| entry.is_billed() && !entry.is_warm()).count();
     let mut room = if node.unpeering.is_some() { 0 } else { settings.cap.saturating_sub(used) };
     let claimed: BTreeSet<&Arc<str>> = world.pods.values().flat_map(|pod| named_by(pod)).collect();
-    room = room.saturating_sub(wanting(world).count());
+    room = room.saturating_sub(wanting(world, settings));
 
     let mut spare: Vec<&Entry> =
         world.fleet.entries().filter(|entry| entry.is_warm() && !claimed.contains(entry.id())).collect();

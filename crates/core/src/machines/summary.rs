@@ -87,24 +87,26 @@ pub(crate) fn annotate(world: &World, annotations: &mut Value) {
         summary.orphans.retain(|_| is_known);
         annotations.set(marks::FLEET, json!(summary).to_string());
     }
-    let is_left = |id: &&str| world.fleet.get(id).is_some_and(|entry| entry.is_billed());
-    if is_known && !annotations[marks::VERDICT].text().split(',').any(|id| is_left(&id)) {
+    let is_left = |id: &str| world.fleet.get(id).is_some_and(|entry| entry.is_billed());
+    if is_known && !condemned(annotations).any(is_left) {
         annotations.remove(marks::VERDICT);
     }
 }
 
+fn condemned(annotations: &Value) -> impl Iterator<Item = &str> {
+    annotations[marks::VERDICT].text().split(',').filter(|id| !id.is_empty())
+}
+
 /// The operator's word that these orphans are to be deleted.
 pub fn pronounce(node: &Value, machines: &[&str]) -> Request {
-    let earlier = node["metadata"]["annotations"][marks::VERDICT].text().split(',');
-    let all: Vec<&str> = earlier
-        .filter(|id| !id.is_empty() && !machines.contains(id))
-        .chain(machines.iter().copied())
-        .collect();
+    let earlier = condemned(&node["metadata"]["annotations"]);
+    let all: Vec<&str> =
+        earlier.filter(|id| !machines.contains(id)).chain(machines.iter().copied()).collect();
     Request::annotate(Side::Home, Kind::Node, &Meta::read(node), marks::VERDICT, all.join(","))
 }
 
 pub fn condemns(node: &Value, id: &str) -> bool {
-    node["metadata"]["annotations"][marks::VERDICT].text().split(',').any(|named| named == id)
+    condemned(&node["metadata"]["annotations"]).any(|named| named == id)
 }
 
 /// What the Node offers. Local machines share their host.

@@ -90,7 +90,7 @@ impl HomePod {
     pub fn read(pod: &Value) -> Self {
         let (meta, metadata) = (Meta::read(pod), &pod["metadata"]);
         let annotations = &metadata["annotations"];
-        let controller = metadata["ownerReferences"].items().iter().find(|owner| owner["controller"] == true);
+        let controller = super::controller(pod);
         Self {
             created: Timestamp::parse(&metadata["creationTimestamp"]).unwrap_or_default(),
             grace: Grace::read(metadata),
@@ -130,7 +130,7 @@ impl HomePod {
     /// As an agent with these settings sees it.
     pub(crate) fn judged(config: &Config, object: &Value) -> Self {
         let (pod, spec) = (liqo::read_pod(config, object), &object["spec"]);
-        let on_machine = |settings| manifest::refusal(config, settings, &pod);
+        let on_machine = |settings| manifest::refusal(config, settings, spec);
         let refused = config.machines.as_deref().and_then(on_machine);
         Self { refused: refused.or_else(|| fields::refusal(config, &pod, spec)).map(Into::into), ..pod }
     }

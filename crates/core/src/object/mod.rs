@@ -26,6 +26,10 @@ use crate::json::Json;
 use crate::time::Timestamp;
 use crate::{Config, marks};
 
+pub(crate) fn controller(object: &Value) -> Option<&Value> {
+    object["metadata"]["ownerReferences"].items().iter().find(|owner| owner["controller"] == true)
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Key {
     pub namespace: Arc<str>,

@@ -31,7 +31,7 @@ pub struct Claim {
 impl Claim {
     pub fn read(config: &Config, object: &Value) -> Self {
         let (metadata, spec) = (&object["metadata"], &object["spec"]);
-        let owner = metadata["ownerReferences"].items().iter().find(|owner| owner["controller"] == true);
+        let owner = super::controller(object);
         Self {
             meta: Meta::read(object),
             class: spec["storageClassName"].text().into(),

@@ -25,7 +25,7 @@ use crate::storage::Claims;
 use crate::time::Timestamp;
 use crate::{Config, marks};
 
-const CONTAINER_LISTS: [&str; 2] = ["initContainers", "containers"];
+pub(crate) const CONTAINER_LISTS: [&str; 2] = ["initContainers", "containers"];
 pub(crate) const EPHEMERAL: &str = "ephemeralContainers";
 
 /// What a twin finds on the remote.

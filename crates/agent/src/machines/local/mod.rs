@@ -27,7 +27,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::Driver;
-use crate::guest::disk::{replace, resolver};
+use crate::system::{replace, resolver};
 use network::Network;
 
 const RECORD: &str = "machine.json";
@@ -150,10 +150,15 @@ impl Host {
         self.find(id)?.ok_or(Failure::NotFound.into())
     }
 
+    fn records(&self) -> Result<Vec<Result<Machine>>> {
+        let entries = fs::read_dir(self.options.dir.join("machines"))?.collect::<Result<Vec<_>, _>>()?;
+        let ids = entries.iter().filter_map(|entry| entry.file_name().into_string().ok());
+        Ok(ids.filter(|id| self.dir(id).is_ok()).filter_map(|id| self.find(&id).transpose()).collect())
+    }
+
     /// A machine whose record is damaged is left out, and asking for it gives the error.
     fn all(&self) -> Result<Vec<Machine>> {
-        let entries = fs::read_dir(self.options.dir.join("machines"))?.collect::<Result<Vec<_>, _>>()?;
-        Ok(entries.iter().filter_map(|entry| self.find(entry.file_name().to_str()?).ok()?).collect())
+        Ok(self.records()?.into_iter().flatten().collect())
     }
 
     fn launch(&self, launch: Launch, user_data: &str) -> Result<Machine> {
@@ -161,7 +166,9 @@ impl Host {
         if let Some(machine) = self.find(&id)? {
             return Ok(machine);
         }
-        let taken: Vec<_> = self.all()?.into_iter().filter(|machine| machine.state != State::Gone).collect();
+        // A machine whose record is damaged may hold any address.
+        let mut taken = self.records()?.into_iter().collect::<Result<Vec<_>>>()?;
+        taken.retain(|machine| machine.state != State::Gone);
         let full = Failure::Refused("InsufficientFreeAddressesInSubnet: the --machine-range is full".into());
         let addresses = self
             .network
@@ -230,7 +237,8 @@ impl Host {
             {
                 fs::remove_file(entry.path()).or_else(|_| fs::remove_dir_all(entry.path()))?;
             }
-            if self.all()?.iter().all(|other| other.state == State::Gone || other.id == machine.id) {
+            let is_over = |other: Machine| other.state == State::Gone || other.id == machine.id;
+            if self.records()?.into_iter().all(|other| other.is_ok_and(is_over)) {
                 self.network.close();
             }
             machine.state = State::Gone;

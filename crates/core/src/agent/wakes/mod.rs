@@ -105,7 +105,10 @@ impl Agent {
                 self.wake_waiting_users(dependency);
                 self.wake_contents(place);
             }
-            Subject::Delivery(pod) => self.engine.wake(Subject::Pod(pod.clone()), Next),
+            Subject::Delivery(pod) => {
+                self.engine.wake(Subject::Pod(pod.clone()), Next);
+                self.engine.wake(self.world.pool(), Normal);
+            }
             _ => self.wake_waiting_users(dependency),
         }
     }

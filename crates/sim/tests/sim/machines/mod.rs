@@ -1,21 +1,18 @@
 //! The promises for machines, and for the guest with its volume manager.
 
-use holdfast_core::api::{Failure, Kind};
+mod scripted;
+
+use holdfast_core::api::Kind;
 use holdfast_core::guest::protocol::{Order, Stamp, Wiring};
 use holdfast_core::guest::volume_path;
 use holdfast_core::guest::volumes::{File, Files};
 use holdfast_core::machines::State;
 use holdfast_core::marks;
-use holdfast_core::object::Class;
 use holdfast_core::time::Instant;
-use holdfast_sim::acts::{Act, Shape};
 use holdfast_sim::machines::host::{Host, Skip};
-use holdfast_sim::machines::mishaps::Mishap;
-use holdfast_sim::machines::settings;
 use holdfast_sim::server::Op;
-use holdfast_sim::stage::Message;
-use holdfast_sim::{Promise, Run, Stage, Tamper, chores};
-use serde_json::{Value, json};
+use holdfast_sim::{Promise, Run, Tamper};
+use serde_json::json;
 
 use crate::planted::{assert_found_in, calls};
 use crate::seeded::assert_sound;
@@ -71,108 +68,6 @@ fn each_checker_finds_a_planted_fault() {
     {
         assert_found_in(promise, "machine m", |seed| Run { skips: Some(skip), ..run(seed) });
     }
-}
-
-const JOB: Shape =
-    Shape { class: Class::RunOnce, secret: Some(false), token: true, claim: false, policy: None };
-
-fn stage() -> Stage {
-    let mut stage = Stage::new(|config| config.use_machines(settings(5, 0)));
-    stage.cloud.lag = std::time::Duration::from_secs(3);
-    Act::CreatePod("a", JOB).perform(&mut stage);
-    stage.boot(0, 0);
-    stage
-}
-
-/// `loses` says which replies go missing.
-fn pass(stage: &mut Stage, seconds: u64, mut loses: impl FnMut(&Message) -> bool) {
-    for _ in 0..seconds * 4 {
-        stage.now = Instant(stage.now.0 + 250);
-        stage.poll(0);
-        chores::due(stage).iter().for_each(|chore| chores::perform(stage, chore));
-        loop {
-            if let Some(mut message) = stage.outbox.pop() {
-                stage.serve(&mut message);
-                let outcome = message.outcome.take().filter(|_| !loses(&message));
-                stage.reply(&mut message, outcome.unwrap_or(Err(Failure::Unknown("lost".into()))));
-            } else if let Some(index) = stage.streams.iter().position(|stream| stream.has_work()) {
-                stage.flow(index, usize::MAX);
-            } else {
-                break;
-            }
-        }
-    }
-    assert_eq!(stage.truth.violation, None);
-}
-
-fn states(stage: &Stage) -> Vec<(State, u32)> {
-    stage.cloud.instances.values().map(|it| (it.machine.state, it.host.starts)).collect()
-}
-
-fn status(stage: &Stage) -> Value {
-    stage.home.all(Kind::Pod).next().map(|(_, pod)| pod["status"].clone()).unwrap_or_default()
-}
-
-#[test]
-fn a_launch_whose_reply_is_lost_yields_one_machine() {
-    let is_launch =
-        |message: &Message| matches!((message.call.kind, &message.call.op), (Kind::Machine, Op::Create(_)));
-    for is_deleted in [false, true] {
-        let (mut stage, mut lost) = (stage(), 0);
-        pass(&mut stage, 2, |message| {
-            is_launch(message) && {
-                lost += 1;
-                true
-            }
-        });
-        assert!(lost > 1);
-        if is_deleted {
-            Act::DeletePod("a").perform(&mut stage);
-        }
-        stage.boot(0, 0);
-        pass(&mut stage, 40, |_| false);
-        assert_eq!(states(&stage), [if is_deleted { (State::Gone, 0) } else { (State::Running, 1) }]);
-        assert_eq!(status(&stage).is_null(), is_deleted);
-    }
-}
-
-#[test]
-fn a_guest_that_is_silent_for_ten_minutes_is_not_terminated() {
-    let mut stage = stage();
-    pass(&mut stage, 10, |_| false);
-    let before = status(&stage);
-    Act::Machine("a", Mishap::Silence).perform(&mut stage);
-    for _ in 0..2 {
-        pass(&mut stage, 300, |_| false);
-        assert!(status(&stage).to_string().contains("GuestSilent") && status(&stage)["phase"] == "Running");
-        stage.boot(0, 0);
-    }
-    Act::Machine("a", Mishap::Heal).perform(&mut stage);
-    pass(&mut stage, 10, |_| false);
-    assert_eq!(
-        (states(&stage), &status(&stage)["containerStatuses"]),
-        (vec![(State::Running, 1)], &before["containerStatuses"])
-    );
-    assert!(!status(&stage).to_string().contains("GuestSilent"));
-}
-
-/// The denials are of a machine that is too new to show, and the last is read long after it was given.
-#[test]
-fn a_freeze_does_not_count_as_time_for_which_a_machine_was_denied() {
-    let mut stage = stage();
-    pass(&mut stage, 2, |_| false);
-    let is_search =
-        |message: &Message| matches!((message.call.kind, &message.call.op), (Kind::Machine, Op::Get));
-    stage.now = Instant(stage.now.0 + 700);
-    stage.poll(0);
-    let at = stage.outbox.iter().position(is_search).unwrap();
-    let mut search = stage.outbox.remove(at);
-    stage.serve(&mut search);
-    assert!(matches!(search.outcome, Some(Err(Failure::NotFound))));
-    stage.now = Instant(stage.now.0 + 5000);
-    stage.reply(&mut search, Err(Failure::NotFound));
-    pass(&mut stage, 30, |_| false);
-    assert_eq!(states(&stage), [(State::Running, 1)]);
 }
 
 fn files(version: u8) -> Files {
