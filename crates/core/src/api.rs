@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::json::{Json, clip};
+use crate::json::{Json, clip, includes};
 pub use crate::kind::{Kind, Resource};
 use crate::object::{Key, Meta};
 use crate::proof::Deletion;
@@ -48,6 +48,11 @@ impl Query {
 
     pub fn named(name: &Arc<str>) -> Self {
         Self { field: Some(("metadata.name", name.clone())), ..Self::default() }
+    }
+
+    /// The Secrets in which Helm keeps a release's history.
+    pub fn revisions_of(release: &str) -> Self {
+        Self::default().label("owner", &"helm".into()).label("name", &release.into()).metadata()
     }
 
     pub fn on_node(node: &Arc<str>) -> Self {
@@ -154,6 +159,14 @@ impl Request {
         Self { side, kind, key: key.clone(), verb: Verb::Create(body) }
     }
 
+    /// Creates the object, or patches `held`, which is what was read. Nothing if that includes `wanted` already.
+    pub fn upsert(side: Side, kind: Kind, key: &Key, held: &Value, wanted: Value) -> Option<Self> {
+        if held.is_null() {
+            return Some(Self::create(side, kind, key, wanted));
+        }
+        (!includes(held, &wanted)).then(|| Self::patch(side, kind, &Meta::read(held), Patch::Merge, wanted))
+    }
+
     /// The only way to build a patch: it holds only for the UID and version that it was decided on.
     pub fn patch(side: Side, kind: Kind, of: &Meta, how: Patch, mut body: Value) -> Self {
         body.slot("metadata").set("uid", &*of.uid);
@@ -240,6 +253,12 @@ impl Failure {
             _ => Self::Unknown(message()),
         }
     }
+
+    /// Whether the server has no such group, version or kind. A missing group gets a 404 with no Status.
+    pub fn is_unserved(&self) -> bool {
+        const ANSWERS: [&str; 2] = ["HTTP status 404", "the server could not find the requested resource"];
+        matches!(self, Self::Refused(why) if ANSWERS.iter().any(|answer| why.starts_with(answer)))
+    }
 }
 
 pub type Outcome = Result<Arc<Value>, Failure>;
@@ -249,6 +268,13 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_kind_is_not_missing_for_being_refused() {
+        let unserved =
+            [404, 403, 400, 503].map(|code| Failure::from_status(code, &Value::Null, "").is_unserved());
+        assert_eq!(unserved, [true, false, false, false]);
+    }
 
     #[test]
     fn only_the_api_servers_word_is_absence() {

@@ -19,16 +19,20 @@ pub(crate) fn annotation<'a>(config: &Config, metadata: &'a Value, name: &str) -
 }
 
 /// Liqo takes any value but `false` for yes.
-fn says_yes(config: &Config, metadata: &Value, name: &str) -> bool {
-    annotation(config, metadata, name).is_some_and(|value| !value.eq_ignore_ascii_case("false"))
+fn says_yes(metadata: &Value, key: &str) -> bool {
+    metadata["annotations"][key].as_str().is_some_and(|value| !value.eq_ignore_ascii_case("false"))
+}
+
+pub(crate) fn asks_to_skip(object: &Value) -> bool {
+    says_yes(&object["metadata"], "liqo.io/skip-reflection")
 }
 
 pub(crate) fn skips(config: &Config, object: &Value) -> bool {
-    says_yes(config, &object["metadata"], "skip-reflection")
+    config.liqo && asks_to_skip(object)
 }
 
 pub(crate) fn keeps_node_ports(config: &Config, service: &Original) -> bool {
-    config.liqo && says_yes(config, &service.passed_on.unpack(), "force-remote-node-port")
+    config.liqo && says_yes(&service.passed_on.unpack(), "liqo.io/force-remote-node-port")
 }
 
 /// Liqo names a virtual node after its remote's ID.

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use holdfast_agent::Connection;
+use holdfast_agent::preflight::explain;
 use holdfast_core::api::{Kind, Patch, Request, Side, Verb};
 use holdfast_core::json::Json;
 use holdfast_core::object::{Key, Meta, Offloading, Owner};
@@ -100,10 +101,17 @@ impl Args {
     }
 }
 
+async fn defines(home: &Connection, kind: Kind) -> Result<bool> {
+    match home.document(&format!("/apis/{}", kind.api_version())).await {
+        Ok(_) => Ok(true),
+        Err(failure) if failure.is_unserved() => Ok(false),
+        Err(failure) => Err(explain(home, &failure)),
+    }
+}
+
 /// Null if the namespace has none, or home has no such kind.
 async fn find(home: &Connection, kind: Kind, key: &Key) -> Result<Value> {
-    let is_defined = home.document(&format!("/apis/{}", kind.api_version())).await.is_ok();
-    Ok(if is_defined { Value::clone(&*get(home, kind, key).await?) } else { Value::Null })
+    Ok(if defines(home, kind).await? { Value::clone(&*get(home, kind, key).await?) } else { Value::Null })
 }
 
 async fn require_namespace(home: &Connection, name: &str) -> Result<Value> {
@@ -134,8 +142,10 @@ pub async fn offload(args: Args) -> Result<()> {
     require_namespace(&home, name).await?;
     let nodes = virtual_nodes(&home, &args.nodes).await?;
     ensure!(!nodes.is_empty(), "home has no virtual node; `holdfast peer` makes one");
-    let defined = home.document(&format!("/apis/{}", Kind::Offloading.api_version())).await;
-    ensure!(defined.is_ok(), "home does not define OffloadPolicy; `holdfast peer` installs it");
+    ensure!(
+        defines(&home, Kind::Offloading).await?,
+        "home does not define OffloadPolicy; `holdfast peer` installs it"
+    );
     if args.lend {
         lend(&args, &home, &nodes).await?;
     }

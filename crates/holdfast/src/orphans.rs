@@ -71,10 +71,10 @@ pub async fn run(args: Args) -> Result<()> {
     for orphan in &orphans {
         let key = &orphan.twin.meta.key;
         match settle(orphan, verdict, &home, &remote).await {
-            Ok(()) => println!("{key}: marked for the agent to {}", verdict.name()),
+            Ok(()) => output::line(&format!("{key}: marked for the agent to {}", verdict.name())),
             Err(error) => {
                 failed += 1;
-                eprintln!("{key}: {}", format!("{error:#}").replace(char::is_control, " "));
+                output::progress(&format!("{key}: {error:#}"));
             }
         }
     }
@@ -149,6 +149,16 @@ async fn find(args: &Args, home: &Connection, remote: &Connection) -> Result<Vec
     follow_layout(remote, &nodes).await;
     let ids: [Arc<str>; 2] = [identify(home).await?.into(), identify(remote).await?.into()];
     ensure!(ids[0] != ids[1], Mistake::SameCluster);
+    // A former remote can hold orphans too, so this is no error.
+    let is_elsewhere = |node: &Value| {
+        node["metadata"]["annotations"][marks::REMOTE_ID].as_str().is_some_and(|id| *id != *ids[1])
+    };
+    if !nodes.is_empty() && nodes.iter().all(is_elsewhere) {
+        output::progress(&format!(
+            "Cluster {} is not the remote of any such node; check --remote-kubeconfig.",
+            ids[1]
+        ));
+    }
     let query = Query::default().label(marks::HOME, &ids[0]);
     let query =
         args.node_name.as_deref().map_or(query.clone(), |node| query.label(marks::NODE, &node.into()));

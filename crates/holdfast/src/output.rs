@@ -76,6 +76,16 @@ impl Private {
         open().with_context(|| format!("cannot write {}", path.display()))
     }
 
+    /// The file that a save to `path` would replace.
+    pub fn predecessor(path: &std::path::Path) -> Result<Option<std::fs::File>> {
+        match std::fs::File::open(path) {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(None),
+            file => file.map(Some).with_context(|| {
+                format!("cannot read {}, and so will not replace it; choose another file", path.display())
+            }),
+        }
+    }
+
     pub fn save(self) -> Result<()> {
         self.draft.as_file().sync_all()?;
         self.draft

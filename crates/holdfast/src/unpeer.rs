@@ -68,6 +68,7 @@ pub async fn run(args: Args) -> Result<()> {
     let (found, mut yes) = (get(&home, Kind::Node, &Key::global(node.as_str())).await?, args.yes);
     let installed = Query::default().label(marks::PEERING, &order.node).metadata();
     if found.is_null() && !keep && !list(&home, Kind::ClusterRole, "", installed).await?.is_empty() {
+        ensure!(!handover || remote.is_some(), "a handover writes to the remote; pass --remote-kubeconfig");
         output::line(&format!(
             "The peering of {node} was installed, and its Node never came up. This removes what was installed."
         ));

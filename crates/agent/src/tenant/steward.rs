@@ -8,8 +8,8 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
-use holdfast_core::api::{Failure, Kind, Patch, Query, Request, Side};
-use holdfast_core::json::{Json, includes};
+use holdfast_core::api::{Failure, Kind, Query, Request, Side};
+use holdfast_core::json::Json;
 use holdfast_core::object::{Key, Meta};
 use holdfast_core::reflection::home_endpoints;
 use holdfast_core::time::Timestamp;
@@ -75,10 +75,8 @@ impl Steward {
     /// `held` is what was read. Returns whether it had to be written.
     async fn keep(&self, kind: Kind, held: &Value, mut wanted: Value) -> Result<bool> {
         wanted.slot("metadata").slot("labels").set(marks::TENANT, &*self.name);
-        let request = match () {
-            () if held.is_null() => Request::create(Side::Remote, kind, &self.key(""), wanted),
-            () if includes(held, &wanted) => return Ok(false),
-            () => Request::patch(Side::Remote, kind, &Meta::read(held), Patch::Merge, wanted),
+        let Some(request) = Request::upsert(Side::Remote, kind, &self.key(""), held, wanted) else {
+            return Ok(false);
         };
         send(&self.host, request).await.map(|()| true)
     }

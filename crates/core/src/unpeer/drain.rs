@@ -188,6 +188,18 @@ pub fn next(scene: &Scene, word: &Word) -> Go {
     removal::retire(scene, word)
 }
 
+const SIGNS_OF_USE: [Kind; 9] = [
+    Kind::Pod,
+    Kind::Secret,
+    Kind::ConfigMap,
+    Kind::Service,
+    Kind::Ingress,
+    Kind::Deployment,
+    Kind::StatefulSet,
+    Kind::Job,
+    Kind::CronJob,
+];
+
 fn clean_remote(scene: &Scene, word: &Word) -> Go {
     let (spared, spent): (Vec<&Twin>, Vec<&Twin>) =
         scene.twins.iter().map(|twin| &**twin).partition(|twin| is_spared(scene, twin));
@@ -218,9 +230,7 @@ fn clean_remote(scene: &Scene, word: &Word) -> Go {
         }
         // The remote's owner may have come to use a namespace, above all one with a plain name.
         let mut is_shared = !annotation(place, marks::LENT).is_empty();
-        for kind in
-            [Kind::Pod, Kind::Secret, Kind::ConfigMap, Kind::Service, Kind::Deployment, Kind::StatefulSet]
-        {
+        for kind in SIGNS_OF_USE {
             is_shared = is_shared || holds(kind)?;
         }
         if is_shared {

@@ -7,11 +7,11 @@ use serde_json::{Value, json};
 
 use super::removal::{self, delete, unmark};
 use super::scene::{Pod, Scene, annotation};
-use super::workloads::{self, Workload, controller, owner_of};
+use super::workloads::{self, Workload, owner_of};
 use super::{Go, Plan, Step, Word, connect, count, merge, scalers, successors, wait, write};
 use crate::api::{Kind, Patch, Request, Side};
 use crate::json::Json;
-use crate::object::{Phase, Twin};
+use crate::object::{Phase, Twin, controller};
 use crate::proof::Proof;
 use crate::reflection::BRIDGE;
 use crate::selector::NAME_LABEL;
@@ -71,7 +71,8 @@ pub fn plan(scene: &Scene, plan: &mut Plan) -> Go {
     );
     plan.steps.push("Give the twins, their copies, their claims and their namespaces to the remote. No container restarts.".into());
     for workload in &all {
-        let (place, here, elsewhere) = (&workload.place, workload.live().count(), workload.elsewhere(scene)?);
+        let (place, here, elsewhere) =
+            (&workload.successor, workload.live().count(), workload.elsewhere(scene)?);
         let at_home =
             if workload.kind == Kind::Job { "suspend it".into() } else { format!("scale it to {elsewhere}") };
         plan.steps.push(format!(
@@ -114,7 +115,7 @@ pub fn plan(scene: &Scene, plan: &mut Plan) -> Go {
             count(usual, "pod")
         ));
     }
-    if all.iter().any(|workload| workload.place.namespace != workload.meta.key.namespace) {
+    if all.iter().any(|workload| workload.successor.namespace != workload.meta.key.namespace) {
         plan.cautions.push("The remote's namespaces have other names, so pods that are made from now on cannot use home's full Service names.".into());
     }
     let orphans = scene.twins.iter().filter(|twin| twin.is_viable() && scene.is_orphan(twin));

@@ -74,9 +74,7 @@ pub fn uninstall(scene: &Scene, word: &Word, side: Side) -> Go {
         let [name, namespace] =
             ["name", "namespace"].map(|part| annotation(role, &format!("meta.helm.sh/release-{part}")));
         if crate::flags::is_name(name) {
-            let query =
-                Query::default().label("owner", &"helm".into()).label("name", &name.into()).metadata();
-            let revisions = scene.seen.list(side, Kind::Secret, query)?.iter();
+            let revisions = scene.seen.list(side, Kind::Secret, Query::revisions_of(name))?.iter();
             let revisions = revisions.filter(|secret| secret["metadata"]["namespace"] == namespace);
             write(
                 &format!("removing the {side} cluster's Helm release"),
@@ -122,7 +120,8 @@ pub fn stop_steering(scene: &Scene) -> Go {
     )
 }
 
-/// Goes on once no keeper can make these twins again. The marks go on in the order that `retire` explains.
+/// Goes on once no keeper can make these twins again. Twins are marked before their templates, since a keeper
+/// arms a template only if it then finds the twin unmarked.
 pub fn release(scene: &Scene, twins: &[&Twin]) -> Go {
     let mark = |kind, meta| Request::annotate(Side::Remote, kind, meta, marks::RELEASED, "true");
     let kept = twins.iter().filter(|twin| twin.keepable && !twin.released);

@@ -4,11 +4,11 @@ use serde_json::Value;
 
 use super::Go;
 use super::scene::{Scene, annotation};
-use super::workloads::{Workload, controller};
+use super::workloads::Workload;
 use crate::api::{Kind, Query, Side};
 use crate::json::Json;
 use crate::marks;
-use crate::object::Meta;
+use crate::object::{Meta, controller};
 
 /// Marks of tools whose state cannot be read here, by their keys' beginnings.
 const TOOLS: [(&str, &str); 5] = [

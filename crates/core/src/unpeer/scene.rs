@@ -45,7 +45,7 @@ impl Seen {
             None => Err(Step::Read(request.into())),
             Some(Ok(answer)) => Ok(answer),
             Some(Err(Failure::NotFound)) => Ok(&Value::Null),
-            Some(Err(Failure::Refused(why))) if optional && !why.contains("forbidden") => Ok(&Value::Null),
+            Some(Err(failure)) if optional && failure.is_unserved() => Ok(&Value::Null),
             Some(Err(failure @ (Failure::Refused(_) | Failure::Unauthorized))) => {
                 Err(Step::Refuse(format!("cannot {request}: {failure}; use a kubeconfig that may")))
             }

@@ -72,7 +72,7 @@ pub fn obstacle(scene: &Scene, workload: &Workload) -> Go<Option<String>> {
     if workload
         .live()
         .filter_map(|pod| pod.record())
-        .any(|record| record.namespace != workload.place.namespace)
+        .any(|record| record.namespace != workload.successor.namespace)
     {
         return Ok(Some("has twins in two remote namespaces; restart it to bring them together".into()));
     }
@@ -98,7 +98,7 @@ pub fn obstacle(scene: &Scene, workload: &Workload) -> Go<Option<String>> {
             .any(|stem| claim.name.strip_prefix(&stem).is_some_and(|ordinal| ordinal.parse::<u32>().is_ok()));
         if is_its
             && claim.namespace == set.namespace
-            && volume.place != workload.place.sibling(claim.name.clone())
+            && volume.place != workload.successor.sibling(claim.name.clone())
         {
             return Ok(Some(format!(
                 "has the data of claim {} in the remote's claim {}, where a StatefulSet would not look; bind that disk to a remote claim of \
@@ -116,7 +116,7 @@ fn parts<'a>(scene: &Scene, workload: &Workload<'_, 'a>) -> impl Iterator<Item =
     let all =
         workload.sets.iter().map(|set| (Kind::ReplicaSet, *set)).chain([(workload.kind, workload.object)]);
     all.map(|(kind, object)| {
-        (kind, workload.place.sibling(scene.config.remote_name(&Meta::read(object).key)), object)
+        (kind, workload.successor.sibling(scene.config.remote_name(&Meta::read(object).key)), object)
     })
 }
 
@@ -266,7 +266,7 @@ fn template(scene: &Scene, workload: &Workload, original: &Value) -> Go<Value> {
         .pods
         .iter()
         .filter_map(|pod| Some((pod.meta.key.namespace.clone(), pod.record()?.namespace.clone())));
-    let layout = if workload.place.namespace == *home && !scene.config.is_single() {
+    let layout = if workload.successor.namespace == *home && !scene.config.is_single() {
         Layout::Same
     } else {
         scene.config.layout.clone()
@@ -293,7 +293,8 @@ fn template(scene: &Scene, workload: &Workload, original: &Value) -> Go<Value> {
     let mut account =
         mapped.or(original["spec"]["serviceAccountName"].as_str().filter(|_| !scene.config.is_single()));
     if let Some(name) = account.filter(|_| mapped.is_none()) {
-        let existing = scene.seen.get(Side::Remote, Kind::ServiceAccount, &workload.place.sibling(name))?;
+        let existing =
+            scene.seen.get(Side::Remote, Kind::ServiceAccount, &workload.successor.sibling(name))?;
         account = account.filter(|_| existing.is_null() || is_successor(scene, existing));
     }
     spec.set("serviceAccountName", account);
@@ -330,7 +331,7 @@ fn missing_references(
     let mut creates = Vec::new();
     for (kind, name) in needs.map(|need| (need.source.kind(), need.name)).chain(account) {
         let home = workload.meta.key.sibling(Arc::clone(&name));
-        let key = workload.place.sibling(if kind == Kind::ServiceAccount {
+        let key = workload.successor.sibling(if kind == Kind::ServiceAccount {
             name
         } else {
             scene.config.remote_name(&home)
@@ -339,7 +340,7 @@ fn missing_references(
             continue;
         }
         let source = scene.seen.get(Side::Home, kind, &home)?;
-        if !source.is_null() && source["metadata"]["annotations"]["liqo.io/skip-reflection"].is_null() {
+        if !source.is_null() && !crate::liqo::asks_to_skip(source) {
             let mut copy = copies::content(source);
             copy.set("automountServiceAccountToken", source["automountServiceAccountToken"].clone());
             copy.set("metadata", json!({"labels": labels}));

@@ -10,14 +10,10 @@ use super::scene::{Pod, Scene, annotation};
 use crate::api::{Kind, Query, Side};
 use crate::json::Json;
 use crate::marks;
-use crate::object::{Key, Meta, Phase};
+use crate::object::{Key, Meta, Phase, controller};
 use crate::selector::selects;
 
 const KINDS: [Kind; 4] = [Kind::Deployment, Kind::ReplicaSet, Kind::StatefulSet, Kind::Job];
-
-pub fn controller(object: &Value) -> Option<&Value> {
-    object["metadata"]["ownerReferences"].items().iter().find(|owner| owner["controller"] == true)
-}
 
 /// An object's controller, if that is there and of a kind that can be handed over.
 pub fn owner_of<'a>(scene: &Scene<'a>, object: &Value) -> Go<Option<(Kind, &'a Value)>> {
@@ -35,8 +31,8 @@ pub struct Workload<'s, 'a> {
     /// A Deployment's ReplicaSets that have unfinished pods here.
     pub sets: Vec<&'a Value>,
     pub pods: Vec<&'s Pod<'a>>,
-    /// The remote namespace of its twins.
-    pub place: Key,
+    /// Its key on the remote, beside its twins.
+    pub successor: Key,
 }
 
 impl fmt::Display for Workload<'_, '_> {
@@ -53,20 +49,21 @@ pub fn find<'s, 'a>(scene: &'s Scene<'a>) -> Go<Vec<Workload<'s, 'a>>> {
         let above = if kind == Kind::ReplicaSet { owner_of(scene, owner)? } else { None };
         let (top, object) = above.filter(|(kind, _)| *kind == Kind::Deployment).unwrap_or((kind, owner));
         let meta = Meta::read(object);
-        let (sets, pods, place) = Default::default();
+        let (sets, pods, successor) = Default::default();
         let workload = all.entry((top, meta.key.clone())).or_insert(Workload {
             kind: top,
             object,
             meta,
             sets,
             pods,
-            place,
+            successor,
         });
         workload.pods.push(pod);
         if let Some(record) =
             pod.record().filter(|_| !pod.phase.is_final() && (pod.handed_over || !pod.meta.terminating))
         {
-            workload.place = Key::new(record.namespace.clone(), scene.config.remote_name(&workload.meta.key));
+            workload.successor =
+                Key::new(record.namespace.clone(), scene.config.remote_name(&workload.meta.key));
             if top != kind && !workload.sets.contains(&owner) {
                 workload.sets.push(owner);
             }
@@ -74,7 +71,7 @@ pub fn find<'s, 'a>(scene: &'s Scene<'a>) -> Go<Vec<Workload<'s, 'a>>> {
     }
     Ok(all
         .into_values()
-        .filter(|workload| !workload.place.name.is_empty() && !workload.meta.terminating)
+        .filter(|workload| !workload.successor.name.is_empty() && !workload.meta.terminating)
         .collect())
 }
 

@@ -8,8 +8,8 @@ use anyhow::{Context, Result, ensure};
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 use holdfast_agent::{Connection, Credentials};
-use holdfast_core::api::{Kind, Patch, Query, Request, Side};
-use holdfast_core::json::{Json, includes};
+use holdfast_core::api::{Kind, Query, Request, Side};
+use holdfast_core::json::Json;
 use holdfast_core::object::{Key, Meta};
 use holdfast_core::peering::{self, ANCHOR, Token};
 use holdfast_core::{Config, flags, marks};
@@ -144,10 +144,8 @@ impl Credential {
     pub async fn store(&self, home: &Connection, node: &str, key: &Key) -> Result<bool> {
         let (wanted, stored) =
             (peering::credential(node, &self.cluster, &self.token), get(home, Kind::Secret, key).await?);
-        let request = match () {
-            () if stored.is_null() => Request::create(Side::Home, Kind::Secret, key, wanted),
-            () if includes(&stored, &wanted) => return Ok(false),
-            () => Request::patch(Side::Home, Kind::Secret, &Meta::read(&stored), Patch::Merge, wanted),
+        let Some(request) = Request::upsert(Side::Home, Kind::Secret, key, &stored, wanted) else {
+            return Ok(false);
         };
         ask(home, &request).await.map(|_| true)
     }

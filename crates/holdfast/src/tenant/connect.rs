@@ -64,7 +64,7 @@ pub async fn run(args: Args) -> Result<()> {
 
     let Some((program, words)) = args.command.split_first() else {
         let file = args.file.unwrap_or(format!("{}.kubeconfig", key.name).into());
-        let held = std::fs::File::open(&file).map_or(Ok(Vec::new()), read_small);
+        let held = Private::predecessor(&file)?.map_or(Ok(Vec::new()), read_small);
         let held = held.with_context(|| format!("cannot replace {}; pass another --file", file.display()))?;
         let held = String::from_utf8_lossy(&held);
         let is_earlier = held.trim().is_empty()

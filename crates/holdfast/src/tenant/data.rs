@@ -38,7 +38,7 @@ pub struct Restore {
 }
 
 pub async fn snapshot(args: Snapshot) -> Result<()> {
-    if let Ok(mut old) = File::open(&args.file) {
+    if let Some(mut old) = Private::predecessor(&args.file)? {
         let is_spare = old.metadata()?.len() == 0 || snapshot::verify(&mut old).is_ok();
         ensure!(is_spare, "{} exists and is not a snapshot; choose another file", args.file.display());
     }

@@ -52,6 +52,17 @@ impl Tenant {
         Ok(all)
     }
 
+    /// The pods and claims that bear its name, if its Secret no longer says which of them are its own.
+    async fn doubtful(&self) -> Result<Vec<String>> {
+        let (secret, mut names) = (get(&self.host, Kind::Secret, &self.key("")).await?, Vec::new());
+        for kind in [Kind::Pod, Kind::Claim].into_iter().filter(|_| tenant::homes(&secret).is_empty()) {
+            let all =
+                list(&self.host, kind, self.host.within(), tenant::made_by(&self.name).metadata()).await?;
+            names.extend(all.iter().map(|object| format!("{} {}", kind.name(), name_of(object))));
+        }
+        Ok(names)
+    }
+
     async fn installed(&self, kind: Kind) -> Result<Vec<Value>> {
         list(&self.host, kind, self.host.within(), tenant::installed(&self.name).metadata()).await
     }
@@ -154,12 +165,15 @@ pub async fn delete(args: Delete) -> Result<()> {
         &at_home(&tenant.made(Kind::Claim).await?).collect::<Vec<_>>(),
     );
     output::section("On the host, its copies of Services, Secrets and the like, and:", &parts);
+    let left = format!(
+        "Its Secret does not say whether these are its own, so they stay. They and its copies have the label {}={}:",
+        marks::NODE,
+        tenant.name
+    );
+    output::section(&left, &tenant.doubtful().await?);
     output::confirm(args.yes)?;
 
-    let revisions = Query::default()
-        .label("owner", &"helm".into())
-        .label("name", &tenant.release_name().await?.into())
-        .metadata();
+    let revisions = Query::revisions_of(&tenant.release_name().await?);
     tenant
         .clear(Kind::Secret, async || list(host, Kind::Secret, host.within(), revisions.clone()).await)
         .await?;

@@ -60,9 +60,14 @@ async fn an_agent_that_was_started_by_hand_is_unpeered_too() -> Result<()> {
 
     // An agent that is dead.
     let (agent, shop) = (serve(&desk.pair, &[]).await?, Space::new(&desk.pair, "shop").await?);
-    offloaded(&shop).await?;
+    let twin = desk.pair.twin_of(&offloaded(&shop).await?[0]).await?;
+    let place = namespace_of(&twin);
+    remote
+        .kubectl(&["create", "cronjob", "owners", "-n", place, "--image=i", "--schedule=0 0 30 2 *"])
+        .await?;
     agent.kill();
     desk.unpeer_with_kills("--drain --remote-kubeconfig $REMOTE", 2).await?;
+    assert!(!is_terminating(&remote.api().require(&format!("/api/v1/namespaces/{place}")).await?));
     assert!(shop.ready_pods(2).await?.iter().all(|pod| node_of(pod) == "home-sim-1"));
     assert_eq!(desk.containers().await?, containers);
     tokio::try_join!(assert_no_remains(home), assert_no_remains(remote)).map(drop)

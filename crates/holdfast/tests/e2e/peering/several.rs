@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use holdfast_core::json::Json;
-use holdfast_lab::{Process, SimNodeSpec};
+use holdfast_lab::{Action, Process, Rule, SimNodeSpec, User};
 use serde_json::{Value, json};
 
 use super::desk::*;
@@ -58,6 +58,12 @@ async fn each_of_two_nodes_is_steered_to_and_left_on_its_own() -> Result<()> {
     )?;
 
     desk.attempt("offload namespace other --nodes one --timeout 2s").await?.refuses("allow this one")?;
+    let proxy = home.http_proxy(&User::admin())?;
+    proxy.add(Rule::new(Action::Respond(503)).path("/apis/holdfast.dev/"));
+    let failing = home.kubeconfig_for(&User::admin(), &proxy)?;
+    let unanswered =
+        desk.attempt(&format!("unoffload namespace other --kubeconfig {}", failing.display())).await?;
+    assert!(unanswered.code == 1 && !unanswered.out.contains("no policy"), "{unanswered:?}");
     desk.run("unoffload namespace other").await?;
     desk.run("offload namespace other").await?;
     desk.run("offload namespace eu --node-selector region=eu").await?;

@@ -8,9 +8,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use holdfast_core::json::Json;
+use holdfast_core::marks;
 use holdfast_lab::{can_run, eventually, real_nodes_possible, throughout};
 use host::{EVICTION, Host, TEAM, Tenant};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::kit::*;
 
@@ -68,6 +69,20 @@ async fn two_tenants_from_create_to_delete() -> Result<()> {
         host.holds("any!=thing").await?,
         ["ConfigMap kube-root-ca.crt", "ServiceAccount default", "RoleBinding dev"]
     );
+    delete_without_the_secret(&host).await
+}
+
+async fn delete_without_the_secret(host: &Host) -> Result<()> {
+    let (api, metadata) = (host.cluster.api(), |label: &str| json!({"name": "left", "labels": {label: "c"}}));
+    let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+    api.create(&path_in(TEAM, "configmaps"), &json!({"metadata": metadata(marks::TENANT)})).await?;
+    api.create(
+        &path_in(TEAM, "persistentvolumeclaims"),
+        &json!({"metadata": metadata(marks::NODE), "spec": spec}),
+    )
+    .await?;
+    assert!(host.tenant("delete c --yes").await?.contains("PersistentVolumeClaim left"));
+    assert_eq!(host.holds(marks::NODE).await?, ["PersistentVolumeClaim left"]);
     Ok(())
 }
 
@@ -113,7 +128,7 @@ async fn restores(tenant: &Tenant<'_>) -> Result<()> {
     host.terminal.attempt("tenant snapshot a values.yaml -n team").await?.refuses("is not a snapshot")?;
     host.tenant("snapshot a saved.db").await?;
     host.terminal.attempt("tenant restore b saved.db --yes -n team").await?.refuses("tenant named b")?;
-    tenant.apply(&inside::bare("later", serde_json::json!({}))).await?;
+    tenant.apply(&inside::bare("later", json!({}))).await?;
     tenant.until_ready(4).await?;
     let before = tenant.containers().await?;
 
