@@ -1,7 +1,11 @@
 //! Proof is a type: a delete can be built only from a [`Proof`], and its constructors, here and in
-//! `machines`, are the complete list of reasons for one. Absence is never taken from a cache.
+//! the modules below, are the complete list of reasons for one. Absence is never taken from a cache.
 
+mod copies;
 mod machines;
+mod peering;
+mod storage;
+mod tenants;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,18 +13,13 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use crate::api::{Kind, Query, Request, Side, Verb, cluster_id};
-use crate::engine::{Flow, Halt, Turn};
+use crate::engine::{Flow, Turn};
 use crate::json::Json;
-use crate::object::{
-    Class, Copy, HomePod, Key, Meta, Node, Original, Owner, Reflected, RemoteClaim, RemoteNamespace,
-    Template, Twin, Verdict, Volume, version_of,
-};
+use crate::marks;
+use crate::object::{Class, HomePod, Key, Meta, Node, Owner, Template, Twin, Verdict, version_of};
 use crate::policy::OnPartition;
 use crate::time::Timestamp;
-use crate::translate::Source;
-use crate::unpeer::Word;
-use crate::world::{CopyId, ReflectionId, Subject, World};
-use crate::{marks, reflection};
+use crate::world::World;
 
 /// How long a spent template stays, which is far longer than any request is in flight.
 const TEMPLATE_AFTERLIFE: Duration = Duration::from_secs(600);
@@ -162,189 +161,7 @@ impl Proof {
             })
     }
 
-    // Copies.
-
-    /// No pod on either side refers to it. Only a new ephemeral container adds to what a pod
-    /// refers to, and that waits for the copy to be made again. So it is enough
-    /// that consistent lists name no pod that the caches lack.
-    pub fn unused(world: &World, turn: &mut Turn, id: &CopyId, copy: &Copy) -> Flow<Self> {
-        if world.holding(id).next().is_some() || world.wanting(&Subject::Copy(id.clone())).next().is_some() {
-            return Err(Halt::Wait);
-        }
-        let mut twins =
-            Query::default().label(marks::HOME, &world.config.home_id).label(marks::NODE, &world.config.node);
-        let mut pods = Query::on_node(&world.config.node);
-        if let Some(scope) = world.config.scope(&id.home.namespace) {
-            twins = twins.label(marks::SCOPE, &scope.into());
-        }
-        if id.source == Source::Tokens {
-            let holder = copy.minted.as_ref().and_then(|minted| minted.holder.split('/').next());
-            (twins, pods) =
-                (twins.label(marks::POD_UID, &holder.unwrap_or("").into()), Query::named(&id.home.name));
-        }
-        let twins = turn.fetch(Request::list(Side::Remote, Kind::Pod, &id.place, twins.metadata()))?;
-        let pods = turn.fetch(Request::list(Side::Home, Kind::Pod, &id.home.namespace, pods.metadata()))?;
-        let known_twin =
-            |meta: Meta| world.twins.last_known(&meta.key).is_some_and(|twin| twin.meta.uid == meta.uid);
-        // A pod that we do not know, and that has no record, uses no copy yet.
-        let known_pod = |item: &Value| {
-            let meta = Meta::read(item);
-            let recorded = item["metadata"]["annotations"][marks::RECORD].text().contains(&*id.place);
-            !recorded
-                || world
-                    .pods
-                    .last_known(&meta.key)
-                    .is_some_and(|pod| pod.meta.uid == meta.uid && pod.record().is_some())
-        };
-        if !twins["items"].items().iter().map(Meta::read).all(known_twin)
-            || !pods["items"].items().iter().all(known_pod)
-        {
-            return turn.retry_soon();
-        }
-        Ok(Self::new(Side::Remote, id.source.kind(), &copy.meta, "no pod uses it"))
-    }
-
-    /// Home's consistent answer about the source was `source`.
-    pub fn outdated(world: &World, turn: &mut Turn, copy: &Copy, source: Option<&Value>) -> Flow<Self> {
-        same_cluster(world, turn, Side::Home, &world.config.home_id)?;
-        let reason = if source.is_some() {
-            "it cannot be changed to match its source"
-        } else {
-            "its source was deleted"
-        };
-        Ok(Self::new(Side::Remote, copy.source.kind(), &copy.meta, reason))
-    }
-
-    /// Its original is gone, or is no longer to have a copy.
-    pub fn withdrawn(world: &World, turn: &mut Turn, id: &ReflectionId, copy: &Reflected) -> Flow<Self> {
-        let request = reflection::source(id);
-        let stays_home = |source: &Value| {
-            !reflection::crosses(&world.config, id.kind, &Original::read(&world.config, id.kind, source))
-        };
-        let reason = match turn.read(request.clone())? {
-            None => "its source was deleted",
-            Some(source) if request.kind == id.kind && stays_home(&source) => {
-                "its source is no longer reflected"
-            }
-            Some(_) => return turn.retry_soon(),
-        };
-        same_cluster(world, turn, Side::Home, &world.config.home_id)?;
-        Ok(Self::new(Side::Remote, id.kind, &copy.meta, reason))
-    }
-
-    /// The object that it was made from has been replaced by one that it cannot be changed to match.
-    pub fn remade_at_home(world: &World, turn: &mut Turn, id: &ReflectionId, copy: &Reflected) -> Flow<Self> {
-        if turn
-            .read(reflection::source(id))?
-            .is_none_or(|source| copy.synced.contains(&*Meta::read(&source).uid))
-        {
-            return turn.retry_soon();
-        }
-        same_cluster(world, turn, Side::Home, &world.config.home_id)?;
-        Ok(Self::new(Side::Remote, id.kind, &copy.meta, "it cannot be changed to match its new source"))
-    }
-
-    // Claims and volumes.
-
-    /// Home has released the volume, and its claim is gone. The remote claim goes first, and then the
-    /// volume that records it. Nothing while the remote claim is still going.
-    pub fn claim_deleted(world: &World, turn: &mut Turn, volume: &Volume) -> Flow<Option<Self>> {
-        let (holder, uid) = &volume.holder;
-        let current = turn.read(Request::get(Side::Home, Kind::Volume, &volume.meta.key))?;
-        let claim = turn.read(Request::get(Side::Home, Kind::Claim, holder))?;
-        let unchanged =
-            current.as_deref().and_then(Volume::read).is_some_and(|now| now.spent && now.meta == volume.meta);
-        if !unchanged || claim.is_some_and(|claim| Meta::read(&claim).uid == *uid) {
-            return turn.retry_soon();
-        }
-        same_cluster(world, turn, Side::Home, &world.config.home_id)?;
-        let found = match closed_to_us(world, turn, &volume.place.namespace)? {
-            Some(_) => None,
-            None => turn.read(Request::get(Side::Remote, Kind::Claim, &volume.place))?,
-        };
-        same_cluster(world, turn, Side::Remote, &volume.remote)?;
-        let own = |claim: &RemoteClaim| claim.owner.is(&world.config) && claim.volume == volume.meta.key.name;
-        Ok(match found.as_deref().and_then(RemoteClaim::read).filter(own) {
-            Some(claim) if claim.meta.terminating => None,
-            Some(claim) => {
-                Some(Self::new(Side::Remote, Kind::Claim, &claim.meta, "its home claim was deleted"))
-            }
-            None if volume.meta.terminating => None,
-            None => {
-                Some(Self::new(Side::Home, Kind::Volume, &volume.meta, "its claim and its data are gone"))
-            }
-        })
-    }
-
-    // Peering and unpeering.
-
-    pub fn unoffloaded(policy: &Meta) -> Self {
-        Self::new(Side::Home, Kind::Offloading, policy, "the operator has run `holdfast unoffload`")
-    }
-
-    /// The operator has told `holdfast unpeer` to remove it, and the Node bears that word.
-    pub fn unpeered(_: &Word, side: Side, kind: Kind, of: &Meta) -> Self {
-        Self::new(side, kind, of, "the operator is unpeering its node")
-    }
-
-    /// The Secret that the agent's earlier tokens are bound to.
-    pub fn rotated(anchor: &Meta) -> Self {
-        Self::new(Side::Remote, Kind::Secret, anchor, "the operator is rotating the agent's credential")
-    }
-
-    // Tenants.
-
-    /// A Service that was made only to learn of a free address.
-    pub fn reservation(service: &Meta) -> Self {
-        Self {
-            versioned: false,
-            ..Self::new(Side::Remote, Kind::Service, service, "it only reserved an address")
-        }
-    }
-
-    pub fn misaddressed(api: &Meta) -> Self {
-        Self::new(Side::Home, Kind::Service, api, "it shows an address that does not lead to this API server")
-    }
-
-    /// The operator has confirmed `holdfast tenant pause`, `restore` or `delete`.
-    pub fn tenant_ordered(kind: Kind, of: &Meta) -> Self {
-        Self {
-            versioned: false,
-            ..Self::new(Side::Remote, kind, of, "the operator has ordered it of its tenant")
-        }
-    }
-
-    // Namespaces and templates.
-
-    /// Its home namespace is gone, and it holds no pod and no claim, whoever made them.
-    pub fn abandoned(
-        world: &World,
-        turn: &mut Turn,
-        place: &RemoteNamespace,
-        home: &Arc<str>,
-    ) -> Flow<Option<Self>> {
-        if turn.read(Request::get(Side::Home, Kind::Namespace, &Key::global(home.clone())))?.is_some() {
-            return Ok(None);
-        }
-        same_cluster(world, turn, Side::Home, &world.config.home_id)?;
-        for kind in [Kind::Pod, Kind::Claim] {
-            let list = turn.fetch(Request::list(
-                Side::Remote,
-                kind,
-                &place.meta.key.name,
-                Query::default().metadata(),
-            ))?;
-            if !list["items"].items().is_empty() {
-                return Ok(None);
-            }
-        }
-        Ok(Some(Self::new(
-            Side::Remote,
-            Kind::Namespace,
-            &place.meta,
-            "it is empty, and its home namespace is gone",
-        )))
-    }
+    // Templates.
 
     /// A template that cannot revive anything guards nothing, once no twin is being released.
     pub fn spent(turn: &mut Turn, template: &Template) -> Option<Self> {

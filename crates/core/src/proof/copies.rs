@@ -1,0 +1,94 @@
+//! The reasons to delete a copy.
+
+use serde_json::Value;
+
+use super::{Proof, same_cluster};
+use crate::api::{Kind, Query, Request, Side};
+use crate::engine::{Flow, Halt, Turn};
+use crate::json::Json;
+use crate::object::{Copy, Meta, Original, Reflected};
+use crate::translate::Source;
+use crate::world::{CopyId, ReflectionId, Subject, World};
+use crate::{marks, reflection};
+
+impl Proof {
+    /// No pod on either side refers to it. Only a new ephemeral container adds to what a pod
+    /// refers to, and that waits for the copy to be made again. So it is enough
+    /// that consistent lists name no pod that the caches lack.
+    pub fn unused(world: &World, turn: &mut Turn, id: &CopyId, copy: &Copy) -> Flow<Self> {
+        if world.holding(id).next().is_some() || world.wanting(&Subject::Copy(id.clone())).next().is_some() {
+            return Err(Halt::Wait);
+        }
+        let mut twins =
+            Query::default().label(marks::HOME, &world.config.home_id).label(marks::NODE, &world.config.node);
+        let mut pods = Query::on_node(&world.config.node);
+        if let Some(scope) = world.config.scope(&id.home.namespace) {
+            twins = twins.label(marks::SCOPE, &scope.into());
+        }
+        if id.source == Source::Tokens {
+            let holder = copy.minted.as_ref().and_then(|minted| minted.holder.split('/').next());
+            (twins, pods) =
+                (twins.label(marks::POD_UID, &holder.unwrap_or("").into()), Query::named(&id.home.name));
+        }
+        let twins = turn.fetch(Request::list(Side::Remote, Kind::Pod, &id.place, twins.metadata()))?;
+        let pods = turn.fetch(Request::list(Side::Home, Kind::Pod, &id.home.namespace, pods.metadata()))?;
+        let known_twin =
+            |meta: Meta| world.twins.last_known(&meta.key).is_some_and(|twin| twin.meta.uid == meta.uid);
+        // A pod that we do not know, and that has no record, uses no copy yet.
+        let known_pod = |item: &Value| {
+            let meta = Meta::read(item);
+            let recorded = item["metadata"]["annotations"][marks::RECORD].text().contains(&*id.place);
+            !recorded
+                || world
+                    .pods
+                    .last_known(&meta.key)
+                    .is_some_and(|pod| pod.meta.uid == meta.uid && pod.record().is_some())
+        };
+        if !twins["items"].items().iter().map(Meta::read).all(known_twin)
+            || !pods["items"].items().iter().all(known_pod)
+        {
+            return turn.retry_soon();
+        }
+        Ok(Self::new(Side::Remote, id.source.kind(), &copy.meta, "no pod uses it"))
+    }
+
+    /// Home's consistent answer about the source was `source`.
+    pub fn outdated(world: &World, turn: &mut Turn, copy: &Copy, source: Option<&Value>) -> Flow<Self> {
+        same_cluster(world, turn, Side::Home, &world.config.home_id)?;
+        let reason = if source.is_some() {
+            "it cannot be changed to match its source"
+        } else {
+            "its source was deleted"
+        };
+        Ok(Self::new(Side::Remote, copy.source.kind(), &copy.meta, reason))
+    }
+
+    /// Its original is gone, or is no longer to have a copy.
+    pub fn withdrawn(world: &World, turn: &mut Turn, id: &ReflectionId, copy: &Reflected) -> Flow<Self> {
+        let request = reflection::source(id);
+        let stays_home = |source: &Value| {
+            !reflection::crosses(&world.config, id.kind, &Original::read(&world.config, id.kind, source))
+        };
+        let reason = match turn.read(request.clone())? {
+            None => "its source was deleted",
+            Some(source) if request.kind == id.kind && stays_home(&source) => {
+                "its source is no longer reflected"
+            }
+            Some(_) => return turn.retry_soon(),
+        };
+        same_cluster(world, turn, Side::Home, &world.config.home_id)?;
+        Ok(Self::new(Side::Remote, id.kind, &copy.meta, reason))
+    }
+
+    /// The object that it was made from has been replaced by one that it cannot be changed to match.
+    pub fn remade_at_home(world: &World, turn: &mut Turn, id: &ReflectionId, copy: &Reflected) -> Flow<Self> {
+        if turn
+            .read(reflection::source(id))?
+            .is_none_or(|source| copy.synced.contains(&*Meta::read(&source).uid))
+        {
+            return turn.retry_soon();
+        }
+        same_cluster(world, turn, Side::Home, &world.config.home_id)?;
+        Ok(Self::new(Side::Remote, id.kind, &copy.meta, "it cannot be changed to match its new source"))
+    }
+}

@@ -1,0 +1,39 @@
+//! The reasons to delete a remote claim, or the volume that records it.
+
+use super::{Proof, closed_to_us, same_cluster};
+use crate::api::{Kind, Request, Side};
+use crate::engine::{Flow, Turn};
+use crate::object::{Meta, RemoteClaim, Volume};
+use crate::world::World;
+
+impl Proof {
+    /// Home has released the volume, and its claim is gone. The remote claim goes first, and then the
+    /// volume that records it. Nothing while the remote claim is still going.
+    pub fn claim_deleted(world: &World, turn: &mut Turn, volume: &Volume) -> Flow<Option<Self>> {
+        let (holder, uid) = &volume.holder;
+        let current = turn.read(Request::get(Side::Home, Kind::Volume, &volume.meta.key))?;
+        let claim = turn.read(Request::get(Side::Home, Kind::Claim, holder))?;
+        let unchanged =
+            current.as_deref().and_then(Volume::read).is_some_and(|now| now.spent && now.meta == volume.meta);
+        if !unchanged || claim.is_some_and(|claim| Meta::read(&claim).uid == *uid) {
+            return turn.retry_soon();
+        }
+        same_cluster(world, turn, Side::Home, &world.config.home_id)?;
+        let found = match closed_to_us(world, turn, &volume.place.namespace)? {
+            Some(_) => None,
+            None => turn.read(Request::get(Side::Remote, Kind::Claim, &volume.place))?,
+        };
+        same_cluster(world, turn, Side::Remote, &volume.remote)?;
+        let own = |claim: &RemoteClaim| claim.owner.is(&world.config) && claim.volume == volume.meta.key.name;
+        Ok(match found.as_deref().and_then(RemoteClaim::read).filter(own) {
+            Some(claim) if claim.meta.terminating => None,
+            Some(claim) => {
+                Some(Self::new(Side::Remote, Kind::Claim, &claim.meta, "its home claim was deleted"))
+            }
+            None if volume.meta.terminating => None,
+            None => {
+                Some(Self::new(Side::Home, Kind::Volume, &volume.meta, "its claim and its data are gone"))
+            }
+        })
+    }
+}
