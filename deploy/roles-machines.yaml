@@ -18,6 +18,7 @@ rules:
   - {apiGroups: ["authentication.k8s.io"], resources: [tokenreviews], verbs: [create]}
   - {apiGroups: ["authorization.k8s.io"], resources: [subjectaccessreviews], verbs: [create]}
   - {apiGroups: [""], resources: [services], verbs: [get, list]}
+  - {apiGroups: ["networking.k8s.io"], resources: [networkpolicies], verbs: [list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

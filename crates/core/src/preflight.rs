@@ -44,6 +44,7 @@ pub const HOME_RIGHTS: &[Right] = &[
     part(Kind::ServiceAccount, "token", &["create"]),
     right(Kind::Event, &["create"]),
     right(Kind::Claim, READ),
+    part(Kind::Claim, "status", &["patch"]),
     right(Kind::Volume, MANAGE),
     right(Kind::StorageClass, FOLLOW),
     right(Kind::Service, READ),
@@ -67,7 +68,7 @@ pub const REMOTE_RIGHTS: &[Right] = &[
     part(Kind::Pod, "portforward", CONNECT),
     right(Kind::Secret, MANAGE),
     right(Kind::ConfigMap, MANAGE),
-    right(Kind::Claim, &["get", "list", "watch", "create", "delete"]),
+    right(Kind::Claim, MANAGE),
     right(Kind::PodTemplate, &["get", "patch"]),
     right(Kind::Quota, FOLLOW),
     right(Kind::Event, FOLLOW),
@@ -143,7 +144,9 @@ pub fn needed(config: &Config, side: Side) -> Vec<Right> {
                 matches!(kind, Kind::Claim | Kind::Volume | Kind::StorageClass) || USUAL.contains(&kind)
             };
             let usual = HOME_RIGHTS.iter().filter(|right| !is_for_clusters(right.kind)).copied();
-            usual.chain([right(Kind::Service, &["get", "list"])]).collect()
+            usual
+                .chain([right(Kind::Service, &["get", "list"]), right(Kind::NetworkPolicy, FOLLOW)])
+                .collect()
         }
         Side::Home => HOME_RIGHTS.to_vec(),
     };

@@ -43,7 +43,7 @@ pub struct Args {
     /// The home namespaces whose pods are taken, as in `shop,team-*` [default: all but kube-system]
     #[arg(long, value_name = "LIST")]
     namespaces: Option<AllowList>,
-    /// Let pods use the remote's host namespaces, paths and ports
+    /// Let pods use the remote's host namespaces, paths and ports; with --machines, let them be privileged
     #[arg(long)]
     allow_host_access: bool,
     /// What happens to pods while the link is down: `hold`, or `failover:DURATION`
