@@ -1,7 +1,7 @@
 //! The admission webhook. Its answers hold no secret, so it asks no caller who it is.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -15,10 +15,13 @@ use serde_json::Value;
 use tokio::net::TcpListener;
 use tokio::time::{sleep, timeout};
 
-use crate::server::{self, Body, PATIENCE, Peer, Port, reply};
+use crate::server::{self, Body, Lobby, PATIENCE, Peer, Port, reply};
 use crate::{Asker, Connection, kubelet};
 
 const LARGEST_REVIEW: usize = 4 << 20;
+/// Few connections at a time may hold more than this, or strangers could use up our memory.
+const USUAL_REVIEW: usize = 128 << 10;
+static LARGE_REVIEWS: LazyLock<Arc<Lobby>> = LazyLock::new(|| Lobby::new(32));
 const RECHECK: Duration = Duration::from_secs(10);
 
 pub struct Webhook {
@@ -33,9 +36,8 @@ pub struct Webhook {
 }
 
 impl Port for Webhook {
-    async fn respond(&self, request: http::Request<Incoming>, _: Arc<Peer>) -> Response<Body> {
-        let body = timeout(PATIENCE, Limited::new(request.into_body(), LARGEST_REVIEW).collect()).await;
-        let body = body.ok().and_then(Result::ok).map(|body| body.to_bytes());
+    async fn respond(&self, request: http::Request<Incoming>, peer: Arc<Peer>) -> Response<Body> {
+        let body = timeout(PATIENCE, receive(request.into_body(), &peer)).await.ok().flatten();
         let Some(review) = body.and_then(|body| serde_json::from_slice(&body).ok()) else {
             return reply(StatusCode::BAD_REQUEST, "text/plain", "send an AdmissionReview of at most 4 MiB");
         };
@@ -47,6 +49,16 @@ impl Port for Webhook {
             None => reply(StatusCode::SERVICE_UNAVAILABLE, "text/plain", "the agent is stopping"),
         }
     }
+}
+
+async fn receive(body: Incoming, peer: &Peer) -> Option<Vec<u8>> {
+    let (mut body, mut received) = (Limited::new(body, LARGEST_REVIEW), Vec::new());
+    while received.len() <= USUAL_REVIEW {
+        let Some(frame) = body.frame().await else { return Some(received) };
+        received.extend(frame.ok()?.into_data().unwrap_or_default());
+    }
+    received.extend(LARGE_REVIEWS.enter(peer.address).hold(body.collect()).await?.ok()?.to_bytes());
+    Some(received)
 }
 
 async fn give_address(config: &Config, host: &Connection, review: &Value) -> Value {

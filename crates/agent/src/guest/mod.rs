@@ -127,6 +127,8 @@ impl Port for Server {
 
 impl Server {
     async fn answer(&self, request: Request<Incoming>, peer: Arc<Peer>) -> Result<Response<Body>, Refusal> {
+        // The handshake lets nobody through but the agent.
+        peer.admit()?;
         let target = request.uri().to_string();
         if let Some(path) = target.strip_prefix("/kubelet") {
             return relay::pass(

@@ -35,10 +35,21 @@ pub struct Guard {
     /// With none, home's own client authority is used.
     authority_file: Option<PathBuf>,
     authority: tokio::sync::Mutex<Option<(Instant, Authority)>>,
-    callers: Mutex<Recent<Option<Caller>>>,
-    verdicts: Mutex<Recent<bool>>,
-    reviews: Semaphore,
+    callers: Reviews<Option<Caller>>,
+    verdicts: Reviews<bool>,
     started: std::time::Instant,
+}
+
+/// Each kind has its own turns, so that guessed tokens hold up no caller who is known.
+struct Reviews<T> {
+    recent: Mutex<Recent<T>>,
+    turns: Semaphore,
+}
+
+impl<T> Default for Reviews<T> {
+    fn default() -> Self {
+        Self { recent: Mutex::default(), turns: Semaphore::new(REVIEWS_AT_ONCE) }
+    }
 }
 
 fn authority(pem: &[u8]) -> Result<Authority> {
@@ -60,8 +71,7 @@ impl Guard {
     pub fn new(authority_file: Option<PathBuf>) -> Result<Self> {
         authority_file.as_deref().map(authority_in).transpose()?;
         let (authority, callers, verdicts) = Default::default();
-        let (reviews, started) = (Semaphore::new(REVIEWS_AT_ONCE), std::time::Instant::now());
-        Ok(Self { authority_file, authority, callers, verdicts, reviews, started })
+        Ok(Self { authority_file, authority, callers, verdicts, started: std::time::Instant::now() })
     }
 
     fn now(&self) -> Instant {
@@ -128,16 +138,16 @@ impl Guard {
     async fn review<T: Clone>(
         &self,
         home: &Connection,
-        recent: &Mutex<Recent<T>>,
+        reviews: &Reviews<T>,
         request: Request,
         read: impl FnOnce(&Value) -> (T, Duration),
     ) -> Result<T, Refusal> {
-        let recent = || recent.lock().unwrap_or_else(PoisonError::into_inner);
+        let recent = || reviews.recent.lock().unwrap_or_else(PoisonError::into_inner);
         let known = recent().get(self.now(), &request);
         if let Some(answer) = known {
             return Ok(answer);
         }
-        let _turn = self.reviews.acquire().await;
+        let _turn = reviews.turns.acquire().await;
         // Home's own words could quote the token, and the caller may be a stranger.
         let review = home
             .ask(&request)

@@ -67,7 +67,8 @@ impl Kubelet {
     async fn answer(&self, request: Request<Incoming>, peer: Arc<Peer>) -> Result<Response<Body>, Refusal> {
         let (head, body) = request.into_parts();
         let (method, path) = (head.method.as_str(), head.uri.path());
-        let caller = self.guard.admit(&self.home, &self.config.node, &head, &peer.certificates).await?;
+        let caller = self.guard.admit(&self.home, &self.config.node, &head, peer.certificates()).await?;
+        peer.admit()?;
         let route = Route::parse(method, path, head.uri.query().unwrap_or(""))?;
         // The query is left out: a command may hold a secret.
         tracing::debug!("{:?} asks to {method} {path}", caller.name());

@@ -1,12 +1,15 @@
 //! What every port has in common: bounded connections, deadlines and plain replies.
 
+mod lobby;
+
 use std::convert::Infallible;
-use std::net::SocketAddr;
-use std::sync::Arc;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use bytes::Bytes;
+use holdfast_core::kubelet::Refusal;
 use http::header::CONTENT_TYPE;
 use http::{Request, Response, StatusCode};
 use http_body_util::combinators::UnsyncBoxBody;
@@ -14,18 +17,23 @@ use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
+pub(crate) use lobby::Lobby;
+use lobby::Seat;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use rustls::pki_types::CertificateDer;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::{TcpListener, TcpSocket};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
+/// Of callers who have been admitted, and again of those who have not.
 const MOST_CONNECTIONS: usize = 400;
 /// For a handshake, and for each request's head. An idle connection is closed after it too.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(15);
 /// Bounds a request's head, and what is held for a slow reader.
 const BUFFER: usize = 256 << 10;
+const OPEN_FILES: u64 = 8192;
 
 pub(crate) type Body = UnsyncBoxBody<Bytes, std::io::Error>;
 
@@ -37,6 +45,9 @@ pub(crate) fn body(
 
 /// `flag` is the one to name in a remedy.
 pub fn listen(address: SocketAddr, flag: &str) -> Result<TcpListener> {
+    // Under the usual soft limit of 1024, full ports would leave no file for our own calls.
+    let _ = getrlimit(Resource::RLIMIT_NOFILE)
+        .and_then(|(soft, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard.min(OPEN_FILES).max(soft), hard));
     let bind = || {
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
         socket.set_reuseaddr(true)?;
@@ -50,8 +61,27 @@ pub fn listen(address: SocketAddr, flag: &str) -> Result<TcpListener> {
 
 /// What outlives each request of one connection.
 pub(crate) struct Peer {
-    pub certificates: Vec<CertificateDer<'static>>,
-    _slot: OwnedSemaphorePermit,
+    pub address: IpAddr,
+    certificates: OnceLock<Vec<CertificateDer<'static>>>,
+    seat: Seat,
+    slots: Arc<Semaphore>,
+    slot: OnceLock<OwnedSemaphorePermit>,
+}
+
+impl Peer {
+    pub fn certificates(&self) -> &[CertificateDer<'static>] {
+        self.certificates.get().map_or(&[], Vec::as_slice)
+    }
+
+    /// Call this once its credentials have passed. From then on, no stranger can take its connection away.
+    pub fn admit(&self) -> Result<(), Refusal> {
+        if self.slot.get().is_none() {
+            let full = |_| Refusal(429, format!("{MOST_CONNECTIONS} connections are open; close some"));
+            let _ = self.slot.set(self.slots.clone().try_acquire_owned().map_err(full)?);
+            self.seat.leave();
+        }
+        Ok(())
+    }
 }
 
 pub(crate) trait Port: Send + Sync + 'static {
@@ -74,33 +104,37 @@ pub(crate) fn json(body: &impl serde::Serialize) -> Response<Body> {
 }
 
 pub(crate) async fn serve(port: Arc<impl Port>, listener: TcpListener, tls: Option<TlsAcceptor>) {
-    let slots = Arc::new(Semaphore::new(MOST_CONNECTIONS));
+    let (lobby, slots) = (Lobby::new(MOST_CONNECTIONS), Arc::new(Semaphore::new(MOST_CONNECTIONS)));
     loop {
-        let Ok((socket, _)) = listener.accept().await else {
+        let Ok((socket, caller)) = listener.accept().await else {
             tokio::time::sleep(Duration::from_secs(1)).await;
             continue;
         };
-        let Ok(_slot) = slots.clone().try_acquire_owned() else { continue };
-        let (port, tls, _) = (port.clone(), tls.clone(), socket.set_nodelay(true));
-        tokio::spawn(async move {
-            let Some(tls) = tls else {
-                return converse(port, socket, Peer { certificates: Vec::new(), _slot }).await;
-            };
-            let Ok(Ok(socket)) = timeout(PATIENCE, tls.accept(socket)).await else { return };
-            let certificates = socket.get_ref().1.peer_certificates().unwrap_or_default().to_vec();
-            converse(port, socket, Peer { certificates, _slot }).await;
-        });
+        let (address, (certificates, slot)) = (caller.ip(), Default::default());
+        let peer = Peer { address, certificates, seat: lobby.enter(address), slots: slots.clone(), slot };
+        let (port, tls, peer) = (port.clone(), tls.clone(), Arc::new(peer));
+        tokio::spawn(async move { peer.seat.hold(greet(port, socket, tls, &peer)).await });
+        // Whoever has just come gets a turn before a flood can push it out.
+        tokio::task::yield_now().await;
     }
+}
+
+async fn greet(port: Arc<impl Port>, socket: TcpStream, tls: Option<TlsAcceptor>, peer: &Arc<Peer>) {
+    let _ = socket.set_nodelay(true);
+    let Some(tls) = tls else { return converse(port, socket, peer.clone()).await };
+    let Ok(Ok(socket)) = timeout(PATIENCE, tls.accept(socket)).await else { return };
+    let _ = peer.certificates.set(socket.get_ref().1.peer_certificates().unwrap_or_default().to_vec());
+    converse(port, socket, peer.clone()).await;
 }
 
 async fn converse(
     port: Arc<impl Port>,
     socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    peer: Peer,
+    peer: Arc<Peer>,
 ) {
-    let peer = Arc::new(peer);
     let service = service_fn(move |request| {
         let (port, peer) = (port.clone(), peer.clone());
+        peer.seat.stir();
         async move { Ok::<_, Infallible>(port.respond(request, peer).await) }
     });
     let mut server = hyper::server::conn::http1::Builder::new();

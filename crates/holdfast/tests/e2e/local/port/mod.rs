@@ -1,5 +1,7 @@
 //! Who gets in at the kubelet port, and with which certificate it answers.
 
+mod crowd;
+
 use std::process::Command;
 
 use anyhow::{Result, ensure};
@@ -32,7 +34,9 @@ async fn anonymous(pair: &Pair, path: &str) -> Result<String> {
 async fn the_port_admits_whom_a_kubelet_would() -> Result<()> {
     let pair = Pair::start().await?;
     grant(&pair.home, SIGNING_RIGHTS).await?;
-    let agent = serve(&pair, &["--tls-signer", "kubernetes.io/kubelet-serving"]).await?;
+    let ports = crowd::Ports::prepare(&pair).await?;
+    let flags = [&ports.flags()[..], &["--tls-signer=kubernetes.io/kubelet-serving".into()]].concat();
+    let agent = serve(&pair, &flags.iter().map(String::as_str).collect::<Vec<_>>()).await?;
     let shop = Space::new(&pair, "shop").await?;
     let (_, twin) = shop.run(&pod("web")).await?;
     // These clients trust home's authority alone.
@@ -109,6 +113,8 @@ async fn the_port_admits_whom_a_kubelet_would() -> Result<()> {
     assert!(requests.by_side()?[1].iter().all(|entry| entry.subresource.is_empty()));
     let figures = admin.raw(Method::GET, "/stats/summary", None).await?;
     assert!(figures.code == 503 && figures.body.text().contains("nodes/proxy"), "{}", figures.body);
+
+    ports.check(&pair).await?;
 
     // From files, with another authority for callers.
     agent.kill();

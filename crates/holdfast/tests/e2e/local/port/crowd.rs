@@ -1,0 +1,84 @@
+//! Strangers who hold connections open keep nobody else from a port.
+
+use std::net::TcpStream;
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+use holdfast_core::api::Kind;
+use holdfast_core::preflight::{POLICY_RIGHTS, Right};
+use holdfast_lab::eventually;
+use serde_json::json;
+
+use super::said;
+use crate::kit::*;
+
+/// More than a port has room for.
+const CROWD: usize = 450;
+
+pub struct Ports {
+    metrics: u16,
+    webhook: u16,
+}
+
+async fn code(url: &str) -> Result<String> {
+    let mut curl = Command::new("curl");
+    curl.args(["-ks", "--noproxy", "*", "-o", "/dev/null", "-w", "%{http_code}", "-d", "{}", url]);
+    Ok(said(curl, "").await?.out)
+}
+
+impl Ports {
+    pub async fn prepare(pair: &Pair) -> Result<Self> {
+        let ports = Self { metrics: pair.lab.free_port()?, webhook: pair.lab.free_port()? };
+        let webhook = json!({
+            "name": "steer.holdfast.dev", "admissionReviewVersions": ["v1"], "sideEffects": "None",
+            "clientConfig": {"url": format!("https://127.0.0.1:{}/", ports.webhook)},
+        });
+        let configuration = json!({"metadata": {"name": NODE}, "webhooks": [webhook]});
+        let path = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations";
+        pair.home.api().create(path, &configuration).await?;
+        let right = Right { kind: Kind::Webhook, subresource: "", namespace: "", verbs: &["get", "patch"] };
+        grant(&pair.home, &[&[right], POLICY_RIGHTS].concat()).await?;
+        let definitions = concat!(env!("CARGO_MANIFEST_DIR"), "/../../charts/holdfast/crds");
+        pair.home.kubectl(&["apply", "-f", definitions]).await?;
+        eventually(PATIENCE, "the definition", || {
+            pair.home.api().list("/apis/holdfast.dev/v1/offloadpolicies")
+        })
+        .await?;
+        Ok(ports)
+    }
+
+    pub fn flags(&self) -> [String; 4] {
+        [
+            "--policies".into(),
+            format!("--metrics-listen=127.0.0.1:{}", self.metrics),
+            format!("--webhook-listen=127.0.0.1:{}", self.webhook),
+            format!("--webhook={NODE}"),
+        ]
+    }
+
+    pub async fn check(&self, pair: &Pair) -> Result<()> {
+        // The agent itself answers for the logs of a pod that it has refused.
+        let idle = pod_with("idle", json!({"hostPID": true}));
+        Space::new(pair, "crowd").await?.refused(&idle, "NotOffloaded", "hostPID").await?;
+        let mut shut_out = Vec::new();
+        for (scheme, port) in [("https", pair.port), ("https", self.webhook), ("http", self.metrics)] {
+            let call = || async {
+                if port == pair.port {
+                    let said = format!("{:?}", pair.home.kubectl(&["logs", "-n", "crowd", "idle"]).await);
+                    ensure!(said.contains("has no twin"), "the API server got {said}");
+                } else {
+                    let code = code(&format!("{scheme}://127.0.0.1:{port}/healthz")).await?;
+                    ensure!(code == "200", "port {port} answers {code}");
+                }
+                Ok(())
+            };
+            eventually(PATIENCE, "the port", call).await?;
+            let crowd = (0..CROWD).map(|_| TcpStream::connect(("127.0.0.1", port)));
+            let _crowd = crowd.collect::<Result<Vec<_>, _>>()?;
+            // Two at once, since the API server may have kept one connection.
+            shut_out.extend(tokio::try_join!(call(), call()).err());
+        }
+        ensure!(shut_out.is_empty(), "{shut_out:#?}");
+        Ok(())
+    }
+}
