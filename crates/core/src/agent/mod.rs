@@ -121,14 +121,8 @@ impl Agent {
             Subject::Node => node::decide(&self.world, turn),
             Subject::Pod(key) => {
                 let flow = lifecycle::decide(&self.world, turn, key);
-                match flow {
-                    Err(Halt::Wait) => self.hasten_dependencies(key),
-                    Err(Halt::Send(..)) => {
-                        if let Some((tokens, _)) = tokens::foreseen(&self.world, key) {
-                            self.engine.wake(Subject::Copy(tokens), Urgency::Next);
-                        }
-                    }
-                    Ok(()) => {}
+                if matches!(flow, Err(Halt::Wait)) {
+                    self.hasten_dependencies(key);
                 }
                 flow
             }
@@ -236,8 +230,15 @@ impl Core for Agent {
         self.review_brake();
         while let Some((subject, mut turn)) = self.engine.next(now) {
             let flow = self.take_turn(&subject, &mut turn);
-            if let Err(Halt::Send(request, _)) = &flow {
+            if let Err(Halt::Send(request, _)) = &flow
+                && self.engine.has_slot(&subject, &turn, request)
+            {
                 self.world.fleet.note_sent(now, request);
+                if let Subject::Pod(key) = &subject
+                    && let Some((tokens, _)) = tokens::foreseen(&self.world, key)
+                {
+                    self.engine.wake(Subject::Copy(tokens), Urgency::Next);
+                }
             }
             self.engine.finish(subject, turn, flow);
         }

@@ -3,6 +3,7 @@
 mod clusters;
 mod feeds;
 mod queue;
+mod slots;
 mod turn;
 mod wire;
 
@@ -14,11 +15,12 @@ use std::time::Duration;
 pub use clusters::Cluster;
 use queue::Queue;
 pub use queue::Urgency;
+use slots::Slots;
 pub use turn::{Flow, Halt, Note, Turn};
 use turn::{Memory, Purpose, Reading, Setback, purpose};
 pub use wire::{TIMEOUT, Wire};
 
-use crate::api::{Failure, Kind, Outcome, Side, Verb};
+use crate::api::{Failure, Kind, Outcome, Request, Side, Verb};
 use crate::io::{Id, Lane, Level};
 use crate::json::fingerprint;
 use crate::object::Key;
@@ -44,6 +46,8 @@ struct Task {
     memory: Memory,
     queued: Option<Urgency>,
     flight: Option<Id>,
+    /// The line in which it waits for a slot, how urgently, and since when.
+    lined_up: Option<(Purpose, Urgency, Instant)>,
     timer: Option<Instant>,
     waiting: bool,
     /// Whether something changed while a request was in flight.
@@ -56,6 +60,7 @@ struct Task {
 struct Flight<S> {
     subject: S,
     purpose: Purpose,
+    part: Option<u64>,
     key: Key,
     request: u64,
     sent: Instant,
@@ -84,6 +89,9 @@ pub struct Engine<S> {
     tasks: BTreeMap<S, Box<Task>>,
     flights: BTreeMap<Id, Flight<S>>,
     queue: Queue<S>,
+    slots: Slots<S>,
+    /// When the background is looked at again, if it had to wait for other work.
+    lull: Option<Instant>,
     heartbeats: Vec<S>,
     timers: BTreeSet<(Instant, S)>,
     /// While paused, as on a standby, wakes are dropped.
@@ -103,7 +111,9 @@ impl<S: Subject> Engine<S> {
             wire: Wire::default(),
             tasks,
             flights,
-            queue: Queue::new(),
+            queue: Queue::default(),
+            slots: Slots::new(),
+            lull: None,
             heartbeats: Vec::new(),
             timers,
             paused: true,
@@ -120,7 +130,7 @@ impl<S: Subject> Engine<S> {
         if !running && !self.paused {
             self.abandon(None);
             (self.tasks, self.timers, self.heartbeats) = Default::default();
-            self.queue = Queue::new();
+            (self.queue, self.slots, self.lull) = (Queue::default(), Slots::new(), None);
         }
         self.paused = !running;
         resumed
@@ -169,9 +179,10 @@ impl<S: Subject> Engine<S> {
         Turn::new(now, Memory { told: Vec::new(), ..memory })
     }
 
-    /// How many subjects wait for a turn or for a reply.
+    /// How many subjects wait for a turn, a slot or a reply.
     pub fn backlog(&self) -> usize {
-        self.tasks.values().filter(|task| task.queued.is_some() || task.flight.is_some()).count()
+        let tasks = self.tasks.values();
+        tasks.filter(|task| task.queued.is_some() || task.lined_up.is_some() || task.flight.is_some()).count()
     }
 
     pub fn knows(&self, subject: &S) -> bool {
@@ -199,7 +210,10 @@ impl<S: Subject> Engine<S> {
         let concerned = |purpose: &Purpose| side.is_none_or(|side| side == purpose.0);
         let mut again = Vec::new();
         for (_, flight) in self.flights.extract_if(.., |_, flight| concerned(&flight.purpose)) {
-            flight.subject.share().inspect(|namespace| self.queue.answered(namespace, false));
+            flight
+                .subject
+                .share()
+                .inspect(|namespace| self.slots.free(flight.purpose, namespace, flight.sent));
             self.tasks.entry(flight.subject.clone()).or_default().flight = None;
             again.push(flight.subject);
         }
@@ -217,7 +231,7 @@ impl<S: Subject> Engine<S> {
 
     pub fn deadline(&self) -> Option<Instant> {
         let (timer, sweep) = (self.timers.first(), self.sweep_asked.then_some(self.next_sweep));
-        self.resume.or(timer.map(|(moment, _)| *moment).into_iter().chain(sweep).min())
+        self.resume.or(timer.map(|(moment, _)| *moment).into_iter().chain(sweep).chain(self.lull).min())
     }
 
     /// The next subject that is due a turn. Hand the turn back to [`Engine::finish`].
@@ -235,45 +249,109 @@ impl<S: Subject> Engine<S> {
             return None;
         }
         loop {
-            let subject = self.heartbeats.pop().or_else(|| self.queue.pop())?;
-            // A subject whose urgency rose stands in the queue twice.
-            let Some(task) = self.tasks.get_mut(&subject).filter(|task| task.queued.is_some()) else {
-                continue;
+            let (subject, granted) = self.due(now)?;
+            let Some(task) = self.tasks.get_mut(&subject) else { continue };
+            // A subject whose urgency rose stands in a queue twice, and one may no longer want its slot.
+            let urgency = match granted {
+                Some(purpose) => {
+                    task.lined_up.take_if(|(line, ..)| *line == purpose).map(|(_, urgency, _)| urgency)
+                }
+                None => task.queued,
             };
+            let Some(urgency) = urgency.filter(|_| task.flight.is_none()) else { continue };
             (task.queued, self.turns) = (None, turns + 1);
             if let Some(moment) = task.timer.take() {
                 self.timers.remove(&(moment, subject.clone()));
             }
-            return Some((subject, Turn::new(now, std::mem::take(&mut task.memory))));
+            let mut turn = Turn::new(now, std::mem::take(&mut task.memory));
+            (turn.urgency, turn.granted) = (urgency, granted);
+            return Some((subject, turn));
         }
+    }
+
+    /// Who is next, and the line whose slot it is given, if it waited for one.
+    fn due(&mut self, now: Instant) -> Option<(S, Option<Purpose>)> {
+        if let Some(subject) = self.heartbeats.pop().or_else(|| self.queue.pop(Urgency::Normal, 0)) {
+            return Some((subject, None));
+        }
+        if let Some((purpose, subject)) = self.slots.next() {
+            return Some((subject, Some(purpose)));
+        }
+        self.lull = self.queue.holds(Urgency::Background).then(|| self.slots.busy_until(now)).flatten();
+        self.lull.is_none().then(|| self.queue.pop(Urgency::Background, 0))?.map(|subject| (subject, None))
+    }
+
+    /// Whether the request that ends this turn goes now. If not, there is another turn when it can.
+    pub fn has_slot(&self, subject: &S, turn: &Turn, request: &Request) -> bool {
+        let purpose = purpose(request);
+        turn.granted == Some(purpose)
+            || subject
+                .share()
+                .is_none_or(|namespace| self.slots.admits(purpose, namespace, turn.urgency_of(purpose)))
     }
 
     pub fn finish(&mut self, subject: S, mut turn: Turn, flow: Flow) {
         std::mem::take(&mut turn.notes).into_iter().for_each(|note| self.wire.tell(note));
-        let task = self.tasks.entry(subject.clone()).or_default();
-        task.waiting = matches!(flow, Err(Halt::Wait));
-        if let Err(Halt::Send(request, note)) = flow {
-            if let Verb::Delete(deletion) = &request.verb {
-                self.wire.log(Level::Info, format!("{request}, because {}", deletion.reason()));
+        match flow {
+            Err(Halt::Send(request, note)) if self.has_slot(&subject, &turn, &request) => {
+                self.send(subject, turn, *request, note)
             }
-            subject.share().inspect(|namespace| self.queue.sent(namespace));
-            let lane = if subject.share().is_some() { Lane::Work } else { Lane::Pulse };
-            let (purpose, key, read) = (purpose(&request), request.key.clone(), request.verb.is_read());
-            let flight = Flight {
-                subject,
-                purpose,
-                key,
-                request: fingerprint(&request),
-                sent: turn.now,
-                evidence: read,
-                read,
-                note,
-            };
-            let id = self.wire.send(*request, lane, TIMEOUT);
-            self.flights.insert(id, flight);
-            (task.flight, task.changed, task.memory) = (Some(id), false, turn.memory);
-            return;
+            Err(Halt::Send(request, _)) => self.line_up(subject, turn, purpose(&request)),
+            flow => self.rest(subject, turn, flow.is_err()),
         }
+    }
+
+    fn send(&mut self, subject: S, mut turn: Turn, request: Request, note: Option<Box<Note>>) {
+        if let Verb::Delete(deletion) = &request.verb {
+            self.wire.log(Level::Info, format!("{request}, because {}", deletion.reason()));
+        }
+        let (purpose, key, read) = (purpose(&request), request.key.clone(), request.verb.is_read());
+        subject.share().inspect(|namespace| self.slots.sent(purpose, namespace, turn.now));
+        let lane = if subject.share().is_some() { Lane::Work } else { Lane::Pulse };
+        let task = self.tasks.entry(subject.clone()).or_default();
+        task.lined_up.take_if(|(line, ..)| *line == purpose);
+        turn.memory.stalled.take_if(|line| *line == purpose);
+        let flight = Flight {
+            subject,
+            purpose,
+            part: turn.part,
+            key,
+            request: fingerprint(&request),
+            sent: turn.now,
+            evidence: read,
+            read,
+            note,
+        };
+        let id = self.wire.send(request, lane, TIMEOUT);
+        self.flights.insert(id, flight);
+        (task.flight, task.changed, task.waiting, task.memory) = (Some(id), false, false, turn.memory);
+    }
+
+    /// The request is dropped, and decided afresh when there is a slot. Meanwhile its subject has turns as usual.
+    fn line_up(&mut self, subject: S, mut turn: Turn, purpose: Purpose) {
+        let (task, urgency) = (self.tasks.entry(subject.clone()).or_default(), turn.urgency_of(purpose));
+        let held = task.lined_up.filter(|(line, ..)| *line == purpose);
+        let since = held.map_or(turn.now, |(.., since)| since);
+        if held.is_none_or(|(_, before, _)| before < urgency) {
+            task.lined_up = Some((purpose, urgency, since));
+            subject
+                .share()
+                .inspect(|namespace| self.slots.wait(purpose, namespace, subject.clone(), urgency));
+        }
+        if turn.memory.stalled.is_none() && urgency > Urgency::Background {
+            let waited = turn.now - since;
+            let is_stalled = waited >= slots::SLOW && self.slots.is_stalled(purpose, turn.now);
+            // The next turn can then say why it waits.
+            turn.memory.stalled = is_stalled.then_some(purpose);
+            turn.wake_at(turn.now + if is_stalled { BREATH } else { waited.max(slots::SLOW) });
+        }
+        (task.waiting, task.timer, task.memory) = (false, turn.wake, turn.memory);
+        self.timers.extend(turn.wake.map(|moment| (moment, subject)));
+    }
+
+    fn rest(&mut self, subject: S, mut turn: Turn, waiting: bool) {
+        let task = self.tasks.entry(subject.clone()).or_default();
+        (task.waiting, task.lined_up) = (waiting, None);
         // An answer that is older than the last change must not be the last word.
         if std::mem::take(&mut task.overtaken) && !turn.memory.readings.is_empty() {
             turn.wake_at(turn.now + SECOND_LOOK);
@@ -293,18 +371,22 @@ impl<S: Subject> Engine<S> {
     pub fn reply(&mut self, now: Instant, id: Id, outcome: &Outcome) -> Option<Answered> {
         let flight = self.flights.remove(&id)?;
         let (side, kind, verb) = flight.purpose;
-        let throttled = matches!(outcome, Err(Failure::Throttled(_)));
-        flight.subject.share().inspect(|namespace| self.queue.answered(namespace, throttled));
+        if let Some(namespace) = flight.subject.share() {
+            self.slots.free(flight.purpose, namespace, flight.sent);
+            self.slots.answered(flight.purpose, now - flight.sent, outcome);
+        }
         let task = self.tasks.entry(flight.subject.clone()).or_default();
         task.flight = None;
         let memory = &mut task.memory;
-        let earlier = memory.setbacks.extract_if(.., |setback| setback.purpose == flight.purpose).last();
+        let (purpose, part, request) = (flight.purpose, flight.part, flight.request);
+        let earlier = memory.setbacks.extract_if(.., |one| (one.purpose, one.part) == (purpose, part)).last();
         let mut cache_suspect = false;
         match outcome {
             Err(failure) if !(verb == "get" && *failure == Failure::NotFound) => {
                 let count = earlier.map_or(0, |setback| setback.count).saturating_add(1);
-                let (purpose, request) = (flight.purpose, flight.request);
-                let mut setback = Setback { purpose, request, failure: failure.clone(), count, until: now };
+                let hung = slots::hung(now - flight.sent, outcome);
+                let mut setback =
+                    Setback { purpose, part, request, failure: failure.clone(), count, until: now, hung };
                 if !(setback.is_stale() && task.changed) {
                     setback.until = now + pause(&setback, flight.request);
                 }

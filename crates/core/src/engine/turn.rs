@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+use super::Urgency;
 use crate::api::{Failure, Kind, Request, Side, Verb};
 use crate::json::fingerprint;
 use crate::object::Meta;
@@ -19,6 +20,8 @@ use crate::time::Instant;
 
 /// Older evidence is read again: this process may have been frozen.
 const EVIDENCE_LIFE: Duration = Duration::from_secs(60);
+
+const STALLED: &str = "it waits behind requests of this kind that hang; look for a slow admission webhook";
 
 /// Why a decision stopped before its end.
 pub enum Halt {
@@ -49,7 +52,7 @@ impl Note {
     }
 }
 
-/// Requests with the same purpose share a back-off.
+/// Requests with the same purpose share their slots and, but for [`Turn::offer`], a back-off.
 pub(super) type Purpose = (Side, Kind, &'static str);
 
 pub(super) fn purpose(request: &Request) -> Purpose {
@@ -59,17 +62,31 @@ pub(super) fn purpose(request: &Request) -> Purpose {
 #[derive(Clone, Hash)]
 pub(super) struct Setback {
     pub purpose: Purpose,
+    pub part: Option<u64>,
     /// The digest of the latest request that failed.
     pub request: u64,
     pub failure: Failure,
     pub count: u32,
     pub until: Instant,
+    /// Whether the latest failure was long in coming.
+    pub hung: bool,
 }
 
 impl Setback {
     /// Whether the request failed only because our picture was out of date.
     pub fn is_stale(&self) -> bool {
         matches!(self.failure, Failure::Conflict | Failure::NotFound | Failure::AlreadyExists)
+    }
+
+    /// Whether trying again is unlikely to help soon.
+    fn has_lasted(&self) -> bool {
+        // A new namespace refuses pods until its default service account exists.
+        let patience = if matches!(self.failure, Failure::Refused(_)) { 3 } else { 5 };
+        (self.hung || self.count >= patience) && self.failure != Failure::Conflict
+    }
+
+    fn tag(&self) -> u64 {
+        fingerprint(&(self.purpose, self.part))
     }
 }
 
@@ -91,6 +108,8 @@ pub(super) struct Memory {
     pub timers: Vec<(u64, Instant)>,
     pub told: Vec<u64>,
     pub memo: Option<u64>,
+    /// What it cannot send, because others' requests hang in every slot.
+    pub stalled: Option<Purpose>,
 }
 
 pub struct Turn {
@@ -102,6 +121,11 @@ pub struct Turn {
     pub(super) wake: Option<Instant>,
     pub notes: Vec<Note>,
     keeps_readings: bool,
+    pub(super) urgency: Urgency,
+    /// The line whose free slot this turn was given for.
+    pub(super) granted: Option<Purpose>,
+    /// The part that the request which ends this turn was offered as.
+    pub(super) part: Option<u64>,
 }
 
 impl Turn {
@@ -117,6 +141,9 @@ impl Turn {
             wake: None,
             notes: Vec::new(),
             keeps_readings: false,
+            urgency: Urgency::Normal,
+            granted: None,
+            part: None,
         }
     }
 
@@ -125,10 +152,11 @@ impl Turn {
         if !self.keeps_readings {
             self.memory.readings = Vec::new();
         }
+        self.memory.stalled = None;
         self.memory.timers.retain(|(tag, _)| self.touched.contains(tag));
         if !waiting {
             self.memory.told.retain(|tag| self.touched.contains(tag));
-            self.memory.setbacks.retain(|setback| self.touched.contains(&fingerprint(&setback.purpose)));
+            self.memory.setbacks.retain(|setback| self.touched.contains(&setback.tag()));
         }
     }
 
@@ -156,7 +184,7 @@ impl Turn {
             return Ok(reading.answer.clone());
         }
         self.memory.readings.truncate(self.cursor);
-        Err(self.send(request, None))
+        Err(self.send(None, request, None))
     }
 
     /// A read that always has an answer, such as a list.
@@ -166,22 +194,39 @@ impl Turn {
 
     /// Ends the turn with a write, or with a wait if that write is backing off.
     pub fn write<T>(&mut self, request: Request, note: Option<Note>) -> Flow<T> {
-        Err(self.send(request, note))
+        Err(self.send(None, request, note))
     }
 
     /// Like [`Turn::write`], but the decision goes on while the write is backing off.
     pub fn attempt(&mut self, request: Request, note: Option<Note>) -> Flow {
-        match self.send(request, note) {
+        match self.send(None, request, note) {
             Halt::Wait => Ok(()),
             send => Err(send),
         }
     }
 
-    fn send(&mut self, request: Request, note: Option<Note>) -> Halt {
+    /// Like [`Turn::write`], for one of several writes of a purpose that a server may judge apart. Each
+    /// `part` backs off by itself. The decision goes on only if the server turns it down, and learns why.
+    pub fn offer(&mut self, part: &impl Hash, request: Request, note: Option<Note>) -> Flow<Failure> {
+        let (purpose, part) = (purpose(&request), Some(fingerprint(part)));
+        let halt = self.send(part, request, note);
+        let turned_down = self.setback(purpose, part).filter(|setback| match setback.failure {
+            Failure::Refused(_) => true,
+            // An admission webhook that is broken, or that chooses its own code.
+            Failure::Unknown(_) => setback.has_lasted(),
+            _ => false,
+        });
+        match (halt, turned_down) {
+            (Halt::Wait, Some(setback)) => Ok(setback.failure.clone()),
+            (halt, _) => Err(halt),
+        }
+    }
+
+    fn send(&mut self, part: Option<u64>, request: Request, note: Option<Note>) -> Halt {
         let purpose = purpose(&request);
-        self.touched.push(fingerprint(&purpose));
+        self.touched.push(fingerprint(&(purpose, part)));
         if let Some(until) =
-            self.setback(purpose).map(|setback| setback.until).filter(|until| *until > self.now)
+            self.setback(purpose, part).map(|setback| setback.until).filter(|until| *until > self.now)
         {
             self.wake_at(until);
             return Halt::Wait;
@@ -190,27 +235,38 @@ impl Turn {
         if conditional && self.memory.last_write.is_some_and(|last| last == fingerprint(&request)) {
             return Halt::Wait;
         }
+        self.part = part;
         Halt::Send(Box::new(request), note.map(Box::new))
     }
 
-    fn setback(&self, purpose: Purpose) -> Option<&Setback> {
-        self.memory.setbacks.iter().find(|setback| setback.purpose == purpose)
+    fn setback(&self, purpose: Purpose, part: Option<u64>) -> Option<&Setback> {
+        self.memory.setbacks.iter().find(|setback| setback.purpose == purpose && setback.part == part)
+    }
+
+    /// How soon the request that ends this turn should have a slot.
+    pub(super) fn urgency_of(&self, purpose: Purpose) -> Urgency {
+        match () {
+            () if self.setback(purpose, self.part).is_some_and(|setback| setback.hung) => Urgency::Background,
+            // Evidence spoils while it waits.
+            () if !self.memory.readings.is_empty() => Urgency::Next,
+            () => self.urgency.min(Urgency::Normal),
+        }
     }
 
     /// Whether the last create of this kind on the remote found its name taken.
     pub fn collided(&self, kind: Kind) -> bool {
-        self.setback((Side::Remote, kind, "create"))
+        self.setback((Side::Remote, kind, "create"), None)
             .is_some_and(|setback| setback.failure == Failure::AlreadyExists)
     }
 
     /// Remembers past failures although this turn does not try again.
     pub fn keep_setbacks(&mut self) {
-        self.touched.extend(self.memory.setbacks.iter().map(|setback| fingerprint(&setback.purpose)));
+        self.touched.extend(self.memory.setbacks.iter().map(Setback::tag));
     }
 
     /// Why the server refused the last request like this one, if it did.
     pub fn refusal(&self, request: &Request) -> Option<Arc<str>> {
-        match &self.setback(purpose(request))?.failure {
+        match &self.setback(purpose(request), None)?.failure {
             Failure::Refused(why) => Some(why.clone()),
             _ => None,
         }
@@ -218,7 +274,7 @@ impl Turn {
 
     /// Why the server refused this very request, if it did.
     pub fn refusal_of(&self, request: &Request) -> Option<Arc<str>> {
-        self.setback(purpose(request)).filter(|setback| setback.request == fingerprint(request))?;
+        self.setback(purpose(request), None).filter(|setback| setback.request == fingerprint(request))?;
         self.refusal(request)
     }
 
@@ -229,15 +285,14 @@ impl Turn {
 
     /// A failure that has lasted long enough to be worth telling the user.
     pub fn trouble(&self) -> Option<String> {
-        self.memory.setbacks.iter().find_map(|setback| {
-            let (side, kind, verb) = setback.purpose;
-            // A new namespace refuses pods until its default service account exists.
-            let patience = if matches!(setback.failure, Failure::Refused(_)) { 3 } else { 5 };
-            let about_own_status = side == Side::Home && kind == Kind::Pod;
-            let failure = &setback.failure;
-            (setback.count >= patience && !about_own_status && *failure != Failure::Conflict)
-                .then(|| format!("cannot {verb} the {side} {}: {failure}", kind.name()))
-        })
+        let lasting =
+            self.memory.setbacks.iter().filter(|setback| setback.part.is_none() && setback.has_lasted());
+        let failures = lasting.map(|setback| (setback.purpose, setback.failure.to_string()));
+        let stall = self.memory.stalled.map(|purpose| (purpose, STALLED.into()));
+        let about_own_status = |(side, kind, _): Purpose| side == Side::Home && kind == Kind::Pod;
+        let ((side, kind, verb), why) =
+            failures.chain(stall).find(|(purpose, _)| !about_own_status(*purpose))?;
+        Some(format!("cannot {verb} the {side} {}: {why}", kind.name()))
     }
 
     /// Whether every turn for `duration` has come by here with this `tag`.

@@ -1,0 +1,176 @@
+//! Which requests may be in flight. Each purpose has a line with a few slots that no other can take,
+//! so requests that hang hold up only their like.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::queue::{Queue, Urgency};
+use super::turn::Purpose;
+use crate::api::{Failure, Outcome};
+use crate::time::Instant;
+
+/// Beyond its own slots, a line may send while its side has fewer than `SHARED` in flight.
+const OWN: usize = 4;
+const SHARED: usize = 32;
+const MOST_PER_NAMESPACE: usize = 8;
+/// A request that takes this long is no longer a sign of work, but of trouble.
+pub const SLOW: Duration = Duration::from_secs(3);
+
+#[derive(Clone, Hash)]
+struct Line<S> {
+    waiting: Queue<S>,
+    in_flight: Vec<(Arc<str>, Instant)>,
+    /// Whether its latest request failed slowly.
+    failing: bool,
+}
+
+#[derive(Clone, Hash)]
+pub struct Slots<S> {
+    lines: BTreeMap<Purpose, Line<S>>,
+    /// By side, how many slots are shared at present.
+    limits: [usize; 2],
+}
+
+/// Whether a request held its slot for long, and nothing came of it.
+pub fn hung(took: Duration, outcome: &Outcome) -> bool {
+    took >= SLOW && matches!(outcome, Err(Failure::Unknown(_)))
+}
+
+impl<S> Slots<S> {
+    pub fn new() -> Self {
+        Self { lines: BTreeMap::new(), limits: [SHARED; 2] }
+    }
+
+    fn line(&mut self, purpose: Purpose) -> &mut Line<S> {
+        let new = || Line { waiting: Queue::default(), in_flight: Vec::new(), failing: false };
+        self.lines.entry(purpose).or_insert_with(new)
+    }
+
+    /// What is in the background keeps to the line's own slots.
+    fn has_room(&self, (side, ..): Purpose, line: &Line<S>, urgency: Urgency) -> bool {
+        let same_side = self.lines.iter().filter(|(other, _)| other.0 == side);
+        line.in_flight.len() < OWN
+            || (urgency > Urgency::Background
+                && same_side.map(|(_, line)| line.in_flight.len()).sum::<usize>()
+                    < self.limits[side as usize])
+    }
+
+    /// Whether a request may go at once. Only work under way passes those that wait.
+    pub fn admits(&self, purpose: Purpose, namespace: &Arc<str>, urgency: Urgency) -> bool {
+        self.lines.get(&purpose).is_none_or(|line| {
+            self.has_room(purpose, line, urgency)
+                && line.has_room_for(namespace)
+                && (urgency == Urgency::Next || line.first(urgency).is_none())
+        })
+    }
+
+    pub fn wait(&mut self, purpose: Purpose, namespace: &Arc<str>, subject: S, urgency: Urgency) {
+        self.line(purpose).waiting.push(namespace, subject, urgency);
+    }
+
+    /// A subject for which there is a slot now, from the line that has the fewest.
+    pub fn next(&mut self) -> Option<(Purpose, S)> {
+        [Urgency::Normal, Urgency::Background].into_iter().find_map(|urgency| {
+            let open = self.lines.iter().filter(|(purpose, line)| {
+                line.waiting.holds(urgency) && self.has_room(**purpose, line, urgency)
+            });
+            let (_, purpose, position) = open
+                .filter_map(|(purpose, line)| Some((line.in_flight.len(), *purpose, line.first(urgency)?)))
+                .min()?;
+            Some((purpose, self.line(purpose).waiting.pop(urgency, position)?))
+        })
+    }
+
+    pub fn sent(&mut self, purpose: Purpose, namespace: &Arc<str>, now: Instant) {
+        self.line(purpose).in_flight.push((namespace.clone(), now));
+    }
+
+    pub fn free(&mut self, purpose: Purpose, namespace: &Arc<str>, sent: Instant) {
+        let in_flight = &mut self.line(purpose).in_flight;
+        let position = in_flight.iter().position(|(held, since)| held == namespace && *since == sent);
+        position.map(|position| in_flight.remove(position));
+    }
+
+    /// A server that pushes back halves the shared slots, which then grow again one by one.
+    pub fn answered(&mut self, purpose: Purpose, took: Duration, outcome: &Outcome) {
+        self.line(purpose).failing = hung(took, outcome);
+        let limit = &mut self.limits[purpose.0 as usize];
+        let throttled = matches!(outcome, Err(Failure::Throttled(_)));
+        *limit = (if throttled { *limit / 2 } else { *limit + 1 }).clamp(MOST_PER_NAMESPACE, SHARED);
+    }
+
+    /// Whether those that wait in this line wait for requests that hang.
+    pub fn is_stalled(&self, purpose: Purpose, now: Instant) -> bool {
+        self.lines.get(&purpose).is_some_and(|line| {
+            line.failing || line.in_flight.iter().filter(|(_, sent)| now - *sent >= SLOW).count() >= OWN
+        })
+    }
+
+    /// Until when there is so much work that checks in the background can wait.
+    pub fn busy_until(&self, now: Instant) -> Option<Instant> {
+        let all = self.lines.values().flat_map(|line| &line.in_flight);
+        let working = all.map(|(_, sent)| *sent + SLOW).filter(|slow| *slow > now);
+        working.clone().min().filter(|_| working.count() >= MOST_PER_NAMESPACE)
+    }
+}
+
+impl<S> Line<S> {
+    fn has_room_for(&self, namespace: &Arc<str>) -> bool {
+        self.in_flight.iter().filter(|(held, _)| held == namespace).count() < MOST_PER_NAMESPACE
+    }
+
+    fn first(&self, urgency: Urgency) -> Option<usize> {
+        self.waiting.namespaces(urgency).position(|namespace| self.has_room_for(namespace))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::{Kind, Side};
+
+    const CREATE: Purpose = (Side::Remote, Kind::Pod, "create");
+
+    /// A thousand creates over these namespaces, of which none is ever answered.
+    fn hanging(namespaces: usize, urgency: Urgency) -> (Slots<Arc<str>>, usize) {
+        let (mut slots, mut sent) = (Slots::new(), 0);
+        for number in 0..1000 {
+            let namespace: Arc<str> = (number % namespaces).to_string().into();
+            slots.wait(CREATE, &namespace.clone(), namespace, urgency);
+        }
+        while let Some((purpose, namespace)) = slots.next() {
+            slots.sent(purpose, &namespace, Instant(0));
+            sent += 1;
+        }
+        (slots, sent)
+    }
+
+    #[test]
+    fn a_namespace_that_hangs_delays_no_other() {
+        let (slots, sent) = hanging(1, Urgency::Normal);
+        assert_eq!(sent, MOST_PER_NAMESPACE);
+        assert_eq!(["0", "1"].map(|name| slots.admits(CREATE, &name.into(), Urgency::Normal)), [false, true]);
+    }
+
+    #[test]
+    fn a_verb_that_hangs_delays_no_other() {
+        let (mut slots, sent) = hanging(100, Urgency::Normal);
+        assert_eq!(sent, SHARED);
+        let delete = (Side::Remote, Kind::Pod, "delete");
+        for _ in 0..OWN {
+            assert!(slots.admits(delete, &"0".into(), Urgency::Normal));
+            slots.sent(delete, &"0".into(), Instant(0));
+        }
+        assert!(!slots.admits(delete, &"0".into(), Urgency::Normal));
+        let later = Instant(0) + SLOW;
+        assert_eq!([Instant(0), later].map(|now| slots.is_stalled(CREATE, now)), [false, true]);
+        assert_eq!([Instant(0), later].map(|now| slots.busy_until(now)), [Some(later), None]);
+    }
+
+    #[test]
+    fn retries_that_hang_leave_room_for_a_first_try() {
+        let (slots, _) = hanging(1, Urgency::Background);
+        assert!(slots.admits(CREATE, &"0".into(), Urgency::Normal));
+    }
+}
