@@ -7,4 +7,5 @@ metadata: {name: holdfast-keeper}
 rules:
   - {apiGroups: [""], resources: [namespaces], verbs: [list]}
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, create, patch]}
+  - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [podtemplates], verbs: [get, list, watch, create, patch, delete]}

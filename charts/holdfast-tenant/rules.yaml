@@ -19,5 +19,6 @@ usual:
   - {apiGroups: ["discovery.k8s.io"], resources: [endpointslices], verbs: [list, watch]}
 rare:
   - {apiGroups: ["discovery.k8s.io"], resources: [endpointslices], verbs: [get, create, patch, delete]}
+  - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [pods/resize], verbs: [patch]}
   - {apiGroups: [""], resources: [pods/ephemeralcontainers], verbs: [patch]}

@@ -37,6 +37,7 @@ confined:
   - {apiGroups: ["rbac.authorization.k8s.io"], resources: [rolebindings], verbs: [create]}
 twins:
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, create, patch, delete]}
+  - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [pods/resize], verbs: [patch]}
   - {apiGroups: [""], resources: [pods/ephemeralcontainers], verbs: [patch]}
   - {apiGroups: [""], resources: [pods/log], verbs: [get]}

@@ -21,6 +21,7 @@ use crate::object::{Key, Meta, RemoteNamespace, Template, Twin};
 use crate::placement::free_twin_name;
 use crate::proof::Proof;
 use crate::time::Instant;
+use crate::translate::readiness::{self, Gate};
 use crate::world::paired;
 use crate::{marks, translate};
 
@@ -142,7 +143,11 @@ impl Keeper {
                 let ungate = translate::ungate(&gates.unpack());
                 turn.write(Request::patch(Side::Remote, Kind::Pod, &twin.meta, Patch::Merge, ungate), None)
             }
-            Some(twin) if twin.synced != template.synced => {
+            // Home cannot be asked, so it serves as the lost twin did.
+            Some(twin @ Twin { readiness: Some(Gate { open: None, was_open: true }), .. }) => {
+                readiness::follow(twin, true, twin.pod_created).map_or(Ok(()), |open| turn.write(open, None))
+            }
+            Some(twin) if is_outdated(template, twin) => {
                 let pod = merge_diff(&template.pod.unpack(), &template_of(&*read(turn, twin)?)["template"])
                     .ok_or(Halt::Wait)?;
                 turn.write(
@@ -220,6 +225,12 @@ impl Keeper {
     }
 }
 
+fn is_outdated(template: &Template, twin: &Twin) -> bool {
+    let was_open = || Gate::read(&template.pod.unpack()).is_some_and(|gate| gate.was_open);
+    twin.synced != template.synced
+        || twin.readiness.and_then(|gate| gate.open).is_some_and(|open| open != was_open())
+}
+
 fn template_of(twin: &Value) -> Value {
     let (metadata, mut spec) = (&twin["metadata"], twin["spec"].clone());
     SET_BY_REMOTE.iter().for_each(|field| drop(spec.remove(field)));
@@ -234,12 +245,15 @@ fn template_of(twin: &Value) -> Value {
     let lasting =
         |key: &str| key != marks::VERDICT && !NETWORK_STATE.iter().any(|prefix| key.starts_with(prefix));
     let owner = |key: &str| [marks::FORMAT, marks::HOME_NAMESPACE, marks::HOME_NAME].contains(&key);
+    let mut annotations = pick("annotations", &lasting);
+    let open = Gate::read(twin).is_some_and(|gate| gate.open.unwrap_or(gate.was_open));
+    annotations.set(marks::WAS_READY, open.then_some("true"));
     json!({
         "metadata": {"labels": pick("labels", &marks::is_ours), "annotations": pick("annotations", &owner)},
         "template": {
             "metadata": {
                 "labels": metadata["labels"],
-                "annotations": pick("annotations", &lasting),
+                "annotations": annotations,
                 "ownerReferences": metadata["ownerReferences"],
             },
             "spec": spec,

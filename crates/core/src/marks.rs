@@ -59,6 +59,9 @@ pub const ABANDONED: &str = "holdfast.dev/abandoned";
 pub const MINTED_FOR: &str = "holdfast.dev/minted-for";
 pub const MINTED_AT: &str = "holdfast.dev/minted-at";
 pub const EXPIRES_AT: &str = "holdfast.dev/expires-at";
+/// The readiness gate of a twin whose pod has some, and on the keeper's twins how it last stood.
+pub const HOME_READY: &str = "holdfast.dev/HomeReady";
+pub const WAS_READY: &str = "holdfast.dev/was-ready";
 /// The scheduling gate of a twin that may not start yet.
 pub const GATE: &str = "holdfast.dev/recorded";
 
@@ -82,6 +85,8 @@ pub const CLAIM_UID: &str = "holdfast.dev/claim-uid";
 /// Conditions of a home pod, False where it differs from a local one.
 pub const ROUTABLE: &str = "holdfast.dev/Routable";
 pub const HOME_NAMES: &str = "holdfast.dev/HomeNames";
+/// Condition of a home pod while home refuses its status.
+pub const STATUS_CURRENT: &str = "holdfast.dev/StatusCurrent";
 /// Condition of a home pod while the link is down.
 pub const POD_REACHABLE: &str = "holdfast.dev/RemoteReachable";
 

@@ -60,6 +60,7 @@ pub const REMOTE_RIGHTS: &[Right] = &[
     right(Kind::Node, FOLLOW),
     right(Kind::Namespace, &["list", "watch", "create", "patch", "delete"]),
     right(Kind::Pod, MANAGE),
+    part(Kind::Pod, "status", &["patch"]),
     part(Kind::Pod, "resize", &["patch"]),
     part(Kind::Pod, "ephemeralcontainers", &["patch"]),
     part(Kind::Pod, "log", &["get"]),
@@ -120,6 +121,7 @@ pub fn to_reflect(kind: Kind, side: Side) -> Right {
 pub const KEEPER_RIGHTS: &[Right] = &[
     right(Kind::Namespace, &["list"]),
     right(Kind::Pod, &["get", "list", "watch", "create", "patch"]),
+    part(Kind::Pod, "status", &["patch"]),
     right(Kind::PodTemplate, MANAGE),
 ];
 
@@ -157,9 +159,10 @@ pub fn needed(config: &Config, side: Side) -> Vec<Right> {
 }
 
 /// What a tenant's agent uses if it has it. Kubernetes' own `admin` role lacks these.
-pub fn rare_rights() -> [Right; 3] {
+pub fn rare_rights() -> [Right; 4] {
     [
         right(Kind::EndpointSlice, &["get", "create", "patch", "delete"]),
+        part(Kind::Pod, "status", &["patch"]),
         part(Kind::Pod, "resize", &["patch"]),
         part(Kind::Pod, "ephemeralcontainers", &["patch"]),
     ]

@@ -29,6 +29,10 @@ const PARTIAL_NAMES: (&str, &str) = (
     "Service names that the remote spells differently resolve only if they had a cluster IP when it started; see the agent's --remote-dns",
 );
 
+const GATES_NOT_READY: &str = "ReadinessGatesNotReady";
+const STALE: (&str, &str) =
+    ("StatusRefused", "home refuses the pod's latest status, so the rest of this one is old; see the Events");
+
 pub const TWIN_LOST: &str = "TwinLost";
 
 pub fn containers(status: &Value) -> impl Iterator<Item = &Value> {
@@ -40,8 +44,10 @@ fn has_run(state: &Value) -> bool {
 }
 
 pub fn shows_start(status: &Value) -> bool {
-    Phase::read(status) != Phase::Pending
-        || containers(status).any(|c| has_run(&c["state"]) || has_run(&c["lastState"]))
+    // An ephemeral container also ends when the remote refuses it.
+    let mut own =
+        LISTS.iter().filter(|(specs, _)| *specs != EPHEMERAL).flat_map(|(_, list)| status[list].items());
+    Phase::read(status) != Phase::Pending || own.any(|c| has_run(&c["state"]) || has_run(&c["lastState"]))
 }
 
 /// Sets a pod's or a node's condition. Its transition time moves only when its status does.
@@ -71,6 +77,7 @@ fn reason(object: &Value) -> (&str, &str) {
 }
 
 /// The status that a home pod should have, built up from the one that it has.
+#[derive(Clone)]
 pub struct Status<'a> {
     pod: &'a HomePod,
     pub outline: Value,
@@ -82,7 +89,9 @@ pub struct Status<'a> {
 impl<'a> Status<'a> {
     pub fn of(pod: &'a HomePod, now: Timestamp) -> Self {
         let shown = pod.status.unpack();
-        Self { pod, outline: pod.outline.unpack(), value: shown.clone(), shown, now }
+        let mut status = Self { pod, outline: pod.outline.unpack(), value: shown.clone(), shown, now };
+        status.caveat(marks::STATUS_CURRENT, None);
+        status
     }
 
     fn condition(&self, kind: &str) -> &Value {
@@ -154,10 +163,14 @@ impl<'a> Status<'a> {
                 resize => self.set(kind, resize["status"] == "True", reason(resize)),
             }
         }
-        // The twin has no gates of ours, so its Ready also carries what its node controller thinks.
+        // The twin's Ready also carries what its node controller thinks.
         let ready = condition("Ready");
-        self.set("ContainersReady", ready["status"] == "True" && twin.is_viable(), reason(ready));
-        self.derive_ready();
+        let only_gated = twin.readiness.is_some()
+            && ready["reason"] == GATES_NOT_READY
+            && condition("ContainersReady")["status"] == "True";
+        let runs = (ready["status"] == "True" || only_gated) && twin.is_viable();
+        self.set("ContainersReady", runs, if only_gated { ("", "") } else { reason(ready) });
+        self.derive_ready(only_gated);
         if !config.stand_in {
             self.locate(&remote, config);
         }
@@ -188,17 +201,42 @@ impl<'a> Status<'a> {
         self.caveat(marks::HOME_NAMES, resolution::is_partial(config).then_some(PARTIAL_NAMES));
     }
 
-    /// Ready follows from the containers and home's readiness gates, whoever has cleared it.
-    pub fn derive_ready(&mut self) {
-        let containers = self.condition("ContainersReady").clone();
+    /// The first of home's readiness gates that is not open.
+    pub fn closed_gate(&self) -> Option<&str> {
         let mut gates =
             self.outline["readinessGates"].items().iter().map(|gate| gate["conditionType"].text());
-        let closed = gates.find(|gate| self.condition(gate)["status"] != "True");
-        match closed.map(|gate| format!("readiness gate {gate:?} is not True")) {
+        gates.find(|gate| self.condition(gate)["status"] != "True")
+    }
+
+    /// Ready follows from the containers and the readiness gates, whoever has cleared it.
+    pub fn derive_ready(&mut self, twin_is_gated: bool) {
+        let containers = self.condition("ContainersReady").clone();
+        let closed = self.closed_gate().map(|gate| format!("readiness gate {gate:?} is not True"));
+        match closed.or_else(|| twin_is_gated.then(|| "a readiness gate of its twin is not True yet".into()))
+        {
             _ if containers["status"] != "True" => self.set("Ready", false, reason(&containers)),
-            Some(message) => self.set("Ready", false, ("ReadinessGatesNotReady", &message)),
+            Some(message) => self.set("Ready", false, (GATES_NOT_READY, &message)),
             None => self.set("Ready", true, ("", "")),
         }
+    }
+
+    /// Shows an ephemeral container that never reached the twin.
+    pub fn set_ephemeral(&mut self, spec: &Value, state: Value) {
+        let list = "ephemeralContainerStatuses";
+        let status = json!({
+            "name": spec["name"], "image": spec["image"].text(), "imageID": "", "ready": false, "restartCount": 0,
+            "state": state, "lastState": {},
+        });
+        match self.value.items_mut(list).iter_mut().find(|shown| shown["name"] == spec["name"]) {
+            Some(shown) => *shown = status,
+            None => self.value.append(list, [status]),
+        }
+    }
+
+    /// Whether it tells of a twin that is at work.
+    pub fn shows_work(&self) -> bool {
+        self.condition("ContainersReady")["status"] == "True"
+            || containers(&self.value).any(|container| !container["state"]["running"].is_null())
     }
 
     /// Shows that the twin is gone and another will come, and counts that in `record`.
@@ -212,7 +250,10 @@ impl<'a> Status<'a> {
                     }
                     continue;
                 }
-                if has_run(&status["state"]) || status["state"]["waiting"]["reason"] == "CrashLoopBackOff" {
+                // The status may have told of this loss before the record could.
+                let waits =
+                    matches!(status["state"]["waiting"]["reason"].text(), "CrashLoopBackOff" | TWIN_LOST);
+                if has_run(&status["state"]) || (waits && has_run(&status["lastState"])) {
                     let restarts = status["restartCount"].as_u64().unwrap_or(0).saturating_add(1);
                     record.restarts.insert(status["name"].text().into(), restarts);
                 }
@@ -260,6 +301,24 @@ impl<'a> Status<'a> {
     fn unready(&mut self, why: (&str, &str)) {
         self.set("ContainersReady", false, why);
         self.set("Ready", false, why);
+    }
+
+    /// The least that must be told of a status that home refuses: that the one shown is old, any end,
+    /// and that the pod takes no traffic unless it still serves at the address that is shown.
+    pub fn gist(&self) -> Self {
+        let mut gist = Self { value: self.shown.clone(), ..self.clone() };
+        gist.caveat(marks::STATUS_CURRENT, Some(STALE));
+        if self.condition("Ready")["status"] != "True" || self.value["podIP"] != self.shown["podIP"] {
+            gist.unready(STALE);
+        }
+        if Phase::read(&self.value).is_final() {
+            gist.value.set("phase", self.value["phase"].clone());
+            let disruption = self.condition("DisruptionTarget");
+            if disruption["status"] == "True" {
+                gist.set("DisruptionTarget", true, reason(disruption));
+            }
+        }
+        gist
     }
 
     /// The write that shows this status and stores `record` at one stroke, if either is new.

@@ -9,6 +9,7 @@ pub struct ClusterSpec {
     pub(crate) version: Option<String>,
     pub(crate) apiserver_flags: Vec<String>,
     pub(crate) controller_flags: Vec<String>,
+    pub(crate) feature_gates: Vec<&'static str>,
     pub(crate) sim_nodes: usize,
     pub(crate) real_nodes: usize,
     pub(crate) networked: bool,
@@ -38,6 +39,12 @@ impl ClusterSpec {
     pub fn controller_flag(mut self, flag: impl Into<String>) -> Self {
         self.controller_flags.push(flag.into());
         self
+    }
+
+    /// Turns a feature gate on in the API server and in the kubelets of real nodes.
+    pub fn feature_gate(mut self, name: &'static str) -> Self {
+        self.feature_gates.push(name);
+        self.apiserver_flag(format!("--feature-gates={name}=true"))
     }
 
     /// Shortens outages: a silent node turns Unknown after `node_grace`, and its pods are evicted
@@ -75,6 +82,7 @@ impl ClusterSpec {
     /// Has real nodes restart a container within a second, however often it dies. Needs Kubernetes 1.32.
     pub fn quick_restarts(mut self) -> Self {
         self.quick_restarts = true;
+        self.feature_gates.push("KubeletCrashLoopBackOffMax");
         self
     }
 

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::chores::{self, DEAD_NODE};
 use crate::machines::mishaps::{Mishap, condemn_orphans};
 use crate::promises::{is_final, is_ours, is_terminating, pod_of, uid};
-use crate::server::Call;
+use crate::server::{Call, Guarded};
 use crate::stage::{NODE, Stage};
 
 pub const NAMESPACE: &str = "ns";
@@ -18,16 +18,40 @@ pub const SECRET: &str = "s";
 pub const TOKEN: &str = "t";
 pub const SERVICE: &str = "svc";
 pub const CLAIM: &str = "data-0";
+pub const GATE: &str = "example.com/gate";
 pub const ACCOUNT: &str = "default";
+
+/// Whose restart policy gives a pod its class.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Restarts {
+    Pod,
+    Container,
+    InitContainer,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Shape {
     pub class: Class,
+    pub restarts: Restarts,
+    /// Whether it has a readiness gate.
+    pub gated: bool,
     /// Whether it mounts the Secret, and if so whether that is optional.
     pub secret: Option<bool>,
     pub token: bool,
     pub claim: bool,
     pub policy: Option<&'static str>,
+}
+
+impl Shape {
+    pub const PLAIN: Self = Self {
+        class: Class::Movable,
+        restarts: Restarts::Pod,
+        gated: false,
+        secret: None,
+        token: false,
+        claim: false,
+        policy: None,
+    };
 }
 
 /// Each names the home pod that it is about, if any. One that does not apply does nothing.
@@ -39,7 +63,11 @@ pub enum Act {
     EditPod(&'static str),
     /// To the larger of two sizes, or back.
     ResizePod(&'static str, bool),
+    /// With a container that the remote refuses, and then with one that it takes.
     DebugPod(&'static str),
+    OpenGate(&'static str, bool),
+    /// Home's admission begins to refuse changes to this part of every pod, or stops.
+    Guard(Option<Guarded>),
     EraseRecord(&'static str),
     EditSecret,
     DeleteSecret,
@@ -149,8 +177,14 @@ impl Act {
                     .for_each(|c| c.set("resources", resources.clone()));
             }),
             Self::DebugPod(name) => stage.edit(home, Kind::Pod, &at_home(name), |pod| {
-                pod.slot("spec").set("ephemeralContainers", json!([{"name": "debugger"}]));
+                let tracer =
+                    json!({"name": "tracer", "securityContext": {"capabilities": {"add": ["SYS_PTRACE"]}}});
+                pod.slot("spec").set("ephemeralContainers", json!([tracer, {"name": "debugger"}]));
             }),
+            Self::OpenGate(name, open) => stage.edit(home, Kind::Pod, &at_home(name), |pod| {
+                chores::set_condition(pod.slot("status"), GATE, open, None)
+            }),
+            Self::Guard(part) => stage.home.guards = part,
             Self::EraseRecord(name) => {
                 stage.edit(home, Kind::Pod, &at_home(name), |pod| {
                     drop(pod.slot("metadata").slot("annotations").remove(marks::RECORD))
@@ -179,7 +213,11 @@ impl Act {
                 node.slot("spec").set("taints", taints);
             }),
             Self::Finish(name, code) => {
-                let key = twin(stage, name, &|twin| runs(twin) && twin["spec"]["restartPolicy"] == "Never");
+                let can_end = |spec: &Value| {
+                    spec["restartPolicy"] == "Never"
+                        || (code > 0 && spec["initContainers"][0]["restartPolicy"] == "Never")
+                };
+                let key = twin(stage, name, &|twin| runs(twin) && can_end(&twin["spec"]));
                 key.into_iter().for_each(|key| chores::end(stage, &key, code, None));
             }
             Self::EvictTwin(name) => twin(stage, name, &|_| true)
@@ -307,12 +345,28 @@ fn pod(shape: Shape) -> Value {
     let claim = shape.claim.then(|| json!({"persistentVolumeClaim": {"claimName": CLAIM}}));
     let mut pod = json!({"spec": {
         "nodeName": NODE,
-        "restartPolicy": if shape.class == Class::RunOnce { "Never" } else { "Always" },
+        "restartPolicy": "Always",
         "terminationGracePeriodSeconds": 2,
         "containers": [{"name": "c", "image": "i", "resources": {"limits": {"cpu": "1"}}}],
         "tolerations": [{"key": "node.kubernetes.io/unreachable", "effect": "NoExecute", "tolerationSeconds": 5}],
         "volumes": secret.into_iter().chain(token).chain(claim).collect::<Value>(),
     }});
+    let (spec, once) = (pod.slot("spec"), shape.class == Class::RunOnce);
+    let own = |name, policy| {
+        let rules = json!([{"action": "Restart", "exitCodes": {"operator": "In", "values": [42]}}]);
+        json!({"name": name, "image": "i", "restartPolicy": policy, "restartPolicyRules": rules})
+    };
+    match shape.restarts {
+        Restarts::Pod => spec.set("restartPolicy", if once { "Never" } else { "Always" }),
+        Restarts::Container => {
+            spec.append("containers", [own("task", if once { "Never" } else { "Always" })])
+        }
+        Restarts::InitContainer => spec.append(
+            "initContainers",
+            [own("setup", if once { "Never" } else { "OnFailure" }), own("sidecar", "Always")],
+        ),
+    }
+    spec.set("readinessGates", shape.gated.then(|| json!([{"conditionType": GATE}])));
     let metadata = pod.slot("metadata");
     if shape.class == Class::Stateful {
         metadata.set("ownerReferences", json!([{"kind": "StatefulSet"}]));

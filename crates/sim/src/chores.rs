@@ -8,7 +8,9 @@ use holdfast_core::marks;
 use holdfast_core::object::Key;
 use serde_json::{Value, json};
 
-use crate::promises::{Promise, is_final, is_gated, is_ours, is_terminating, uid};
+use crate::promises::{
+    Promise, gates_are_open, has_status, is_final, is_gated, is_ours, is_terminating, uid,
+};
 use crate::stage::{NODE, Stage};
 
 /// The remote node whose kubelet does nothing.
@@ -20,6 +22,8 @@ pub const EVICTION_DELAY: Duration = Duration::from_secs(5);
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Chore {
     Start(Key),
+    /// A readiness gate has changed.
+    Reconcile(Key),
     Stop(Key),
     Remove(Key),
     /// A home claim, and its volume.
@@ -41,6 +45,9 @@ pub fn due(stage: &Stage) -> Vec<Chore> {
         .filter_map(|(key, pod)| match (is_terminating(pod), is_final(pod)) {
             (true, true) => Some(Chore::Remove(key.clone())),
             (true, false) => Some(Chore::Stop(key.clone())),
+            _ if pod["status"]["phase"] == "Running" => (has_status(pod, "Ready", "True")
+                != gates_are_open(pod))
+            .then(|| Chore::Reconcile(key.clone())),
             _ => (pod["status"]["phase"] == "Pending" && !is_gated(pod)).then(|| Chore::Start(key.clone())),
         })
         .chain(stage.home.all(Kind::Volume).filter_map(|(key, volume)| {
@@ -58,6 +65,7 @@ pub fn perform(stage: &mut Stage, chore: &Chore) {
     let line = match chore {
         _ if stage.trace.is_none() => String::new(),
         Chore::Start(key) => format!("the kubelet starts {key}"),
+        Chore::Reconcile(key) => format!("the kubelet follows the gates of {key}"),
         Chore::Stop(key) => format!("the kubelet stops {key}"),
         Chore::Remove(key) => format!("the kubelet removes {key}"),
         Chore::Bind(_, key) => format!("home binds {key}"),
@@ -70,7 +78,7 @@ pub fn perform(stage: &mut Stage, chore: &Chore) {
     stage.note(|| line);
     match chore {
         Chore::Machine(id) => crate::machines::advance(stage, id),
-        Chore::Start(key) => stage.edit(Side::Remote, Kind::Pod, key, |pod| {
+        Chore::Start(key) | Chore::Reconcile(key) => stage.edit(Side::Remote, Kind::Pod, key, |pod| {
             pod.slot("spec").set("nodeName", "worker");
             let status = status(pod, "Running", &json!({"running": {}}));
             pod.set("status", status);
@@ -97,12 +105,30 @@ pub fn end(stage: &mut Stage, key: &Key, exit_code: u8, reason: Option<&str>) {
 }
 
 fn status(pod: &Value, phase: &str, state: &Value) -> Value {
-    let ready = phase == "Running";
-    json!({
-        "phase": phase,
-        "conditions": [{"type": "Ready", "status": if ready { "True" } else { "False" }}],
-        "containerStatuses": [{"name": "c", "containerID": uid(pod), "ready": ready, "state": state}],
-    })
+    let runs = phase == "Running";
+    let containers = pod["spec"]["containers"].items().iter().map(|container| {
+        // A container that is never restarted does its work at once.
+        let state = if container["restartPolicy"] == "Never" {
+            &json!({"terminated": {"exitCode": 0}})
+        } else {
+            state
+        };
+        json!({"name": container["name"], "containerID": uid(pod), "ready": runs, "state": state})
+    });
+    let conditions = &pod["status"]["conditions"];
+    let mut status =
+        json!({"phase": phase, "conditions": conditions, "containerStatuses": containers.collect::<Value>()});
+    let gated = runs && !gates_are_open(pod);
+    set_condition(&mut status, "Ready", runs && !gated, gated.then_some("ReadinessGatesNotReady"));
+    set_condition(&mut status, "ContainersReady", runs, None);
+    status
+}
+
+pub fn set_condition(status: &mut Value, kind: &str, holds: bool, reason: Option<&str>) {
+    let mut condition = json!({"type": kind, "status": if holds { "True" } else { "False" }});
+    condition.set("reason", reason);
+    status.retain("conditions", |other| other["type"] != kind);
+    status.append("conditions", [condition]);
 }
 
 /// What home does about a node whose Lease has not been renewed for `silence`.

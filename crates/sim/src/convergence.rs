@@ -9,7 +9,10 @@ use serde_json::Value;
 use crate::acts::{ACCOUNT, NAMESPACE, SECRET, at_home, place_of};
 use crate::copies;
 use crate::machines::checks;
-use crate::promises::{Promise, Violation, is_final, is_ours, is_terminating, pod_of, recorded, uid};
+use crate::promises::{
+    Promise, Violation, gates_are_open, has_status, is_final, is_ours, is_terminating, pod_of, recorded, uid,
+};
+use crate::server::Guarded;
 use crate::stage::{KEEPER, NODE, Stage};
 
 pub fn check(stage: &Stage) -> Result<(), Violation> {
@@ -34,8 +37,30 @@ fn ours(stage: &Stage, kind: Kind) -> impl Iterator<Item = (&Key, &Value)> {
         .map(|(key, object)| (key, &**object))
 }
 
-fn has_status(object: &Value, condition: &str, status: &str) -> bool {
-    object["status"]["conditions"].item("type", condition)["status"] == status
+/// What holds even while home refuses one half of the agent's writes: the other lands, and no pod is Ready on old news.
+pub fn check_guarded(stage: &Stage, guarded: Guarded) -> Result<(), Violation> {
+    for (key, pod) in stage.home.all(Kind::Pod).filter(|(_, pod)| !is_terminating(pod) && !is_final(pod)) {
+        let twins: Vec<&Value> =
+            ours(stage, Kind::Pod).map(|(_, twin)| twin).filter(|twin| pod_of(twin) == uid(pod)).collect();
+        let running = |twin: &Value| twin["status"]["phase"] == "Running";
+        let why = match (guarded, &twins[..]) {
+            _ if has_status(pod, "Ready", "True") && !twins.iter().any(|twin| running(twin)) => "is a ghost",
+            (Guarded::ContainerStatuses, [twin]) if running(twin) && recorded(pod) != uid(twin) => {
+                "has not recorded its twin"
+            }
+            (Guarded::Record, [twin])
+                if running(twin)
+                    && ["", uid(twin)].contains(&recorded(pod))
+                    && pod["status"]["containerStatuses"][0]["containerID"] != uid(twin) =>
+            {
+                "does not show its running twin"
+            }
+            _ => continue,
+        };
+        let what = format!("while {guarded:?} is refused, pod {key} {why}; it shows {}", pod["status"]);
+        return Err(Violation { promise: Promise::Convergence, what });
+    }
+    Ok(())
 }
 
 fn convergence(stage: &Stage) -> Result<(), String> {
@@ -122,19 +147,23 @@ fn settled(stage: &Stage, key: &Key, pod: &Value, twins: &[&Value]) -> Result<()
             Err("has a twin that does not run")
         }
         () if pod["status"]["phase"] != "Running"
-            || !has_status(pod, "Ready", "True")
+            || has_status(pod, "Ready", "True") != gates_are_open(pod)
             || container["containerID"] != uid(twin) =>
         {
             Err("does not show its running twin")
         }
         () if has_status(pod, marks::POD_REACHABLE, "False") => Err("still shows a partition"),
+        () if has_status(pod, marks::STATUS_CURRENT, "False") => Err("still shows a refusal"),
         () if let Some(machine) = machine => checks::holds_its_pod(stage, pod, machine),
+        () if has_status(twin, "Ready", "True") != gates_are_open(pod) => Err("has a gate that its twin ignores"),
         () if twin["metadata"]["labels"]["edit"] != pod["metadata"]["labels"]["edit"]
             || ["image", "resources"]
                 .iter()
                 .any(|field| twin["spec"]["containers"][0][field] != pod["spec"]["containers"][0][field])
-            || twin["spec"]["ephemeralContainers"].items().len()
-                < pod["spec"]["ephemeralContainers"].items().len() =>
+            || pod["spec"]["ephemeralContainers"].items().iter().map(|one| one["name"].text()).any(|name| {
+                twin["spec"]["ephemeralContainers"].item("name", name).is_null()
+                    && pod["status"]["ephemeralContainerStatuses"].item("name", name)["state"]["terminated"].is_null()
+            }) =>
         {
             Err("has an edit that its twin lacks")
         }

@@ -63,6 +63,17 @@ pub fn is_gated(pod: &Value) -> bool {
     !pod["spec"]["schedulingGates"].items().is_empty()
 }
 
+pub fn has_status(object: &Value, condition: &str, status: &str) -> bool {
+    object["status"]["conditions"].item("type", condition)["status"] == status
+}
+
+pub fn gates_are_open(pod: &Value) -> bool {
+    pod["spec"]["readinessGates"]
+        .items()
+        .iter()
+        .all(|gate| has_status(pod, gate["conditionType"].text(), "True"))
+}
+
 pub fn is_ours(config: &Config, object: &Value) -> bool {
     let labels = &object["metadata"]["labels"];
     labels[marks::HOME] == *config.home_id && labels[marks::NODE] == *config.node
@@ -294,7 +305,7 @@ impl Truth {
         if commit.before.is_none() {
             let policy = object["metadata"]["annotations"][marks::ON_PARTITION].as_str();
             pod.name = name.into();
-            pod.run_once = object["spec"]["restartPolicy"] != "Always";
+            pod.run_once = object["spec"].to_string().contains(r#""restartPolicy":"Never""#);
             pod.stateful = !object["metadata"]["ownerReferences"].item("kind", "StatefulSet").is_null();
             let fails_over = policy.map_or(config.policy.on_partition != OnPartition::Hold, |policy| {
                 policy.starts_with("failover:")

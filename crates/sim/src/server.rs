@@ -7,6 +7,7 @@ use std::time::Duration;
 use holdfast_core::api::{Failure, Kind, Outcome, Patch, Query, Request, Side, Verb};
 use holdfast_core::io::WatchEvent;
 use holdfast_core::json::Json;
+use holdfast_core::marks;
 use holdfast_core::object::{Key, Phase};
 use holdfast_core::time::Timestamp;
 use serde_json::{Value, json};
@@ -108,6 +109,35 @@ fn refused<T>(why: &str) -> Result<T, Failure> {
     Err(Failure::Refused(why.into()))
 }
 
+/// A part of a pod that an admission webhook lets nobody change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Guarded {
+    ContainerStatuses,
+    Record,
+}
+
+impl Guarded {
+    fn of(self, pod: &Value) -> &Value {
+        match self {
+            Self::ContainerStatuses => &pod["status"]["containerStatuses"],
+            Self::Record => &pod["metadata"]["annotations"][marks::RECORD],
+        }
+    }
+}
+
+/// Whether a container that is never restarted has left its end.
+fn revives_container(old: &Value, new: &Value) -> bool {
+    old["spec"]["containers"].items().iter().any(|container| {
+        let policy = container["restartPolicy"].as_str().or(old["spec"]["restartPolicy"].as_str());
+        let [before, after] =
+            [old, new].map(|pod| pod["status"]["containerStatuses"].item("name", container["name"].text()));
+        policy == Some("Never")
+            && !before["state"]["terminated"].is_null()
+            && !after.is_null()
+            && after["state"]["terminated"].is_null()
+    })
+}
+
 #[derive(Clone, Hash)]
 pub struct Server {
     name: &'static str,
@@ -121,6 +151,7 @@ pub struct Server {
     pub fresh: Vec<Commit>,
     /// Whether admission refuses every new pod.
     pub refuses_pods: bool,
+    pub guards: Option<Guarded>,
     /// A pod is removed in two writes. This makes the server die after the first, which sets its grace to 0.
     pub tears_deletes: bool,
 }
@@ -137,6 +168,7 @@ impl Server {
             uids: 0,
             fresh,
             refuses_pods: false,
+            guards: None,
             tears_deletes: false,
         }
     }
@@ -253,16 +285,28 @@ impl Server {
         preconditions(old, &patch["metadata"])?;
         let mut new = Value::clone(old);
         json_patch::merge(&mut new, patch);
-        if how.is_strategic() && !patch["spec"]["containers"].is_null() {
-            new.slot("spec").set("containers", old["spec"]["containers"].clone());
-            for container in new.slot("spec").items_mut("containers") {
-                let edit = patch["spec"]["containers"].item("name", container["name"].text());
-                edit.entries().for_each(|(field, value)| container.set(field, value.clone()));
+        let lists = ["initContainers", "containers", "ephemeralContainers"];
+        for list in lists.into_iter().filter(|list| how.is_strategic() && !patch["spec"][list].is_null()) {
+            new.slot("spec").set(list, old["spec"][list].clone());
+            for edit in patch["spec"][list].items() {
+                match new.slot("spec").items_mut(list).iter_mut().find(|one| one["name"] == edit["name"]) {
+                    Some(one) => edit.entries().for_each(|(field, value)| one.set(field, value.clone())),
+                    None => new.slot("spec").append(list, [edit.clone()]),
+                }
             }
+        }
+        if patch["spec"]["ephemeralContainers"].items().iter().any(|one| !one["securityContext"].is_null()) {
+            return refused("it violates the pod security level");
         }
         let fixed = if how == Patch::Status { "spec" } else { "status" };
         if !patch[fixed].is_null() {
             new.set(fixed, old[fixed].clone());
+        }
+        if kind == Kind::Pod && self.guards.is_some_and(|part| part.of(old) != part.of(&new)) {
+            return refused("a webhook denies this change");
+        }
+        if kind == Kind::Pod && revives_container(old, &new) {
+            return refused("a container may not leave the terminated state");
         }
         let gates = |pod: &Value| pod["spec"]["schedulingGates"].items().to_vec();
         if kind == Kind::Pod && gates(&new).iter().any(|gate| !gates(old).contains(gate)) {

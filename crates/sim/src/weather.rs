@@ -10,8 +10,9 @@ use holdfast_core::placement::Layout;
 use holdfast_core::policy::{OnPartition, Readiness};
 use holdfast_core::unpeer::Mode;
 
-use crate::acts::{Act, Shape};
+use crate::acts::{Act, Restarts, Shape};
 use crate::machines::mishaps::Mishap;
+use crate::server::Guarded;
 use crate::stage::{KEEPER, OPERATOR};
 
 #[derive(Clone, Copy, Debug)]
@@ -63,7 +64,7 @@ pub struct Weather {
 }
 
 const ACT_KINDS: u8 = 27;
-const FAULT_KINDS: u8 = 14;
+const FAULT_KINDS: u8 = 15;
 /// An unpeering is not built to survive this.
 const RESTORE: u8 = 39;
 
@@ -132,6 +133,9 @@ impl Weather {
     pub fn new_pod(&self, random: &mut Rng) -> Act {
         let shape = Shape {
             class: self.classes[random.usize(..self.classes.len())],
+            restarts: [Restarts::Pod, Restarts::Container, Restarts::InitContainer]
+                [random.usize(..if self.machines { 1 } else { 3 })],
+            gated: random.u8(..5) == 0,
             secret: [None, None, Some(false), Some(true)][random.usize(..4)],
             token: random.u8(..3) == 0,
             claim: self.claims && random.u8(..4) > 0,
@@ -160,7 +164,9 @@ impl Weather {
                 Act::DebugPod(name),
                 Act::ResizePod(name, true),
                 Act::ResizePod(name, false),
-            ][random.usize(..4)],
+                Act::OpenGate(name, true),
+                Act::OpenGate(name, random.bool()),
+            ][random.usize(..6)],
             7 => Act::EraseRecord(name),
             8 => [Act::EditSecret, Act::TamperWithCopy][random.usize(..2)],
             9 => Act::DeleteSecret,
@@ -198,7 +204,8 @@ impl Weather {
             37 | 38 => return Step::Snapshot(side),
             RESTORE if self.machines => return Step::Restore(Side::Home),
             RESTORE => return Step::Restore(side),
-            _ => return Step::ClockJump(side, random.i64(-900_000..900_000)),
+            40 => return Step::ClockJump(side, random.i64(-900_000..900_000)),
+            _ => Act::Guard([Guarded::ContainerStatuses, Guarded::Record].get(random.usize(..3)).copied()),
         })
     }
 }

@@ -2,26 +2,47 @@
 
 use serde_json::{Value, json};
 
-use super::Life;
-use crate::api::{Kind, Patch, Request, Side};
+use super::{Life, SETTLING};
+use crate::api::{Failure, Kind, Patch, Request, Side};
 use crate::engine::{Flow, Halt};
 use crate::marks;
-use crate::object::{Meta, Twin};
-use crate::translate::{Need, edits, security};
+use crate::object::{Class, Meta, Twin};
+use crate::status::Status;
+use crate::translate::{Need, edits, readiness, security};
 use crate::world::{CopyId, Subject, Supply};
 
 impl Life<'_> {
-    pub(super) fn follow_edits(&mut self, spec: &Value, twin: &Twin) -> Flow {
+    pub(super) fn follow_edits(&mut self, status: &Status, twin: &Twin) -> Flow {
+        let (spec, now) = (&status.outline, self.world.clock.at(self.turn.now));
+        if let Some(request) = readiness::follow(twin, status.closed_gate().is_none(), now) {
+            self.turn.attempt(request, None)?;
+        }
+        // The keeper goes by the mark alone.
+        if twin.keepable && self.pod.class != Class::Movable {
+            let class = self.pod.class.name();
+            self.turn
+                .attempt(Request::annotate(Side::Remote, Kind::Pod, &twin.meta, marks::CLASS, class), None)?;
+        }
         if let Some(changes) = edits::changes(self.pod, spec, twin) {
             self.patch(twin, Patch::Strategic, changes)?;
         }
         self.resize(spec, twin)?;
-        let Some((ephemerals, needs)) = edits::ephemerals(&self.world.config, self.pod, spec, twin) else {
-            return Ok(());
-        };
-        if let Some(why) = security::refusal(&self.world.config, &ephemerals["spec"]) {
-            self.turn.tell(self.warning("NotOffloaded", why));
-            return Ok(());
+        let mut flow = Ok(());
+        for container in edits::new_ephemerals(self.pod, spec, twin) {
+            match self.add_ephemeral(container, twin) {
+                Ok(()) => {}
+                Err(Halt::Wait) => flow = Err(Halt::Wait),
+                send => return send,
+            }
+        }
+        flow
+    }
+
+    /// Each goes by itself, since it can never be taken out of the pod again.
+    fn add_ephemeral(&mut self, container: &Value, twin: &Twin) -> Flow {
+        let (patch, needs) = edits::ephemeral(&self.world.config, self.pod, container);
+        if let Some(why) = security::refusal(&self.world.config, &patch["spec"]) {
+            return self.end_ephemeral(container, "NotOffloaded", why);
         }
         // A new container must not find an object of the remote's own under a name that it refers to.
         let key = &self.pod.meta.key;
@@ -36,7 +57,27 @@ impl Life<'_> {
                 return Err(Halt::Wait);
             }
         }
-        self.patch(twin, Patch::Ephemeral, ephemerals)
+        let request = Request::patch(Side::Remote, Kind::Pod, &twin.meta, Patch::Ephemeral, patch);
+        let failure = self.turn.offer(&container["name"], request, None)?;
+        let why = format!("cannot add ephemeral container {} to the twin: {failure}", container["name"]);
+        if matches!(failure, Failure::Refused(_)) {
+            return self.end_ephemeral(container, "RemoteRefused", why);
+        }
+        self.turn.tell(self.warning("RemoteRefused", why));
+        Ok(())
+    }
+
+    /// `kubectl debug` prints the message of a container that waits, and stops waiting for one that has ended.
+    fn end_ephemeral(&mut self, container: &Value, reason: &'static str, message: String) -> Flow {
+        let state = if self.turn.held_for(&("refused", &container["name"]), SETTLING) {
+            json!({"terminated": {"exitCode": 128, "reason": reason, "message": message, "startedAt": null, "finishedAt": null}})
+        } else {
+            json!({"waiting": {"reason": reason, "message": message}})
+        };
+        self.turn.tell(self.warning(reason, message));
+        let mut status = self.status();
+        status.set_ephemeral(container, state);
+        self.show(&status, None, None)
     }
 
     /// A resize cannot carry a mark, so the mark follows once the twin is seen to have its sizes.

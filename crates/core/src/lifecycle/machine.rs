@@ -218,7 +218,7 @@ impl<'a> Life<'a> {
         status.caveat(marks::GUEST_REACHABLE, silence);
         match silence.filter(|_| self.policy().is_ok_and(|policy| policy.readiness == Readiness::Unready)) {
             Some(why) => status.set("Ready", false, why),
-            None if is_blind => status.derive_ready(),
+            None if is_blind => status.derive_ready(false),
             None => status.mirror(twin, record, &self.world.config),
         }
         if let Some(Supply::Blocked(why)) =

@@ -1,26 +1,26 @@
 //! The life of one home pod. It is decided from the objects alone, so a restart changes nothing.
 
+mod daemon;
 mod edits;
 mod machine;
 mod partition;
 mod start;
 pub mod teardown;
+mod writes;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde_json::json;
-
 use crate::api::{Kind, Patch, Request, Side};
 use crate::engine::{Flow, Halt, Note, Turn};
 use crate::json::Json;
+use crate::link;
 use crate::machines::{self, care};
 use crate::object::{Class, HomePod, Key, Phase, Record, Recorded, Twin};
 use crate::proof::{Proof, Survey};
 use crate::status::{Status, TWIN_LOST};
-use crate::translate::{self, tolerations};
+use crate::translate;
 use crate::world::{Subject, Supply, World};
-use crate::{link, marks};
 
 /// Passing states are not worth a write unless they last this long.
 const SETTLING: Duration = Duration::from_secs(1);
@@ -47,6 +47,9 @@ pub fn decide(world: &World, turn: &mut Turn, key: &Key) -> Flow {
     }
     if pod.meta.terminating {
         life.release_if_out_of_service()?;
+    }
+    if pod.record().is_none() && !pod.meta.terminating && translate::fields::is_needless(&world.config, pod) {
+        return life.excuse();
     }
     life.complain();
     if matches!(world.remote.link.state, link::State::Down { .. }) {
@@ -189,7 +192,7 @@ impl<'a> Life<'a> {
             self.tell_shortfalls(&self.pod.spec.unpack());
             Ok(())
         } else {
-            self.follow_edits(&status.outline, twin)
+            self.follow_edits(&status, twin)
         };
         if let Some(trouble) = self.turn.trouble() {
             self.turn.tell(self.warning("RemoteRefused", trouble));
@@ -263,17 +266,6 @@ impl<'a> Life<'a> {
         }
     }
 
-    /// The write that stores `record` and takes the expiry off the pod's tolerations.
-    fn recording(&self, mut record: Record) -> Request {
-        let mut patch = json!({});
-        if self.pod.evictable {
-            let unlimited = tolerations::unlimited(&self.pod.spec.unpack()["tolerations"], &mut record);
-            patch.slot("spec").set("tolerations", unlimited);
-        }
-        patch.slot("metadata").slot("annotations").set(marks::RECORD, record.annotation());
-        Request::patch(Side::Home, Kind::Pod, &self.pod.meta, Patch::Merge, patch)
-    }
-
     fn estranged(&mut self, place: &Key) -> Flow {
         let message = format!(
             "twin {place} has lost its marks, so it is neither followed nor deleted; restore them or delete it"
@@ -315,11 +307,6 @@ impl<'a> Life<'a> {
             Some(entry) => self.mirror_machine(status, twin, entry, record),
             None => status.mirror(twin, record, &self.world.config),
         }
-    }
-
-    /// Writes what is new. A write that home refuses holds nothing else up.
-    fn show(&mut self, status: &Status, record: Option<&Record>, note: Option<Note>) -> Flow {
-        status.request(record).map_or(Ok(()), |request| self.turn.attempt(request, note))
     }
 
     fn departed(&self) -> Option<&'a Arc<Twin>> {

@@ -66,7 +66,7 @@ impl<'a> Life<'a> {
         let mut status = Status::of(pod, world.clock.at(now));
         status.set(marks::POD_REACHABLE, false, why);
         match policy.readiness {
-            Readiness::LastKnown => status.derive_ready(),
+            Readiness::LastKnown => status.derive_ready(false),
             Readiness::Unready
                 if self.turn.reached(now + world.config.partition_grace.saturating_sub(down_for)) =>
             {
@@ -82,7 +82,7 @@ impl<'a> Life<'a> {
         let came_in_time = node
             .and_then(|node| node.unreachable_since)
             .is_some_and(|since| pod.created <= since + TAINT_DELAY);
-        match Proof::failover(pod, policy.on_partition, down_for).filter(|_| came_in_time) {
+        match Proof::failover(world, now, pod, policy.on_partition).filter(|_| came_in_time) {
             Some(proof) => {
                 let note = self.warning("FailedOver", format!("evicted, because {}", proof.reason));
                 self.turn.write(proof.delete(None), Some(note))

@@ -42,11 +42,12 @@ impl Life<'_> {
             attempts: 0,
             attempt: None,
         };
-        let request = self.recording(record);
-        if let Some(why) = self.turn.refusal(&request) {
-            self.state("RecordRefused", format!("home refuses to let the agent record this pod: {why}"))?;
+        if twins.is_empty() && !self.pod.started {
+            return self.record(record);
         }
-        self.turn.write(request, None)
+        // What has run must be followed even if home will not have the record back.
+        self.turn.offer(&"record", self.recording(record.clone()), None)?;
+        self.run(&record, twins.to_vec())
     }
 
     pub(super) fn usual_place(&self) -> Key {
@@ -75,11 +76,15 @@ impl Life<'_> {
 
     /// Goes on once a pod that has no twin that serves may have a new one. `leftovers` are ended or terminating.
     pub(super) fn make_way(&mut self, record: &Record, leftovers: &[Arc<Twin>]) -> Flow {
-        if self.pod.started && record.losses == 0 {
-            // The record was lost as well as the twin, so the loss has not been shown yet.
-            let (mut status, mut next) = (self.status(), record.clone());
+        let (mut status, mut next) = (self.status(), record.clone());
+        // The record has been erased, or has never named the twin, or has told of its loss alone.
+        if self.pod.started && (record.losses == 0 || status.shows_work()) {
             status.lose(&mut next, "the twin is gone from the remote");
+            next.losses = record.losses.max(1);
             self.show(&status, Some(&next), None)?;
+        }
+        if self.pod.record().is_none() {
+            return self.record(record.clone());
         }
         self.clear_away(leftovers)?;
         if self.world.config.stand_in {
@@ -100,7 +105,7 @@ impl Life<'_> {
             && storage::place_of_data(self.world, self.pod).is_none_or(|data| data == record.namespace);
         if !allowed || name != record.name {
             let namespace = if allowed { record.namespace.clone() } else { self.new_place()?.namespace };
-            return self.turn.write(self.recording(Record { namespace, name, ..record.clone() }), None);
+            return self.record(Record { namespace, name, ..record.clone() });
         }
         self.await_dependencies()?;
         if !self.world.is_open(&key.namespace, &record.namespace) {

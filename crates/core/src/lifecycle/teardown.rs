@@ -158,8 +158,8 @@ impl Life<'_> {
 
     /// Writes the final phase, which Jobs wait for, and removes the home pod.
     fn release(&mut self, status: &Status, proof: &Proof, note: Option<Note>) -> Flow {
-        if let Some(request) = status.request(None).filter(|_| !self.pod.phase.is_final()) {
-            self.turn.insist(request, None)?;
+        if !self.pod.phase.is_final() {
+            self.publish(status, None, None)?;
         }
         // An API server sets the grace to 0 and removes the pod in two writes, and can die in between.
         if self.pod.grace.is_some_and(|grace| grace.seconds > 0 || !self.pod.has_finalizers) {

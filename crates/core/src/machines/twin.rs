@@ -50,6 +50,7 @@ pub fn of(world: &World, entry: &Entry) -> Option<Twin> {
             hashed: false,
         },
         keepable: false,
+        readiness: None,
         grace: stop.map(|seconds| Grace { seconds, ends: Timestamp::default() }),
         phase,
         expired: phase == Phase::Failed && status["reason"] == "DeadlineExceeded",

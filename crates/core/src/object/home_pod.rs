@@ -35,7 +35,7 @@ impl Class {
 
     fn read(pod: &Value) -> Self {
         let metadata = &pod["metadata"];
-        if matches!(pod["spec"]["restartPolicy"].text(), "Never" | "OnFailure") {
+        if can_end(&pod["spec"]) {
             Self::RunOnce
         } else if !metadata["ownerReferences"].item("kind", "StatefulSet").is_null()
             || !metadata["labels"]["statefulset.kubernetes.io/pod-name"].is_null()
@@ -45,6 +45,17 @@ impl Class {
             Self::Movable
         }
     }
+}
+
+/// Whether the restart policies let a part of the pod finish, or fail, for good. A container's
+/// `restartPolicyRules` only add restarts, and need a policy beside them.
+fn can_end(spec: &Value) -> bool {
+    let has = |policies: &[&str], one: &Value| policies.contains(&one["restartPolicy"].text());
+    let final_policies = ["Never", "OnFailure"];
+    has(&final_policies, spec)
+        || spec["containers"].items().iter().any(|container| has(&final_policies, container))
+        // One that is retried until it succeeds is an init container like any other.
+        || spec["initContainers"].items().iter().any(|container| has(&["Never"], container))
 }
 
 #[derive(Clone, Debug, Hash)]

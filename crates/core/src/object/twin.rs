@@ -9,7 +9,7 @@ use crate::api::Kind;
 use crate::json::{Json, Packed};
 use crate::marks;
 use crate::time::Timestamp;
-use crate::translate;
+use crate::translate::{self, readiness::Gate};
 
 /// The operator's word about an orphan.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -41,6 +41,7 @@ pub struct Twin {
     pub cut_short: bool,
     /// All its scheduling gates, if ours is among them.
     pub gates: Option<Packed>,
+    pub readiness: Option<Gate>,
     pub released: bool,
     pub verdict: Option<Verdict>,
     pub deadline: Option<u64>,
@@ -78,6 +79,7 @@ impl Twin {
             // A pod that had already ended is deleted with no grace.
             cut_short: grace.is_some_and(|grace| grace.seconds > 0),
             gates: (!gates.item("name", marks::GATE).is_null()).then(|| Packed::new(gates)),
+            readiness: Gate::read(pod),
             released: !annotations[marks::RELEASED].is_null(),
             verdict: [Verdict::Delete, Verdict::Adopt]
                 .into_iter()

@@ -18,7 +18,7 @@ use crate::json::Json;
 use crate::marks;
 use crate::object::{Class, HomePod, Key, Meta, Node, Owner, Template, Twin, Verdict, version_of};
 use crate::policy::OnPartition;
-use crate::time::Timestamp;
+use crate::time::{Instant, Timestamp};
 use crate::world::World;
 
 /// How long a spent template stays, which is far longer than any request is in flight.
@@ -149,7 +149,8 @@ impl Proof {
         })
     }
 
-    pub fn failover(pod: &HomePod, policy: OnPartition, down_for: Duration) -> Option<Self> {
+    pub fn failover(world: &World, now: Instant, pod: &HomePod, policy: OnPartition) -> Option<Self> {
+        let (down_for, _) = world.partition(now)?;
         (pod.class == Class::Movable && matches!(policy, OnPartition::Failover(after) if after <= down_for))
             .then(|| {
                 Self::new(

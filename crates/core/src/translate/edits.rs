@@ -76,27 +76,27 @@ pub fn has_sizes(spec: &Value, sizes: &Value) -> bool {
     })
 }
 
-/// The patch that adds the ephemeral containers that have not run yet, and what they refer to.
-pub fn ephemerals(config: &Config, pod: &HomePod, spec: &Value, twin: &Twin) -> Option<(Value, Vec<Need>)> {
-    let mut new = spec[EPHEMERAL]
-        .items()
-        .iter()
-        .filter(|c| !twin.ephemerals.iter().any(|name| c["name"] == **name))
-        .peekable();
-    new.peek()?;
-    let status = pod.status.unpack();
-    let has_run = |container: &Value| {
-        let state = &status["ephemeralContainerStatuses"].item("name", container["name"].text())["state"];
-        !state.is_null() && state["waiting"].is_null()
+/// The ephemeral containers that the twin lacks, and that have neither run nor ended.
+pub fn new_ephemerals<'a>(pod: &HomePod, spec: &'a Value, twin: &Twin) -> Vec<&'a Value> {
+    let is_new = |container: &&Value| {
+        let name = container["name"].text();
+        !twin.ephemerals.iter().any(|added| **added == *name) && {
+            let status = pod.status.unpack();
+            let state = &status["ephemeralContainerStatuses"].item("name", name)["state"];
+            state["running"].is_null() && state["terminated"].is_null()
+        }
     };
-    let mut added = Value::Null;
-    added.append(EPHEMERAL, new.filter(|container| !has_run(container)).cloned());
-    added.get(EPHEMERAL)?;
+    spec[EPHEMERAL].items().iter().filter(is_new).collect()
+}
+
+/// The patch that adds an ephemeral container, and what that refers to.
+pub fn ephemeral(config: &Config, pod: &HomePod, container: &Value) -> (Value, Vec<Need>) {
+    let mut added = json!({EPHEMERAL: [container]});
     let needs = references::needs(&pod.meta.key.name, &added);
     references::redirect(&pod.meta.key.name, &mut added);
     single::rename(config, &pod.meta.key, &mut added);
     if !identity::wants_remote_api(pod) {
         identity::lead_home(config, &mut added);
     }
-    Some((json!({"spec": added}), needs))
+    (json!({"spec": added}), needs)
 }

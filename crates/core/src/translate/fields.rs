@@ -69,7 +69,10 @@ pub const RULES: &[(&str, Rule)] = &[
     ("preemptionPolicy", PRIORITY),
     ("priority", PRIORITY),
     ("priorityClassName", PRIORITY),
-    ("readinessGates", Home("they count towards the home pod's Ready condition")),
+    (
+        "readinessGates",
+        Home("the twin has one gate instead, which the agent keeps open while all of them are"),
+    ),
     ("resourceClaims", Refused("a device claimed at home does not exist on the remote")),
     ("resources", Copied),
     ("restartPolicy", Copied),
@@ -102,16 +105,15 @@ pub const RULES: &[(&str, Rule)] = &[
 const HOST_REMEDY: &str =
     "it would open the remote's node; the operator can allow that with --allow-host-access";
 
+/// Whether it is the pod of a DaemonSet that has not asked for this node by the key of its taint.
+pub(crate) fn is_needless(config: &Config, pod: &HomePod) -> bool {
+    pod.controller.as_deref() == Some("DaemonSet")
+        && !(config.tenant || pod.started)
+        && pod.spec.unpack()["tolerations"].item("key", marks::NODE).is_null()
+}
+
 /// Why this pod cannot be offloaded, if it cannot.
 pub fn refusal(config: &Config, pod: &HomePod, spec: &Value) -> Option<String> {
-    let wants_this_node = config.tenant || !spec["tolerations"].item("key", marks::NODE).is_null();
-    if pod.controller.as_deref() == Some("DaemonSet") && !wants_this_node && !pod.started {
-        return Some(format!(
-            "a DaemonSet's pod serves its node, and this node is virtual; keep the DaemonSet off nodes with the label {0}, \
-             or give it a toleration with the key {0}",
-            marks::NODE
-        ));
-    }
     match pod.api_server.as_deref() {
         None | Some("home") => {}
         Some("remote") if super::identity::remote_account(config, pod, spec).is_some() => {}

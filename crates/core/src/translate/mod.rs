@@ -5,6 +5,7 @@ pub mod fields;
 pub(crate) mod identity;
 pub(crate) mod links;
 pub mod metadata;
+pub mod readiness;
 mod references;
 pub(crate) mod resolution;
 pub(crate) mod scheduling;
@@ -54,7 +55,9 @@ pub(crate) fn twin(
     metadata.append("ownerReferences", [owner]);
 
     let account = identity::remote_account(config, pod, &spec);
+    let gates = readiness::gates(&spec);
     fields::remove_settled_at_home(&mut spec);
+    spec.set("readinessGates", gates);
     spec.remove(EPHEMERAL);
     references::redirect(&key.name, &mut spec);
     let renamed = single::rename(config, key, &mut spec);

@@ -213,7 +213,7 @@ impl RealNode {
     fn kubelet_config(&self) -> Value {
         let quick = self.plane.spec.quick_restarts;
         let own = json!({
-            "featureGates": quick.then(|| json!({"KubeletCrashLoopBackOffMax": true})),
+            "featureGates": self.plane.spec.feature_gates.iter().map(|name| (*name, true)).collect::<Value>(),
             "crashLoopBackOff": quick.then(|| json!({"maxContainerRestartPeriod": "1s"})),
             "authentication": {"x509": {"clientCAFile": self.plane.dir.join("ca.crt")}},
             "maxPods": 250,

@@ -191,6 +191,8 @@ impl Driver {
         .into_iter()
         .for_each(|act| act.perform(&mut self.stage));
 
+        self.bear_refusals();
+
         if let Some(mode) = self.weather.unpeering {
             let begun = self.stage.now;
             self.finish_unpeering(mode);
@@ -228,6 +230,24 @@ impl Driver {
             }
         }
         self.stage.truth.last_write - healed
+    }
+
+    /// Home's admission may go on refusing for good, so it is lifted only once its own promises have held.
+    fn bear_refusals(&mut self) {
+        let begun = self.stage.now;
+        while let Some(part) =
+            self.stage.home.guards.filter(|_| self.weather.unpeering.is_none() && self.is_sound())
+        {
+            self.run_until(self.stage.now + TICK);
+            let quiet = self.stage.now - self.stage.truth.last_write >= TICK;
+            match convergence::check_guarded(&self.stage, part) {
+                Ok(()) if quiet => break,
+                _ if self.stage.now - begun <= BOUND => {}
+                Ok(()) => self.stage.truth.broken(Promise::Convergence, "writes do not stop".into()),
+                Err(violation) => self.stage.truth.violation = Some(violation),
+            }
+        }
+        Act::Guard(None).perform(&mut self.stage);
     }
 
     /// Runs `holdfast unpeer` to its end, as an operator would. A kept node is then served again.

@@ -11,7 +11,7 @@ use holdfast_core::json::Json;
 use holdfast_core::marks;
 use holdfast_core::object::{Key, version_of};
 use holdfast_core::time::Timestamp;
-use holdfast_lab::{Cluster, Component, Lab, eventually};
+use holdfast_lab::{Cluster, ClusterSpec, Component, Lab, eventually};
 use holdfast_sim::Stage;
 use holdfast_sim::server::Op;
 use http::Method;
@@ -98,7 +98,7 @@ impl Pods for Cluster {
 }
 
 async fn create(server: &impl Pods, name: &str, mut spec: Value) -> Answer {
-    spec.set("containers", json!([{"name": "c", "image": "i"}]));
+    spec.append("containers", [json!({"name": "c", "image": "i"})]);
     server.call(name, Op::Create(json!({"metadata": {"labels": {"watched": "yes"}}, "spec": spec}))).await
 }
 
@@ -152,6 +152,20 @@ async fn status_writes(server: &impl Pods) -> Result<()> {
     ensure!(pod["spec"]["activeDeadlineSeconds"].is_null());
     let pod = server.call("s", merge(patch("two"))).await?;
     ensure!(pod["spec"]["activeDeadlineSeconds"] == 5 && pod["status"]["reason"] == "one");
+    Ok(())
+}
+
+async fn container_ends(server: &impl Pods) -> Result<()> {
+    let task = json!({"name": "task", "image": "i", "restartPolicy": "Never"});
+    create(server, "e", json!({"nodeName": "n", "restartPolicy": "Always", "containers": [task]})).await?;
+    let (ended, waiting) = (json!({"terminated": {"exitCode": 0}}), json!({"waiting": {}}));
+    let show = |task: &Value, other: &Value| {
+        let statuses = json!([{"name": "task", "state": task}, {"name": "c", "state": other}]);
+        server.call("e", Op::Patch(Patch::Status, json!({"status": {"containerStatuses": statuses}})))
+    };
+    show(&ended, &ended).await?;
+    ensure!(matches!(show(&waiting, &ended).await, Err(Failure::Refused(_))), "its own policy counts");
+    show(&ended, &waiting).await?;
     Ok(())
 }
 
@@ -221,6 +235,7 @@ async fn watches(server: &impl Pods) -> Result<()> {
 async fn contract(server: &impl Pods) -> Result<()> {
     preconditions(server).await.context("preconditions")?;
     status_writes(server).await.context("status writes")?;
+    container_ends(server).await.context("container ends")?;
     graceful_deletion(server).await.context("graceful deletion")?;
     gates(server).await.context("gates")?;
     watches(server).await.context("watches")
@@ -236,7 +251,7 @@ async fn the_model_keeps_the_contract() -> Result<()> {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_real_api_server_keeps_the_contract() -> Result<()> {
     let lab = Lab::new()?;
-    let cluster = lab.cluster("contract").await?;
+    let cluster = lab.cluster(ClusterSpec::new("contract").feature_gate("ContainerRestartRules")).await?;
     // The contract is the API server's alone.
     cluster.stop(Component::Scheduler);
     cluster.stop(Component::Controllers);

@@ -234,7 +234,7 @@ impl Model for World {
 }
 
 fn create(class: Class) -> Act {
-    Act::CreatePod("a", Shape { class, secret: None, token: false, claim: false, policy: None })
+    Act::CreatePod("a", Shape { class, ..Shape::PLAIN })
 }
 
 impl World {

@@ -9,7 +9,7 @@ use holdfast_sim::server::{Op, Server};
 use holdfast_sim::{Stage, Tamper, chores};
 use serde_json::json;
 
-const PLAIN: Shape = Shape { class: Class::Movable, secret: None, token: false, claim: false, policy: None };
+const PLAIN: Shape = Shape::PLAIN;
 
 /// A stage on which an agent has made the twin of pod `a`.
 fn offloaded(shape: Shape) -> Stage {
@@ -49,8 +49,7 @@ fn pass_until(stage: &mut Stage, millis: u64, done: impl Fn(&Stage) -> bool) {
 fn nothing_is_written_to_another_cluster_whenever_it_comes_and_gets_its_id() {
     for (arrives, nameless) in (500..2500).step_by(250).flat_map(|arrives| [(arrives, 0), (arrives, 3000)]) {
         let mut stage = Stage::new(|_| {});
-        let shape =
-            Shape { class: Class::Movable, secret: Some(false), token: true, claim: false, policy: None };
+        let shape = Shape { secret: Some(false), token: true, ..PLAIN };
         Act::CreatePod("a", shape).perform(&mut stage);
         stage.boot(0, 0);
         pass(&mut stage, arrives);

@@ -1,5 +1,6 @@
 //! The failures that other virtual nodes are known for, each staged as it happened there.
 
 mod dangling_sweep;
+mod refusals;
 mod restart_race;
 mod teardown;

@@ -1,6 +1,7 @@
 //! What the tests build on, besides the pair of clusters.
 
 mod audit;
+mod checks;
 mod layout;
 mod objects;
 mod rights;
@@ -8,6 +9,7 @@ mod space;
 mod terminal;
 
 pub use audit::*;
+pub use checks::*;
 pub use layout::*;
 pub use objects::*;
 pub use rights::*;

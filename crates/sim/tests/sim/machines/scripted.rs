@@ -17,8 +17,7 @@ use serde_json::{Value, json};
 
 use crate::planted::calls;
 
-const JOB: Shape =
-    Shape { class: Class::RunOnce, secret: Some(false), token: true, claim: false, policy: None };
+const JOB: Shape = Shape { class: Class::RunOnce, secret: Some(false), token: true, ..Shape::PLAIN };
 
 fn stage() -> Stage {
     stage_with(settings(5, 0))

@@ -1,7 +1,11 @@
 //! The virtual Node.
 
+mod provider;
+
 use std::time::Duration;
 
+pub use provider::is_virtual;
+pub(crate) use provider::provider_id;
 use serde_json::{Value, json};
 
 use crate::api::{Kind, Patch, Request, Side};
@@ -17,6 +21,7 @@ use crate::{liqo, marks, unpeer};
 
 /// The Lease is the heartbeat. An unchanged status is posted this often, as a kubelet does it.
 const STATUS_INTERVAL: Duration = Duration::from_secs(300);
+const DAEMON_PAUSE: Duration = Duration::from_secs(2);
 
 /// Keep load balancers and cloud controllers off it, and its outages out of its zone's health.
 const LABELS: [(&str, &str); 5] = [
@@ -32,13 +37,9 @@ const ANNOTATIONS: [(&str, &str); 2] = [
     ("karpenter.sh/do-not-disrupt", "true"),
 ];
 
-pub(crate) fn provider_id(name: &str) -> String {
-    format!("holdfast://{name}")
-}
-
-/// Whether holdfast made this Node. A label could be put on a real one, but a provider ID never changes.
-pub fn is_virtual(node: &Value) -> bool {
-    node["spec"]["providerID"] == provider_id(node["metadata"]["name"].text())
+/// A daemon's operator sets such a taint until the daemon runs on the node, and here none ever does.
+fn awaits_daemon(taint: &Value) -> bool {
+    taint["key"].text().ends_with("agent-not-ready") || taint["key"] == "cni.istio.io/not-ready"
 }
 
 pub fn decide(world: &World, turn: &mut Turn) -> Flow {
@@ -47,7 +48,7 @@ pub fn decide(world: &World, turn: &mut Turn) -> Flow {
         // Kubernetes collects the pods of a missing Node within a minute, so it is made again at once.
         let link = &world.remote.link;
         link.expected.as_ref().or(link.id.as_ref()).filter(|_| !world.config.stand_in).ok_or(Halt::Wait)?;
-        let mut node = with_marks(world, json!({"spec": {"providerID": provider_id(&key.name)}}));
+        let mut node = with_marks(world, json!({"spec": {"providerID": provider::choose(turn, &key.name)?}}));
         node.set("status", status(world, turn, &Value::Null, now));
         return turn.write(Request::create(Side::Home, Kind::Node, &key, stamped(node, now)), None);
     };
@@ -76,9 +77,12 @@ pub fn decide(world: &World, turn: &mut Turn) -> Flow {
         turn.attempt(Request::patch(Side::Home, Kind::Node, &node.meta, Patch::Status, patch), note)?;
     }
     let current = json!({"metadata": node.whole["metadata"], "spec": node.whole["spec"]});
-    if !world.config.stand_in
-        && let Some(patch) = merge_diff(&current, &with_marks(world, current.clone()))
-    {
+    let mut wanted = with_marks(world, current.clone());
+    // Not at once, or an operator that puts it back would be fought in a tight loop.
+    if current["spec"]["taints"].items().iter().any(awaits_daemon) && turn.held_for(&"daemon", DAEMON_PAUSE) {
+        wanted.slot("spec").retain("taints", |taint| !awaits_daemon(taint));
+    }
+    if let Some(patch) = merge_diff(&current, &wanted).filter(|_| !world.config.stand_in) {
         turn.attempt(Request::patch(Side::Home, Kind::Node, &node.meta, Patch::Merge, patch), None)?;
     }
     Ok(())
@@ -176,10 +180,15 @@ fn status(world: &World, turn: &Turn, node: &Value, now: Timestamp) -> Value {
     status.slot("nodeInfo").set("operatingSystem", "linux");
     status.slot("nodeInfo").set("containerRuntimeVersion", concat!("holdfast://", env!("CARGO_PKG_VERSION")));
 
+    // A network plug-in that has cleared it gives its own reason, and would do so again.
+    let is_networked = status["conditions"].item("type", "NetworkUnavailable")["status"] == "False";
     let mut set =
         |kind, holds, reason, message: &str| set_condition(&mut status, kind, holds, (reason, message), now);
     set("Ready", true, "AgentReady", "the holdfast agent is running");
-    for kind in ["MemoryPressure", "DiskPressure", "PIDPressure", "NetworkUnavailable"] {
+    for kind in ["MemoryPressure", "DiskPressure", "PIDPressure"]
+        .into_iter()
+        .chain((!is_networked).then_some("NetworkUnavailable"))
+    {
         set(kind, false, "VirtualNode", "");
     }
     match world.partition(turn.now) {

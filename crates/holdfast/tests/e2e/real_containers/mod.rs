@@ -1,5 +1,9 @@
 //! What a container really sees and does, on a real kubelet.
 
+mod debugging;
+mod readiness;
+mod restart_policies;
+
 use std::io::Write;
 use std::time::Duration;
 
@@ -10,17 +14,29 @@ use serde_json::{Value, json};
 use crate::kit::*;
 
 async fn real_pair() -> Result<Pair> {
-    Pair::with(ClusterSpec::new("home").sim_nodes(1), ClusterSpec::new("remote").real_nodes(1)).await
+    let cluster = |name| ClusterSpec::new(name).feature_gate("ContainerRestartRules");
+    Pair::with(cluster("home").sim_nodes(1), cluster("remote").real_nodes(1)).await
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_real_container_reads_a_home_secret() -> Result<()> {
+async fn a_real_kubelet_runs_the_pod_that_was_asked_for() -> Result<()> {
     if !can_run(real_nodes_possible()) {
         return Ok(());
     }
     let pair = real_pair().await?;
-    let _agent = pair.agent(&[])?;
-    let shop = Space::new(&pair, "shop").await?;
+    let _agent = serve(&pair, &[]).await?;
+    all([
+        Box::pin(reads_a_home_secret(Space::new(&pair, "shop").await?)),
+        Box::pin(restart_policies::finished_container(Space::new(&pair, "finished").await?)),
+        Box::pin(restart_policies::failed_init_container(Space::new(&pair, "failed").await?)),
+        Box::pin(readiness::closed_gate(Space::new(&pair, "gated").await?)),
+        Box::pin(debugging::refused_profile(Space::new(&pair, "debugged").await?)),
+    ])
+    .await
+}
+
+async fn reads_a_home_secret(shop: Space<'_>) -> Result<()> {
+    let pair = shop.pair;
     shop.furnish().await?;
     let env = json!([
         {"name": "SECRET", "valueFrom": {"secretKeyRef": {"name": "creds", "key": "key"}}},

@@ -1,0 +1,153 @@
+//! Writes that a cluster turns down, or never answers.
+
+use anyhow::{Result, ensure};
+use holdfast_core::json::Json;
+use holdfast_core::marks;
+use holdfast_lab::{Cluster, eventually};
+use serde_json::{Value, json};
+
+use crate::kit::*;
+
+const ADMISSION: &str = "/apis/admissionregistration.k8s.io/v1";
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_write_that_is_refused_or_hangs_holds_up_no_other() -> Result<()> {
+    let pair = Pair::start().await?;
+    let _agent = pair.agent(&[])?;
+    all([
+        Box::pin(status_refused(Space::new(&pair, "status").await?)),
+        Box::pin(record_refused(Space::new(&pair, "record").await?)),
+        Box::pin(no_room_for_the_record(Space::new(&pair, "crowded").await?)),
+        Box::pin(creates_hang(Space::new(&pair, "hanging").await?)),
+    ])
+    .await
+}
+
+/// Has home refuse every change to one part of the pod `web`, and returns the path that lifts this.
+async fn guard(space: &Space<'_>, part: &str, probe: Value) -> Result<String> {
+    let (api, name) = (space.pair.home.api(), &space.name);
+    let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["pods", "pods/status"]});
+    let constraints = json!({"resourceRules": [rule], "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": name}}});
+    let validation = json!({"expression": format!("object.{part} == oldObject.{part}"), "message": "that part is guarded"});
+    let policy = json!({"metadata": {"name": name}, "spec": {"matchConstraints": constraints, "validations": [validation]}});
+    api.create(&format!("{ADMISSION}/validatingadmissionpolicies"), &policy).await?;
+    let bindings = format!("{ADMISSION}/validatingadmissionpolicybindings");
+    let binding =
+        json!({"metadata": {"name": name}, "spec": {"policyName": name, "validationActions": ["Deny"]}});
+    api.create(&bindings, &binding).await?;
+    eventually(PATIENCE, "the policy to hold", || async {
+        let answer = space.patch("pods/web/status?dryRun=All", probe.clone()).await;
+        ensure!(answer.is_err_and(|error| format!("{error:#}").contains("guarded")));
+        Ok(())
+    })
+    .await?;
+    Ok(format!("{bindings}/{name}"))
+}
+
+async fn until_remade(space: &Space<'_>) -> Result<Value> {
+    let pod = space.until("pods/web", |pod| is_ready(pod) && container(pod)["restartCount"] == 1).await?;
+    let twin = space.pair.twin_of(&pod).await?;
+    ensure!(container(&pod)["containerID"] == container(&twin)["containerID"], "it shows another twin");
+    Ok(pod)
+}
+
+async fn status_refused(space: Space<'_>) -> Result<()> {
+    let (pod, twin) = space.run(&pod("web")).await?;
+    let probe = json!({"status": {"containerStatuses": [{"name": "main", "restartCount": 9}]}});
+    let binding = guard(&space, "status.containerStatuses", probe).await?;
+    force_delete(&space.pair.remote, &twin).await?;
+
+    space
+        .until("pods/web", |pod| !is_ready(pod) && condition(pod, marks::STATUS_CURRENT)["status"] == "False")
+        .await?;
+    space.told(&pod, "StatusRefused", "that part is guarded").await?;
+    let remade =
+        until(&space.pair.remote, &path_of(&twin), |now| uid(now) != uid(&twin) && is_ready(now)).await?;
+    space
+        .until("pods/web", |pod| pod["metadata"]["annotations"][marks::RECORD].text().contains(uid(&remade)))
+        .await?;
+
+    space.pair.home.api().delete(&binding).await?;
+    let pod = until_remade(&space).await?;
+    ensure!(condition(&pod, marks::STATUS_CURRENT).is_null(), "{}", pod["status"]);
+    Ok(())
+}
+
+async fn record_refused(space: Space<'_>) -> Result<()> {
+    let (pod, twin) = space.run(&pod("web")).await?;
+    let probe = json!({"metadata": {"annotations": {"probe": "1"}}});
+    let binding = guard(&space, "metadata.annotations", probe).await?;
+    force_delete(&space.pair.remote, &twin).await?;
+
+    space
+        .until("pods/web", |pod| !is_ready(pod) && container(pod)["state"]["waiting"]["reason"] == "TwinLost")
+        .await?;
+    space.told(&pod, "RecordRefused", "that part is guarded").await?;
+    space.pair.home.api().delete(&binding).await?;
+    until_remade(&space).await.map(drop)
+}
+
+/// The first record fits, and the one that names the twin does not.
+async fn no_room_for_the_record(space: Space<'_>) -> Result<()> {
+    const LIMIT: usize = 256 << 10;
+    const APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+    let (sample, _) = space.run(&pod("any")).await?;
+    let record = sample["metadata"]["annotations"][marks::RECORD].text();
+    let filler = "x".repeat(LIMIT - APPLIED.len() - marks::RECORD.len() - record.len() + 1);
+    let (pod, twin) = space
+        .run(&annotated(pod("web"), APPLIED, &filler))
+        .await
+        .map_err(|_| anyhow::anyhow!("it never runs"))?;
+    ensure!(!pod["metadata"]["annotations"][marks::RECORD].text().contains(uid(&twin)), "there was room");
+    space.told(&pod, "RecordRefused", "metadata.annotations").await?;
+    force_delete(&space.pair.remote, &twin).await?;
+    until_remade(&space).await?;
+    space.delete("pods/web").await?;
+    until_gone(&space.pair.home, &path_of(&pod)).await
+}
+
+/// A webhook on the remote that takes connections for pods labelled `app=stuck`, and never answers.
+async fn hang(remote: &Cluster) -> Result<std::net::TcpListener> {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0")?;
+    let webhook = json!({
+        "name": "hangs.example.com", "admissionReviewVersions": ["v1"], "sideEffects": "None", "timeoutSeconds": 30,
+        "clientConfig": {"url": format!("https://{}/", listener.local_addr()?)},
+        "objectSelector": {"matchLabels": {"app": "stuck"}},
+        "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]}],
+    });
+    let configuration = json!({"metadata": {"name": "hangs"}, "webhooks": [webhook]});
+    remote.api().create(&format!("{ADMISSION}/validatingwebhookconfigurations"), &configuration).await?;
+    Ok(listener)
+}
+
+/// So many wait that a pod behind them all would outlast the test's patience.
+async fn creates_hang(space: Space<'_>) -> Result<()> {
+    const STUCK: usize = 100;
+    let _webhook = hang(&space.pair.remote).await?;
+    let (healthy, twin) = space.run(&pod("healthy")).await?;
+    for number in 0..STUCK {
+        let stuck = pod_with(
+            &format!("stuck-{number}"),
+            json!({"nodeName": NODE, "automountServiceAccountToken": false}),
+        );
+        space.create("pods", &merged(stuck, json!({"metadata": {"labels": {"app": "stuck"}}}))).await?;
+    }
+    eventually(PATIENCE, "every pod to say why it waits", || async {
+        let pods = space.pair.home.api().list(&space.path("pods")).await?;
+        let told = pods.iter().filter(|pod| pod["status"]["reason"] == "RemoteRefused").count();
+        ensure!(told == STUCK, "{told} do");
+        Ok(())
+    })
+    .await?;
+    force_delete(&space.pair.remote, &twin).await?;
+    space
+        .until("pods/healthy", |pod| {
+            container(pod)["state"]["waiting"]["reason"] == "TwinLost" || container(pod)["restartCount"] == 1
+        })
+        .await?;
+    for name in ["healthy", "stuck-99"] {
+        space.delete(&format!("pods/{name}")).await?;
+        until_gone(&space.pair.home, &pod_path(namespace_of(&healthy), name)).await?;
+    }
+    Ok(())
+}
