@@ -62,8 +62,10 @@ dns:
   resources: {requests: {cpu: 10m, memory: 16Mi}, limits: {memory: 128Mi}}
 
 isolation:
+  # Holds pods to the baseline Pod Security level, and keeps them from the host's other pods.
+  pods: true
+  # The same, with a quota and a limit range. Those cover the whole host namespace. Null leaves one out.
   enabled: false
-  # The quota and the limit range cover the whole host namespace. Null leaves one out.
   quota:
     requests.cpu: "10"
     requests.memory: 20Gi
@@ -75,5 +77,5 @@ isolation:
   limitRange:
     defaultRequest: {cpu: 100m, memory: 128Mi}
     default: {memory: 512Mi}
-  # Pods may reach their own tenant, and any address outside these.
-  privateRanges: [10.0.0.0/8, 100.64.0.0/10, 127.0.0.0/8, 169.254.0.0/16, 172.16.0.0/12, 192.168.0.0/16]
+  # Pods may reach their own tenant, and any IPv4 address outside these. They must cover the host's pods and nodes.
+  privateRanges: [10.0.0.0/8, 100.64.0.0/10, 127.0.0.0/8, 169.254.0.0/16, 172.16.0.0/12, 192.168.0.0/16, 198.18.0.0/15, 240.0.0.0/4]

@@ -26,6 +26,11 @@ metadata:
     holdfast.dev/tenant: {{ include "tenant.name" (first .) | quote }}
 {{- end }}
 
+{{/* Empty if the tenant's pods are not isolated. */}}
+{{- define "tenant.isolated" -}}
+{{ if or .Values.isolation.pods .Values.isolation.enabled }}true{{ end }}
+{{- end }}
+
 {{- define "tenant.any" -}}
 {{ ternary "[::]" "0.0.0.0" (eq .Values.ipFamily "IPv6") }}
 {{- end }}

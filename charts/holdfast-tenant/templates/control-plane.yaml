@@ -3,6 +3,7 @@
 {{- $files := "{name: files, mountPath: /run/tenant, readOnly: true}" }}
 {{- $own := "[{name: files, mountPath: /run/tenant}, {name: host, mountPath: /var/run/secrets/kubernetes.io/serviceaccount, readOnly: true}]" }}
 {{- if and (eq $values.ipFamily "IPv6") (not $values.serviceRange) }}{{ fail "on an IPv6 host, set serviceRange to the host's" }}{{ end }}
+{{- if and (include "tenant.isolated" .) (has "--allow-host-access" $values.agent.extraArgs) }}{{ fail "--allow-host-access would undo the isolation; set isolation.pods=false as well" }}{{ end }}
 {{ include "tenant.object" (list . "v1" "Service" "") }}
   # Pods outlive `helm uninstall`, and know this address.
   annotations: {{ merge (dict "helm.sh/resource-policy" "keep") $values.service.annotations | toJson }}
@@ -66,7 +67,7 @@ spec:
             - --service-cluster-ip-range={{ default "$(KUBERNETES_SERVICE_HOST)/12" $values.serviceRange }}
             - --tls-cert-file=/run/tenant/server.pem
             - --tls-private-key-file=/run/tenant/server.pem
-            - --client-ca-file=/run/tenant/ca.crt
+            - --client-ca-file=/run/tenant/clients.crt
             - --authorization-mode=RBAC
             - --allow-privileged
             - --service-account-issuer=https://kubernetes.default.svc.{{ $values.clusterDomain }}
@@ -102,6 +103,7 @@ spec:
             - --tenant={{ $values.certificateLife }}
             - --node-name={{ $name }}
             - --kubeconfig=/run/tenant/kubeconfig
+            - --client-ca-file=/run/tenant/clients.crt
             - --layout=single:{{ .Release.Namespace }}
             - --node-ip=$(POD_IP)
             - --cluster-domain={{ $values.clusterDomain }}
@@ -109,8 +111,11 @@ spec:
             # Only the twins of finished pods wait this out. Running orphans are held.
             - --orphan-quarantine=10s
             - "--metrics-listen={{ include "tenant.any" . }}:9464"
-            {{- if $values.isolation.enabled }}
+            {{- if include "tenant.isolated" . }}
             - --isolated
+            {{- range $values.isolation.privateRanges }}
+            - --private-ranges={{ . }}
+            {{- end }}
             {{- end }}
             {{- include "tenant.extra" $values.agent | nindent 12 }}
           ports: [{name: metrics, containerPort: 9464}]
@@ -131,8 +136,10 @@ spec:
             - --secure-port=0
             - --root-ca-file=/run/tenant/ca.crt
             - --service-account-private-key-file=/run/tenant/accounts.key
-            - --cluster-signing-cert-file=/run/tenant/ca.crt
-            - --cluster-signing-key-file=/run/tenant/ca.key
+            {{- range $signer, $authority := dict "kube-apiserver-client" "clients" "kubelet-client" "clients" "kubelet-serving" "ca" "legacy-unknown" "ca" }}
+            - --cluster-signing-{{ $signer }}-cert-file=/run/tenant/{{ $authority }}.crt
+            - --cluster-signing-{{ $signer }}-key-file=/run/tenant/{{ $authority }}.key
+            {{- end }}
             - --flex-volume-plugin-dir=/run/tenant
             - --kube-api-qps=200
             - --kube-api-burst=400

@@ -1,5 +1,4 @@
 {{- if .Values.isolation.enabled }}
-{{- $name := include "tenant.name" . | quote }}
 {{- with .Values.isolation.quota }}
 {{ include "tenant.object" (list $ "v1" "ResourceQuota" "") }}
 spec:
@@ -10,11 +9,23 @@ spec:
 spec:
   limits: [{{ merge (dict "type" "Container") . | toJson }}]
 {{- end }}
-{{ include "tenant.object" (list . "networking.k8s.io/v1" "NetworkPolicy" "") }}
-# Only egress, since policies add up: a rule for ingress here would undo the tenant's own.
+{{- end }}
+{{- if include "tenant.isolated" . }}
+{{- $name := include "tenant.name" . | quote }}
+{{- /* Policies add up. crates/core/src/tenant/egress.rs says how these two leave the tenant's own their effect. */}}
+{{ include "tenant.object" (list . "networking.k8s.io/v1" "NetworkPolicy" ".deny") }}
+  # Pods outlive `helm uninstall`, and stay isolated.
+  annotations: {helm.sh/resource-policy: keep}
 spec:
   podSelector:
     matchLabels: {holdfast.dev/node: {{ $name }}}
+  policyTypes: [Egress]
+{{ include "tenant.object" (list . "networking.k8s.io/v1" "NetworkPolicy" "") }}
+  annotations: {helm.sh/resource-policy: keep}
+spec:
+  podSelector:
+    matchLabels: {holdfast.dev/node: {{ $name }}}
+    matchExpressions: [{key: holdfast.dev/own-egress, operator: DoesNotExist}]
   policyTypes: [Egress]
   egress:
     - to:

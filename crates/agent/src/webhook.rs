@@ -64,8 +64,8 @@ async fn receive(body: Incoming, peer: &Peer) -> Option<Vec<u8>> {
 async fn give_address(config: &Config, host: &Connection, review: &Value) -> Value {
     let Some(request) = tenant::reserve(config, review) else { return tenant::admit(review, Ok(None)) };
     let reservation = host.ask(&request).await;
-    if let Ok(reservation) = &reservation {
-        let _ = host.ask(&tenant::release(reservation)).await;
+    if let Some(release) = reservation.as_ref().ok().and_then(|made| tenant::release(config, review, made)) {
+        let _ = host.ask(&release).await;
     }
     tenant::admit(review, reservation.as_deref().map(Some).map_err(ToString::to_string))
 }

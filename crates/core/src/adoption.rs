@@ -1,12 +1,60 @@
-//! What `holdfast orphans` writes, under the operator's own credentials.
+//! How the commands find orphans, and what `holdfast orphans` writes, under the operator's own credentials.
+
+use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
 use crate::api::{Kind, Request, Side};
 use crate::json::Json;
 use crate::marks;
-use crate::object::{Meta, Twin, Verdict};
+use crate::object::{Key, Meta, Owner, Twin, Verdict};
+use crate::orphans::is_orphan;
+use crate::selector::selects;
 use crate::translate::{self, fields, metadata};
+
+/// All of home's pods, by one consistent list. List the twins first, or a new pod's would look orphaned.
+pub struct Census(BTreeMap<Key, Value>);
+
+impl Census {
+    /// Nothing for an answer that is not a whole list.
+    pub fn read(list: &Value) -> Option<Self> {
+        let is_whole =
+            list["metadata"]["resourceVersion"].is_string() && list["metadata"]["continue"].text().is_empty();
+        is_whole.then(|| {
+            Self(list["items"].items().iter().map(|pod| (Meta::read(pod).key, pod.clone())).collect())
+        })
+    }
+
+    /// The pod that has the name which this twin stands for.
+    pub fn holder(&self, twin: &Twin) -> Option<&Value> {
+        self.0.get(&twin.owner.home)
+    }
+
+    pub fn is_orphan(&self, twin: &Twin) -> bool {
+        is_orphan(twin, self.holder(twin).map(Meta::read).as_ref())
+    }
+}
+
+/// The copies that bring traffic to a twin or keep it away. They stay without their originals only for an orphan.
+pub const SURROUNDINGS: [Kind; 2] = [Kind::Service, Kind::NetworkPolicy];
+
+/// The original of such a copy, if the copy selects this twin.
+pub fn surrounding(twin: &Twin, object: &Value, copy: &Value) -> Option<Key> {
+    let spec = &copy["spec"];
+    let of_service = spec.get("selector").map(|labels| json!({"matchLabels": labels}));
+    let owner = Owner::read(copy)?;
+    (owner.home_id == twin.owner.home_id
+        && owner.node == twin.owner.node
+        && selects(of_service.as_ref().unwrap_or(&spec["podSelector"]), &object["metadata"]["labels"]))
+    .then_some(owner.home)
+}
+
+/// Takes back the mark of an adoption that failed. `now` is what has the twin's name now.
+pub fn retract(twin: &Twin, now: &Value) -> Option<Request> {
+    let now =
+        Twin::read(now).filter(|now| now.meta.uid == twin.meta.uid && now.verdict == Some(Verdict::Adopt))?;
+    Some(Request::annotate(Side::Remote, Kind::Pod, &now.meta, marks::VERDICT, Value::Null))
+}
 
 /// Puts the operator's word on an orphan. The agent confirms that it is one, and carries it out.
 pub fn pronounce(twin: &Twin, verdict: Verdict) -> Request {

@@ -58,6 +58,8 @@ pub struct Config {
     pub tenant: bool,
     /// Whether twins are held to the baseline Pod Security level, and to the host's policy for egress.
     pub isolated: bool,
+    /// The addresses that an isolated tenant's own policies cannot open.
+    pub private_ranges: Vec<crate::network::IpNet>,
     /// What the Node gives as its kubelet's version while it can see no remote node.
     pub version: Option<Arc<str>>,
     /// Set by [`Config::use_machines`], if the remote is a fleet and not a cluster.
@@ -109,6 +111,7 @@ impl Config {
             stand_in: false,
             tenant: false,
             isolated: false,
+            private_ranges: Vec::new(),
             version: None,
             machines: None,
         }

@@ -12,14 +12,49 @@ use crate::json::Json;
 use crate::lifecycle::teardown::{release_template, retire};
 use crate::object::{HomePod, Key, Meta, Twin, Verdict};
 use crate::proof::{HomeAbsence, Proof};
-use crate::time::Instant;
+use crate::time::{Instant, Timestamp};
 use crate::world::World;
-use crate::{marks, translate};
+use crate::{Config, marks, tenant, translate};
 
 /// More found orphans than this, and than a fifth of the twins, look like a fault at home.
 const BRAKE_COUNT: usize = 10;
 /// How long a removal is remembered after its twins are gone, in case one is still being created.
 const REMEMBER: Duration = Duration::from_secs(600);
+
+/// The one definition. `holder` is the home pod that has the name which the twin stands for. No mark on the twin,
+/// and nothing that is planned for it, changes the answer.
+pub fn is_orphan(twin: &Twin, holder: Option<&Meta>) -> bool {
+    holder.is_none_or(|pod| pod.uid != twin.pod_uid)
+}
+
+/// Whether home, now at `version`, has been restored since the twin was made.
+pub fn is_restored(config: &Config, twin: &Twin, version: u64) -> bool {
+    // Other homes may count their versions by the clock, so a leap says nothing there.
+    version.checked_sub(twin.pod_version).is_none_or(|ahead| config.tenant && ahead >= tenant::LEAP)
+}
+
+/// Whether another pod has taken the name in the ordinary course of things. One that a restore brought back, or
+/// that was made because home forgot the twin's own, has not. Nor has one that is there to adopt the twin.
+pub fn is_succeeded(
+    world: &World,
+    twin: &Twin,
+    holder: &Meta,
+    created: Timestamp,
+    adopts: Option<&str>,
+) -> bool {
+    twin.is_older_than(holder, created)
+        && !(world.orphans.rewound || is_restored(&world.config, twin, holder.version))
+        && adopts != Some(&twin.meta.uid)
+}
+
+fn succeeds(world: &World, twin: &Twin, pod: &HomePod) -> bool {
+    is_succeeded(world, twin, &pod.meta, pod.created, pod.adopts.as_deref())
+}
+
+/// All of them, as far as the caches tell.
+pub fn all(world: &World) -> impl Iterator<Item = &Arc<Twin>> {
+    world.twins.values().filter(|twin| world.pod_of(twin).is_none())
+}
 
 #[derive(Clone, Default, Hash)]
 pub struct Orphans {
@@ -40,6 +75,7 @@ impl Orphans {
         self.removed.contains_key(&twin.pod_uid)
     }
 
+    /// How many the brake would hold: those that are not on their way out.
     pub fn count(&self) -> usize {
         self.found.len()
     }
@@ -72,13 +108,13 @@ impl Orphans {
             return;
         }
         let unexplained = world.twins.last_known(key).filter(|twin| {
-            let holder = world.pods.last_known(&twin.owner.home);
-            holder
-                .is_none_or(|pod| pod.meta.uid != twin.pod_uid && !twin.is_older_than(&pod.meta, pod.created))
-                && !(world.orphans.witnessed(twin)
+            // One that is to be adopted still counts, or an adoption that fails would have taken the brake off.
+            world.pod_of(twin).is_none()
+                && !(world.pods.last_known(&twin.owner.home).is_some_and(|pod| succeeds(world, twin, pod))
+                    || world.orphans.witnessed(twin)
                     || twin.released
                     || twin.meta.terminating
-                    || twin.verdict.is_some())
+                    || twin.verdict == Some(Verdict::Delete))
         });
         let found = &mut world.orphans.found;
         match unexplained {
@@ -119,15 +155,15 @@ pub fn decide(world: &World, turn: &mut Turn, key: &Key) -> Flow<bool> {
     }
     world.remote_id()?;
     let node = world.node.get(&world.node_key()).known()?.ok_or(Halt::Wait)?;
-    if twin.verdict == Some(Verdict::Adopt) {
-        let heir = holder.filter(|pod| pod.adopts.as_ref() == Some(&twin.meta.uid)).ok_or(Halt::Wait)?;
+    let heir = holder.filter(|pod| pod.adopts.as_ref() == Some(&twin.meta.uid));
+    if let Some(heir) = heir.filter(|_| twin.verdict == Some(Verdict::Adopt)) {
         return hand_to(turn, twin, heir);
     }
     // An answer from before the quarantine ended, or the name was reused, does not count.
     let waited = world.orphans.has_waited(world, turn, twin);
-    let namesake = holder.map(|pod| (&pod.meta.uid, twin.is_older_than(&pod.meta, pod.created)));
+    let namesake = holder.map(|pod| (&pod.meta.uid, succeeds(world, twin, pod)));
     turn.based_on(&(&twin.meta.uid, namesake, waited, world.orphans.witnessed(twin)));
-    let Some(absence) = HomeAbsence::confirm(turn, twin)? else {
+    let Some(absence) = HomeAbsence::confirm(world, turn, twin)? else {
         turn.wake_at(turn.now + Duration::from_secs(60));
         return Err(Halt::Wait);
     };

@@ -15,7 +15,7 @@ use crate::object::{
     Claim, Copy, HomeNamespace, HomePod, Key, Neighbour, Node, Offloading, Original, Quota, Reflected,
     RemoteClaim, RemoteNamespace, RemoteNode, Sibling, StorageClass, Twin, Volume,
 };
-use crate::orphans::Orphans;
+use crate::orphans::{Orphans, is_orphan};
 use crate::placement::Layout;
 use crate::time::{HomeClock, Instant};
 use crate::translate::Source;
@@ -314,7 +314,7 @@ impl World {
     }
 
     pub fn pod_of(&self, twin: &Twin) -> Option<&Arc<HomePod>> {
-        self.pods.last_known(&twin.owner.home).filter(|pod| pod.meta.uid == twin.pod_uid)
+        self.pods.last_known(&twin.owner.home).filter(|pod| !is_orphan(twin, Some(&pod.meta)))
     }
 
     /// The twins that refer to a copy.

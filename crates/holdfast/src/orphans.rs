@@ -1,22 +1,23 @@
 //! `holdfast orphans`.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use holdfast_agent::Connection;
-use holdfast_core::adoption::{give_home, pronounce};
+use holdfast_core::adoption::{Census, SURROUNDINGS, give_home, pronounce, retract, surrounding};
 use holdfast_core::api::{Failure, Kind, Query, Request, Side};
 use holdfast_core::json::Json;
 use holdfast_core::machines::{self, Summary};
 use holdfast_core::marks;
-use holdfast_core::object::{Key, Meta, Twin, Verdict};
+use holdfast_core::object::{Key, Twin, Verdict};
 use holdfast_core::placement::parse_node_name;
 use holdfast_core::preflight::Mistake;
 use serde_json::{Value, json};
 
-use crate::clusters::{Clusters, ask, follow_layout, identify, name_of, virtual_nodes};
+use crate::clusters::{Clusters, ask, follow_layout, get, identify, list, name_of, virtual_nodes};
 use crate::output::{self, Output};
+use crate::waiting::until;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -62,11 +63,6 @@ pub async fn run(args: Args) -> Result<()> {
         (_, true) if !orphans.is_empty() => Verdict::Adopt,
         _ => return print(&orphans.iter().map(row).collect::<Vec<_>>(), &args.output),
     };
-    if args.adopt {
-        output::progress(
-            "Only pods are adopted. Copies of Services, Secrets and the like go unless home has their originals.",
-        );
-    }
     let mut failed = 0;
     for orphan in &orphans {
         let key = &orphan.twin.meta.key;
@@ -165,13 +161,15 @@ async fn find(args: &Args, home: &Connection, remote: &Connection) -> Result<Vec
     // Twins first: a pod that is created meanwhile then cannot make its twin look orphaned.
     let twins = ask(remote, &Request::list(Side::Remote, Kind::Pod, remote.within(), query)).await?;
     let pods = ask(home, &Request::list(Side::Home, Kind::Pod, "", Query::default().metadata())).await?;
-    let pods: BTreeMap<_, _> = pods["items"].items().iter().map(|pod| (Meta::read(pod).key, pod)).collect();
+    let census = Census::read(&pods).context("home's answer is not a list of its pods")?;
     let orphans: Vec<Orphan> = (twins["items"].items().iter())
         .filter_map(|object| {
             let twin = Twin::read(object)?;
-            let (key, holder) = (&twin.owner.home, pods.get(&twin.owner.home).copied());
-            (args.chooses(key) && holder.is_none_or(|pod| pod["metadata"]["uid"] != *twin.pod_uid))
-                .then(|| Orphan { twin, object: object.clone(), holder: holder.cloned() })
+            (args.chooses(&twin.owner.home) && census.is_orphan(&twin)).then(|| Orphan {
+                holder: census.holder(&twin).cloned(),
+                twin,
+                object: object.clone(),
+            })
         })
         .collect();
     args.ensure_found(|pod| orphans.iter().any(|orphan| *orphan.twin.owner.home.name == *pod))?;
@@ -179,18 +177,54 @@ async fn find(args: &Args, home: &Connection, remote: &Connection) -> Result<Vec
 }
 
 async fn settle(orphan: &Orphan, verdict: Verdict, home: &Connection, remote: &Connection) -> Result<()> {
-    let Orphan { twin, object, holder } = orphan;
-    let adopt = verdict == Verdict::Adopt;
-    ensure!(!(adopt && twin.meta.terminating), "it is being deleted already");
-    // The mark comes first: without it, the agent would take the new home pod for a reuse of the name.
-    let mut requests = vec![(remote, pronounce(twin, verdict))];
-    requests.extend(adopt.then(|| (home, give_home(twin, object, holder.as_ref()))));
-    for (connection, request) in requests {
-        match connection.ask(&request).await {
-            Ok(_) => {}
-            Err(Failure::NotFound) if !adopt => {}
+    let twin = &orphan.twin;
+    if verdict == Verdict::Delete {
+        return ask(remote, &pronounce(twin, verdict)).await.map(drop);
+    }
+    let Err(error) = adopt(orphan, home, remote).await else { return Ok(()) };
+    let unmark = async || {
+        let Some(request) = retract(twin, &*get(remote, Kind::Pod, &twin.meta.key).await?) else {
+            return Ok(None);
+        };
+        match remote.ask(&request).await {
+            Err(Failure::Conflict) => Ok(Some("the twin to stop changing".into())),
+            Ok(_) | Err(Failure::NotFound) => Ok(None),
             Err(failure) => bail!("cannot {request}: {failure}"),
         }
+    };
+    match until(Duration::from_secs(10), "run this again", unmark).await {
+        Ok(()) => Err(error),
+        Err(also) => bail!("{error:#}; it may still bear the mark {}: {also:#}", marks::VERDICT),
+    }
+}
+
+async fn adopt(
+    Orphan { twin, object, holder }: &Orphan,
+    home: &Connection,
+    remote: &Connection,
+) -> Result<()> {
+    ensure!(!twin.meta.terminating, "it is being deleted already");
+    let mut lost = Vec::new();
+    for kind in SURROUNDINGS {
+        let own = Query::default().label(marks::NODE, &twin.owner.node);
+        for copy in list(remote, kind, &twin.meta.key.namespace, own).await? {
+            if let Some(original) = surrounding(twin, object, &copy)
+                && get(home, kind, &original).await?.is_null()
+            {
+                lost.push(format!("{} {original} (copy {})", kind.name(), name_of(&copy)));
+            }
+        }
+    }
+    ensure!(
+        lost.is_empty(),
+        "once adopted it would lose what home no longer has: {}; create each at home, or delete its copy",
+        lost.join(", ")
+    );
+    // The mark comes first, so that the quarantine cannot end between the two.
+    let requests =
+        [(remote, pronounce(twin, Verdict::Adopt)), (home, give_home(twin, object, holder.as_ref()))];
+    for (connection, request) in requests {
+        connection.ask(&request).await.with_context(|| format!("cannot {request}"))?;
     }
     Ok(())
 }

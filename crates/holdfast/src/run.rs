@@ -91,6 +91,9 @@ pub struct Args {
     /// Refuse pods beyond the baseline Pod Security level, and leave egress to the remote's own NetworkPolicies
     #[arg(long, conflicts_with = "allow_host_access")]
     isolated: bool,
+    /// For the tenant chart: the addresses that the tenant's own NetworkPolicies cannot open
+    #[arg(long, hide = true, requires = "tenant", value_delimiter = ',')]
+    private_ranges: Vec<holdfast_core::network::IpNet>,
     /// For the tenant chart: home is the control plane in this pod, whose certificates have this life
     #[arg(long, hide = true, requires = "node_ip", value_parser = parse_duration)]
     tenant: Option<Duration>,
@@ -161,6 +164,7 @@ async fn prepare(args: Args, agent: Asker<Agent>) -> Result<(Vec<Arc<Connection>
         policies: args.policies,
         liqo: args.liqo,
         isolated: args.isolated,
+        private_ranges: args.private_ranges,
         ..Config::new(&args.node_name, "")
     };
     if args.tenant.is_some() {
@@ -212,7 +216,7 @@ async fn prepare(args: Args, agent: Asker<Agent>) -> Result<(Vec<Arc<Connection>
             pod_ip: node_ip,
         };
         steward.settle(&mut config, &home, WEBHOOK_PORT).await;
-        tokio::spawn(steward.keep_certifying());
+        tokio::spawn(steward.keep_certifying(home.clone()));
         webhook_ip = Ipv4Addr::LOCALHOST.into();
     }
     if let Some(name) = webhook {

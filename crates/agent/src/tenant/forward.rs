@@ -3,12 +3,19 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
+use bytes::Bytes;
+use holdfast_core::adoption::Census;
 use holdfast_core::object::Key;
+use holdfast_core::tenant::API_PORT;
+use http_body_util::BodyExt;
+use hyper_util::rt::TokioIo;
 use k8s_openapi::api::core::v1::Pod;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
+use tokio_rustls::TlsConnector;
 
+use super::pki::Pki;
 use crate::Connection;
 
 pub async fn dial(
@@ -28,6 +35,30 @@ pub async fn dial(
     // Dropping either would end the stream.
     tokio::spawn(async move { drop((forwarder.join().await, failure)) });
     Ok(stream)
+}
+
+/// The body of a successful answer from the other end of `stream`. Of a list it asks for the metadata alone.
+pub async fn fetch(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    path: &str,
+) -> Result<Bytes> {
+    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
+    tokio::spawn(connection);
+    let request = http::Request::get(path)
+        .header("host", "127.0.0.1")
+        .header("accept", "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1");
+    let response = sender.send_request(request.body(String::new())?).await?;
+    ensure!(response.status().is_success(), "{path} answers {}", response.status());
+    Ok(response.into_body().collect().await?.to_bytes())
+}
+
+/// Asks a tenant's API server, in the host's pod `control_plane`, which pods it has.
+pub async fn census(host: &Connection, control_plane: &Key, pki: &Pki) -> Result<Census> {
+    let (config, name) = pki.client()?;
+    let stream = dial(host, control_plane, API_PORT).await?;
+    let stream = TlsConnector::from(Arc::new(config)).connect(name, stream).await?;
+    let list = serde_json::from_slice(&fetch(stream, "/api/v1/pods").await?)?;
+    Census::read(&list).context("its answer is not a list of its pods")
 }
 
 /// Each connection is forwarded afresh, so this outlasts the pod's restarts.

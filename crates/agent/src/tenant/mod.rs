@@ -1,5 +1,6 @@
 //! What a virtual cluster needs around its agent: certificates, set-up, a way in, and its etcd's data.
 
+mod bolt;
 pub mod forward;
 pub mod pki;
 pub mod snapshot;

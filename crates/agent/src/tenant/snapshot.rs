@@ -5,17 +5,20 @@ use std::io::{Read, Seek, Write};
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 use holdfast_core::json::Json;
-use holdfast_core::tenant::ETCD_PORT;
+use holdfast_core::tenant::{ETCD_PORT, revision_after};
+use holdfast_core::time::Timestamp;
 use http_body_util::BodyExt;
 use hyper_util::rt::TokioIo;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::timeout;
+
+use super::bolt::Database;
 
 const SILENCE: Duration = Duration::from_secs(60);
 const DIGEST: u64 = 32;
@@ -87,8 +90,20 @@ pub async fn upload(mut stream: impl AsyncRead + AsyncWrite + Unpin, mut file: F
     timeout(SILENCE, stream.read_u8()).await?.map(drop).context("the pod did not take the snapshot")
 }
 
+/// Makes etcd go on from this snapshot at a revision that no watcher has seen, and refuse to watch from any earlier
+/// one. Watchers then list again. `used` is the revision of the data that it replaces.
+pub fn move_on(file: &mut File, used: u64, now: Timestamp) -> Result<()> {
+    verify(file)?;
+    let database = Database::open(file)?;
+    let revision = revision_after(database.revision()?.max(used), now);
+    database.compact_to(revision)?;
+    let mut hasher = Sha256::new();
+    std::io::copy(file, &mut hasher)?;
+    Ok(file.write_all(&hasher.finalize())?)
+}
+
 /// The other end of [`upload`]. Only a port-forward can reach it.
-pub async fn receive(dir: &Path) -> Result<()> {
+pub async fn receive(dir: &Path, now: Timestamp) -> Result<()> {
     let _ = std::fs::remove_dir_all(dir.join(RESTORED));
     let (mut stream, _) = tokio::net::TcpListener::bind(("127.0.0.1", ETCD_PORT)).await?.accept().await?;
     let (length, mut file) = (stream.read_u64().await?, tokio::fs::File::create(dir.join(RECEIVED)).await?);
@@ -100,7 +115,12 @@ pub async fn receive(dir: &Path) -> Result<()> {
     stream.write_u8(0).await?;
     // The pod's network goes on, but the sender must have its answer before this ends.
     let _ = timeout(SILENCE / 10, stream.read_u8()).await;
-    Ok(())
+    // The live data may be lost or damaged, which is why one restores.
+    let live = File::open(dir.join("etcd/member/snap/db")).ok();
+    let used = live.and_then(|live| Database::open(&live).and_then(|live| live.revision()).ok());
+    let mut file = File::options().read(true).write(true).open(dir.join(RECEIVED))?;
+    move_on(&mut file, used.unwrap_or(0), now)
+        .map_err(|error| anyhow!("cannot bump the snapshot's revision: {error:#}"))
 }
 
 /// Puts the restored data in place. What was there stays as `previous` until the next restore.

@@ -5,11 +5,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 use holdfast_core::api::{Failure, Kind, Query, Request, Side};
 use holdfast_core::json::Json;
+use holdfast_core::kubelet::access;
 use holdfast_core::object::{Key, Meta};
 use holdfast_core::reflection::home_endpoints;
 use holdfast_core::time::Timestamp;
@@ -95,7 +96,7 @@ impl Steward {
         let data: Value = pki
             .lasting()
             .into_iter()
-            .chain([("kubeconfig", kubeconfig)])
+            .chain([("kubeconfig".into(), kubeconfig)])
             .map(|(name, text)| (name, STANDARD.encode(text)))
             .collect();
         self.keep(Kind::Secret, &secret, json!({"data": data})).await?;
@@ -112,13 +113,23 @@ impl Steward {
         for (name, text) in pki.files([names, own].concat(), self.life)?.into_iter().chain(missing) {
             let draft = self.dir.join("draft");
             std::fs::write(&draft, text)
-                .and_then(|()| std::fs::rename(&draft, self.dir.join(name)))
+                .and_then(|()| std::fs::rename(&draft, self.dir.join(&name)))
                 .with_context(|| format!("cannot write {name}"))?;
         }
         Ok(())
     }
 
-    pub async fn keep_certifying(self) {
+    pub async fn keep_certifying(self, home: Arc<Connection>) {
+        let withdraw = async {
+            while let Err(error) = self.withdraw_trust(&home).await {
+                tracing::warn!("{:?}", format!("{error:#}"));
+                tokio::time::sleep(Duration::from_secs(10)).await;
+            }
+        };
+        tokio::join!(withdraw, self.renew());
+    }
+
+    async fn renew(&self) {
         loop {
             tokio::time::sleep(self.life / RENEWALS).await;
             loop {
@@ -187,9 +198,24 @@ impl Steward {
             }
         }
         let service = get(home, Kind::Service, &home_endpoints()).await?;
-        for request in tenant::readdress(&service, &self.address("").await?.to_string()) {
+        let front = get(&self.host, Kind::Service, &self.key("")).await?;
+        for request in tenant::readdress(&self.name, &service, &front) {
             send(home, request).await?;
         }
         Ok(())
+    }
+
+    /// The API server only ever adds to the authorities that it publishes, so aggregated APIs would go on
+    /// trusting a revoked one.
+    async fn withdraw_trust(&self, home: &Connection) -> Result<()> {
+        let key = access::client_authority().key;
+        let published = get(home, Kind::ConfigMap, &key).await?;
+        ensure!(!published.is_null(), "the API server has not yet published ConfigMap {key}");
+        let wanted =
+            json!({"data": {"client-ca-file": std::fs::read_to_string(self.dir.join("clients.crt"))?}});
+        match Request::upsert(Side::Home, Kind::ConfigMap, &key, &published, wanted) {
+            Some(request) => send(home, request).await,
+            None => Ok(()),
+        }
     }
 }

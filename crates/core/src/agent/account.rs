@@ -12,7 +12,7 @@ use crate::object::{HomePod, Key};
 use crate::report::{Explanation, Report, count_states};
 use crate::time::Instant;
 use crate::world::{Subject, Supply};
-use crate::{lifecycle, marks, steering, storage};
+use crate::{lifecycle, marks, orphans, steering, storage};
 
 impl Agent {
     /// Whether it could take over, and steer pods. That needs no link to the remote, whose outage must
@@ -45,7 +45,7 @@ impl Agent {
             remote_up: world.remote.link.is_up(),
             pods: count_states(world.pods.values().map(|pod| &**pod)),
             twins: counted.then(|| world.twins.values().len()),
-            orphans: counted.then(|| world.orphans.count()),
+            orphans: counted.then(|| orphans::all(world).count()),
             brake: world.orphans.brake(world).map(Into::into),
             backlog: self.engine.backlog(),
             token_expiry: tokens.min().map(|millis| millis / 1000),

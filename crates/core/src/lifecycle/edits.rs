@@ -23,6 +23,7 @@ impl Life<'_> {
             self.turn
                 .attempt(Request::annotate(Side::Remote, Kind::Pod, &twin.meta, marks::CLASS, class), None)?;
         }
+        crate::tenant::egress::relabel(self.world, self.turn, self.pod, twin)?;
         if let Some(changes) = edits::changes(self.pod, spec, twin) {
             self.patch(twin, Patch::Strategic, changes)?;
         }

@@ -121,8 +121,9 @@ impl Life<'_> {
         } else {
             self.show(&self.status(), None, None)?;
         }
-        let twin =
+        let mut twin =
             translate::twin(&self.world.config, self.pod, record, around, self.world.clock.at(self.turn.now));
+        crate::tenant::egress::label(self.world, self.pod, &mut twin)?;
         let remade =
             || Note::normal(Kind::Pod, &self.pod.meta, "TwinRemade", format!("made twin {place} again"));
         let note = (record.losses > 0).then(remade);

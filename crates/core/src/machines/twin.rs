@@ -57,6 +57,7 @@ pub fn of(world: &World, entry: &Entry) -> Option<Twin> {
         cut_short: report.is_some_and(|report| report.cut_short),
         gates: (entry.allowed() == Some(false)).then(|| Packed::new(&Value::Null)),
         released: stop.is_some(),
+        own_egress: false,
         verdict: condemned.then_some(Verdict::Delete),
         deadline: None,
         seconds_used: 0,

@@ -203,7 +203,7 @@ fn status(world: &World, turn: &Turn, node: &Value, now: Timestamp) -> Value {
     let counted = world.pods.loaded().and(world.twins.loaded()).is_ok();
     let held = format!(
         "{} twins have no home pod; settle them with `holdfast orphans --delete` or `--adopt`",
-        world.orphans.count()
+        crate::orphans::all(world).count()
     );
     match world.orphans.brake(world) {
         Some(reason) if counted && !node.is_null() => set(marks::ORPHANS_HELD, true, reason, &held),

@@ -43,6 +43,8 @@ pub struct Twin {
     pub gates: Option<Packed>,
     pub readiness: Option<Gate>,
     pub released: bool,
+    /// Whether it is labelled as following its tenant's own rules for egress.
+    pub own_egress: bool,
     pub verdict: Option<Verdict>,
     pub deadline: Option<u64>,
     pub seconds_used: u64,
@@ -81,6 +83,7 @@ impl Twin {
             gates: (!gates.item("name", marks::GATE).is_null()).then(|| Packed::new(gates)),
             readiness: Gate::read(pod),
             released: !annotations[marks::RELEASED].is_null(),
+            own_egress: !metadata["labels"][crate::tenant::egress::OWN_EGRESS].is_null(),
             verdict: [Verdict::Delete, Verdict::Adopt]
                 .into_iter()
                 .find(|v| annotations[marks::VERDICT] == v.name()),

@@ -17,6 +17,7 @@ use crate::engine::{Flow, Turn};
 use crate::json::Json;
 use crate::marks;
 use crate::object::{Class, HomePod, Key, Meta, Node, Owner, Template, Twin, Verdict, version_of};
+use crate::orphans::{is_orphan, is_restored, is_succeeded};
 use crate::policy::OnPartition;
 use crate::time::{Instant, Timestamp};
 use crate::world::World;
@@ -260,12 +261,12 @@ impl Survey {
 /// Home's consistent word that a twin's pod is not there.
 pub(crate) struct HomeAbsence {
     name_reused: bool,
-    /// Home is at an earlier version than when the twin was made, so it has been restored.
+    /// Home's version shows that it has been restored since the twin was made.
     pub behind: bool,
 }
 
 impl HomeAbsence {
-    pub fn confirm(turn: &mut Turn, twin: &Twin) -> Flow<Option<Self>> {
+    pub fn confirm(world: &World, turn: &mut Turn, twin: &Twin) -> Flow<Option<Self>> {
         let home = &twin.owner.home;
         let list = turn.fetch(Request::list(
             Side::Home,
@@ -275,8 +276,9 @@ impl HomeAbsence {
         ))?;
         let item = &list["items"][0];
         let (holder, created) = (Meta::read(item), Timestamp::parse(&item["metadata"]["creationTimestamp"]));
-        let name_reused = created.is_some_and(|created| twin.is_older_than(&holder, created));
-        Ok((holder.uid != twin.pod_uid)
-            .then(|| Self { name_reused, behind: version_of(&list) < twin.pod_version }))
+        let adopts = item["metadata"]["annotations"][marks::ADOPTS].as_str();
+        let name_reused = created.is_some_and(|created| is_succeeded(world, twin, &holder, created, adopts));
+        let behind = is_restored(&world.config, twin, version_of(&list));
+        Ok(is_orphan(twin, Some(&holder)).then_some(Self { name_reused, behind }))
     }
 }

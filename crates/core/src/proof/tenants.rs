@@ -1,27 +1,174 @@
 //! The reasons to delete a part of a tenant.
 
+use std::net::IpAddr;
+
+use serde_json::Value;
+
 use super::Proof;
 use crate::api::{Kind, Side};
-use crate::object::Meta;
+use crate::json::Json;
+use crate::object::{Meta, Owner, Twin};
+use crate::peering::COMPONENT;
+use crate::reflection::home_endpoints;
+use crate::tenant::{self, Order, Ordered};
+use crate::{Config, marks};
 
 impl Proof {
-    /// A Service that was made only to learn of a free address.
-    pub fn reservation(service: &Meta) -> Self {
-        Self {
+    /// The Service that this agent made for this review, only to learn of a free address.
+    pub fn reservation(config: &Config, review: &Value, service: &Value) -> Option<Self> {
+        let (meta, owner) = (Meta::read(service), Owner::read(service)?);
+        let (home, place) = tenant::reserved(config, review);
+        (owner.is(config) && owner.home == home && meta.key == place).then(|| Self {
             versioned: false,
-            ..Self::new(Side::Remote, Kind::Service, service, "it only reserved an address")
+            ..Self::new(Side::Remote, Kind::Service, &meta, "it only reserved an address")
+        })
+    }
+
+    /// The tenant's own `kubernetes` Service, unless it shows the address of `front`, the host's Service for
+    /// that API server.
+    pub fn misaddressed(name: &str, api: &Value, front: &Value) -> Option<Self> {
+        let address = |service: &Value| service["spec"]["clusterIP"].text().parse::<IpAddr>().ok();
+        let (meta, right) = (Meta::read(api), address(front)?);
+        let leads_here = front["spec"]["selector"] == tenant::control_plane(name);
+        (meta.key == home_endpoints() && leads_here && address(api) != Some(right)).then(|| {
+            Self::new(
+                Side::Home,
+                Kind::Service,
+                &meta,
+                "it shows an address that does not lead to this API server",
+            )
+        })
+    }
+
+    /// An object that bears the marks of the tenant, and that the operator's order for it covers.
+    pub fn tenant_ordered(ordered: &Ordered, kind: Kind, object: &Value) -> Option<Self> {
+        let (meta, labels) = (Meta::read(object), &object["metadata"]["labels"]);
+        let is_made = tenant::owns(ordered.name, ordered.secret, object);
+        // A copy can bear any label but ours, Helm's included.
+        let is_copy = !labels[marks::NODE].is_null();
+        let is_installed = labels[marks::TENANT] == ordered.name && !is_copy;
+        let (is_covered, reason) = match ordered.order {
+            Order::Pause(census) => (
+                kind == Kind::Pod
+                    && is_made
+                    && Twin::read(object).is_some_and(|twin| !census.is_orphan(&twin)),
+                "the operator has paused its tenant, which has its pod",
+            ),
+            Order::Restore => (
+                kind == Kind::Pod && is_installed && labels[COMPONENT] == tenant::RESTORER,
+                "it has served the operator's restore of its tenant",
+            ),
+            Order::Open => (
+                kind == Kind::NetworkPolicy && is_installed,
+                "the operator has turned its tenant's isolation off",
+            ),
+            Order::Delete { release } => (
+                (is_made && tenant::made_kinds().any(|made| made == kind))
+                    || (is_installed && tenant::INSTALLED.contains(&kind))
+                    || (kind == Kind::Secret
+                        && !is_copy
+                        && labels["owner"] == "helm"
+                        && labels["name"] == **release),
+                "the operator has deleted its tenant",
+            ),
+        };
+        (is_covered && *meta.key.namespace == *ordered.namespace)
+            .then(|| Self { versioned: false, ..Self::new(Side::Remote, kind, &meta, reason) })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::adoption::Census;
+    use crate::api::Verb;
+    use crate::object::Key;
+    use crate::placement::Layout;
+
+    fn config(node: &str, home: &str) -> Config {
+        Config { layout: Layout::Single("team".into()), ..Config::new(node, home) }
+    }
+
+    fn labelled(labels: Value) -> Value {
+        json!({"metadata": {"namespace": "team", "name": "x", "labels": labels}})
+    }
+
+    fn twin(node: &str, home: &str, pod: &str) -> Value {
+        let mut metadata = Owner::marks(&config(node, home), &Key::new("shop", "web"));
+        metadata.set("namespace", "team");
+        metadata.slot("labels").set(marks::POD_UID, pod);
+        metadata.slot("annotations").set(marks::HOME_CREATED, "2025-01-01T00:00:00Z");
+        json!({"metadata": metadata})
+    }
+
+    #[test]
+    fn an_order_covers_only_what_it_names_of_its_own_tenant() {
+        let secret = json!({"metadata": {"annotations": {tenant::HOMES: "lost h"}}});
+        let pod = json!({"metadata": {"namespace": "shop", "name": "web", "uid": "p"}});
+        let census = Census::read(&json!({"metadata": {"resourceVersion": "1"}, "items": [pod]})).unwrap();
+        let orders = [Order::Pause(census), Order::Restore, Order::Delete { release: "tenant-a".into() }];
+        let mut elsewhere = twin("a", "h", "p");
+        elsewhere["metadata"]["namespace"] = "other".into();
+        for (kind, object, expected) in [
+            (Kind::Pod, twin("a", "h", "p"), [true, false, true]),
+            (Kind::Pod, twin("a", "h", "orphan"), [false, false, true]),
+            (Kind::Pod, twin("a", "lost", "orphan"), [false, false, true]),
+            (Kind::Claim, twin("a", "h", "p"), [false, false, true]),
+            (Kind::Pod, twin("b", "h", "p"), [false; 3]),
+            (Kind::Pod, twin("a", "stranger", "p"), [false; 3]),
+            (Kind::Pod, elsewhere, [false; 3]),
+            (Kind::Pod, labelled(json!({marks::TENANT: "a", COMPONENT: "restore"})), [false, true, true]),
+            (Kind::Pod, labelled(tenant::control_plane("a")), [false, false, true]),
+            (Kind::Pod, labelled(tenant::control_plane("b")), [false; 3]),
+            (Kind::Secret, labelled(json!({"owner": "helm", "name": "tenant-a"})), [false, false, true]),
+            (Kind::Secret, labelled(json!({"owner": "helm", "name": "shop"})), [false; 3]),
+            (
+                Kind::Secret,
+                labelled(json!({"owner": "helm", "name": "tenant-a", marks::NODE: "b"})),
+                [false; 3],
+            ),
+            (Kind::Secret, labelled(json!({})), [false; 3]),
+        ] {
+            let covered = orders.each_ref().map(|order| {
+                let ordered = Ordered { name: "a", namespace: "team", secret: &secret, order };
+                Proof::tenant_ordered(&ordered, kind, &object).is_some()
+            });
+            assert_eq!(covered, expected, "{kind:?} {object}");
         }
     }
 
-    pub fn misaddressed(api: &Meta) -> Self {
-        Self::new(Side::Home, Kind::Service, api, "it shows an address that does not lead to this API server")
+    #[test]
+    fn only_the_reservation_of_this_review_is_released() {
+        let review = |uid: &str| json!({"request": {"uid": uid}});
+        let made = |config: &Config, uid| {
+            let Verb::Create(mut service) = tenant::reserve(config, &review(uid)).unwrap().verb else {
+                panic!()
+            };
+            service["metadata"]["namespace"] = "team".into();
+            service
+        };
+        let own = config("a", "h");
+        let answers = [made(&own, "1"), made(&own, "2"), made(&config("b", "h"), "1"), labelled(json!({}))];
+        let released = answers.map(|service| Proof::reservation(&own, &review("1"), &service).is_some());
+        assert_eq!(released, [true, false, false, false]);
     }
 
-    /// The operator has confirmed `holdfast tenant pause`, `restore` or `delete`.
-    pub fn tenant_ordered(kind: Kind, of: &Meta) -> Self {
-        Self {
-            versioned: false,
-            ..Self::new(Side::Remote, kind, of, "the operator has ordered it of its tenant")
+    #[test]
+    fn only_the_api_service_is_misaddressed_and_only_beside_its_own_front() {
+        let at_home =
+            |name, ip| json!({"metadata": {"namespace": "default", "name": name}, "spec": {"clusterIP": ip}});
+        let front = |name, ip| json!({"spec": {"clusterIP": ip, "selector": tenant::control_plane(name)}});
+        for (api, front, expected) in [
+            (at_home("kubernetes", "10.0.0.1"), front("a", "10.0.0.9"), true),
+            (at_home("kubernetes", "10.0.0.9"), front("a", "10.0.0.9"), false),
+            (at_home("web", "10.0.0.1"), front("a", "10.0.0.9"), false),
+            (at_home("kubernetes", "10.0.0.1"), front("b", "10.0.0.9"), false),
+            (at_home("kubernetes", "10.0.0.1"), front("a", "None"), false),
+            (at_home("kubernetes", "10.0.0.1"), Value::Null, false),
+        ] {
+            assert_eq!(Proof::misaddressed("a", &api, &front).is_some(), expected, "{api} {front}");
         }
     }
 }

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use crate::engine::Flow;
 use crate::json::Json;
 use crate::selector::{NAME_LABEL, only_twins, scope, selects};
+use crate::tenant::egress;
 use crate::world::World;
 use crate::{Config, marks};
 
@@ -16,8 +17,9 @@ pub fn translate(world: &World, namespace: &str, policy: &mut Value) -> Flow<Opt
     let (spec, mut selects_pods) = (policy.slot("spec"), false);
     only_twins(&world.config, namespace, spec.slot("podSelector"));
     // Policies add up, so a rule for egress could only widen the host's own.
-    let is_overruled =
-        world.config.isolated && spec["policyTypes"].items().iter().any(|kind| kind == "Egress");
+    let is_overruled = world.config.isolated
+        && !world.config.tenant
+        && spec["policyTypes"].items().iter().any(|kind| kind == "Egress");
     if is_overruled {
         spec.remove("egress");
     }
@@ -34,6 +36,9 @@ pub fn translate(world: &World, namespace: &str, policy: &mut Value) -> Flow<Opt
     }
     if asks_dns {
         spec.append("egress", [to_resolver(&world.config)]);
+    }
+    if egress::is_bounded(&world.config) {
+        return Ok(egress::narrow(&world.config, spec));
     }
     if is_overruled {
         return Ok(Some("its egress rules have no effect, since the host's own policy decides on egress"));

@@ -213,7 +213,10 @@ impl<'a> Scene<'a> {
     }
 
     pub fn is_orphan(&self, twin: &Twin) -> bool {
-        !self.pods.iter().any(|pod| pod.meta.uid == twin.pod_uid)
+        crate::orphans::is_orphan(
+            twin,
+            self.pods.iter().map(|pod| &pod.meta).find(|pod| pod.key == twin.owner.home),
+        )
     }
 
     /// A command for the remote that lists what bears this node's marks.

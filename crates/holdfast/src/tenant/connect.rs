@@ -30,7 +30,7 @@ pub struct Args {
     /// The local port of the port-forward [default: a free one]
     #[arg(long, conflicts_with = "server")]
     port: Option<u16>,
-    /// How long the kubeconfig's certificate lasts. It cannot be revoked
+    /// How long the kubeconfig's certificate lasts. `holdfast tenant revoke` ends it sooner
     #[arg(long, value_name = "DURATION", default_value = "24h", value_parser = parse_duration)]
     valid_for: Duration,
     #[command(flatten)]

@@ -4,6 +4,7 @@ use anyhow::{Result, ensure};
 use holdfast_agent::preflight::lacking;
 use holdfast_core::api::{Kind, Side};
 use holdfast_core::preflight::{Right, rare_rights};
+use holdfast_core::tenant::Order;
 use holdfast_core::{marks, tenant};
 
 use super::Named;
@@ -13,7 +14,7 @@ use crate::output;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Add a quota, a limit range, the baseline Pod Security level and a NetworkPolicy
+    /// Add a quota and a limit range for the whole namespace. Its pods are isolated even without this
     #[arg(long)]
     isolate: bool,
     /// Print the manifests, which hold no credential, and change nothing
@@ -71,11 +72,10 @@ pub async fn run(args: Args) -> Result<()> {
     }
     chart.recall(&release, host).await?;
     let manifests = chart.render(&release).await?;
+    let has = |kind: Kind| manifests.lines().any(|line| line.strip_prefix("kind: ") == Some(kind.name()));
     // Helm would install the rest of the isolation, and then fail.
     for (kind, value) in [(Kind::Quota, "quota"), (Kind::LimitRange, "limitRange")] {
-        if manifests.lines().any(|line| line.strip_prefix("kind: ") == Some(kind.name()))
-            && get(host, kind, &tenant.key("")).await?.is_null()
-        {
+        if has(kind) && get(host, kind, &tenant.key("")).await?.is_null() {
             let right = Right { kind, subresource: "", namespace: "", verbs: &["create"] };
             ensure!(
                 lacking(host, &[right], None).await?.is_empty(),
@@ -89,5 +89,10 @@ pub async fn run(args: Args) -> Result<()> {
         release.name, release.namespace
     ));
     chart.install(&release, host).await?;
+    if !has(Kind::NetworkPolicy) {
+        // Helm keeps them, since it cannot tell this from an uninstall.
+        let policies = async || tenant.installed(Kind::NetworkPolicy).await;
+        tenant.clear(&Order::Open, Kind::NetworkPolicy, policies).await?;
+    }
     tenant.start().await
 }

@@ -10,7 +10,8 @@ use holdfast_core::api::{Kind, Request, Side};
 use holdfast_core::json::Json;
 use holdfast_core::marks;
 use holdfast_core::peering::COMPONENT;
-use holdfast_core::tenant::{self, ETCD_PORT};
+use holdfast_core::tenant::{self, ETCD_PORT, Order, RESTORER};
+use holdfast_core::time::Timestamp;
 use serde_json::{Value, json};
 
 use super::{DATA, Named, Tenant};
@@ -55,7 +56,7 @@ pub async fn snapshot(args: Snapshot) -> Result<()> {
 }
 
 /// Takes the file, has etcd's own tool rebuild the data beside the live one, and only then swaps the two.
-fn restoring_pod(tenant: &Tenant, set: &Value) -> Value {
+fn restoring_pod(tenant: &Tenant, set: &Value, now: Timestamp) -> Value {
     let mut spec = set["spec"]["template"]["spec"].clone();
     let containers = spec.remove("initContainers");
     let step = |name: &str, like: &str, field: &str, words: &[&str]| {
@@ -68,7 +69,8 @@ fn restoring_pod(tenant: &Tenant, set: &Value) -> Value {
         step
     };
     let (received, restored) = (format!("{DATA}/{RECEIVED}"), format!("--data-dir={DATA}/{RESTORED}"));
-    let receive = step("receive", "certify", "args", &["tenant", "inside", "receive"]);
+    let receive =
+        step("receive", "certify", "args", &["tenant", "inside", "receive", &format!("--now={}", now.0)]);
     spec.set(
         "initContainers",
         vec![
@@ -79,7 +81,7 @@ fn restoring_pod(tenant: &Tenant, set: &Value) -> Value {
     spec.set("containers", vec![step("swap", "certify", "args", &["tenant", "inside", "swap"])]);
     spec.set("volumes", json!([{"name": "data", "persistentVolumeClaim": {"claimName": format!("data-{}", tenant.key("-0").name)}}]));
     spec.set("restartPolicy", "Never");
-    json!({"metadata": {"labels": {marks::TENANT: tenant.name, COMPONENT: "restore"}}, "spec": spec})
+    json!({"metadata": {"labels": {marks::TENANT: tenant.name, COMPONENT: RESTORER}}, "spec": spec})
 }
 
 pub async fn restore(args: Restore) -> Result<()> {
@@ -97,6 +99,7 @@ pub async fn restore(args: Restore) -> Result<()> {
     );
     let tenant = args.named.open().await?;
     let (set, host, key) = (tenant.control_plane().await?, &*tenant.host, tenant.key("-restore"));
+    tenant.require_upgraded(&set)?;
     output::line(&format!(
         "This replaces the etcd of tenant {} with {}, and restarts its control plane.",
         tenant.name,
@@ -107,9 +110,13 @@ pub async fn restore(args: Restore) -> Result<()> {
     );
     output::confirm(args.yes)?;
 
-    let restorers = tenant::installed(&tenant.name).label(COMPONENT, &"restore".into());
+    let restorers = tenant::installed(&tenant.name).label(COMPONENT, &RESTORER.into());
     let clear = async || {
-        tenant.clear(Kind::Pod, async || list(host, Kind::Pod, host.within(), restorers.clone()).await).await
+        tenant
+            .clear(&Order::Restore, Kind::Pod, async || {
+                list(host, Kind::Pod, host.within(), restorers.clone()).await
+            })
+            .await
     };
     clear().await?;
     tenant.scale(0).await?;
@@ -137,7 +144,8 @@ pub async fn restore(args: Restore) -> Result<()> {
             .await
     };
     let replace = async {
-        ask(host, &Request::create(Side::Remote, Kind::Pod, &key, restoring_pod(&tenant, &set))).await?;
+        let (now, _) = host.clocks().await?;
+        ask(host, &Request::create(Side::Remote, Kind::Pod, &key, restoring_pod(&tenant, &set, now))).await?;
         reach("the restoring pod", |status| {
             !status["initContainerStatuses"][0]["state"]["running"].is_null()
         })

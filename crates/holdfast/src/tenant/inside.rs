@@ -8,7 +8,7 @@ use holdfast_agent::tenant::snapshot;
 use holdfast_agent::tenant::steward::Steward;
 use holdfast_agent::{Connection, Credentials};
 use holdfast_core::placement::Layout;
-use holdfast_core::time::parse_duration;
+use holdfast_core::time::{Timestamp, parse_duration};
 
 use super::{DATA, FILES};
 
@@ -25,7 +25,11 @@ pub enum Step {
         pod_ip: IpAddr,
     },
     /// Take a snapshot from `holdfast tenant restore`
-    Receive,
+    Receive {
+        /// The host's time, in milliseconds since 1970
+        #[arg(long)]
+        now: i64,
+    },
     /// Put the data that was rebuilt from it in place
     Swap,
 }
@@ -40,7 +44,7 @@ pub async fn run(step: Step) -> Result<()> {
                 Steward { name, host, dir: FILES.into(), life, domain, pod_ip }.certify().await;
                 Ok(())
             }
-            Step::Receive => snapshot::receive(DATA.as_ref()).await,
+            Step::Receive { now } => snapshot::receive(DATA.as_ref(), Timestamp(now)).await,
             Step::Swap => snapshot::swap(DATA.as_ref()),
         }
     };

@@ -6,6 +6,7 @@ mod data;
 mod inside;
 mod list;
 mod removal;
+mod revoke;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -37,6 +38,8 @@ pub enum Command {
     List(list::Args),
     /// Write a kubeconfig for one, or run a command with one
     Connect(connect::Args),
+    /// Void all its kubeconfigs. This restarts its control plane, and no other pod
+    Revoke(revoke::Args),
     /// Stop its control plane and its pods, and keep all its data
     Pause(removal::Pause),
     /// Start a paused one again
@@ -108,6 +111,7 @@ pub async fn run(command: Command) -> Result<()> {
         Command::Create(args) => create::run(args).await,
         Command::List(args) => list::run(args).await,
         Command::Connect(args) => connect::run(args).await,
+        Command::Revoke(args) => revoke::run(args).await,
         Command::Pause(args) => removal::pause(args).await,
         Command::Resume(Resume { named }) => named.open().await?.start().await,
         Command::Snapshot(args) => data::snapshot(args).await,
@@ -152,6 +156,18 @@ impl Tenant {
         ensure!(
             self.control_plane().await?["spec"]["replicas"] != 0,
             "tenant {0} is paused; `holdfast tenant resume {0} -n {1}` starts it",
+            self.name,
+            self.host.within()
+        );
+        Ok(())
+    }
+
+    /// An earlier chart's pod would restore without moving the revision on, and ignore a revocation.
+    fn require_upgraded(&self, set: &Value) -> Result<()> {
+        let api_server = set["spec"]["template"]["spec"]["initContainers"].item("name", "kube-apiserver");
+        ensure!(
+            api_server["args"].items().contains(&format!("--client-ca-file={FILES}/clients.crt").into()),
+            "tenant {0} runs an earlier release; upgrade it first with `holdfast tenant create {0} -n {1} --image IMAGE`",
             self.name,
             self.host.within()
         );

@@ -2,14 +2,17 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
-use holdfast_agent::tenant::forward::dial;
+use holdfast_agent::tenant::forward::{census, dial, fetch};
+use holdfast_agent::tenant::pki::Pki;
+use holdfast_core::adoption::Census;
 use holdfast_core::api::{Kind, Query};
-use holdfast_core::object::{Class, Owner};
+use holdfast_core::object::{Class, Meta, Owner, Twin};
+use holdfast_core::tenant::{Order, Ordered};
+use holdfast_core::time::Timestamp;
 use holdfast_core::{marks, tenant};
 use serde_json::Value;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::{Named, Tenant};
 use crate::clusters::{ask, get, list, name_of};
@@ -48,7 +51,7 @@ impl Tenant {
         let secret = get(&self.host, Kind::Secret, &self.key("")).await?;
         let mut all =
             list(&self.host, kind, self.host.within(), tenant::made_by(&self.name).metadata()).await?;
-        all.retain(|object| tenant::owns(&secret, object));
+        all.retain(|object| tenant::owns(&self.name, &secret, object));
         Ok(all)
     }
 
@@ -63,38 +66,62 @@ impl Tenant {
         Ok(names)
     }
 
-    async fn installed(&self, kind: Kind) -> Result<Vec<Value>> {
+    pub(super) async fn installed(&self, kind: Kind) -> Result<Vec<Value>> {
         list(&self.host, kind, self.host.within(), tenant::installed(&self.name).metadata()).await
     }
 
-    /// How many twins have no pod in the tenant's API, if its agent can say.
-    async fn orphans(&self) -> Option<usize> {
+    /// The pods in its API. An agent that does not answer may not have told that API how a pod has ended.
+    async fn census(&self) -> Result<Census> {
+        let (host, pod) = (&*self.host, self.key("-0"));
         let ask = async {
-            let (mut port, mut text) =
-                (dial(&self.host, &self.key("-0"), tenant::METRICS_PORT).await.ok()?, String::new());
-            port.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").await.ok()?;
-            port.take(1 << 20).read_to_string(&mut text).await.ok()?;
-            text.lines()
-                .find(|line| line.split(['{', ' ']).next() == Some("holdfast_orphans"))?
-                .rsplit(' ')
-                .next()?
-                .parse()
-                .ok()
+            fetch(dial(host, &pod, tenant::METRICS_PORT).await?, "/readyz").await?;
+            let (secret, (now, _)) = (get(host, Kind::Secret, &self.key("")).await?, host.clocks().await?);
+            census(host, &pod, &Pki::open(&secret, now - Timestamp(0))?).await
         };
-        tokio::time::timeout(Duration::from_secs(10), ask).await.ok()?
+        let answer = tokio::time::timeout(Duration::from_secs(30), ask).await;
+        answer.unwrap_or_else(|_| Err(anyhow!("it timed out"))).map_err(|error| {
+            anyhow!(
+                "its agent and API server do not both answer ({error:#}), so any of its pods may be an orphan, which would be \
+                 gone for good; run `holdfast tenant resume {}` first, or pass --keep-pods",
+                self.name
+            )
+        })
     }
 
-    /// Deletes whatever `find` finds, until it finds nothing.
-    pub(super) async fn clear(&self, kind: Kind, find: impl AsyncFn() -> Result<Vec<Value>>) -> Result<()> {
+    /// Its twins, and the evidence that each of them would come back. There is none to give if it has no twin.
+    async fn replaceable(&self) -> Result<(Vec<Value>, Option<Census>)> {
+        let twins = self.made(Kind::Pod).await?;
+        if twins.is_empty() {
+            return Ok((twins, None));
+        }
+        let census = self.census().await?;
+        let staying = twins.iter().filter_map(Twin::read).filter(|twin| !twin.meta.terminating);
+        let orphans = staying.filter(|twin| census.is_orphan(twin)).count();
+        ensure!(
+            orphans == 0,
+            "{orphans} of its pods are orphans, which would be gone for good; settle them with `holdfast orphans` or a restore, or pass --keep-pods"
+        );
+        Ok((twins, Some(census)))
+    }
+
+    /// Deletes what `find` finds and the order covers, until nothing of that is left.
+    pub(super) async fn clear(
+        &self,
+        order: &Order,
+        kind: Kind,
+        find: impl AsyncFn() -> Result<Vec<Value>>,
+    ) -> Result<()> {
         self.wait(async || {
-            let found = find().await?;
-            let requests = stream::iter(found.iter().filter_map(|object| tenant::remove(kind, object)));
-            requests
-                .map(async |request| ask(&self.host, &request).await.map(drop))
+            let (found, secret) = (find().await?, get(&self.host, Kind::Secret, &self.key("")).await?);
+            let ordered = Ordered { name: &self.name, namespace: self.host.within(), secret: &secret, order };
+            let covered: Vec<_> =
+                found.iter().filter_map(|object| Some((object, ordered.removal(kind, object)?))).collect();
+            stream::iter(covered.iter().filter(|(object, _)| !Meta::read(object).terminating))
+                .map(async |(_, request)| ask(&self.host, request).await.map(drop))
                 .buffer_unordered(AT_ONCE)
                 .try_collect::<()>()
                 .await?;
-            Ok(found.first().map(|object| format!("{} {} to go", kind.name(), name_of(object))))
+            Ok(covered.first().map(|(object, _)| format!("{} {} to go", kind.name(), name_of(object))))
         })
         .await
     }
@@ -103,29 +130,15 @@ impl Tenant {
 pub async fn pause(args: Pause) -> Result<()> {
     let tenant = args.named.open().await?;
     tenant.control_plane().await?;
-    let mut pods = tenant.made(Kind::Pod).await?;
     output::line(&format!(
         "This stops the control plane of tenant {}. Its data, claims, Services and DNS stay.",
         tenant.name
     ));
     if args.keep_pods {
-        output::line(&format!("Its {} pods go on running, and their tokens are not refreshed.", pods.len()));
+        let count = tenant.made(Kind::Pod).await?.len();
+        output::line(&format!("Its {count} pods go on running, and their tokens are not refreshed."));
     } else {
-        let secret = get(&tenant.host, Kind::Secret, &tenant.key("")).await?;
-        let (former, orphans) = (
-            pods.iter().filter(|pod| tenant::is_of_former_home(&secret, pod)).count(),
-            tenant.orphans().await,
-        );
-        let lost = former + orphans.unwrap_or(0);
-        ensure!(
-            lost == 0,
-            "{lost} of its pods are orphans, which would be gone for good; settle them with `holdfast orphans` or a restore, or pass --keep-pods"
-        );
-        if orphans.is_none() && !pods.is_empty() {
-            output::line(
-                "Its agent does not answer. If any of its pods is an orphan, that one is gone for good.",
-            );
-        }
+        let (mut pods, _) = tenant.replaceable().await?;
         output::section(
             "It removes these pods with their logs, and they start again on `resume`:",
             &at_home(&pods).collect::<Vec<_>>(),
@@ -137,10 +150,16 @@ pub async fn pause(args: Pause) -> Result<()> {
         );
     }
     output::confirm(args.yes)?;
+    // The question may have been open for long.
+    let census = if args.keep_pods { None } else { tenant.replaceable().await?.1 };
     tenant.scale(0).await?;
     tenant.until_stopped().await?;
+    if let Some(census) = census {
+        tenant.clear(&Order::Pause(census), Kind::Pod, async || tenant.made(Kind::Pod).await).await?;
+    }
     if !args.keep_pods {
-        tenant.clear(Kind::Pod, async || tenant.made(Kind::Pod).await).await?;
+        let left: Vec<_> = at_home(&tenant.made(Kind::Pod).await?).collect();
+        output::section("These pods came or went while it stopped, so they are left as they are:", &left);
     }
     output::line(&format!("Tenant {} is paused.", tenant.name));
     Ok(())
@@ -173,14 +192,17 @@ pub async fn delete(args: Delete) -> Result<()> {
     output::section(&left, &tenant.doubtful().await?);
     output::confirm(args.yes)?;
 
-    let revisions = Query::revisions_of(&tenant.release_name().await?);
+    let release = tenant.release_name().await?;
+    let (revisions, order) = (Query::revisions_of(&release), Order::Delete { release });
     tenant
-        .clear(Kind::Secret, async || list(host, Kind::Secret, host.within(), revisions.clone()).await)
+        .clear(&order, Kind::Secret, async || {
+            list(host, Kind::Secret, host.within(), revisions.clone()).await
+        })
         .await?;
     for kind in tenant::INSTALLED {
-        tenant.clear(kind, async || tenant.installed(kind).await).await?;
+        tenant.clear(&order, kind, async || tenant.installed(kind).await).await?;
         for made in tenant::made_kinds().filter(|_| kind == Kind::Pod) {
-            tenant.clear(made, async || tenant.made(made).await).await?;
+            tenant.clear(&order, made, async || tenant.made(made).await).await?;
         }
     }
     output::line(&format!("Tenant {} is deleted.", tenant.name));

@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use holdfast_core::json::Json;
 use holdfast_core::marks;
-use serde_json::Value;
+use holdfast_lab::{eventually, throughout};
+use serde_json::{Value, json};
 
 use crate::kit::*;
 
@@ -59,15 +60,20 @@ async fn many_orphans_are_held_until_the_operator_settles_them() -> Result<()> {
     let shop = Space::new(&pair, "shop").await?;
     shop.furnish().await?;
     for number in 0..12 {
-        shop.create("pods", &mounting_pod(&format!("web-{number:02}"))).await?;
+        let name = format!("web-{number:02}");
+        shop.create("pods", &merged(mounting_pod(&name), json!({"metadata": {"labels": {"app": name}}})))
+            .await?;
     }
+    shop.create("services", &service("web-03")).await?;
     let pods = shop.ready_pods(12).await?;
     let twins = pair.remote.api().list("/api/v1/pods").await?;
+    until(&pair.remote, &beside(&twins[3], "services/web-03"), |_| true).await?;
     assert_eq!(orphans(&pair, &[]).await?, "No orphans found.\n");
     agent.kill();
     for pod in &pods {
         force_delete(&pair.home, pod).await?;
     }
+    shop.delete("services/web-03").await?;
 
     let agent = start_agent(&pair, &FLAGS)?;
     let node = until_braked(&pair, "True").await?;
@@ -79,6 +85,7 @@ async fn many_orphans_are_held_until_the_operator_settles_them() -> Result<()> {
         "{listing}"
     );
 
+    failed_adoptions_change_nothing(&shop, &twins).await?;
     orphans(&pair, &["--adopt", "web-00"]).await?;
     let adopted = shop.until("pods/web-00", is_ready).await?;
     assert_eq!(uid(&pair.twin_of(&adopted).await?), uid(&twins[0]));
@@ -100,5 +107,45 @@ async fn many_orphans_are_held_until_the_operator_settles_them() -> Result<()> {
     let left = until_all_ready(&pair.remote, "/api/v1/pods", 1).await?;
     assert_eq!(container(&left[0])["containerID"], container(&pods[0])["containerID"]);
     assert_eq!(shop.runs().len(), 12);
+    Ok(())
+}
+
+/// The Service that selects `web-03` is gone from home.
+async fn failed_adoptions_change_nothing(shop: &Space<'_>, twins: &[Value]) -> Result<()> {
+    let (pair, mut faults) = (shop.pair, Vec::new());
+    let quota = json!({"metadata": {"name": "full"}, "spec": {"hard": {"pods": "0"}}});
+    shop.create("resourcequotas", &quota).await?;
+    shop.until("resourcequotas/full", |quota| quota["status"]["hard"]["pods"] == "0").await?;
+    let dry_run = shop.path("pods?dryRun=All");
+    eventually(PATIENCE, "the quota to count", || async {
+        ensure!(pair.home.api().create(&dry_run, &pod("probe")).await.is_err());
+        Ok(())
+    })
+    .await?;
+    let said = orphans(pair, &["--adopt"]).await.unwrap_err().to_string();
+    assert!(said.contains("12 of 12 orphans are not settled"), "{said}");
+    faults
+        .extend((!said.contains("no longer has: Service shop/web-03")).then_some("a Service would be lost"));
+    shop.delete("resourcequotas/full").await?;
+
+    let now = pair.remote.api().list("/api/v1/pods").await?;
+    let is_marked = |twin: &Value| !twin["metadata"]["annotations"][marks::VERDICT].is_null();
+    faults.extend(now.iter().any(is_marked).then_some("the marks stay"));
+    // All of them bear the mark at once if the command is killed.
+    for verdict in ["adopt".into(), Value::Null] {
+        for twin in twins {
+            let marked = json!({"metadata": {"annotations": {marks::VERDICT: verdict}}});
+            pair.remote.api().patch(&path_of(twin), &marked).await?;
+        }
+        let braked = throughout(A_WHILE / 4, "the brake is on", || async {
+            ensure!(
+                condition(&pair.home.api().require(NODE_PATH).await?, marks::ORPHANS_HELD)["status"]
+                    == "True"
+            );
+            Ok(())
+        });
+        faults.extend(braked.await.err().map(|_| "the marks take the brake off"));
+    }
+    ensure!(faults.is_empty(), "{faults:?}");
     Ok(())
 }

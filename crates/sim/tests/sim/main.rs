@@ -4,6 +4,8 @@ mod contract;
 mod exhaustive;
 mod garbage;
 mod machines;
+mod orphans;
 mod planted;
+mod refusals;
 mod scripted;
 mod seeded;

@@ -9,10 +9,10 @@ use holdfast_sim::server::{Op, Server};
 use holdfast_sim::{Stage, Tamper, chores};
 use serde_json::json;
 
-const PLAIN: Shape = Shape::PLAIN;
+pub const PLAIN: Shape = Shape::PLAIN;
 
 /// A stage on which an agent has made the twin of pod `a`.
-fn offloaded(shape: Shape) -> Stage {
+pub fn offloaded(shape: Shape) -> Stage {
     let mut stage = Stage::new(|_| {});
     Act::CreatePod("a", shape).perform(&mut stage);
     stage.boot(0, 0);
@@ -20,7 +20,7 @@ fn offloaded(shape: Shape) -> Stage {
     stage
 }
 
-fn pass(stage: &mut Stage, millis: u64) {
+pub fn pass(stage: &mut Stage, millis: u64) {
     pass_until(stage, millis, |_| false);
 }
 

@@ -66,6 +66,10 @@ impl Agent {
                 self.wake_waiting_users(&Subject::Place(place));
             }
         }
+        if kind == Kind::NetworkPolicy && crate::tenant::egress::is_bounded(&self.world.config) {
+            let pods = self.world.pods.in_namespace(&home.namespace);
+            pods.for_each(|pod| self.engine.wake(Subject::Pod(pod.meta.key.clone()), Normal));
+        }
         if kind == Kind::EndpointSlice && *home == reflection::home_endpoints() {
             let namespaces: Vec<Arc<str>> =
                 self.world.namespaces.values().map(|all| all.meta.key.name.clone()).collect();

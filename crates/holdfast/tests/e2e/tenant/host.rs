@@ -89,9 +89,13 @@ impl Host {
     }
 
     pub async fn connect(&self, name: &'static str) -> Result<Tenant<'_>> {
+        self.connect_with(name, holdfast()).await
+    }
+
+    pub async fn connect_with(&self, name: &'static str, program: Command) -> Result<Tenant<'_>> {
         let forward = self.lab.spawn(
             "connect",
-            &mut self.terminal.typed(holdfast(), &format!("tenant connect {name} -n {TEAM}")),
+            &mut self.terminal.typed(program, &format!("tenant connect {name} -n {TEAM}")),
         )?;
         let kubeconfig = self.lab.dir().join(format!("tenant-{name}.kubeconfig"));
         forward.ready(PATIENCE, || async { Ok(std::fs::metadata(&kubeconfig)?) }).await?;

@@ -159,7 +159,7 @@ pub async fn stay_apart(one: &Tenant<'_>, other: &Tenant<'_>) -> Result<()> {
     one.kubectl("delete service only-here -n back").await.map(drop)
 }
 
-pub async fn is_isolated(tenant: &Tenant<'_>) -> Result<()> {
+pub async fn keeps_to_the_baseline(tenant: &Tenant<'_>) -> Result<()> {
     tenant
         .apply(&bare("root", json!({"spec": {"containers": [{"securityContext": {"privileged": true}}]}})))
         .await?;
@@ -169,24 +169,17 @@ pub async fn is_isolated(tenant: &Tenant<'_>) -> Result<()> {
                 && pod["status"]["message"].text().contains("privileged")
         })
         .await?;
-    tenant.kubectl("delete pod -n front root").await?;
+    tenant.kubectl("delete pod -n front root").await.map(drop)
+}
+
+pub async fn sees_its_quota(tenant: &Tenant<'_>) -> Result<()> {
     // The quota's 10, less what the others in the namespace request.
     tenant
         .until("node b", |node| {
             node["status"]["allocatable"]["cpu"].text().strip_suffix('m').is_some_and(|cpu| cpu.len() == 4)
         })
-        .await?;
-    let spec = json!({"podSelector": {}, "policyTypes": ["Egress"], "egress": [{}]});
-    tenant.apply(&json!({"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": {"name": "open", "namespace": "front"}, "spec": spec})).await?;
-    let policies =
-        until(&tenant.host.cluster, &path_in(TEAM, "networkpolicies"), |all| all["items"].items().len() == 2)
-            .await?;
-    assert!(
-        name(&policies["items"][0]).starts_with("open-front-")
-            && policies["items"][0]["spec"]["egress"].is_null(),
-        "{policies}"
-    );
-    Ok(())
+        .await
+        .map(drop)
 }
 
 pub async fn delete_in_the_worst_order(tenant: &Tenant<'_>) -> Result<()> {

@@ -1,8 +1,10 @@
 //! Two virtual clusters in one namespace of a host with a real node.
 
 mod chart;
-mod host;
-mod inside;
+mod egress;
+pub mod host;
+pub mod inside;
+pub mod protection;
 
 use std::time::{Duration, Instant};
 
@@ -35,7 +37,8 @@ async fn two_tenants_from_create_to_delete() -> Result<()> {
     tokio::try_join!(inside::install(&a), inside::install(&b))?;
     tokio::try_join!(inside::works(&a), inside::works(&b))?;
     inside::stay_apart(&a, &b).await?;
-    inside::is_isolated(&b).await?;
+    tokio::try_join!(inside::keeps_to_the_baseline(&a), inside::sees_its_quota(&b))?;
+    egress::is_bounded(&a, &b).await?;
     assert_eq!(serde_json::from_str::<Value>(&host.tenant("list -o json").await?)?["items"][1]["pods"], 3);
 
     let first = async {
@@ -130,12 +133,13 @@ async fn restores(tenant: &Tenant<'_>) -> Result<()> {
     host.terminal.attempt("tenant restore b saved.db --yes -n team").await?.refuses("tenant named b")?;
     tenant.apply(&inside::bare("later", json!({}))).await?;
     tenant.until_ready(4).await?;
-    let before = tenant.containers().await?;
+    let (before, version) = (tenant.containers().await?, protection::version(tenant).await?);
 
     host.tenant("pause a --keep-pods --yes").await?;
     let claim = host.cluster.api().require(&path_in(TEAM, "persistentvolumeclaims/data-tenant-a-0")).await?;
     std::fs::remove_dir_all(host.lab.dir().join(claim["spec"]["volumeName"].text()).join("etcd"))?;
     host.terminal.attempt("tenant create a -n team").await?.refuses("is paused")?;
+    protection::pause_needs_an_answer(tenant).await?;
     host.tenant("resume a").await?;
     tenant.until_ready(0).await?;
     host.terminal.attempt("tenant pause a --yes -n team").await?.refuses("4 of its pods are orphans")?;
@@ -147,8 +151,12 @@ async fn restores(tenant: &Tenant<'_>) -> Result<()> {
         .refuses("not a whole etcd snapshot")?;
     host.tenant("restore a saved.db --yes").await?;
     tenant.until_ready(3).await?;
-    tenant.until("node a", |node| condition(node, "OrphansHeld")["status"] == "True").await?;
+    protection::watchers_list_again(tenant, version).await?;
+    tenant.until("node a", |node| condition(node, "OrphansHeld")["reason"] == "HomeRestored").await?;
     host.terminal.attempt("tenant pause a --yes -n team").await?.refuses("1 of its pods are orphans")?;
+    protection::pause_counts_a_marked_orphan(tenant, "later").await?;
+    // Home has forgotten the first pod of this name, so a second one is no sign that it was deleted.
+    tenant.apply(&inside::bare("later", json!({}))).await?;
     // Longer than the quarantine.
     throughout(Duration::from_secs(12), "the containers stay", || async {
         ensure!(tenant.containers().await? == before);
@@ -210,7 +218,13 @@ async fn reinstalls(tenant: &Tenant<'_>) -> Result<()> {
         .typed(std::process::Command::new("helm"), "uninstall tenant-b -n team --wait --kubeconfig $ADMIN");
     Said::by(helm).await?.ok()?;
     assert!(host.tenant("list").await?.contains("Uninstalled"));
-    host.tenant("create b -f values.yaml --isolate --kubeconfig $ADMIN").await?;
+    let policies = async || {
+        let held = host.holds("holdfast.dev/tenant=b").await?;
+        anyhow::Ok(held.iter().filter(|one| one.starts_with("NetworkPolicy")).count())
+    };
+    assert_eq!(policies().await?, 2, "its pods are no longer isolated");
+    host.tenant("create b -f values.yaml --set isolation.pods=false --kubeconfig $ADMIN").await?;
+    assert_eq!(policies().await?, 0);
     eventually(PATIENCE, "names to resolve", || async {
         tenant.sh("front", "timeout 3 wget -qO- web.back").await?.ok()
     })

@@ -1,17 +1,21 @@
 //! Virtual clusters: the names that their chart installs, and what their set-up and removal send.
 
+pub mod egress;
+
 use std::sync::Arc;
 
 use serde_json::{Value, json};
 
+use crate::adoption::Census;
 use crate::api::{Kind, Query, Request, Side};
-use crate::json::Json;
+use crate::json::{Json, short_hash};
 use crate::network::Routes;
-use crate::object::{Key, Meta, Owner};
+use crate::object::{Key, Owner};
 use crate::peering::COMPONENT;
 use crate::placement::{AllowList, is_dns_label};
 use crate::proof::Proof;
 use crate::reflection::{USUAL, home_endpoints};
+use crate::time::Timestamp;
 use crate::{Config, marks, steering};
 
 pub const API_PORT: u16 = 6443;
@@ -20,6 +24,18 @@ pub const METRICS_PORT: u16 = 9464;
 pub const WEBHOOK: &str = "holdfast-addresses";
 /// On the tenant's Secret: the IDs that its cluster has had. It gets a new one when its etcd is lost.
 pub const HOMES: &str = "holdfast.dev/homes";
+
+/// The component of the pod that rebuilds etcd's data.
+pub const RESTORER: &str = "restore";
+/// A restore moves a tenant's versions on by more than this, and a tenant never makes as many writes. So a twin's
+/// marks tell whether it is from before a restore.
+pub const LEAP: u64 = 1_000_000_000;
+
+/// The revision at which a restored etcd goes on. `known` is the highest that is known to have been used. The clock,
+/// in nanoseconds, covers those of an etcd that was lost since an earlier restore.
+pub fn revision_after(known: u64, now: Timestamp) -> u64 {
+    known.saturating_add(2 * LEAP).max(now.0.unsigned_abs().saturating_mul(1_000_000))
+}
 
 pub fn parse_name(text: &str) -> Result<String, String> {
     let valid = is_dns_label(text) && text.len() <= 40 && !text.ends_with("-dns");
@@ -63,17 +79,18 @@ pub fn furniture(webhook_port: u16) -> [Request; 2] {
 }
 
 /// An API server gives its own Service the first address of the range, which on the host is the host's own.
-/// These writes give it `address`, unless it has that.
-pub fn readdress(service: &Value, address: &str) -> Vec<Request> {
-    if service["spec"]["clusterIP"] == address {
+/// These writes give it that of `front`, the tenant's Service on the host, unless it has that.
+pub fn readdress(name: &str, service: &Value, front: &Value) -> Vec<Request> {
+    let (address, proof) = (&front["spec"]["clusterIP"], Proof::misaddressed(name, service, front));
+    if proof.is_none() && !service.is_null() {
         return Vec::new();
     }
     let wanted = json!({
         "metadata": {"labels": {"component": "apiserver", "provider": "kubernetes"}},
         "spec": {"clusterIP": address, "ports": [{"name": "https", "port": 443, "targetPort": API_PORT}]},
     });
-    let delete = (!service.is_null()).then(|| Proof::misaddressed(&Meta::read(service)).delete(None));
-    delete
+    proof
+        .map(|proof| proof.delete(None))
         .into_iter()
         .chain([Request::create(Side::Home, Kind::Service, &home_endpoints(), wanted)])
         .collect()
@@ -82,16 +99,21 @@ pub fn readdress(service: &Value, address: &str) -> Vec<Request> {
 /// Has the host choose a free address for a new Service. It is marked as the copy of a Service that home
 /// does not have, so an agent removes it if we die before [`release`].
 pub fn reserve(config: &Config, review: &Value) -> Option<Request> {
-    let request = &review["request"];
-    let home = Key::new("default", format!("reserved-{}", crate::json::short_hash(request["uid"].text())));
+    let (home, key) = reserved(config, review);
     let service = json!({"metadata": Owner::marks(config, &home), "spec": {"ports": [{"port": 1}]}});
-    let key = Key::new(config.layout.within(), config.remote_name(&home));
-    (request["dryRun"] != true).then(|| Request::create(Side::Remote, Kind::Service, &key, service))
+    (review["request"]["dryRun"] != true).then(|| Request::create(Side::Remote, Kind::Service, &key, service))
+}
+
+/// What the reservation for a review stands for at home, and where it is.
+pub(crate) fn reserved(config: &Config, review: &Value) -> (Key, Key) {
+    let home = Key::new("default", format!("reserved-{}", short_hash(review["request"]["uid"].text())));
+    let place = Key::new(config.layout.within(), config.remote_name(&home));
+    (home, place)
 }
 
 /// Frees the address again, for the Service's copy to take.
-pub fn release(reservation: &Value) -> Request {
-    Proof::reservation(&Meta::read(reservation)).delete(None)
+pub fn release(config: &Config, review: &Value, reservation: &Value) -> Option<Request> {
+    Proof::reservation(config, review, reservation).map(|proof| proof.delete(None))
 }
 
 /// The answer to the review of a Service.
@@ -141,19 +163,36 @@ pub fn made_by(name: &str) -> Query {
     Query::default().label(marks::NODE, &Arc::from(name))
 }
 
-/// Whether an object that [`made_by`] lists is this tenant's, and not another home's under the same name.
-pub fn owns(secret: &Value, object: &Value) -> bool {
-    Owner::read(object).is_some_and(|owner| homes(secret).contains(&&*owner.home_id))
+/// Whether an object is a twin or copy of this tenant's, and not of another home's under the same name.
+pub fn owns(name: &str, secret: &Value, object: &Value) -> bool {
+    Owner::read(object).is_some_and(|owner| *owner.node == *name && homes(secret).contains(&&*owner.home_id))
 }
 
-/// Whether it was made before the tenant's etcd was lost, so that no agent looks after it.
-pub fn is_of_former_home(secret: &Value, object: &Value) -> bool {
-    Owner::read(object).is_some_and(|owner| homes(secret).last() != Some(&&*owner.home_id))
+/// What the operator has said yes to.
+pub enum Order {
+    /// With the pods that the tenant had just before it stopped. Only their twins come back.
+    Pause(Census),
+    Restore,
+    /// The tenant's values turn its isolation off.
+    Open,
+    /// With the name of its Helm release.
+    Delete {
+        release: String,
+    },
 }
 
-/// Removes one object of a tenant, once the operator has said yes. Nothing if it is going already.
-pub fn remove(kind: Kind, object: &Value) -> Option<Request> {
-    Some(Meta::read(object))
-        .filter(|meta| !meta.terminating)
-        .map(|meta| Proof::tenant_ordered(kind, &meta).delete(None))
+/// An order, and the tenant that it is for.
+pub struct Ordered<'a> {
+    pub name: &'a str,
+    /// On the host.
+    pub namespace: &'a str,
+    pub secret: &'a Value,
+    pub order: &'a Order,
+}
+
+impl Ordered<'_> {
+    /// Nothing for an object that the order does not cover.
+    pub fn removal(&self, kind: Kind, object: &Value) -> Option<Request> {
+        Proof::tenant_ordered(self, kind, object).map(|proof| proof.delete(None))
+    }
 }

@@ -1,0 +1,135 @@
+//! Orphans after a restore that moves versions on, and while the operator adopts them.
+
+use holdfast_core::adoption::pronounce;
+use holdfast_core::api::{Failure, Kind, Side};
+use holdfast_core::json::Json;
+use holdfast_core::object::{Twin, Verdict};
+use holdfast_core::placement::Layout;
+use holdfast_core::{marks, tenant};
+use holdfast_sim::Stage;
+use holdfast_sim::acts::{Act, NAMESPACE, at_home};
+use holdfast_sim::server::Call;
+use serde_json::{Value, json};
+
+use crate::scripted::{PLAIN, pass};
+
+fn twins(stage: &Stage) -> Vec<Twin> {
+    stage.remote.all(Kind::Pod).filter_map(|(_, twin)| Twin::read(twin)).collect()
+}
+
+fn brake(stage: &Stage) -> &str {
+    let (_, node) = stage.home.all(Kind::Node).next().unwrap();
+    node["status"]["conditions"].item("type", marks::ORPHANS_HELD)["reason"].text()
+}
+
+/// Home has been restored, with no agent to see it, to before pod `b`. Its twin is the only one.
+fn restored(is_tenant: bool) -> Stage {
+    let mut stage = Stage::new(|config| {
+        if is_tenant {
+            config.layout = Layout::Single(NAMESPACE.into());
+            tenant::configure(config);
+        }
+    });
+    stage.boot(0, 0);
+    pass(&mut stage, 2000);
+    let (objects, version) = (stage.home.objects.clone(), stage.home.version);
+    pass(&mut stage, 60_000);
+    Act::CreatePod("b", PLAIN).perform(&mut stage);
+    pass(&mut stage, 2000);
+    stage.kill(0);
+    let version = if is_tenant { tenant::revision_after(version, stage.time(Side::Home)) } else { version };
+    stage.truth.restored(stage.now, &stage.config, Side::Home, &objects);
+    stage.home.restore(objects, version);
+    stage
+}
+
+#[test]
+fn a_pod_made_after_a_tenants_restore_does_not_pass_for_a_successor() {
+    let mut stage = restored(true);
+    let orphan = twins(&stage).pop().unwrap();
+    Act::CreatePod("b", PLAIN).perform(&mut stage);
+    stage.boot(0, 0);
+    pass(&mut stage, 400_000);
+    assert!(twins(&stage).iter().map(|twin| &twin.meta).eq([&orphan.meta]));
+    assert_eq!(brake(&stage), "HomeRestored");
+}
+
+#[test]
+fn a_finished_orphan_is_held_after_a_tenants_restore() {
+    let mut stage = restored(true);
+    let key = twins(&stage).pop().unwrap().meta.key;
+    stage.edit(Side::Remote, Kind::Pod, &key, |twin| twin.set("status", json!({"phase": "Succeeded"})));
+    stage.boot(0, 0);
+    pass(&mut stage, 400_000);
+    assert!(twins(&stage).pop().is_some_and(|twin| !twin.meta.terminating));
+    assert_eq!(brake(&stage), "HomeRestored");
+}
+
+/// The create's outcome was unknown, so the command took its mark back. Then the create landed.
+#[test]
+fn an_adoption_that_is_given_up_costs_neither_the_brake_nor_the_twin() {
+    let mut stage = restored(false);
+    stage.boot(0, 0);
+    pass(&mut stage, 100_000);
+    let orphan = twins(&stage).pop().unwrap();
+    let Call { side, kind, key, op } = pronounce(&orphan, Verdict::Adopt).into();
+    stage.call(side, kind, &key, &op).unwrap();
+    pass(&mut stage, 5000);
+    assert_eq!(brake(&stage), "HomeRestored");
+
+    stage.edit(side, kind, &key, |twin| twin["metadata"]["annotations"].set(marks::VERDICT, Value::Null));
+    Act::CreatePod("b", PLAIN).perform(&mut stage);
+    stage.edit(Side::Home, kind, &at_home("b"), |pod| {
+        pod.slot("metadata").slot("annotations").set(marks::ADOPTS, &*orphan.meta.uid)
+    });
+    pass(&mut stage, 400_000);
+    assert!(
+        twins(&stage).pop().is_some_and(|twin| twin.meta.uid == orphan.meta.uid && !twin.meta.terminating)
+    );
+}
+
+/// etcd's own advice for a restore. Objects keep their versions, so the Lease's has gone back all the same.
+#[test]
+fn an_agent_that_lives_through_a_bumped_restore_holds_even_a_namesakes_twin() {
+    let mut stage = Stage::new(|_| {});
+    stage.boot(0, 0);
+    pass(&mut stage, 2000);
+    let (objects, version) = (stage.home.objects.clone(), stage.home.version);
+    Act::CreatePod("b", PLAIN).perform(&mut stage);
+    pass(&mut stage, 10_000);
+    let orphan = twins(&stage).pop().unwrap();
+
+    stage.truth.restored(stage.now, &stage.config, Side::Home, &objects);
+    stage.home.restore(objects, version + 1_000_000_000);
+    let cut = stage.streams.iter_mut().filter(|stream| stream.watch.side == Side::Home);
+    cut.for_each(|stream| stream.sever(Failure::Unknown("connection reset".into())));
+    Act::CreatePod("b", PLAIN).perform(&mut stage);
+    pass(&mut stage, 400_000);
+    assert!(twins(&stage).iter().map(|twin| &twin.meta).eq([&orphan.meta]));
+    assert_eq!(brake(&stage), "HomeRestored");
+}
+
+#[test]
+fn a_twin_is_labelled_while_a_policy_of_its_tenant_limits_its_egress() {
+    let mut stage = Stage::new(|config| {
+        (config.layout, config.isolated) = (Layout::Single(NAMESPACE.into()), true);
+        tenant::configure(config);
+    });
+    let labelled = |stage: &Stage| twins(stage).iter().map(|twin| twin.own_egress).collect::<Vec<_>>();
+    Act::CreatePod("a", PLAIN).perform(&mut stage);
+    stage.boot(0, 0);
+    pass(&mut stage, 2000);
+    assert_eq!(labelled(&stage), [false]);
+
+    let policy = json!({"spec": {"podSelector": {}, "policyTypes": ["Egress"]}});
+    stage.create(Side::Home, Kind::NetworkPolicy, &at_home("closed"), policy);
+    Act::CreatePod("b", PLAIN).perform(&mut stage);
+    pass(&mut stage, 2000);
+    assert_eq!(labelled(&stage), [true, true]);
+
+    stage.kill(0);
+    stage.delete(Side::Home, Kind::NetworkPolicy, &at_home("closed"), None);
+    stage.boot(0, 0);
+    pass(&mut stage, 2000);
+    assert_eq!(labelled(&stage), [false, false]);
+}
