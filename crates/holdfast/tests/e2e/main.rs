@@ -17,3 +17,4 @@ mod real_containers;
 mod support;
 mod tenant;
 mod tokens;
+mod upgrade;

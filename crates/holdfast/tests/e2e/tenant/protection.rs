@@ -49,7 +49,6 @@ pub async fn watchers_list_again(tenant: &Tenant<'_>, seen: u64) -> Result<()> {
 }
 
 /// Voids the kubeconfig that `tenant` has, and returns the tenant with a new one.
-#[expect(dead_code)]
 pub async fn revokes(tenant: Tenant<'_>) -> Result<Tenant<'_>> {
     let (host, stem) = (tenant.host, format!("tenant-{}", tenant.name));
     let secret = async || host.cluster.api().require(&path_in(TEAM, &format!("secrets/{stem}"))).await;

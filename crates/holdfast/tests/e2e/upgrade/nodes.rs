@@ -1,0 +1,156 @@
+//! A home with two virtual nodes: one for the host, and one for local machines.
+
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+use holdfast_core::json::Json;
+use holdfast_core::marks;
+use holdfast_lab::{Cluster, ClusterSpec, IMAGE, Process, eventually, throughout, write_image};
+use serde_json::{Value, json};
+
+use super::workloads::{Facts, KINDS, RUNNING, bare, is_settled, workloads};
+use crate::kit::*;
+use crate::machines::all_in;
+use crate::tenant::host::Host;
+
+const FLEET: &str = "fleet";
+
+fn on(node: &str) -> Value {
+    json!({"nodeSelector": {marks::NODE: node}, "tolerations": [{"key": marks::NODE, "operator": "Exists"}]})
+}
+
+async fn get(cluster: &Cluster, line: &str) -> Result<Value> {
+    let words: Vec<&str> = ["get", "-o", "json"].into_iter().chain(line.split(' ')).collect();
+    Ok(serde_json::from_str(&cluster.kubectl(&words).await?)?)
+}
+
+struct Nodes<'a> {
+    host: &'a Host,
+    home: Cluster,
+    port: u16,
+}
+
+/// The harness shows their logs only for a failed test.
+struct Agents([Process; 2]);
+
+impl Drop for Agents {
+    fn drop(&mut self) {
+        self.0.iter().for_each(|agent| {
+            eprintln!("--- end of {} ---\n{}", agent.log_path().display(), agent.log_tail(15))
+        });
+    }
+}
+
+impl Nodes<'_> {
+    async fn agents(&self, program: &Path) -> Result<Agents> {
+        let (lab, home) = (&self.host.lab, &self.home);
+        let mut peered = Command::new(program);
+        peered.args(["run", "--node-name", NODE, "--listen", &format!("127.0.0.1:{}", self.port)]);
+        peered
+            .arg("--kubeconfig")
+            .arg(home.kubeconfig())
+            .arg("--remote-kubeconfig")
+            .arg(self.host.cluster.kubeconfig());
+        let mut fleet = home.command(program)?;
+        fleet.args([
+            "run",
+            "--node-name",
+            FLEET,
+            "--listen",
+            &format!("{}:10260", home.ip()),
+            "--machines",
+            "local",
+        ]);
+        fleet.arg("--state-dir").arg(lab.dir().join("state"));
+        fleet
+            .arg("--preload-image")
+            .arg(lab.dir().join("image.tar"))
+            .arg("--kubelet")
+            .arg(home.tools().path("kubelet").await?);
+        // Whatever the new agent takes for an orphan goes while the test looks.
+        let spawn = |mut command: Command| lab.spawn("agent", command.args(["--orphan-quarantine", "1s"]));
+        Ok(Agents([spawn(peered)?, spawn(fleet)?]))
+    }
+
+    async fn apply(&self, object: &Value) -> Result<()> {
+        let file = self.host.lab.dir().join("home.json");
+        std::fs::write(&file, object.to_string())?;
+        let words = ["apply", "-f", &file.to_string_lossy()];
+        eventually(PATIENCE, "home to take it", || self.home.kubectl(&words)).await.map(drop)
+    }
+
+    async fn facts(&self) -> Result<Facts> {
+        let made = format!("{KINDS} -A -l {}={NODE}", marks::NODE);
+        Ok(Facts::of(&[
+            get(&self.home, &format!("{KINDS},persistentvolumes")).await?,
+            get(&self.host.cluster, &made).await?,
+        ]))
+    }
+
+    /// Only the machine's agent is where the API server can reach it.
+    async fn sh(&self, pod: &str, script: &str) -> Result<String> {
+        if pod == "machine" {
+            return self.home.kubectl(&["exec", pod, "--", "sh", "-c", script]).await;
+        }
+        let twins = get(&self.host.cluster, &format!("pods -A -l {}={NODE},app={pod}", marks::NODE)).await?;
+        let twin = &twins["items"][0];
+        self.host
+            .cluster
+            .kubectl(&["exec", "-n", namespace_of(twin), name(twin), "--", "sh", "-c", script])
+            .await
+    }
+}
+
+pub async fn upgrade(host: &Host, released: &Path) -> Result<()> {
+    let home = host.lab.cluster(ClusterSpec::new("home").sim_nodes(1).networked()).await?;
+    let nodes = Nodes { host, home, port: host.lab.free_port()? };
+    let (home, state, all) = (&nodes.home, host.lab.dir().join("state"), pods("default"));
+    write_image(&host.lab.dir().join("image.tar"), &[IMAGE], &[])?;
+    let old = nodes.agents(released).await?;
+    home.kubectl(&["apply", "-f", concat!(env!("CARGO_MANIFEST_DIR"), "/../../deploy/storage-class.yaml")])
+        .await?;
+    nodes.apply(&workloads(&on(NODE), "holdfast")).await?;
+    nodes.apply(&bare("machine", &on(FLEET), json!({"restartPolicy": "Never"}))).await?;
+    until(home, &all, |pods| is_settled(pods, RUNNING + 1)).await?;
+    nodes.sh("db", "echo kept >/data/file").await?;
+    eventually(PATIENCE, "the machine's shell", || nodes.sh("machine", "echo kept >/tmp/file")).await?;
+    let (before, machines) = (nodes.facts().await?, all_in(&state));
+    assert_eq!((before.records(), machines.len()), (RUNNING + 2, 1));
+
+    for agent in &old.0 {
+        ensure!(agent.terminate(PATIENCE).await?.success(), "{}", agent.log_tail(10));
+    }
+    let _new = nodes.agents(holdfast().get_program().as_ref()).await?;
+    // The new agents are at work: they make a twin, follow an edit and reach the old guest.
+    nodes.apply(&bare("later", &on(NODE), json!({}))).await?;
+    home.api().patch(&path_in("default", "secrets/creds"), &holding("secrets", "creds", "second")).await?;
+    until(home, &all, |pods| is_settled(pods, RUNNING + 2)).await?;
+    eventually(PATIENCE, "the copy to follow", || async {
+        let copies = get(&host.cluster, &format!("secrets -A -l {}={NODE}", marks::NODE)).await?;
+        ensure!(
+            copies["items"].items().iter().any(|copy| name(copy) == "creds" && held(copy, "key") == "second")
+        );
+        Ok(())
+    })
+    .await?;
+    assert_eq!(
+        eventually(PATIENCE, "the machine's shell", || nodes.sh("machine", "cat /tmp/file")).await?,
+        "kept\n"
+    );
+    throughout(A_WHILE, "all is as it was", || async { before.hold_in(&nodes.facts().await?) }).await?;
+    assert_eq!((all_in(&state), nodes.sh("db", "cat /data/file").await?), (machines, "kept\n".into()));
+    for node in [NODE, FLEET] {
+        let node = home.api().require(&format!("/api/v1/nodes/{node}")).await?;
+        assert!(is_ready(&node) && condition(&node, marks::ORPHANS_HELD)["status"] == "False", "{node}");
+    }
+
+    // What the release made can be taken down too.
+    home.kubectl(&["delete", "pod", "machine", "batch", "--wait=false"]).await?;
+    until(home, &all, |pods| is_settled(pods, RUNNING)).await?;
+    eventually(PATIENCE, "the machine to go", || async {
+        ensure!(all_in(&state).is_empty());
+        Ok(())
+    })
+    .await
+}

@@ -1,0 +1,60 @@
+//! A tenant that the release made. Its control plane's pod and its DNS get a new image, so those do restart.
+
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::Result;
+use holdfast_lab::{eventually, throughout};
+use serde_json::{Value, json};
+
+use super::SCRIPTS;
+use super::workloads::{Facts, KINDS, RUNNING, bare, is_settled, workloads};
+use crate::kit::*;
+use crate::tenant::host::{Host, TEAM, Tenant};
+use crate::tenant::protection;
+
+const RELEASED_IMAGE: &str = "lab.test/holdfast:released";
+
+async fn facts(tenant: &Tenant<'_>) -> Result<Facts> {
+    let made =
+        tenant.host.cluster.kubectl(&["get", KINDS, "-n", TEAM, "-l", &tenant.made(), "-o", "json"]).await?;
+    let made: Value = serde_json::from_str(&made)?;
+    Ok(Facts::of(&[tenant.get(&format!("{KINDS},persistentvolumes")).await?, made]))
+}
+
+pub async fn upgrade(host: &Host, released: &Path) -> Result<()> {
+    let (archive, mut pack) =
+        (host.lab.dir().join("released.tar"), Command::new(format!("{SCRIPTS}/image-archive.sh")));
+    pack.arg(released).arg(RELEASED_IMAGE).arg(&archive);
+    Said::by(pack).await?.ok()?;
+    host.cluster.real_nodes()[0].import_image(&archive).await?;
+    let old = |line: &str| host.terminal.typed(Command::new(released), &format!("tenant {line} -n {TEAM}"));
+    Said::by(old(&format!("create a -f values.yaml --image {RELEASED_IMAGE}"))).await?.ok()?;
+    let tenant = host.connect_with("a", Command::new(released)).await?;
+    let wanted = workloads(&json!({}), "host");
+    eventually(PATIENCE, "the tenant to take its workloads", || tenant.apply(&wanted)).await?;
+    tenant.until("pods", |pods| is_settled(pods, RUNNING)).await?;
+    tenant.attempt("exec db-0 -- sh -c", &["echo kept >/data/file"]).await?.ok()?;
+    let before = facts(&tenant).await?;
+    assert_eq!(before.records(), RUNNING + 1);
+    Said::by(old("snapshot a released.db")).await?.ok()?;
+    host.terminal.attempt("tenant revoke a --yes -n team").await?.refuses("upgrade it first")?;
+
+    host.tenant(&format!("create a --image {OWN_IMAGE}")).await?;
+    tenant.apply(&bare("later", &json!({}), json!({}))).await?;
+    tenant.until("pods", |pods| is_settled(pods, RUNNING + 1)).await?;
+    before.hold_in(&facts(&tenant).await?)?;
+
+    let tenant = protection::revokes(tenant).await?;
+    let version = protection::version(&tenant).await?;
+    host.tenant("restore a released.db --yes").await?;
+    protection::watchers_list_again(&tenant, version).await?;
+    tenant.until("node a", |node| condition(node, "OrphansHeld")["status"] == "True").await?;
+    tenant.until("pods", |pods| is_settled(pods, RUNNING)).await?;
+    throughout(A_WHILE, "all is as it was", || async { before.hold_in(&facts(&tenant).await?) }).await?;
+    assert_eq!(
+        eventually(PATIENCE, "a shell", || tenant.kubectl("exec db-0 -- cat /data/file")).await?,
+        "kept\n"
+    );
+    Ok(())
+}
