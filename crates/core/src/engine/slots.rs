@@ -71,6 +71,7 @@ impl<S> Slots<S> {
 
     /// A subject for which there is a slot now, from the line that has the fewest.
     pub fn next(&mut self) -> Option<(Purpose, S)> {
+        self.lines.retain(|_, line| !line.is_idle());
         [Urgency::Normal, Urgency::Background].into_iter().find_map(|urgency| {
             let open = self.lines.iter().filter(|(purpose, line)| {
                 line.waiting.holds(urgency) && self.has_room(**purpose, line, urgency)
@@ -116,6 +117,12 @@ impl<S> Slots<S> {
 }
 
 impl<S> Line<S> {
+    fn is_idle(&self) -> bool {
+        self.in_flight.is_empty()
+            && !self.waiting.holds(Urgency::Normal)
+            && !self.waiting.holds(Urgency::Background)
+    }
+
     fn has_room_for(&self, namespace: &Arc<str>) -> bool {
         self.in_flight.iter().filter(|(held, _)| held == namespace).count() < MOST_PER_NAMESPACE
     }
