@@ -5,8 +5,8 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use hickory_proto::op::{Message, MessageType, ResponseCode};
-use hickory_proto::rr::{Name, RData};
+use hickory_proto::op::{Message, MessageType, Query, ResponseCode};
+use hickory_proto::rr::{Name, RData, RecordType};
 use holdfast_core::{Config, names};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
@@ -87,24 +87,19 @@ impl Forwarder {
             .filter(|asked| asked.metadata.message_type == MessageType::Query)?;
         // Others may share the namespace, and a second question would go unchecked.
         let name = asked.queries.first().filter(|_| asked.queries.len() == 1)?.name.to_ascii();
-        if names::is_hidden(&self.config, &name) && names::on_remote(&self.config, &name).is_none() {
+        if names::is_hidden(&self.config, &name) && names::on_remote(&self.config, &name, None).is_none() {
             let mut answer =
                 Message::error_msg(asked.metadata.id, asked.metadata.op_code, ResponseCode::NXDomain);
             (answer.queries, answer.metadata.recursion_available) = (asked.queries, true);
             return answer.to_vec().ok();
         }
-        let mut forwarded = asked.clone();
-        forwarded
-            .queries
-            .iter_mut()
-            .for_each(|query| rename(&mut query.name, |name| names::on_remote(&self.config, name)));
-        let received = timeout(PATIENCE, self.exchange(&forwarded.to_vec().ok()?, framed))
-            .await
-            .ok()
-            .and_then(Result::ok);
-        let received = received
-            .and_then(|bytes| Message::from_vec(&bytes).ok())
-            .filter(|answer| answer.metadata.id == asked.metadata.id);
+        let known = self.moved(&asked, &name, framed).await;
+        let (mut forwarded, moved) = (asked.clone(), known.as_ref().and_then(Option::as_deref));
+        for query in &mut forwarded.queries {
+            rename(&mut query.name, |name| names::on_remote(&self.config, name, moved));
+        }
+        // Another place could give a wrong answer, which is worse than none.
+        let received = if known.is_some() { self.ask(&forwarded, framed).await } else { None };
         let mut answer = received.unwrap_or_else(|| {
             Message::error_msg(asked.metadata.id, asked.metadata.op_code, ResponseCode::ServFail)
         });
@@ -117,13 +112,13 @@ impl Forwarder {
             if name == theirs {
                 name.clone_from(ours)
             } else {
-                rename(name, |name| names::at_home(&self.config, name, &question))
+                rename(name, |name| names::at_home(&self.config, name, &question, moved))
             }
         };
         answer.answers.retain(|record| {
             let RData::PTR(pointer) = &record.data else { return true };
             let name = pointer.0.to_ascii();
-            !names::is_hidden(&self.config, &name) || names::at_home(&self.config, &name, "").is_some()
+            !names::is_hidden(&self.config, &name) || names::at_home(&self.config, &name, "", None).is_some()
         });
         for record in answer.answers.iter_mut().chain(&mut answer.additionals) {
             restore(&mut record.name);
@@ -141,6 +136,25 @@ impl Forwarder {
         } else {
             answer.truncate().to_vec().ok()
         }
+    }
+
+    /// Where a signpost says that the namespace of `name` has moved. The outer nothing means not known.
+    async fn moved(&self, asked: &Message, name: &str, framed: bool) -> Option<Option<String>> {
+        let Some(signpost) = names::signpost(&self.config, name) else { return Some(None) };
+        let mut question = asked.clone();
+        question.queries = vec![Query::query(Name::from_ascii(signpost + ".").ok()?, RecordType::CNAME)];
+        let answer = self.ask(&question, framed).await?;
+        let place = answer.answers.iter().find_map(|record| match &record.data {
+            RData::CNAME(target) => names::signposted(&self.config, &target.0.to_ascii()),
+            _ => None,
+        });
+        matches!(answer.metadata.response_code, ResponseCode::NoError | ResponseCode::NXDomain)
+            .then_some(place)
+    }
+
+    async fn ask(&self, question: &Message, framed: bool) -> Option<Message> {
+        let received = timeout(PATIENCE, self.exchange(&question.to_vec().ok()?, framed)).await.ok()?.ok()?;
+        Message::from_vec(&received).ok().filter(|answer| answer.metadata.id == question.metadata.id)
     }
 
     async fn exchange(&self, question: &[u8], framed: bool) -> io::Result<Vec<u8>> {

@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 use crate::api::{Kind, Patch, Request, Side};
 use crate::engine::{Flow, Halt, Note, Turn};
 use crate::json::{Json, fingerprint, merge_diff};
-use crate::object::{Copy, Key, Owner};
+use crate::object::{Copy, Key, Meta, Owner};
 use crate::proof::Proof;
-use crate::translate::{Source, metadata};
+use crate::translate::{Source, links, metadata};
 use crate::world::{CopyId, Subject, Supply, World, paired};
 use crate::{liqo, marks, namespaces, tokens};
 
@@ -17,8 +17,10 @@ use crate::{liqo, marks, namespaces, tokens};
 const LINGER: Duration = Duration::from_secs(2);
 /// The memo of a source that home does not have.
 const NO_SOURCE: u64 = 0;
-/// The memo of a source that its owner keeps at home.
+/// The memo of a source for which, by Liqo's annotation, the remote's own object stands in.
 const KEPT_HOME: u64 = 1;
+/// The memo of a source that its owner does not let leave home.
+const WITHHELD: u64 = 2;
 const CONTENT: [&str; 3] = ["type", "data", "binaryData"];
 
 /// A digest of the parts of a copy that come from home.
@@ -69,13 +71,19 @@ pub fn decide(world: &World, turn: &mut Turn, id: &CopyId) -> Flow<Supply> {
     match (*turn.memo(), copy) {
         (Some(source), Some(copy)) if source == copy.digest => return Ok(Supply::Ready),
         (Some(KEPT_HOME), None) => return Ok(Supply::Ready),
+        (Some(WITHHELD), None) => return Ok(Supply::Blocked(refusal(kind, &id.home.name))),
         (Some(NO_SOURCE), None) => return Ok(Supply::Missing { kept: false }),
         (Some(NO_SOURCE), Some(_)) if is_relied_on(world, id) => return Ok(Supply::Missing { kept: true }),
         _ => {}
     }
-    let Some(source) = turn.read(Request::get(Side::Home, kind, &id.home))? else {
-        return without_source(world, turn, id, copy);
+    let source = match links::source(world, id)? {
+        Some(generated) => Some(generated.into()),
+        None => turn.read(Request::get(Side::Home, kind, &id.home))?,
     };
+    let Some(source) = source else { return without_source(world, turn, id, copy) };
+    if is_withheld(&source) {
+        return withhold(world, turn, id, &source, copy);
+    }
     if liqo::skips(&world.config, &source) {
         // Its twins use what the remote has under that name.
         if let Some(copy) = copy {
@@ -86,7 +94,7 @@ pub fn decide(world: &World, turn: &mut Turn, id: &CopyId) -> Flow<Supply> {
         return Ok(Supply::Ready);
     }
     let wanted = content(&source);
-    let passed_on = metadata::passed_on_to_copy(&source["metadata"]);
+    let passed_on = metadata::labels_only(metadata::passed_on_to_copy(&source["metadata"]));
     let digest = fingerprint(&(CONTENT.map(|field| &wanted[field]), &passed_on));
     *turn.memo() = Some(digest);
     if copy.is_some_and(|copy| copy.digest == digest) {
@@ -108,6 +116,47 @@ pub fn decide(world: &World, turn: &mut Turn, id: &CopyId) -> Flow<Supply> {
     let mut metadata = Owner::marks(&world.config, &id.home);
     metadata::apply(&mut metadata, &passed_on, synced, None);
     store(world, turn, id, existing, metadata, wanted)
+}
+
+/// Whether the owner of a Secret or a ConfigMap keeps it at home. A misspelt no must not let it out.
+pub fn is_withheld(source: &Value) -> bool {
+    let word = source["metadata"]["annotations"][marks::REFLECT].as_str();
+    word.is_some_and(|word| !word.eq_ignore_ascii_case("true"))
+}
+
+/// Why a pod that refers to a withheld source cannot start.
+pub fn refusal(kind: Kind, name: &str) -> String {
+    format!(
+        "{} {name:?} may not leave home, by its annotation {}; run the pod at home, or have the owner remove that",
+        kind.name(),
+        marks::REFLECT
+    )
+}
+
+/// The owner's no outranks a pod's need to restart. What runs keeps what it has read.
+fn withhold(
+    world: &World,
+    turn: &mut Turn,
+    id: &CopyId,
+    source: &Value,
+    copy: Option<&Copy>,
+) -> Flow<Supply> {
+    let kind = id.source.kind();
+    let why = refusal(kind, &id.home.name);
+    if let Some(copy) = copy {
+        let proof = Proof::withheld(world, turn, id, copy)?;
+        let twins = world.holding(id).filter_map(|twin| world.twins.last_known(twin));
+        for pod in twins.filter_map(|twin| world.pod_of(twin)) {
+            let message = format!("its containers run on, but may be unable to start again: {why}");
+            turn.tell(Note::warning(Kind::Pod, &pod.meta, "CopyWithdrawn", message));
+        }
+        return turn.write(proof.delete(None), None);
+    }
+    let message =
+        format!("an offloaded pod or an exposed Ingress needs it, but {} keeps it at home", marks::REFLECT);
+    turn.tell(Note::warning(kind, &Meta::read(source), "NotReflected", message));
+    *turn.memo() = Some(WITHHELD);
+    Ok(Supply::Blocked(why))
 }
 
 /// Whether a public Ingress takes its certificate from this copy.

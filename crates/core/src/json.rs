@@ -23,6 +23,8 @@ pub trait Json {
     fn remove(&mut self, field: &str) -> Value;
     /// Adds to the array in `field`, which is made if that is needed.
     fn append(&mut self, field: &str, items: impl IntoIterator<Item = Value>);
+    /// Likewise, at its start.
+    fn prepend(&mut self, field: &str, items: impl IntoIterator<Item = Value>);
     /// Drops from the array in `field` what fails `keep`.
     fn retain(&mut self, field: &str, keep: impl FnMut(&Value) -> bool);
 }
@@ -70,6 +72,11 @@ impl Json for Value {
         let mut all = if let Value::Array(all) = self.remove(field) { all } else { Vec::new() };
         all.extend(items);
         self.set(field, Some(all).filter(|all| !all.is_empty()));
+    }
+
+    fn prepend(&mut self, field: &str, items: impl IntoIterator<Item = Value>) {
+        let rest = if let Value::Array(rest) = self.remove(field) { rest } else { Vec::new() };
+        self.append(field, items.into_iter().chain(rest));
     }
 
     fn retain(&mut self, field: &str, keep: impl FnMut(&Value) -> bool) {

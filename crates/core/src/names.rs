@@ -1,8 +1,11 @@
 //! Cluster DNS names, as home spells them and as the remote does.
 
+use std::sync::Arc;
+
 use crate::network::Network;
 use crate::object::Key;
-use crate::placement::Layout;
+use crate::placement::{Layout, is_dns_label};
+use crate::reflection::signpost;
 use crate::{Config, hashed};
 
 /// The parts of `STEM.NAMESPACE.svc.DOMAIN`. The stem keeps its dot, and may be empty.
@@ -20,8 +23,27 @@ pub fn differ(config: &Config) -> bool {
         || config.network.domain != config.network.remote_domain
 }
 
-/// What the remote calls a name in home's cluster domain. Other names mean the same on both sides.
-pub fn on_remote(config: &Config, name: &str) -> Option<String> {
+/// The home namespace of a name, if the layout lets that have a place of another name.
+pub(crate) fn namespace_in(config: &Config, name: &str) -> Option<Arc<str>> {
+    let name = name.to_ascii_lowercase();
+    let (_, namespace, _) = split(&name, &config.network.domain)?;
+    (!config.is_single() && is_dns_label(namespace)).then(|| namespace.into())
+}
+
+/// The remote's name whose CNAME, if it has one, tells where the namespace of `name` has moved.
+pub fn signpost(config: &Config, name: &str) -> Option<String> {
+    let id = signpost::of(config, &namespace_in(config, name)?);
+    Some(format!("{}.{}.svc.{}", id.home.name, id.place, config.network.remote_domain))
+}
+
+/// The place that such a CNAME names.
+pub fn signposted(config: &Config, target: &str) -> Option<String> {
+    split(&target.to_ascii_lowercase(), &config.network.remote_domain).map(|(_, place, _)| place.into())
+}
+
+/// What the remote calls a name in home's cluster domain, whose namespace may have `moved` from the layout's
+/// place. Other names mean the same on both sides.
+pub fn on_remote(config: &Config, name: &str, moved: Option<&str>) -> Option<String> {
     let name = name.to_ascii_lowercase();
     if config.is_single() {
         return in_single(config, &name);
@@ -30,7 +52,8 @@ pub fn on_remote(config: &Config, name: &str) -> Option<String> {
     // A twin's own full name, as the remote's kubelet writes it, names its place already.
     let suffix = config.layout.place(config, &"".into());
     let is_place = !suffix.is_empty() && namespace.ends_with(&*suffix);
-    let place = if is_place { namespace.into() } else { config.place(&namespace.into()) };
+    let place = if is_place { namespace.into() } else { config.layout.place(config, &namespace.into()) };
+    let place = moved.unwrap_or(&place);
     Some(format!("{stem}{place}.{zone}.{}", config.network.remote_domain))
 }
 
@@ -64,7 +87,7 @@ pub fn is_hidden(config: &Config, name: &str) -> bool {
 }
 
 /// Undoes [`on_remote`] for a name in the answer to the question `asked`.
-pub fn at_home(config: &Config, name: &str, asked: &str) -> Option<String> {
+pub fn at_home(config: &Config, name: &str, asked: &str, moved: Option<&str>) -> Option<String> {
     let (name, asked) = (name.to_ascii_lowercase(), asked.to_ascii_lowercase());
     let (stem, place, zone) = split(&name, &config.network.remote_domain)?;
     if config.is_single() {
@@ -85,16 +108,23 @@ pub fn at_home(config: &Config, name: &str, asked: &str) -> Option<String> {
     // A long namespace was cut to make its place, and only the question still has it whole.
     let in_question = split(&asked, &config.network.domain).map(|(_, namespace, _)| namespace);
     let guesses = [in_question, place.rsplit_once('-').map(|(stem, _)| stem), Some(place)];
-    let namespace = guesses
-        .into_iter()
-        .flatten()
-        .find(|guess| *config.layout.place(config, &(*guess).into()) == *place)?;
+    let fits = |guess: &&str| *config.layout.place(config, &(*guess).into()) == *place;
+    let namespace =
+        in_question.filter(|_| moved == Some(place)).or(guesses.into_iter().flatten().find(fits))?;
     Some(format!("{stem}{namespace}.{zone}.{}", config.network.domain))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn on_remote(config: &Config, name: &str) -> Option<String> {
+        super::on_remote(config, name, None)
+    }
+
+    fn at_home(config: &Config, name: &str, asked: &str) -> Option<String> {
+        super::at_home(config, name, asked, None)
+    }
 
     #[test]
     fn names_go_there_and_back() {

@@ -191,6 +191,8 @@ pub struct World {
     pub certified: BTreeSet<(CopyId, Key)>,
     /// The home namespaces that ask for a place although they may have no pod here, and that place.
     pub offered: BTreeMap<Arc<str>, Arc<str>>,
+    /// The home namespaces whose Services answer in another place than the layout's, and that place.
+    pub moved: BTreeMap<Arc<str>, Arc<str>>,
     /// By remote node, what the neighbours on it request.
     pub occupied: BTreeMap<Arc<str>, Resources>,
     pub supply: BTreeMap<Subject, Supply>,
@@ -233,6 +235,7 @@ impl World {
             neighbours: Cache::optional(!confined),
             fleet: Fleet::default(),
             machine_keys: BTreeMap::new(),
+            moved: BTreeMap::new(),
             siblings,
             unbound,
             claims,
@@ -386,8 +389,36 @@ impl World {
         places.into_iter()
     }
 
-    /// The home namespace that needs this place now.
+    /// Where a namespace's Services answer: where its new twins go or, until there is one, where its twins are.
+    pub fn serving_place(&self, namespace: &Arc<str>) -> Option<Arc<str>> {
+        let usual = Some(self.config.place(namespace)).filter(|place| self.may_place(namespace, place));
+        let has_pods = |place: &Arc<str>| {
+            paired(&self.users, &Subject::Place(place.clone())).any(|pod| pod.namespace == *namespace)
+        };
+        let is_there = |place: &Arc<str>| {
+            self.offered.contains_key(namespace)
+                || paired(&self.owned, namespace).any(|own| own.name == *place)
+        };
+        usual.clone().into_iter().chain(self.places_for(namespace)).find(has_pods).or(usual.filter(is_there))
+    }
+
+    /// That place, if it is not the layout's.
+    pub fn moved_to(&self, namespace: &Arc<str>) -> Flow<Option<&Arc<str>>> {
+        self.policies_loaded()
+            .and(self.pods.loaded())
+            .and(self.places.loaded())
+            .and(self.namespaces.loaded())?;
+        Ok(self.moved.get(namespace))
+    }
+
+    /// The home namespace that needs this place now, if only for a signpost.
     pub fn home_of(&self, place: &Arc<str>) -> Option<&Arc<str>> {
+        let has_signpost = |namespace: &&Arc<str>| reflection::signpost::is_needed(self, namespace, place);
+        self.occupant(place).or_else(|| self.moved.keys().find(has_signpost))
+    }
+
+    /// The home namespace whose pods or Services belong in this place now.
+    fn occupant(&self, place: &Arc<str>) -> Option<&Arc<str>> {
         let user = self.wanting(&Subject::Place(place.clone())).next();
         user.map(|pod| &pod.meta.key.namespace)
             .or_else(|| Some(self.offered.iter().find(|(_, offered)| *offered == place)?.0))
@@ -402,7 +433,7 @@ impl World {
 
     fn has_use_for(&self, namespace: &Arc<str>, place: &Arc<str>) -> bool {
         if !self.config.is_single() {
-            return self.home_of(place) == Some(namespace);
+            return self.occupant(place) == Some(namespace);
         }
         let is_placed =
             |pod: &Arc<HomePod>| pod.is_placed() && (pod.started || self.config.namespaces.allows(namespace));

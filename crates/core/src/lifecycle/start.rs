@@ -11,7 +11,7 @@ use crate::json::Json;
 use crate::object::{Class, Key, Record, Twin};
 use crate::placement::{free_twin_name, misplaced};
 use crate::proof::Proof;
-use crate::translate::{self, Surroundings, links, resolution};
+use crate::translate::{self, Surroundings, hostname, resolution};
 use crate::world::{Subject, Supply};
 use crate::{marks, reflection, storage};
 
@@ -214,7 +214,7 @@ impl Life<'_> {
                 }
             },
             aliases: resolution::aliases(world, pod, place)?,
-            links: links::of(world, pod, place)?,
+            overrides_hostname: hostname::can_override(world),
         })
     }
 

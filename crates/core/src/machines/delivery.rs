@@ -16,7 +16,7 @@ use crate::object::{HomePod, Key, Phase};
 use crate::time::Timestamp;
 use crate::translate::{Source, links};
 use crate::world::{Subject, Supply, World};
-use crate::{reflection, tokens};
+use crate::{copies, reflection, tokens};
 
 /// Before the pod has a machine, this only says whether a delivery could be made.
 pub fn decide(world: &World, turn: &mut Turn, key: &Key) -> Flow<Supply> {
@@ -65,6 +65,19 @@ pub fn decide(world: &World, turn: &mut Turn, key: &Key) -> Flow<Supply> {
         None => None,
     };
     let (spec, passed_on, sources) = (pod.spec.unpack(), pod.passed_on.unpack(), sources(turn, pod)?);
+    if let Some(((source, name), _)) = sources.iter().find(|(_, object)| copies::is_withheld(object)) {
+        let why = copies::refusal(source.kind(), name);
+        if pod.started {
+            turn.tell(Note::warning(
+                Kind::Pod,
+                &pod.meta,
+                "FailedMount",
+                format!("{why}; the pod keeps what it has"),
+            ));
+        }
+        *turn.memo() = Some(basis);
+        return Ok(Supply::Blocked(why));
+    }
     let makings = Makings { config: &world.config, pod, spec, passed_on, sources, machine };
 
     let is_held = |name: &str, digest: &str| {

@@ -8,12 +8,11 @@ use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
 use super::catalogue::{GPU, Type};
-use crate::Config;
 use crate::guest::volumes::{File, Files};
 use crate::json::Json;
 use crate::object::HomePod;
 use crate::translate::{CONTAINER_LISTS, Source, metadata};
-use crate::{marks, quantity};
+use crate::{Config, quantity};
 
 /// The kinds of volume that the volume manager writes.
 pub const WRITTEN: [&str; 4] = ["secret", "configMap", "downwardAPI", "projected"];
@@ -60,15 +59,11 @@ impl Makings<'_> {
 
     /// Home's value for a field of the downward API. Nothing for those that the machine knows better.
     pub fn field(&self, path: &str) -> Option<String> {
-        let (meta, subscript) =
-            (&self.pod.meta, |map: &str| path.strip_prefix(&format!("metadata.{map}['"))?.strip_suffix("']"));
-        let whole = |map: &str| {
-            let named = self.passed_on[map].entries().filter(|(key, _)| !key.starts_with(marks::RENAMED));
-            named.map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join("\n")
-        };
+        let (meta, subscript) = (&self.pod.meta, |map| metadata::subscript(path, map));
+        let whole = |map| metadata::printed(&self.passed_on, map);
         Some(match (path, subscript("labels"), subscript("annotations")) {
-            (_, Some(key), _) => self.passed_on["labels"][metadata::label_on_twin(key)].text().into(),
-            (_, _, Some(key)) => self.passed_on["annotations"][key].text().into(),
+            (_, Some(key), _) => metadata::at_home(&self.passed_on, "labels")[key].text().into(),
+            (_, _, Some(key)) => metadata::at_home(&self.passed_on, "annotations")[key].text().into(),
             ("metadata.labels", ..) => whole("labels"),
             ("metadata.annotations", ..) => whole("annotations"),
             ("metadata.name", ..) => meta.key.name.to_string(),

@@ -143,7 +143,8 @@ impl HomePod {
         let (pod, spec) = (liqo::read_pod(config, object), &object["spec"]);
         let on_machine = |settings| manifest::refusal(config, settings, spec);
         let refused = config.machines.as_deref().and_then(on_machine);
-        Self { refused: refused.or_else(|| fields::refusal(config, &pod, spec)).map(Into::into), ..pod }
+        let refused = refused.or_else(|| fields::refusal(config, &pod, spec)).map(Into::into);
+        Self { refused, needs: translate::links::with_needs(config, &pod, spec), ..pod }
     }
 
     pub(crate) fn requests(&self) -> Resources {

@@ -35,6 +35,19 @@ pub struct Original {
 }
 
 impl Original {
+    /// For a copy of our own making, which lasts as long as this namespace.
+    pub fn standing_in(namespace: &Meta, passed_on: &Value, content: &Value) -> Self {
+        Self {
+            meta: namespace.clone(),
+            opted_out: false,
+            exposed: false,
+            unclear: None,
+            passed_on: Packed::new(passed_on),
+            content: Packed::new(content),
+            status: None,
+        }
+    }
+
     pub fn read(config: &Config, kind: Kind, object: &Value) -> Self {
         let annotations = &object["metadata"]["annotations"];
         Self {

@@ -9,7 +9,7 @@ use crate::json::Json;
 use crate::object::{Copy, Meta, Original, Reflected};
 use crate::translate::Source;
 use crate::world::{CopyId, ReflectionId, Subject, World};
-use crate::{marks, reflection};
+use crate::{copies, marks, reflection};
 
 impl Proof {
     /// No pod on either side refers to it. Only a new ephemeral container adds to what a pod
@@ -61,6 +61,16 @@ impl Proof {
             "its source was deleted"
         };
         Ok(Self::new(Side::Remote, copy.source.kind(), &copy.meta, reason))
+    }
+
+    /// A consistent read shows that the owner of its source keeps that at home.
+    pub fn withheld(world: &World, turn: &mut Turn, id: &CopyId, copy: &Copy) -> Flow<Self> {
+        let source = turn.read(Request::get(Side::Home, id.source.kind(), &id.home))?;
+        if !source.is_some_and(|source| copies::is_withheld(&source)) {
+            return turn.retry_soon();
+        }
+        same_cluster(world, turn, Side::Home, &world.config.home_id)?;
+        Ok(Self::new(Side::Remote, id.source.kind(), &copy.meta, "its source may not leave home"))
     }
 
     /// Its original is gone, or is no longer to have a copy.

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::service::SERVICE_NAME;
 use crate::api::Kind;
 use crate::engine::Flow;
-use crate::json::{Json, Packed};
+use crate::json::Json;
 use crate::object::{HomeNamespace, Key, Original};
 use crate::world::{ReflectionId, World};
 use crate::{Config, tenant};
@@ -89,13 +89,5 @@ pub fn original(world: &World, id: &ReflectionId) -> Flow<Option<Arc<Original>>>
     } else {
         passed_on.slot("labels").set(SERVICE_NAME, BRIDGE);
     }
-    Ok(Some(Arc::new(Original {
-        meta: namespace.meta.clone(),
-        opted_out: false,
-        exposed: false,
-        unclear: None,
-        passed_on: Packed::new(&passed_on),
-        content: Packed::new(&content),
-        status: None,
-    })))
+    Ok(Some(Arc::new(Original::standing_in(&namespace.meta, &passed_on, &content))))
 }

@@ -10,6 +10,7 @@ mod ingress;
 mod listed;
 mod policy;
 mod service;
+pub(crate) mod signpost;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,7 +25,7 @@ use crate::engine::{Flow, Halt, Note, Turn};
 use crate::json::{Json, fingerprint, includes, lacking, merge_diff, short_hash};
 use crate::object::{HomePod, Key, Original, Owner, Reflected};
 use crate::proof::Proof;
-use crate::translate::{Source, identity, metadata};
+use crate::translate::{Source, identity, metadata, resolution};
 use crate::world::{ReflectionId, Subject, Supply, World};
 use crate::{Config, copies};
 
@@ -35,13 +36,17 @@ pub const USUAL: [Kind; 5] =
 const DRIFT_PAUSE: Duration = Duration::from_secs(5);
 const ORPHAN_PAUSE: Duration = Duration::from_secs(10);
 
+/// Whether the copies under this name are of our own making, with no original at home.
+fn is_reserved(kind: Kind, key: &Key) -> bool {
+    bridge::has_name(kind, key) || signpost::has_name(kind, key)
+}
+
 /// Whether this object is to have a copy at all.
 pub(crate) fn crosses(config: &Config, kind: Kind, original: &Original) -> bool {
     // Each cluster has an API Service of its own under that name.
     let is_api = original.meta.key == home_endpoints();
-    let is_reserved = bridge::has_name(kind, &original.meta.key);
     !original.opted_out
-        && !is_reserved
+        && !is_reserved(kind, &original.meta.key)
         && match kind {
             Kind::Service => !is_api,
             Kind::EndpointSlice => !is_api && config.network.routes.exist(),
@@ -71,7 +76,9 @@ pub(crate) fn of_kind<'a>(
         world.mirrors.get(&kind).into_iter().flat_map(|mirror| mirror.originals.in_namespace(namespace));
     let crossing = originals.filter(move |original| crosses(&world.config, kind, original));
     let bridge = bridge::is_needed(world, kind).then(|| bridge::of(&world.config, namespace));
-    let keys = crossing.map(|original| original.meta.key.clone()).chain(bridge);
+    let signpost = (kind == Kind::Service && signpost::is_needed(world, namespace, place))
+        .then(|| signpost::of(&world.config, namespace).home);
+    let keys = crossing.map(|original| original.meta.key.clone()).chain(bridge).chain(signpost);
     keys.map(move |home| ReflectionId { kind, home, place: place.clone() })
 }
 
@@ -117,13 +124,14 @@ pub(crate) fn decide(world: &World, turn: &mut Turn, id: &ReflectionId) -> Flow<
     let mirror = world.mirror(id.kind)?;
     let copy = mirror.copies.get(&id.remote(&world.config)).known()?.map(|copy| &**copy);
     let copy = copy.filter(|copy| ReflectionId::of(id.kind, copy) == *id);
-    let is_shared =
-        world.config.is_single() && bridge::is(id) && crate::namespaces::is_usable(world, &id.place)?;
-    if copy.is_none() && !is_shared && !world.is_open(&id.home.namespace, &id.place) {
+    if copy.is_none() && !may_make(world, id)? {
         return Ok(Supply::Unused);
     }
+    let is_own = is_reserved(id.kind, &id.home);
     let original = if bridge::is(id) {
         bridge::original(world, id)?
+    } else if is_own {
+        signpost::original(world, id)?
     } else {
         mirror.originals.get(&id.home).known()?.cloned()
     };
@@ -136,7 +144,7 @@ pub(crate) fn decide(world: &World, turn: &mut Turn, id: &ReflectionId) -> Flow<
             format!("{key} must be true or false; it is ignored"),
         ));
     }
-    if let Some(namesake) = mirror.originals.last_known(&id.home).filter(|_| bridge::is(id)) {
+    if let Some(namesake) = mirror.originals.last_known(&id.home).filter(|_| is_own) {
         turn.tell(Note::warning(
             id.kind,
             &namesake.meta,
@@ -144,7 +152,7 @@ pub(crate) fn decide(world: &World, turn: &mut Turn, id: &ReflectionId) -> Flow<
             "holdfast needs this name on the remote; choose another",
         ));
     }
-    let kind_at_home = if bridge::is(id) { Kind::Namespace } else { id.kind };
+    let kind_at_home = if is_own { Kind::Namespace } else { id.kind };
     if let Some(original) =
         original.as_ref().filter(|original| original.exposed && !world.config.network.exposure)
     {
@@ -152,8 +160,7 @@ pub(crate) fn decide(world: &World, turn: &mut Turn, id: &ReflectionId) -> Flow<
             "it is not made public on the remote; the operator can allow that with --allow-exposure";
         turn.tell(Note::warning(id.kind, &original.meta, "NotExposed", message));
     }
-    let Some(original) =
-        original.filter(|original| bridge::is(id) || crosses(&world.config, id.kind, original))
+    let Some(original) = original.filter(|original| is_own || crosses(&world.config, id.kind, original))
     else {
         return copy.map_or(Ok(()), |copy| withdraw(world, turn, id, copy)).map(|()| Supply::Unused);
     };
@@ -168,13 +175,43 @@ pub(crate) fn decide(world: &World, turn: &mut Turn, id: &ReflectionId) -> Flow<
     flow
 }
 
+/// Whether a copy that is not there may be made now.
+fn may_make(world: &World, id: &ReflectionId) -> Flow<bool> {
+    let is_usable = || crate::namespaces::is_usable(world, &id.place);
+    if signpost::has_name(id.kind, &id.home) {
+        return Ok(signpost::is_needed(world, &id.home.namespace, &id.place) && is_usable()?);
+    }
+    let is_shared = world.config.is_single() && bridge::is(id) && is_usable()?;
+    Ok(is_shared || world.is_open(&id.home.namespace, &id.place))
+}
+
+/// The labels and annotations of the copy. Annotations make the remote's controllers act, so they need an opt-in.
+fn passed_on(config: &Config, id: &ReflectionId, original: &Original) -> Value {
+    let mut passed_on = original.passed_on.unpack();
+    match id.kind {
+        Kind::Listed(_) => {}
+        Kind::Service | Kind::Ingress if original.exposed && config.network.exposure => {}
+        Kind::Service => service::keep_private(&mut passed_on),
+        _ => passed_on = metadata::labels_only(passed_on),
+    }
+    if id.kind == Kind::EndpointSlice {
+        service::take_over(&mut passed_on);
+        let owner = service::copy_name(config, id, &passed_on);
+        passed_on.slot("labels").set(service::SERVICE_NAME, Some(&*owner).filter(|name| !name.is_empty()));
+    }
+    passed_on
+}
+
 /// The content of the copy, and how it falls short of the original.
 fn translate(world: &World, id: &ReflectionId, original: &Original) -> Flow<(Value, Option<&'static str>)> {
     let mut content = original.content.unpack();
     let caveat = match id.kind {
         Kind::EndpointSlice => service::endpoints(world, id, original, &mut content).map(|()| None)?,
-        _ if bridge::is(id) => None,
-        Kind::Service => service::translate(&world.config, original, &mut content),
+        _ if is_reserved(id.kind, &id.home) => None,
+        Kind::Service => {
+            service::redirect(world, &mut content)?;
+            service::translate(&world.config, original, &mut content)
+        }
         Kind::NetworkPolicy => policy::translate(world, &id.home.namespace, &mut content)?,
         Kind::Ingress => ingress::translate(&world.config, &id.home, &mut content),
         Kind::Budget => budget::translate(world, original, &mut content).map(|()| None)?,
@@ -191,14 +228,7 @@ fn reflect(
     copy: Option<&Reflected>,
 ) -> Flow<Supply> {
     let (mut wanted, caveat) = translate(world, id, original)?;
-    let mut passed_on = original.passed_on.unpack();
-    if id.kind == Kind::EndpointSlice {
-        service::take_over(&mut passed_on);
-        let owner = service::copy_name(&world.config, id, &passed_on);
-        passed_on.slot("labels").set(service::SERVICE_NAME, Some(&*owner).filter(|name| !name.is_empty()));
-    } else if id.kind == Kind::Service && !(original.exposed && world.config.network.exposure) {
-        service::keep_private(&mut passed_on);
-    }
+    let passed_on = passed_on(&world.config, id, original);
     let digest = short_hash(&wanted.to_string());
     let mut metadata = Owner::marks(&world.config, &id.home);
     let digests = [("content", digest.clone()), ("source", original.meta.uid.to_string())];
@@ -215,7 +245,13 @@ fn reflect(
         // Under another address its name still works, and an Event tells of it.
         let is_taken =
             turn.refusal(&create(wanted.clone())).is_some_and(|why| why.contains("failed to allocate IP"));
-        if let Some(address) = pinned.filter(|_| !(is_taken && turn.held_for(&"taken", DRIFT_PAUSE))) {
+        let aliased = || {
+            let has_address = id.kind == Kind::Service && service::has_address(&wanted);
+            has_address.then(|| resolution::aliased_address(world, id))?
+        };
+        if let Some(address) =
+            pinned.or_else(aliased).filter(|_| !(is_taken && turn.held_for(&"taken", DRIFT_PAUSE)))
+        {
             wanted.slot("spec").set("clusterIP", address);
         }
         let request = create(wanted);
@@ -261,7 +297,7 @@ fn reflect(
     let cannot_change = turn.refusal(&request).is_some()
         || strays.is_some()
         || service::is_headless(&held) != service::is_headless(&wanted);
-    if cannot_change && !bridge::is(id) && !copy.synced.contains(&*original.meta.uid) {
+    if cannot_change && !is_reserved(id.kind, &id.home) && !copy.synced.contains(&*original.meta.uid) {
         let proof = Proof::remade_at_home(world, turn, id, copy)?;
         return turn.write(proof.delete(None), None);
     }
@@ -291,7 +327,7 @@ fn is_intact(kind: Kind, held: &Value, wanted: &Value) -> bool {
 fn withdraw(world: &World, turn: &mut Turn, id: &ReflectionId, copy: &Reflected) -> Flow {
     world.pods.loaded()?;
     world.twins.loaded_in(&id.place)?;
-    if copy.meta.terminating || (bridge::is(id) && bridge::namespace(world, id)?.is_some()) {
+    if copy.meta.terminating || (is_reserved(id.kind, &id.home) && bridge::namespace(world, id)?.is_some()) {
         return Ok(());
     }
     // Home may have been restored to before all of this, and an orphan keeps what surrounds it.
@@ -310,7 +346,7 @@ fn withdraw(world: &World, turn: &mut Turn, id: &ReflectionId, copy: &Reflected)
 
 /// The consistent read of what a copy stands for.
 pub(crate) fn source(id: &ReflectionId) -> Request {
-    if bridge::is(id) {
+    if is_reserved(id.kind, &id.home) {
         Request::get(Side::Home, Kind::Namespace, &Key::global(id.home.namespace.clone()))
     } else {
         Request::get(Side::Home, id.kind, &id.home)

@@ -32,15 +32,33 @@ const ONLY_PUBLIC: [&str; 4] = [
     "loadBalancerSourceRanges",
 ];
 
-/// A controller on the remote would publish even a plain Service that has one of these.
-const PUBLISHING: [&str; 3] = ["cloud.google.com/neg", "external-dns.alpha.kubernetes.io/", "tailscale.com/"];
+/// The annotations that only steer traffic within a cluster. Any other may be some controller's order to publish.
+const ROUTING: [&str; 2] =
+    ["service.kubernetes.io/topology-aware-hints", "service.kubernetes.io/topology-mode"];
+/// The labels by which meshes export a Service to other clusters.
+const EXPORTING: [&str; 2] = ["istio.io/global", "mirror.linkerd.io/"];
 
 pub fn keep_private(passed_on: &mut Value) {
-    for (key, value) in passed_on.remove("annotations").entries() {
-        if !PUBLISHING.iter().any(|prefix| key.starts_with(prefix)) {
-            passed_on.slot("annotations").set(key, value.clone());
+    let mut keep = |map: &str, keeps: &dyn Fn(&str) -> bool| {
+        for (key, value) in passed_on.remove(map).entries().filter(|(key, _)| keeps(key)) {
+            passed_on.slot(map).set(key, value.clone());
         }
+    };
+    keep("annotations", &|key| ROUTING.contains(&key));
+    keep("labels", &|key| !EXPORTING.iter().any(|prefix| key.starts_with(prefix)));
+}
+
+/// An `externalName` in home's cluster domain leads to wherever that namespace's Services are now.
+pub fn redirect(world: &World, service: &mut Value) -> Flow {
+    let name = service["spec"]["externalName"].text();
+    let moved = match names::namespace_in(&world.config, name) {
+        Some(namespace) => world.moved_to(&namespace)?,
+        None => None,
+    };
+    if let Some(name) = names::on_remote(&world.config, name, moved.map(|place| &**place)) {
+        service.slot("spec").set("externalName", name);
     }
+    Ok(())
 }
 
 /// The remote's admission may have given a load balancer a class, which can never change.
@@ -64,9 +82,6 @@ pub fn translate(config: &Config, original: &Original, service: &mut Value) -> O
     spec.set("ipFamilyPolicy", dual.then_some("PreferDualStack"));
     if !(original.exposed && config.network.exposure && liqo::keeps_node_ports(config, original)) {
         spec.items_mut("ports").iter_mut().for_each(|port| drop(port.remove("nodePort")));
-    }
-    if let Some(name) = names::on_remote(config, spec["externalName"].text()) {
-        spec.set("externalName", name);
     }
     let selects = spec["selector"].entries().next().is_some();
     if selects {
@@ -108,6 +123,11 @@ pub fn pinned_address(config: &Config, original: &Original) -> Option<String> {
     content["spec"]["clusterIP"].as_str().filter(|address| !matches!(*address, "" | "None")).map(Into::into)
 }
 
+/// Whether a copy with this content gets an address.
+pub fn has_address(service: &Value) -> bool {
+    !is_headless(service) && service["spec"]["type"] != "ExternalName"
+}
+
 /// Keeps the endpoints that the remote cannot find by itself, and can reach.
 pub fn endpoints(world: &World, id: &ReflectionId, original: &Original, slice: &mut Value) -> Flow {
     let service = Key::new(id.place.clone(), copy_name(&world.config, id, &original.passed_on.unpack()));
@@ -130,8 +150,7 @@ pub fn endpoints(world: &World, id: &ReflectionId, original: &Original, slice: &
     Ok(())
 }
 
-/// Keeps the remote's own controller off the slice. Home's annotations are that controller's notes.
+/// Keeps the remote's own controller off the slice.
 pub fn take_over(passed_on: &mut Value) {
-    passed_on.remove("annotations");
     passed_on.slot("labels").set("endpointslice.kubernetes.io/managed-by", marks::DOMAIN);
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{CONTAINER_LISTS, EPHEMERAL, Need, identity, metadata, references, single};
+use super::{CONTAINER_LISTS, EPHEMERAL, Need, links, metadata, references, single};
 use crate::Config;
 use crate::json::{Json, short_hash};
 use crate::object::{HomePod, Twin};
@@ -92,11 +92,9 @@ pub fn new_ephemerals<'a>(pod: &HomePod, spec: &'a Value, twin: &Twin) -> Vec<&'
 /// The patch that adds an ephemeral container, and what that refers to.
 pub fn ephemeral(config: &Config, pod: &HomePod, container: &Value) -> (Value, Vec<Need>) {
     let mut added = json!({EPHEMERAL: [container]});
+    links::give(config, pod, &mut added);
     let needs = references::needs(&pod.meta.key.name, &added);
     references::redirect(&pod.meta.key.name, &mut added);
     single::rename(config, &pod.meta.key, &mut added);
-    if !identity::wants_remote_api(pod) {
-        identity::lead_home(config, &mut added);
-    }
     (json!({"spec": added}), needs)
 }

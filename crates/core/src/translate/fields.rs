@@ -35,7 +35,7 @@ pub const RULES: &[(&str, Rule)] = &[
     (
         "affinity",
         Rewritten(
-            "node affinity chose the virtual node; pod affinity names the remote namespaces, and cannot select them by other labels",
+            "node affinity chose the virtual node; pod affinity matches twins only, and selects namespaces only by name",
         ),
     ),
     ("automountServiceAccountToken", Rewritten("false, unless the pod opts in to the remote's API server")),
@@ -44,7 +44,7 @@ pub const RULES: &[(&str, Rule)] = &[
     ("dnsPolicy", DNS),
     (
         "enableServiceLinks",
-        Rewritten("under the layout `single` it is off, and the agent sets the variables"),
+        Rewritten("under the layout `single` it is off, and a ConfigMap holds the variables"),
     ),
     ("ephemeralContainers", Rewritten("added to the running twin; never run again in a remade one")),
     ("evictionResponders", Home("they answer evictions of the home pod")),
@@ -83,7 +83,10 @@ pub const RULES: &[(&str, Rule)] = &[
     ("securityContext", Copied),
     ("serviceAccount", ACCOUNT),
     ("serviceAccountName", ACCOUNT),
-    ("setHostnameAsFQDN", Copied),
+    (
+        "setHostnameAsFQDN",
+        Rewritten("becomes `hostnameOverride`, to keep [the full name](#the-pods-own-name)"),
+    ),
     ("shareProcessNamespace", Copied),
     ("subdomain", HASHED),
     ("terminationGracePeriodSeconds", Rewritten("at least 1")),
@@ -93,7 +96,10 @@ pub const RULES: &[(&str, Rule)] = &[
             "as before the agent cleared their seconds, less those for holdfast's taints; gains `--remote-toleration`",
         ),
     ),
-    ("topologySpreadConstraints", Rewritten("label keys that home has merged are not merged again")),
+    (
+        "topologySpreadConstraints",
+        Rewritten("they count twins only; label keys that home has merged are not merged again"),
+    ),
     (
         "volumes",
         Rewritten(

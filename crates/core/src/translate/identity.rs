@@ -23,27 +23,26 @@ pub fn wants_remote_api(pod: &HomePod) -> bool {
     pod.api_server.as_deref() == Some("remote")
 }
 
-/// Points every container in `spec` at home's API server. The pod's own variables win.
-pub fn lead_home(config: &Config, spec: &mut Value) {
-    let (host, port) = match &config.network.home_api {
-        Some((host, port)) if host.parse::<std::net::IpAddr>().is_err() => (host.as_str(), *port),
+/// The host and port at which a twin reaches home's API server.
+pub fn home_api(config: &Config) -> (&str, u16) {
+    match &config.network.home_api {
+        Some((host, port)) if host.parse::<std::net::IpAddr>().is_err() => (host, *port),
         _ => (API_NAME, 443),
-    };
-    let variables = [
-        ("KUBERNETES_SERVICE_HOST".into(), host.to_owned()),
-        ("KUBERNETES_SERVICE_PORT".into(), port.to_string()),
-    ];
-    define(spec, &variables);
+    }
 }
 
-/// Gives every container in `spec` these variables, before its own and unless it has them.
+/// Gives these variables to every container in a `spec` that has no `envFrom`, below its own in rank.
 pub fn define(spec: &mut Value, variables: &[(String, String)]) {
-    for list in CONTAINER_LISTS.into_iter().chain([EPHEMERAL]) {
+    for list in CONTAINER_LISTS {
         for container in spec.items_mut(list) {
-            let own = container.remove("env");
-            let unset = variables.iter().filter(|(name, _)| own.item("name", name).is_null());
-            container.append("env", unset.map(|(name, value)| json!({"name": name, "value": value})));
-            container.append("env", own.items().iter().cloned());
+            let own = container["env"].clone();
+            // Until the container defines one itself, a reference to it means ours.
+            let counts = |name: &str| {
+                let refers = |variable: &Value| variable["value"].text().contains(&format!("$({name})"));
+                own.item("name", name).is_null() || own.items().iter().any(refers)
+            };
+            let ours = variables.iter().filter(|(name, _)| counts(name));
+            container.prepend("env", ours.map(|(name, value)| json!({"name": name, "value": value})));
         }
     }
 }

@@ -1,46 +1,108 @@
-//! The variables by which a kubelet names a namespace's Services, for twins that get no right ones from their own.
+//! The variables by which a kubelet names Services, for twins that get no right ones from their own.
+//!
+//! A kubelet ranks them below `envFrom`, and that below `env`. Ours get that rank from a ConfigMap that comes
+//! first in `envFrom`, so it holds whatever the pod's own sources contain when a container starts.
 
-use std::sync::Arc;
+use serde_json::{Value, json};
 
-use serde_json::Value;
-
-use super::identity;
+use super::{CONTAINER_LISTS, EPHEMERAL, Need, Source, identity};
+use crate::Config;
 use crate::api::Kind;
 use crate::engine::Flow;
 use crate::json::Json;
-use crate::object::{HomePod, Reflected};
-use crate::reflection::{self, BRIDGE};
-use crate::world::{ReflectionId, World};
+use crate::object::HomePod;
+use crate::reflection::BRIDGE;
+use crate::world::{CopyId, World};
 
-/// Keeps a twin small in a namespace of very many Services.
-const MOST_SERVICES: usize = 100;
+/// The ConfigMaps that have no source at home: for home's API server, and for a namespace's Services.
+const OF_API: &str = "holdfast-api-variables";
+pub const OF_SERVICES: &str = "holdfast-service-variables";
 
-pub fn of(world: &World, pod: &HomePod, place: &Arc<str>) -> Flow<Vec<(String, String)>> {
-    let (config, namespace, services) =
-        (&world.config, &pod.meta.key.namespace, world.mirror(Kind::Service)?);
-    if !config.is_single() {
-        return Ok(Vec::new());
+/// Keeps them within a ConfigMap's size.
+const MOST_SERVICES: usize = 1000;
+
+type Variables = Vec<(String, String)>;
+
+fn has_links(config: &Config, spec: &Value) -> bool {
+    config.is_single() && spec["enableServiceLinks"] != false
+}
+
+/// Where nothing can compete with the API server's variables, `env` will do, and saves a copy.
+fn may_compete(container: &Value) -> bool {
+    let is_apis = |variable: &Value| variable["name"].text().starts_with("KUBERNETES_");
+    !container["envFrom"].items().is_empty() || container["env"].items().iter().any(is_apis)
+}
+
+/// What a pod with this spec needs: all that it refers to, and the ConfigMaps that [`give`] adds.
+pub fn with_needs(config: &Config, pod: &HomePod, spec: &Value) -> Vec<Need> {
+    let mut containers = CONTAINER_LISTS.into_iter().chain([EPHEMERAL]).flat_map(|list| spec[list].items());
+    let api = !identity::wants_remote_api(pod) && containers.any(may_compete);
+    let ours = [(OF_API, api), (OF_SERVICES, has_links(config, spec))].into_iter();
+    let ours = ours.filter(|(_, needed)| *needed && config.machines.is_none());
+    let ours = ours.map(|(name, _)| Need { source: Source::ConfigMap, name: name.into(), optional: false });
+    pod.needs.iter().cloned().chain(ours).collect()
+}
+
+/// Gives the variables to every container in `spec`, which is all or part of the pod's.
+pub fn give(config: &Config, pod: &HomePod, spec: &mut Value) {
+    let (links, leads_home) = (has_links(config, &pod.spec.unpack()), !identity::wants_remote_api(pod));
+    for list in CONTAINER_LISTS.into_iter().chain([EPHEMERAL]) {
+        for container in spec.items_mut(list) {
+            let competes = may_compete(container);
+            let maps = [(OF_API, leads_home && competes), (OF_SERVICES, links)].into_iter();
+            let maps =
+                maps.filter(|(_, given)| *given).map(|(name, _)| json!({"configMapRef": {"name": name}}));
+            container.prepend("envFrom", maps);
+            if leads_home && !competes {
+                let plain =
+                    of_api(config).into_iter().map(|(name, value)| json!({"name": name, "value": value}));
+                container.prepend("env", plain);
+            }
+        }
     }
-    let wanted = pod.spec.unpack()["enableServiceLinks"] != false;
-    let own =
-        services.originals.in_namespace(namespace).filter(|_| wanted).map(|service| service.meta.key.clone());
-    let api = (!identity::wants_remote_api(pod)).then(|| reflection::bridge_of(config, namespace));
-    let ids = api.into_iter().chain(own).map(|home| ReflectionId {
-        kind: Kind::Service,
-        home,
-        place: place.clone(),
-    });
-    let copies = ids.filter_map(|id| {
-        services.copies.last_known(&id.remote(config)).filter(|copy| copy.owner.home == id.home)
-    });
-    let of_copy = |copy: &Arc<Reflected>| {
-        variables(&copy.owner.home.name, copy.cluster_ip.as_deref()?, &copy.content.unpack())
+}
+
+/// Takes our ConfigMaps out of a twin's spec.
+pub(super) fn restore(spec: &mut Value) {
+    let is_theirs = |from: &Value| ![OF_API, OF_SERVICES].contains(&from["configMapRef"]["name"].text());
+    for list in CONTAINER_LISTS {
+        spec.items_mut(list).iter_mut().for_each(|container| container.retain("envFrom", is_theirs));
+    }
+}
+
+/// What stands in for the source of this copy, if it is one of our ConfigMaps.
+pub fn source(world: &World, id: &CopyId) -> Flow<Option<Value>> {
+    let variables = match (id.source, &*id.home.name) {
+        (Source::ConfigMap, OF_API) => of_api(&world.config),
+        (Source::ConfigMap, OF_SERVICES) => of_copies(world, id)?,
+        _ => return Ok(None),
     };
-    Ok(copies.filter_map(of_copy).take(MOST_SERVICES).flatten().collect())
+    let mut source = json!({});
+    source.set("data", (!variables.is_empty()).then(|| variables.into_iter().collect::<Value>()));
+    Ok(Some(source))
+}
+
+/// Each of the remote's own for its API server must be covered, so they are named for port 443 whatever home's is.
+fn of_api(config: &Config) -> Variables {
+    let (host, port) = identity::home_api(config);
+    let all = variables("kubernetes", host, &json!({"spec": {"ports": [{"name": "https", "port": port}]}}));
+    let usual = |name: String| name.replace(&format!("_{port}_TCP"), "_443_TCP");
+    all.into_iter().flatten().map(|(name, value)| (usual(name), value)).collect()
+}
+
+fn of_copies(world: &World, id: &CopyId) -> Flow<Variables> {
+    let copies = &world.mirror(Kind::Service)?.copies;
+    copies.loaded_in(&id.place)?;
+    let each = copies.in_namespace(&id.place).filter_map(|copy| {
+        let home = Some(&copy.owner.home).filter(|home| home.namespace == id.home.namespace)?;
+        let address = copy.cluster_ip.as_deref().filter(|_| *home.name != *BRIDGE)?;
+        variables(&home.name, address, &copy.content.unpack())
+    });
+    Ok(each.take(MOST_SERVICES).flatten().collect())
 }
 
 /// For a pod that reaches home's own Services.
-pub fn of_home<'a>(services: impl Iterator<Item = &'a Value>) -> Vec<(String, String)> {
+pub fn of_home<'a>(services: impl Iterator<Item = &'a Value>) -> Variables {
     let each = services.filter_map(|service| {
         let address = service["spec"]["clusterIP"].as_str().filter(|address| *address != "None")?;
         variables(service["metadata"]["name"].text(), address, service)
@@ -48,10 +110,9 @@ pub fn of_home<'a>(services: impl Iterator<Item = &'a Value>) -> Vec<(String, St
     each.take(MOST_SERVICES).flatten().collect()
 }
 
-fn variables(name: &str, address: &str, content: &Value) -> Option<Vec<(String, String)>> {
+fn variables(name: &str, address: &str, content: &Value) -> Option<Variables> {
     let spelt = |name: &str| name.to_ascii_uppercase().replace('-', "_");
-    let (stem, ports) =
-        (spelt(if name == BRIDGE { "kubernetes" } else { name }), content["spec"]["ports"].items());
+    let (stem, ports) = (spelt(name), content["spec"]["ports"].items());
     let host = if address.contains(':') { format!("[{address}]") } else { address.into() };
     let protocol = |port: &Value| port["protocol"].as_str().unwrap_or("TCP").to_ascii_lowercase();
     let url = |port: &Value| format!("{}://{host}:{}", protocol(port), port["port"]);

@@ -2,6 +2,7 @@
 
 pub(crate) mod edits;
 pub mod fields;
+pub(crate) mod hostname;
 pub(crate) mod identity;
 pub(crate) mod links;
 pub mod metadata;
@@ -16,7 +17,7 @@ pub mod tolerations;
 use std::sync::Arc;
 
 pub use references::{Need, Source, claim_of, needs, uses};
-pub(crate) use references::{reads_field, restore_references, token_key, token_projections, walk_mut};
+pub(crate) use references::{reads_field, token_key, token_projections, walk_mut};
 use serde_json::{Value, json};
 
 use crate::json::{Json, clip};
@@ -35,8 +36,8 @@ pub(crate) struct Surroundings {
     pub place: Arc<str>,
     pub claims: Claims,
     pub aliases: Vec<Value>,
-    /// The variables that name Services, where the remote's own would be wrong.
-    pub links: Vec<(String, String)>,
+    /// Whether its kubelet will honour `hostnameOverride`.
+    pub overrides_hostname: bool,
 }
 
 /// The twin to create for a pod that [`fields::refusal`] has passed.
@@ -59,6 +60,7 @@ pub(crate) fn twin(
     fields::remove_settled_at_home(&mut spec);
     spec.set("readinessGates", gates);
     spec.remove(EPHEMERAL);
+    links::give(config, pod, &mut spec);
     references::redirect(&key.name, &mut spec);
     let renamed = single::rename(config, key, &mut spec);
     metadata
@@ -68,8 +70,6 @@ pub(crate) fn twin(
     spec.set("automountServiceAccountToken", false);
     if identity::wants_remote_api(pod) {
         identity::lead_to_remote(&mut spec);
-    } else {
-        identity::lead_home(config, &mut spec);
     }
     for volume in spec.items_mut("volumes") {
         if let Some(remote) = claim_of(&key.name, volume).and_then(|claim| around.claims.get(&claim)) {
@@ -77,7 +77,6 @@ pub(crate) fn twin(
             volume.slot("persistentVolumeClaim").set("claimName", &**remote);
         }
     }
-    identity::define(&mut spec, &around.links);
     resolution::use_dns(config, config.network.dns, &key.namespace, &mut spec);
     spec.append("hostAliases", around.aliases);
     let tolerations = tolerations::for_twin(&spec["tolerations"], record);
@@ -92,6 +91,7 @@ pub(crate) fn twin(
     if record.name != key.name {
         keep_hostname(&mut spec, &key.name);
     }
+    hostname::keep_full_name(config, (key, &pod.spec.unpack()), record, around.overrides_hostname, &mut spec);
     if pod.class != Class::Movable {
         gate(&mut spec);
     }
@@ -129,6 +129,14 @@ fn twin_metadata(
     let claims: Value = around.claims.iter().map(|(home, remote)| (&**remote, &**home)).collect();
     annotations.set(marks::HOME_CLAIMS, (!around.claims.is_empty()).then(|| claims.to_string()));
     metadata
+}
+
+/// Turns a twin's spec back into one that home can hold, given the token projections that it had there.
+pub(crate) fn restore_references(pod: &Arc<str>, spec: &mut Value, tokens: &Value) {
+    references::restore(pod, spec, tokens);
+    links::restore(spec);
+    hostname::restore(spec);
+    scheduling::restore(spec);
 }
 
 /// Marks a twin's metadata as belonging to `pod`.

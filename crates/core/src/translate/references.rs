@@ -193,11 +193,15 @@ pub fn claim_of(pod: &str, volume: &Value) -> Option<Arc<str>> {
     }
 }
 
-/// Whether the downward API is asked for this field.
+/// The fields that the downward API is asked for.
+pub(super) fn fields_read(spec: &Value) -> Vec<&str> {
+    let mut fields = Vec::new();
+    FIELD_PATHS.iter().for_each(|path| walk(spec, path, &mut |field| fields.push(field.text())));
+    fields
+}
+
 pub fn reads_field(spec: &Value, field: &str) -> bool {
-    let mut found = false;
-    FIELD_PATHS.iter().for_each(|path| walk(spec, path, &mut |read| found |= read == field));
-    found
+    fields_read(spec).contains(&field)
 }
 
 pub fn token_projections(spec: &Value) -> Vec<&Value> {
@@ -219,11 +223,18 @@ pub(super) fn redirect(pod: &Arc<str>, spec: &mut Value) {
             position += 1;
         }
     });
+    for path in FIELD_PATHS {
+        walk_mut(spec, path, &mut |field| {
+            if let Some(moved) = super::metadata::field_on_twin(field.text()) {
+                *field = moved.into();
+            }
+        });
+    }
     rename(spec, |home, remote| (home, remote));
 }
 
 /// Undoes [`redirect`], given the projections that it replaced.
-pub fn restore_references(pod: &Arc<str>, spec: &mut Value, tokens: &Value) {
+pub(super) fn restore(pod: &Arc<str>, spec: &mut Value, tokens: &Value) {
     let (secret, mut tokens) = (Source::Tokens.remote_name(pod), tokens.items().iter());
     walk_mut(spec, PROJECTIONS, &mut |source| {
         if source["secret"]["name"] == *secret

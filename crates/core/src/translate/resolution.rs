@@ -97,6 +97,17 @@ pub fn aliased(spec: &Value) -> Option<Packed> {
     pairs.entries().next().map(|_| Packed::new(&pairs))
 }
 
+/// The address to which twins' aliases still lead for a Service that has no copy. Its next copy takes it again.
+pub fn aliased_address(world: &World, id: &ReflectionId) -> Option<String> {
+    let is_api = *id.home.name == *BRIDGE;
+    let home = if is_api { home_endpoints() } else { id.home.clone() };
+    let short = format!("{}.{}", home.name, home.namespace);
+    let is_shared = !is_api && world.offered.contains_key(&home.namespace);
+    let further = world.twins.values().take_while(|_| is_shared);
+    let address = |twin: &Arc<Twin>| twin.aliased.as_ref()?.unpack()[&short].as_str().map(Into::into);
+    world.twins.in_namespace(&id.place).chain(further).filter(|twin| twin.is_viable()).find_map(address)
+}
+
 /// A name that leads this twin to an address which its Service no longer has. Aliases cannot be changed.
 pub fn stale_alias(world: &World, twin: &Twin) -> Option<String> {
     let (aliased, services) = (twin.aliased.as_ref()?.unpack(), &world.mirror(Kind::Service).ok()?.copies);

@@ -3,9 +3,9 @@
 use serde_json::Value;
 
 use super::references::{walk, walk_mut};
-use crate::Config;
 use crate::json::Json;
-use crate::selector::{NAME_LABEL, rename_keys};
+use crate::selector::{NAME_LABEL, only_twins};
+use crate::{Config, marks};
 
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
@@ -50,10 +50,21 @@ pub(crate) fn place(config: &Config, namespace: &str, spec: &mut Value) {
     for path in TERMS.iter().flat_map(|term| names.map(|name| [term, name].concat())) {
         walk_mut(spec, &path, &mut |name| *name = (*config.place(&name.text().into())).into());
     }
-    each_selector(spec, rename_keys);
+    // At home no rule can reach the remote's own pods, whichever namespaces it selects.
+    each_selector(spec, |selector| only_twins(config, "", selector));
 }
 
-pub(super) fn each_selector(spec: &mut Value, mut visit: impl FnMut(&mut Value)) {
+/// Takes our marks out of a twin's rules.
+pub(super) fn restore(spec: &mut Value) {
+    each_selector(spec, |selector| {
+        for key in [marks::HOME, marks::NODE, marks::SCOPE] {
+            selector.slot("matchLabels").remove(key);
+        }
+        selector.retain("matchExpressions", |rule| rule["key"] != marks::SCOPE);
+    });
+}
+
+fn each_selector(spec: &mut Value, mut visit: impl FnMut(&mut Value)) {
     TERMS.iter().for_each(|term| walk_mut(spec, &[term, &["labelSelector"][..]].concat(), &mut visit));
 }
 
@@ -112,7 +123,10 @@ mod tests {
         let mut spec = term("shop", &["hash", "other"]);
         assert!(!selects_by_home_labels(&spec));
         place(&config, "shop", &mut spec);
-        assert_eq!(spec, term(&config.layout.place(&config, &"shop".into()), &["other"]));
+        let mut expected = term(&config.layout.place(&config, &"shop".into()), &["other"]);
+        let ours = json!({marks::HOME: "home", marks::NODE: "edge"});
+        each_selector(&mut expected, |selector| selector.set("matchLabels", ours.clone()));
+        assert_eq!(spec, expected);
         assert!(selects_by_home_labels(&with_term(
             &json!({"namespaceSelector": {"matchLabels": {"team": "a"}}})
         )));

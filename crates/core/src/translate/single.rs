@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use super::references::rename_all;
+use crate::Config;
 use crate::json::Json;
 use crate::object::Key;
 use crate::selector::{NAME_LABEL, only_twins, scope};
-use crate::{Config, marks};
 
 /// Hashes every name in `spec` that is looked up in its namespace, so that none leads to another's object.
 /// Returns the old names by the new.
@@ -26,15 +26,9 @@ pub fn rename(config: &Config, pod: &Key, spec: &mut Value) -> Value {
     old
 }
 
-/// Undoes what this module has done to a twin's spec, given what [`rename`] returned.
+/// Undoes [`rename`], given what it returned.
 pub fn restore(spec: &mut Value, old: &Value) {
     each_name(spec, |name| old[name].as_str().unwrap_or(name).into());
-    super::scheduling::each_selector(spec, |selector| {
-        [marks::HOME, marks::NODE, marks::SCOPE]
-            .iter()
-            .for_each(|key| drop(selector.slot("matchLabels").remove(key)));
-        selector.retain("matchExpressions", |rule| rule["key"] != marks::SCOPE);
-    });
 }
 
 fn each_name(spec: &mut Value, mut new: impl FnMut(&str) -> String) {

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use holdfast_core::json::Json;
+use holdfast_core::marks::REFLECT;
 use serde_json::{Value, json};
 
 use crate::kit::*;
@@ -15,6 +16,8 @@ async fn only_what_pods_refer_to_is_copied_and_it_follows_home() -> Result<()> {
         updated_and_removed_with_the_last_user(Space::new(&pair, "shared").await?),
         optional(Space::new(&pair, "optional").await?),
         required(Space::new(&pair, "required").await?),
+        withheld(Space::new(&pair, "withheld").await?),
+        withdrawn(Space::new(&pair, "withdrawn").await?),
         stripped(Space::new(&pair, "stripped").await?),
     )?;
     Ok(())
@@ -58,7 +61,7 @@ async fn every_kind_of_reference(space: Space<'_>) -> Result<()> {
         }],
     });
     let (_, twin) = space.run(&tokenless(pod_with("web", spec))).await?;
-    until_copies(space.pair, &twin, &[&secrets[..], &maps[..]].concat()).await?;
+    until_copies(space.pair, &twin, &[&secrets[..], &maps[..], &["holdfast-api-variables"]].concat()).await?;
     for (resource, names) in sources {
         for name in names {
             until_holds(&space, &twin, &format!("{resource}/{name}"), name).await?;
@@ -78,7 +81,7 @@ async fn updated_and_removed_with_the_last_user(space: Space<'_>) -> Result<()> 
     until_holds(&space, &twin, "configmaps/settings", "quiet").await?;
 
     space.delete("pods/both").await?;
-    until_copies(space.pair, &twin, &["creds"]).await?;
+    until_copies(space.pair, &twin, &["creds", "holdfast-api-variables"]).await?;
     assert_eq!(space.pair.remote.api().require(&beside(&twin, "secrets/creds")).await?, copy);
     space.delete("pods/one").await?;
     until_copies(space.pair, &twin, &[]).await
@@ -102,6 +105,41 @@ async fn required(space: Space<'_>) -> Result<()> {
     space.until("pods/web", is_ready).await.map(drop)
 }
 
+/// The owner's no wins, however the pod refers to the object and however the no is spelt.
+async fn withheld(space: Space<'_>) -> Result<()> {
+    let (_, twin) = space.run(&tokenless(pod("first"))).await?;
+    let secret =
+        space.create("secrets", &annotated(holding("secrets", "creds", "private"), REFLECT, "false")).await?;
+    space
+        .create("configmaps", &annotated(holding("configmaps", "settings", "private"), REFLECT, "no"))
+        .await?;
+    let volume = |source: &str, reference: Value| json!({"volumes": [{"name": "a", source: reference}]});
+    let pods = [
+        ("required", volume("secret", json!({"secretName": "creds"}))),
+        ("optional", volume("configMap", json!({"name": "settings", "optional": true}))),
+        ("pull", json!({"imagePullSecrets": [{"name": "creds"}]})),
+    ];
+    let pods = pods.map(|(name, spec)| tokenless(pod_with(name, spec)));
+    let refusals = pods.iter().map(|pod| space.refused(pod, "AwaitingDependency", "may not leave home"));
+    futures::future::try_join_all(refusals).await?;
+    space.told(&secret, "NotReflected", REFLECT).await?;
+    until_copies(space.pair, &twin, &[]).await?;
+
+    space.patch("secrets/creds", json!({"metadata": {"annotations": null}})).await?;
+    space.until("pods/required", is_ready).await.map(drop)
+}
+
+async fn withdrawn(space: Space<'_>) -> Result<()> {
+    space.furnish().await?;
+    let (pod, twin) = space.run(&tokenless(mounting_pod("web"))).await?;
+    space.patch("secrets/creds", annotated(json!({}), REFLECT, "false")).await?;
+    until_copies(space.pair, &twin, &["settings"]).await?;
+    space.told(&pod, "CopyWithdrawn", "creds").await?;
+    untouched(&space.pair.remote, &[twin], A_WHILE).await?;
+    assert!(is_ready(&space.pair.home.api().require(&path_of(&pod)).await?));
+    Ok(())
+}
+
 /// Nothing on a copy may invite one of the remote's controllers to prune it or fill it.
 async fn stripped(space: Space<'_>) -> Result<()> {
     let owner = space.hold("configmaps", "settings", "verbose").await?;
@@ -112,6 +150,7 @@ async fn stripped(space: Space<'_>) -> Result<()> {
         "annotations": {
             "argocd.argoproj.io/tracking-id": "shop",
             "meta.helm.sh/release-name": "shop",
+            "kubed.appscode.com/sync": "",
             "kubernetes.io/service-account.name": "default",
         },
     });

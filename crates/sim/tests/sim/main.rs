@@ -1,6 +1,7 @@
 //! The core under simulation, and the simulator under scrutiny.
 
 mod contract;
+mod copies;
 mod exhaustive;
 mod garbage;
 mod machines;

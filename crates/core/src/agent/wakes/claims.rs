@@ -28,12 +28,17 @@ impl Agent {
 
     pub(in crate::agent) fn volume_changed(&mut self, change: &Change<Volume>) {
         for (volume, exists) in sides(change) {
+            let namespace = &volume.holder.0.namespace;
+            let before: Vec<_> = self.world.places_for(namespace).collect();
             let is_promised = exists && volume.claim_uid.is_none() && !volume.spent && !volume.handed_over;
             index(
                 &mut self.world.promised,
                 (volume.holder.0.namespace.clone(), volume.place.clone()),
                 is_promised,
             );
+            if !self.world.places_for(namespace).eq(before) {
+                self.review_places(namespace);
+            }
             self.unsettle(Subject::Volume(volume.meta.key.name.clone()), Normal);
             self.engine.changed(Subject::Claim(volume.holder.0.clone()), Normal);
             self.wake_mounting(&volume.holder.0);

@@ -10,7 +10,7 @@ use crate::cache::Change;
 use crate::engine::Urgency::{Background, Normal};
 use crate::object::{Copy, Key, Original, Reflected};
 use crate::reflection;
-use crate::translate::Source;
+use crate::translate::{Source, links};
 use crate::world::{CopyId, ReflectionId, Subject};
 
 impl Agent {
@@ -81,6 +81,9 @@ impl Agent {
         for id in change.both().map(|copy| ReflectionId::of(kind, copy)) {
             self.world.supply.remove(&Subject::Reflection(id.clone()));
             self.engine.changed(Subject::Reflection(id.clone()), Normal);
+            if kind == Kind::Service {
+                self.source_changed(Source::ConfigMap, &id.home.sibling(links::OF_SERVICES));
+            }
             if !change.alters(|copy| (&copy.meta.uid, &copy.cluster_ip)) {
                 continue;
             }

@@ -2,6 +2,7 @@
 
 mod claims;
 mod copies;
+mod mapping;
 mod namespaces;
 mod node;
 mod pods;
@@ -46,7 +47,8 @@ impl Agent {
 
         let places =
             world.places.values().filter(|place| place.owner.is_some()).map(|place| &place.meta.key.name);
-        let places = places.chain(world.offered.values()).cloned().map(Subject::Place);
+        let signposts = world.moved.keys().map(|name| reflection::signpost::of(&world.config, name).place);
+        let places = places.chain(world.offered.values()).cloned().chain(signposts).map(Subject::Place);
         let copies = world.secrets.values().chain(world.config_maps.values()).map(|copy| CopyId::of(copy));
         let copies = copies.chain(world.certified.iter().map(|(id, _)| id.clone())).map(Subject::Copy);
         let needed = world.users.iter().map(|(dependency, _)| dependency.clone());

@@ -15,14 +15,9 @@ use crate::world::{ReflectionId, Subject};
 impl Agent {
     pub(in crate::agent) fn namespace_changed(&mut self, change: &Change<HomeNamespace>) {
         let Some(name) = change.both().next().map(|namespace| &namespace.meta.key.name) else { return };
-        let (world, engine) = (&mut self.world, &mut self.engine);
         if change.alters(|namespace| &namespace.labels) {
-            engine.changed(Subject::Steering(name.clone()), Normal);
-            let policies =
-                world.mirrors.get(&Kind::NetworkPolicy).into_iter().flat_map(|mirror| mirror.copies.values());
-            policies.for_each(|copy| {
-                engine.wake(Subject::Reflection(ReflectionId::of(Kind::NetworkPolicy, copy)), Normal)
-            });
+            self.engine.changed(Subject::Steering(name.clone()), Normal);
+            self.wake_policies();
         }
         if !change.alters(|namespace| {
             (&namespace.meta.uid, namespace.meta.terminating, &namespace.overrides, namespace.offered)
@@ -57,6 +52,7 @@ impl Agent {
         }
         world.pods.in_namespace(name).for_each(|pod| engine.wake(Subject::Pod(pod.meta.key.clone()), Normal));
         world.places_for(name).for_each(|place| engine.wake(Subject::Place(place), Background));
+        self.review_places(name);
         self.wake_bridge(name);
         if self.world.config.is_single() {
             self.wake_surroundings(name, &place);
@@ -80,11 +76,12 @@ impl Agent {
         if !change.alters(|place| (&place.meta.uid, &place.owner)) {
             return;
         }
-        let world = &mut self.world;
         for (place, exists) in sides(change) {
+            let world = &mut self.world;
             if let Some(owner) = place.owner.as_ref().filter(|owner| owner.is(&world.config)) {
                 index(&mut world.owned, (owner.home.namespace.clone(), place.meta.key.clone()), exists);
                 world.remote.follow(name, exists);
+                self.review_places(&owner.home.namespace);
             }
         }
     }

@@ -65,6 +65,7 @@ impl Agent {
                 self.engine.wake(dependency, Background);
             }
         }
+        self.review_serving_place(&key.namespace);
         // Changes of a source are followed only for its users, so what was read for the last one is void.
         for dependency in change.old.iter().flat_map(|pod| Subject::dependencies(pod)) {
             if matches!(dependency, Subject::Copy(_))

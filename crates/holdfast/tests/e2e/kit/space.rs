@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use holdfast_core::json::Json;
-use holdfast_core::marks::SCOPE;
+use holdfast_core::marks::{HOME_NAME, SCOPE};
 use holdfast_lab::{Cluster, DeleteOptions, Run, eventually, throughout};
 use serde_json::{Value, json};
 
@@ -146,9 +146,10 @@ pub async fn until_copies(pair: &Pair, twin: &Value, expected: &[&str]) -> Resul
     eventually(PATIENCE, &format!("the copies to be {expected:?}"), || async {
         let mut found = pair.remote.api().list(&beside(twin, "secrets")).await?;
         found.extend(pair.remote.api().list(&beside(twin, "configmaps")).await?);
-        // The remote publishes this one itself.
+        // The remote publishes the first itself, and under `single` nearly every pod has the second.
         found.retain(|copy| {
             name(copy) != "kube-root-ca.crt"
+                && copy["metadata"]["annotations"][HOME_NAME] != "holdfast-service-variables"
                 && copy["metadata"]["labels"][SCOPE] == twin["metadata"]["labels"][SCOPE]
         });
         let found: BTreeSet<_> = found.iter().map(|copy| name(copy).into()).collect();

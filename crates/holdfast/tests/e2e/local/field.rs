@@ -60,15 +60,19 @@ impl Field {
     }
 
     pub async fn serve(&self, flags: &[&str]) -> Result<Process> {
+        self.serve_as(NODE, flags).await
+    }
+
+    pub async fn serve_as(&self, node: &str, flags: &[&str]) -> Result<Process> {
         let mut command = self.home.command(holdfast().get_program())?;
-        command.args(["run", "--node-name", NODE, "--node-ip", &self.home.ip().to_string()]).args(flags);
+        command.args(["run", "--node-name", node, "--node-ip", &self.home.ip().to_string()]).args(flags);
         for (flag, cluster) in [("--kubeconfig", &self.home), ("--remote-kubeconfig", &self.remote)] {
             command.arg(flag).arg(cluster.kubeconfig_for(&agent_user(), Route::Inside)?);
         }
         let agent = self.spawn_agent(&mut command)?;
         let leads = || async {
             ensure!(agent.log().contains("leading"), "it does not lead");
-            until(&self.home, NODE_PATH, is_ready).await
+            until(&self.home, &format!("/api/v1/nodes/{node}"), is_ready).await
         };
         agent.ready(PATIENCE, leads).await?;
         Ok(agent)

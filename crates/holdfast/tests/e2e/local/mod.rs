@@ -1,8 +1,11 @@
 //! An offloaded pod behaves like a local one.
 
 mod capacity;
+mod differential;
 mod drain;
 mod field;
+mod generated;
+mod moved;
 mod parity;
 mod port;
 mod reflection;

@@ -43,6 +43,8 @@ async fn what_surrounds_a_pod_follows_it() -> Result<()> {
     tokio::try_join!(
         services(Space::new(&pair, "services").await?),
         exposure(Space::new(&pair, "exposure").await?),
+        annotations(Space::new(&pair, "annotations").await?),
+        same_address(Space::new(&pair, "address").await?),
         policies(Space::new(&pair, "policies").await?),
         budgets(Space::new(&pair, "budgets").await?),
         widgets(Space::new(&pair, "widgets").await?),
@@ -203,10 +205,57 @@ async fn exposure(space: Space<'_>) -> Result<()> {
     remote.api().patch(&beside(&twin, "services/web/status"), &balancer).await?;
     space.told(&original, "Exposed", "192.0.2.7").await?;
 
+    space.patch("secrets/site", annotated(json!({}), marks::REFLECT, "false")).await?;
+    until_copies(space.pair, &twin, &[]).await?;
+    space.patch("secrets/site", annotated(json!({}), marks::REFLECT, "true")).await?;
+    until_copies(space.pair, &twin, &["site"]).await?;
+
     expose("false").await?;
     until(remote, &beside(&twin, "services/web"), |copy| copy["spec"]["type"] == "ClusterIP").await?;
     until_gone(remote, &beside(&twin, "ingresses/web")).await?;
     until_copies(space.pair, &twin, &[]).await
+}
+
+/// The remote's controllers take orders from annotations, so only what is exposed brings any along.
+async fn annotations(space: Space<'_>) -> Result<()> {
+    const ORDER: &str = "example.com/publish";
+    const ROUTING: &str = "service.kubernetes.io/topology-mode";
+    const RECORD: &str = "external-dns.alpha.kubernetes.io/hostname";
+    let ordering = |object| annotated(object, ORDER, "shop.example.com");
+    space.create("services", &annotated(ordering(service("web")), ROUTING, "Auto")).await?;
+    space.create("networkpolicies", &ordering(json!({"metadata": {"name": "web"}, "spec": {}}))).await?;
+    let (_, twin) = space.run(&annotated(pod("web"), RECORD, "shop.example.com")).await?;
+    let (remote, path) = (&space.pair.remote, beside(&twin, "services/web"));
+    let has = |copy: &Value, key: &str| !copy["metadata"]["annotations"][key].is_null();
+    let copy = remote.api().require(&path).await?;
+    let policy = remote.api().require(&beside(&twin, "networkpolicies/web")).await?;
+    assert_eq!(
+        [has(&copy, ROUTING), has(&copy, ORDER), has(&policy, ORDER), has(&twin, RECORD)],
+        [true, false, false, false]
+    );
+    for exposed in [true, false] {
+        space.patch("services/web", annotated(json!({}), marks::EXPOSE, &exposed.to_string())).await?;
+        until(remote, &path, |copy| has(copy, ORDER) == exposed).await?;
+    }
+    Ok(())
+}
+
+/// A twin's host aliases cannot change, so a Service that is made again must answer where they lead.
+async fn same_address(space: Space<'_>) -> Result<()> {
+    if layout() == "same" {
+        return Ok(());
+    }
+    space.create("services", &service("web")).await?;
+    let (remote, (_, twin)) = (&space.pair.remote, space.run(&pod("web")).await?);
+    let path = beside(&twin, "services/web");
+    space.delete("services/web").await?;
+    until_gone(remote, &path).await?;
+    space.create("services", &service("web")).await?;
+    assert_eq!(
+        until(remote, &path, |_| true).await?["spec"]["clusterIP"],
+        twin["spec"]["hostAliases"][1]["ip"]
+    );
+    Ok(())
 }
 
 async fn policies(space: Space<'_>) -> Result<()> {

@@ -46,6 +46,7 @@ async fn nothing_is_lost_in_translation() -> Result<()> {
         two_writers(Space::new(&pair, "writers").await?),
         accounts(Space::new(&pair, "accounts").await?),
         anti_affinity(Space::new(&pair, "apart").await?),
+        strangers(Space::new(&pair, "strangers").await?),
         daemons(Space::new(&pair, "daemons").await?),
     )?;
     Ok(())
@@ -58,8 +59,8 @@ async fn fields_arrive(space: Space<'_>) -> Result<()> {
     let (pod, twin) = space.run(&annotated(pod_with("web", spec), "sidecar.istio.io/status", "{}")).await?;
     assert_eq!(twin["spec"]["subdomain"], *copy_name(&twin, "b"));
     assert_eq!(
-        twin["spec"]["containers"][0]["envFrom"],
-        json!([{"secretRef": {"name": *copy_name(&twin, "creds")}}])
+        twin["spec"]["containers"][0]["envFrom"].items().last(),
+        Some(&json!({"secretRef": {"name": *copy_name(&twin, "creds")}}))
     );
     for path in ["/hostname", "/volumes/0", "/containers/0/lifecycle"] {
         assert_eq!(twin["spec"].pointer(path), Some(pod["spec"].pointer(path).unwrap()), "{path}");
@@ -137,6 +138,31 @@ async fn anti_affinity(space: Space<'_>) -> Result<()> {
     space.patch("deployments/web", json!({"spec": {"replicas": 4}})).await?;
     let crowded_out = |pod: &Value| pod["status"]["message"].text().contains("anti-affinity");
     space.until("pods", |pods| pods["items"].items().iter().any(crowded_out)).await.map(drop)
+}
+
+/// The remote's own pods neither repel a twin nor attract it.
+async fn strangers(space: Space<'_>) -> Result<()> {
+    let (remote, labels) = (&space.pair.remote, json!({"app": "stranger"}));
+    until(remote, "/api/v1/namespaces/default/serviceaccounts/default", |_| true).await?;
+    for node in ["one", "two", "three"] {
+        let stranger = pod_with(node, json!({"nodeSelector": null, "nodeName": node}));
+        remote
+            .api()
+            .create(&pods("default"), &merged(stranger, json!({"metadata": {"labels": labels}})))
+            .await?;
+    }
+    let with = |name, kind: &str, namespaces: Value| {
+        let term = json!({"labelSelector": {"matchLabels": labels}, "namespaceSelector": namespaces, "topologyKey": "kubernetes.io/hostname"});
+        pod_with(
+            name,
+            json!({"nodeName": NODE, "affinity": {kind: {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}}),
+        )
+    };
+    let but_one = json!({"matchExpressions": [{"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": ["a"]}]});
+    space.run(&with("all", "podAntiAffinity", json!({}))).await?;
+    space.run(&with("most", "podAntiAffinity", but_one)).await?;
+    space.create("pods", &with("near", "podAffinity", json!({}))).await?;
+    space.until("pods/near", |pod| pod["status"]["reason"] == "RemoteUnschedulable").await.map(drop)
 }
 
 async fn daemons(space: Space<'_>) -> Result<()> {
