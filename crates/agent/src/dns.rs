@@ -15,7 +15,7 @@ use tokio::time::timeout;
 
 const PATIENCE: Duration = Duration::from_secs(3);
 const IDLE: Duration = Duration::from_secs(10);
-/// For each transport. Beyond it, questions are dropped, and their resolvers ask again.
+/// For each transport. Beyond it, a question or the quietest connection is dropped, and its resolver asks again.
 const MOST_AT_ONCE: usize = 256;
 const LARGEST_DATAGRAM: usize = 4096;
 
@@ -63,20 +63,23 @@ impl Forwarder {
     }
 
     async fn serve_streams(self: Arc<Self>, listener: &TcpListener) {
-        let slots = Arc::new(Semaphore::new(MOST_AT_ONCE));
+        let lobby = crate::server::Lobby::new(MOST_AT_ONCE);
         loop {
-            let Ok((mut stream, _)) = listener.accept().await else {
+            let Ok((mut stream, caller)) = listener.accept().await else {
                 tokio::time::sleep(Duration::from_secs(1)).await;
                 continue;
             };
-            let (Ok(slot), forwarder) = (slots.clone().try_acquire_owned(), self.clone()) else { continue };
+            let (seat, forwarder) = (lobby.enter(caller.ip()), self.clone());
             tokio::spawn(async move {
-                while let Ok(Ok(question)) = timeout(IDLE, read_framed(&mut stream)).await
-                    && let Some(answer) = forwarder.answer(&question, true).await
-                    && let Ok(Ok(())) = timeout(IDLE, write_framed(&mut stream, &answer)).await
-                {
-                }
-                drop(slot);
+                let converse = async {
+                    while let Ok(Ok(question)) = timeout(IDLE, read_framed(&mut stream)).await
+                        && let Some(answer) = forwarder.answer(&question, true).await
+                        && let Ok(Ok(())) = timeout(IDLE, write_framed(&mut stream, &answer)).await
+                    {
+                        seat.stir();
+                    }
+                };
+                seat.hold(converse).await
             });
         }
     }

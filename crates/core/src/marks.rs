@@ -130,6 +130,10 @@ pub const FLEET: &str = "holdfast.dev/fleet";
 pub const LAUNCHING: &str = "holdfast.dev/launching";
 /// Condition of a home pod while its machine's guest is silent.
 pub const GUEST_REACHABLE: &str = "holdfast.dev/GuestReachable";
+/// Condition of a home pod that runs on a machine although a NetworkPolicy restricts it.
+pub const POLICY_ENFORCED: &str = "holdfast.dev/NetworkPolicyEnforced";
+/// Condition of a home claim while its remote claim has no volume, or is lost.
+pub const REMOTE_BOUND: &str = "holdfast.dev/RemoteBound";
 
 /// Whether a label or annotation key is in our domain. Users' objects cannot pass such keys on.
 pub fn is_ours(key: &str) -> bool {

@@ -86,7 +86,7 @@ pub enum Subject {
     Place(Arc<str>),
     Copy(CopyId),
     Reflection(ReflectionId),
-    /// A home claim, until it has a volume.
+    /// A home claim.
     Claim(Key),
     /// A home volume, by name, and the remote claim that it records.
     Volume(Arc<str>),
@@ -174,6 +174,8 @@ pub struct World {
     pub neighbours: Cache<Neighbour>,
     pub quotas: Cache<Quota>,
     pub fleet: Fleet,
+    /// Home's, where the remote is a fleet.
+    pub network_policies: Cache<crate::machines::policies::NetworkPolicy>,
 
     /// A home name, and a twin that bears it.
     pub twins_by_home: BTreeSet<(Key, Key)>,
@@ -181,7 +183,7 @@ pub struct World {
     pub machine_keys: BTreeMap<Arc<str>, Key>,
     /// A home namespace, and a remote one of ours that stands for it.
     pub owned: BTreeSet<(Arc<str>, Key)>,
-    /// A home namespace, and a remote claim that one of its volumes names and that is yet to be made.
+    /// A home namespace, and a remote claim that one of its volumes names and that is yet to be made or bound.
     pub promised: BTreeSet<(Arc<str>, Key)>,
     /// A dependency, and a home pod that has it.
     pub users: BTreeSet<(Subject, Key)>,
@@ -234,6 +236,7 @@ impl World {
             quotas: Cache::new(confined),
             neighbours: Cache::optional(!confined),
             fleet: Fleet::default(),
+            network_policies: Cache::default(),
             machine_keys: BTreeMap::new(),
             moved: BTreeMap::new(),
             siblings,
@@ -422,6 +425,7 @@ impl World {
         let user = self.wanting(&Subject::Place(place.clone())).next();
         user.map(|pod| &pod.meta.key.namespace)
             .or_else(|| Some(self.offered.iter().find(|(_, offered)| *offered == place)?.0))
+            .or_else(|| crate::storage::awaiting(self, place).pop())
     }
 
     /// Whether `place` is ready for new objects of this home namespace.
@@ -437,7 +441,9 @@ impl World {
         }
         let is_placed =
             |pod: &Arc<HomePod>| pod.is_placed() && (pod.started || self.config.namespaces.allows(namespace));
-        self.offered.contains_key(namespace) || self.pods.in_namespace(namespace).any(is_placed)
+        self.offered.contains_key(namespace)
+            || self.pods.in_namespace(namespace).any(is_placed)
+            || crate::storage::awaiting(self, place).contains(&namespace)
     }
 
     pub fn mirror(&self, kind: Kind) -> Flow<&Mirror> {

@@ -14,7 +14,7 @@ use holdfast_agent::machines::local::{self, Local};
 use holdfast_agent::machines::{Backend, Machines};
 use holdfast_agent::system::read_small;
 use holdfast_core::api::Failure;
-use holdfast_core::machines::{Driver, Settings, Summary, Warm};
+use holdfast_core::machines::{Allowed, Driver, Settings, Summary, Warm};
 use holdfast_core::network::IpNet;
 use holdfast_core::object::Key;
 use holdfast_core::time::parse_duration;
@@ -109,12 +109,24 @@ struct OnEc2 {
     /// EC2's API [default: AWS_ENDPOINT_URL, or the region's]
     #[arg(long, value_name = "URL", value_parser = url)]
     ec2_endpoint: Option<String>,
-    /// The machines' instance profile, whose role their pods can use
+    /// The instance profile of machines whose pod names none; every such pod can use its role
     #[arg(long, value_name = "NAME")]
     ec2_instance_profile: Option<String>,
     /// The root volume's size [default: the image's]
     #[arg(long, value_name = "GIB", value_parser = clap::value_parser!(u32).range(1..))]
     ec2_volume_size: Option<u32>,
+    /// Further security groups that any pod may choose by annotation
+    #[arg(long, value_name = "IDS", value_delimiter = ',', value_parser = flags::name)]
+    ec2_allow_security_groups: Vec<String>,
+    /// Further instance profiles that any pod may choose by annotation, spelt as it must spell them
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    ec2_allow_instance_profiles: Vec<String>,
+    /// Let any pod choose dedicated hardware by annotation
+    #[arg(long)]
+    ec2_allow_dedicated: bool,
+    /// The largest root volume that a pod may choose by annotation [default: 100]
+    #[arg(long, value_name = "GIB")]
+    ec2_max_volume_size: Option<u32>,
     /// A YAML or JSON map of instance types to hourly prices; only these are chosen [default: us-east-1's]
     #[arg(long, value_name = "FILE")]
     ec2_prices: Option<PathBuf>,
@@ -277,6 +289,12 @@ impl OnEc2 {
         (settings.subnets, settings.groups) = (self.ec2_subnets.clone(), self.ec2_security_groups);
         (settings.profile, settings.disk) = (self.ec2_instance_profile, self.ec2_volume_size);
         settings.spot_fallback = self.ec2_spot_fallback;
+        settings.allowed = Allowed {
+            groups: self.ec2_allow_security_groups,
+            profiles: self.ec2_allow_instance_profiles,
+            dedicated: self.ec2_allow_dedicated,
+            disk: self.ec2_max_volume_size.unwrap_or(settings.allowed.disk),
+        };
         Ok((
             Backend::Ec2(
                 Ec2::open(self.ec2_region, self.ec2_endpoint, self.ec2_subnets, self.ec2_images)

@@ -149,7 +149,7 @@ impl Act {
                 stage.create(home, Kind::ServiceAccount, &at_home(ACCOUNT), json!({}));
                 if shape.claim {
                     let spec =
-                        json!({"storageClassName": CLAIM, "resources": {"requests": {"storage": "1"}}});
+                        json!({"storageClassName": CLAIM, "resources": {"requests": {"storage": "1Gi"}}});
                     stage.create(
                         home,
                         Kind::StorageClass,

@@ -29,6 +29,8 @@ pub enum Chore {
     /// A home claim, and its volume.
     Bind(Key, Key),
     Release(Key),
+    /// A remote claim.
+    Provision(Key),
     Machine(std::sync::Arc<str>),
 }
 
@@ -54,10 +56,16 @@ pub fn due(stage: &Stage) -> Vec<Chore> {
             let holder = &volume["spec"]["claimRef"];
             let at = Key::new(holder["namespace"].text(), holder["name"].text());
             match stage.home.get(Kind::Claim, &at).filter(|claim| holder["uid"] == uid(claim)) {
-                Some(claim) => claim["spec"]["volumeName"].is_null().then(|| Chore::Bind(at, key.clone())),
+                Some(claim) => (claim["spec"]["volumeName"].is_null()
+                    && volume["spec"]["capacity"] == claim["spec"]["resources"]["requests"])
+                    .then(|| Chore::Bind(at, key.clone())),
                 None => volume["status"].is_null().then(|| Chore::Release(key.clone())),
             }
         }))
+        .chain(
+            (stage.remote.all(Kind::Claim).filter(|(_, claim)| claim["status"].is_null()))
+                .map(|(key, _)| Chore::Provision(key.clone())),
+        )
         .collect()
 }
 
@@ -70,6 +78,7 @@ pub fn perform(stage: &mut Stage, chore: &Chore) {
         Chore::Remove(key) => format!("the kubelet removes {key}"),
         Chore::Bind(_, key) => format!("home binds {key}"),
         Chore::Release(key) => format!("home releases {key}"),
+        Chore::Provision(key) => format!("the remote provisions {key}"),
         Chore::Machine(id) => {
             let instance = &stage.cloud.instances[id];
             format!("{id} moves on from {:?}, {:?}", instance.machine.state, instance.host.container)
@@ -88,6 +97,9 @@ pub fn perform(stage: &mut Stage, chore: &Chore) {
         Chore::Remove(key) => stage.delete(Side::Remote, Kind::Pod, key, Some(0)),
         Chore::Bind(claim, volume) => stage.edit(Side::Home, Kind::Claim, claim, |claim| {
             claim.slot("spec").set("volumeName", &*volume.name)
+        }),
+        Chore::Provision(key) => stage.edit(Side::Remote, Kind::Claim, key, |claim| {
+            claim.set("status", json!({"phase": "Bound", "capacity": claim["spec"]["resources"]["requests"]}))
         }),
         Chore::Release(key) => {
             stage.edit(Side::Home, Kind::Volume, key, |volume| volume.slot("status").set("phase", "Released"))

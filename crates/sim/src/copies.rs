@@ -81,7 +81,7 @@ impl CopyFacts {
 /// The remote claim that holds the data of the home claim, if home has recorded one and it is still there.
 fn data(stage: &Stage) -> Option<&Value> {
     let claim = stage.home.get(Kind::Claim, &at_home(CLAIM))?;
-    let volume = stage.home.get(Kind::Volume, &Key::global(claim["spec"]["volumeName"].text()))?;
+    let volume = stage.home.get(Kind::Volume, &Key::global(format!("pvc-{}", uid(claim))))?;
     stage
         .remote
         .all(Kind::Claim)

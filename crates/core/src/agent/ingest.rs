@@ -10,6 +10,7 @@ use crate::binding::Unbound;
 use crate::cache::{Report, Via};
 use crate::engine::{Answered, Cluster, Urgency};
 use crate::io::{Id, Level, WatchEvent};
+use crate::machines::policies::NetworkPolicy;
 use crate::object::{
     Claim, Copy, HomeNamespace, HomePod, Meta, Neighbour, Node, Offloading, Original, Quota, Reflected,
     RemoteClaim, RemoteNamespace, RemoteNode, Sibling, StorageClass, Twin, Volume,
@@ -147,6 +148,9 @@ impl Agent {
             }
             (Home, Kind::Claim) => {
                 tell!(world.claims, |claim| Some(Claim::read(config, claim)), claim_changed)
+            }
+            (Home, Kind::NetworkPolicy) if config.machines.is_some() => {
+                tell!(world.network_policies, |it| Some(NetworkPolicy::read(it)), network_policy_changed)
             }
             (Home, Kind::Volume) => tell!(world.volumes, |volume| Volume::read(volume), volume_changed),
             (Home, Kind::StorageClass) => {

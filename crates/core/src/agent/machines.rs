@@ -6,6 +6,7 @@ use super::Agent;
 use crate::cache::Change;
 use crate::engine::Urgency::Normal;
 use crate::json::fingerprint;
+use crate::machines::policies::NetworkPolicy;
 use crate::machines::{State, pool, twin};
 use crate::marks;
 use crate::object::{HomePod, Node};
@@ -73,6 +74,14 @@ impl Agent {
         }
         if change.alters(|pod| fingerprint(&(&pod.recorded, pod.meta.terminating, pod.phase.is_final()))) {
             self.engine.wake(self.world.pool(), Normal);
+        }
+    }
+
+    pub(super) fn network_policy_changed(&mut self, change: &Change<NetworkPolicy>) {
+        let Some(policy) = change.both().next() else { return };
+        for pod in self.world.pods.in_namespace(&policy.meta.key.namespace) {
+            self.engine.changed(Subject::Pod(pod.meta.key.clone()), Normal);
+            self.engine.wake(Subject::Delivery(pod.meta.key.clone()), Normal);
         }
     }
 

@@ -145,7 +145,7 @@ impl Agent {
                 self.supplied(subject, reflection::decide(&self.world, turn, id), turn)
             }
             Subject::Volume(name) => self.supplied(subject, storage::decide(&self.world, turn, name), turn),
-            Subject::Claim(key) => storage::provision(&self.world, turn, key),
+            Subject::Claim(key) => storage::tend(&self.world, turn, key),
         }
     }
 

@@ -38,7 +38,10 @@ pub fn of(config: &Config) -> (Cluster, Cluster) {
         }
     }
     if config.machines.is_some() {
-        return (home, Cluster::new(Side::Remote, None));
+        return (
+            home.watching(Kind::NetworkPolicy, "", all(), Start::List),
+            Cluster::new(Side::Remote, None),
+        );
     }
     home = home
         .watching(Kind::Claim, "", all(), Start::List)
@@ -55,7 +58,7 @@ pub fn of(config: &Config) -> (Cluster, Cluster) {
     remote = remote
         .watching_ours(confined, Kind::Secret, ours(), Start::List)
         .watching_ours(confined, Kind::ConfigMap, ours(), Start::List)
-        .watching_ours(confined, Kind::Claim, ours().metadata(), Start::List)
+        .watching_ours(confined, Kind::Claim, ours(), Start::List)
         .watching_ours(confined, Kind::Quota, all(), Start::List)
         .watching_ours(confined, Kind::Event, all(), Start::Now);
     if !confined {

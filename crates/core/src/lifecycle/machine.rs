@@ -10,14 +10,14 @@ use serde_json::Value;
 
 use super::{Life, SETTLING};
 use crate::api::{Kind, Query, Request, Side};
-use crate::engine::{Flow, Halt};
+use crate::engine::{Flow, Halt, Note};
 use crate::guest::protocol::Order;
 use crate::json::{Json, fingerprint};
 use crate::machines::catalogue::{self, Wish};
 use crate::machines::fleet::Entry;
-use crate::machines::{Attempt, Launch, Settings, Shape, care, manifest, pool, refusal};
+use crate::machines::{Attempt, Launch, Settings, Shape, care, manifest, policies, pool, refusal};
 use crate::marks;
-use crate::object::{Class, Record, Recorded, Twin};
+use crate::object::{Class, Meta, Record, Recorded, Twin};
 use crate::policy::Readiness;
 use crate::proof::Proof;
 use crate::status::Status;
@@ -26,6 +26,15 @@ use crate::world::{Subject, Supply};
 
 /// How soon a lingering machine yields to a pod that waits for room.
 const LOOK_AGAIN: Duration = Duration::from_secs(5);
+
+/// A policy is no reason to end a pod's work, so that is left to the pod's owner.
+fn unenforced(policy: &Meta) -> String {
+    format!(
+        "the pod was running before NetworkPolicy {:?} applied to it, and nothing enforces that on a machine; \
+         delete the pod to stop its traffic",
+        policy.key.name
+    )
+}
 
 impl<'a> Life<'a> {
     pub(super) fn machine(&self, twin: &Twin) -> Option<&'a Entry> {
@@ -68,6 +77,11 @@ impl<'a> Life<'a> {
     fn obtain(&mut self, settings: &Settings, record: &Record) -> Flow {
         let (world, pod) = (self.world, self.pod);
         let suiting = self.suiting(settings)?.or_else(|why| self.wait("NotOffloaded", why))?;
+        let unknown = "home's NetworkPolicies are not known yet; see `holdfast doctor`";
+        let policy = policies::restricting(world, pod);
+        if let Some(policy) = policy.or_else(|_| self.wait_quietly("AwaitingDependency", unknown.into()))? {
+            return self.wait("NotOffloaded", policies::refusal(&policy));
+        }
         self.turn.keep_setbacks();
         let (candidates, token) = (
             catalogue::candidates(settings, &suiting, &pod.meta.uid),
@@ -194,15 +208,15 @@ impl<'a> Life<'a> {
         let may_run = |other: &Entry| other.id() != entry.id() && other.allowed() != Some(false);
         let has_rival = self.pod.class != Class::Movable
             && twins.iter().filter_map(|twin| self.machine(twin)).any(may_run);
-        match entry
-            .guest()
-            .filter(|(_, said)| said.claim.is_some() && !has_rival && entry.listed && entry.is_tagged())
-        {
-            Some((guest, _)) => self
-                .turn
-                .attempt(Request::order(&guest, &Order::Allow { pod: self.pod.meta.uid.to_string() }), None),
-            None => Ok(()),
+        let is_due = !has_rival && entry.listed && entry.is_tagged();
+        let Some((guest, _)) = entry.guest().filter(|(_, said)| said.claim.is_some() && is_due) else {
+            return Ok(());
+        };
+        if policies::confirm(self.turn, self.pod)?.is_some() {
+            self.turn.wake_at(self.turn.now + LOOK_AGAIN);
+            return Ok(());
         }
+        self.turn.attempt(Request::order(&guest, &Order::Allow { pod: self.pod.meta.uid.to_string() }), None)
     }
 
     pub(super) fn mirror_machine(
@@ -221,11 +235,16 @@ impl<'a> Life<'a> {
             None if is_blind => status.derive_ready(false),
             None => status.mirror(twin, record, &self.world.config),
         }
-        if let Some(Supply::Blocked(why)) =
-            self.world.supply.get(&Subject::Delivery(self.pod.meta.key.clone()))
-            && entry.report.as_ref().is_some_and(|report| !report.started)
-        {
-            status.explain(("AwaitingDependency", why));
+        let Some(report) = &entry.report else { return };
+        let policy = policies::restricting(self.world, self.pod).ok();
+        match (&policy, self.world.supply.get(&Subject::Delivery(self.pod.meta.key.clone()))) {
+            (Some(policy), _) if report.started => {
+                let message = policy.as_ref().filter(|_| twin.is_viable()).map(unenforced);
+                status.caveat(marks::POLICY_ENFORCED, message.as_deref().map(|why| ("NotEnforced", why)));
+            }
+            (Some(Some(policy)), _) => status.explain(("NotOffloaded", &policies::refusal(policy))),
+            (_, Some(Supply::Blocked(why))) if !report.started => status.explain(("AwaitingDependency", why)),
+            _ => {}
         }
     }
 
@@ -237,19 +256,22 @@ impl<'a> Life<'a> {
             .then_some(twin)
     }
 
-    /// A finished pod keeps its machine for a while, for its logs, but not at another pod's cost.
     pub(super) fn linger(&mut self, twin: &Twin) -> Option<Proof> {
-        let (world, settings) = (self.world, self.world.config.machines.as_deref()?);
-        let is_crowded = pool::must_yield(world, settings, &twin.meta.uid);
-        let is_leaving = world.last_known_node().is_some_and(|node| node.unpeering.is_some());
+        self.machine(twin)?;
         self.turn.wake_at(self.turn.now + LOOK_AGAIN);
-        let is_over =
-            self.turn.held_for(&("linger", &twin.meta.uid), settings.linger) || is_crowded || is_leaving;
-        Proof::logs_kept(self.pod, twin).filter(|_| is_over)
+        Proof::logs_kept(self.world, self.turn, self.pod, twin)
     }
 
     /// Says what a machine leaves undone. Every other edit is in the next delivery.
     pub(super) fn tell_shortfalls(&mut self, spec: &Value) {
+        if let Some(policy) =
+            policies::restricting(self.world, self.pod).ok().flatten().filter(|_| self.pod.started)
+        {
+            self.turn.tell(self.warning("NotEnforced", unenforced(&policy)));
+            let message =
+                format!("pod {} runs on a machine, where nothing enforces it", self.pod.meta.key.name);
+            self.turn.tell(Note::warning(Kind::NetworkPolicy, &policy, "NotEnforced", message));
+        }
         if manifest::has_disk_limit(spec) {
             self.turn
                 .tell(self.warning("NotEnforced", "a machine does not enforce limits on ephemeral storage"));

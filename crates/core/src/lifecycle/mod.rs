@@ -307,6 +307,11 @@ impl<'a> Life<'a> {
             Some(entry) => self.mirror_machine(status, twin, entry, record),
             None => status.mirror(twin, record, &self.world.config),
         }
+        if let Some(why) =
+            crate::storage::obstacle(self.world, self.pod).filter(|_| twin.phase == Phase::Pending)
+        {
+            status.explain(("AwaitingDependency", &why));
+        }
     }
 
     fn departed(&self) -> Option<&'a Arc<Twin>> {

@@ -124,6 +124,31 @@ impl Wish {
         Self { pattern: warm.kind.clone(), spot: warm.spot, ..Self::default() }
     }
 
+    /// Whoever can create a pod can annotate it, so it gets only what the operator offers.
+    fn check(&self, settings: &Settings) -> Result<(), String> {
+        let allowed = &settings.allowed;
+        let refuse = |name: &str, what: &str, flag: &str| {
+            Err(format!(
+                "the annotation {KIP}{name} asks for {what}; the operator can allow that with {flag}"
+            ))
+        };
+        let is_listed = |group: &String| settings.groups.contains(group) || allowed.groups.contains(group);
+        if let Some(group) = self.groups.iter().flatten().find(|group| !is_listed(group)) {
+            return refuse("security-groups", group, "--ec2-allow-security-groups");
+        }
+        let mut profiles = settings.profile.iter().chain(&allowed.profiles);
+        if let Some(profile) = self.profile.as_ref().filter(|own| !profiles.any(|listed| listed == *own)) {
+            return refuse("instance-profile", profile, "--ec2-allow-instance-profiles");
+        }
+        if let Some(size) = self.disk.filter(|size| *size > allowed.disk.max(settings.disk.unwrap_or(0))) {
+            return refuse("volume-size", &format!("{size} GiB"), "--ec2-max-volume-size");
+        }
+        if self.dedicated && !allowed.dedicated {
+            return refuse("launch-type", "dedicated hardware", "--ec2-allow-dedicated");
+        }
+        Ok(())
+    }
+
     fn is_met_by(&self, kind: &Type) -> bool {
         kind.cpus.saturating_mul(1000) >= self.millicpus
             && kind.room() >= self.memory
@@ -162,8 +187,17 @@ impl Catalogue {
             .ok_or_else(|| format!("the agent has no machine image for the architecture {architecture:?}"))?;
         // A local machine has no type to choose, and none of a cloud's options.
         let (is_local, pattern) = (settings.driver == Driver::Local, wish.pattern.as_deref());
+        if !is_local {
+            wish.check(settings)?;
+        }
+        let is_listed = |kind: &&Type| {
+            settings.prices.contains_key(&kind.name)
+                || settings.pool.iter().any(|warm| warm.kind.as_ref() == Some(&kind.name))
+        };
         let mut types: Vec<&Type> = match pattern.filter(|_| !is_local) {
-            Some(pattern) => self.types.iter().filter(|kind| matches(pattern, &kind.name)).collect(),
+            Some(pattern) => {
+                self.types.iter().filter(is_listed).filter(|kind| matches(pattern, &kind.name)).collect()
+            }
             None => self.usual(settings).collect(),
         };
         types.retain(|kind| kind.architecture == architecture && wish.is_met_by(kind));
@@ -190,7 +224,9 @@ impl Catalogue {
         let shapes: Vec<Shape> = spot.chain(on_demand.map(|kind| shape(kind, false))).collect();
         if shapes.is_empty() {
             let Wish { millicpus, memory, gpus, .. } = wish;
-            let among = pattern.map_or("that is on offer".into(), |pattern| format!("like {pattern:?}"));
+            let among = pattern.map_or("that is on offer".into(), |pattern| {
+                format!("like {pattern:?} in the agent's --ec2-prices")
+            });
             return Err(format!(
                 "no {architecture} machine type {among} has {millicpus}m CPU, {memory}Mi of memory and {gpus} GPUs"
             ));
@@ -234,6 +270,8 @@ mod tests {
             ("x.unpriced", 64, 65536, 0, "amd64", 0),
         ];
         let mut settings = Settings { spot_fallback: fallback, ..Settings::new(Driver::Ec2) };
+        (settings.groups, settings.allowed.groups) = (vec!["sg-usual".into()], vec!["sg-db".into()]);
+        (settings.profile, settings.allowed.profiles) = (Some("usual".into()), vec!["reader".into()]);
         let images = ["amd64", "arm64"].map(|name| (name.into(), format!("ami-{name}"))).into();
         let mut catalogue = Catalogue { images, ..Catalogue::default() };
         for (name, cpus, memory, gpus, architecture, price) in rows {
@@ -278,7 +316,6 @@ mod tests {
     #[test]
     fn kips_annotations_narrow_the_choice() {
         let kip = |name: &str, value: &str| json!({format!("{KIP}{name}"): value});
-        assert_eq!(choose(kip("instance-type", "x*"), json!({}), false).unwrap(), ["x.unpriced"]);
         assert_eq!(choose(kip("instance-type", "*.l*e"), json!({}), false).unwrap(), ["c.large", "g.large"]);
         let gpu = json!({"limits": {GPU: "1"}});
         assert_eq!(choose(kip("launch-type", "Spot"), gpu.clone(), false).unwrap(), ["g.large:spot"]);
@@ -287,6 +324,21 @@ mod tests {
             [("launch-type", "cheap"), ("volume-size", "30"), ("security-groups", "sg-1&x=y")]
         {
             assert!(choose(kip(name, value), json!({}), false).unwrap_err().contains(name));
+        }
+    }
+
+    #[test]
+    fn an_annotation_chooses_only_what_the_operator_lists() {
+        for (name, listed, unlisted, flag) in [
+            ("security-groups", "sg-db, sg-usual", "sg-db,sg-admin", "--ec2-allow-security-groups"),
+            ("instance-profile", "reader", "admin", "--ec2-allow-instance-profiles"),
+            ("instance-profile", "usual", "arn:aws:iam::1:instance-profile/x/usual", "--ec2-allow-instance"),
+            ("instance-type", "c*", "x*", "--ec2-prices"),
+            ("volume-size", "100Gi", "101Gi", "--ec2-max-volume-size"),
+            ("launch-type", "spot", "dedicated", "--ec2-allow-dedicated"),
+        ] {
+            let ask = |value| choose(json!({format!("{KIP}{name}"): value}), json!({}), false);
+            assert!(ask(listed).is_ok() && ask(unlisted).unwrap_err().contains(flag), "{name}");
         }
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::files::{Makings, Sources};
-use super::manifest;
+use super::{manifest, policies};
 use crate::api::{Kind, Query, Request, Side};
 use crate::engine::{Flow, Halt, Note, Turn};
 use crate::guest::protocol::{MANIFEST, Order, REGISTRIES, Report, Stamp, pod_of};
@@ -32,6 +32,12 @@ pub fn decide(world: &World, turn: &mut Turn, key: &Key) -> Flow<Supply> {
     // Whoever can edit a pod can edit its record, so the machine's own marks must agree.
     let entry = pod.record().and_then(|record| world.fleet.get(record.uid.as_ref()?));
     let entry = entry.filter(|entry| entry.marks().and_then(pod_of) == Some(&pod.meta.uid));
+    // A guest starts its pod as soon as it has all of it.
+    let has_started = entry.and_then(|entry| entry.report.as_ref()).is_some_and(|report| report.started);
+    if !has_started && let Some(policy) = policies::restricting(world, pod)? {
+        *turn.memo() = None;
+        return Ok(Supply::Blocked(policies::refusal(&policy)));
+    }
     let is_open = |report: &Report| {
         report.stop.is_none() && !report.status.as_ref().is_some_and(|s| Phase::read(s).is_final())
     };

@@ -50,11 +50,12 @@ pub fn refusal(config: &Config, settings: &Settings, spec: &Value) -> Option<Str
         .find(|port| port["hostPort"].as_u64() > Some(0));
     let port = port
         .map(|port| format!("hostPort {} is refused: the pod has an address of its own", port["hostPort"]));
-    // A local machine shares its kernel with the agent and with every other.
-    let breach =
-        security::beyond_baseline(spec).filter(|_| settings.driver == Driver::Local && !config.host_access);
-    let breach = breach.map(|field| {
-        format!("its {field} is refused: it would open this host; the operator can allow that with --allow-host-access")
+    // A local machine shares its kernel with the agent. An instance has its guest, its key and its metadata.
+    let prize = if settings.driver == Driver::Local { "this host" } else { "its machine" };
+    let mut carried_out = spec.clone();
+    carried_out.remove(EPHEMERAL);
+    let breach = security::beyond_baseline(&carried_out).filter(|_| !config.host_access).map(|field| {
+        format!("its {field} is refused: it would open {prize}; the operator can allow that with --allow-host-access")
     });
     volume.or(field).or(resource).or(port).or(breach)
 }

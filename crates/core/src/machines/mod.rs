@@ -7,6 +7,7 @@ mod files;
 pub(crate) mod fleet;
 mod machine;
 pub(crate) mod manifest;
+pub(crate) mod policies;
 mod polling;
 pub(crate) mod pool;
 pub(crate) mod refusal;
@@ -15,5 +16,5 @@ pub(crate) mod summary;
 pub(crate) mod twin;
 
 pub use machine::{Attempt, Launch, Machine, Shape, State};
-pub use settings::{Driver, Settings, Warm};
+pub use settings::{Allowed, Driver, Settings, Warm};
 pub use summary::{Orphan, Summary, condemns, pronounce};

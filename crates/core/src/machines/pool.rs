@@ -14,7 +14,7 @@ use crate::api::{Kind, Request, Side};
 use crate::engine::{Flow, Halt, Note, Turn};
 use crate::json::Json;
 use crate::marks;
-use crate::object::{HomePod, Node};
+use crate::object::{HomePod, Node, Record};
 use crate::proof::Proof;
 use crate::world::{Subject, Supply, World};
 
@@ -56,10 +56,12 @@ fn open_launches(world: &World) -> impl Iterator<Item = String> {
 
 /// The machines that a pod's record names, as its twin or as the one that it is claiming.
 pub fn named_by(pod: &HomePod) -> impl Iterator<Item = &Arc<str>> {
-    pod.record().into_iter().flat_map(|record| {
-        let claimed = if let Some(Attempt::Claim(id)) = record.attempt.as_deref() { Some(id) } else { None };
-        record.uid.iter().chain(claimed)
-    })
+    pod.record().into_iter().flat_map(named_in)
+}
+
+pub fn named_in(record: &Record) -> impl Iterator<Item = &Arc<str>> {
+    let claimed = if let Some(Attempt::Claim(id)) = record.attempt.as_deref() { Some(id) } else { None };
+    record.uid.iter().chain(claimed)
 }
 
 /// Every machine ID and token that home speaks of.
@@ -117,37 +119,56 @@ pub fn launch(world: &World, turn: &mut Turn, settings: &Settings, request: Requ
     }
 }
 
+/// How the warm machines differ from the pool that the operator asked for.
+pub struct Plan<'a> {
+    node: &'a Node,
+    /// The warm machines that no part of the pool needs, and no pod is claiming.
+    pub spare: Vec<&'a Entry>,
+    /// For each part that is short of a machine, what to launch.
+    lacking: Vec<Vec<Shape>>,
+    /// Why a part can have no machine.
+    faults: Vec<String>,
+}
+
+impl<'a> Plan<'a> {
+    pub fn of(world: &'a World) -> Flow<Self> {
+        let settings = world.config.machines.as_deref().ok_or(Halt::Wait)?;
+        let node = world.node.get(&world.node_key()).known()?.ok_or(Halt::Wait)?;
+        world.remote_id().and(world.pods.loaded()).and(world.twins.loaded())?;
+        let used = world.fleet.entries().filter(|entry| entry.is_billed() && !entry.is_warm()).count();
+        let mut room = if node.unpeering.is_some() { 0 } else { settings.cap.saturating_sub(used) };
+        let claimed: BTreeSet<&Arc<str>> = world.pods.values().flat_map(|pod| named_by(pod)).collect();
+        room = room.saturating_sub(wanting(world, settings));
+
+        let spare = world.fleet.entries().filter(|entry| entry.is_warm() && !claimed.contains(entry.id()));
+        let mut plan = Self { node, spare: spare.collect(), lacking: Vec::new(), faults: Vec::new() };
+        for warm in &settings.pool {
+            let suiting = match world.fleet.catalogue()?.suiting(settings, &Wish::warm(warm)) {
+                Ok(suiting) => suiting,
+                Err(why) => {
+                    plan.faults.push(why);
+                    continue;
+                }
+            };
+            let candidates = catalogue::candidates(settings, &suiting, &Launching::of(node).token(node));
+            let wanted = warm.count.min(room);
+            room -= wanted;
+            let fitting = plan.spare.extract_if(.., |entry| entry.machine.is_among(&candidates));
+            if fitting.take(wanted).count() < wanted {
+                plan.lacking.push(candidates);
+            }
+        }
+        Ok(plan)
+    }
+}
+
 pub fn decide(world: &World, turn: &mut Turn) -> Flow {
     let Some(settings) = world.config.machines.as_deref() else { return Ok(()) };
-    let node = world.node.get(&world.node_key()).known()?.ok_or(Halt::Wait)?;
-    world.remote_id().and(world.pods.loaded()).and(world.twins.loaded())?;
-    let used = world.fleet.entries().filter(|entry| entry.is_billed() && !entry.is_warm()).count();
-    let mut room = if node.unpeering.is_some() { 0 } else { settings.cap.saturating_sub(used) };
-    let claimed: BTreeSet<&Arc<str>> = world.pods.values().flat_map(|pod| named_by(pod)).collect();
-    room = room.saturating_sub(wanting(world, settings));
-
-    let mut spare: Vec<&Entry> =
-        world.fleet.entries().filter(|entry| entry.is_warm() && !claimed.contains(entry.id())).collect();
-    let mut lacking = Vec::new();
-    for warm in &settings.pool {
-        let suiting = match world.fleet.catalogue()?.suiting(settings, &Wish::warm(warm)) {
-            Ok(suiting) => suiting,
-            Err(why) => {
-                turn.tell(Note::warning(Kind::Node, &node.meta, "NoWarmPool", why));
-                continue;
-            }
-        };
-        let candidates = catalogue::candidates(settings, &suiting, &Launching::of(node).token(node));
-        let wanted = warm.count.min(room);
-        room -= wanted;
-        if spare.extract_if(.., |entry| entry.machine.is_among(&candidates)).take(wanted).count() < wanted {
-            lacking.push(candidates);
-        }
-    }
-    // A pod that has just come may be about to claim it.
-    for (entry, (guest, report)) in spare.into_iter().filter_map(|entry| Some((entry, entry.guest()?))) {
-        if node.unpeering.is_some() || turn.held_for(&("surplus", entry.id()), RELAUNCH_PAUSE) {
-            turn.attempt(Proof::surplus(entry).stop(&guest, report, None), None)?;
+    let Plan { node, spare, lacking, faults } = Plan::of(world)?;
+    faults.into_iter().for_each(|why| turn.tell(Note::warning(Kind::Node, &node.meta, "NoWarmPool", why)));
+    for entry in spare {
+        if let Some((proof, (guest, report))) = Proof::surplus(world, turn, entry)?.zip(entry.guest()) {
+            turn.attempt(proof.stop(&guest, report, None), None)?;
         }
     }
     replenish(world, turn, settings, node, &lacking)

@@ -45,6 +45,22 @@ impl FromStr for Warm {
     }
 }
 
+/// What a pod's annotations may choose besides the operator's own choice. Each is a right or a cost.
+#[derive(Clone, Debug, Hash)]
+pub struct Allowed {
+    pub groups: Vec<String>,
+    pub profiles: Vec<String>,
+    pub dedicated: bool,
+    /// The largest root volume, in GiB.
+    pub disk: u32,
+}
+
+impl Default for Allowed {
+    fn default() -> Self {
+        Self { groups: Vec::new(), profiles: Vec::new(), dedicated: false, disk: 100 }
+    }
+}
+
 #[derive(Clone, Debug, Hash)]
 pub struct Settings {
     pub driver: Driver,
@@ -56,6 +72,7 @@ pub struct Settings {
     pub profile: Option<String>,
     /// The root volume, in GiB. With none, the image's own size.
     pub disk: Option<u32>,
+    pub allowed: Allowed,
     /// By type, in millionths of the price file's currency for an hour.
     pub prices: BTreeMap<String, u64>,
     /// Whether a pod that asks for spot capacity may get an on-demand machine.
@@ -82,6 +99,7 @@ impl Settings {
             groups,
             profile,
             disk,
+            allowed: Allowed::default(),
             prices,
             spot_fallback: false,
             settle: Duration::from_secs(settle),

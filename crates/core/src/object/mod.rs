@@ -121,7 +121,7 @@ impl Grace {
 }
 
 /// Whose a remote object is.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Owner {
     pub home_id: Arc<str>,
     pub node: Arc<str>,

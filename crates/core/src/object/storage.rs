@@ -5,9 +5,10 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::{Key, Meta, Owner};
-use crate::json::{Json, Packed};
+use crate::json::{Json, Packed, clip, fingerprint};
 use crate::placement::is_dns_label;
-use crate::{Config, flags, liqo, marks};
+use crate::translate::metadata;
+use crate::{Config, flags, liqo, marks, quantity};
 
 /// A claim at home.
 #[derive(Clone, Debug, Hash)]
@@ -25,16 +26,35 @@ pub struct Claim {
     /// What its remote claim is to have in place of the usual class and access modes.
     pub remote_class: Option<Arc<str>>,
     pub remote_modes: Option<Arc<str>>,
+    /// The labels and annotations that its remote claim gets.
+    pub passed_on: Packed,
     pub spec: Packed,
+    pub status: Packed,
+}
+
+/// Kubernetes' own controllers keep their state in these, or take orders from them.
+fn is_for_controllers(annotation: &str) -> bool {
+    let domain = annotation.split_once('/').map_or("", |(domain, _)| domain);
+    let own = [".kubernetes.io", ".k8s.io"].iter().find_map(|suffix| domain.strip_suffix(suffix));
+    own.is_some_and(|own| own.split('.').any(|part| ["pv", "storage", "volume", "volumes"].contains(&part)))
 }
 
 impl Claim {
     pub fn read(config: &Config, object: &Value) -> Self {
         let (metadata, spec) = (&object["metadata"], &object["spec"]);
         let owner = super::controller(object);
+        let mut passed_on = metadata::passed_on_to_copy(metadata);
+        let annotations = passed_on.remove("annotations");
+        for (key, value) in annotations.entries().filter(|(key, _)| !is_for_controllers(key)) {
+            passed_on.slot("annotations").set(key, value.clone());
+        }
+        // The older way to name a class still outranks the field.
+        let class = metadata["annotations"]["volume.beta.kubernetes.io/storage-class"].as_str();
         Self {
             meta: Meta::read(object),
-            class: spec["storageClassName"].text().into(),
+            class: class.unwrap_or(spec["storageClassName"].text()).into(),
+            passed_on: Packed::new(&passed_on),
+            status: Packed::new(&object["status"]),
             volume: spec["volumeName"].as_str().map(Into::into),
             selected: metadata["annotations"]["volume.kubernetes.io/selected-node"].as_str().map(Into::into),
             controller: owner.map(|owner| owner["uid"].text().into()),
@@ -54,13 +74,20 @@ pub struct StorageClass {
     /// Whether the scheduler chooses a node before a claim is bound.
     pub waits: bool,
     pub remote_class: Option<Arc<str>>,
+    /// A setting of its own that would never reach the remote's provisioner.
+    pub unheeded: Option<Arc<str>>,
 }
 
 impl StorageClass {
     pub const PARAMETER: &str = "remoteStorageClass";
 
     pub fn read(object: &Value) -> Option<Self> {
+        let parameter = object["parameters"].entries().find(|(name, _)| *name != Self::PARAMETER);
+        let options = (!object["mountOptions"].items().is_empty()).then(|| "mountOptions".into());
         (object["provisioner"] == marks::PROVISIONER).then(|| Self {
+            unheeded: parameter
+                .map(|(name, _)| format!("parameter {:?}", clip(name, 100)).into())
+                .or(options),
             meta: Meta::read(object),
             reclaim: object["reclaimPolicy"].as_str().unwrap_or("Delete").into(),
             waits: object["volumeBindingMode"] == "WaitForFirstConsumer",
@@ -88,6 +115,13 @@ pub struct Volume {
 }
 
 impl Volume {
+    /// The capacity of a new volume. Kubernetes binds no claim to one that is too small for it.
+    pub const WITHHELD: &str = "1";
+
+    pub fn is_withheld(&self) -> bool {
+        self.spec.unpack()["capacity"]["storage"] == Self::WITHHELD
+    }
+
     /// Nothing for one that is not a virtual volume, or is marked in a newer format.
     pub fn read(object: &Value) -> Option<Self> {
         let (annotations, spec) = (&object["metadata"]["annotations"], &object["spec"]);
@@ -116,18 +150,42 @@ impl Volume {
     }
 }
 
-/// A claim of ours on the remote.
+/// A claim on the remote.
 #[derive(Clone, Debug, Hash)]
 pub struct RemoteClaim {
     pub meta: Meta,
     pub owner: Owner,
     /// The name of its volume at home.
     pub volume: Arc<str>,
+    pub synced: Arc<str>,
+    /// A digest of the labels and annotations that came from home.
+    pub passed_on: u64,
+    /// The size that it asks for, in thousandths of a byte.
+    pub requested: Option<u128>,
+    /// Nothing unless it is Bound.
+    pub capacity: Option<Arc<str>>,
+    pub lost: bool,
 }
 
 impl RemoteClaim {
+    /// Nothing for one that no agent has made.
     pub fn read(object: &Value) -> Option<Self> {
-        let volume = object["metadata"]["annotations"][marks::HOME_VOLUME].as_str()?.into();
-        Some(Self { meta: Meta::read(object), owner: Owner::read(object)?, volume })
+        object["metadata"]["annotations"][marks::HOME_VOLUME].as_str()?;
+        Owner::read(object).map(|owner| Self { owner, ..Self::of(object) })
+    }
+
+    /// Whoever has made it.
+    pub fn of(object: &Value) -> Self {
+        let (annotations, status) = (&object["metadata"]["annotations"], &object["status"]);
+        Self {
+            meta: Meta::read(object),
+            owner: Owner::default(),
+            volume: annotations[marks::HOME_VOLUME].text().into(),
+            synced: annotations[marks::SYNCED].text().into(),
+            passed_on: fingerprint(&metadata::from_home(&object["metadata"])),
+            requested: quantity::parse(object["spec"]["resources"]["requests"]["storage"].text()),
+            capacity: (status["phase"] == "Bound").then(|| status["capacity"]["storage"].text().into()),
+            lost: status["phase"] == "Lost",
+        }
     }
 }

@@ -5,15 +5,22 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::{Deletion, Proof, Searched, Survey, same_cluster};
-use crate::api::{Kind, Request, Side, Verb};
+use crate::api::{Kind, Query, Request, Side, Verb};
 use crate::engine::{Flow, Halt, Turn};
 use crate::guest::protocol::{Order, Report, pod_of};
+use crate::json::Json;
 use crate::lifecycle::OVERDUE;
 use crate::machines::fleet::Entry;
 use crate::machines::{Settings, State, pool, summary};
-use crate::object::{Class, HomePod, Key, Meta, Twin};
+use crate::marks;
+use crate::object::{Class, HomePod, Key, Meta, Node, Record, Recorded, Twin};
 use crate::unpeer::Mode;
 use crate::world::World;
+
+/// How long a warm machine must be spare before it is surplus.
+const CLAIM_TIME: Duration = Duration::from_secs(5);
+/// The end of a record is no news of its machine.
+const LOOK_AGAIN: Duration = Duration::from_secs(15);
 
 impl Proof {
     fn machine(entry: &Entry, reason: &'static str) -> Self {
@@ -44,22 +51,48 @@ impl Proof {
     }
 
     /// Only for [`Proof::stop`], which a guest refuses if a pod has claimed it meanwhile.
-    pub fn surplus(entry: &Entry) -> Self {
-        Self::machine(entry, "the warm pool has no use for it")
+    pub fn surplus(world: &World, turn: &mut Turn, entry: &Entry) -> Flow<Option<Self>> {
+        let id = entry.id();
+        let is_spare = pool::Plan::of(world)?.spare.iter().any(|spare| spare.id() == id);
+        let is_leaving = world.last_known_node().is_some_and(|node| node.unpeering.is_some());
+        // A pod that has just come may be about to claim it.
+        if !is_spare
+            || entry.guest().is_none()
+            || !(is_leaving || turn.held_for(&("surplus", id), CLAIM_TIME))
+        {
+            return Ok(None);
+        }
+        let is_named = is_on_record(world, turn, id, |record| pool::named_in(record).any(|it| it == id))?;
+        Ok((!is_named).then(|| Self::machine(entry, "the warm pool has no use for it")))
     }
 
-    pub fn logs_kept(pod: &HomePod, twin: &Twin) -> Option<Self> {
-        (twin.pod_uid == pod.meta.uid && pod.phase.is_final() && twin.phase.is_final())
-            .then(|| Self::twin(twin, "its pod has finished, and the time for reading its logs is over"))
+    /// A finished pod keeps its machine for a while, for its logs, but not at another pod's cost.
+    pub fn logs_kept(world: &World, turn: &mut Turn, pod: &HomePod, twin: &Twin) -> Option<Self> {
+        let settings = world.config.machines.as_deref()?;
+        let reason = match () {
+            () if twin.pod_uid != pod.meta.uid || !pod.phase.is_final() || !twin.phase.is_final() => {
+                return None;
+            }
+            () if turn.held_for(&("linger", &twin.meta.uid), settings.linger) => {
+                "its pod has finished, and the time for reading its logs is over"
+            }
+            () if pool::must_yield(world, settings, &twin.meta.uid) => {
+                "its pod has finished, and another waits for its room"
+            }
+            () if world.last_known_node()?.unpeering.is_some() => {
+                "its pod has finished, and the node is being unpeered"
+            }
+            () => return None,
+        };
+        Some(Self::twin(twin, reason))
     }
 
+    /// Only a recorded machine is allowed to start, so that counts where its guest was never heard.
     pub fn spoilt(pod: &HomePod, twin: &Twin, entry: &Entry) -> Option<Self> {
+        let is_own = twin.pod_uid == pod.meta.uid && *entry.id() == twin.meta.uid;
         let is_unrecorded = pod.record().is_some_and(|record| record.uid.is_none());
-        (twin.pod_uid == pod.meta.uid
-            && is_unrecorded
-            && twin.phase.is_final()
-            && entry.allowed() != Some(true))
-        .then(|| Self::twin(twin, "it ended before its pod began"))
+        (is_own && twin.phase.is_final() && is_unrecorded && !pod.started && entry.allowed() != Some(true))
+            .then(|| Self::twin(twin, "it ended before its pod began"))
     }
 
     /// Nothing runs on it, or ever will. Only another proof makes a guest stop.
@@ -68,28 +101,56 @@ impl Proof {
         let is_overdue = |turn: &mut Turn, grace| {
             turn.held_for(&"stop", Duration::from_secs(grace).saturating_add(OVERDUE))
         };
-        let is_condemned = world.last_known_node().is_some_and(|node| {
+        let condemns = |node: &Node| {
             summary::condemns(&node.whole, id) || (entry.silent && node.unpeering == Some(Mode::Drain))
-        });
+        };
         let reason = match report.and_then(|report| Some((report.stop?, report.gone))) {
             Some((_, true)) => "its guest has stopped, as it was told to",
             Some((grace, false)) if is_overdue(turn, grace) => {
                 "its guest was told to stop, and the grace period is over"
             }
-            None if entry.marks().is_none() && (entry.machine.state == State::Stopped || is_condemned) => {
-                // Tags may lag, but no machine runs a pod that has not recorded it.
-                world.pods.loaded()?;
-                let mut records = world.pods.values().filter_map(|pod| pod.record());
-                match records.any(|record| record.uid.as_ref() == Some(id)) {
-                    true => return Ok(None),
-                    false if is_condemned => "it does not answer, and the operator said to delete it",
-                    false => "it lost its power while it was warm",
+            Some(_) => return Ok(None),
+            None if entry.marks().is_some() => return Ok(None),
+            None if entry.machine.state == State::Stopped => "it lost its power while it was warm",
+            None if world.last_known_node().is_some_and(|node| condemns(node)) => {
+                // The operator can take that word back.
+                let node = turn.read(Request::get(Side::Home, Kind::Node, &world.node_key()))?;
+                if !node.is_some_and(|node| condemns(&Node::read(&node))) {
+                    return turn.retry_soon();
                 }
+                "it does not answer, and the operator said to delete it"
             }
-            _ => return Ok(None),
+            None => return Ok(None),
         };
+        // Tags may lag, but no machine runs a pod that has not recorded it.
+        let is_told = report.is_some_and(|report| report.stop.is_some());
+        if !is_told && is_on_record(world, turn, id, |record| record.uid.as_ref() == Some(id))? {
+            return Ok(None);
+        }
         Ok(Some(Self::machine(entry, reason)))
     }
+}
+
+/// Whether a pod's record `names` this machine. Only a consistent read of the right cluster says that none does.
+fn is_on_record(world: &World, turn: &mut Turn, id: &str, names: impl Fn(&Record) -> bool) -> Flow<bool> {
+    let mut is_named = world.pods.values().filter_map(|pod| pod.record()).any(&names);
+    if !is_named {
+        let query = Query::on_node(&world.config.node).metadata();
+        is_named =
+            turn.fetch(Request::list(Side::Home, Kind::Pod, "", query))?["items"].items().iter().any(|pod| {
+                let stored = pod["metadata"]["annotations"][marks::RECORD].text();
+                match Recorded::read(stored, pod["metadata"]["uid"].text()) {
+                    Recorded::Yes(record) => names(&record),
+                    Recorded::Newer(_) => stored.contains(id),
+                    Recorded::No => false,
+                }
+            });
+        same_cluster(world, turn, Side::Home, &world.config.home_id)?;
+    }
+    if is_named {
+        turn.wake_at(turn.now + LOOK_AGAIN);
+    }
+    Ok(is_named)
 }
 
 impl Survey {

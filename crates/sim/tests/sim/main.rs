@@ -10,3 +10,4 @@ mod planted;
 mod refusals;
 mod scripted;
 mod seeded;
+mod storage;

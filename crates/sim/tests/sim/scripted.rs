@@ -154,7 +154,10 @@ fn a_pod_follows_its_volume_when_the_policy_changes_before_their_namespace_is_ma
 
     stage.tamper = Tamper::NONE;
     stage.boot(0, 0);
-    pass(&mut stage, 20_000);
+    for _ in 0..4 {
+        pass(&mut stage, 5000);
+        chores::due(&stage).iter().for_each(|chore| chores::perform(&mut stage, chore));
+    }
     let places: Vec<&str> = stage.remote.all(Kind::Pod).map(|(key, _)| &*key.namespace).collect();
     assert_eq!(places, ["x"]);
 }

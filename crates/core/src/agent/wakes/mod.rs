@@ -56,7 +56,9 @@ impl Agent {
             mirror.copies.values().map(|copy| Subject::Reflection(ReflectionId::of(*kind, copy)))
         });
         let claims = world.claims.values().filter(|claim| claim.volume.is_none());
-        let claims = claims.map(|claim| Subject::Claim(claim.meta.key.clone()));
+        let claims = claims.map(|claim| &claim.meta.key).chain(world.volumes.values().map(|it| &it.holder.0));
+        let claims = claims.cloned().map(Subject::Claim);
+        let places = places.chain(world.promised.iter().map(|(_, it)| Subject::Place(it.namespace.clone())));
         let volumes = world.volumes.values().map(|volume| &volume.meta.key.name);
         let volumes = volumes
             .chain(world.remote_claims.values().map(|claim| &claim.volume))
@@ -100,6 +102,7 @@ impl Agent {
             }
             Subject::Volume(name) => {
                 if let Some(volume) = self.world.volumes.last_known(&Key::global(name.clone())).cloned() {
+                    self.engine.wake(Subject::Claim(volume.holder.0.clone()), Normal);
                     self.wake_mounting(&volume.holder.0);
                 }
             }
@@ -137,6 +140,10 @@ impl Agent {
             if engine.is_waiting(&copy) {
                 engine.wake(copy, Normal);
             }
+        }
+        for volume in world.volumes.values().filter(|it| it.place.namespace == *place && it.is_withheld()) {
+            engine.wake(Subject::Volume(volume.meta.key.name.clone()), Normal);
+            engine.wake(Subject::Claim(volume.holder.0.clone()), Normal);
         }
         let sharing =
             world.namespaces.values().take_while(|_| world.config.is_single()).map(|all| &all.meta.key.name);

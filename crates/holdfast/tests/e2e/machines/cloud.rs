@@ -48,6 +48,7 @@ pub struct Cloud {
     pub state: Arc<Mutex<State>>,
     pub subnet: String,
     pub image: String,
+    pub group: String,
     /// An IAM user's, whose signatures moto checks.
     pub key: [String; 2],
     _moto: Process,
@@ -110,6 +111,13 @@ impl Cloud {
             "ec2",
             &format!("Action=CreateSubnet&CidrBlock=172.30.0.0/24&VpcId={}", between(&vpc, "vpcId")),
         )?;
+        let group = call(
+            "ec2",
+            &format!(
+                "Action=CreateSecurityGroup&GroupName=db&GroupDescription=db&VpcId={}",
+                between(&vpc, "vpcId")
+            ),
+        )?;
         let image = call("ec2", "Action=DescribeImages&Filter.1.Name=architecture&Filter.1.Value.1=x86_64")?;
         // moto knows neither EC2's resources nor its condition keys, so only the policy's actions are put to the test.
         let mut policy: serde_json::Value =
@@ -147,6 +155,7 @@ impl Cloud {
             state,
             subnet,
             image,
+            group: between(&group, "groupId").into(),
             key: ["AccessKeyId", "SecretAccessKey"].map(|tag| between(&key, tag).into()),
             _moto,
         })

@@ -39,6 +39,7 @@ async fn instances_are_chosen_launched_once_and_terminated() -> Result<()> {
             "--max-machines=2",
         ]);
         command.args(["--ec2-subnets", &cloud.subnet, "--ec2-images", &cloud.image]);
+        command.args(["--ec2-allow-security-groups", &cloud.group]);
         command.args(["--ec2-programs-url", PROGRAMS, "--ec2-programs-sha256", &sum[..64]]);
         command
             .env("AWS_ACCESS_KEY_ID", &cloud.key[0])
@@ -50,12 +51,24 @@ async fn instances_are_chosen_launched_once_and_terminated() -> Result<()> {
     let agent = yard.spawn(&mut run(&cloud.key[1])?)?;
     let launches = || cloud.state.lock().unwrap().launches.clone();
 
+    let privileged = json!({"containers": [{"securityContext": {"privileged": true}}]});
+    for (greedy, remedy) in [
+        (annotated(pod("greedy"), "pod.elotl.co/instance-profile", "admin"), "--ec2-allow-instance-profiles"),
+        (annotated(pod("greedy"), "pod.elotl.co/security-groups", "sg-0a"), "--ec2-allow-security-groups"),
+        (pod_with("greedy", privileged), "--allow-host-access"),
+    ] {
+        yard.create("pods", &greedy).await?;
+        yard.until("pods/greedy", |pod| pod["status"]["message"].text().contains(remedy)).await?;
+        yard.delete("pods/greedy").await?;
+    }
+    assert!(launches().is_empty());
+
     // The cheapest type has run out, the reply to the next is lost, and the agent dies.
     (cloud.state.lock().unwrap().short_of, cloud.state.lock().unwrap().lose_next_reply) =
         (vec!["t3a.micro"], true);
     let sized = json!({"containers": [{"resources": {"requests": {"memory": "300Mi"}}}]});
-    yard.create("pods", &brisk(annotated(pod_with("web", sized), "pod.elotl.co/volume-size", "30Gi")))
-        .await?;
+    let web = annotated(pod_with("web", sized), "pod.elotl.co/security-groups", &cloud.group);
+    yard.create("pods", &brisk(annotated(web, "pod.elotl.co/volume-size", "30Gi"))).await?;
     eventually(PATIENCE, "a launch", || async {
         (cloud.instances() == 1).then_some(()).ok_or(anyhow::anyhow!("there is none"))
     })
@@ -67,9 +80,11 @@ async fn instances_are_chosen_launched_once_and_terminated() -> Result<()> {
     let mut types: Vec<String> = launches().iter().map(|launch| launch["InstanceType"].clone()).collect();
     types.dedup();
     assert_eq!((types, cloud.instances()), (vec!["t3a.micro".to_owned(), "t3.micro".into()], 1));
-    for (name, value) in
-        [("MetadataOptions.HttpTokens", "required"), ("BlockDeviceMapping.1.Ebs.VolumeSize", "30")]
-    {
+    for (name, value) in [
+        ("MetadataOptions.HttpTokens", "required"),
+        ("BlockDeviceMapping.1.Ebs.VolumeSize", "30"),
+        ("NetworkInterface.1.SecurityGroupId.1", &cloud.group),
+    ] {
         assert!(launches().iter().all(|launch| launch[name] == value && launch["UserData"].len() < 16 << 10));
     }
     yard.until_fleet(1, 0).await?;

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use holdfast_core::json::Json;
+use holdfast_core::marks;
 use holdfast_lab::{IMAGE, eventually};
 use serde_json::{Value, json};
 
@@ -170,7 +171,31 @@ async fn a_pod_has_its_files_its_streams_and_homes_services() -> Result<()> {
             .await?;
         assert_eq!((phase(&refused), all_in(&yard.state).len()), ("Pending", 2));
     }
+    a_policy_is_never_passed_over_in_silence(&yard).await
+}
+
+async fn a_policy_is_never_passed_over_in_silence(yard: &Yard) -> Result<()> {
+    let spec = json!({"podSelector": {"matchLabels": {"app": "web"}}});
+    let policy = yard.create("networkpolicies", &json!({"metadata": {"name": "deny"}, "spec": spec})).await?;
+    yard.create("pods", &merged(pod("guarded"), json!({"metadata": {"labels": {"app": "web"}}}))).await?;
+    let refused = |pod: &Value| pod["status"]["message"].text().contains(r#"NetworkPolicy "deny""#);
+    assert_eq!(phase(&yard.until("pods/guarded", refused).await?), "Pending");
+    let web =
+        yard.until("pods/web", |pod| condition(pod, marks::POLICY_ENFORCED)["status"] == "False").await?;
+    for object in [&web, &policy] {
+        let query = format!("events?fieldSelector=reason%3DNotEnforced,involvedObject.uid%3D{}", uid(object));
+        yard.until(&query, |events| !events["items"].items().is_empty()).await?;
+    }
+    assert_eq!(all_in(&yard.state).len(), 2);
     Ok(())
+}
+
+/// The agent opens a connection for each call, so it must always find room.
+async fn strangers_do_not_shut_the_agent_out(yard: &Yard, pod: &Value) -> Result<()> {
+    let guest = std::fs::read_to_string(yard.machine_of(pod).0.join("disk/address"))?;
+    let connect = |_| std::net::TcpStream::connect((&*guest, holdfast_core::guest::protocol::PORT));
+    let _crowd = yard.home.enter(|| Ok((0..450).map(connect).collect::<Result<Vec<_>, _>>()?))?;
+    yard.home.kubectl(&["logs", name(pod)]).await.map(drop)
 }
 
 /// Whether a machine's kubelet has been up for a moment.
@@ -212,6 +237,7 @@ async fn a_warm_machine_serves_one_pod_and_a_drain_leaves_none() -> Result<()> {
     assert!(yard.holdfast("status").await?.ok()?.contains("virtual: 2, of which 0 warm"));
     assert!(yard.holdfast("explain a").await?.ok()?.contains(&machine_id(&a)));
     yard.holdfast("doctor").await?.ok()?;
+    strangers_do_not_shut_the_agent_out(&yard, &b).await?;
 
     yard.home.api().patch(&path_of(&a), &json!({"metadata": {"finalizers": ["lab.test/keep"]}})).await?;
     yard.home.api().delete(&path_of(&a)).await?;

@@ -1,5 +1,7 @@
 //! The promises for machines, and for the guest with its volume manager.
 
+mod admission;
+mod proofs;
 mod scripted;
 
 use holdfast_core::api::Kind;

@@ -17,13 +17,14 @@ use serde_json::{Value, json};
 
 use crate::planted::calls;
 
-const JOB: Shape = Shape { class: Class::RunOnce, secret: Some(false), token: true, ..Shape::PLAIN };
+pub(super) const JOB: Shape =
+    Shape { class: Class::RunOnce, secret: Some(false), token: true, ..Shape::PLAIN };
 
-fn stage() -> Stage {
+pub(super) fn stage() -> Stage {
     stage_with(settings(5, 0))
 }
 
-fn stage_with(settings: Settings) -> Stage {
+pub(super) fn stage_with(settings: Settings) -> Stage {
     let mut stage = Stage::new(|config| config.use_machines(settings.clone()));
     stage.cloud.lag = Duration::from_secs(3);
     Act::CreatePod("a", JOB).perform(&mut stage);
@@ -32,7 +33,7 @@ fn stage_with(settings: Settings) -> Stage {
 }
 
 /// `loses` says which replies go missing.
-fn pass(stage: &mut Stage, seconds: u64, mut loses: impl FnMut(&Message) -> bool) {
+pub(super) fn pass(stage: &mut Stage, seconds: u64, mut loses: impl FnMut(&Message) -> bool) {
     for _ in 0..seconds * 4 {
         stage.now = Instant(stage.now.0 + 250);
         stage.poll(0);
@@ -52,11 +53,11 @@ fn pass(stage: &mut Stage, seconds: u64, mut loses: impl FnMut(&Message) -> bool
     assert_eq!(stage.truth.violation, None);
 }
 
-fn states(stage: &Stage) -> Vec<(State, u32)> {
+pub(super) fn states(stage: &Stage) -> Vec<(State, u32)> {
     stage.cloud.instances.values().map(|it| (it.machine.state, it.host.starts)).collect()
 }
 
-fn status(stage: &Stage) -> Value {
+pub(super) fn status(stage: &Stage) -> Value {
     stage.home.all(Kind::Pod).next().map(|(_, pod)| pod["status"].clone()).unwrap_or_default()
 }
 

@@ -2,10 +2,14 @@
 //!
 //! A twin is made only for the recorded claim, so data is never silently replaced by an empty disk.
 
+mod progress;
+mod requests;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use progress::obstacle;
 use serde_json::{Value, json};
 
 use crate::api::{Kind, Request, Side};
@@ -23,6 +27,8 @@ pub type Claims = BTreeMap<Arc<str>, Arc<str>>;
 /// No watch of ours covers an adopted claim.
 const LOOK_AGAIN: Duration = Duration::from_secs(30);
 const ACCESS_MODES: &str = "remoteAccessModes";
+/// The fields of a claim that name something at home.
+const HOME_FIELDS: [&str; 4] = ["dataSource", "dataSourceRef", "selector", "volumeAttributesClassName"];
 
 fn class_of<'a>(world: &'a World, claim: &Claim) -> Flow<Option<&'a Arc<StorageClass>>> {
     world.classes.get(&Key::global(claim.class.clone())).known()
@@ -38,19 +44,63 @@ fn refusal(claim: &Claim) -> Option<String> {
         ));
     }
     let spec = claim.spec.unpack();
-    let fields = ["dataSource", "dataSourceRef", "selector", "volumeAttributesClassName"];
-    let field = fields.into_iter().find(|field| !spec[field].is_null())?;
+    let field = HOME_FIELDS.into_iter().find(|field| !spec[field].is_null())?;
     Some(format!(
         "spec.{field} of claim {:?} names something at home, which the remote cannot use",
         claim.meta.key.name
     ))
 }
 
-/// Gives a claim its volume, once a pod on this node needs it.
-pub fn provision(world: &World, turn: &mut Turn, key: &Key) -> Flow {
-    let claim =
-        world.claims.get(key).known()?.filter(|claim| claim.volume.is_none() && !claim.meta.terminating);
-    let Some(claim) = claim else { return Ok(()) };
+/// The volume that is this claim's, whether or not Kubernetes has bound the two.
+pub fn volume_name(claim: &Claim) -> Key {
+    Key::global(claim.volume.clone().unwrap_or_else(|| format!("pvc-{}", claim.meta.uid).into()))
+}
+
+/// The claim that a volume is for, unless that has gone.
+fn holder_of<'a>(world: &'a World, volume: &Volume) -> Option<&'a Arc<Claim>> {
+    world.claims.last_known(&volume.holder.0).filter(|claim| claim.meta.uid == volume.holder.1)
+}
+
+/// Whether a claim stays Pending, and its pod off the node, until the remote has been asked for this volume.
+fn is_awaited(world: &World, volume: &Volume) -> bool {
+    volume.is_withheld()
+        && world.remote.link.id.as_ref() == Some(&volume.remote)
+        && holder_of(world, volume).is_some_and(|claim| !claim.meta.terminating)
+        && world.last_known_node().is_some_and(|node| node.unpeering.is_none())
+}
+
+/// The home namespaces that need `place` for such a volume.
+pub fn awaiting<'a>(world: &'a World, place: &str) -> Vec<&'a Arc<str>> {
+    let is_promised = world.promised.iter().any(|(_, claim)| *claim.namespace == *place);
+    let all = world.volumes.values().take_while(|_| is_promised);
+    let awaited = all.filter(|volume| *volume.place.namespace == *place && is_awaited(world, volume));
+    awaited.map(|volume| &volume.holder.0.namespace).collect()
+}
+
+/// Whether the remote claim is needed now, and its namespace is ready for it.
+fn is_due(world: &World, volume: &Volume) -> bool {
+    let holder = &volume.holder.0;
+    (world.mounting(holder).next().is_some() || is_awaited(world, volume))
+        && world.is_open(&holder.namespace, &volume.place.namespace)
+}
+
+/// Gives a home claim its volume, and then keeps it and its remote claim in step.
+pub fn tend(world: &World, turn: &mut Turn, key: &Key) -> Flow {
+    let Some(claim) = world.claims.get(key).known()?.filter(|claim| !claim.meta.terminating) else {
+        return Ok(());
+    };
+    match world.volumes.get(&volume_name(claim)).known()? {
+        Some(volume) if volume.holder.1 == claim.meta.uid && !volume.handed_over => {
+            progress::decide(world, turn, claim, volume)
+        }
+        None if claim.volume.is_none() => provision(world, turn, claim),
+        _ => Ok(()),
+    }
+}
+
+/// Makes the volume, once a pod on this node needs it.
+fn provision(world: &World, turn: &mut Turn, claim: &Claim) -> Flow {
+    let key = &claim.meta.key;
     let config = &world.config;
     let is_ours = claim
         .selected
@@ -65,22 +115,25 @@ pub fn provision(world: &World, turn: &mut Turn, key: &Key) -> Flow {
         }
         return Ok(());
     }
-    let name = Key::global(format!("pvc-{}", claim.meta.uid));
-    if world.volumes.get(&name).known()?.is_some() {
-        return Ok(());
-    }
     let unlisted = !config.namespaces.allows(&key.namespace);
     let unlisted = unlisted
         .then(|| format!("namespace {} is not offloaded; see the agent's --namespaces", key.namespace));
     let leaving =
         world.last_known_node().and_then(|node| node.unpeering).map(|_| "this node is being unpeered".into());
-    if let Some(why) = refusal(claim).or(unlisted).or(leaving).or(turn.trouble()) {
-        turn.tell(Note::warning(Kind::Claim, &claim.meta, "ProvisioningFailed", why));
-        if turn.trouble().is_none() {
-            return Ok(());
-        }
+    let unheeded = class.unheeded.as_ref().map(|setting| {
+        format!(
+            "the remote would never see the {setting} of storage class {}; set it in the remote's class",
+            claim.class
+        )
+    });
+    let place = match refusal(claim).or(unheeded).or(unlisted).or(leaving) {
+        Some(why) => Err(why),
+        None => choose_place(world, turn, claim)?,
+    };
+    if let Some(why) = place.clone().err().or(turn.trouble()) {
+        progress::show(world, turn, claim, Some((progress::FAILED, &why)))?;
     }
-    let Some(place) = choose_place(world, turn, claim)? else { return Err(Halt::Wait) };
+    let place = place.map_err(|_| Halt::Wait)?;
     let spec = claim.spec.unpack();
     let mut csi = json!({"driver": marks::PROVISIONER, "volumeHandle": place.to_string()});
     if let Some(modes) = &claim.remote_modes {
@@ -102,7 +155,7 @@ pub fn provision(world: &World, turn: &mut Turn, key: &Key) -> Flow {
         },
         "spec": {
             "accessModes": spec["accessModes"],
-            "capacity": {"storage": spec["resources"]["requests"]["storage"]},
+            "capacity": {"storage": Volume::WITHHELD},
             "claimRef": {
                 "apiVersion": "v1", "kind": Kind::Claim.name(), "namespace": key.namespace, "name": key.name, "uid": claim.meta.uid,
             },
@@ -117,14 +170,14 @@ pub fn provision(world: &World, turn: &mut Turn, key: &Key) -> Flow {
     let note = Note::normal(
         Kind::Claim,
         &claim.meta,
-        "ProvisioningSucceeded",
+        "Provisioning",
         format!("its data goes in the remote's claim {place}"),
     );
-    turn.write(Request::create(Side::Home, Kind::Volume, &name, volume), Some(note))
+    turn.write(Request::create(Side::Home, Kind::Volume, &volume_name(claim), volume), Some(note))
 }
 
-/// The remote claim that is to hold a new claim's data.
-fn choose_place(world: &World, turn: &mut Turn, claim: &Claim) -> Flow<Option<Key>> {
+/// The remote claim that is to hold a new claim's data, or what is in the way.
+fn choose_place(world: &World, turn: &mut Turn, claim: &Claim) -> Flow<Result<Key, String>> {
     let key = &claim.meta.key;
     world.policies_loaded().and(world.places.loaded())?;
     let namespace = world.config.place(&key.namespace);
@@ -135,12 +188,10 @@ fn choose_place(world: &World, turn: &mut Turn, claim: &Claim) -> Flow<Option<Ke
         obstacle = Some(format!("volume {} has the remote's claim {} already", other.meta.key, other.place));
     }
     if let Some(why) = obstacle {
-        turn.tell(Note::warning(Kind::Claim, &claim.meta, "ProvisioningFailed", why));
-        turn.wake_at(turn.now + LOOK_AGAIN);
-        return Ok(None);
+        return Ok(Err(why));
     }
     if let Some(name) = &claim.adopts {
-        return Ok(Some(named(name)));
+        return Ok(Ok(named(name)));
     }
     // A StatefulSet finds its claims by name, so it can be handed over only if they keep theirs.
     let has_ordinal = key.name.rsplit_once('-').is_some_and(|(_, ordinal)| ordinal.parse::<u32>().is_ok());
@@ -149,18 +200,18 @@ fn choose_place(world: &World, turn: &mut Turn, claim: &Claim) -> Flow<Option<Ke
         world.remote_id()?;
         let visible = world.remote_claims.covers(&namespace);
         if !visible || turn.read(Request::get(Side::Remote, Kind::Claim, &plain))?.is_none() {
-            return Ok(Some(plain));
+            return Ok(Ok(plain));
         }
     }
     // A claim that is made again under the same name must not find the data of the one before.
-    Ok(Some(named(&with_suffix(&plain.name, &short_hash(&claim.meta.uid), 253).into())))
+    Ok(Ok(named(&with_suffix(&plain.name, &short_hash(&claim.meta.uid), 253).into())))
 }
 
 /// Where a pod's claims have their data, which its twin must follow.
 pub fn place_of_data(world: &World, pod: &HomePod) -> Option<Arc<str>> {
     pod.claims.iter().find_map(|name| {
         let claim = world.claims.last_known(&pod.meta.key.sibling(name.clone()))?;
-        let place = &world.volumes.last_known(&Key::global(claim.volume.clone()?))?.place.namespace;
+        let place = &world.volumes.last_known(&volume_name(claim))?.place.namespace;
         world.may_place(&pod.meta.key.namespace, place).then(|| place.clone())
     })
 }
@@ -168,7 +219,7 @@ pub fn place_of_data(world: &World, pod: &HomePod) -> Option<Arc<str>> {
 /// Uses a claim that was there before. It is never written to, and its owner must have lent it.
 fn adopt(world: &World, turn: &mut Turn, volume: &Volume) -> Flow<Supply> {
     let (place, holder) = (&volume.place, &volume.holder.0);
-    if world.mounting(holder).next().is_none() || !world.is_open(&holder.namespace, &place.namespace) {
+    if !is_due(world, volume) {
         return Ok(Supply::Unused);
     }
     turn.wake_at(turn.now + LOOK_AGAIN);
@@ -261,24 +312,12 @@ pub fn decide(world: &World, turn: &mut Turn, name: &Arc<str>) -> Flow<Supply> {
 }
 
 fn create(world: &World, turn: &mut Turn, volume: &Volume) -> Flow<Supply> {
-    let (holder, _) = &volume.holder;
-    if world.mounting(holder).next().is_none() || !world.is_open(&holder.namespace, &volume.place.namespace) {
+    world.claims.loaded()?;
+    let Some(claim) = holder_of(world, volume).filter(|_| is_due(world, volume)) else {
         return Ok(Supply::Unused);
-    }
-    let (spec, mut metadata) = (volume.spec.unpack(), Owner::marks(&world.config, holder));
-    metadata.slot("annotations").set(marks::HOME_VOLUME, &*volume.meta.key.name);
-    let mut wanted = json!({"accessModes": spec["accessModes"], "resources": {"requests": spec["capacity"]}});
-    if let Some(modes) = spec["csi"]["volumeAttributes"][ACCESS_MODES].as_str() {
-        wanted.set("accessModes", modes.split(',').map(str::trim).collect::<Value>());
-    }
-    wanted.set("volumeMode", spec["volumeMode"].clone());
-    wanted.set("storageClassName", spec["csi"]["volumeAttributes"][StorageClass::PARAMETER].clone());
-    let request = Request::create(
-        Side::Remote,
-        Kind::Claim,
-        &volume.place,
-        json!({"metadata": metadata, "spec": wanted}),
-    );
+    };
+    let body = requests::remote_claim(&world.config, claim, volume);
+    let request = Request::create(Side::Remote, Kind::Claim, &volume.place, body);
     copies::create(world, turn, request, None).map(Supply::Blocked)
 }
 
@@ -286,8 +325,9 @@ fn create(world: &World, turn: &mut Turn, volume: &Volume) -> Flow<Supply> {
 pub fn prerequisites<'a>(world: &'a World, pod: &'a HomePod) -> impl Iterator<Item = Subject> {
     let claims =
         pod.claims.iter().filter_map(|name| world.claims.last_known(&pod.meta.key.sibling(name.clone())));
-    claims.map(|claim| {
-        claim.volume.clone().map_or_else(|| Subject::Claim(claim.meta.key.clone()), Subject::Volume)
+    claims.flat_map(|claim| {
+        let unbound = claim.volume.is_none().then(|| Subject::Claim(claim.meta.key.clone()));
+        unbound.into_iter().chain([Subject::Volume(volume_name(claim).name)])
     })
 }
 
@@ -316,7 +356,8 @@ pub fn claims_of(
         let volume = match volume.flatten().filter(|volume| volume.holder.1 == claim.meta.uid) {
             Some(volume) => volume,
             None if claim.volume.is_none() && class_of(world, claim)?.is_some() => {
-                return refusal(claim).map_or_else(|| blocked("has no volume yet"), |why| Ok(Err(why)));
+                let why = progress::obstacle_of(claim).or_else(|| refusal(claim));
+                return why.map_or_else(|| blocked("has no volume yet"), |why| Ok(Err(why)));
             }
             None => {
                 return blocked(&format!(

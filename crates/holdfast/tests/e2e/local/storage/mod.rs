@@ -1,5 +1,7 @@
 //! Claims of the virtual storage class.
 
+mod truth;
+
 use anyhow::Result;
 use holdfast_core::json::Json;
 use holdfast_core::marks;
@@ -59,6 +61,7 @@ async fn data_outlives_everything_but_its_claim() -> Result<()> {
         lost(Space::new(&pair, "lost").await?),
         ephemeral(Space::new(&pair, "scratch").await?),
         not_virtual(Space::new(&pair, "local").await?),
+        truth::check(&pair),
     )?;
     Ok(())
 }
