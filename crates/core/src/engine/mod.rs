@@ -379,7 +379,10 @@ impl<S: Subject> Engine<S> {
         task.flight = None;
         let memory = &mut task.memory;
         let (purpose, part, request) = (flight.purpose, flight.part, flight.request);
-        let earlier = memory.setbacks.extract_if(.., |one| (one.purpose, one.part) == (purpose, part)).last();
+        // Only a part that was turned down has a fate of its own.
+        let is_alike =
+            |one: &mut Setback| one.purpose == purpose && (one.part == part || !one.is_turned_down());
+        let earlier = memory.setbacks.extract_if(.., is_alike).last();
         let mut cache_suspect = false;
         match outcome {
             Err(failure) if !(verb == "get" && *failure == Failure::NotFound) => {

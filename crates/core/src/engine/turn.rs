@@ -85,6 +85,15 @@ impl Setback {
         (self.hung || self.count >= patience) && self.failure != Failure::Conflict
     }
 
+    pub fn is_turned_down(&self) -> bool {
+        match self.failure {
+            Failure::Refused(_) => true,
+            // An admission webhook that is broken, or that chooses its own code.
+            Failure::Unknown(_) => self.has_lasted(),
+            _ => false,
+        }
+    }
+
     fn tag(&self) -> u64 {
         fingerprint(&(self.purpose, self.part))
     }
@@ -210,12 +219,7 @@ impl Turn {
     pub fn offer(&mut self, part: &impl Hash, request: Request, note: Option<Note>) -> Flow<Failure> {
         let (purpose, part) = (purpose(&request), Some(fingerprint(part)));
         let halt = self.send(part, request, note);
-        let turned_down = self.setback(purpose, part).filter(|setback| match setback.failure {
-            Failure::Refused(_) => true,
-            // An admission webhook that is broken, or that chooses its own code.
-            Failure::Unknown(_) => setback.has_lasted(),
-            _ => false,
-        });
+        let turned_down = self.setback(purpose, part).filter(|setback| setback.is_turned_down());
         match (halt, turned_down) {
             (Halt::Wait, Some(setback)) => Ok(setback.failure.clone()),
             (halt, _) => Err(halt),
