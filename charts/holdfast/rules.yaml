@@ -35,6 +35,9 @@ confined:
   - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
   - {apiGroups: [""], resources: [namespaces], verbs: [list, watch, create, patch, delete]}
   - {apiGroups: ["rbac.authorization.k8s.io"], resources: [rolebindings], verbs: [create]}
+checkup:
+  - {apiGroups: ["apps"], resources: [deployments], verbs: [list]}
+  - {apiGroups: [""], resources: [pods], verbs: [list]}
 twins:
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
@@ -55,6 +58,8 @@ twins:
   - {apiGroups: ["policy"], resources: [poddisruptionbudgets], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: ["networking.k8s.io"], resources: [ingresses], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [""], resources: [podtemplates], verbs: [get, list, watch, create, patch, delete]}
+inventory:
+  - {apiGroups: ["*"], resources: ["*"], verbs: [list]}
 keeper:
   - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
 stats:

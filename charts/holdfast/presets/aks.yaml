@@ -1,5 +1,6 @@
 # Home is Azure AKS. NOT TESTED on one.
-# Every virtual Node has the label that keeps Azure's node controller off it, so only this is needed.
+# Its API server takes a kubelet's self-signed certificate, so the agent needs no signer and approves nothing.
+# Every virtual Node has the label that keeps Azure's node controller off it.
 agent:
-  tlsSigner: kubernetes.io/kubelet-serving
-  tlsApprove: true
+  tlsSigner: ""
+  tlsApprove: false

@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use holdfast_core::api::{Failure, Kind, Query, Request, Side};
-use holdfast_core::checkup::{self, Check, Facts, Grade};
+use holdfast_core::checkup::{self, Check, Facts, Grade, health};
 use holdfast_core::json::Json;
 use holdfast_core::object::Meta;
 use holdfast_core::preflight::{ADMIN_RIGHT, Right, needed, needed_in_place};
 use holdfast_core::time::Timestamp;
-use holdfast_core::{Config, marks};
+use holdfast_core::{Config, marks, peering};
+use serde_json::Value;
 
 use crate::preflight::{lacking, undefined};
 use crate::{Connection, Remote, rest};
@@ -55,6 +56,48 @@ async fn agent_facts(config: &Config, connection: &Connection) -> Result<Facts, 
     Ok(facts)
 }
 
+/// The Deployments of one half of the chart, each with its pods. `label` is the peering's on that side.
+pub async fn deployments(
+    cluster: &Connection,
+    namespace: &str,
+    label: &str,
+) -> Result<Vec<(Value, Vec<Value>)>, Failure> {
+    let ours = Query::default()
+        .label(marks::PEERING, &label.into())
+        .label(marks::SIDE, &cluster.side.to_string().into());
+    let list = async |kind, namespace: &str, query| {
+        cluster
+            .ask(&Request::list(cluster.side, kind, namespace, query))
+            .await
+            .map(|list| list["items"].items().to_vec())
+    };
+    let mut all = Vec::new();
+    for deployment in list(Kind::Deployment, namespace, ours.clone()).await? {
+        let its = ours.clone().label(peering::COMPONENT, &health::component(&deployment).into());
+        let pods = list(Kind::Pod, &Meta::read(&deployment).key.namespace, its).await?;
+        all.push((deployment, pods));
+    }
+    Ok(all)
+}
+
+/// The keeper and the DNS server, which only the chart's agent has rights to see.
+async fn of_remote_half(config: &Config, remote: &Remote) -> Vec<Check> {
+    let (Remote::Cluster(remote), Some(_)) = (remote, &config.confined) else { return Vec::new() };
+    let (namespace, label) = (peering::remote_name(config), peering::label(config, Side::Remote));
+    match rest::within(PATIENCE, deployments(remote, &namespace, &label)).await {
+        Ok(all) => all.iter().map(|(deployment, pods)| health::deployment(deployment, pods)).collect(),
+        Err(failure) => {
+            let remedy = "run `holdfast peer` again, so that both halves are of one version";
+            vec![Check::new(
+                "keeper",
+                Grade::Fail,
+                format!("the agent cannot see the keeper: {failure}"),
+                remedy,
+            )]
+        }
+    }
+}
+
 /// As the agent's own identities find things, from where it runs.
 pub(crate) async fn of_agent(config: &Config, home: &Connection, remote: &Remote) -> Vec<Check> {
     let gather = async |connection| {
@@ -62,9 +105,11 @@ pub(crate) async fn of_agent(config: &Config, home: &Connection, remote: &Remote
     };
     let there =
         async { if let Remote::Cluster(remote) = remote { Some(gather(remote).await) } else { None } };
-    let (at_home, there, undefined) = tokio::join!(gather(home), there, undefined(home, config));
+    let (at_home, there, undefined, remote_half) =
+        tokio::join!(gather(home), there, undefined(home, config), of_remote_half(config, remote));
     let mut checks = vec![checkup::rights(Side::Home, "the agent", &at_home)];
     checks.extend(there.iter().map(|there| checkup::rights(Side::Remote, "the agent", there)));
+    checks.extend(remote_half.into_iter().filter(|_| matches!(there, Some(Ok(_)))));
     if let (Ok(at_home), Some(Ok(there))) = (at_home, there) {
         checks.extend(checkup::compare(&at_home, &there, config.network.routes.exist()));
     }

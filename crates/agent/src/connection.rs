@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
-use holdfast_core::api::{Failure, Outcome, Request, Side, Verb};
+use holdfast_core::api::{Failure, Kind, Outcome, Request, Side, Verb};
 use holdfast_core::io::Lane;
 use holdfast_core::metrics::Traffic;
 use holdfast_core::object::Key;
@@ -21,7 +21,7 @@ use tokio::task::spawn_blocking;
 use crate::client::Multiplexed;
 use crate::kubeconfig::{self, Credentials};
 use crate::multiplex::Multiplexer;
-use crate::{client, rest};
+use crate::{client, inventory, rest};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 const ROTATION_CHECK: Duration = Duration::from_secs(2);
@@ -31,6 +31,8 @@ struct Clients {
     credentials: Credentials,
     config: kube::Config,
     stamp: u64,
+    /// Read before the clients are built, so they send this one or a later one.
+    token: Option<String>,
     work: Client,
     /// For a confined agent's watches, which can be thousands. It is built on first use, like any client by
     /// running the credential plugin.
@@ -48,6 +50,7 @@ impl Clients {
         config
             .headers
             .push((USER_AGENT, HeaderValue::from_static(concat!("holdfast/", env!("CARGO_PKG_VERSION")))));
+        let (stamp, token) = (credentials.stamp(&config), kubeconfig::token(&config));
         let mut closing = config.clone();
         closing.headers.push((CONNECTION, HeaderValue::from_static("close")));
         let explain = |error| {
@@ -64,7 +67,7 @@ impl Clients {
         let client = |config: &kube::Config| client::build(config.clone()).map_err(explain);
         let (work, pulse, spare) = (client(&config)?, client(&config)?, client(&closing)?);
         let shared = Arc::default();
-        Ok(Self { stamp: credentials.stamp(&config), credentials, config, work, shared, pulse, spare })
+        Ok(Self { stamp, token, credentials, config, work, shared, pulse, spare })
     }
 
     /// With new connections for all but the heartbeats. Blocks likewise.
@@ -139,9 +142,9 @@ impl Connection {
         kubeconfig::cluster_entry(&self.clients().config)
     }
 
-    /// The bearer token, as its file now has it.
+    /// The bearer token that requests are sent with.
     pub fn token(&self) -> Option<String> {
-        kubeconfig::token(&self.clients().config)
+        self.clients().token.clone()
     }
 
     pub fn traffic(&self) -> Traffic {
@@ -183,6 +186,9 @@ impl Connection {
         let sent = std::time::Instant::now();
         let result = rest::within(timeout, async {
             match &request.verb {
+                Verb::List(query) if request.kind == Kind::All => {
+                    Ok((Box::pin(inventory::gather(client, &request, query)).await?, None))
+                }
                 Verb::List(query) => rest::list_whole(client, &request, query).await,
                 _ => rest::exchange(client, &mut request, None).await,
             }

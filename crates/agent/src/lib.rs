@@ -8,6 +8,7 @@ mod decode;
 pub mod dns;
 mod drive;
 pub mod guest;
+mod inventory;
 mod kubeconfig;
 pub mod kubelet;
 pub mod machines;

@@ -40,7 +40,7 @@ impl Monitored for Keeper {
 pub(crate) fn with_credential(report: Report, remote: &Connection) -> Report {
     let token = remote.token().as_deref().and_then(Token::read);
     let credential_expiry = token.as_ref().map(|token| token.expires.0 / 1000);
-    Report { credential_expiry, credential_anchor: token.and_then(|token| token.anchor_digest()), ..report }
+    Report { credential_expiry, ..report }
 }
 
 pub struct Monitor<C> {

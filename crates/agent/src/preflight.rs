@@ -97,8 +97,7 @@ pub async fn discover(home: &Connection, listings: &[Listing]) -> Result<Vec<Kin
             resources = patiently(home, async || home.document(&path).await).await?;
         }
         let resource = listing.resolve(version.unwrap_or(""), &resources).map_err(Error::msg)?;
-        // The list is read once, and a kind is then as cheap to pass around as any other.
-        kinds.push(Kind::Listed(Box::leak(Box::new(resource))));
+        kinds.push(resource.into_kind());
     }
     Ok(kinds)
 }

@@ -1,19 +1,21 @@
 //! Keeps the agent's token for the remote young. The kubelet carries the new one to every replica's file.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use holdfast_core::api::{Failure, Kind, Request, Side};
 use holdfast_core::object::Key;
-use holdfast_core::peering::{Token, store_token, token_request};
+use holdfast_core::peering::{Token, acknowledge, receipt, store_token, token_request};
 
 use crate::Connection;
 
 const INTERVAL: Duration = Duration::from_secs(30);
+const TOKEN_CHECK: Duration = Duration::from_secs(1);
 
 /// Every replica does this. The write is conditional, so one of them wins.
 pub async fn keep_renewing(secret: Key, [home, remote]: [Arc<Connection>; 2]) {
+    tokio::spawn(keep_acknowledging(remote.clone()));
     let mut failures = 0u32;
     loop {
         match renew(&secret, &home, &remote).await {
@@ -29,6 +31,23 @@ pub async fn keep_renewing(secret: Key, [home, remote]: [Arc<Connection>; 2]) {
             }
         }
         tokio::time::sleep(INTERVAL).await;
+    }
+}
+
+/// Tells `holdfast peer --rotate` which credential works from here, at once when that changes.
+async fn keep_acknowledging(remote: Arc<Connection>) {
+    let mut last: Option<(Token, Instant)> = None;
+    loop {
+        let is_due =
+            |token: &Token| last.as_ref().is_none_or(|(told, at)| told != token || at.elapsed() >= INTERVAL);
+        if let Some(token) = remote.token().as_deref().and_then(Token::read).filter(is_due) {
+            let write = remote.ask(&receipt(&token)).await.map(|found| acknowledge(&token, &found));
+            if let Ok(Some(request)) = write {
+                let _ = remote.ask(&request).await;
+            }
+            last = Some((token, Instant::now()));
+        }
+        tokio::time::sleep(TOKEN_CHECK).await;
     }
 }
 

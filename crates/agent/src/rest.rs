@@ -174,8 +174,12 @@ pub async fn exchange(
 
 /// Reads a path that is not an object's, such as a discovery document.
 pub async fn document(client: &Client, path: &str) -> Result<Value, Failure> {
+    document_as(client, path, JSON).await
+}
+
+pub async fn document_as(client: &Client, path: &str, accept: &str) -> Result<Value, Failure> {
     let (bytes, _) =
-        read(open(client, http::Request::get(path).header(ACCEPT, JSON), Vec::new(), "").await?).await?;
+        read(open(client, http::Request::get(path).header(ACCEPT, accept), Vec::new(), "").await?).await?;
     serde_json::from_slice(&bytes).map_err(unreadable)
 }
 

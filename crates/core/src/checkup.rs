@@ -1,5 +1,7 @@
 //! What `holdfast doctor` makes of what it finds.
 
+pub mod health;
+
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -157,7 +159,7 @@ pub fn node(node: &Value, has_leader: bool) -> Check {
     match node["metadata"]["annotations"][marks::UNPEERING].as_str() {
         Some(mode) => Check::new(
             "node",
-            Grade::Warn,
+            Grade::Fail,
             format!("`holdfast unpeer --{mode}` has been run on it"),
             crate::unpeer::how_to_resume(name),
         ),

@@ -1,12 +1,28 @@
 //! The kinds of object that holdfast reads or writes.
 
-/// A namespaced kind that the operator has listed, as discovery describes it.
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+use std::collections::BTreeSet;
+use std::sync::{Mutex, PoisonError};
+
+use serde::{Deserialize, Serialize};
+
+/// A namespaced kind, as discovery describes it.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Resource {
     pub group: String,
     pub version: String,
     pub resource: String,
     pub kind: String,
+}
+
+impl Resource {
+    /// Each distinct one is kept for good, so that a kind is as cheap to pass around as any other.
+    pub fn into_kind(self) -> Kind {
+        static KEPT: Mutex<BTreeSet<&'static Resource>> = Mutex::new(BTreeSet::new());
+        let mut kept = KEPT.lock().unwrap_or_else(PoisonError::into_inner);
+        let resource = kept.get(&self).copied().unwrap_or_else(|| Box::leak(Box::new(self)));
+        kept.insert(resource);
+        Kind::Listed(resource)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -68,6 +84,8 @@ pub enum Kind {
     Machine,
     MachineType,
     Guest,
+    /// Every namespaced kind that discovery shows. A list of it is an [inventory](crate::inventory).
+    All,
     Listed(&'static Resource),
 }
 
@@ -131,6 +149,7 @@ impl Kind {
             Self::Machine => ("", "machines", "Machine"),
             Self::MachineType => ("", "machinetypes", "MachineType"),
             Self::Guest => ("", "guests", "Guest"),
+            Self::All => ("*", "*", "contents"),
             Self::Listed(listed) => (&listed.group, &listed.resource, &listed.kind),
         }
     }

@@ -18,6 +18,7 @@ mod events;
 pub mod flags;
 pub mod guest;
 pub mod hashed;
+pub mod inventory;
 pub mod io;
 pub mod json;
 mod keeper;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use crate::api::{Kind, Request, Side};
-use crate::engine::{Flow, Halt, Turn};
+use crate::engine::{Flow, Halt, Note, Turn};
 use crate::json::Json;
 use crate::object::{Key, Owner, RemoteNamespace};
 use crate::placement::Layout;
@@ -14,7 +14,7 @@ use crate::proof::Proof;
 use crate::world::{Subject, Supply, World};
 use crate::{marks, peering};
 
-/// No watch of ours covers claims or others' pods.
+/// No watch of ours covers what others keep there. A look lists every kind, so a longer quarantine spaces them further.
 const LOOK_AGAIN: Duration = Duration::from_secs(60);
 
 /// A new role takes effect well within this time.
@@ -103,11 +103,21 @@ fn collect(world: &World, turn: &mut Turn, place: &RemoteNamespace) -> Flow {
         return Ok(());
     }
     turn.based_on(&place.meta);
-    match Proof::abandoned(world, turn, place, home)? {
-        Some(proof) if place.abandoned => turn.write(proof.delete(None), None),
-        Some(_) => turn.write(mark(place, world.clock.at(turn.now).json()), None),
-        None => {
-            turn.wake_at(turn.now + LOOK_AGAIN);
+    // A look that keeps failing is given a rest too.
+    let verdict = match turn.trouble() {
+        Some(why) => Err(why),
+        None => Proof::abandoned(world, turn, place)?,
+    };
+    match verdict {
+        Ok(proof) if place.abandoned => turn.write(proof.delete(None), None),
+        Ok(_) => turn.write(mark(place, world.clock.at(turn.now).json()), None),
+        Err(why) => {
+            if let Some(node) = world.node.last_known(&world.node_key()) {
+                let message =
+                    format!("remote namespace {name} stays, although {home} is gone at home: {why}");
+                turn.tell(Note::warning(Kind::Node, &node.meta, "NamespaceKept", message));
+            }
+            turn.wake_at(turn.now + LOOK_AGAIN.max(world.config.quarantine));
             Ok(())
         }
     }

@@ -1,16 +1,21 @@
 //! The names that a peering installs, and the agent's credential for the remote. The chart spells
 //! the same names, and a test holds the two together.
 
+mod rotation;
+
 use std::sync::Arc;
 use std::time::Duration;
 
 use base64::Engine as _;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
+pub use rotation::{Succession, acknowledge, receipt};
 use serde_json::{Value, json};
 
 use crate::api::{Kind, Patch, Request, Side, Verb};
 use crate::json::{Json, clip, short_hash};
-use crate::object::{Key, Meta, Owner};
+use crate::object::{Key, Meta, Offloading, Owner, Whereabouts};
+use crate::proof::Proof;
+use crate::selector::selects;
 use crate::time::Timestamp;
 use crate::{Config, marks};
 
@@ -31,9 +36,26 @@ pub fn home_name(node: &str) -> String {
     format!("holdfast-{}-{}", clip(node, 33).replace('.', "-"), short_hash(node))
 }
 
+/// The Secret at home that holds the agent's credential.
+pub fn secret_name(node: &str) -> String {
+    format!("{}-remote", home_name(node))
+}
+
 /// The release on the remote, its namespace, and the stem of its roles' names.
 pub fn remote_name(config: &Config) -> String {
     format!("holdfast-{}-peer", config.suffix())
+}
+
+/// The value of [`marks::PEERING`] on what the chart installs on that side.
+pub fn label(config: &Config, side: Side) -> Arc<str> {
+    if side == Side::Home { config.node.clone() } else { config.suffix().into() }
+}
+
+/// The name and the namespace of the Helm release that installed an object.
+pub(crate) fn release_of(object: &Value) -> Option<(&str, &str)> {
+    let [name, namespace] = ["name", "namespace"]
+        .map(|part| object["metadata"]["annotations"][format!("meta.helm.sh/release-{part}")].text());
+    crate::flags::is_name(name).then_some((name, namespace))
 }
 
 pub fn agent_account(config: &Config) -> Key {
@@ -165,14 +187,16 @@ pub fn kubeconfig(cluster: &Value, user: Value) -> Value {
     })
 }
 
-/// Removes a namespace's policy, on the operator's word. No pod depends on it.
-pub fn withdraw(policy: &Value) -> Request {
-    crate::proof::Proof::unoffloaded(&Meta::read(policy)).delete(None)
+/// Removes the policy of the namespace that the operator has named. No pod depends on it.
+pub fn withdraw(named: &str, policy: &Value) -> Option<Request> {
+    Proof::unoffloaded(named, policy).map(|proof| proof.delete(None))
 }
 
-/// Revokes every token that is bound to an earlier anchor, on the operator's word.
-pub fn revoke(anchor: &Value) -> Request {
-    crate::proof::Proof::rotated(&Meta::read(anchor)).delete(None)
+/// Whether a policy steers new pods to this virtual Node.
+pub fn admits(policy: &Offloading, node: &Value) -> bool {
+    let terms = policy.terms.unpack();
+    let meets = |term| selects(term, &node["metadata"]["labels"]);
+    policy.pods != Whereabouts::Local && (terms.items().is_empty() || terms.items().iter().any(meets))
 }
 
 #[cfg(test)]

@@ -87,6 +87,9 @@ pub const CONFINED_RIGHTS: &[Right] = &[
     right(Kind::RoleBinding, &["create"]),
 ];
 
+/// In the namespace of the remote's half of the chart, to tell how the keeper is.
+pub const CHECKUP_RIGHTS: &[Right] = &[right(Kind::Deployment, &["list"]), right(Kind::Pod, &["list"])];
+
 /// What the layout `single` needs besides [`needed_in_place`]. A Role can give it.
 pub const SINGLE_RIGHTS: &[Right] = &[right(Kind::Namespace, &["get"]), right(Kind::EndpointSlice, FOLLOW)];
 
@@ -109,6 +112,9 @@ pub const ROOT_KEY_RIGHT: Right = Right { namespace: "kube-system", ..right(Kind
 
 /// Optional, since it opens the whole API of the remote's kubelets.
 pub const STATS_RIGHTS: &[Right] = &[part(Kind::Node, "proxy", &["get"])];
+
+/// Optional. Without it, no abandoned namespace is known to be empty, and so none is removed.
+pub const INVENTORY_RIGHTS: &[Right] = &[right(Kind::All, &["list"])];
 
 /// At home, for `--tls-signer`.
 pub const SIGNING_RIGHTS: &[Right] = &[right(Kind::SigningRequest, &["get", "create"])];

@@ -46,9 +46,8 @@ pub struct Report {
     pub backlog: usize,
     /// When the first token of a running pod expires, in seconds since 1970.
     pub token_expiry: Option<i64>,
-    /// The same for the agent's own token for the remote, and a digest of what it is bound to.
+    /// The same for the agent's own token for the remote.
     pub credential_expiry: Option<i64>,
-    pub credential_anchor: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -86,6 +86,8 @@ fn the_docs_list_the_rules() {
 
 fn rule(right: &Right) -> String {
     let (group, resource, verbs) = (right.kind.names().0, right.resource(), right.verbs.join(", "));
+    // In YAML a bare star begins an alias.
+    let resource = resource.replace('*', "\"*\"");
     format!("  - {{apiGroups: [\"{group}\"], resources: [{resource}], verbs: [{verbs}]}}\n")
 }
 
@@ -104,7 +106,9 @@ fn the_chart_grants_what_the_preflight_asks_for() {
         ("liqo", LIQO_RIGHTS),
         ("signing", SIGNING_RIGHTS),
         ("confined", CONFINED_RIGHTS),
+        ("checkup", CHECKUP_RIGHTS),
         ("twins", &twins),
+        ("inventory", INVENTORY_RIGHTS),
         ("keeper", CONFINED_KEEPER_RIGHTS),
         ("stats", STATS_RIGHTS),
     ];
@@ -152,6 +156,7 @@ fn the_shipped_roles_grant_what_the_preflight_asks_for() {
         ("home", HOME_RIGHTS),
         ("machines", &for_machines),
         ("remote", REMOTE_RIGHTS),
+        ("inventory", INVENTORY_RIGHTS),
         ("keeper", KEEPER_RIGHTS),
         ("stats", STATS_RIGHTS),
         ("signing", SIGNING_RIGHTS),

@@ -1,20 +1,20 @@
 //! `holdfast doctor`.
 
+pub mod findings;
+
 use anyhow::{Result, ensure};
+use findings::{Findings, of_half_made, peerings};
 use holdfast_agent::Connection;
 use holdfast_agent::checkup::facts;
 use holdfast_agent::preflight::explain;
-use holdfast_core::api::Kind;
 use holdfast_core::checkup::{self, Check, Grade};
 use holdfast_core::json::Json;
-use holdfast_core::object::Key;
 use holdfast_core::placement::parse_node_name;
 use holdfast_core::preflight::PEERING_RIGHTS;
-use holdfast_core::{lease, marks};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::clusters::{Clusters, follow_layout, get, identify, name_of, virtual_nodes};
+use crate::clusters::{Clusters, follow_layout, identify, name_of};
 use crate::output::{self, Output, UNWELL};
 
 #[derive(clap::Args)]
@@ -38,9 +38,9 @@ struct Finding {
 
 pub async fn run(args: Args) -> Result<()> {
     let (home, remote) = (args.clusters.home.open().await?, args.clusters.remote_if_given().await?);
-    let nodes = virtual_nodes(&home, &args.nodes).await?;
+    let (nodes, half_made) = peerings(&home, remote.as_deref(), &args.nodes).await?;
     ensure!(
-        remote.is_some() || !nodes.is_empty(),
+        remote.is_some() || !nodes.is_empty() || !half_made.is_empty(),
         "home has no virtual node; pass --remote-kubeconfig to check two clusters before peering them"
     );
     let mut findings = Vec::new();
@@ -57,6 +57,10 @@ pub async fn run(args: Args) -> Result<()> {
                 .into_iter()
                 .map(|check| Finding { node: Some(name_of(node).into()), check }),
         );
+    }
+    for name in &half_made {
+        let checks = of_half_made(&home, name).await?.into_iter();
+        findings.extend(checks.map(|check| Finding { node: Some(name.clone()), check }));
     }
     args.output.print(&json!({"items": findings}), || print(&findings))?;
     if findings.iter().any(|finding| finding.check.result == Grade::Fail) {
@@ -77,24 +81,10 @@ async fn of_clusters(home: &Connection, remote: &Connection) -> Result<Vec<Check
     Ok(rights.into_iter().chain(checkup::compare(&at_home, &there, false)).collect())
 }
 
-/// The agent checks its own rights and its own way to the remote.
-async fn of_node(home: &Connection, node: &Value) -> Result<Vec<Check>> {
-    let (name, (now, _)) = (name_of(node), home.clocks().await?);
-    let lease = get(home, Kind::Lease, &Key::new(lease::NAMESPACE, name)).await?;
-    let has_leader = lease::leader(&lease, now).is_some();
-    let mut checks = vec![checkup::node(node, has_leader)];
-    if has_leader && node["metadata"]["annotations"][marks::DISCONNECTED].is_null() {
-        let (version, answer) =
-            (home.document("/version").await.unwrap_or_default(), home.ask_agent(name, "checkup").await);
-        checks.push(checkup::port(node, version["gitVersion"].text(), answer.as_ref().map(drop)));
-        checks.extend(
-            answer
-                .ok()
-                .and_then(|answer| serde_json::from_value::<Vec<Check>>(answer).ok())
-                .unwrap_or_default(),
-        );
-    }
-    Ok(checks)
+pub async fn of_node(home: &Connection, node: &Value) -> Result<Vec<Check>> {
+    let mut found = Findings::gather(home, node, "").await?;
+    let told = found.ask_agent(home, node).await;
+    Ok([found.checks, told].concat())
 }
 
 fn print(findings: &[Finding]) {

@@ -5,16 +5,17 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use holdfast_agent::Connection;
 use holdfast_agent::preflight::explain;
-use holdfast_core::api::{Kind, Patch, Request, Side, Verb};
+use holdfast_core::api::{Kind, Patch, Query, Request, Side, Verb};
+use holdfast_core::checkup::{Grade, health};
 use holdfast_core::json::Json;
-use holdfast_core::object::{Key, Meta, Offloading, Owner};
+use holdfast_core::object::{Key, Meta, Offloading, Owner, Whereabouts};
 use holdfast_core::placement::parse_node_name;
 use holdfast_core::policy::OnPartition;
 use holdfast_core::time::parse_duration;
 use holdfast_core::{Config, flags, liqo, marks, peering, steering};
 use serde_json::{Value, json};
 
-use crate::clusters::{Clusters, Home, ask, get, identify, name_of, virtual_nodes};
+use crate::clusters::{Clusters, Home, ask, get, identify, list, name_of, virtual_nodes};
 use crate::output;
 use crate::waiting::until;
 
@@ -146,11 +147,12 @@ pub async fn offload(args: Args) -> Result<()> {
         defines(&home, Kind::Offloading).await?,
         "home does not define OffloadPolicy; `holdfast peer` installs it"
     );
+    let earlier = get(&home, Kind::Offloading, &key).await?;
+    let spec = args.spec(earlier["spec"].clone());
+    let takers = takers(&spec, virtual_nodes(&home, &[]).await?)?;
     if args.lend {
         lend(&args, &home, &nodes).await?;
     }
-    let earlier = get(&home, Kind::Offloading, &key).await?;
-    let spec = args.spec(earlier["spec"].clone());
     if earlier.is_null() {
         ask(&home, &create).await?;
     } else if let Some(change) = holdfast_core::json::merge_diff(&earlier["spec"], &spec) {
@@ -169,8 +171,10 @@ pub async fn offload(args: Args) -> Result<()> {
     let pods = spec["pods"].text().to_lowercase();
     if !args.timeout.is_zero() {
         let remedy = "the policy is stored. Check that the agent runs with its webhook, and that its `namespaces` allow this one";
-        until(args.timeout, remedy, async || awaited(&home, name, &pods, spec["nodes"].items()).await)
-            .await?;
+        until(args.timeout, remedy, async || awaited(&home, name, &pods, &takers).await).await?;
+    }
+    if pods == "remote" {
+        require_open(&home, &takers).await?;
     }
     let place = match pods.as_str() {
         "remote" => "on the remote",
@@ -183,9 +187,47 @@ pub async fn offload(args: Args) -> Result<()> {
     Ok(())
 }
 
+/// The virtual Nodes that the policy steers to. With none, its pods would never be scheduled there.
+fn takers(spec: &Value, mut nodes: Vec<Value>) -> Result<Vec<Value>> {
+    let Some(policy) =
+        Offloading::read(&json!({"spec": spec})).filter(|policy| policy.pods != Whereabouts::Local)
+    else {
+        return Ok(Vec::new());
+    };
+    nodes.retain(|node| peering::admits(&policy, node));
+    let asked = ["nodes", "nodeSelector"].into_iter().filter(|field| !spec[field].is_null());
+    ensure!(
+        !nodes.is_empty(),
+        "no virtual node matches {}, so nothing is changed; see `kubectl get nodes -l {} --show-labels`, and the chart's nodeLabels",
+        asked.map(|field| format!("{field} {}", spec[field])).collect::<Vec<_>>().join(" and "),
+        marks::NODE
+    );
+    Ok(nodes)
+}
+
+/// Goes on if one of the Nodes takes new pods.
+async fn require_open(home: &Connection, nodes: &[Value]) -> Result<()> {
+    let mut faults = Vec::new();
+    for node in nodes {
+        let mut check = health::scheduling(node, &[]);
+        if check.result != Grade::Ok {
+            check = health::scheduling(
+                node,
+                &list(home, Kind::Pod, "", Query::on_node(&name_of(node).into())).await?,
+            );
+        }
+        if check.result == Grade::Ok {
+            return Ok(());
+        }
+        faults.push(format!("{}: {}; {}", name_of(node), check.detail, check.remedy));
+    }
+    output::section("The policy is stored, and new pods wait, since no node takes them:", &faults);
+    Err(output::UNWELL.into())
+}
+
 async fn awaited(home: &Connection, name: &str, pods: &str, nodes: &[Value]) -> Result<Option<String>> {
     let namespace = require_namespace(home, name).await?;
-    let has_it = |node: &Value| namespace["metadata"]["labels"][steering::label_key(node.text())] == pods;
+    let has_it = |node: &Value| namespace["metadata"]["labels"][steering::label_key(name_of(node))] == pods;
     if pods != "local" && !nodes.is_empty() && !nodes.iter().any(has_it) {
         return Ok(Some("the agent of one of those nodes to take the policy up".into()));
     }
@@ -243,8 +285,8 @@ pub async fn unoffload(args: Withdrawal) -> Result<()> {
     let (home, name) = (args.home.open().await?, &*args.namespace);
     let namespace = require_namespace(&home, name).await?;
     let policy = find(&home, Kind::Offloading, &Key::new(name, Offloading::NAME)).await?;
-    if !policy.is_null() {
-        ask(&home, &peering::withdraw(&policy)).await?;
+    if let Some(request) = peering::withdraw(name, &policy) {
+        ask(&home, &request).await?;
     }
     // An agent would do this too, but with none running the namespace would refuse pods for ever.
     let remedy = "remove its labels that begin with offloading.holdfast.dev/";

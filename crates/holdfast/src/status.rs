@@ -6,19 +6,18 @@ use anyhow::Result;
 use futures::future::try_join_all;
 use holdfast_agent::Connection;
 use holdfast_agent::preflight::explain;
-use holdfast_core::api::{Kind, Query};
-use holdfast_core::checkup::{self, Grade};
+use holdfast_core::checkup::{Check, Grade};
 use holdfast_core::json::Json;
 use holdfast_core::machines::Summary;
-use holdfast_core::object::{HomePod, Key};
 use holdfast_core::placement::parse_node_name;
 use holdfast_core::report::{POD_STATES, Report, count_states};
 use holdfast_core::time::Timestamp;
-use holdfast_core::{flags, lease, marks, quantity};
+use holdfast_core::{flags, marks, quantity};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::clusters::{Home, get, list, name_of, virtual_nodes};
+use crate::clusters::{Home, name_of};
+use crate::doctor::findings::{Findings, of_half_made, peerings};
 use crate::output::{self, Output, UNWELL, time_left};
 
 #[derive(clap::Args)]
@@ -39,7 +38,7 @@ pub struct Args {
 }
 
 /// Programs read these fields. Null means not known.
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Status {
     node: String,
@@ -58,7 +57,7 @@ struct Status {
     version: Option<String>,
     /// As the Node last showed them, if the remote is a fleet.
     machines: Option<Summary>,
-    /// What is wrong, and its remedy.
+    /// What is wrong and its remedy, a line for each fault.
     problem: Option<String>,
     /// Why the agent's own figures are missing.
     caveat: Option<String>,
@@ -67,18 +66,34 @@ struct Status {
 pub async fn run(args: Args) -> Result<()> {
     let home = args.home.open().await?;
     let (now, _) = home.clocks().await.map_err(|failure| explain(&home, &failure))?;
-    let nodes = virtual_nodes(&home, &args.nodes).await?;
-    let all =
-        try_join_all(nodes.iter().map(|node| gather(&home, node, args.namespace.as_deref(), now))).await?;
+    let (nodes, half_made) = peerings(&home, None, &args.nodes).await?;
+    let namespace = args.namespace.as_deref().unwrap_or("");
+    let mut all = try_join_all(nodes.iter().map(|node| gather(&home, node, namespace))).await?;
+    for node in half_made {
+        let problem = problem(of_half_made(&home, &node).await?.iter());
+        all.push(Status { node, link: "unknown", problem, ..Status::default() });
+    }
     args.output.print(&json!({"items": all}), || print(&all, now, args.output.is_wide()))?;
     if all.iter().any(|status| status.problem.is_some()) { Err(UNWELL.into()) } else { Ok(()) }
 }
 
-async fn gather(home: &Connection, node: &Value, namespace: Option<&str>, now: Timestamp) -> Result<Status> {
+fn problem<'a>(checks: impl Iterator<Item = &'a Check>) -> Option<String> {
+    let faults = checks.filter(|check| check.result != Grade::Ok);
+    let lines: Vec<String> = faults.map(|check| format!("{}; {}", check.detail, check.remedy)).collect();
+    Some(lines.join("\n")).filter(|lines| !lines.is_empty())
+}
+
+async fn gather(home: &Connection, node: &Value, namespace: &str) -> Result<Status> {
     let (name, condition) =
         (name_of(node), |kind| &node["status"]["conditions"].item("type", kind)["status"]);
-    let lease = get(home, Kind::Lease, &Key::new(lease::NAMESPACE, name)).await?;
-    let leader = lease::leader(&lease, now);
+    let mut found = Findings::gather(home, node, namespace).await?;
+    // With the link down, the agent's checks would only run out of time.
+    let told = if *condition(marks::REMOTE_REACHABLE) == "True" {
+        found.ask_agent(home, node).await
+    } else {
+        Vec::new()
+    };
+    let leader = found.leader.as_deref();
     let answer = match leader {
         Some(_) => home
             .ask_agent(name, "report")
@@ -88,14 +103,9 @@ async fn gather(home: &Connection, node: &Value, namespace: Option<&str>, now: T
     };
     let report: Option<Report> =
         answer.as_ref().ok().and_then(|answer| serde_json::from_value(answer.clone()).ok());
-    let pods = match &report {
-        Some(report) if namespace.is_none() && report.twins.is_some() => report.pods.clone(),
-        _ => {
-            let pods = list(home, Kind::Pod, namespace.unwrap_or(""), Query::on_node(&name.into())).await?;
-            count_states(pods.iter().map(HomePod::read).collect::<Vec<_>>().iter())
-        }
-    };
-    let (check, annotations) = (checkup::node(node, leader.is_some()), &node["metadata"]["annotations"]);
+    // The agent's warnings are advice, which is for `doctor`.
+    let faults = told.iter().filter(|check| check.result == Grade::Fail);
+    let annotations = &node["metadata"]["annotations"];
     let (known, moment) =
         (report.clone().unwrap_or_default(), |seconds: i64| Timestamp(seconds.saturating_mul(1000)).json());
     Ok(Status {
@@ -114,7 +124,7 @@ async fn gather(home: &Connection, node: &Value, namespace: Option<&str>, now: T
         }),
         remote: annotations[marks::REMOTE_ID].clone(),
         capacity: node["status"]["allocatable"].clone(),
-        pods,
+        pods: count_states(found.pods.iter()),
         twins: known.twins,
         orphans: known.orphans,
         brake: *condition(marks::ORPHANS_HELD) == "True",
@@ -122,7 +132,7 @@ async fn gather(home: &Connection, node: &Value, namespace: Option<&str>, now: T
         credential_expiry: known.credential_expiry.map(moment),
         version: report.map(|report| report.version),
         machines: Summary::of(node),
-        problem: (check.result != Grade::Ok).then(|| format!("{}; {}", check.detail, check.remedy)),
+        problem: problem(found.checks.iter().chain(faults)),
         caveat: answer.err().filter(|_| leader.is_some()),
     })
 }
@@ -162,6 +172,7 @@ fn print(all: &[Status], now: Timestamp, wide: bool) {
         [&status.problem, &status.caveat]
             .into_iter()
             .flatten()
+            .flat_map(|note| note.lines())
             .map(move |note| format!("{}: {note}", status.node))
     });
     output::section("Notes:", &notes.collect::<Vec<_>>());

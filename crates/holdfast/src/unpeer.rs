@@ -9,18 +9,22 @@ use holdfast_core::api::{Kind, Query, Side};
 use holdfast_core::io::Lane;
 use holdfast_core::json::Json;
 use holdfast_core::object::Key;
+use holdfast_core::peering::{Token, agent_account};
 use holdfast_core::placement::{Layout, parse_node_name};
 use holdfast_core::time::parse_duration;
-use holdfast_core::unpeer::{Mode, Plan, Seen, Step, Unpeer, Unpeering};
+use holdfast_core::unpeer::{Mode, Plan, Seen, Step, Unpeer, Unpeering, is_past_remote, may_have_copies};
 use holdfast_core::{Agent, Config, marks};
+use tempfile::NamedTempFile;
 
 use crate::clusters::{Clusters, ask, get, identify, list};
+use crate::doctor::findings::peerings;
 use crate::output;
+use crate::peer::credential;
 
 #[derive(clap::Args)]
 #[group(required = true, multiple = false)]
 struct Choice {
-    /// Move the pods home within their disruption budgets, then remove all but data
+    /// Move the pods home within their disruption budgets, then remove all but data and what others have made
     #[arg(long)]
     drain: bool,
     /// Disconnect, and leave the twins running and the Node in place for a later `peer`
@@ -50,6 +54,9 @@ pub struct Args {
     /// Accept the loss of pods that the mode would otherwise spare; the plan names them
     #[arg(long)]
     force: bool,
+    /// Drain with no way to the remote, although copies then stay there, Secrets among them
+    #[arg(long, requires = "drain")]
+    leave_copies: bool,
     /// Stop after this long; another run goes on from there [default: no limit]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     timeout: Option<Duration>,
@@ -62,12 +69,14 @@ pub async fn run(args: Args) -> Result<()> {
     let chosen = Mode::ALL.into_iter().zip([drain, keep, handover, abandon]).find(|(_, chosen)| *chosen);
     let (mode, _) = chosen.ok_or(anyhow!("choose a mode"))?;
     let (home, node) = (args.clusters.home.open().await?, &args.node);
-    let remote = if abandon { None } else { args.clusters.remote_if_given().await? };
+    let (found, mut yes) = (get(&home, Kind::Node, &Key::global(node.as_str())).await?, args.yes);
+    let given = if abandon { None } else { args.clusters.remote_if_given().await? };
+    let needs_way = drain && given.is_none() && !args.leave_copies && may_have_copies(&found);
+    let borrowed = if needs_way { agents_way(&home, node).await? } else { None };
+    let remote = given.or(borrowed.as_ref().map(|(remote, _)| remote.clone()));
     let order =
         Unpeering { node: node.as_str().into(), mode, force: args.force, has_remote: remote.is_some() };
-    let (found, mut yes) = (get(&home, Kind::Node, &Key::global(node.as_str())).await?, args.yes);
-    let installed = Query::default().label(marks::PEERING, &order.node).metadata();
-    if found.is_null() && !keep && !list(&home, Kind::ClusterRole, "", installed).await?.is_empty() {
+    if found.is_null() && !keep && is_half_made(&home, remote.as_deref(), &order.node).await? {
         ensure!(!handover || remote.is_some(), "a handover writes to the remote; pass --remote-kubeconfig");
         output::line(&format!(
             "The peering of {node} was installed, and its Node never came up. This removes what was installed."
@@ -80,14 +89,23 @@ pub async fn run(args: Args) -> Result<()> {
         ask(&home, &order.placeholder(remote_id.as_deref())).await?;
     }
     let layout = Layout::of(&found);
-    let identity = Config { layout, ..Config::new(node, &identify(&home).await?) };
+    let mut identity = Config { layout, ..Config::new(node, &identify(&home).await?) };
+    let token = remote.as_ref().and_then(|remote| Token::read(&remote.token()?));
+    // A stand-in makes no namespace, so the level is of no account.
+    identity.confined =
+        token.filter(|token| token.account == agent_account(&identity)).map(|_| "restricted".into());
 
-    let Some(plan) = survey(&order, &home, remote.as_deref()).await? else {
+    let Some(mut plan) = survey(&order, &home, remote.as_deref()).await? else {
         let was_there = !ask(&home, &order.find_trace()).await?["items"].items().is_empty();
         ensure!(was_there, "home has no node named {node}; `holdfast status` lists them");
         output::line(&format!("Node {node} is unpeered already."));
         return Ok(());
     };
+    // The last steps of a drain remove the agent's credential.
+    if needs_way && remote.is_none() && !is_past_remote(&found) {
+        plan.obstacles
+            .push("Copies would stay on the remote. Pass --remote-kubeconfig, or --leave-copies.".into());
+    }
     output::line(&format!("To unpeer node {node} with --{}:", mode.name()));
     plan.steps.iter().zip(1..).for_each(|(step, number)| output::line(&format!("  {number}. {step}")));
     output::section("Take note:", &plan.cautions);
@@ -121,6 +139,22 @@ pub async fn run(args: Args) -> Result<()> {
     });
     output::section("Left for you, unless Kubernetes has removed it:", &plan.leftovers);
     Ok(())
+}
+
+async fn is_half_made(home: &Connection, remote: Option<&Connection>, node: &Arc<str>) -> Result<bool> {
+    let installed = Query::default().label(marks::PEERING, node).metadata();
+    Ok(!list(home, Kind::ClusterRole, "", installed).await?.is_empty()
+        || peerings(home, remote, &[]).await?.1.contains(&**node))
+}
+
+/// With two owners, the agent's credential is the only one that home's has.
+async fn agents_way(home: &Connection, node: &str) -> Result<Option<(Arc<Connection>, NamedTempFile)>> {
+    let Some((remote, file)) = credential::borrow(home, node).await? else { return Ok(None) };
+    if let Err(failure) = remote.ask(&remote.identify()).await {
+        output::progress(&format!("The agent's credential does not reach the remote from here: {failure}"));
+        return Ok(None);
+    }
+    Ok(Some((remote, file)))
 }
 
 /// Nothing if there is no such Node.

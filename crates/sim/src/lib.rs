@@ -7,6 +7,7 @@ pub mod acts;
 pub mod chores;
 mod convergence;
 mod copies;
+mod discovery;
 pub mod machines;
 pub mod promises;
 mod run;

@@ -217,6 +217,9 @@ impl Server {
         let current = |server: &Self| server.get(kind, key).cloned().ok_or(Failure::NotFound);
         match op {
             Op::Get => current(self),
+            Op::List(query) if kind == Kind::All => {
+                Ok(crate::discovery::inventory(self, &key.namespace, query))
+            }
             Op::List(query) => {
                 let mut list = Value::Null;
                 list.set(

@@ -28,6 +28,7 @@ spec:
         resources: [nodes, nodes/status, pods, pods/status, pods/binding, serviceaccounts/token, persistentvolumes, namespaces]
       - {apiGroups: [coordination.k8s.io], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [leases]}
       - {apiGroups: [admissionregistration.k8s.io], apiVersions: [v1], operations: [UPDATE], resources: [mutatingwebhookconfigurations]}
+      - {apiGroups: [certificates.k8s.io], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [certificatesigningrequests, certificatesigningrequests/approval]}
   matchConditions:
     - name: agent
       expression: request.userInfo.username == 'system:serviceaccount:{{ $namespace }}:{{ $name }}'
@@ -50,6 +51,13 @@ spec:
         variables.kind != 'PersistentVolume' || variables.both.all(one,
         one.spec.?csi.?driver.orValue('') == 'remote.holdfast.dev' &&
         one.metadata.?labels[?'holdfast.dev/node'].orValue('') == '{{ $node }}')
+    {{- with .Values.agent.tlsSigner }}
+    - message: the agent may ask its signer only for a serving certificate, and approve only its own requests
+      expression: >-
+        variables.kind != 'CertificateSigningRequest' || (object.spec.signerName == '{{ . }}' &&
+        object.spec.usages.all(usage, usage in ['digital signature', 'server auth']) &&
+        (oldObject == null || oldObject.spec.username == request.userInfo.username))
+    {{- end }}
     - message: the agent may change only its own label of a namespace
       expression: >-
         variables.kind != 'Namespace' || (

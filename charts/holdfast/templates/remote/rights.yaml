@@ -8,13 +8,19 @@
   (dict "apiGroups" $rbac "resources" (list "rolebindings") "resourceNames" (list $name) "verbs" (list "get"))
   (dict "apiGroups" $rbac "resources" (list "clusterroles") "resourceNames" (list (print $name "-twins")) "verbs" (list "bind")) }}
 {{- $renewal := dict "apiGroups" (list "") "resources" (list "serviceaccounts/token") "resourceNames" (list "agent") "verbs" (list "create") }}
+{{- $receipt := dict "apiGroups" (list "") "resources" (list "configmaps") "resourceNames" (list "credential") "verbs" (list "get" "patch") }}
 {{- $reflected := include "holdfast.reflected" (list . (list "get" "list" "watch" "create" "patch" "delete")) | fromJsonArray }}
 {{ include "holdfast.object" (list . "v1" "ServiceAccount" "agent" $name) }}
+  # `holdfast doctor` finds a half with no other half by these.
+  annotations: {holdfast.dev/home: {{ quote .Values.homeId }}, holdfast.dev/node: {{ quote .Values.node }}}
 automountServiceAccountToken: false
 {{ include "holdfast.role" (list . $name "" (concat $rules.confined $entry (ternary $rules.stats list .Values.remote.stats)) "agent") }}
-{{ include "holdfast.role" (list . "renewal" $name (list $renewal) "agent") }}
+{{ include "holdfast.role" (list . "renewal" $name (list $renewal $receipt) "agent") }}
+{{ include "holdfast.role" (list . "checkup" $name $rules.checkup "agent") }}
+{{ include "holdfast.object" (list . "v1" "ConfigMap" "credential" $name) }}
+# The agent notes here which credential it uses, and a rotation waits for that.
 {{- /* The agent binds this one, in each namespace of its own. */}}
-{{ include "holdfast.role" (list . (print $name "-twins") "" (concat $rules.twins $reflected) "") }}
+{{ include "holdfast.role" (list . (print $name "-twins") "" (concat $rules.twins $rules.inventory $reflected) "") }}
 {{- $levels := get (dict "restricted" "'restricted'" "baseline" "'restricted', 'baseline'" "privileged" "'restricted', 'baseline', 'privileged'") .Values.podSecurity }}
 {{ include "holdfast.object" (list . "admissionregistration.k8s.io/v1" "ValidatingAdmissionPolicy" $name "") }}
 # The agent may make namespaces and bind its role. This policy keeps both to its own namespaces.

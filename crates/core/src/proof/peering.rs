@@ -1,57 +1,184 @@
 //! The reasons to delete what peering and offloading made.
 
-use std::sync::Arc;
+use serde_json::Value;
 
 use super::{Proof, same_cluster};
 use crate::api::{Kind, Query, Request, Side};
 use crate::engine::{Flow, Turn};
+use crate::inventory::{self, Inventory};
 use crate::json::Json;
-use crate::object::{Key, Meta, RemoteNamespace};
-use crate::unpeer::Word;
+use crate::object::{Key, Meta, Offloading, Owner, RemoteNamespace};
+use crate::peering::{self, Succession};
+use crate::unpeer::{Mode, Word};
 use crate::world::World;
+use crate::{Config, marks};
 
 impl Proof {
-    pub fn unoffloaded(policy: &Meta) -> Self {
-        Self::new(Side::Home, Kind::Offloading, policy, "the operator has run `holdfast unoffload`")
+    /// It is the policy of the namespace that the operator has `named`.
+    pub fn unoffloaded(named: &str, policy: &Value) -> Option<Self> {
+        let meta = Meta::read(policy);
+        (policy["kind"] == Kind::Offloading.name() && meta.key == Key::new(named, Offloading::NAME)).then(
+            || Self::new(Side::Home, Kind::Offloading, &meta, "the operator has run `holdfast unoffload`"),
+        )
     }
 
-    /// The operator has told `holdfast unpeer` to remove it, and the Node bears that word.
-    pub fn unpeered(_: &Word, side: Side, kind: Kind, of: &Meta) -> Self {
-        Self::new(side, kind, of, "the operator is unpeering its node")
+    /// It is that node's own, it holds no data, and the operator's mode removes such things.
+    pub fn unpeered(word: &Word, side: Side, kind: Kind, object: &Value) -> Option<Self> {
+        let (meta, config, mode) = (Meta::read(object), word.config(), word.mode());
+        let is_its = match (side, kind) {
+            (_, Kind::Claim | Kind::Volume | Kind::Namespace) => false,
+            _ if mode == Mode::Keep => {
+                matches!(kind, Kind::Deployment | Kind::Secret) && is_installed(config, side, object)
+            }
+            (Side::Home, Kind::Pod) => object["spec"]["nodeName"] == *config.node,
+            (Side::Home, Kind::Node) => meta.uid == word.node().uid,
+            (Side::Home, _) => is_installed(config, side, object),
+            (Side::Remote, _) => mode != Mode::Abandon && inventory::is_ours(config, kind, object),
+        };
+        is_its.then(|| Self::new(side, kind, &meta, "the operator is unpeering its node"))
     }
 
-    /// The Secret that the agent's earlier tokens are bound to.
-    pub fn rotated(anchor: &Meta) -> Self {
-        Self::new(Side::Remote, Kind::Secret, anchor, "the operator is rotating the agent's credential")
+    /// It is Helm's record of the release that installed `role`. Only an admin can write a ClusterRole.
+    pub fn uninstalled(word: &Word, side: Side, role: &Value, secret: &Value) -> Option<Self> {
+        let ((name, namespace), labels) = (peering::release_of(role)?, &secret["metadata"]["labels"]);
+        let meta = Meta::read(secret);
+        let is_its = labels["owner"] == "helm" && labels["name"] == name && *meta.key.namespace == *namespace;
+        (is_its && word.mode() != Mode::Keep && is_installed(word.config(), side, role))
+            .then(|| Self::new(side, Kind::Secret, &meta, "the operator is unpeering its release's node"))
     }
 
-    /// Its home namespace is gone, and it holds no pod and no claim, whoever made them.
-    pub fn abandoned(
-        world: &World,
-        turn: &mut Turn,
-        place: &RemoteNamespace,
-        home: &Arc<str>,
-    ) -> Flow<Option<Self>> {
-        if turn.read(Request::get(Side::Home, Kind::Namespace, &Key::global(home.clone())))?.is_some() {
-            return Ok(None);
+    /// The policy steers pods to the node that is leaving, and to none of the `others` that follow it.
+    pub fn stranded(word: &Word, policy: &Value, others: &[&Value]) -> Option<Self> {
+        let policy = Offloading::read(policy)?;
+        let is_alone =
+            word.is_steered_to_by(&policy) && !others.iter().any(|node| peering::admits(&policy, node));
+        (is_alone && matches!(word.mode(), Mode::Drain | Mode::Handover)).then(|| {
+            Self::new(
+                Side::Home,
+                Kind::Offloading,
+                &policy.meta,
+                "the only node that it steers to is being unpeered",
+            )
+        })
+    }
+
+    /// The namespace was made for that node, and the inventory shows nothing in it that anyone could miss.
+    pub fn vacated(word: &Word, namespace: &Value, inventory: &Inventory) -> Option<Self> {
+        let (place, config) = (RemoteNamespace::read(namespace), word.config());
+        let is_its = made_by(config, &place).is_some() || is_installed(config, Side::Remote, namespace);
+        let is_empty = *place.meta.key.name == *inventory.namespace && inventory.objection(config).is_none();
+        (is_its && is_empty && matches!(word.mode(), Mode::Drain | Mode::Handover)).then(|| {
+            Self::new(
+                Side::Remote,
+                Kind::Namespace,
+                &place.meta,
+                "it is empty, and the operator is unpeering its node",
+            )
+        })
+    }
+
+    /// It is the Secret that earlier tokens of the agent's are bound to, and another has taken its place.
+    pub fn rotated(succession: &Succession, anchor: &Value) -> Option<Self> {
+        let meta = Meta::read(anchor);
+        succession
+            .displaces(&meta.key)
+            .then(|| Self::new(Side::Remote, Kind::Secret, &meta, succession.reason()))
+    }
+
+    /// We made it, its home namespace is gone, and discovery shows nothing in it but copies. Or else, why it stays.
+    pub fn abandoned(world: &World, turn: &mut Turn, place: &RemoteNamespace) -> Flow<Result<Self, String>> {
+        let Some(owner) = made_by(&world.config, place) else { return Ok(Err("it is not ours".into())) };
+        let home = Key::global(owner.home.namespace.clone());
+        if turn.read(Request::get(Side::Home, Kind::Namespace, &home))?.is_some() {
+            return turn.retry_soon();
         }
         same_cluster(world, turn, Side::Home, &world.config.home_id)?;
-        for kind in [Kind::Pod, Kind::Claim] {
-            let list = turn.fetch(Request::list(
-                Side::Remote,
-                kind,
-                &place.meta.key.name,
-                Query::default().metadata(),
-            ))?;
-            if !list["items"].items().is_empty() {
-                return Ok(None);
-            }
+        let answer = turn.fetch(inventory::request(&place.meta.key.name, Query::default()))?;
+        same_cluster(world, turn, Side::Remote, world.remote_id()?)?;
+        let reason = "it is empty, and its home namespace is gone";
+        let objection = Inventory::read(&answer).objection(&world.config);
+        Ok(objection.map_or_else(|| Ok(Self::new(Side::Remote, Kind::Namespace, &place.meta, reason)), Err))
+    }
+}
+
+fn made_by<'a>(config: &Config, place: &'a RemoteNamespace) -> Option<&'a Owner> {
+    place.owner.as_ref().filter(|owner| owner.is(config) && !place.lent)
+}
+
+fn is_installed(config: &Config, side: Side, object: &Value) -> bool {
+    object["metadata"]["labels"][marks::PEERING].text() == &*peering::label(config, side)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use serde_json::json;
+
+    use super::*;
+    use crate::inventory::Gathering;
+    use crate::object::Node;
+
+    fn config() -> Config {
+        Config::new("edge", "home")
+    }
+
+    fn word(mode: Mode) -> Word {
+        let metadata = json!({"name": "edge", "uid": "n", "annotations": {marks::UNPEERING: mode.name()}});
+        let node = Node::read(&Arc::new(json!({"metadata": metadata, "spec": {"unschedulable": true}})));
+        Word::borne_by(&node, &config(), mode).unwrap()
+    }
+
+    fn marked(node: &str) -> Value {
+        let mut metadata = Owner::marks(&Config::new(node, "home"), &Key::new("shop", ""));
+        metadata.set("name", "place");
+        json!({"metadata": metadata})
+    }
+
+    #[test]
+    fn the_word_covers_only_that_nodes_own_in_that_mode() {
+        let pod = |node| json!({"spec": {"nodeName": node}});
+        for (mode, side, kind, object, expected) in [
+            (Mode::Drain, Side::Home, Kind::Pod, pod("edge"), true),
+            (Mode::Drain, Side::Home, Kind::Pod, pod("other"), false),
+            (Mode::Keep, Side::Home, Kind::Pod, pod("edge"), false),
+            (Mode::Drain, Side::Home, Kind::Node, json!({"metadata": {"uid": "another"}}), false),
+            (Mode::Drain, Side::Home, Kind::Secret, marked("edge"), false),
+            (Mode::Drain, Side::Remote, Kind::Secret, marked("edge"), true),
+            (Mode::Drain, Side::Remote, Kind::Secret, marked("other"), false),
+            (Mode::Abandon, Side::Remote, Kind::Secret, marked("edge"), false),
+            (Mode::Drain, Side::Remote, Kind::Claim, marked("edge"), false),
+            (Mode::Drain, Side::Remote, Kind::Namespace, marked("edge"), false),
+        ] {
+            let proof = Proof::unpeered(&word(mode), side, kind, &object);
+            assert_eq!(proof.is_some(), expected, "{mode:?} {kind:?} {object}");
         }
-        Ok(Some(Self::new(
-            Side::Remote,
-            Kind::Namespace,
-            &place.meta,
-            "it is empty, and its home namespace is gone",
-        )))
+    }
+
+    #[test]
+    fn a_namespace_takes_an_empty_inventory_of_itself() {
+        let goes = |namespace: Value, listed: &str, claims: Value| {
+            let mut gathering = Gathering::default();
+            gathering.add(Kind::Claim, claims);
+            Proof::vacated(&word(Mode::Drain), &namespace, &Inventory::read(&gathering.answer(listed)))
+                .is_some()
+        };
+        assert!(goes(marked("edge"), "place", json!([])));
+        assert!(!goes(marked("edge"), "another", json!([])));
+        assert!(!goes(marked("other"), "place", json!([])));
+        assert!(!goes(marked("edge"), "place", json!([marked("edge")])));
+    }
+
+    #[test]
+    fn a_policy_goes_only_if_it_is_named_or_leads_nowhere_else() {
+        let policy = |spec| json!({"kind": "OffloadPolicy", "metadata": {"namespace": "shop", "name": "default"}, "spec": spec});
+        let (all, other) =
+            (policy(json!({"pods": "Remote"})), json!({"metadata": {"labels": {marks::NODE: "b"}}}));
+        assert_eq!(["shop", "other"].map(|named| Proof::unoffloaded(named, &all).is_some()), [true, false]);
+        let goes = |policy: &Value, others: &[&Value]| {
+            Proof::stranded(&word(Mode::Handover), policy, others).is_some()
+        };
+        assert!(goes(&all, &[]) && !goes(&all, &[&other]));
+        assert!(!goes(&policy(json!({"pods": "Remote", "nodes": ["b"]})), &[]));
     }
 }

@@ -41,7 +41,7 @@ pub fn plan(scene: &Scene, plan: &mut Plan) -> Go {
 pub fn next(scene: &Scene, word: &Word) -> Go {
     removal::stop_steering(scene)?;
     connect(scene, false)?;
-    let pods = || scene.pods.iter().filter(|pod| !pod.is_idle_daemon()).map(|pod| &**pod);
+    let pods = || scene.pods.iter().filter(|pod| !pod.is_idle_daemon());
     // A Job replaces a pod only once that has a final phase.
     let verdicts = pods().filter(|pod| !pod.phase.is_final()).filter_map(|pod| {
         let mut status = Status::of(pod, scene.seen.now);

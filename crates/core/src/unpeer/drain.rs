@@ -4,14 +4,13 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::removal::{self, delete, unmark};
-use super::scene::{Pod, Scene, annotation};
+use super::removal::{self, delete};
+use super::scene::{Pod, Scene};
 use super::workloads::owner_of;
-use super::{Go, Plan, Word, connect, count, merge, wait, write};
+use super::{Go, Plan, Word, connect, count, places, wait, write};
 use crate::api::{Kind, Query, Side};
 use crate::json::Json;
 use crate::object::{Class, Key, Meta, Offloading, Twin};
-use crate::proof::Proof;
 use crate::reflection::USUAL;
 use crate::selector::selects;
 use crate::{liqo, marks, steering};
@@ -104,6 +103,11 @@ fn is_spared(scene: &Scene, twin: &Twin) -> bool {
     twin.is_viable() && !twin.released && scene.is_orphan(twin) && !scene.order.force
 }
 
+fn spared_places<'s>(scene: &'s Scene) -> BTreeSet<&'s str> {
+    let spared = scene.twins.iter().filter(|twin| is_spared(scene, twin));
+    spared.map(|twin| &*twin.meta.key.namespace).collect()
+}
+
 pub fn plan(scene: &Scene, plan: &mut Plan) -> Go {
     let (awaited, evicted): (Vec<&Pod>, Vec<&Pod>) =
         scene.pods.iter().filter(|pod| is_live(pod)).partition(|pod| is_awaited(scene, pod));
@@ -119,21 +123,30 @@ pub fn plan(scene: &Scene, plan: &mut Plan) -> Go {
         );
     }
     if scene.reaches_remote() {
-        plan.steps.push("On the remote, remove the copies, the namespaces that hold no data, the keeper and the agent's identity.".into());
-        let claims = scene
-            .ours(Kind::Claim)?
-            .map(|claim| format!("on the remote, claim {} and its namespace", Meta::read(claim).key));
-        plan.leftovers.extend(claims.chain(removal::spared_dns(scene)?));
+        plan.steps
+            .push("On the remote, remove the copies, and the namespaces that hold nothing else.".into());
+        if scene.confined {
+            plan.leftovers.push(removal::remote_half(scene));
+        } else {
+            plan.steps.push("Remove the keeper and the agent's identity.".into());
+            removal::plan_uninstall(scene, plan)?;
+        }
+        places::plan(scene, &spared_places(scene), plan)?;
+        let claims =
+            scene.ours(Kind::Claim)?.map(|claim| format!("on the remote, claim {}", Meta::read(claim).key));
+        plan.leftovers.extend(claims.chain(scene.unsearched()?));
         let orphans = scene.twins.iter().filter(|twin| is_spared(scene, twin));
-        plan.leftovers
-            .extend(orphans.map(|twin| {
-                format!("on the remote, the running orphan {} and its namespace", twin.meta.key)
-            }));
+        plan.leftovers.extend(orphans.map(|twin| {
+            format!(
+                "on the remote, the running orphan {}, with its namespace and the copies there",
+                twin.meta.key
+            )
+        }));
     } else if scene.fleet().is_some() {
         plan.steps.push("Wait for the agent, which must be running, to terminate every machine.".into());
     } else {
         plan.cautions.push(
-            "With no --remote-kubeconfig, the drain needs a running agent, and the remote is not cleaned."
+            "With no way to the remote, the drain needs a running agent, and copies stay there, Secrets among them."
                 .into(),
         );
         removal::leave_to_owner(scene, plan);
@@ -163,14 +176,14 @@ pub fn next(scene: &Scene, word: &Word) -> Go {
     let needs_agent = !live.iter().all(is_late) || machines.is_some();
     connect(scene, needs_agent)?;
     let stopped = live.iter().filter(|pod| !needs_agent && pod.meta.terminating);
-    removal::remove_pods(word, stopped.map(|pod| &***pod))?;
+    removal::remove_pods(word, stopped.copied())?;
     let (mut evictions, mut awaited) = (Vec::new(), Vec::new());
     for pod in live {
         match hindrance(scene, pod)? {
             Some(why) => awaited.push(format!("you: {why}")),
             None if pod.meta.terminating => awaited.push(format!("pod {} to stop", pod.meta.key)),
             None if is_awaited(scene, pod) => awaited.push(format!("pod {} to finish", pod.meta.key)),
-            None => evictions.push(Proof::unpeered(word, Side::Home, Kind::Pod, &pod.meta).evict()),
+            None => evictions.extend(removal::evict(word, pod)),
         }
     }
     write("evicting pods", evictions)?;
@@ -184,61 +197,25 @@ pub fn next(scene: &Scene, word: &Word) -> Go {
     if scene.reaches_remote() {
         clean_remote(scene, word)?;
     }
-    removal::remove_pods(word, scene.pods.iter().filter(|pod| pod.phase.is_final()).map(|pod| &**pod))?;
+    removal::remove_pods(word, scene.pods.iter().filter(|pod| pod.phase.is_final()))?;
     removal::retire(scene, word)
 }
 
-const SIGNS_OF_USE: [Kind; 9] = [
-    Kind::Pod,
-    Kind::Secret,
-    Kind::ConfigMap,
-    Kind::Service,
-    Kind::Ingress,
-    Kind::Deployment,
-    Kind::StatefulSet,
-    Kind::Job,
-    Kind::CronJob,
-];
-
 fn clean_remote(scene: &Scene, word: &Word) -> Go {
-    let (spared, spent): (Vec<&Twin>, Vec<&Twin>) =
-        scene.twins.iter().map(|twin| &**twin).partition(|twin| is_spared(scene, twin));
-    removal::release(scene, &spent)?;
-    let stop = |twin: &&Twin| Proof::unpeered(word, Side::Remote, Kind::Pod, &twin.meta).delete(None);
-    write("removing the last twins", spent.iter().filter(|twin| !twin.meta.terminating).map(stop))?;
-    wait(spent.iter().map(|twin| format!("twin {} to stop", twin.meta.key)))?;
+    let spent = || scene.twins.iter().filter(|twin| !is_spared(scene, twin));
+    removal::release(scene, &spent().map(|twin| &**twin).collect::<Vec<_>>())?;
+    write("removing the last twins", delete(word, Side::Remote, Kind::Pod, spent().map(|twin| twin.object)))?;
+    wait(spent().map(|twin| format!("twin {} to stop", twin.meta.key)))?;
 
-    let spared: BTreeSet<&str> = spared.iter().map(|twin| &*twin.meta.key.namespace).collect();
-    let mut requests = Vec::new();
+    let (spared, mut copies) = (spared_places(scene), scene.listed_copies()?);
     for kind in [Kind::PodTemplate, Kind::Secret, Kind::ConfigMap].into_iter().chain(USUAL) {
-        let copies = scene.ours(kind)?.filter(|copy| !spared.contains(copy["metadata"]["namespace"].text()));
-        requests.extend(delete(word, Side::Remote, kind, copies));
+        copies.extend(scene.ours(kind)?.map(|copy| (kind, copy)));
     }
-    write("removing copies from the remote", requests)?;
-
-    let mut requests = Vec::new();
-    for place in
-        scene.ours(Kind::Namespace)?.filter(|place| !spared.contains(place["metadata"]["name"].text()))
-    {
-        let meta = Meta::read(place);
-        let holds = |kind| -> Go<bool> {
-            let all = scene.seen.list_in(Side::Remote, kind, &meta.key.name, Query::default().metadata())?;
-            Ok(all.iter().any(|object| object["metadata"]["name"] != "kube-root-ca.crt"))
-        };
-        if meta.terminating || holds(Kind::Claim)? {
-            continue;
-        }
-        // The remote's owner may have come to use a namespace, above all one with a plain name.
-        let mut is_shared = !annotation(place, marks::LENT).is_empty();
-        for kind in SIGNS_OF_USE {
-            is_shared = is_shared || holds(kind)?;
-        }
-        if is_shared {
-            requests.push(merge(Side::Remote, Kind::Namespace, place, unmark(place, |_, _| false)));
-        } else {
-            requests.extend(delete(word, Side::Remote, Kind::Namespace, [place]));
-        }
-    }
-    write("removing namespaces from the remote", requests)?;
-    removal::uninstall(scene, word, Side::Remote)
+    copies.retain(|(_, copy)| !spared.contains(copy["metadata"]["namespace"].text()));
+    write(
+        "removing copies from the remote",
+        copies.into_iter().flat_map(|(kind, copy)| delete(word, Side::Remote, kind, [copy])),
+    )?;
+    places::next(scene, word, &spared)?;
+    if scene.confined { Ok(()) } else { removal::uninstall(scene, word, Side::Remote) }
 }

@@ -3,16 +3,21 @@
 //! Home's pods and claims are marked first, which makes every agent leave them alone. Then the twins
 //! lose their marks and get their new owners. Only then is home scaled down.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
 
 use super::removal::{self, delete, unmark};
 use super::scene::{Pod, Scene, annotation};
+use super::schedules::Places;
 use super::workloads::{self, Workload, owner_of};
-use super::{Go, Plan, Step, Word, connect, count, merge, scalers, successors, wait, write};
+use super::{
+    Go, Plan, Step, Word, budgets, connect, count, merge, policies, scalers, schedules, successors, wait,
+    write,
+};
 use crate::api::{Kind, Patch, Request, Side};
 use crate::json::Json;
-use crate::object::{Phase, Twin, controller};
-use crate::proof::Proof;
+use crate::object::{Owner, Phase, Twin, controller};
 use crate::reflection::BRIDGE;
 use crate::selector::NAME_LABEL;
 use crate::status::Status;
@@ -27,8 +32,24 @@ fn is_daemon(pod: &Pod) -> bool {
     pod.controller.as_deref() == Some("DaemonSet")
 }
 
+/// Where each home namespace has been running its pods.
+fn places(scene: &Scene) -> Go<Places> {
+    let made = scene.ours(Kind::Namespace)?.filter_map(|place| {
+        Some((Owner::read(place)?.home.namespace, place["metadata"]["name"].text().into()))
+    });
+    let used = scene
+        .pods
+        .iter()
+        .filter_map(|pod| Some((pod.meta.key.namespace.clone(), pod.record()?.namespace.clone())));
+    Ok(made.chain(used).collect())
+}
+
+fn homes(places: &Places) -> BTreeSet<&str> {
+    places.keys().map(|home| &**home).collect()
+}
+
 fn obstacles(scene: &Scene, all: &[Workload]) -> Go<Vec<String>> {
-    let mut obstacles = Vec::new();
+    let mut obstacles = schedules::obstacles(scene, &places(scene)?)?;
     for workload in all.iter().filter(|workload| !workload.is_scaled_down(scene)) {
         obstacles.extend(
             scalers::of(scene, workload)?
@@ -82,13 +103,11 @@ pub fn plan(scene: &Scene, plan: &mut Plan) -> Go {
         if elsewhere > 0 {
             plan.cautions.push(format!("{workload} is split: {here} on the remote and {elsewhere} elsewhere. Each side keeps its own, and their Services part."));
         }
-        if let Some(schedule) = controller(workload.object).filter(|owner| owner["kind"] == "CronJob") {
-            plan.cautions.push(format!(
-                "CronJob {} stays at home, and its later Jobs run there. Delete the suspended Job once the remote has finished its own, since it counts as active.",
-                schedule["name"].text()
-            ));
-        }
     }
+    let places = places(scene)?;
+    schedules::plan(scene, &places, plan)?;
+    budgets::plan(scene, plan)?;
+    policies::plan(scene, &homes(&places), plan)?;
     let bare = live().filter(|pod| pod.controller.is_none());
     plan.steps.extend(bare.map(|pod| {
         format!("Leave the twin of pod {} running with no owner, and remove the pod at home.", pod.meta.key)
@@ -121,7 +140,8 @@ pub fn plan(scene: &Scene, plan: &mut Plan) -> Go {
     let orphans = scene.twins.iter().filter(|twin| twin.is_viable() && scene.is_orphan(twin));
     plan.cautions
         .extend(orphans.map(|twin| format!("The orphan {} becomes the remote's own too.", twin.meta.key)));
-    plan.leftovers.extend(removal::spared_dns(scene)?);
+    removal::plan_uninstall(scene, plan)?;
+    plan.leftovers.extend(scene.unsearched()?);
     for volume in scene.volumes()? {
         plan.leftovers.push(format!(
             "at home, claim {} and volume {}, whose deletion no longer touches the data",
@@ -138,9 +158,14 @@ pub fn next(scene: &Scene, word: &Word) -> Go {
         return Err(Step::Refuse(obstacle));
     }
     mark_home(scene, word)?;
+    let places = places(scene)?;
+    schedules::suspend(scene, &places)?;
     connect(scene, false)?;
+    policies::withdraw(scene, word, &homes(&places))?;
+    budgets::part_at_home(scene)?;
     give_copies(scene, word)?;
     give_twins(scene, word)?;
+    schedules::make(scene, &places)?;
     let pending: Vec<&Workload> = all.iter().filter(|workload| !workload.is_scaled_down(scene)).collect();
     successors::make(scene, &pending)?;
     scale_down(scene, &pending)?;
@@ -149,7 +174,7 @@ pub fn next(scene: &Scene, word: &Word) -> Go {
             .filter(|workload| !has_let_go(workload))
             .map(|workload| format!("home to scale {workload} down")),
     )?;
-    removal::remove_pods(word, scene.pods.iter().filter(|pod| pod.handed_over).map(|pod| &**pod))?;
+    removal::remove_pods(word, scene.pods.iter().filter(|pod| pod.handed_over))?;
     let places = scene
         .ours(Kind::Namespace)?
         .map(|place| merge(Side::Remote, Kind::Namespace, place, unmark(place, |_, _| false)));
@@ -173,10 +198,7 @@ fn mark_home(scene: &Scene, word: &Word) -> Go {
         connect(scene, true)?;
     }
     let daemons = moving.iter().filter(|pod| is_daemon(pod) && !pod.meta.terminating);
-    write(
-        "evicting the pods of DaemonSets",
-        daemons.map(|pod| Proof::unpeered(word, Side::Home, Kind::Pod, &pod.meta).evict()),
-    )?;
+    write("evicting the pods of DaemonSets", daemons.filter_map(|pod| removal::evict(word, pod)))?;
     wait(moving.iter().map(|pod| format!("pod {} to settle", pod.meta.key)))?;
 
     let mark = |kind, object: &Value| {
@@ -220,25 +242,47 @@ fn give_copies(scene: &Scene, word: &Word) -> Go {
             if matches!(kind, Kind::Service | Kind::NetworkPolicy | Kind::Budget) {
                 let mut spec = copy["spec"].clone();
                 widen(&mut spec, &places);
+                if kind == Kind::Budget {
+                    budgets::restore(scene, copy, &mut spec)?;
+                }
                 patch.set("spec", crate::json::merge_diff(&copy["spec"], &spec));
             }
-            // Tokens are of use only to the pod that mounts them.
-            let minted_for = annotation(copy, marks::MINTED_FOR).split('/').next();
-            if let Some(twin) = scene.twins.iter().find(|twin| Some(&*twin.pod_uid) == minted_for) {
+            if let Some(twin) = sole_user(scene, kind, copy)? {
                 let owner = json!({"apiVersion": "v1", "kind": "Pod", "name": twin.meta.key.name, "uid": twin.meta.uid});
                 patch.slot("metadata").set("ownerReferences", vec![owner]);
             }
             requests.push(merge(Side::Remote, kind, copy, patch));
         }
     }
+    let listed = scene.listed_copies()?.into_iter();
+    requests.extend(listed.map(|(kind, copy)| merge(Side::Remote, kind, copy, unmark(copy, |_, _| false))));
     write("giving copies and claims to the remote", requests)
+}
+
+/// The twin that a copy is to end with: tokens and ephemeral volumes are of use only to the pod that mounts them.
+fn sole_user<'s>(scene: &'s Scene, kind: Kind, copy: &Value) -> Go<Option<&'s Twin>> {
+    let pod = match Owner::read(copy).filter(|_| kind == Kind::Claim) {
+        Some(owner) => {
+            let claim = scene.seen.get(Side::Home, kind, &owner.home)?;
+            let is_its = claim["spec"]["volumeName"] == annotation(copy, marks::HOME_VOLUME);
+            controller(claim)
+                .filter(|owner| is_its && owner["kind"] == "Pod")
+                .map(|owner| owner["uid"].text())
+        }
+        None => annotation(copy, marks::MINTED_FOR).split('/').next(),
+    };
+    Ok(scene
+        .twins
+        .iter()
+        .map(|twin| &**twin)
+        .find(|twin| Some(&*twin.pod_uid) == pod && twin.gates.is_none()))
 }
 
 /// Takes our marks out of every selector. One that reached into all namespaces now names ours.
 pub fn widen(value: &mut Value, places: &[&str]) {
     let narrowed = !value["podSelector"]["matchLabels"][marks::HOME].is_null();
     if narrowed && value["namespaceSelector"].as_object().is_some_and(|selector| selector.is_empty()) {
-        let places: std::collections::BTreeSet<_> = places.iter().collect();
+        let places: BTreeSet<_> = places.iter().collect();
         value.set(
             "namespaceSelector",
             json!({"matchExpressions": [{"key": NAME_LABEL, "operator": "In", "values": places}]}),
@@ -303,9 +347,7 @@ fn scale_down(scene: &Scene, pending: &[&Workload]) -> Go {
         } else {
             ("replicas", json!(elsewhere))
         };
-        let before = json!({field: workload.object["spec"][field]}).to_string();
-        let annotations = json!({marks::HANDED_OVER: workload.mark(scene), marks::BEFORE_HANDOVER: before});
-        let patch = json!({"metadata": {"annotations": annotations}, "spec": {field: value}});
+        let patch = scene.handed_over(workload.object, field, value);
         requests.push(merge(Side::Home, workload.kind, workload.object, patch));
     }
     write("scaling home down", unready)?;

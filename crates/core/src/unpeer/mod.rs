@@ -5,13 +5,18 @@
 //! reads until it knows its step and carries that out; the next one starts with nothing seen.
 
 mod abandon;
+mod budgets;
 mod drain;
 mod handover;
 mod passes;
+mod places;
+mod policies;
 mod removal;
 mod scalers;
 mod scene;
+mod schedules;
 mod successors;
+mod word;
 mod workloads;
 
 use std::sync::Arc;
@@ -20,6 +25,7 @@ pub use passes::Unpeer;
 pub use scene::Seen;
 use scene::{Scene, annotation};
 use serde_json::{Value, json};
+pub use word::Word;
 
 use crate::api::{Kind, Patch, Query, Request, Side};
 use crate::json::Json;
@@ -52,9 +58,6 @@ impl Mode {
     }
 }
 
-/// The operator's word, once the Node bears it.
-pub struct Word(());
-
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Step {
     /// Put the answer in [`Seen`], and ask again.
@@ -81,12 +84,7 @@ fn write(doing: &str, requests: impl IntoIterator<Item = Request>) -> Go {
 
 /// Ends the pass if anything is awaited.
 fn wait(reasons: impl IntoIterator<Item = String>) -> Go {
-    let mut reasons = reasons.into_iter();
-    let Some(first) = reasons.next() else { return Ok(()) };
-    Err(Step::Wait(match reasons.count() {
-        0 => first,
-        more => format!("{first}, and {more} more"),
-    }))
+    crate::inventory::some_of(reasons.into_iter(), 1).map_or(Ok(()), |reasons| Err(Step::Wait(reasons)))
 }
 
 fn merge(side: Side, kind: Kind, object: &Value, patch: Value) -> Request {
@@ -206,8 +204,8 @@ fn plan_keep(scene: &Scene, plan: &mut Plan) {
 fn pronounce(scene: &Scene) -> Go<Word> {
     let (node, mode) = (&scene.node, scene.order.mode);
     let cordoned = node.whole["spec"]["unschedulable"] == true;
-    if node.unpeering == Some(mode) && cordoned {
-        return Ok(Word(()));
+    if let Some(word) = Word::borne_by(node, &scene.config, mode) {
+        return Ok(word);
     }
     let mut annotations = json!({marks::UNPEERING: mode.name()});
     annotations.set(marks::CORDONED, (!cordoned).then_some("true"));
@@ -230,6 +228,17 @@ fn connect(scene: &Scene, connected: bool) -> Go {
     let lease =
         scene.seen.get(Side::Home, Kind::Lease, &Key::new(lease::NAMESPACE, scene.order.node.clone()))?;
     wait(lease::leader(lease, scene.seen.now).filter(|_| !connected).map(|_| "the agent to let go".into()))
+}
+
+/// Whether this Node's agent has ever reached a remote cluster.
+pub fn may_have_copies(node: &Value) -> bool {
+    !annotation(node, marks::REMOTE_ID).is_empty() && crate::machines::Summary::of(node).is_none()
+}
+
+/// Whether a drain has come so far that it may have removed the agent's credential.
+pub fn is_past_remote(node: &Value) -> bool {
+    annotation(node, marks::UNPEERING) == Mode::Drain.name()
+        && !annotation(node, marks::DISCONNECTED).is_empty()
 }
 
 pub(crate) fn how_to_resume(node: &str) -> String {

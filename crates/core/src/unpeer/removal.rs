@@ -2,12 +2,12 @@
 
 use serde_json::{Value, json};
 
-use super::scene::{Scene, annotation};
+use super::scene::{Pod, Scene};
 use super::{Go, Mode, Plan, Step, Word, merge, write};
 use crate::api::{Kind, Query, Request, Side};
 use crate::json::Json;
 use crate::object::{Meta, Template, Twin};
-use crate::peering::{COMPONENT, remote_name};
+use crate::peering::{self, COMPONENT, remote_name};
 use crate::proof::Proof;
 use crate::{marks, steering};
 
@@ -30,7 +30,7 @@ const INSTALLED: [&[Kind]; 3] = [
         Kind::Role,
         Kind::ClusterRole,
     ],
-    &[Kind::AdmissionBinding, Kind::AdmissionPolicy, Kind::Namespace],
+    &[Kind::AdmissionBinding, Kind::AdmissionPolicy],
 ];
 
 pub fn delete<'a>(
@@ -39,12 +39,12 @@ pub fn delete<'a>(
     kind: Kind,
     objects: impl IntoIterator<Item = &'a Value>,
 ) -> Vec<Request> {
-    let present = objects.into_iter().map(Meta::read).filter(|meta| !meta.terminating);
-    present.map(|meta| Proof::unpeered(word, side, kind, &meta).delete(None)).collect()
+    let present = objects.into_iter().filter(|object| !Meta::read(object).terminating);
+    present.filter_map(|object| Some(Proof::unpeered(word, side, kind, object)?.delete(None))).collect()
 }
 
 fn installed<'a>(scene: &Scene<'a>, side: Side, kind: Kind) -> Go<&'a [Value]> {
-    let value = if side == Side::Home { scene.config.node.clone() } else { scene.config.suffix().into() };
+    let value = peering::label(&scene.config, side);
     // No chart is installed on the remote for that layout. A handover's own budgets bear the label too.
     if side == Side::Remote && scene.config.is_single() && kind != Kind::Budget {
         return Ok(&[]);
@@ -57,7 +57,7 @@ pub fn is_installed(scene: &Scene) -> Go<bool> {
 }
 
 /// Pods that are or were handed over resolve names through the chart's `holdfast dns`, if it has one.
-pub fn spared_dns(scene: &Scene) -> Go<Option<String>> {
+fn spared_dns(scene: &Scene) -> Go<Option<String>> {
     let given = Query::default().label(marks::HANDED_OVER, &scene.config.suffix().into()).metadata();
     let is_used = installed(scene, Side::Remote, Kind::Deployment)?.iter().any(is_dns)
         && (scene.order.mode == Mode::Handover || !scene.list(Side::Remote, Kind::Pod, given)?.is_empty());
@@ -69,30 +69,52 @@ fn is_dns(object: &Value) -> bool {
 }
 
 pub fn uninstall(scene: &Scene, word: &Word, side: Side) -> Go {
-    // Only an admin can write a ClusterRole, so its word about the release can be taken.
     for role in installed(scene, side, Kind::ClusterRole)? {
-        let [name, namespace] =
-            ["name", "namespace"].map(|part| annotation(role, &format!("meta.helm.sh/release-{part}")));
-        if crate::flags::is_name(name) {
-            let revisions = scene.seen.list(side, Kind::Secret, Query::revisions_of(name))?.iter();
-            let revisions = revisions.filter(|secret| secret["metadata"]["namespace"] == namespace);
-            write(
-                &format!("removing the {side} cluster's Helm release"),
-                delete(word, side, Kind::Secret, revisions),
-            )?;
-        }
+        let Some((release, _)) = peering::release_of(role) else { continue };
+        let revisions = scene.seen.list(side, Kind::Secret, Query::revisions_of(release))?.iter();
+        let present = revisions.filter(|secret| !Meta::read(secret).terminating);
+        write(
+            &format!("removing the {side} cluster's Helm release"),
+            present.filter_map(|secret| Some(Proof::uninstalled(word, side, role, secret)?.delete(None))),
+        )?;
     }
     let spares_dns = side == Side::Remote && spared_dns(scene)?.is_some();
     for kinds in INSTALLED {
         let mut requests = Vec::new();
-        for kind in
-            kinds.iter().filter(|kind| **kind != Kind::Namespace || (side == Side::Remote && !spares_dns))
-        {
+        for kind in kinds {
             let objects =
                 installed(scene, side, *kind)?.iter().filter(|object| !(spares_dns && is_dns(object)));
             requests.extend(delete(word, side, *kind, objects));
         }
         write(&format!("uninstalling from the {side} cluster"), requests)?;
+    }
+    let Some(namespace) = own_namespace(scene, side)?.filter(|_| !spares_dns) else { return Ok(()) };
+    let inventory = scene.seen.inventory(&remote_name(&scene.config), Query::default())?;
+    let proof = Proof::vacated(word, namespace, &inventory);
+    write("uninstalling from the remote cluster", proof.map(|proof| proof.delete(None)))
+}
+
+/// That of the remote's half of the chart. Home's is shared.
+fn own_namespace<'a>(scene: &Scene<'a>, side: Side) -> Go<Option<&'a Value>> {
+    let all = if side == Side::Remote { installed(scene, side, Kind::Namespace)? } else { &[] };
+    let name = remote_name(&scene.config);
+    Ok(all
+        .iter()
+        .find(|namespace| namespace["metadata"]["name"] == name && !Meta::read(namespace).terminating))
+}
+
+/// What will be left of the remote's half of the chart.
+pub fn plan_uninstall(scene: &Scene, plan: &mut Plan) -> Go {
+    if let Some(dns) = spared_dns(scene)? {
+        plan.leftovers.push(dns);
+    } else if own_namespace(scene, Side::Remote)?.is_some() {
+        let name = remote_name(&scene.config);
+        let mut inventory = scene.seen.inventory(&name, Query::default())?;
+        inventory
+            .overlook(|kind, object| kind == Kind::Secret && object["metadata"]["labels"]["owner"] == "helm");
+        plan.leftovers.extend(
+            inventory.objection(&scene.config).map(|why| format!("on the remote, namespace {name}: {why}")),
+        );
     }
     Ok(())
 }
@@ -152,13 +174,20 @@ pub fn unmark(object: &Value, needs: impl Fn(&str, &str) -> bool) -> Value {
 }
 
 /// Removes these home pods at once. Each has no twin left, or the operator has given up on it.
-pub fn remove_pods<'a>(word: &Word, pods: impl IntoIterator<Item = &'a crate::object::HomePod>) -> Go {
+pub fn remove_pods<'a>(word: &Word, pods: impl IntoIterator<Item = &'a Pod<'a>>) -> Go {
     let there =
         pods.into_iter().filter(|pod| pod.grace.is_none_or(|grace| grace.seconds > 0 || !pod.has_finalizers));
     write(
         "removing pods from home",
-        there.map(|pod| Proof::unpeered(word, Side::Home, Kind::Pod, &pod.meta).delete(Some(0))),
+        there.filter_map(|pod| {
+            Some(Proof::unpeered(word, Side::Home, Kind::Pod, pod.object)?.delete(Some(0)))
+        }),
     )
+}
+
+/// Disruption budgets can refuse it.
+pub fn evict(word: &Word, pod: &Pod) -> Option<Request> {
+    Proof::unpeered(word, Side::Home, Kind::Pod, pod.object).map(|proof| proof.evict())
 }
 
 /// Ends the pass, and in the end the unpeering.
@@ -184,9 +213,13 @@ pub fn leave_to_owner(scene: &Scene, plan: &mut Plan) {
             marks::NODE
         ));
     }
+    plan.leftovers
+        .extend([format!("on the remote, whatever this lists: {}", scene.listing()), remote_half(scene)]);
+}
+
+pub fn remote_half(scene: &Scene) -> String {
     let name = remote_name(&scene.config);
-    plan.leftovers.extend([
-        format!("on the remote, whatever this lists: {}", scene.listing()),
-        format!("on the remote, if `holdfast peer` ran there: helm uninstall -n {name} {name} && kubectl delete namespace {name}"),
-    ]);
+    format!(
+        "on the remote, if `holdfast peer` ran there: helm uninstall -n {name} {name} && kubectl delete namespace {name}"
+    )
 }

@@ -6,13 +6,14 @@ use std::hash::{Hash, Hasher};
 use std::ops::Deref;
 use std::sync::{Arc, OnceLock};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{Go, Mode, Step, Unpeering};
 use crate::api::{Failure, Kind, Outcome, Query, Request, Side, cluster_id};
+use crate::inventory::{self, Inventory};
 use crate::json::{Json, fingerprint};
 use crate::machines::Summary;
-use crate::object::{HomePod, Key, Node, Owner, Recorded, Twin, Volume};
+use crate::object::{HomePod, Key, Meta, Node, Owner, Recorded, Twin, Volume};
 use crate::placement::Layout;
 use crate::time::Timestamp;
 use crate::{Config, marks, node};
@@ -68,6 +69,18 @@ impl Seen {
         Ok(self.answer(Request::list(side, kind, namespace, query), custom)?["items"].items())
     }
 
+    pub(super) fn inventory(&self, namespace: &str, query: Query) -> Go<Inventory<'_>> {
+        self.answer(inventory::request(namespace, query), false).map(Inventory::read)
+    }
+
+    /// Whether the server refuses this read.
+    fn is_forbidden(&self, request: Request) -> Go<bool> {
+        match self.answers.get(&fingerprint(&request)) {
+            Some(Err(Failure::Refused(_))) => Ok(true),
+            _ => self.answer(request, false).map(|_| false),
+        }
+    }
+
     fn id(&self, side: Side, within: &str) -> Go<&str> {
         cluster_id(self.answer(Request::identify(side, within), false)?)
             .ok_or(Step::Wait(format!("the {side} cluster to be set up")))
@@ -106,6 +119,8 @@ pub struct Scene<'a> {
     /// Only its identity is the agent's.
     pub config: Config,
     pub node: Node,
+    /// Whether the credential for the remote is the chart's, which reaches only the agent's own namespaces.
+    pub confined: bool,
     /// Read before the pods, so that the pod of each is among those unless it is gone.
     pub twins: Vec<Whole<'a, Twin>>,
     pub pods: Vec<Pod<'a>>,
@@ -130,7 +145,7 @@ impl<'a> Scene<'a> {
         }
         config.layout = Layout::of(node);
         let (node, (twins, pods)) = (Node::read(&Arc::new(node.clone())), Default::default());
-        let mut scene = Self { order, seen, config, node, twins, pods };
+        let mut scene = Self { order, seen, config, node, confined: false, twins, pods };
         if scene.reaches_remote() {
             let (found, expected) = (
                 seen.id(Side::Remote, scene.config.layout.within())?,
@@ -142,6 +157,9 @@ impl<'a> Scene<'a> {
                      correct it or, if that cluster is gone for good, pass --abandon"
                 )));
             }
+            let everywhere = Request::list(Side::Remote, Kind::Pod, "", scene.marked());
+            scene.confined =
+                order.mode == Mode::Drain && !scene.config.is_single() && seen.is_forbidden(everywhere)?;
             let objects: Vec<&Value> = scene.ours(Kind::Pod)?.collect();
             let twins = seen.twins.get_or_init(|| objects.iter().map(|object| Twin::read(object)).collect());
             let pairs = twins.iter().zip(objects);
@@ -188,12 +206,43 @@ impl<'a> Scene<'a> {
         self.seen.list_in(side, kind, within, query)
     }
 
+    fn marked(&self) -> Query {
+        Query::default().label(marks::HOME, &self.config.home_id).label(marks::NODE, &self.config.node)
+    }
+
+    /// Where on the remote to look for what is ours. No name means everywhere.
+    fn reach(&self) -> Go<Vec<&str>> {
+        if !self.confined {
+            return Ok(vec![self.config.layout.within()]);
+        }
+        let open = self.ours(Kind::Namespace)?.filter(|place| !Meta::read(place).terminating);
+        Ok(open.map(|place| place["metadata"]["name"].text()).collect())
+    }
+
     /// The remote's objects that bear this node's marks.
     pub fn ours(&self, kind: Kind) -> Go<impl Iterator<Item = &'a Value> + use<'a>> {
-        let query =
-            Query::default().label(marks::HOME, &self.config.home_id).label(marks::NODE, &self.config.node);
+        let list = |namespace| self.seen.list_in(Side::Remote, kind, namespace, self.marked());
+        let lists: Vec<&[Value]> = match kind {
+            Kind::Namespace => vec![self.list(Side::Remote, kind, self.marked())?],
+            _ => self.reach()?.into_iter().map(list).collect::<Go<_>>()?,
+        };
         // A controller passes a Service's labels on to its slices, but not its annotations.
-        Ok(self.list(Side::Remote, kind, query)?.iter().filter(|object| Owner::read(object).is_some()))
+        Ok(lists.into_iter().flatten().filter(|object| Owner::read(object).is_some()))
+    }
+
+    fn marked_inventories(&self) -> Go<Vec<Inventory<'a>>> {
+        self.reach()?.into_iter().map(|namespace| self.seen.inventory(namespace, self.marked())).collect()
+    }
+
+    /// The copies that `--reflect` has made. Only discovery can tell their kinds, since the agent's flags may have changed.
+    pub fn listed_copies(&self) -> Go<Vec<(Kind, &'a Value)>> {
+        Ok(self.marked_inventories()?.iter().flat_map(|found| found.listed_copies(&self.config)).collect())
+    }
+
+    /// Where [`Self::listed_copies`] could not look.
+    pub fn unsearched(&self) -> Go<Option<String>> {
+        let gap = self.marked_inventories()?.iter().find_map(Inventory::unknown);
+        Ok(gap.map(|gap| format!("on the remote, any copy that --reflect has made of {gap}")))
     }
 
     pub fn volumes(&self) -> Go<Vec<Whole<'a, Volume>>> {
@@ -210,6 +259,19 @@ impl<'a> Scene<'a> {
 
     pub fn twins_of<'s>(&'s self, pod: &'s HomePod) -> impl Iterator<Item = &'s Whole<'a, Twin>> {
         self.twins.iter().filter(|twin| twin.pod_uid == pod.meta.uid)
+    }
+
+    /// The mark of a home object that has been handed over. It names the Node too, since that can happen more than once.
+    pub fn mark(&self, object: &Meta) -> String {
+        format!("{}/{}", object.uid, self.node.meta.uid)
+    }
+
+    /// The patch that sets one field of a home object's spec for the handover, and keeps what it was.
+    pub fn handed_over(&self, object: &Value, field: &str, value: Value) -> Value {
+        let (mark, before) =
+            (self.mark(&Meta::read(object)), json!({field: object["spec"][field]}).to_string());
+        let annotations = json!({marks::HANDED_OVER: mark, marks::BEFORE_HANDOVER: before});
+        json!({"metadata": {"annotations": annotations}, "spec": {field: value}})
     }
 
     pub fn is_orphan(&self, twin: &Twin) -> bool {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::scene::Scene;
+use super::scene::{Scene, annotation};
 use super::workloads::Workload;
 use super::{Go, merge, wait, write};
 use crate::api::{Kind, Query, Request, Side};
@@ -22,7 +22,7 @@ const FROM_TWIN: [&str; 5] =
     ["nodeSelector", "tolerations", "priorityClassName", "runtimeClassName", "imagePullSecrets"];
 const BARRIER: &str = "holdfast-handover";
 
-fn is_successor(scene: &Scene, object: &Value) -> bool {
+pub fn is_successor(scene: &Scene, object: &Value) -> bool {
     object["metadata"]["labels"][marks::HANDED_OVER] == scene.config.suffix()
 }
 
@@ -147,7 +147,7 @@ pub fn make(scene: &Scene, pending: &[&Workload]) -> Go {
                     scene,
                     workload,
                     &original["spec"]["template"]["spec"],
-                    &successor,
+                    &successor["spec"]["template"],
                 )?);
                 creates.push(Request::create(Side::Remote, kind, &key, successor));
                 break;
@@ -180,13 +180,17 @@ pub fn make(scene: &Scene, pending: &[&Workload]) -> Go {
             }
         }
     }
-    references.sort_by(|one: &Request, other| (one.kind, &one.key).cmp(&(other.kind, &other.key)));
-    references.dedup();
-    write("copying what the workloads refer to", references)?;
+    copy_references(references)?;
     await_controllers(scene, creates.iter().map(|create| &*create.key.namespace).collect())?;
     write("making the workloads on the remote", creates)?;
     write("having StatefulSets adopt their pods", repairs)?;
     wait(awaited)
+}
+
+pub fn copy_references(mut references: Vec<Request>) -> Go {
+    references.sort_by(|one, other| (one.kind, &one.key).cmp(&(other.kind, &other.key)));
+    references.dedup();
+    write("copying what the workloads refer to", references)
 }
 
 /// A controller whose cache still showed the twins' old owner would start more pods beside them. The
@@ -260,7 +264,7 @@ fn use_remote_class(scene: &Scene, claim: &mut Value) -> Go {
 }
 
 /// Home's template, for pods that are the remote's own.
-fn template(scene: &Scene, workload: &Workload, original: &Value) -> Go<Value> {
+pub fn template(scene: &Scene, workload: &Workload, original: &Value) -> Go<Value> {
     let (mut spec, home) = (original["spec"].clone(), &workload.meta.key.namespace);
     let chosen = scene
         .pods
@@ -315,19 +319,18 @@ fn template(scene: &Scene, workload: &Workload, original: &Value) -> Go<Value> {
 }
 
 /// The creates for what a template refers to and no twin has needed.
-fn missing_references(
+pub fn missing_references(
     scene: &Scene,
     workload: &Workload,
     spec: &Value,
-    successor: &Value,
+    translated: &Value,
 ) -> Go<Vec<Request>> {
     let labels = json!({marks::HANDED_OVER: scene.config.suffix()});
     let needs = translate::needs(&workload.meta.key.name, spec)
         .into_iter()
         .filter(|need| need.source != Source::Tokens);
-    let account = successor["spec"]["template"]["spec"]["serviceAccountName"]
-        .as_str()
-        .map(|name| (Kind::ServiceAccount, name.into()));
+    let account =
+        translated["spec"]["serviceAccountName"].as_str().map(|name| (Kind::ServiceAccount, name.into()));
     let mut creates = Vec::new();
     for (kind, name) in needs.map(|need| (need.source.kind(), need.name)).chain(account) {
         let home = workload.meta.key.sibling(Arc::clone(&name));
@@ -340,7 +343,9 @@ fn missing_references(
             continue;
         }
         let source = scene.seen.get(Side::Home, kind, &home)?;
-        if !source.is_null() && !crate::liqo::asks_to_skip(source) {
+        let stays_home = annotation(source, marks::REFLECT).eq_ignore_ascii_case("false")
+            || crate::liqo::asks_to_skip(source);
+        if !source.is_null() && !stays_home {
             let mut copy = copies::content(source);
             copy.set("automountServiceAccountToken", source["automountServiceAccountToken"].clone());
             copy.set("metadata", json!({"labels": labels}));

@@ -76,13 +76,8 @@ pub fn find<'s, 'a>(scene: &'s Scene<'a>) -> Go<Vec<Workload<'s, 'a>>> {
 }
 
 impl Workload<'_, '_> {
-    /// It names the Node too, since a workload can be handed over more than once.
-    pub fn mark(&self, scene: &Scene) -> String {
-        format!("{}/{}", self.meta.uid, scene.node.meta.uid)
-    }
-
     pub fn is_scaled_down(&self, scene: &Scene) -> bool {
-        annotation(self.object, marks::HANDED_OVER) == self.mark(scene)
+        annotation(self.object, marks::HANDED_OVER) == scene.mark(&self.meta)
     }
 
     pub fn live(&self) -> impl Iterator<Item = &Pod<'_>> {

@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -11,12 +12,13 @@ use holdfast_agent::{Connection, Credentials};
 use holdfast_core::api::{Kind, Query, Request, Side};
 use holdfast_core::json::Json;
 use holdfast_core::object::{Key, Meta};
-use holdfast_core::peering::{self, ANCHOR, Token};
+use holdfast_core::peering::{self, ANCHOR, Succession, Token};
 use holdfast_core::{Config, flags, marks};
 use serde_json::{Value, json};
+use tempfile::NamedTempFile;
 
 use crate::clusters::{ask, get, list, name_of};
-use crate::output::Private;
+use crate::output::{Private, progress};
 use crate::waiting::until;
 
 pub struct Credential {
@@ -150,10 +152,45 @@ impl Credential {
         ask(home, &request).await.map(|_| true)
     }
 
-    /// The anchors of all other credentials.
-    pub async fn rivals(&self, remote: &Connection, config: &Config) -> Result<Vec<Value>> {
-        let mut all = anchors(remote, config).await?;
-        all.retain(|anchor| Some(name_of(anchor)) != self.claims.anchor.as_deref());
-        Ok(all)
+    /// Revokes all other credentials, once the agent has shown that it uses this one.
+    pub async fn succeed(&self, remote: &Connection, config: &Config, limit: Duration) -> Result<()> {
+        if anchors(remote, config)
+            .await?
+            .iter()
+            .all(|anchor| Some(name_of(anchor)) == self.claims.anchor.as_deref())
+        {
+            return Ok(());
+        }
+        let remedy = "earlier credentials are still valid. See `holdfast doctor`, then run this again without --rotate; \
+            if one has leaked, pass --rotate --revoke-now";
+        until(limit, remedy, async || {
+            let receipt = ask(remote, &peering::receipt(&self.claims)).await?;
+            let shown = Succession::acknowledged(&self.claims, &receipt);
+            let awaited = shown.is_none().then(|| "the agent to use its new credential".into());
+            revoke_others(remote, config, shown).await.map(|()| awaited)
+        })
+        .await
     }
+}
+
+pub async fn revoke_others(remote: &Connection, config: &Config, by: Option<Succession>) -> Result<()> {
+    let Some(succession) = by else { return Ok(()) };
+    for request in anchors(remote, config).await?.iter().filter_map(|anchor| succession.revoke(anchor)) {
+        ask(remote, &request).await.context("an earlier credential is still valid")?;
+        progress("Revoked an earlier credential.");
+    }
+    Ok(())
+}
+
+/// A way to the remote as the chart's agent, and the file that it reads. Nothing if home holds no such credential.
+pub async fn borrow(home: &Connection, node: &str) -> Result<Option<(Arc<Connection>, NamedTempFile)>> {
+    let ours = Query::default().label(marks::PEERING, &node.into());
+    let secrets = list(home, Kind::Secret, "", ours).await?;
+    let stored = secrets.iter().find(|secret| name_of(secret) == peering::secret_name(node));
+    let parts =
+        stored.and_then(|secret| peering::stored_cluster(secret).zip(peering::stored_text(secret, "token")));
+    let Some((cluster, token)) = parts else { return Ok(None) };
+    let file = NamedTempFile::new().context("cannot make a temporary file; check TMPDIR")?;
+    serde_json::to_writer(&file, &peering::kubeconfig(&cluster, json!({"token": token})))?;
+    Ok(Some((Connection::open(Credentials::issued(file.path())).await?, file)))
 }

@@ -1,18 +1,20 @@
 //! `holdfast peer`. Every step can be repeated, so a second run finishes or updates the first.
 
-mod credential;
+pub mod credential;
 pub mod progress;
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
-use credential::{Credential, verify_guard};
+use anyhow::{Result, bail, ensure};
+use credential::{Credential, revoke_others, verify_guard};
 use holdfast_agent::Connection;
 use holdfast_core::api::{Kind, Patch, Query, Request, Side};
+use holdfast_core::checkup::Grade;
 use holdfast_core::json::{Json, includes};
 use holdfast_core::object::{HomePod, Key, Meta};
+use holdfast_core::peering::Succession;
 use holdfast_core::placement::parse_node_name;
 use holdfast_core::preflight::{Findings, find_node, judge};
 use holdfast_core::time::parse_duration;
@@ -20,12 +22,13 @@ use holdfast_core::{Config, flags, marks, peering, unpeer};
 use serde_json::{Value, json};
 
 use crate::clusters::{Clusters, ask, get, identify, list, name_of};
+use crate::doctor;
 use crate::helm::{self, Chart, Release};
-use crate::output::{self, progress};
+use crate::output::{self, UNWELL, progress};
 use crate::waiting::until;
 
-/// A kubelet has brought a Secret's files up to date within this time.
-const REFRESH: Duration = Duration::from_secs(150);
+/// A new Node's taints, and the news about its pods, have settled within this time.
+const SETTLING: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Half {
@@ -44,16 +47,19 @@ pub struct Args {
     /// Where home's pods reach the remote's API server [default: as in its kubeconfig]
     #[arg(long, value_name = "HOST[:PORT]", value_parser = flags::server)]
     remote_server: Option<(String, u16)>,
-    /// Replace the agent's credential, and revoke all earlier ones
+    /// Replace the agent's credential, and revoke all earlier ones once the agent uses it
     #[arg(long, conflicts_with = "dry_run")]
     rotate: bool,
+    /// For a leak: revoke them at once. The link is down until the agent has the new one
+    #[arg(long, requires = "rotate")]
+    revoke_now: bool,
     /// Print the manifests, which hold no credential, and change nothing
     #[arg(long)]
     dry_run: bool,
     /// Issue the credential and leave the chart to GitOps
     #[arg(long, conflicts_with = "dry_run")]
     credential_only: bool,
-    /// How long to wait for the Node; 0 does not wait
+    /// How long to wait for the Node, and for the agent to use a new credential; 0 does not wait
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = parse_duration)]
     timeout: Duration,
     /// Do only one cluster's half; the remote's comes first
@@ -154,7 +160,7 @@ impl Peering<'_> {
     }
 
     fn secret(&self) -> Key {
-        Key::new(&*self.namespace, format!("{}-remote", peering::home_name(&self.config.node)))
+        Key::new(&*self.namespace, peering::secret_name(&self.config.node))
     }
 
     async fn print(&self) -> Result<()> {
@@ -212,12 +218,25 @@ impl Peering<'_> {
         } else if let Some((credential, file)) = credential.as_ref().zip(args.credential.as_ref()) {
             credential.save(file)?;
         }
+        let issued = credential.as_ref().zip(remote);
+        // With two owners, the agent cannot have the new one before this run has ended.
+        let is_undelivered = home.is_none() && args.rotate && !args.revoke_now;
+        if let Some((credential, remote)) = issued.filter(|_| args.revoke_now) {
+            revoke_others(remote, config, Succession::ordered(&credential.claims)).await?;
+        }
         let waits = !args.timeout.is_zero() && !args.credential_only;
         for cluster in [home, remote].into_iter().flatten().filter(|_| waits) {
             self.wait(cluster).await?;
         }
-        if let Some((credential, remote)) = credential.as_ref().zip(remote) {
-            self.revoke_others(credential, home, remote).await?;
+        if is_undelivered {
+            progress(
+                "Earlier credentials stay valid. Once home has the new one, run this again without --rotate to revoke them.",
+            );
+        } else if let Some((credential, remote)) = issued {
+            credential.succeed(remote, config, args.timeout).await?;
+        }
+        if let Some(home) = home.filter(|_| waits) {
+            self.verify(home).await?;
         }
         output::line(&match (home, &args.credential) {
             (None, Some(file)) => format!(
@@ -350,7 +369,7 @@ impl Peering<'_> {
 
     async fn wait(&self, cluster: &Connection) -> Result<()> {
         let (Release { side, namespace, .. }, node) = (self.release(cluster.side), &*self.config.node);
-        let label = if side == Side::Home { node.into() } else { self.config.suffix() };
+        let label = peering::label(&self.config, side);
         let remedy = format!(
             "on the {side} cluster, see `kubectl logs -n {namespace} -l {}={label}`, then run this again",
             marks::PEERING
@@ -364,27 +383,20 @@ impl Peering<'_> {
         .await
     }
 
-    async fn revoke_others(
-        &self,
-        credential: &Credential,
-        home: Option<&Connection>,
-        remote: &Connection,
-    ) -> Result<()> {
-        let (rivals, started) = (credential.rivals(remote, &self.config).await?, Instant::now());
-        if let Some(home) = home.filter(|_| !rivals.is_empty()) {
-            until(Duration::MAX, "", async || {
-                let report = home.ask_agent(&self.config.node, "report").await.unwrap_or_default();
-                let is_taken = report["credentialAnchor"] == json!(credential.claims.anchor_digest())
-                    || started.elapsed() > REFRESH;
-                Ok((!is_taken).then(|| "the agent to take up its new credential".into()))
-            })
-            .await?;
-        }
-        for anchor in &rivals {
-            ask(remote, &peering::revoke(anchor)).await.context("an earlier credential is still valid")?;
-            progress("Revoked an earlier credential.");
-        }
-        Ok(())
+    /// Ends as `holdfast doctor` would, if that has a fault to tell of.
+    async fn verify(&self, home: &Connection) -> Result<()> {
+        let remedy = "the peering is installed; `holdfast doctor` tells the remedy";
+        let outcome = until(self.args.timeout.min(SETTLING), remedy, async || {
+            let node = get(home, Kind::Node, &Key::global(self.config.node.clone())).await?;
+            let checks = doctor::of_node(home, &node).await?.into_iter();
+            let faults: Vec<String> =
+                checks.filter(|check| check.result == Grade::Fail).map(|check| check.detail).collect();
+            Ok((!faults.is_empty()).then(|| format!("this to pass: {}", faults.join("; "))))
+        });
+        outcome.await.map_err(|error| {
+            progress(&format!("{error:#}"));
+            UNWELL.into()
+        })
     }
 }
 

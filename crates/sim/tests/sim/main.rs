@@ -5,6 +5,7 @@ mod copies;
 mod exhaustive;
 mod garbage;
 mod machines;
+mod namespaces;
 mod orphans;
 mod planted;
 mod refusals;

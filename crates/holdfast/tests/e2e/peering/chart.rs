@@ -33,6 +33,16 @@ async fn it_renders_the_same_every_time_under_the_names_that_the_core_uses() -> 
         );
         assert!(has("ClusterRole", peering::entry(&config, &"place".into()).1["roleRef"]["name"].text()));
         assert!(!objects.iter().any(|object| object["kind"] == "Secret"));
+        let rules = objects.iter().flat_map(|object| object["rules"].items());
+        let approving = rules.filter(|rule| rule["verbs"][0] == "approve");
+        let signers: Vec<&str> =
+            approving.flat_map(|rule| rule["resourceNames"].items()).map(Json::text).collect();
+        let needed: &[&str] = match preset {
+            "aks" => &[],
+            "eks" => &["beta.eks.amazonaws.com/app-serving"],
+            _ => &["kubernetes.io/kubelet-serving"],
+        };
+        assert_eq!(signers, needed, "{preset}");
         for object in objects
             .iter()
             .filter(|object| !["Namespace", "CustomResourceDefinition"].contains(&object["kind"].text()))

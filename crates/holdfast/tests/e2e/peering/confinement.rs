@@ -132,3 +132,27 @@ pub async fn at_home(desk: &Desk) -> Result<()> {
     assert!(!agent["spec"]["containers"][0]["args"].items().is_empty() && node_of(&agent) != NODE);
     Ok(())
 }
+
+/// For an agent with a preset that lets it approve.
+pub async fn of_certificates(desk: &Desk, faults: &Faults) -> Result<()> {
+    const REQUESTS: &str = "/apis/certificates.k8s.io/v1/certificatesigningrequests";
+    let home = &desk.pair.home;
+    let api = home.api_for(&home.service_account(SYSTEM, RELEASE).await?, Route::Direct)?;
+    let is_own = |request: &Value| {
+        name(request).starts_with("holdfast-") && request["status"]["certificate"].is_string()
+    };
+    let all = until(home, REQUESTS, |all| all["items"].items().iter().any(is_own)).await?;
+    let own = &all["items"].items().iter().find(|request| is_own(request)).unwrap()["spec"];
+    let spec = json!({"request": own["request"], "signerName": own["signerName"], "usages": own["usages"]});
+    let request = json!({"metadata": {"name": "anothers"}, "spec": spec});
+    home.api().create(REQUESTS, &request).await?;
+    let approval = json!({"status": {"conditions": [{"type": "Approved", "status": "True"}]}});
+    let says =
+        |outcome: Result<Value>, words| outcome.is_err_and(|error| format!("{error:#}").contains(words));
+    let approved = api.patch(&format!("{REQUESTS}/anothers/approval"), &approval).await;
+    faults.unless(says(approved, "its own requests"), "the agent may approve another's request");
+    let other = json!({"metadata": {"name": "other"}, "spec": {"signerName": "example.com/other"}});
+    let asked = api.create(REQUESTS, &merged(request, other)).await;
+    faults.unless(says(asked, "its signer"), "the agent may ask another signer");
+    Ok(())
+}

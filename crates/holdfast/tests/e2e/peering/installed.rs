@@ -27,7 +27,7 @@ async fn no_container_restarts_from_install_to_handover() -> Result<()> {
     desk.run("doctor --remote-kubeconfig $REMOTE").await?;
     desk.attempt("peer virtual --remote-kubeconfig $REMOTE").await?.refuses("--image")?;
     assert_no_remains(&desk.pair.remote).await?;
-    desk.peer(&format!("--image {OWN_IMAGE}")).await?;
+    desk.peer(&format!("--image {OWN_IMAGE} --preset k3s")).await?;
     desk.run("offload namespace shop").await?;
     let pods = furnish(&shop).await?;
     let containers = desk.containers().await?;
@@ -38,6 +38,9 @@ async fn no_container_restarts_from_install_to_handover() -> Result<()> {
     let token = held(&desk.pair.home.api().require(SECRET).await?, "token");
     confinement::on_the_remote(&desk, &token, namespace_of(&twin)).await?;
     confinement::at_home(&desk).await?;
+    let faults = Faults::default();
+    confinement::of_certificates(&desk, &faults).await?;
+    faults.verdict(looking::at_failing_parts(&desk, &faults).await)?;
     looking::at_a_healthy_node(&desk, &shop, &pods[0], &twin).await?;
 
     tokio::select! {

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use holdfast_core::json::Json;
+use holdfast_lab::Cluster;
 use serde_json::{Value, json};
 
 use super::desk::*;
@@ -40,8 +41,19 @@ pub async fn at_a_healthy_node(desk: &Desk, shop: &Space<'_>, pod: &Value, twin:
         .iter()
         .map(|check| (check["check"].text(), check["result"].clone()))
         .collect();
-    let names =
-        ["node", "kubelet port", "home rights", "remote rights", "versions", "clocks", "address ranges"];
+    let names = [
+        "node",
+        "scheduling",
+        "pods",
+        "agent",
+        "kubelet port",
+        "home rights",
+        "remote rights",
+        "keeper",
+        "versions",
+        "clocks",
+        "address ranges",
+    ];
     assert_eq!(results, names.into_iter().map(|name| (name, "ok")).collect::<Value>(), "{checks}");
 
     let mut pages = String::new();
@@ -73,6 +85,80 @@ pub async fn at_a_healthy_node(desk: &Desk, shop: &Space<'_>, pod: &Value, twin:
         }
     }
     Ok(())
+}
+
+/// Both commands must end with 3, and say these words.
+pub async fn finds(desk: &Desk, faults: &Faults, words: &str) -> Result<()> {
+    for command in ["status", "doctor"] {
+        let said = desk.attempt(command).await?;
+        faults.unless(
+            said.code == 3 && said.out.contains(words),
+            format!("{command} ends with {}, and must say {words:?}", said.code),
+        );
+    }
+    Ok(())
+}
+
+pub async fn at_a_node_that_takes_no_pod(desk: &Desk, faults: &Faults) -> Result<()> {
+    let (home, space) = (&desk.pair.home, Space::new(&desk.pair, "looked-at").await?);
+    let taint = "node.cilium.io/agent-not-ready";
+    home.kubectl(&["cordon", NODE]).await?;
+    finds(desk, faults, "cordoned").await?;
+    home.kubectl(&["uncordon", NODE]).await?;
+    home.kubectl(&["taint", "node", NODE, &format!("{taint}:NoSchedule")]).await?;
+    finds(desk, faults, taint).await?;
+    faults.note("offload", desk.attempt("offload namespace looked-at --timeout 0").await?.refuses(taint));
+    home.kubectl(&["taint", "node", NODE, &format!("{taint}-")]).await?;
+    desk.run("unoffload namespace looked-at").await?;
+    let unmatched =
+        desk.attempt("offload namespace looked-at --node-selector region=mars --timeout 0").await?;
+    faults.note("offload", unmatched.refuses("no virtual node matches"));
+    desk.run("unoffload namespace looked-at").await?;
+
+    space.create("pods", &mounting_pod("needy")).await?;
+    space.until("pods/needy", |pod| !pod["status"]["reason"].is_null()).await?;
+    finds(desk, faults, "looked-at/needy").await?;
+    space.delete("pods/needy").await?;
+    space.ready_pods(0).await?;
+    desk.run("status").await.map(drop)
+}
+
+/// The earlier pods serve on meanwhile, so the Node shows nothing.
+pub async fn at_failing_parts(desk: &Desk, faults: &Faults) -> Result<()> {
+    let Pair { home, remote, .. } = &desk.pair;
+    let keeper =
+        remote.api().list("/apis/apps/v1/deployments?labelSelector=holdfast.dev%2Fpeering").await?.remove(0);
+    let agent = home.api().require(&path_in(SYSTEM, &format!("deployments/{RELEASE}"))).await?;
+    let parts = [
+        (remote, &keeper, json!({"image": "lab.test/missing:1", "imagePullPolicy": "Never"})),
+        (home, &agent, json!({"args": ["run", "--misspelt"]})),
+    ];
+    let set = async |cluster: &Cluster, deployment: &Value, spec: &Value| {
+        let path = path_in(namespace_of(deployment), &format!("deployments/{}", name(deployment)));
+        cluster.api().patch(&path, &json!({"spec": {"template": {"spec": spec}}})).await
+    };
+    for (cluster, deployment, change) in &parts {
+        let spec = merged(deployment["spec"]["template"]["spec"].clone(), json!({"containers": [change]}));
+        set(cluster, deployment, &spec).await?;
+    }
+    for (cluster, deployment, _) in &parts {
+        let has_failed = |pod: &Value| !container(pod)["state"]["waiting"]["message"].is_null();
+        until(cluster, &pods(namespace_of(deployment)), |all| all["items"].items().iter().any(has_failed))
+            .await?;
+    }
+    finds(desk, faults, "lab.test/missing:1").await?;
+    finds(desk, faults, "the agent, ").await?;
+    for (cluster, deployment, _) in &parts {
+        set(cluster, deployment, &deployment["spec"]["template"]["spec"]).await?;
+    }
+    home.kubectl(&["cordon", NODE]).await?;
+    for (cluster, deployment, _) in &parts {
+        let count = deployment["spec"]["replicas"].as_u64().unwrap() as usize;
+        until_all_ready(cluster, &pods(namespace_of(deployment)), count).await?;
+    }
+    let peered = desk.attempt("peer virtual --remote-kubeconfig $REMOTE --timeout 2s").await?;
+    faults.note("peer", peered.refuses("cordoned"));
+    home.kubectl(&["uncordon", NODE]).await.map(drop)
 }
 
 pub async fn with_no_agent(desk: &Desk) -> Result<()> {

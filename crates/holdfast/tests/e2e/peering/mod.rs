@@ -5,6 +5,8 @@ mod confinement;
 mod desk;
 mod installed;
 mod leaving;
+mod leftovers;
 mod looking;
+mod rotation;
 mod several;
 mod two_owners;

@@ -1,0 +1,112 @@
+//! What `doctor`, `status` and the end of `peer` all go by.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use holdfast_agent::Connection;
+use holdfast_agent::checkup::deployments;
+use holdfast_agent::preflight::explain;
+use holdfast_core::api::{Failure, Kind, Query, Request, Side};
+use holdfast_core::checkup::{self, Check, Grade, health};
+use holdfast_core::json::Json;
+use holdfast_core::object::{HomePod, Key};
+use holdfast_core::{lease, marks};
+use serde_json::Value;
+
+use crate::clusters::{get, identify, list, name_of, virtual_nodes};
+
+/// The virtual Nodes with these names or, with none given, all. Then the peerings that were begun and have no Node.
+pub async fn peerings(
+    home: &Connection,
+    remote: Option<&Connection>,
+    names: &[String],
+) -> Result<(Vec<Value>, BTreeSet<String>)> {
+    let (ours, mut objects) = (Query::default().with_label(marks::PEERING).metadata(), Vec::new());
+    for kind in [Kind::Deployment, Kind::Secret] {
+        match home.ask(&Request::list(Side::Home, kind, "", ours.clone())).await {
+            Ok(list) => objects.extend_from_slice(list["items"].items()),
+            // Each Node's own checks tell of missing rights.
+            Err(Failure::Refused(_)) => {}
+            Err(failure) => return Err(explain(home, &failure)),
+        }
+    }
+    let mut begun: BTreeSet<String> = health::begun_at_home(&objects).into_iter().map(Into::into).collect();
+    if let Some(remote) = remote
+        && let Ok(accounts) = remote.ask(&Request::list(Side::Remote, Kind::ServiceAccount, "", ours)).await
+    {
+        begun.extend(
+            health::begun_on_remote(accounts["items"].items(), &identify(home).await?)
+                .into_iter()
+                .map(Into::into),
+        );
+    }
+    let mut nodes = virtual_nodes(home, &[]).await?;
+    let is_asked = |name: &str| names.is_empty() || names.iter().any(|asked| asked == name);
+    nodes.retain(|node| is_asked(name_of(node)));
+    begun.retain(|name| is_asked(name) && !nodes.iter().any(|node| name_of(node) == name));
+    let unknown =
+        names.iter().find(|name| !begun.contains(*name) && !nodes.iter().any(|node| name_of(node) == *name));
+    if let Some(name) = unknown {
+        anyhow::bail!("home has no holdfast node named {name}; `holdfast status` lists them");
+    }
+    Ok((nodes, begun))
+}
+
+/// The chart's agents. Nothing for one that was started by hand.
+async fn of_home_half(home: &Connection, name: &str) -> Result<Vec<Check>> {
+    match deployments(home, "", name).await {
+        Ok(all) => Ok(all.iter().map(|(deployment, pods)| health::deployment(deployment, pods)).collect()),
+        Err(Failure::Refused(_)) => {
+            let remedy = "use a kubeconfig that may list Deployments and pods";
+            Ok(vec![Check::new("agent", Grade::Warn, "you may not look at the agent's pods", remedy)])
+        }
+        Err(failure) => Err(explain(home, &failure)),
+    }
+}
+
+pub async fn of_half_made(home: &Connection, name: &str) -> Result<Vec<Check>> {
+    Ok([vec![health::half_made()], of_home_half(home, name).await?].concat())
+}
+
+/// What home's objects show of one Node.
+pub struct Findings {
+    pub leader: Option<String>,
+    pub pods: Vec<HomePod>,
+    pub checks: Vec<Check>,
+    /// Whether the chart has installed it, and so there is a half that only the agent sees.
+    installed: bool,
+}
+
+impl Findings {
+    /// It looks at the pods of one `namespace` or, if that is empty, of all.
+    pub async fn gather(home: &Connection, node: &Value, namespace: &str) -> Result<Self> {
+        let (name, (now, _)) = (name_of(node), home.clocks().await?);
+        let lease = get(home, Kind::Lease, &Key::new(lease::NAMESPACE, name)).await?;
+        let leader = lease::leader(&lease, now).map(String::from);
+        let objects = list(home, Kind::Pod, namespace, Query::on_node(&name.into())).await?;
+        let pods: Vec<HomePod> = objects.iter().map(HomePod::read).collect();
+        let (mut checks, agents) =
+            (vec![checkup::node(node, leader.is_some())], of_home_half(home, name).await?);
+        // An unpeering has cordoned it, and has a remedy of its own.
+        let is_staying = node["metadata"]["annotations"][marks::UNPEERING].is_null();
+        checks.extend(is_staying.then(|| health::scheduling(node, &objects)));
+        checks.push(health::pods(&pods));
+        let installed = !agents.is_empty();
+        checks.extend(agents);
+        Ok(Self { leader, pods, checks, installed })
+    }
+
+    /// The kubelet port, and what the agent says of its rights and of the remote.
+    pub async fn ask_agent(&mut self, home: &Connection, node: &Value) -> Vec<Check> {
+        if self.leader.is_none() || !node["metadata"]["annotations"][marks::DISCONNECTED].is_null() {
+            return Vec::new();
+        }
+        let (version, answer) =
+            tokio::join!(home.document("/version"), home.ask_agent(name_of(node), "checkup"));
+        let port =
+            checkup::port(node, version.unwrap_or_default()["gitVersion"].text(), answer.as_ref().map(drop));
+        let told: Option<Vec<Check>> = answer.ok().and_then(|answer| serde_json::from_value(answer).ok());
+        self.checks.extend((told.is_none() && self.installed).then(health::unseen_keeper));
+        [port].into_iter().chain(told.unwrap_or_default()).collect()
+    }
+}

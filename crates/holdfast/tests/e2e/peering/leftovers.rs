@@ -1,0 +1,314 @@
+//! What a peering removes, and what it leaves. The chart's remote half confines an agent that is started by
+//! hand, and the workers are simulated.
+
+use anyhow::Result;
+use holdfast_core::json::Json;
+use holdfast_core::{Config, marks, peering};
+use holdfast_lab::{Cluster, Process};
+use serde_json::{Value, json};
+
+use super::desk::*;
+use super::{looking, rotation};
+use crate::kit::*;
+
+const REFLECT: &str = "--reflect=widgets.example.com";
+
+#[tokio::test(flavor = "multi_thread")]
+async fn nothing_of_anothers_is_lost_and_nothing_of_ours_is_left() -> Result<()> {
+    pin_layout("suffixed");
+    let (desk, faults) = (Desk::at(Pair::start().await?).await?, Faults::default());
+    let Pair { home, remote, lab, .. } = &desk.pair;
+    let steps = async {
+        tokio::try_join!(define(home, "Widget"), define(remote, "Widget"), define(remote, "VolumeSnapshot"))?;
+        home.kubectl(&["apply", "-f", &format!("{CHART}/crds")]).await?;
+        let id = uid(&home.api().require(&namespace_path("kube-system")).await?).to_owned();
+        let theirs = format!(
+            "peer virtual --half remote --home-id {id} --kubeconfig $REMOTE --remote-server {}",
+            remote.addr()
+        );
+        desk.run(&format!("{theirs} --image i --set reflect={{widgets.example.com}} --credential edge.yaml"))
+            .await?;
+        faults.note(
+            "the remote's half alone",
+            desk.attempt("doctor --remote-kubeconfig $REMOTE").await?.refuses("half made"),
+        );
+        desk.run("peer virtual --half home --credential-only --credential edge.yaml").await?;
+        looking::finds(&desk, &faults, "half made").await?;
+
+        let renew = format!("--renew-into={SYSTEM}/{RELEASE}-remote");
+        let agent = start(&desk, &lab.dir().join("edge.yaml"), &["--confined=baseline", &renew]).await?;
+        abandoned(&desk, &faults).await?;
+        looking::at_a_node_that_takes_no_pod(&desk, &faults).await?;
+        rotation::waits_for_the_agent(&desk, &faults, &theirs).await?;
+        drained(&desk, &faults, "near", "").await?;
+        agent.wait(PATIENCE).await?;
+
+        let agent = start(&desk, remote.kubeconfig(), &[]).await?;
+        faults.note(
+            "a drain with no way to the remote",
+            desk.attempt("unpeer virtual --drain --dry-run").await?.refuses("--leave-copies"),
+        );
+        let own = peering::remote_name(&Config::new(NODE, &id));
+        snapshot(&desk, &own).await?;
+        drained(&desk, &faults, "far", "--remote-kubeconfig $REMOTE").await?;
+        faults.unless(stays(&desk, &own).await?, "a snapshot went with the chart's namespace");
+        agent.wait(PATIENCE).await?;
+
+        let _agent = start(&desk, remote.kubeconfig(), &["--remote-storage-class=disk"]).await?;
+        handed_over(&desk, &faults).await?;
+
+        desk.run(&format!("{theirs} --image i --timeout 0")).await?;
+        faults.note(
+            "undoing a half",
+            desk.run("unpeer virtual --drain --yes --remote-kubeconfig $REMOTE").await,
+        );
+        faults.unless(
+            remains(remote, marks::SIDE).await? == [format!("Namespace {own}")],
+            "the remote's half is left",
+        );
+        Ok(())
+    };
+    faults.verdict(steps.await)
+}
+
+async fn start(desk: &Desk, remote: &std::path::Path, flags: &[&str]) -> Result<Process> {
+    let (pair, usual) = (&desk.pair, ["--policies", "--orphan-quarantine=1s", REFLECT]);
+    let agent = pair.agent_with(pair.home.kubeconfig(), remote, pair.port, &[&usual, flags].concat())?;
+    let is_open = |node: &Value| is_ready(node) && node["spec"]["taints"].items().len() == 1;
+    agent.ready(PATIENCE, || until(&pair.home, NODE_PATH, is_open)).await.map(|_| agent)
+}
+
+async fn define(cluster: &Cluster, kind: &str) -> Result<()> {
+    let plural = kind.to_lowercase() + "s";
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    let spec = json!({
+        "group": "example.com", "scope": "Namespaced", "names": {"plural": plural, "kind": kind},
+        "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}],
+    });
+    let definition = json!({"metadata": {"name": format!("{plural}.example.com")}, "spec": spec});
+    cluster.api().create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", &definition).await?;
+    until(cluster, "/apis/example.com/v1", |found| !found["resources"].item("name", &plural).is_null())
+        .await
+        .map(drop)
+}
+
+fn custom(kind: &str, name: &str) -> Value {
+    json!({"apiVersion": "example.com/v1", "kind": kind, "metadata": {"name": name}})
+}
+
+/// A namespace that has copies of a Widget and a Service on the remote. Returns its place.
+async fn reflected(desk: &Desk, name: &str) -> Result<String> {
+    let space = Space::new(&desk.pair, name).await?;
+    space.create("widgets", &custom("Widget", "copied")).await?;
+    space.create("services", &service("web")).await?;
+    let (_, twin) = space.run(&pod("first")).await?;
+    until(&desk.pair.remote, &beside(&twin, "widgets/copied"), |_| true).await?;
+    space.delete("pods/first").await?;
+    space.ready_pods(0).await.map(|_| namespace_of(&twin).into())
+}
+
+/// The remote's owner puts a snapshot there. Returns its path.
+async fn snapshot(desk: &Desk, place: &str) -> Result<String> {
+    let path = format!("/apis/example.com/v1/namespaces/{place}/volumesnapshots");
+    desk.pair.remote.api().create(&path, &custom("VolumeSnapshot", "backup")).await.map(|_| path + "/backup")
+}
+
+async fn stays(desk: &Desk, place: &str) -> Result<bool> {
+    Ok(desk.pair.remote.api().get(&namespace_path(place)).await?.is_some_and(|place| !is_terminating(&place)))
+}
+
+/// Waits until the agent says why a namespace stays, or removes it. Returns whether it said these words.
+async fn is_kept_for(desk: &Desk, place: &str, words: &str) -> Result<bool> {
+    holdfast_lab::eventually(PATIENCE, "the agent to decide", || async {
+        let events = desk.pair.home.api().list("/api/v1/events?fieldSelector=reason%3DNamespaceKept").await?;
+        let says = |event: &Value| [place, words].iter().all(|part| event["message"].text().contains(part));
+        let (told, stays) = (events.iter().any(says), stays(desk, place).await?);
+        anyhow::ensure!(told || !stays, "it has said {events:?}");
+        Ok(stays)
+    })
+    .await
+}
+
+async fn abandoned(desk: &Desk, faults: &Faults) -> Result<()> {
+    let Pair { home, remote, .. } = &desk.pair;
+    let (empty, stocked, barred, clouded) = tokio::try_join!(
+        reflected(desk, "empty"),
+        reflected(desk, "stocked"),
+        reflected(desk, "barred"),
+        reflected(desk, "clouded")
+    )?;
+    snapshot(desk, &stocked).await?;
+    for name in ["empty", "stocked"] {
+        home.api().delete(&namespace_path(name)).await?;
+    }
+    until(remote, "/api/v1/namespaces", |all| {
+        !all["items"].items().iter().any(|place| name(place) == empty && !is_terminating(place))
+    })
+    .await?;
+    faults.unless(
+        is_kept_for(desk, &stocked, "VolumeSnapshot backup").await?,
+        "the agent destroyed a snapshot",
+    );
+
+    let roles = remote
+        .api()
+        .list("/apis/rbac.authorization.k8s.io/v1/clusterroles?labelSelector=holdfast.dev%2Fpeering")
+        .await?;
+    let role = roles.iter().find(|role| name(role).ends_with("-twins")).unwrap();
+    let path = format!("/apis/rbac.authorization.k8s.io/v1/clusterroles/{}", name(role));
+    let narrow: Value =
+        role["rules"].items().iter().filter(|rule| rule["resources"] != json!(["*"])).cloned().collect();
+    remote.api().patch(&path, &json!({"rules": narrow})).await?;
+    home.api().delete(&namespace_path("barred")).await?;
+    faults.unless(
+        is_kept_for(desk, &barred, "forbidden").await?,
+        "a forbidden list was taken for an empty one",
+    );
+    remote.api().patch(&path, &json!({"rules": role["rules"]})).await?;
+
+    // An aggregated API whose Service does not exist.
+    let services = "/apis/apiregistration.k8s.io/v1/apiservices";
+    let spec = json!({"group": "down.example.com", "version": "v1", "groupPriorityMinimum": 1, "versionPriority": 1, "service": {"namespace": "default", "name": "missing"}});
+    remote
+        .api()
+        .create(services, &json!({"metadata": {"name": "v1.down.example.com"}, "spec": spec}))
+        .await?;
+    until(remote, "/apis", |found| !found["groups"].item("name", "down.example.com").is_null()).await?;
+    home.api().delete(&namespace_path("clouded")).await?;
+    faults.unless(
+        is_kept_for(desk, &clouded, "down.example.com/v1").await?,
+        "failed discovery was taken for no kinds",
+    );
+    remote.api().delete(&format!("{services}/v1.down.example.com")).await.map(drop)
+}
+
+async fn drained(desk: &Desk, faults: &Faults, stem: &str, flags: &str) -> Result<()> {
+    let (remote, names) =
+        (&desk.pair.remote, ["empty", "stocked", "used"].map(|name| format!("{stem}-{name}")));
+    let (empty, stocked, used) =
+        tokio::try_join!(reflected(desk, &names[0]), reflected(desk, &names[1]), reflected(desk, &names[2]))?;
+    let snapshot = snapshot(desk, &stocked).await?;
+    remote.api().create(&path_in(&used, "secrets"), &holding("secrets", "owners", "theirs")).await?;
+    // A controller of Widgets has made a Secret of the copy.
+    let widget = remote.api().require(&path_in(&used, "widgets/copied")).await?;
+    let owner =
+        json!({"apiVersion": "example.com/v1", "kind": "Widget", "name": "copied", "uid": uid(&widget)});
+    let derived =
+        merged(holding("secrets", "derived", "ours"), json!({"metadata": {"ownerReferences": [owner]}}));
+    remote.api().create(&path_in(&used, "secrets"), &derived).await?;
+
+    let said = desk.run(&format!("unpeer virtual --drain --yes {flags}")).await?;
+    let about = |fault| format!("the drain of {stem} {fault}");
+    faults.unless(
+        stays(desk, &stocked).await? && remote.api().get(&snapshot).await?.is_some(),
+        about("destroyed a snapshot"),
+    );
+    faults.unless(
+        said.contains(&format!("{stocked}: it holds VolumeSnapshot backup")),
+        about("did not say why a namespace stays"),
+    );
+    faults.unless(!stays(desk, &empty).await?, about("left an empty namespace"));
+    faults.unless(stays(desk, &used).await?, about("destroyed a Secret"));
+    if remote.api().get(&path_in(&used, "widgets/copied")).await?.is_some() {
+        faults.unless(false, about("left a copy, and its Secret"));
+        return Ok(());
+    }
+    until_gone(remote, &path_in(&used, "secrets/derived")).await
+}
+
+fn schedule(name: &str, pod: Value) -> Value {
+    let pod = merged(pod, json!({"spec": {"restartPolicy": "Never"}}));
+    let spec =
+        json!({"schedule": "0 0 30 2 *", "jobTemplate": {"spec": {"template": {"spec": pod["spec"]}}}});
+    json!({"metadata": {"name": name}, "spec": spec})
+}
+
+/// Runs a pod with an ephemeral volume. Returns its twin, and the path of the remote claim.
+async fn with_scratch(space: &Space<'_>) -> Result<(Value, String)> {
+    let Pair { home, remote, .. } = space.pair;
+    home.kubectl(&["apply", "-f", &format!("{CHART}/../../deploy/storage-class.yaml")]).await?;
+    let (modes, size) = (json!(["ReadWriteOnce"]), json!({"storage": "1Gi"}));
+    let disk = json!({"storageClassName": "disk", "accessModes": modes, "capacity": size, "hostPath": {"path": "/unused"}});
+    remote
+        .api()
+        .create("/api/v1/persistentvolumes", &json!({"metadata": {"name": "disk"}, "spec": disk}))
+        .await?;
+    let claim =
+        json!({"storageClassName": "holdfast", "accessModes": modes, "resources": {"requests": size}});
+    let volume = json!({"name": "scratch", "ephemeral": {"volumeClaimTemplate": {"spec": claim}}});
+    let (_, twin) = space.run(&pod_with("busy", json!({"volumes": [volume]}))).await?;
+    let name = twin["spec"]["volumes"][0]["persistentVolumeClaim"]["claimName"].text();
+    let path = beside(&twin, &format!("persistentvolumeclaims/{name}"));
+    Ok((twin, path))
+}
+
+async fn handed_over(desk: &Desk, faults: &Faults) -> Result<()> {
+    let Pair { home, remote, .. } = &desk.pair;
+    let shop = Space::new(&desk.pair, "shop").await?;
+    let schedules = |namespace: &str| format!("/apis/batch/v1/namespaces/{namespace}/cronjobs");
+    let budget = |name: &str, limit: Value| json!({"metadata": {"name": name}, "spec": merged(limit, json!({"selector": {"matchLabels": {"app": name}}}))});
+    shop.create("widgets", &custom("Widget", "copied")).await?;
+    shop.create("deployments", &replicated("web", 4)).await?;
+    shop.create("poddisruptionbudgets", &budget("web", json!({"maxUnavailable": 1}))).await?;
+    for (name, node) in [("a", NODE), ("b", NODE), ("c", "home-sim-1"), ("d", "home-sim-1")] {
+        let split = json!({"metadata": {"labels": {"app": "split"}}, "spec": {"nodeName": node, "nodeSelector": null}});
+        shop.create("pods", &merged(pod(name), split)).await?;
+    }
+    shop.create("poddisruptionbudgets", &budget("split", json!({"minAvailable": 3}))).await?;
+    shop.hold("secrets", "creds", "open sesame").await?;
+    let private = annotated(holding("configmaps", "settings", "private"), marks::REFLECT, "false");
+    shop.create("configmaps", &private).await?;
+    let rooted = pod_with("rooted", json!({"hostPID": true}));
+    for cron in [schedule("nightly", mounting_pod("nightly")), schedule("rooted", rooted)] {
+        home.api().create(&schedules("shop"), &cron).await?;
+    }
+    let (twin, scratch) = with_scratch(&shop).await?;
+    shop.ready_pods(9).await?;
+    let policy = json!({"apiVersion": "holdfast.dev/v1", "kind": "OffloadPolicy", "metadata": {"name": "default"}, "spec": {"pods": "Remote"}});
+    shop.create("offloadpolicies", &policy).await?;
+    for copy in ["widgets/copied", "poddisruptionbudgets/web", "poddisruptionbudgets/split"] {
+        until(remote, &beside(&twin, copy), |_| true).await?;
+    }
+
+    let plan = desk.run("unpeer virtual --handover --dry-run --remote-kubeconfig $REMOTE").await?;
+    for words in [
+        "Suspend CronJob shop/nightly",
+        "shop/rooted fires nowhere",
+        "Remove the OffloadPolicy",
+        "budget shop/split",
+    ] {
+        faults.unless(plan.contains(words), format!("the plan lacks {words:?}"));
+    }
+    desk.unpeer_with_kills("--handover --remote-kubeconfig $REMOTE", 7).await?;
+    let limits = |budget: Value| json!([budget["spec"]["minAvailable"], budget["spec"]["maxUnavailable"]]);
+    let found = json!([
+        limits(remote.api().require(&beside(&twin, "poddisruptionbudgets/web")).await?),
+        limits(remote.api().require(&beside(&twin, "poddisruptionbudgets/split")).await?),
+        limits(home.api().require(&shop.path("poddisruptionbudgets/split")).await?),
+    ]);
+    faults.unless(found == json!([[null, 1], [1, null], [1, null]]), format!("the budgets are {found}"));
+    let suspended = async |cluster: &Cluster, namespace| -> Result<Value> {
+        let all = cluster.api().list(&schedules(namespace)).await?;
+        Ok(all.iter().map(|cron| (name(cron), cron["spec"]["suspend"].clone())).collect())
+    };
+    let found = json!([suspended(home, "shop").await?, suspended(remote, namespace_of(&twin)).await?]);
+    faults.unless(
+        found == json!([{"nightly": true, "rooted": true}, {"nightly": false}]),
+        format!("the CronJobs are suspended so: {found}"),
+    );
+    let owner = remote.api().require(&scratch).await?["metadata"]["ownerReferences"][0]["uid"].take();
+    faults.unless(owner == uid(&twin), "an ephemeral volume outlives its pod");
+    let there = async |tail| remote.api().get(&beside(&twin, tail)).await;
+    faults.unless(there("secrets/creds").await?.is_some(), "the CronJob lacks its Secret");
+    faults.unless(there("configmaps/settings").await?.is_none(), "what was to stay at home was copied");
+    let widget = there("widgets/copied").await?;
+    faults.unless(
+        widget.is_some_and(|widget| widget["metadata"]["labels"][marks::NODE].is_null()),
+        "the Widget is not the remote's own",
+    );
+    faults.unless(
+        home.api().get(&shop.path("offloadpolicies/default")).await?.is_none(),
+        "the policy is left, to block a later peering's pods",
+    );
+    Ok(())
+}
