@@ -13,8 +13,8 @@ use super::{Go, Plan, merge, policies, scalers, write};
 use crate::api::{Kind, Query, Request, Side};
 use crate::json::Json;
 use crate::object::{Key, Meta, controller};
-use crate::translate::{metadata, security};
-use crate::{marks, steering};
+use crate::translate::{self, Source, metadata, security};
+use crate::{copies, marks, steering};
 
 /// By home namespace, the remote one.
 pub type Places = BTreeMap<Arc<str>, Arc<str>>;
@@ -69,13 +69,20 @@ fn hindrance(scene: &Scene, schedule: &Workload) -> Go<Option<&'static str>> {
     if security::beyond_baseline(spec).is_some() || uses_host(spec) {
         return Ok(Some("its template goes beyond the baseline Pod Security level"));
     }
+    for need in translate::needs(&schedule.meta.key.name, spec) {
+        let key = schedule.meta.key.sibling(need.name.clone());
+        let is_required = need.source != Source::Tokens && !need.optional;
+        if is_required && copies::is_withheld(scene.seen.get(Side::Home, need.source.kind(), &key)?) {
+            return Ok(Some("it needs a Secret or a ConfigMap that may not leave home"));
+        }
+    }
     let existing = scene.seen.get(Side::Remote, Kind::CronJob, &schedule.successor)?;
     Ok((!existing.is_null() && !is_successor(scene, existing))
         .then_some("the remote has its own of that name"))
 }
 
 fn uses_host(spec: &Value) -> bool {
-    let containers = crate::translate::CONTAINER_LISTS.iter().flat_map(|list| spec[list].items());
+    let containers = translate::CONTAINER_LISTS.iter().flat_map(|list| spec[list].items());
     ["hostNetwork", "hostPID", "hostIPC"].iter().any(|field| spec[field] == true)
         || spec["volumes"].items().iter().any(|volume| !volume["hostPath"].is_null())
         || containers.flat_map(|one| one["ports"].items()).any(|port| port["hostPort"].as_u64() > Some(0))

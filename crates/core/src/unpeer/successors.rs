@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::scene::{Scene, annotation};
+use super::scene::Scene;
 use super::workloads::Workload;
 use super::{Go, merge, wait, write};
 use crate::api::{Kind, Query, Request, Side};
@@ -315,7 +315,10 @@ pub fn template(scene: &Scene, workload: &Workload, original: &Value) -> Go<Valu
             use_remote_class(scene, claim)?;
         }
     }
-    Ok(json!({"metadata": metadata::passed_on(&original["metadata"]), "spec": spec}))
+    let mut passed_on = metadata::passed_on(&original["metadata"]);
+    let mut kept = json!({});
+    ["labels", "annotations"].into_iter().for_each(|map| kept.set(map, passed_on.remove(map)));
+    Ok(json!({"metadata": kept, "spec": spec}))
 }
 
 /// The creates for what a template refers to and no twin has needed.
@@ -343,9 +346,7 @@ pub fn missing_references(
             continue;
         }
         let source = scene.seen.get(Side::Home, kind, &home)?;
-        let stays_home = annotation(source, marks::REFLECT).eq_ignore_ascii_case("false")
-            || crate::liqo::asks_to_skip(source);
-        if !source.is_null() && !stays_home {
+        if !source.is_null() && !copies::is_withheld(source) && !crate::liqo::asks_to_skip(source) {
             let mut copy = copies::content(source);
             copy.set("automountServiceAccountToken", source["automountServiceAccountToken"].clone());
             copy.set("metadata", json!({"labels": labels}));

@@ -259,7 +259,15 @@ async fn handed_over(desk: &Desk, faults: &Faults) -> Result<()> {
     let private = annotated(holding("configmaps", "settings", "private"), marks::REFLECT, "false");
     shop.create("configmaps", &private).await?;
     let rooted = pod_with("rooted", json!({"hostPID": true}));
-    for cron in [schedule("nightly", mounting_pod("nightly")), schedule("rooted", rooted)] {
+    let lenient = merged(
+        mounting_pod("nightly"),
+        json!({"spec": {"volumes": [{}, {"configMap": {"optional": true}}]}}),
+    );
+    for cron in [
+        schedule("nightly", lenient),
+        schedule("private", mounting_pod("private")),
+        schedule("rooted", rooted),
+    ] {
         home.api().create(&schedules("shop"), &cron).await?;
     }
     let (twin, scratch) = with_scratch(&shop).await?;
@@ -293,10 +301,10 @@ async fn handed_over(desk: &Desk, faults: &Faults) -> Result<()> {
     };
     let found = json!([suspended(home, "shop").await?, suspended(remote, namespace_of(&twin)).await?]);
     faults.unless(
-        found == json!([{"nightly": true, "rooted": true}, {"nightly": false}]),
+        found == json!([{"nightly": true, "private": true, "rooted": true}, {"nightly": false}]),
         format!("the CronJobs are suspended so: {found}"),
     );
-    let owner = remote.api().require(&scratch).await?["metadata"]["ownerReferences"][0]["uid"].take();
+    let owner = remote.api().require(&scratch).await?["metadata"]["ownerReferences"][0]["uid"].clone();
     faults.unless(owner == uid(&twin), "an ephemeral volume outlives its pod");
     let there = async |tail| remote.api().get(&beside(&twin, tail)).await;
     faults.unless(there("secrets/creds").await?.is_some(), "the CronJob lacks its Secret");
