@@ -3,11 +3,16 @@
 use super::Life;
 use crate::engine::Flow;
 use crate::marks;
+use crate::proof::Proof;
 
 impl Life<'_> {
     /// Nothing can keep such a pod off the Node, and its DaemonSet rolls out only past pods that are Ready. So it
     /// is Ready, as the node lacks nothing, but Pending, with no container and no address, as nothing runs.
     pub(super) fn excuse(&mut self) -> Flow {
+        // It needs no word from the remote, so a broken link holds up no rollout.
+        if let Some(proof) = Proof::needless(&self.world.config, self.pod) {
+            return self.remove(&proof, None);
+        }
         let message = format!(
             "a DaemonSet's pod serves its node, and this node is virtual, so nothing runs for it; \
              to run it on the remote, give it a toleration with the key {}",

@@ -48,7 +48,7 @@ pub fn decide(world: &World, turn: &mut Turn, key: &Key) -> Flow {
     if pod.meta.terminating {
         life.release_if_out_of_service()?;
     }
-    if pod.record().is_none() && !pod.meta.terminating && translate::fields::is_needless(&world.config, pod) {
+    if translate::fields::is_needless(&world.config, pod) {
         return life.excuse();
     }
     life.complain();

@@ -161,6 +161,10 @@ impl Life<'_> {
         if !self.pod.phase.is_final() {
             self.publish(status, None, None)?;
         }
+        self.remove(proof, note)
+    }
+
+    pub(super) fn remove(&mut self, proof: &Proof, note: Option<Note>) -> Flow {
         // An API server sets the grace to 0 and removes the pod in two writes, and can die in between.
         if self.pod.grace.is_some_and(|grace| grace.seconds > 0 || !self.pod.has_finalizers) {
             return self.turn.write(proof.delete(Some(0)), note);

@@ -15,12 +15,13 @@ use serde_json::{Value, json};
 use crate::api::{Kind, Query, Request, Side, Verb, cluster_id};
 use crate::engine::{Flow, Turn};
 use crate::json::Json;
-use crate::marks;
 use crate::object::{Class, HomePod, Key, Meta, Node, Owner, Template, Twin, Verdict, version_of};
 use crate::orphans::{is_orphan, is_restored, is_succeeded};
 use crate::policy::OnPartition;
 use crate::time::{Instant, Timestamp};
+use crate::translate::fields::is_needless;
 use crate::world::World;
+use crate::{Config, marks};
 
 /// How long a spent template stays, which is far longer than any request is in flight.
 const TEMPLATE_AFTERLIFE: Duration = Duration::from_secs(600);
@@ -142,6 +143,11 @@ impl Proof {
     pub fn twin_gone(pod: &HomePod, survey: &Survey) -> Option<Self> {
         (pod.meta.terminating && survey.twins.is_empty() && !survey.estranged)
             .then(|| Self::new(Side::Home, Kind::Pod, &pod.meta, "its twin is gone"))
+    }
+
+    pub fn needless(config: &Config, pod: &HomePod) -> Option<Self> {
+        (pod.meta.terminating && is_needless(config, pod))
+            .then(|| Self::new(Side::Home, Kind::Pod, &pod.meta, "such a pod is never given a twin"))
     }
 
     pub fn out_of_service(pod: &HomePod, node: &Node) -> Option<Self> {

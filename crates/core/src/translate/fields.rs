@@ -114,7 +114,7 @@ const HOST_REMEDY: &str =
 /// Whether it is the pod of a DaemonSet that has not asked for this node by the key of its taint.
 pub(crate) fn is_needless(config: &Config, pod: &HomePod) -> bool {
     pod.controller.as_deref() == Some("DaemonSet")
-        && !(config.tenant || pod.started)
+        && !(config.tenant || pod.started || pod.record().is_some())
         && pod.spec.unpack()["tolerations"].item("key", marks::NODE).is_null()
 }
 

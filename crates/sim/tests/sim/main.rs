@@ -8,7 +8,7 @@ mod machines;
 mod namespaces;
 mod orphans;
 mod planted;
-mod refusals;
 mod scripted;
 mod seeded;
 mod storage;
+mod stuck;

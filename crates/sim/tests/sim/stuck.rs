@@ -1,8 +1,8 @@
-//! Requests that hang, and what the keeper does for a pod whose marks or gates matter.
+//! Pods that could get stuck: behind requests that hang, behind a gate, or as a DaemonSet's.
 
 use std::time::Duration;
 
-use holdfast_core::api::{Kind, Side};
+use holdfast_core::api::{Failure, Kind, Side};
 use holdfast_core::json::Json;
 use holdfast_core::marks;
 use holdfast_core::object::Class;
@@ -99,4 +99,23 @@ fn a_twin_that_may_not_run_twice_is_taken_from_the_keeper_whatever_it_was_marked
     Act::ForceDeleteTwin("a").perform(&mut stage);
     live(&mut stage, Duration::from_secs(12));
     assert_eq!(twins(&stage), [] as [Value; 0]);
+}
+
+#[test]
+fn a_daemons_pod_is_ready_and_can_be_deleted_while_the_remote_is_away() {
+    let mut stage = offloaded(PLAIN);
+    stage.tamper.call =
+        |_, call| (call.side == Side::Remote).then(|| Err(Failure::Unknown("no route".into())));
+    live(&mut stage, Duration::from_secs(45));
+    let home = |stage: &Stage, name| stage.home.get(Kind::Pod, &at_home(name)).cloned();
+    assert!(has_status(&home(&stage, "a").unwrap(), marks::POD_REACHABLE, "False"));
+
+    let owner = json!({"kind": "DaemonSet", "controller": true});
+    let pod = json!({"metadata": {"ownerReferences": [owner]}, "spec": home(&stage, "a").unwrap()["spec"]});
+    stage.create(Side::Home, Kind::Pod, &at_home("daemon"), pod);
+    live(&mut stage, Duration::from_secs(1));
+    assert!(has_status(&home(&stage, "daemon").unwrap(), "Ready", "True"));
+    Act::DeletePod("daemon").perform(&mut stage);
+    live(&mut stage, Duration::from_secs(1));
+    assert_eq!((home(&stage, "daemon"), &stage.truth.violation), (None, &None));
 }
