@@ -69,18 +69,24 @@ pub async fn run(dir: PathBuf) -> Result<()> {
     tokio::spawn(server::serve(server.clone(), listener, Some(identity.pair()?.acceptor()?)));
     let started = std::time::Instant::now();
     loop {
+        let now = || Instant(0) + started.elapsed();
         let look = async {
             sleep(if guest.is_busy() { BRISK } else { AT_REST }).await;
             let pods = rest::within(PATIENCE / 3, server.kubelet.document("/pods")).await;
             let status = pods.ok().map(|pods| pods["items"][0]["status"].clone());
-            Sight {
-                idle: if guest.needs_runtime(status.as_ref()) { runtime_is_idle().await } else { None },
-                status,
-            }
+            let idle = if guest.needs_runtime(status.as_ref()) { runtime_is_idle().await } else { None };
+            let usage = match guest.needs_usage(now(), &tree) {
+                true => Some(rest::within(PATIENCE / 3, server.kubelet.document("/stats/summary")).await),
+                false => None,
+            };
+            (Sight { idle, status }, usage)
         };
         let (steps, answer) = tokio::select! {
-            sight = look => {
-                guest.observe(Instant(0) + started.elapsed(), sight);
+            (sight, usage) = look => {
+                guest.observe(now(), sight);
+                if let Some(summary) = usage {
+                    guest.weigh(now(), &tree, &summary.unwrap_or_default());
+                }
                 (Vec::new(), None)
             }
             Some((order, obeyed)) = inbox.recv() => {

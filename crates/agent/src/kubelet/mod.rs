@@ -5,7 +5,7 @@ mod guard;
 pub(crate) mod relay;
 mod tls;
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
 use anyhow::Result;
 pub use certificate::Issuer;
@@ -25,6 +25,8 @@ use crate::server::{self, Body, PATIENCE, Peer, Port, reply};
 use crate::{Asker, Connection, Remote, checkup, monitor, rest};
 
 const NODES_AT_ONCE: usize = 8;
+/// A process serves one node.
+static METER: LazyLock<Mutex<stats::Meter>> = LazyLock::new(Mutex::default);
 
 pub struct Kubelet {
     pub config: Config,
@@ -123,7 +125,7 @@ impl Kubelet {
         Ok(reply(StatusCode::OK, "application/json", "").map(|_| server::body(body)))
     }
 
-    /// A remote node that does not answer costs only its own pods' figures.
+    /// A remote node that does not answer costs only its own pods' figures, and their sum.
     async fn summary(&self, query: &'static str) -> Result<Value, Refusal> {
         let mut pairs = self.look_up(|directory| directory.running()).await?;
         pairs.retain(|pair| pair.node.is_some());
@@ -142,7 +144,12 @@ impl Kubelet {
                     format!("no usage figures, which take `get nodes/proxy` on the remote: {failure}"),
                 ))
             }
-            _ => Ok(stats::summary(&self.config.node, answers.into_iter().flatten().flatten().collect())),
+            _ => {
+                let is_whole = answers.iter().all(Result::is_ok);
+                let pods = answers.into_iter().flatten().flatten().collect();
+                let mut meter = METER.lock().unwrap_or_else(PoisonError::into_inner);
+                Ok(meter.summary(&self.config.node, &pairs, pods, is_whole))
+            }
         }
     }
 

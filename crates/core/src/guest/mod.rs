@@ -3,6 +3,7 @@
 //! That kubelet can rerun a finished pod, and forgets a removed one while it still runs. So the start and
 //! the result go into a ledger first, the manifest is never removed, and "gone" comes only from the runtime.
 
+mod limits;
 pub mod protocol;
 pub mod volumes;
 
@@ -26,6 +27,9 @@ pub const MANIFEST_FILE: &str = "manifests/pod.json";
 pub const SEAL: &str = "/holdfast/this-pod-has-finished";
 /// How long the kubelet's last word stands while it restarts.
 const BLINK: Duration = Duration::from_secs(10);
+/// How often a pod is held to its limits on disk use, as by a kubelet.
+const WEIGHING: Duration = Duration::from_secs(10);
+pub const EVICTED: &str = "Evicted";
 
 /// All that must survive a crash or a power cut.
 #[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -43,6 +47,8 @@ struct Ledger {
     ran: bool,
     stop: Option<u64>,
     cut_short: bool,
+    /// The limit for which the pod is being stopped.
+    evicted: Option<String>,
     result: Option<Value>,
 }
 
@@ -69,6 +75,7 @@ pub struct Guest {
     ignored: Option<Instant>,
     /// Since when the runtime has run nothing of a pod that has ended.
     idle: Option<Instant>,
+    next_weighing: Instant,
     ready: bool,
     report: Report,
 }
@@ -96,6 +103,7 @@ impl Guest {
             seen,
             ignored,
             idle,
+            next_weighing: Instant::default(),
             ready,
             report,
         })
@@ -123,6 +131,21 @@ impl Guest {
         let is_live = self.ledger.started.is_some() && self.ledger.result.is_none();
         (self.ledger.wiring.is_some() && !self.ready)
             || (is_live && (!is_running || self.ledger.stop.is_some()))
+    }
+
+    /// Whether [`Guest::weigh`] is due.
+    pub fn needs_usage(&self, now: Instant, tree: &Tree) -> bool {
+        let Ledger { ran, stop, evicted, result, .. } = &self.ledger;
+        let is_running = *ran && stop.is_none() && evicted.is_none() && result.is_none();
+        is_running && now >= self.next_weighing && limits::exist(&written(tree)["spec"])
+    }
+
+    /// Takes the kubelet's summary, which is null if it gave none.
+    pub fn weigh(&mut self, now: Instant, tree: &Tree, summary: &Value) {
+        if self.needs_usage(now, tree) {
+            self.ledger.evicted = limits::breach(&written(tree)["spec"], &summary["pods"][0]);
+            self.next_weighing = now + WEIGHING;
+        }
     }
 
     /// Takes an order. The steps come before anything else.
@@ -182,6 +205,10 @@ impl Guest {
                     && sight.idle == Some(true)
                     && (!lags || now - *self.idle.get_or_insert(now) > BLINK)
                 {
+                    if let Some(why) = ledger.evicted.as_deref().filter(|_| status["phase"] == "Failed") {
+                        status.set("reason", EVICTED);
+                        status.set("message", why);
+                    }
                     ledger.result = Some(if ledger.cut_short { as_stopped(status) } else { status });
                     return;
                 }
@@ -216,6 +243,7 @@ impl Guest {
         let is_complete = |manifest: &&Value| mounted(manifest).all(|name| self.held.contains_key(name));
         let wanted = match (&ledger.result, ledger.stop) {
             (Some(_), _) => sealed(on_disk.clone()),
+            (None, _) if ledger.evicted.is_some() => stopping(on_disk.clone(), 1),
             (None, Some(grace)) => stopping(on_disk.clone(), grace),
             // What a running pod has is good enough to keep serving, though never to start on.
             (None, None) if !on_disk.is_null() => self.manifest.clone().unwrap_or(on_disk.clone()),

@@ -15,7 +15,7 @@ use crate::guest::protocol::Order;
 use crate::json::{Json, fingerprint};
 use crate::machines::catalogue::{self, Wish};
 use crate::machines::fleet::Entry;
-use crate::machines::{Attempt, Launch, Settings, Shape, care, manifest, policies, pool, refusal};
+use crate::machines::{Attempt, Launch, Settings, Shape, care, policies, pool, refusal};
 use crate::marks;
 use crate::object::{Class, Meta, Record, Recorded, Twin};
 use crate::policy::Readiness;
@@ -271,10 +271,6 @@ impl<'a> Life<'a> {
             let message =
                 format!("pod {} runs on a machine, where nothing enforces it", self.pod.meta.key.name);
             self.turn.tell(Note::warning(Kind::NetworkPolicy, &policy, "NotEnforced", message));
-        }
-        if manifest::has_disk_limit(spec) {
-            self.turn
-                .tell(self.warning("NotEnforced", "a machine does not enforce limits on ephemeral storage"));
         }
         if !spec[EPHEMERAL].items().is_empty() {
             self.turn

@@ -101,14 +101,6 @@ fn gpus(makings: &Makings, container: &Value) -> Vec<Value> {
     variables.iter().filter(|_| has_gpus).map(|(name, value)| json!({"name": name, "value": value})).collect()
 }
 
-/// A kubelet enforces these by eviction, and never evicts a static pod.
-pub fn has_disk_limit(spec: &Value) -> bool {
-    let mut containers = CONTAINER_LISTS.into_iter().flat_map(|list| spec[list].items());
-    let is_bounded = |dir: &Value| !dir["sizeLimit"].is_null() && dir["medium"] != "Memory";
-    containers.any(|container| !container["resources"]["limits"]["ephemeral-storage"].is_null())
-        || spec["volumes"].items().iter().any(|volume| is_bounded(&volume["emptyDir"]))
-}
-
 pub fn is_written(volume: &Value) -> bool {
     WRITTEN.iter().any(|kind| !volume[kind].is_null())
 }

@@ -4,8 +4,9 @@ use serde_json::{Value, json};
 
 use super::State;
 use super::fleet::Entry;
+use crate::guest::EVICTED;
 use crate::guest::protocol::pod_of;
-use crate::json::{Json, Packed};
+use crate::json::{Json, Packed, clip};
 use crate::object::{Grace, Key, Meta, Owner, Phase, Twin, Verdict};
 use crate::time::Timestamp;
 use crate::world::World;
@@ -73,7 +74,11 @@ pub fn of(world: &World, entry: &Entry) -> Option<Twin> {
 
 /// Why a pod has lost this machine.
 pub fn loss(entry: &Entry) -> (&'static str, String) {
+    let status = entry.report.as_ref().and_then(|report| report.status.as_ref()).unwrap_or(&Value::Null);
     match entry.id() {
+        id if status["reason"] == EVICTED => {
+            (EVICTED, format!("machine {id} evicted the pod: {}", clip(status["message"].text(), 500)))
+        }
         id if entry.machine.interrupted => {
             ("SpotInterruption", format!("the provider took back spot machine {id}"))
         }

@@ -171,7 +171,20 @@ async fn a_pod_has_its_files_its_streams_and_homes_services() -> Result<()> {
             .await?;
         assert_eq!((phase(&refused), all_in(&yard.state).len()), ("Pending", 2));
     }
-    a_policy_is_never_passed_over_in_silence(&yard).await
+    a_policy_is_never_passed_over_in_silence(&yard).await?;
+    a_pod_over_its_disk_limit_is_evicted(&yard).await
+}
+
+async fn a_pod_over_its_disk_limit_is_evicted(yard: &Yard) -> Result<()> {
+    let main = json!({
+        "command": ["sh", "-c", "yes | head -n 50000; sleep 9999"],
+        "resources": {"limits": {"ephemeral-storage": "1Mi"}},
+    });
+    yard.create("pods", &pod_with("hoarder", json!({"restartPolicy": "Never", "containers": [main]})))
+        .await?;
+    let status = &yard.until("pods/hoarder", |pod| phase(pod) == "Failed").await?["status"];
+    assert!(status["reason"] == "Evicted" && status["message"].text().contains("1Mi"), "{status}");
+    Ok(())
 }
 
 async fn a_policy_is_never_passed_over_in_silence(yard: &Yard) -> Result<()> {

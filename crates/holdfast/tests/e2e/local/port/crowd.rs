@@ -60,6 +60,13 @@ impl Ports {
         // The agent itself answers for the logs of a pod that it has refused.
         let idle = pod_with("idle", json!({"hostPID": true}));
         Space::new(pair, "crowd").await?.refused(&idle, "NotOffloaded", "hostPID").await?;
+        // The API server would keep the connection of an earlier call, so it makes none.
+        let webhook = format!("https://127.0.0.1:{}/", self.webhook);
+        eventually(PATIENCE, "the webhook", || async {
+            ensure!(code(&webhook).await? == "200");
+            Ok(())
+        })
+        .await?;
         let mut shut_out = Vec::new();
         for (scheme, port) in [("https", pair.port), ("https", self.webhook), ("http", self.metrics)] {
             let call = || async {
@@ -72,11 +79,9 @@ impl Ports {
                 }
                 Ok(())
             };
-            eventually(PATIENCE, "the port", call).await?;
             let crowd = (0..CROWD).map(|_| TcpStream::connect(("127.0.0.1", port)));
             let _crowd = crowd.collect::<Result<Vec<_>, _>>()?;
-            // Two at once, since the API server may have kept one connection.
-            shut_out.extend(tokio::try_join!(call(), call()).err());
+            shut_out.extend(call().await.err());
         }
         ensure!(shut_out.is_empty(), "{shut_out:#?}");
         Ok(())
