@@ -38,13 +38,8 @@ async fn add_disks(cluster: &Cluster, class: &str, count: usize) -> Result<()> {
 
 /// The path of the claim that a twin mounts.
 fn mounted_by(twin: &Value) -> String {
-    beside(
-        twin,
-        &format!(
-            "persistentvolumeclaims/{}",
-            twin["spec"]["volumes"][0]["persistentVolumeClaim"]["claimName"].text()
-        ),
-    )
+    let name = twin["spec"]["volumes"][0]["persistentVolumeClaim"]["claimName"].text();
+    path_in(namespace_of(twin), &format!("persistentvolumeclaims/{name}"))
 }
 
 #[tokio::test(flavor = "multi_thread")]
