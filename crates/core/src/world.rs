@@ -86,6 +86,8 @@ pub enum Subject {
     Place(Arc<str>),
     Copy(CopyId),
     Reflection(ReflectionId),
+    /// A kind that is in `--reflect`, or was.
+    Listed(Kind),
     /// A home claim.
     Claim(Key),
     /// A home volume, by name, and the remote claim that it records.
@@ -117,7 +119,7 @@ impl Subject {
 impl engine::Subject for Subject {
     fn share(&self) -> Option<&Arc<str>> {
         match self {
-            Self::Node => None,
+            Self::Node | Self::Listed(_) => None,
             Self::Pod(key)
             | Self::Orphan(key)
             | Self::Claim(key)

@@ -144,6 +144,7 @@ impl Agent {
             Subject::Reflection(id) => {
                 self.supplied(subject, reflection::decide(&self.world, turn, id), turn)
             }
+            Subject::Listed(kind) => reflection::dropped::decide(&self.world, turn, *kind),
             Subject::Volume(name) => self.supplied(subject, storage::decide(&self.world, turn, name), turn),
             Subject::Claim(key) => storage::tend(&self.world, turn, key),
         }

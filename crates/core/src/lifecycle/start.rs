@@ -177,6 +177,7 @@ impl Life<'_> {
         for (dependency, need) in Subject::dependencies(self.pod).zip(needs) {
             match (self.world.supply.get(&dependency), need) {
                 (Some(Supply::Ready), _) => {}
+                (Some(Supply::Blocked(_)), Some(need)) if need.ephemeral => {}
                 (Some(Supply::Missing { kept }), Some(need))
                     if need.optional || (*kept && self.pod.started) => {}
                 (Some(Supply::Missing { .. }), Some(need)) => {

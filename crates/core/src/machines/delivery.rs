@@ -70,27 +70,18 @@ pub fn decide(world: &World, turn: &mut Turn, key: &Key) -> Flow<Supply> {
         Some(entry) => world.fleet.catalogue()?.named(&entry.machine.kind),
         None => None,
     };
-    let (spec, passed_on, sources) = (pod.spec.unpack(), pod.passed_on.unpack(), sources(turn, pod)?);
-    if let Some(((source, name), _)) = sources.iter().find(|(_, object)| copies::is_withheld(object)) {
-        let why = copies::refusal(source.kind(), name);
-        if pod.started {
-            turn.tell(Note::warning(
-                Kind::Pod,
-                &pod.meta,
-                "FailedMount",
-                format!("{why}; the pod keeps what it has"),
-            ));
-        }
-        *turn.memo() = Some(basis);
-        return Ok(Supply::Blocked(why));
-    }
+    let (spec, passed_on, mut sources) = (pod.spec.unpack(), pod.passed_on.unpack(), sources(turn, pod)?);
+    // The rest, such as tokens, must stay current for a pod that runs.
+    let withheld = sources.extract_if(.., |_, object| copies::is_withheld(object)).last();
+    let refusal = withheld.map(|((source, name), _)| copies::refusal(source.kind(), &name));
     let makings = Makings { config: &world.config, pod, spec, passed_on, sources, machine };
 
     let is_held = |name: &str, digest: &str| {
         held.is_none_or(|held| held.get(name).is_some_and(|stamp| stamp.digest == digest))
     };
     let manifest = manifest::of(&makings, entry.map_or("", |entry| entry.id()));
-    let (mut volumes, mut obstacle, mut is_settled) = (BTreeMap::new(), manifest.clone().err(), true);
+    let (mut volumes, mut obstacle, mut is_settled) =
+        (BTreeMap::new(), refusal.or(manifest.clone().err()), true);
     let manifest =
         manifest.ok().map(|manifest| (Stamp { digest: digest(&manifest), tokens: None }, manifest));
     let mut manifest = manifest.filter(|(stamp, _)| !is_held(MANIFEST, &stamp.digest));

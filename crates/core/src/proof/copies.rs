@@ -6,10 +6,10 @@ use super::{Proof, same_cluster};
 use crate::api::{Kind, Query, Request, Side};
 use crate::engine::{Flow, Halt, Turn};
 use crate::json::Json;
-use crate::object::{Copy, Meta, Original, Reflected};
+use crate::object::{Copy, Meta, Original, Owner, Reflected};
 use crate::translate::Source;
 use crate::world::{CopyId, ReflectionId, Subject, World};
-use crate::{copies, marks, reflection};
+use crate::{Config, copies, marks, reflection};
 
 impl Proof {
     /// No pod on either side refers to it. Only a new ephemeral container adds to what a pod
@@ -71,6 +71,16 @@ impl Proof {
         }
         same_cluster(world, turn, Side::Home, &world.config.home_id)?;
         Ok(Self::new(Side::Remote, id.source.kind(), &copy.meta, "its source may not leave home"))
+    }
+
+    /// It bears our marks, and is of a kind that only `--reflect` copies and that is no longer listed there.
+    pub fn unlisted(config: &Config, kind: Kind, copy: &Value) -> Option<Self> {
+        let (meta, owner) = (Meta::read(copy), Owner::read(copy)?);
+        // A remote controller may hand a copy's marks on to what it makes for that.
+        let is_copy = owner.is(config) && config.remote_name(&owner.home) == meta.key.name;
+        let is_dropped = matches!(kind, Kind::Listed(_)) && !reflection::dropped::is_listed(config, kind);
+        (is_copy && is_dropped && !meta.terminating)
+            .then(|| Self::new(Side::Remote, kind, &meta, "its kind is no longer reflected"))
     }
 
     /// Its original is gone, or is no longer to have a copy.

@@ -6,6 +6,7 @@
 
 mod bridge;
 mod budget;
+pub(crate) mod dropped;
 mod ingress;
 mod listed;
 mod policy;

@@ -39,7 +39,12 @@ pub fn with_needs(config: &Config, pod: &HomePod, spec: &Value) -> Vec<Need> {
     let api = !identity::wants_remote_api(pod) && containers.any(may_compete);
     let ours = [(OF_API, api), (OF_SERVICES, has_links(config, spec))].into_iter();
     let ours = ours.filter(|(_, needed)| *needed && config.machines.is_none());
-    let ours = ours.map(|(name, _)| Need { source: Source::ConfigMap, name: name.into(), optional: false });
+    let ours = ours.map(|(name, _)| Need {
+        source: Source::ConfigMap,
+        name: name.into(),
+        optional: false,
+        ephemeral: false,
+    });
     pod.needs.iter().cloned().chain(ours).collect()
 }
 

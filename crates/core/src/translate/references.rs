@@ -46,6 +46,8 @@ pub struct Need {
     pub source: Source,
     pub name: Arc<str>,
     pub optional: bool,
+    /// Whether only ephemeral containers have it. They never run again, so a remade twin does without.
+    pub ephemeral: bool,
 }
 
 type Path = &'static [&'static str];
@@ -125,7 +127,7 @@ pub(crate) fn walk_mut(value: &mut Value, path: &[&str], visit: &mut impl FnMut(
 /// Everything that must be copied for this pod.
 pub fn needs(pod: &Arc<str>, spec: &Value) -> Vec<Need> {
     let mut needs = Vec::new();
-    let mut add = |source, reference: &Value, optional| {
+    let mut add = |source, reference: &Value, optional, ephemeral| {
         let name = reference["secretName"].as_str().unwrap_or(reference["name"].text());
         // The API accepts any text here, but no object can have such a name, and it must not reach a URL.
         let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-.".contains(&byte);
@@ -137,21 +139,21 @@ pub fn needs(pod: &Arc<str>, spec: &Value) -> Vec<Need> {
                 source,
                 name: name.into(),
                 optional: optional || reference["optional"] == true,
+                ephemeral,
             });
         }
     };
     for (list, places) in HOLDERS {
         for holder in spec[list].items() {
-            // An ephemeral container is never run again, so a remade twin does without its needs.
-            let optional = list == EPHEMERAL;
-            places
-                .iter()
-                .for_each(|(source, path)| walk(holder, path, &mut |found| add(*source, found, optional)));
+            let ephemeral = list == EPHEMERAL;
+            places.iter().for_each(|(source, path)| {
+                walk(holder, path, &mut |found| add(*source, found, ephemeral, ephemeral))
+            });
         }
     }
-    spec["imagePullSecrets"].items().iter().for_each(|reference| add(Source::Secret, reference, true));
+    spec["imagePullSecrets"].items().iter().for_each(|reference| add(Source::Secret, reference, true, false));
     if !token_projections(spec).is_empty() {
-        needs.push(Need { source: Source::Tokens, name: pod.clone(), optional: false });
+        needs.push(Need { source: Source::Tokens, name: pod.clone(), optional: false, ephemeral: false });
     }
     // A required use sorts first, and so is the one that stays.
     needs.sort();

@@ -1,14 +1,70 @@
 //! Copies that must not be made, and copies that follow a namespace's places.
 
-use holdfast_core::api::{Kind, Side};
+use holdfast_core::api::{Kind, Resource, Side};
 use holdfast_core::json::Json;
 use holdfast_core::marks;
 use holdfast_sim::Stage;
 use holdfast_sim::acts::{Act, SECRET, Shape, at_home};
+use serde_json::json;
 
 use crate::scripted::pass;
 
 const MOUNTING: Shape = Shape { secret: Some(false), ..Shape::PLAIN };
+
+fn withhold(stage: &mut Stage) {
+    stage.edit(Side::Home, Kind::Secret, &at_home(SECRET), |secret| {
+        secret.slot("metadata").slot("annotations").set(marks::REFLECT, "false");
+    });
+}
+
+#[test]
+fn no_machine_is_launched_for_a_pod_whose_secret_may_not_leave_home() {
+    let mut stage = Stage::new(|config| config.use_machines(holdfast_sim::machines::settings(5, 0)));
+    Act::CreatePod("a", MOUNTING).perform(&mut stage);
+    withhold(&mut stage);
+    stage.boot(0, 0);
+    pass(&mut stage, 20_000);
+    let pod = stage.home.get(Kind::Pod, &at_home("a")).unwrap();
+    assert!(pod["status"]["message"].text().contains("may not leave home"), "{pod}");
+    assert!(stage.cloud.instances.is_empty());
+}
+
+#[test]
+fn a_debug_container_that_asks_for_such_a_secret_does_not_keep_a_lost_twin_away() {
+    let mut stage = Stage::new(|_| {});
+    Act::CreatePod("a", Shape::PLAIN).perform(&mut stage);
+    withhold(&mut stage);
+    stage.boot(0, 0);
+    pass(&mut stage, 2000);
+    stage.edit(Side::Home, Kind::Pod, &at_home("a"), |pod| {
+        let debugger = json!({"name": "debugger", "envFrom": [{"secretRef": {"name": SECRET}}]});
+        pod.slot("spec").append("ephemeralContainers", [debugger]);
+    });
+    pass(&mut stage, 2000);
+    let twin = stage.remote.all(Kind::Pod).next().unwrap().0.clone();
+    stage.delete(Side::Remote, Kind::Pod, &twin, Some(0));
+    pass(&mut stage, 10_000);
+    assert_eq!([Kind::Secret, Kind::Pod].map(|kind| stage.remote.all(kind).count()), [0, 1]);
+}
+
+#[test]
+fn the_copies_of_a_dropped_kind_go_and_a_listed_kinds_stay() {
+    let [dropped, kept] = ["widgets", "gadgets"].map(|name| {
+        let [group, version, resource, kind] = ["example.com", "v1", name, name].map(String::from);
+        Resource { group, version, resource, kind }.into_kind()
+    });
+    let mut stage = Stage::new(|config| config.listed = vec![dropped, kept]);
+    Act::CreatePod("a", Shape::PLAIN).perform(&mut stage);
+    for (kind, name) in [(dropped, "one"), (dropped, "two"), (kept, "one")] {
+        stage.create(Side::Home, kind, &at_home(name), json!({"spec": {}}));
+    }
+    for (listed, expected) in [(vec![dropped, kept], [2, 1]), (vec![kept], [0, 1])] {
+        stage.config.listed = listed;
+        stage.boot(0, 0);
+        pass(&mut stage, 5000);
+        assert_eq!([dropped, kept].map(|kind| stage.remote.all(kind).count()), expected);
+    }
+}
 
 #[test]
 fn an_owners_no_takes_the_copy_away_and_no_twin_whenever_the_agent_crashes() {
@@ -20,9 +76,7 @@ fn an_owners_no_takes_the_copy_away_and_no_twin_whenever_the_agent_crashes() {
         let count = |stage: &Stage| [Kind::Secret, Kind::Pod].map(|kind| stage.remote.all(kind).count());
         assert_eq!(count(&stage), [1, 1]);
 
-        stage.edit(Side::Home, Kind::Secret, &at_home(SECRET), |secret| {
-            secret.slot("metadata").slot("annotations").set(marks::REFLECT, "false");
-        });
+        withhold(&mut stage);
         pass(&mut stage, lived);
         Act::CreatePod("b", MOUNTING).perform(&mut stage);
         stage.boot(0, 0);

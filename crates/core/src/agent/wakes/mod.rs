@@ -69,7 +69,13 @@ impl Agent {
         let rest =
             steered.chain(places).chain(copies).chain(needed).chain(reflections).chain(claims).chain(volumes);
         rest.for_each(|subject| engine.wake(subject, Background));
+        self.wake_listed();
         self.wake_fleet();
+    }
+
+    fn wake_listed(&mut self) {
+        reflection::dropped::kinds(&self.world)
+            .for_each(|kind| self.engine.changed(Subject::Listed(kind), Background));
     }
 
     /// Moves up whatever a waiting pod has no word of yet.

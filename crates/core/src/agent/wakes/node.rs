@@ -19,6 +19,7 @@ impl Agent {
     pub(in crate::agent) fn node_changed(&mut self, change: &Change<Node>) {
         self.engine.changed(Subject::Node, Normal);
         self.node_changed_on_machines(change);
+        self.wake_listed();
         if let Some(node) = &change.new {
             self.world.remote.link.expected.clone_from(&node.remote_id);
             self.lease.set_idle(node.disconnected);

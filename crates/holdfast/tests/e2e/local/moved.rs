@@ -35,7 +35,7 @@ pub async fn check(field: &Field) -> Result<Vec<String>> {
     // The agent labels the namespace once it knows the policy.
     let is_steered = |namespace: &Value| namespace["metadata"]["labels"].to_string().contains("offloading");
     until(&field.home, &namespace_path("shop"), is_steered).await?;
-    let server = running("web", "echo web >/tmp/index.html; exec httpd -f -h /tmp");
+    let server = running("server", "echo web >/tmp/index.html; exec httpd -f -h /tmp");
     let (_, twin) = shop.run(&merged(server, json!({"metadata": {"labels": {"app": "web"}}}))).await?;
     assert_eq!(namespace_of(&twin), PLACE);
 
@@ -51,7 +51,7 @@ pub async fn check(field: &Field) -> Result<Vec<String>> {
     let fence = beside(&caller, "networkpolicies/fence");
     let results = tokio::join!(
         until(&field.remote, &fence, admits_both),
-        shop.prints("web", &bare, "web"),
+        shop.prints("server", &bare, "web"),
         other.prints("caller", &full, "web"),
         other.prints("caller", &aliased, "web"),
     );

@@ -54,13 +54,23 @@ async fn what_surrounds_a_pod_follows_it() -> Result<()> {
 
     until_idle(&pair).await?;
     agent.kill();
-    let (life, _agent) = (Requests::from_now(&pair), start_agent(&pair, &flags)?);
+    let (life, agent) = (Requests::from_now(&pair), start_agent(&pair, &flags)?);
     life.until_watching().await?;
     tokio::time::sleep(2 * A_WHILE).await;
     let [_, mut writes] = life.by_side()?;
     writes.retain(|entry| entry.is_write() && entry.resource != "selfsubjectaccessreviews");
     assert!(writes.is_empty(), "a restart wrote {writes:?}");
-    Ok(())
+
+    agent.kill();
+    let _agent = start_agent(
+        &pair,
+        &flags.into_iter().filter(|flag| !flag.starts_with("--reflect")).collect::<Vec<_>>(),
+    )?;
+    let only_own = |list: &Value| list["items"].items().iter().map(name).eq(["own"]);
+    until(&pair.remote, "/apis/example.com/v1/widgets", only_own).await?;
+    until(&pair.home, NODE_PATH, |node| node["metadata"]["annotations"]["holdfast.dev/reflected"].is_null())
+        .await
+        .map(drop)
 }
 
 fn labelled(pod: Value, app: &str) -> Value {
@@ -359,5 +369,10 @@ async fn widgets(space: Space<'_>) -> Result<()> {
     space.patch("widgets/shared", json!({"spec": {"a": null}})).await?;
     until(remote, &path, |copy| copy["spec"] == json!({"b": 2})).await?;
     space.delete("widgets/shared").await?;
-    until(remote, &beside(&twin, "widgets"), |list| list["items"].items().is_empty()).await.map(drop)
+    until(remote, &beside(&twin, "widgets"), |list| list["items"].items().is_empty()).await?;
+
+    // These are for when the kind is dropped from the list.
+    space.create("widgets", &widget("shared")).await?;
+    remote.api().create(&beside(&twin, "widgets"), &widget("own")).await?;
+    until(remote, &path, |_| true).await.map(drop)
 }
