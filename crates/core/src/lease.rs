@@ -2,6 +2,7 @@
 //!
 //! Leadership only saves double work. Every write is conditional, so two leaders do no harm.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -60,6 +61,8 @@ pub(crate) struct Lease {
     /// The holder that we found on our own address at start, who therefore is dead.
     predecessor: Option<String>,
     first_sight: bool,
+    /// The times of the first two renewals that we saw.
+    earliest: [Option<Timestamp>; 2],
     stopping: bool,
     /// Like `stopping`, but it can end.
     idle: bool,
@@ -77,6 +80,7 @@ impl Lease {
             renewed: None,
             predecessor: None,
             first_sight: true,
+            earliest: [None; 2],
             stopping: false,
             idle: false,
         }
@@ -89,6 +93,11 @@ impl Lease {
     pub fn leads(&self, now: Instant) -> bool {
         let rival = self.seen.is_some() && !self.holds();
         !self.yields() && !rival && self.renewed.is_some_and(|renewed| now - renewed < PATIENCE)
+    }
+
+    /// The time before our start in which, by what home remembers, no agent led.
+    pub fn silence(&self) -> Option<Range<Timestamp>> {
+        Some(self.earliest[0]? + EXPIRY..self.earliest[1]?).filter(|silence| !silence.is_empty())
     }
 
     pub fn stop(&mut self) {
@@ -202,7 +211,11 @@ impl Lease {
                 _ => wire.log(Level::Info, format!("standing by: {holder:?} leads")),
             }
         }
-        let renewed = Timestamp::parse(&object["spec"]["renewTime"]).unwrap_or_default();
+        let renewed = Timestamp::parse(&object["spec"]["renewTime"]);
+        if let Some(slot) = self.earliest.iter_mut().find(|slot| slot.is_none()) {
+            *slot = renewed;
+        }
+        let renewed = renewed.unwrap_or_default();
         self.seen = Some(Seen { meta: Meta::read(object), holder: holder.into(), renewed, at: now });
     }
 }

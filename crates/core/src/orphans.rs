@@ -1,6 +1,7 @@
 //! Twins whose home pod is not there.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,7 +15,7 @@ use crate::object::{HomePod, Key, Meta, Twin, Verdict};
 use crate::proof::{HomeAbsence, Proof};
 use crate::time::{Instant, Timestamp};
 use crate::world::World;
-use crate::{Config, marks, tenant, translate};
+use crate::{marks, tenant, translate};
 
 /// More found orphans than this, and than a fifth of the twins, look like a fault at home.
 const BRAKE_COUNT: usize = 10;
@@ -28,9 +29,13 @@ pub fn is_orphan(twin: &Twin, holder: Option<&Meta>) -> bool {
 }
 
 /// Whether home, now at `version`, has been restored since the twin was made.
-pub fn is_restored(config: &Config, twin: &Twin, version: u64) -> bool {
+pub fn is_restored(world: &World, twin: &Twin, version: u64) -> bool {
+    // An agent made this twin, so home has forgotten the renewals of that agent's Lease.
+    if world.orphans.silence.as_ref().is_some_and(|silence| silence.contains(&twin.pod_created)) {
+        return true;
+    }
     // Other homes may count their versions by the clock, so a leap says nothing there.
-    version.checked_sub(twin.pod_version).is_none_or(|ahead| config.tenant && ahead >= tenant::LEAP)
+    version.checked_sub(twin.pod_version).is_none_or(|ahead| world.config.tenant && ahead >= tenant::LEAP)
 }
 
 /// Whether another pod has taken the name in the ordinary course of things. One that a restore brought back, or
@@ -43,7 +48,7 @@ pub fn is_succeeded(
     adopts: Option<&str>,
 ) -> bool {
     twin.is_older_than(holder, created)
-        && !(world.orphans.rewound || is_restored(&world.config, twin, holder.version))
+        && !(world.orphans.rewound || is_restored(world, twin, holder.version))
         && adopts != Some(&twin.meta.uid)
 }
 
@@ -62,11 +67,19 @@ pub struct Orphans {
     removed: BTreeMap<Arc<str>, (Key, Instant)>,
     /// The orphans that nothing explains, by the twin's key: its UID, and since when.
     found: BTreeMap<Key, (Arc<str>, Instant)>,
-    /// Whether home's resource versions have gone backwards.
+    /// Whether home is known to have been restored.
     pub rewound: bool,
+    /// When no agent led, by what home remembered at our start.
+    silence: Option<Range<Timestamp>>,
 }
 
 impl Orphans {
+    pub fn note_silence(world: &mut World, silence: Option<Range<Timestamp>>, now: Instant) {
+        if std::mem::replace(&mut world.orphans.silence, silence) != world.orphans.silence {
+            Self::refile_all(world, &Arc::default(), now);
+        }
+    }
+
     pub fn witness(&mut self, pod: &Meta, now: Instant) {
         self.removed.insert(pod.uid.clone(), (pod.key.clone(), now));
     }

@@ -170,3 +170,48 @@ impl<'a> Database<'a> {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// One write, at revision 7, and no compaction. The tenants' tests have etcd itself read what is written here.
+    fn small() -> Vec<u8> {
+        let inline = |entries| (1, [vec![0; UNIT], leaf(&entries).unwrap()].concat());
+        let write = ([&7u64.to_be_bytes()[..], b"_", &[0; 8]].concat(), (0, Vec::new()));
+        let buckets = [(b"key".to_vec(), inline([write].into())), (b"meta".to_vec(), inline(Entries::new()))];
+        let mut bytes = vec![0; 1024];
+        for (at, value) in [(UNIT, MAGIC_AND_VERSION), (PAGE_SIZE, 512), (ROOT, 2), (END, 3)] {
+            put(&mut bytes, at, value);
+        }
+        let sum = checksum(&bytes);
+        put(&mut bytes, CHECKSUM, sum);
+        bytes.extend(leaf(&buckets.into()).unwrap());
+        bytes.resize(1536, 0);
+        bytes
+    }
+
+    #[test]
+    fn it_reads_its_own_compactions_and_no_damage_makes_it_panic() {
+        let path = std::env::temp_dir().join(format!("holdfast-bolt-{}", std::process::id()));
+        let file = File::options().read(true).write(true).create_new(true).open(&path).unwrap();
+        std::fs::remove_file(path).unwrap();
+        let revisions = |bytes: &[u8]| -> Result<Vec<u64>> {
+            file.set_len(0).and_then(|()| file.write_all_at(bytes, 0))?;
+            let mut seen = vec![Database::open(&file)?.revision()?];
+            for revision in [1 << 40, 1 << 60] {
+                Database::open(&file)?.compact_to(revision)?;
+                seen.push(Database::open(&file)?.revision()?);
+            }
+            Ok(seen)
+        };
+        let whole = small();
+        assert_eq!(revisions(&whole).unwrap(), [7, 1 << 40, 1 << 60]);
+        for at in 0..whole.len() {
+            assert!(revisions(&whole[..at]).is_err());
+            let mut damaged = whole.clone();
+            damaged[at] ^= 0xff;
+            assert!(revisions(&damaged).is_err() || !(UNIT..META_LENGTH).contains(&at));
+        }
+    }
+}

@@ -208,6 +208,7 @@ impl Core for Agent {
         }
         if self.engine.set_running(self.leads(now)) {
             self.world.supply.clear();
+            Orphans::note_silence(&mut self.world, self.lease.silence(), now);
             // The last leader may have launched a machine since our last listing.
             self.world.fleet.doubt();
             self.wake_all();

@@ -284,7 +284,7 @@ impl HomeAbsence {
         let (holder, created) = (Meta::read(item), Timestamp::parse(&item["metadata"]["creationTimestamp"]));
         let adopts = item["metadata"]["annotations"][marks::ADOPTS].as_str();
         let name_reused = created.is_some_and(|created| is_succeeded(world, twin, &holder, created, adopts));
-        let behind = is_restored(&world.config, twin, version_of(&list));
+        let behind = is_restored(world, twin, version_of(&list));
         Ok(is_orphan(twin, Some(&holder)).then_some(Self { name_reused, behind }))
     }
 }

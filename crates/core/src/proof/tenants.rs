@@ -51,8 +51,9 @@ impl Proof {
             Order::Pause(census) => (
                 kind == Kind::Pod
                     && is_made
-                    && Twin::read(object).is_some_and(|twin| !census.is_orphan(&twin)),
-                "the operator has paused its tenant, which has its pod",
+                    && Twin::read(object).is_some_and(|twin| !census.is_orphan(&twin))
+                    && !tenant::runs_once(object),
+                "the operator has paused its tenant, which will start it again",
             ),
             Order::Restore => (
                 kind == Kind::Pod && is_installed && labels[COMPONENT] == tenant::RESTORER,
@@ -111,7 +112,10 @@ mod tests {
         let orders = [Order::Pause(census), Order::Restore, Order::Delete { release: "tenant-a".into() }];
         let mut elsewhere = twin("a", "h", "p");
         elsewhere["metadata"]["namespace"] = "other".into();
+        let mut job = twin("a", "h", "p");
+        job["metadata"]["annotations"][marks::CLASS] = "run-once".into();
         for (kind, object, expected) in [
+            (Kind::Pod, job, [false, false, true]),
             (Kind::Pod, twin("a", "h", "p"), [true, false, true]),
             (Kind::Pod, twin("a", "h", "orphan"), [false, false, true]),
             (Kind::Pod, twin("a", "lost", "orphan"), [false, false, true]),

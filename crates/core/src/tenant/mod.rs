@@ -10,7 +10,7 @@ use crate::adoption::Census;
 use crate::api::{Kind, Query, Request, Side};
 use crate::json::{Json, short_hash};
 use crate::network::Routes;
-use crate::object::{Key, Owner};
+use crate::object::{Class, Key, Owner};
 use crate::peering::COMPONENT;
 use crate::placement::{AllowList, is_dns_label};
 use crate::proof::Proof;
@@ -166,6 +166,11 @@ pub fn made_by(name: &str) -> Query {
 /// Whether an object is a twin or copy of this tenant's, and not of another home's under the same name.
 pub fn owns(name: &str, secret: &Value, object: &Value) -> bool {
     Owner::read(object).is_some_and(|owner| *owner.node == *name && homes(secret).contains(&&*owner.home_id))
+}
+
+/// Whether nothing would start this twin again.
+pub fn runs_once(twin: &Value) -> bool {
+    twin["metadata"]["annotations"][marks::CLASS] == Class::RunOnce.name()
 }
 
 /// What the operator has said yes to.

@@ -40,7 +40,7 @@ pub enum Command {
     Connect(connect::Args),
     /// Void all its kubeconfigs. This restarts its control plane, and no other pod
     Revoke(revoke::Args),
-    /// Stop its control plane and its pods, and keep all its data
+    /// Stop its control plane and the pods that can start again, and keep all its data
     Pause(removal::Pause),
     /// Start a paused one again
     Resume(Resume),

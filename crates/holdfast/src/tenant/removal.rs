@@ -8,7 +8,7 @@ use holdfast_agent::tenant::forward::{census, dial, fetch};
 use holdfast_agent::tenant::pki::Pki;
 use holdfast_core::adoption::Census;
 use holdfast_core::api::{Kind, Query};
-use holdfast_core::object::{Class, Meta, Owner, Twin};
+use holdfast_core::object::{Meta, Owner, Twin};
 use holdfast_core::tenant::{Order, Ordered};
 use holdfast_core::time::Timestamp;
 use holdfast_core::{marks, tenant};
@@ -138,15 +138,15 @@ pub async fn pause(args: Pause) -> Result<()> {
         let count = tenant.made(Kind::Pod).await?.len();
         output::line(&format!("Its {count} pods go on running, and their tokens are not refreshed."));
     } else {
-        let (mut pods, _) = tenant.replaceable().await?;
+        let (once, others): (Vec<_>, Vec<_>) =
+            tenant.replaceable().await?.0.into_iter().partition(tenant::runs_once);
         output::section(
             "It removes these pods with their logs, and they start again on `resume`:",
-            &at_home(&pods).collect::<Vec<_>>(),
+            &at_home(&others).collect::<Vec<_>>(),
         );
-        pods.retain(|pod| pod["metadata"]["annotations"][marks::CLASS] == Class::RunOnce.name());
         output::section(
-            "But these run only once, and fail if they have not finished:",
-            &at_home(&pods).collect::<Vec<_>>(),
+            "These run only once, so they stay, and run to their end:",
+            &at_home(&once).collect::<Vec<_>>(),
         );
     }
     output::confirm(args.yes)?;
@@ -158,8 +158,12 @@ pub async fn pause(args: Pause) -> Result<()> {
         tenant.clear(&Order::Pause(census), Kind::Pod, async || tenant.made(Kind::Pod).await).await?;
     }
     if !args.keep_pods {
-        let left: Vec<_> = at_home(&tenant.made(Kind::Pod).await?).collect();
-        output::section("These pods came or went while it stopped, so they are left as they are:", &left);
+        let mut left = tenant.made(Kind::Pod).await?;
+        left.retain(|twin| !tenant::runs_once(twin));
+        output::section(
+            "These pods came or went while it stopped, so they are left as they are:",
+            &at_home(&left).collect::<Vec<_>>(),
+        );
     }
     output::line(&format!("Tenant {} is paused.", tenant.name));
     Ok(())

@@ -33,7 +33,8 @@ fn restored(is_tenant: bool) -> Stage {
     stage.boot(0, 0);
     pass(&mut stage, 2000);
     let (objects, version) = (stage.home.objects.clone(), stage.home.version);
-    pass(&mut stage, 60_000);
+    // A tenant's restore shows even in a pod that is as old as the snapshot.
+    pass(&mut stage, if is_tenant { 0 } else { 60_000 });
     Act::CreatePod("b", PLAIN).perform(&mut stage);
     pass(&mut stage, 2000);
     stage.kill(0);
@@ -86,6 +87,23 @@ fn an_adoption_that_is_given_up_costs_neither_the_brake_nor_the_twin() {
     assert!(
         twins(&stage).pop().is_some_and(|twin| twin.meta.uid == orphan.meta.uid && !twin.meta.terminating)
     );
+}
+
+#[test]
+fn a_bumped_restore_that_no_agent_saw_shows_in_the_lease() {
+    for is_name_taken in [false, true] {
+        let mut stage = restored(false);
+        let orphan = twins(&stage).pop().unwrap();
+        stage.home.restore(stage.home.objects.clone(), 1_000_000_000);
+        pass(&mut stage, 2000);
+        if is_name_taken {
+            Act::CreatePod("b", PLAIN).perform(&mut stage);
+        }
+        stage.boot(0, 0);
+        pass(&mut stage, 400_000);
+        assert!(twins(&stage).iter().map(|twin| &twin.meta).eq([&orphan.meta]));
+        assert_eq!(brake(&stage), "HomeRestored");
+    }
 }
 
 /// etcd's own advice for a restore. Objects keep their versions, so the Lease's has gone back all the same.

@@ -192,14 +192,19 @@ async fn renews(tenant: &Tenant<'_>) -> Result<()> {
 
 async fn pause(tenant: &Tenant<'_>) -> Result<()> {
     tenant.sh("back", "echo kept >/data/file").await?.ok()?;
+    tenant.apply(&inside::bare("job", json!({"spec": {"restartPolicy": "Never"}}))).await?;
+    tenant.until_ready(4).await?;
+    let mut job = tenant.containers().await?;
+    job.retain(|twin, _| twin.starts_with("job"));
     assert!(tenant.host.tenant("pause b --yes").await?.contains("back/db-0"));
-    assert_eq!(tenant.twins().await?.len(), 0);
+    assert_eq!(tenant.containers().await?, job);
     tenant.host.terminal.attempt("tenant connect b -n team").await?.refuses("is paused")?;
     tenant.host.tenant("resume b").await?;
     let kept = eventually(PATIENCE, "the data", || async { tenant.sh("back", "cat /data/file").await?.ok() })
         .await?;
     assert_eq!(kept, "kept\n");
-    tenant.until_ready(3).await.map(drop)
+    tenant.until_ready(4).await?;
+    tenant.kubectl("delete pod -n front job").await.map(drop)
 }
 
 async fn reinstalls(tenant: &Tenant<'_>) -> Result<()> {
