@@ -87,7 +87,7 @@ pub fn decide(world: &World, turn: &mut Turn, id: &CopyId) -> Flow<Supply> {
     if liqo::skips(&world.config, &source) {
         // Its twins use what the remote has under that name.
         if let Some(copy) = copy {
-            let proof = Proof::outdated(world, turn, copy, Some(&source))?;
+            let proof = Proof::withheld(world, turn, id, copy)?;
             return turn.write(proof.delete(None), None);
         }
         *turn.memo() = Some(KEPT_HOME);
@@ -104,11 +104,9 @@ pub fn decide(world: &World, turn: &mut Turn, id: &CopyId) -> Flow<Supply> {
         Ok(existing) => existing,
         Err(blocked) => return Ok(blocked),
     };
-    if let Some((copy, _)) = existing
-        .as_ref()
-        .filter(|(_, object)| object["type"] != wanted["type"] || object["immutable"] == true)
+    if let Some((copy, held)) = &existing
+        && let Some(proof) = Proof::outdated(world, turn, copy, held, &wanted)?
     {
-        let proof = Proof::outdated(world, turn, copy, Some(&source))?;
         return turn.write(proof.delete(None), None);
     }
     let synced =
@@ -203,7 +201,7 @@ fn is_relied_on(world: &World, id: &CopyId) -> bool {
 fn without_source(world: &World, turn: &mut Turn, id: &CopyId, copy: Option<&Copy>) -> Flow<Supply> {
     match copy {
         Some(copy) if !is_relied_on(world, id) => {
-            let proof = Proof::outdated(world, turn, copy, None)?;
+            let proof = Proof::sourceless(world, turn, id, copy)?;
             return turn.write(proof.delete(None), None);
         }
         Some(_) => {}

@@ -136,7 +136,7 @@ impl<'a> Life<'a> {
             }
             // An attempt that is over must not keep others from its room.
             _ if record.attempt.is_some() => {
-                return self.turn.write(self.recording(Record { attempt: None, ..record.clone() }), None);
+                return self.record(Record { attempt: None, ..record.clone() });
             }
             (Supply::Blocked(why), ..) => return self.wait_quietly("AwaitingDependency", why.clone()),
             _ => return self.await_room(settings),
@@ -146,7 +146,7 @@ impl<'a> Life<'a> {
             attempt: Some(attempt.into()),
             ..record.clone()
         };
-        self.turn.write(self.recording(next), None)
+        self.record(next)
     }
 
     fn await_room(&mut self, settings: &Settings) -> Flow {

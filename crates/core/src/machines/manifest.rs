@@ -50,6 +50,18 @@ pub fn refusal(config: &Config, settings: &Settings, spec: &Value) -> Option<Str
         .find(|port| port["hostPort"].as_u64() > Some(0));
     let port = port
         .map(|port| format!("hostPort {} is refused: the pod has an address of its own", port["hostPort"]));
+    // Before 1.35 a kubelet would drop the whole pod, and tell nobody.
+    let is_sidecar = |list, one: &Value| list == "initContainers" && one["restartPolicy"] == "Always";
+    let policy = CONTAINER_LISTS.into_iter().find_map(|list| {
+        let own = spec[list]
+            .items()
+            .iter()
+            .find(|one| !one["restartPolicy"].is_null() && !is_sidecar(list, one))?;
+        Some(format!(
+            "the restartPolicy of container {} is refused: a machine follows only the pod's",
+            own["name"]
+        ))
+    });
     // A local machine shares its kernel with the agent. An instance has its guest, its key and its metadata.
     let prize = if settings.driver == Driver::Local { "this host" } else { "its machine" };
     let mut carried_out = spec.clone();
@@ -57,7 +69,7 @@ pub fn refusal(config: &Config, settings: &Settings, spec: &Value) -> Option<Str
     let breach = security::beyond_baseline(&carried_out).filter(|_| !config.host_access).map(|field| {
         format!("its {field} is refused: it would open {prize}; the operator can allow that with --allow-host-access")
     });
-    volume.or(field).or(resource).or(port).or(breach)
+    volume.or(field).or(resource).or(port).or(policy).or(breach)
 }
 
 /// The static pod, short of its [`surround`]ings. An error names a source that is missing.

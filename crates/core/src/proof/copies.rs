@@ -9,7 +9,7 @@ use crate::json::Json;
 use crate::object::{Copy, Meta, Original, Owner, Reflected};
 use crate::translate::Source;
 use crate::world::{CopyId, ReflectionId, Subject, World};
-use crate::{Config, copies, marks, reflection};
+use crate::{Config, copies, liqo, marks, reflection};
 
 impl Proof {
     /// No pod on either side refers to it. Only a new ephemeral container adds to what a pod
@@ -52,21 +52,39 @@ impl Proof {
         Ok(Self::new(Side::Remote, id.source.kind(), &copy.meta, "no pod uses it"))
     }
 
-    /// Home's consistent answer about the source was `source`.
-    pub fn outdated(world: &World, turn: &mut Turn, copy: &Copy, source: Option<&Value>) -> Flow<Self> {
+    /// Its source is gone.
+    pub fn sourceless(world: &World, turn: &mut Turn, id: &CopyId, copy: &Copy) -> Flow<Self> {
+        if turn.read(Request::get(Side::Home, id.source.kind(), &id.home))?.is_some() {
+            return turn.retry_soon();
+        }
         same_cluster(world, turn, Side::Home, &world.config.home_id)?;
-        let reason = if source.is_some() {
-            "it cannot be changed to match its source"
-        } else {
-            "its source was deleted"
-        };
-        Ok(Self::new(Side::Remote, copy.source.kind(), &copy.meta, reason))
+        Ok(Self::new(Side::Remote, id.source.kind(), &copy.meta, "its source was deleted"))
+    }
+
+    /// No patch can make the copy, whose whole object is `held`, match `wanted`, which home has just given.
+    pub fn outdated(
+        world: &World,
+        turn: &mut Turn,
+        copy: &Copy,
+        held: &Value,
+        wanted: &Value,
+    ) -> Flow<Option<Self>> {
+        if Meta::read(held) != copy.meta || (held["type"] == wanted["type"] && held["immutable"] != true) {
+            return Ok(None);
+        }
+        same_cluster(world, turn, Side::Home, &world.config.home_id)?;
+        Ok(Some(Self::new(
+            Side::Remote,
+            copy.source.kind(),
+            &copy.meta,
+            "it cannot be changed to match its source",
+        )))
     }
 
     /// A consistent read shows that the owner of its source keeps that at home.
     pub fn withheld(world: &World, turn: &mut Turn, id: &CopyId, copy: &Copy) -> Flow<Self> {
         let source = turn.read(Request::get(Side::Home, id.source.kind(), &id.home))?;
-        if !source.is_some_and(|source| copies::is_withheld(&source)) {
+        if !source.is_some_and(|source| copies::is_withheld(&source) || liqo::skips(&world.config, &source)) {
             return turn.retry_soon();
         }
         same_cluster(world, turn, Side::Home, &world.config.home_id)?;

@@ -2,10 +2,10 @@
 
 use serde_json::{Value, json};
 
-use super::CONTAINER_LISTS;
+use super::{CONTAINER_LISTS, resolution};
 use crate::Config;
 use crate::json::{Json, clip};
-use crate::object::{Key, Record};
+use crate::object::{HomePod, Key, Record};
 use crate::world::World;
 
 /// The init container that corrects the hosts file, and the volume that holds the result.
@@ -40,21 +40,26 @@ fn names(spec: &Value, pod: &Key, domain: &str) -> Option<(String, String)> {
     Some((host.into(), format!("{host}.{}.{}.svc.{domain}", given("subdomain")?, pod.namespace)))
 }
 
-/// Makes a twin's `spec` give the full name that `original` would have given the pod at home.
+/// Makes a twin's `spec` give the full name that the pod would have had at home.
 pub(super) fn keep_full_name(
     config: &Config,
-    (pod, original): (&Key, &Value),
+    pod: &HomePod,
     record: &Record,
     can_override: bool,
     spec: &mut Value,
 ) {
-    let at_home = names(original, pod, &config.network.domain);
+    let at_home = names(&pod.spec.unpack(), &pod.meta.key, &config.network.domain);
     let Some(((host, full), (_, remote))) =
         at_home.zip(names(spec, &record.place(), &config.network.remote_domain))
     else {
         return;
     };
     if full == remote || spec["hostNetwork"] == true || !spec["hostnameOverride"].is_null() {
+        return;
+    }
+    // Members tell each other this name, so it must be one that they can resolve.
+    let can_start = spec["setHostnameAsFQDN"] != true || remote.len() <= LONGEST_HOSTNAME;
+    if can_start && pod.controller.as_deref() == Some("StatefulSet") && resolution::is_partial(config) {
         return;
     }
     let mut line = format!("{full}\t{host}");
@@ -132,6 +137,26 @@ pub(super) fn restore(spec: &mut Value) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_stateful_sets_pod_gets_homes_name_only_where_its_peers_resolve_that() {
+        let original = json!({"subdomain": "db", "containers": [{"name": "c", "command": ["sh"]}]});
+        let record = json!({"format": 1, "pod": "", "remote": "", "namespace": "shop-far", "name": "db-0"});
+        let record: Record = serde_json::from_value(record).unwrap();
+        for (owner, dns, corrected) in [
+            ("StatefulSet", None, false),
+            ("StatefulSet", Some([10, 0, 0, 9].into()), true),
+            ("Job", None, true),
+        ] {
+            let mut config = Config::new("node", "home");
+            config.network.dns = dns;
+            let metadata = json!({"namespace": "shop", "name": "db-0", "ownerReferences": [{"kind": owner, "controller": true}]});
+            let (pod, mut spec) =
+                (HomePod::read(&json!({"metadata": metadata, "spec": original})), original.clone());
+            keep_full_name(&config, &pod, &record, false, &mut spec);
+            assert_eq!(spec != original, corrected, "{owner}, {dns:?}");
+        }
+    }
 
     #[test]
     fn only_a_shell_that_the_pod_depends_on_is_borrowed() {

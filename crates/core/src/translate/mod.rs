@@ -91,7 +91,7 @@ pub(crate) fn twin(
     if record.name != key.name {
         keep_hostname(&mut spec, &key.name);
     }
-    hostname::keep_full_name(config, (key, &pod.spec.unpack()), record, around.overrides_hostname, &mut spec);
+    hostname::keep_full_name(config, pod, record, around.overrides_hostname, &mut spec);
     if pod.class != Class::Movable {
         gate(&mut spec);
     }

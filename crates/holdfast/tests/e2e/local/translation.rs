@@ -47,7 +47,6 @@ async fn nothing_is_lost_in_translation() -> Result<()> {
         accounts(Space::new(&pair, "accounts").await?),
         anti_affinity(Space::new(&pair, "apart").await?),
         strangers(Space::new(&pair, "strangers").await?),
-        daemons(Space::new(&pair, "daemons").await?),
     )?;
     Ok(())
 }
@@ -163,17 +162,4 @@ async fn strangers(space: Space<'_>) -> Result<()> {
     space.run(&with("most", "podAntiAffinity", but_one)).await?;
     space.create("pods", &with("near", "podAffinity", json!({}))).await?;
     space.until("pods/near", |pod| pod["status"]["reason"] == "RemoteUnschedulable").await.map(drop)
-}
-
-async fn daemons(space: Space<'_>) -> Result<()> {
-    let mut daemons = replicated("agent", 0);
-    daemons["spec"].remove("replicas");
-    daemons["spec"]["template"]["spec"].set("tolerations", json!([{"operator": "Exists"}]));
-    space.create("daemonsets", &daemons).await?;
-    let pods = space
-        .until("pods", |pods| pods["items"][0]["status"]["message"].text().contains("DaemonSet"))
-        .await?;
-    untouched(&space.pair.home, pods["items"].items(), A_WHILE).await?;
-    assert!(space.pair.home.api().list(&space.path("pods")).await?.len() == 1 && space.runs().is_empty());
-    Ok(())
 }

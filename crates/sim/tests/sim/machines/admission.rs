@@ -5,7 +5,7 @@ use holdfast_core::io::WatchEvent;
 use holdfast_core::json::Json;
 use holdfast_core::machines::State;
 use holdfast_core::object::Class;
-use holdfast_sim::acts::{Act, Shape, at_home};
+use holdfast_sim::acts::{Act, Restarts, Shape, at_home};
 use holdfast_sim::machines::mishaps::Mishap;
 use holdfast_sim::{Stage, Tamper};
 use serde_json::{Value, json};
@@ -114,4 +114,13 @@ fn a_running_pod_outlasts_an_agent_that_would_refuse_it() {
     stage.boot(0, 0);
     pass(&mut stage, 60, |_| false);
     assert_eq!((states(&stage), &status(&stage)["phase"]), (vec![(State::Running, 1)], &"Running".into()));
+}
+
+#[test]
+fn a_containers_own_restart_policy_is_refused() {
+    let mut stage = stage();
+    Act::ForceDeletePod("a").perform(&mut stage);
+    Act::CreatePod("a", Shape { restarts: Restarts::Container, ..JOB }).perform(&mut stage);
+    pass(&mut stage, 20, |_| false);
+    assert_refused(&stage, r#"restartPolicy of container "task""#);
 }
