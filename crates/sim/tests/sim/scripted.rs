@@ -5,7 +5,7 @@ use holdfast_core::json::Json;
 use holdfast_core::object::{Class, Key};
 use holdfast_core::time::Instant;
 use holdfast_sim::acts::{Act, Shape, place_of};
-use holdfast_sim::server::{Op, Server};
+use holdfast_sim::server::{Call, Op, Server};
 use holdfast_sim::{Stage, Tamper, chores};
 use serde_json::json;
 
@@ -28,20 +28,25 @@ fn pass_until(stage: &mut Stage, millis: u64, done: impl Fn(&Stage) -> bool) {
     for _ in 0..millis / 50 {
         stage.now = Instant(stage.now.0 + 50);
         stage.poll(0);
-        loop {
-            if done(stage) {
-                return;
-            } else if let Some(mut message) = stage.outbox.pop() {
-                stage.serve(&mut message);
-                let outcome = message.outcome.take().unwrap();
-                stage.reply(&mut message, outcome);
-            } else if let Some(index) = stage.streams.iter().position(|stream| stream.has_work()) {
-                stage.flow(index, usize::MAX);
-            } else {
-                break;
-            }
+        while !done(stage) && step(stage, |_| true) {}
+        if done(stage) {
+            return;
         }
     }
+}
+
+/// Delivers one request or watch event, if there is any. A request that is not `answered` hangs for good.
+pub fn step(stage: &mut Stage, answered: impl Fn(&Call) -> bool) -> bool {
+    if let Some(mut message) = stage.outbox.pop() {
+        if answered(&message.call) {
+            stage.serve(&mut message);
+            let outcome = message.outcome.take().unwrap();
+            stage.reply(&mut message, outcome);
+        }
+        return true;
+    }
+    let stream = stage.streams.iter().position(|stream| stream.has_work());
+    stream.map(|index| stage.flow(index, usize::MAX)).is_some()
 }
 
 /// It takes the remote's address too quickly for the link to count as down.

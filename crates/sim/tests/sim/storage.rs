@@ -29,17 +29,7 @@ fn pass(stage: &mut Stage, seconds: u64, provisions: bool) {
                 chores::perform(stage, &chore);
             }
         }
-        loop {
-            if let Some(mut message) = stage.outbox.pop() {
-                stage.serve(&mut message);
-                let outcome = message.outcome.take().unwrap();
-                stage.reply(&mut message, outcome);
-            } else if let Some(index) = stage.streams.iter().position(|stream| stream.has_work()) {
-                stage.flow(index, usize::MAX);
-            } else {
-                break;
-            }
-        }
+        while crate::scripted::step(stage, |_| true) {}
     }
     assert_eq!(stage.truth.violation, None);
 }

@@ -14,7 +14,7 @@ use holdfast_sim::stage::KEEPER;
 use holdfast_sim::{Stage, chores};
 use serde_json::{Value, json};
 
-use crate::scripted::{PLAIN, offloaded};
+use crate::scripted::{PLAIN, offloaded, step};
 
 /// Lets every process and the remote's kubelet work. The creation of a twin labelled `stuck` is never answered.
 fn live(stage: &mut Stage, time: Duration) {
@@ -22,20 +22,8 @@ fn live(stage: &mut Stage, time: Duration) {
         stage.now = Instant(stage.now.0 + 100);
         (0..=KEEPER).for_each(|seat| stage.poll(seat));
         chores::due(stage).iter().for_each(|chore| chores::perform(stage, chore));
-        loop {
-            if let Some(mut message) = stage.outbox.pop() {
-                if !matches!(&message.call.op, Op::Create(twin) if twin["metadata"]["labels"]["stuck"] == "")
-                {
-                    stage.serve(&mut message);
-                    let outcome = message.outcome.take().unwrap();
-                    stage.reply(&mut message, outcome);
-                }
-            } else if let Some(index) = stage.streams.iter().position(|stream| stream.has_work()) {
-                stage.flow(index, usize::MAX);
-            } else {
-                break;
-            }
-        }
+        let hangs = |op: &Op| matches!(op, Op::Create(twin) if twin["metadata"]["labels"]["stuck"] == "");
+        while step(stage, |call| !hangs(&call.op)) {}
     }
 }
 
