@@ -10,7 +10,9 @@ jobs:
     runs-on: ubuntu-24.04
     permissions: {contents: read}
     steps:
+      # The upgrade test builds the last release from the history.
       - uses: actions/checkout@v4
+        with: {fetch-depth: 0}
       - name: The tag is the version
         run: |
           grep -qx "version = \"${GITHUB_REF_NAME#v}\"" Cargo.toml

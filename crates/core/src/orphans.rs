@@ -1,6 +1,6 @@
 //! Twins whose home pod is not there.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
@@ -31,7 +31,7 @@ pub fn is_orphan(twin: &Twin, holder: Option<&Meta>) -> bool {
 /// Whether home, now at `version`, has been restored since the twin was made.
 pub fn is_restored(world: &World, twin: &Twin, version: u64) -> bool {
     // An agent made this twin, so home has forgotten the renewals of that agent's Lease.
-    if world.orphans.silence.as_ref().is_some_and(|silence| silence.contains(&twin.pod_created)) {
+    if world.orphans.is_of_silence(twin) && !world.orphans.remembered.contains(&twin.pod_uid) {
         return true;
     }
     // Other homes may count their versions by the clock, so a leap says nothing there.
@@ -71,9 +71,15 @@ pub struct Orphans {
     pub rewound: bool,
     /// When no agent led, by what home remembered at our start.
     silence: Option<Range<Timestamp>>,
+    /// The pods of that time that home has shown, whose twins we may have made ourselves.
+    remembered: BTreeSet<Arc<str>>,
 }
 
 impl Orphans {
+    fn is_of_silence(&self, twin: &Twin) -> bool {
+        self.silence.as_ref().is_some_and(|silence| silence.contains(&twin.pod_created))
+    }
+
     pub fn note_silence(world: &mut World, silence: Option<Range<Timestamp>>, now: Instant) {
         if std::mem::replace(&mut world.orphans.silence, silence) != world.orphans.silence {
             Self::refile_all(world, &Arc::default(), now);
@@ -120,6 +126,9 @@ impl Orphans {
         if world.pods.loaded().and(world.twins.loaded_in(&key.namespace)).is_err() {
             return;
         }
+        let twin = world.twins.last_known(key).filter(|twin| world.orphans.is_of_silence(twin));
+        let remembered = twin.and_then(|twin| world.pod_of(twin)).map(|pod| pod.meta.uid.clone());
+        world.orphans.remembered.extend(remembered);
         let unexplained = world.twins.last_known(key).filter(|twin| {
             // One that is to be adopted still counts, or an adoption that fails would have taken the brake off.
             world.pod_of(twin).is_none()

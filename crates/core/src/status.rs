@@ -176,10 +176,17 @@ impl<'a> Status<'a> {
         }
         let scheduled = condition("PodScheduled");
         let unplaced = scheduled["status"] == "False" && scheduled["reason"] != "SchedulingGated";
-        self.explain(if unplaced {
-            ("RemoteUnschedulable", scheduled["message"].text())
-        } else {
-            reason(&remote)
+        // Home has no place for the status of a container that only the twin has.
+        let added = remote["initContainerStatuses"].items().iter().find_map(|status| {
+            let (name, waiting) = (&status["name"], &status["state"]["waiting"]);
+            let (why, message) = (waiting["reason"].text(), waiting["message"].as_str()?);
+            let is_added = self.outline["initContainers"].item("name", name.text()).is_null();
+            is_added.then(|| format!("the twin's own init container {name} waits: {why}: {message}"))
+        });
+        self.explain(match &added {
+            _ if unplaced => ("RemoteUnschedulable", scheduled["message"].text()),
+            Some(why) => ("AwaitingDependency", why),
+            None => reason(&remote),
         });
     }
 

@@ -25,7 +25,7 @@ spec:
       - apiGroups: [""]
         apiVersions: [v1]
         operations: [CREATE, UPDATE, DELETE]
-        resources: [nodes, nodes/status, pods, pods/status, pods/binding, serviceaccounts/token, persistentvolumes, namespaces]
+        resources: [nodes, nodes/status, pods, pods/status, pods/binding, serviceaccounts/token, persistentvolumes, persistentvolumeclaims/status, namespaces]
       - {apiGroups: [coordination.k8s.io], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [leases]}
       - {apiGroups: [admissionregistration.k8s.io], apiVersions: [v1], operations: [UPDATE], resources: [mutatingwebhookconfigurations]}
       - {apiGroups: [certificates.k8s.io], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [certificatesigningrequests, certificatesigningrequests/approval]}
@@ -35,13 +35,23 @@ spec:
   variables:
     - {name: kind, expression: request.kind.kind}
     - {name: both, expression: "[object, oldObject].filter(one, one != null)"}
+    # A write to a status can change these too, and an owner that does not exist gets the object deleted.
+    - name: marked
+      expression: "['labels', 'annotations', 'ownerReferences', 'finalizers'].exists(field, object.metadata[?field] != oldObject.metadata[?field])"
     - name: closed
       expression: request.namespace in ['{{ $namespace }}'{{ if not (has "kube-system" .Values.namespaces) }}, 'kube-system'{{ end }}]
   validations:
     - message: the agent may write only its own Node and Lease
       expression: "!(variables.kind in ['Node', 'Lease']) || variables.both.all(one, one.metadata.name == '{{ $node }}')"
-    - message: the agent may write only the pods of its own node
-      expression: variables.kind != 'Pod' || oldObject.spec.?nodeName.orValue('') == '{{ $node }}'
+    - message: the agent may write only the pods of its own node, and say why one with no node waits
+      expression: >-
+        variables.kind != 'Pod' || oldObject.spec.?nodeName.orValue('') == '{{ $node }}' || (
+        !has(oldObject.spec.nodeName) && request.?subResource.orValue('') == 'status' && !variables.marked &&
+        variables.both.all(one, one.status.all(field, field in ['reason', 'message'] || object.status[?field] == oldObject.status[?field])))
+    - message: the agent may change only the conditions and the capacity of a claim
+      expression: >-
+        variables.kind != 'PersistentVolumeClaim' || (!variables.marked &&
+        variables.both.all(one, one.status.all(field, field in ['conditions', 'capacity'] || object.status[?field] == oldObject.status[?field])))
     - message: the agent may bind pods only to its own node
       expression: variables.kind != 'Binding' || (object.target.name == '{{ $node }}' && !variables.closed)
     - message: the agent may mint only tokens that end with a pod, and none of the system's

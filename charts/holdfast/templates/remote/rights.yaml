@@ -74,7 +74,7 @@ spec:
     - message: the agent may not claim an address or a volume by name
       expression: >-
         !(variables.kind in ['Service', 'PersistentVolumeClaim']) ||
-        (!has(object.spec.externalIPs) && (oldObject != null || !has(object.spec.volumeName)))
+        (!has(object.spec.externalIPs) && (!has(object.spec.volumeName) || (oldObject != null && object.spec.?volumeName == oldObject.spec.?volumeName)))
     {{- if not .Values.allowExposure }}
     - message: the remote's owner lets nothing be made public; set the chart's allowExposure there
       expression: >-

@@ -48,6 +48,7 @@ struct Ledger {
     stop: Option<u64>,
     cut_short: bool,
     /// The limit for which the pod is being stopped.
+    #[serde(skip_serializing_if = "Option::is_none")]
     evicted: Option<String>,
     result: Option<Value>,
 }

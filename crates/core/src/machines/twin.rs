@@ -52,6 +52,7 @@ pub fn of(world: &World, entry: &Entry) -> Option<Twin> {
         },
         keepable: false,
         readiness: None,
+        corrects_hosts: false,
         grace: stop.map(|seconds| Grace { seconds, ends: Timestamp::default() }),
         phase,
         expired: phase == Phase::Failed && status["reason"] == "DeadlineExceeded",

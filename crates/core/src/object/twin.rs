@@ -42,6 +42,8 @@ pub struct Twin {
     /// All its scheduling gates, if ours is among them.
     pub gates: Option<Packed>,
     pub readiness: Option<Gate>,
+    /// Whether it has the init container that spells its full name as at home.
+    pub corrects_hosts: bool,
     pub released: bool,
     /// Whether it is labelled as following its tenant's own rules for egress.
     pub own_egress: bool,
@@ -82,6 +84,7 @@ impl Twin {
             cut_short: grace.is_some_and(|grace| grace.seconds > 0),
             gates: (!gates.item("name", marks::GATE).is_null()).then(|| Packed::new(gates)),
             readiness: Gate::read(pod),
+            corrects_hosts: translate::hostname::corrects_hosts(spec),
             released: !annotations[marks::RELEASED].is_null(),
             own_egress: !metadata["labels"][crate::tenant::egress::OWN_EGRESS].is_null(),
             verdict: [Verdict::Delete, Verdict::Adopt]

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{CONTAINER_LISTS, EPHEMERAL, Need, links, metadata, references, single};
+use super::{CONTAINER_LISTS, EPHEMERAL, Need, hostname, links, metadata, references, single};
 use crate::Config;
 use crate::json::{Json, short_hash};
 use crate::object::{HomePod, Twin};
@@ -39,6 +39,9 @@ pub fn changes(pod: &HomePod, spec: &Value, twin: &Twin) -> Option<Value> {
     for list in CONTAINER_LISTS.into_iter().filter(|list| images_changed && !spec[list].is_null()) {
         let images = spec[list].items().iter().map(|c| json!({"name": c["name"], "image": c["image"]}));
         patch.slot("spec").set(list, images.collect::<Value>());
+    }
+    if images_changed && twin.corrects_hosts {
+        patch.slot("spec").prepend("initContainers", hostname::borrowed_image(&pod.spec.unpack()));
     }
     let deadline =
         spec["activeDeadlineSeconds"].as_u64().map(|all| all.saturating_sub(twin.seconds_used).max(1));

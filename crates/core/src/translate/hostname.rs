@@ -78,11 +78,7 @@ pub(super) fn keep_full_name(
 /// Only the pod learns its address in time, so one of its own images writes the file. An image with no shell
 /// would keep the pod from starting, so this takes one whose shell the pod itself depends on.
 fn correct_hosts(spec: &mut Value, wrong: &str, right: &str) {
-    let mut containers = CONTAINER_LISTS.iter().flat_map(|list| spec[list].items());
-    let Some((lender, shell)) = containers.find_map(|container| Some((container, shell_of(container)?)))
-    else {
-        return;
-    };
+    let Some((lender, shell)) = lender(spec) else { return };
     let mut first = json!({
         "name": HOSTS,
         "command": [shell, "-c", SCRIPT, HOSTS, wrong, right],
@@ -104,6 +100,20 @@ fn correct_hosts(spec: &mut Value, wrong: &str, right: &str) {
     }
     spec.prepend("initContainers", [first]);
     spec.append("volumes", [json!({"name": HOSTS, "emptyDir": {"medium": "Memory"}})]);
+}
+
+fn lender(spec: &Value) -> Option<(&Value, &str)> {
+    let mut containers = CONTAINER_LISTS.iter().flat_map(|list| spec[list].items());
+    containers.find_map(|container| Some((container, shell_of(container)?)))
+}
+
+pub fn corrects_hosts(twin: &Value) -> bool {
+    !twin["initContainers"].item("name", HOSTS).is_null()
+}
+
+/// The edit that keeps the borrowed image that of its lender in the pod's `spec`.
+pub(super) fn borrowed_image(spec: &Value) -> Option<Value> {
+    lender(spec).map(|(lender, _)| json!({"name": HOSTS, "image": lender["image"]}))
 }
 
 /// A shell that the container runs from its image, and not from a volume or a search path of its own.

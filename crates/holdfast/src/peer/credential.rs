@@ -184,11 +184,11 @@ pub async fn revoke_others(remote: &Connection, config: &Config, by: Option<Succ
 
 /// A way to the remote as the chart's agent, and the file that it reads. Nothing if home holds no such credential.
 pub async fn borrow(home: &Connection, node: &str) -> Result<Option<(Arc<Connection>, NamedTempFile)>> {
-    let ours = Query::default().label(marks::PEERING, &node.into());
-    let secrets = list(home, Kind::Secret, "", ours).await?;
-    let stored = secrets.iter().find(|secret| name_of(secret) == peering::secret_name(node));
-    let parts =
-        stored.and_then(|secret| peering::stored_cluster(secret).zip(peering::stored_text(secret, "token")));
+    // Anyone could put a Secret of that name in a namespace of their own. Only an admin can write this.
+    let binding = get(home, Kind::ClusterRoleBinding, &Key::global(peering::home_name(node))).await?;
+    let namespace = binding["subjects"][0]["namespace"].as_str().unwrap_or(peering::HOME_NAMESPACE);
+    let secret = get(home, Kind::Secret, &Key::new(namespace, peering::secret_name(node))).await?;
+    let parts = peering::stored_cluster(&secret).zip(peering::stored_text(&secret, "token"));
     let Some((cluster, token)) = parts else { return Ok(None) };
     let file = NamedTempFile::new().context("cannot make a temporary file; check TMPDIR")?;
     serde_json::to_writer(&file, &peering::kubeconfig(&cluster, json!({"token": token})))?;

@@ -66,7 +66,7 @@ pub async fn run(args: Args) -> Result<()> {
     chart.switches.push(if lacked.is_empty() { "rareRights=true" } else { "rareRights=false" });
     if !lacked.is_empty() {
         output::progress(&format!(
-            "You may not {}, so `kubectl debug`, resizing and hand-made endpoints will not work in this tenant.",
+            "You may not {}, so `kubectl debug`, resizing, readiness gates and hand-made endpoints will not work in this tenant.",
             lacked.join("; ")
         ));
     }

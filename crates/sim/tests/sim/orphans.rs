@@ -151,3 +151,26 @@ fn a_twin_is_labelled_while_a_policy_of_its_tenant_limits_its_egress() {
     pass(&mut stage, 2000);
     assert_eq!(labelled(&stage), [false, false]);
 }
+
+#[test]
+fn a_pod_that_came_while_no_agent_led_is_no_sign_of_a_restore() {
+    let mut stage = Stage::new(|_| {});
+    stage.boot(0, 0);
+    pass(&mut stage, 2000);
+    stage.kill(0);
+    pass(&mut stage, 30_000);
+    Act::CreatePod("b", PLAIN).perform(&mut stage);
+    pass(&mut stage, 30_000);
+    stage.boot(0, 0);
+    pass(&mut stage, 5000);
+    assert_eq!(twins(&stage).len(), 1);
+
+    // It goes while the watch is broken.
+    for stream in stage.streams.iter_mut().filter(|stream| stream.watch.side == Side::Home) {
+        stream.sever(Failure::Expired);
+    }
+    stage.home.objects.remove(&(Kind::Pod, at_home("b")));
+    stage.home.compact();
+    pass(&mut stage, 20_000);
+    assert_eq!((twins(&stage).len(), brake(&stage)), (1, "NoBrake"));
+}

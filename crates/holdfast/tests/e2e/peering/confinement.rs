@@ -24,6 +24,11 @@ async fn refused(api: &Api, verb: &str, path: &str, body: Value, words: &str) {
     assert!(why.contains(words), "{verb} {path} {body}: {why}");
 }
 
+fn claim() -> Value {
+    let spec = json!({"storageClassName": "", "accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Mi"}}});
+    json!({"metadata": {"name": "bystander"}, "spec": spec})
+}
+
 async fn assert_no_admin(cluster: &Cluster, account: &str) -> Result<()> {
     let rights = cluster
         .kubectl(&[
@@ -73,7 +78,12 @@ pub async fn on_the_remote(desk: &Desk, token: &str, place: &str) -> Result<()> 
         json!({"kind": "User", "name": "thief"}),
     );
     let exposed = |spec| merged(service("open"), json!({"spec": spec}));
+    let (claims, by_name) =
+        (path_in(place, "persistentvolumeclaims"), json!({"spec": {"volumeName": "owners"}}));
+    api.create(&claims, &claim()).await?;
     for (verb, path, body, words) in [
+        ("create", claims.clone(), merged(claim(), by_name.clone()), "by name"),
+        ("patch", format!("{claims}/bystander"), by_name, "by name"),
         ("create", NAMESPACES.into(), namespace("payroll", "baseline"), "namespace name"),
         ("create", NAMESPACES.into(), namespace(&format!("x{place}"), "privileged"), "no laxer"),
         ("patch", namespace_path("default"), namespace("default", "baseline"), "bear its marks"),
@@ -89,7 +99,7 @@ pub async fn on_the_remote(desk: &Desk, token: &str, place: &str) -> Result<()> 
     ] {
         refused(&api, verb, &path, body, words).await;
     }
-    Ok(())
+    api.delete(&format!("{claims}/bystander")).await.map(drop)
 }
 
 pub async fn at_home(desk: &Desk) -> Result<()> {
@@ -106,7 +116,22 @@ pub async fn at_home(desk: &Desk) -> Result<()> {
     let disk = json!({"metadata": {"name": "root"}, "spec": {"accessModes": ["ReadWriteOnce"], "capacity": {"storage": "1"}, "hostPath": {"path": "/"}}});
     let bound =
         json!({"spec": {"boundObjectRef": {"apiVersion": "v1", "kind": "Pod", "name": name(&agent)}}});
+    let claims = path_in("default", "persistentvolumeclaims");
+    home.api().create(&claims, &claim()).await?;
+    home.api().create(&pods("default"), &pod_with("bystander", json!({"schedulerName": "none"}))).await?;
+    let bystanders = [format!("{claims}/bystander"), pod_path("default", "bystander")];
+    let [of_claim, of_pod] = bystanders.each_ref().map(|path| format!("{path}/status"));
+    api.patch(
+        &of_claim,
+        &json!({"status": {"conditions": [{"type": marks::REMOTE_BOUND, "status": "False"}]}}),
+    )
+    .await?;
+    api.patch(&of_pod, &json!({"status": {"reason": "AwaitingDependency", "message": "why"}})).await?;
+    let disowned = json!({"metadata": {"ownerReferences": [{"apiVersion": "v1", "kind": "Secret", "name": "none", "uid": "0"}]}});
     for (verb, path, body, words) in [
+        ("patch", of_claim, disowned.clone(), "capacity of a claim"),
+        ("patch", of_pod.clone(), disowned, "pods of its own node"),
+        ("patch", of_pod, json!({"status": {"phase": "Failed"}}), "pods of its own node"),
         ("patch", "/api/v1/nodes/home-node-1".into(), label.clone(), "its own Node"),
         (
             "patch",
@@ -128,6 +153,9 @@ pub async fn at_home(desk: &Desk) -> Result<()> {
         ("create", pods("default"), pod("stray"), "forbidden"),
     ] {
         refused(&api, verb, &path, body, words).await;
+    }
+    for path in &bystanders {
+        home.api().delete(path).await?;
     }
     assert!(!agent["spec"]["containers"][0]["args"].items().is_empty() && node_of(&agent) != NODE);
     Ok(())

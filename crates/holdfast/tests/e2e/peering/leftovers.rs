@@ -40,7 +40,14 @@ async fn nothing_of_anothers_is_lost_and_nothing_of_ours_is_left() -> Result<()>
         abandoned(&desk, &faults).await?;
         looking::at_a_node_that_takes_no_pod(&desk, &faults).await?;
         rotation::waits_for_the_agent(&desk, &faults, &theirs).await?;
+        unlistable(&desk, &faults).await?;
+        // A namesake of the agent's Secret, in a namespace that sorts first, leads to no server.
+        let secret = format!("secrets/{RELEASE}-remote");
+        let stored = home.api().require(&path_in(SYSTEM, &secret)).await?;
+        let metadata = json!({"name": name(&stored), "labels": stored["metadata"]["labels"]});
+        home.api().create(&path_in("default", "secrets"), &json!({"metadata": metadata})).await?;
         drained(&desk, &faults, "near", "").await?;
+        home.api().delete(&path_in("default", &secret)).await?;
         agent.wait(PATIENCE).await?;
 
         let agent = start(&desk, remote.kubeconfig(), &[]).await?;
@@ -180,6 +187,29 @@ async fn abandoned(desk: &Desk, faults: &Faults) -> Result<()> {
         "failed discovery was taken for no kinds",
     );
     remote.api().delete(&format!("{services}/v1.down.example.com")).await.map(drop)
+}
+
+/// A kind whose conversion webhook is missing keeps a namespace, and stops no drain.
+async fn unlistable(desk: &Desk, faults: &Faults) -> Result<()> {
+    let (remote, place) = (&desk.pair.remote, reflected(desk, "unlisted").await?);
+    define(remote, "Gadget").await?;
+    remote.api().create("/apis/example.com/v1/namespaces/default/gadgets", &custom("Gadget", "any")).await?;
+    let path = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/gadgets.example.com";
+    let sound = remote.api().require(path).await?["spec"]["versions"][0].take();
+    let config = json!({"service": {"namespace": "default", "name": "missing"}});
+    let conversion = json!({"strategy": "Webhook", "webhook": {"conversionReviewVersions": ["v1"], "clientConfig": config}});
+    let versions = [merged(sound.clone(), json!({"name": "v2", "storage": false})), sound.clone()];
+    remote.api().patch(path, &json!({"spec": {"versions": versions, "conversion": conversion}})).await?;
+    until(remote, "/apis/example.com/v2", |found| !found["resources"].item("name", "gadgets").is_null())
+        .await?;
+
+    let plan = desk.run("unpeer virtual --drain --dry-run").await;
+    let tells = |plan: &String| plan.lines().any(|line| line.contains(&place) && line.contains("gadgets"));
+    faults.unless(plan.as_ref().is_ok_and(tells), format!("a broken kind gives the plan {plan:?}"));
+    let mended = json!({"versions": [sound], "conversion": {"strategy": "None", "webhook": null}});
+    remote.api().patch(path, &json!({"spec": mended})).await?;
+    remote.api().delete(path).await?;
+    until_gone(remote, path).await
 }
 
 async fn drained(desk: &Desk, faults: &Faults, stem: &str, flags: &str) -> Result<()> {

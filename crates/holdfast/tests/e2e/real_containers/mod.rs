@@ -1,6 +1,7 @@
 //! What a container really sees and does, on a real kubelet.
 
 mod debugging;
+mod images;
 mod readiness;
 mod restart_policies;
 
@@ -30,6 +31,7 @@ async fn a_real_kubelet_runs_the_pod_that_was_asked_for() -> Result<()> {
         Box::pin(restart_policies::finished_container(Space::new(&pair, "finished").await?)),
         Box::pin(restart_policies::failed_init_container(Space::new(&pair, "failed").await?)),
         Box::pin(readiness::closed_gate(Space::new(&pair, "gated").await?)),
+        Box::pin(images::mistyped(Space::new(&pair, "mistyped").await?)),
         Box::pin(debugging::refused_profile(Space::new(&pair, "debugged").await?)),
     ])
     .await
