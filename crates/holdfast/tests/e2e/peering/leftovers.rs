@@ -193,7 +193,10 @@ async fn abandoned(desk: &Desk, faults: &Faults) -> Result<()> {
 async fn unlistable(desk: &Desk, faults: &Faults) -> Result<()> {
     let (remote, place) = (&desk.pair.remote, reflected(desk, "unlisted").await?);
     define(remote, "Gadget").await?;
-    remote.api().create("/apis/example.com/v1/namespaces/default/gadgets", &custom("Gadget", "any")).await?;
+    remote
+        .api()
+        .create(&format!("/apis/example.com/v1/namespaces/{place}/gadgets"), &custom("Gadget", "any"))
+        .await?;
     let path = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/gadgets.example.com";
     let sound = remote.api().require(path).await?["spec"]["versions"][0].take();
     let config = json!({"service": {"namespace": "default", "name": "missing"}});
