@@ -1,5 +1,11 @@
 //! The `holdfast` binary against real control planes.
 
+/// Tests start in the order of their names. These are long and mostly wait, so they must not come last.
+#[path = "."]
+mod ahead {
+    pub mod tenant;
+    pub mod upgrade;
+}
 mod bad_input;
 mod copies;
 mod demo;
@@ -15,6 +21,6 @@ mod peering;
 mod placement;
 mod real_containers;
 mod support;
-mod tenant;
 mod tokens;
-mod upgrade;
+
+use ahead::tenant;

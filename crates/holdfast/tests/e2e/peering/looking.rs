@@ -101,7 +101,7 @@ pub async fn finds(desk: &Desk, faults: &Faults, words: &str) -> Result<()> {
 
 pub async fn at_a_node_that_takes_no_pod(desk: &Desk, faults: &Faults) -> Result<()> {
     let (home, space) = (&desk.pair.home, Space::new(&desk.pair, "looked-at").await?);
-    let taint = "node.cilium.io/agent-not-ready";
+    let taint = "example.com/not-vetted";
     home.kubectl(&["cordon", NODE]).await?;
     finds(desk, faults, "cordoned").await?;
     home.kubectl(&["uncordon", NODE]).await?;
