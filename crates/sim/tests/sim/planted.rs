@@ -313,3 +313,27 @@ fn a_drain_leaves_behind_what_it_cannot_list() {
     });
     assert_found(Promise::Convergence, "left over", tamper);
 }
+
+#[test]
+fn one_refused_half_takes_the_other_with_it() {
+    let all_or_nothing = calls(|stage, call| {
+        let is_write = (call.side, call.kind) == (Side::Home, Kind::Pod) && matches!(call.op, Op::Patch(..));
+        (is_write && stage.home.guards.is_some()).then(|| Err(Failure::Refused("planted".into())))
+    });
+    assert_found(Promise::Convergence, "is refused, pod", all_or_nothing);
+}
+
+#[test]
+fn only_the_pods_own_restart_policy_is_read() {
+    let event = |watch: &Watch, event| match event {
+        WatchEvent::Listed(pod) if (watch.side, watch.kind) == (Side::Home, Kind::Pod) => {
+            let mut pod = Value::clone(&pod);
+            for list in ["initContainers", "containers"] {
+                pod.slot("spec").items_mut(list).iter_mut().for_each(|one| drop(one.remove("restartPolicy")));
+            }
+            Some(WatchEvent::Listed(pod.into()))
+        }
+        other => Some(other),
+    };
+    assert_found(Promise::AtMostOnce, "second twin", Tamper { event, ..Tamper::NONE });
+}
