@@ -176,7 +176,8 @@ impl ControlPlane {
         let program = self.tools.path(component.program()).await?;
         let mut command = netns::command(self.inside.netns.as_ref(), &program)?;
         // Proxy settings and ETCD_* variables would change what these programs do.
-        command.env_clear().current_dir(&self.dir).args(match component {
+        command.env_clear().envs(std::env::var_os("GOGC").map(|percent| ("GOGC", percent)));
+        command.current_dir(&self.dir).args(match component {
             Component::Etcd => self.etcd_flags(&program).await?,
             Component::ApiServer => self.apiserver_flags(),
             Component::Controllers => self.controller_flags(),
