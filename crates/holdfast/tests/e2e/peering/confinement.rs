@@ -129,8 +129,8 @@ pub async fn at_home(desk: &Desk) -> Result<()> {
     api.patch(&of_pod, &json!({"status": {"reason": "AwaitingDependency", "message": "why"}})).await?;
     let disowned = json!({"metadata": {"ownerReferences": [{"apiVersion": "v1", "kind": "Secret", "name": "none", "uid": "0"}]}});
     for (verb, path, body, words) in [
-        ("patch", of_claim, disowned.clone(), "capacity of a claim"),
-        ("patch", of_pod.clone(), disowned, "pods of its own node"),
+        ("patch", of_claim, disowned, "capacity of a claim"),
+        ("patch", of_pod.clone(), label.clone(), "pods of its own node"),
         ("patch", of_pod, json!({"status": {"phase": "Failed"}}), "pods of its own node"),
         ("patch", "/api/v1/nodes/home-node-1".into(), label.clone(), "its own Node"),
         (
