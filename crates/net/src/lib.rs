@@ -1,0 +1,1 @@
+//! The part of the pod network that moves bytes and decides nothing.
