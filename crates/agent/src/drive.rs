@@ -28,10 +28,10 @@ pub enum Remote {
     Machines(Arc<Machines>),
 }
 
-type Question<C> = Box<dyn FnOnce(&C, Instant) + Send>;
+type Question<C> = Box<dyn FnOnce(&mut C, Instant) + Send>;
 pub type Questions<C> = mpsc::Receiver<Question<C>>;
 
-/// Lets other tasks look at a core between its steps.
+/// Lets other tasks turn to a core between its steps.
 pub struct Asker<C>(mpsc::Sender<Question<C>>);
 
 pub fn questions<C>() -> (Asker<C>, Questions<C>) {
@@ -49,7 +49,7 @@ impl<C> Asker<C> {
     /// Nothing once the core has stopped.
     pub async fn ask<T: Send + 'static>(
         &self,
-        look: impl FnOnce(&C, Instant) -> T + Send + 'static,
+        look: impl FnOnce(&mut C, Instant) -> T + Send + 'static,
     ) -> Option<T> {
         let (answer, answered) = oneshot::channel();
         self.0.send(Box::new(|core, now| drop(answer.send(look(core, now))))).await.ok()?;
@@ -138,7 +138,7 @@ pub async fn drive_with<C: Core>(
         tokio::select! {
             Some(Ok(reply)) = replies.join_next() => core.handle(now(), reply),
             Some(event) = inbox.recv() => core.handle(now(), event),
-            Some(question) = questions.recv() => question(&core, now()),
+            Some(question) = questions.recv() => question(&mut core, now()),
             () = sleep_until(started + (deadline - Instant(0))) => {}
             () = &mut stop, if stop_by.is_none() => {
                 stop_by = Some(now() + STOP_TIMEOUT);

@@ -57,7 +57,7 @@ impl<C: Monitored> Monitor<C> {
     }
 
     async fn state(&self) -> Option<(bool, Option<Report>)> {
-        timeout(PATIENCE, self.core.get()?.ask(C::state)).await.ok()?
+        timeout(PATIENCE, self.core.get()?.ask(|core, now| core.state(now))).await.ok()?
     }
 }
 

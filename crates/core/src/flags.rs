@@ -100,6 +100,27 @@ pub fn account(text: &str) -> Result<(Key, String), String> {
     }
 }
 
+/// The range of a virtual node's own pods.
+pub fn pod_range(text: &str) -> Result<ipnet::Ipv4Net, String> {
+    let range: ipnet::Ipv4Net = (text.trim().parse())
+        .map_err(|_| format!("{text:?} is not an IPv4 range; write it like 198.18.0.0/18"))?;
+    let first = range.network();
+    match () {
+        () if range != range.trunc() => {
+            Err(format!("{range} does not start at its first address; write {}", range.trunc()))
+        }
+        () if !(12..=28).contains(&range.prefix_len()) => Err(format!("{range} must be from a /12 to a /28")),
+        () if first.octets()[0] == 0
+            || first.is_loopback()
+            || first.is_link_local()
+            || first.is_multicast() =>
+        {
+            Err(format!("no pod can have an address of {range}; take a part of 198.18.0.0/15"))
+        }
+        () => Ok(range),
+    }
+}
+
 pub fn share(text: &str) -> Result<u8, String> {
     let percent =
         text.strip_suffix('%').unwrap_or(text).parse().ok().filter(|percent| (1..=100).contains(percent));

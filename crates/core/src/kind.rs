@@ -80,6 +80,12 @@ pub enum Kind {
     Unbound,
     /// The remote's pods that are not this home's.
     Neighbour,
+    /// The pods on a gateway's own host.
+    Resident,
+    /// The gateways' pods.
+    Gateway,
+    /// The Service of the twins' name server.
+    Resolver,
     // What a driver answers for, in place of a remote cluster.
     Machine,
     MachineType,
@@ -99,7 +105,9 @@ impl Kind {
             Self::Lease => ("coordination.k8s.io", "leases", "Lease"),
             Self::Node | Self::Sibling => ("", "nodes", "Node"),
             Self::Namespace => ("", "namespaces", "Namespace"),
-            Self::Pod | Self::Unbound | Self::Neighbour => ("", "pods", "Pod"),
+            Self::Pod | Self::Unbound | Self::Neighbour | Self::Resident | Self::Gateway => {
+                ("", "pods", "Pod")
+            }
             Self::Secret => ("", "secrets", "Secret"),
             Self::ConfigMap => ("", "configmaps", "ConfigMap"),
             Self::ServiceAccount => ("", "serviceaccounts", "ServiceAccount"),
@@ -110,7 +118,7 @@ impl Kind {
             Self::Event => ("", "events", "Event"),
             Self::LimitRange => ("", "limitranges", "LimitRange"),
             Self::Quota => ("", "resourcequotas", "ResourceQuota"),
-            Self::Service => ("", "services", "Service"),
+            Self::Service | Self::Resolver => ("", "services", "Service"),
             Self::EndpointSlice => ("discovery.k8s.io", "endpointslices", "EndpointSlice"),
             Self::Ingress => ("networking.k8s.io", "ingresses", "Ingress"),
             Self::NetworkPolicy => ("networking.k8s.io", "networkpolicies", "NetworkPolicy"),
@@ -180,7 +188,8 @@ impl Kind {
     pub fn stored(self) -> Self {
         match self {
             Self::Sibling => Self::Node,
-            Self::Unbound | Self::Neighbour => Self::Pod,
+            Self::Unbound | Self::Neighbour | Self::Resident | Self::Gateway => Self::Pod,
+            Self::Resolver => Self::Service,
             other => other,
         }
     }

@@ -98,6 +98,7 @@ pub const FINALIZER: &str = "holdfast.dev/protect-pods";
 pub const UNREACHABLE: &str = "holdfast.dev/unreachable";
 /// Conditions of the Node.
 pub const REMOTE_REACHABLE: &str = "RemoteReachable";
+pub const PATH_UP: &str = "PathUp";
 pub const ORPHANS_HELD: &str = "OrphansHeld";
 pub const DELETION_HELD: &str = "DeletionHeld";
 
@@ -119,6 +120,14 @@ pub const HANDED_OVER: &str = "holdfast.dev/handed-over";
 pub const BEFORE_HANDOVER: &str = "holdfast.dev/before-handover";
 /// `true` on a home workload: the operator's word that nothing will scale it up again.
 pub const PAUSED: &str = "holdfast.dev/paused";
+
+/// On the Node: the range of its pods' addresses, where gateways and relays carry their traffic.
+pub const POD_RANGE: &str = "holdfast.dev/pod-range";
+/// Label of a relay's EndpointSlice: the relay's pod. Its annotation says where each port leads.
+pub const RELAY: &str = "holdfast.dev/relay";
+pub const DOORS: &str = "holdfast.dev/doors";
+/// Label of a stand-in, and the annotation that says what it stands for.
+pub const STAND_IN: &str = "holdfast.dev/stand-in";
 
 /// Tags of a machine: the idempotency token of its launch, and a digest of that launch's parameters.
 pub const LAUNCH: &str = "holdfast.dev/launch";

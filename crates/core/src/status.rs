@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use crate::api::{Kind, Patch, Request, Side};
 use crate::json::{Json, merge_diff};
+use crate::network::path::Standing;
 use crate::object::{HomePod, Phase, Record, Twin};
 use crate::time::Timestamp;
 use crate::translate::{EPHEMERAL, resolution};
@@ -193,19 +194,43 @@ impl<'a> Status<'a> {
     /// Shows the pod's addresses, and how they and its names differ from a local pod's.
     fn locate(&mut self, remote: &Value, config: &Config) {
         let node_ip = config.node_ip;
+        self.value.set("hostIP", node_ip.to_string());
+        self.value.set("hostIPs", json!([{"ip": node_ip}]));
+        self.caveat(marks::HOME_NAMES, resolution::is_partial(config).then_some(PARTIAL_NAMES));
+        if config.network.relayed.is_some() {
+            return;
+        }
         // Any other address could be that of a pod at home.
         let routable =
             remote["podIPs"].items().iter().filter(|ip| config.network.routes.reach_twin(&ip["ip"]));
         self.value.remove("podIPs");
         self.value.append("podIPs", routable.cloned());
         self.value.set("podIP", self.value["podIPs"][0]["ip"].clone());
-        self.value.set("hostIP", node_ip.to_string());
-        self.value.set("hostIPs", json!([{"ip": node_ip}]));
         self.caveat(
             marks::ROUTABLE,
             (!remote["podIP"].is_null() && self.value["podIP"].is_null()).then_some(UNROUTABLE),
         );
-        self.caveat(marks::HOME_NAMES, resolution::is_partial(config).then_some(PARTIAL_NAMES));
+    }
+
+    /// Shows how the pod stands where gateways and relays carry its traffic.
+    pub fn connect(&mut self, Standing { address, fault, counts }: Standing) {
+        self.value.set("podIP", json!(address));
+        self.value.set("podIPs", address.map(|ip| json!([{"ip": ip}])));
+        self.caveat(marks::ROUTABLE, fault);
+        if let Some(why) = fault.filter(|_| counts && self.condition("ContainersReady")["status"] == "True") {
+            // The mirror has just made it Ready, which was no transition.
+            let shown = self.shown["conditions"].item("type", "Ready");
+            let conditions = self.value.items_mut("conditions").iter_mut();
+            conditions
+                .filter(|it| it["type"] == "Ready" && !shown.is_null())
+                .for_each(|it| it.clone_from(shown));
+            self.set("Ready", false, why);
+        }
+    }
+
+    /// Whether it gives the pod an address that home does not show yet.
+    pub fn has_new_address(&self) -> bool {
+        !self.value["podIP"].is_null() && self.value["podIP"] != self.shown["podIP"]
     }
 
     /// The first of home's readiness gates that is not open.

@@ -6,11 +6,13 @@ use std::time::Duration;
 
 use crate::api::Kind;
 use crate::binding::Unbound;
-use crate::cache::Cache;
+use crate::cache::{Cache, Change};
 use crate::capacity::Resources;
 use crate::engine::{self, Cluster, Flow, Halt};
 use crate::link::State;
 use crate::machines::fleet::Fleet;
+use crate::network::addresses::Addresses;
+use crate::network::path::Path;
 use crate::object::{
     Claim, Copy, HomeNamespace, HomePod, Key, Neighbour, Node, Offloading, Original, Quota, Reflected,
     RemoteClaim, RemoteNamespace, RemoteNode, Sibling, StorageClass, Twin, Volume,
@@ -203,6 +205,8 @@ pub struct World {
     /// By home pod, the last state of a twin that has gone.
     pub departed: BTreeMap<Key, Arc<Twin>>,
     pub orphans: Orphans,
+    pub addresses: Addresses,
+    pub path: Path,
 }
 
 /// The keys that an index pairs with `first`.
@@ -215,6 +219,12 @@ pub fn paired<'a, T: Ord + Clone>(
         .range((first.clone(), Key::default())..)
         .take_while(move |(found, _)| *found == first)
         .map(|(_, key)| key)
+}
+
+/// Keeps an index in step with a change of its cache.
+pub fn reindex<T, E: Ord>(index: &mut BTreeSet<E>, change: &Change<T>, entry: impl Fn(&T) -> Option<E>) {
+    change.old.as_deref().and_then(&entry).map(|old| index.remove(&old));
+    index.extend(change.new.as_deref().and_then(&entry));
 }
 
 impl World {
@@ -241,6 +251,8 @@ impl World {
             network_policies: Cache::default(),
             machine_keys: BTreeMap::new(),
             moved: BTreeMap::new(),
+            addresses: Addresses::default(),
+            path: Path::default(),
             siblings,
             unbound,
             claims,

@@ -1,12 +1,12 @@
 //! `holdfast dns`: home's names for twins.
 
 use std::net::{IpAddr, SocketAddr};
-
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use holdfast_agent::dns::Forwarder;
+use holdfast_agent::dns::{self, Forwarder};
 use holdfast_core::placement::{Layout, parse_node_name};
 use holdfast_core::{Config, flags};
 use tokio::net::{TcpListener, UdpSocket};
@@ -29,14 +29,37 @@ pub struct Args {
     /// The agent's layout
     #[arg(long, default_value = "suffixed")]
     layout: Layout,
-    /// Where to answer, over UDP and TCP
+    #[command(flatten)]
+    ports: Ports,
+    #[command(flatten)]
+    domains: Domains,
+}
+
+/// The flags of any name server of ours.
+#[derive(clap::Args)]
+pub struct Ports {
+    /// Where to answer questions for names, over UDP and TCP
     #[arg(long, value_name = "IP:PORT", default_value = "0.0.0.0:5353")]
     listen: SocketAddr,
     /// The remote's cluster DNS [default: the first nameserver in /etc/resolv.conf]
     #[arg(long, value_name = "IP[:PORT]", value_parser = parse_server)]
     upstream: Option<SocketAddr>,
-    #[command(flatten)]
-    domains: Domains,
+}
+
+impl Ports {
+    pub fn upstream(&self) -> Result<SocketAddr> {
+        let upstream = (self.upstream.or_else(first_nameserver))
+            .with_context(|| format!("{RESOLV_CONF} names no server; pass --upstream"))?;
+        ensure!(upstream != self.listen, "--upstream is this very server; give the remote's cluster DNS");
+        Ok(upstream)
+    }
+
+    pub async fn open(&self) -> Result<(Arc<UdpSocket>, TcpListener)> {
+        let listen = self.listen;
+        let (datagrams, streams) = tokio::try_join!(UdpSocket::bind(listen), TcpListener::bind(listen))
+            .map_err(|error| anyhow::anyhow!("cannot listen on {listen}: {error}; pass another --listen"))?;
+        Ok((Arc::new(datagrams), streams))
+    }
 }
 
 fn parse_server(text: &str) -> Result<SocketAddr, String> {
@@ -53,17 +76,12 @@ fn first_nameserver() -> Option<SocketAddr> {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let (stop, listen) = (crate::stop_signal()?, args.listen);
-    let upstream = args
-        .upstream
-        .or_else(first_nameserver)
-        .with_context(|| format!("{RESOLV_CONF} names no server; pass --upstream"))?;
-    ensure!(upstream != listen, "--upstream is this very server; give the remote's cluster DNS");
+    let (stop, upstream) = (crate::stop_signal()?, args.ports.upstream()?);
     let mut config =
         Config { layout: args.layout, ..Config::new(&args.node_name, args.home_id.as_deref().unwrap_or("")) };
     args.domains.apply(&mut config.network);
     tokio::select! {
-        served = serve(config, args.home_id_file, listen, upstream) => served,
+        served = serve(config, args.home_id_file, args.ports, upstream) => served,
         () = stop => Ok(()),
     }
 }
@@ -82,23 +100,15 @@ async fn next_home(file: Option<&PathBuf>, known: &str) -> String {
     }
 }
 
-async fn serve(
-    mut config: Config,
-    file: Option<PathBuf>,
-    listen: SocketAddr,
-    upstream: SocketAddr,
-) -> Result<()> {
+async fn serve(mut config: Config, file: Option<PathBuf>, ports: Ports, upstream: SocketAddr) -> Result<()> {
     if config.home_id.is_empty() {
         config.home_id = next_home(file.as_ref(), "").await.into();
     }
-    let sockets = tokio::try_join!(UdpSocket::bind(listen), TcpListener::bind(listen));
-    let (datagrams, streams) = sockets
-        .map_err(|error| anyhow::anyhow!("cannot listen on {listen}: {error}; pass another --listen"))?;
-    let datagrams = std::sync::Arc::new(datagrams);
+    let (listen, (datagrams, streams)) = (ports.listen, ports.open().await?);
     loop {
         tracing::info!("answering on {listen} for home {}, by way of {upstream}", config.home_id);
         tokio::select! {
-            () = Forwarder { config: config.clone(), upstream }.serve(datagrams.clone(), &streams) => {}
+            () = dns::serve(Forwarder { config: config.clone(), upstream }, datagrams.clone(), &streams) => {}
             home = next_home(file.as_ref(), &config.home_id) => config.home_id = home.into(),
         }
     }

@@ -12,7 +12,7 @@ use holdfast_agent::{Asker, Connection, listen};
 use holdfast_core::capacity::Resources;
 use holdfast_core::config::OnRemote;
 use holdfast_core::flags;
-use holdfast_core::network::{IpNet, Network, Routes, USUAL_DOMAIN};
+use holdfast_core::network::{IpNet, Ipv4Net, Network, Relayed, Routes, USUAL_DOMAIN};
 use holdfast_core::object::Key;
 use serde_json::Value;
 
@@ -87,6 +87,16 @@ pub struct Networking {
     /// The remote's pod ranges
     #[arg(long, value_name = "CIDR", value_delimiter = ',', value_parser = range, requires = "home_pod_cidr")]
     remote_pod_cidr: Vec<IpNet>,
+    /// The addresses that home shows for this node's pods, whose traffic gateways and relays then carry
+    #[arg(long, value_name = "CIDR", value_parser = flags::pod_range, conflicts_with_all = ["home_pod_cidr", "machines"])]
+    #[arg(requires_all = ["relay_namespace", "gateway_namespace"])]
+    pod_range: Option<Ipv4Net>,
+    /// Where the relays run, on the remote
+    #[arg(long, value_name = "NAME", value_parser = flags::name, requires = "pod_range")]
+    relay_namespace: Option<String>,
+    /// Where the gateways run, at home
+    #[arg(long, value_name = "NAME", value_parser = flags::name, requires = "pod_range")]
+    gateway_namespace: Option<String>,
     /// The address of a `holdfast dns` on the remote, which twins then use [default for machines: home's kube-dns]
     #[arg(long, value_name = "IP", visible_alias = "cluster-dns")]
     remote_dns: Option<IpAddr>,
@@ -105,6 +115,12 @@ impl Networking {
         let routes = Routes::new(self.home_pod_cidr, self.remote_pod_cidr).map_err(Error::msg)?;
         let (dns, home_api, exposure) = (self.remote_dns, self.home_api_server, self.allow_exposure);
         let mut network = Network { routes, dns, home_api, exposure, ..Network::default() };
+        if let (Some(range), Some(relays), Some(gateways)) =
+            (self.pod_range, self.relay_namespace, self.gateway_namespace)
+        {
+            network.relayed =
+                Some(Relayed { range, relay_namespace: relays.into(), gateway_namespace: gateways.into() });
+        }
         self.domains.apply(&mut network);
         Ok(network)
     }

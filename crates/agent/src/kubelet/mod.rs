@@ -108,7 +108,10 @@ impl Kubelet {
         &self,
         look: impl FnOnce(&Agent, Instant) -> T + Send + 'static,
     ) -> Result<T, Refusal> {
-        self.agent.ask(look).await.ok_or_else(|| Refusal::new(503, "the agent is stopping"))
+        self.agent
+            .ask(|core, now| look(core, now))
+            .await
+            .ok_or_else(|| Refusal::new(503, "the agent is stopping"))
     }
 
     async fn look_up<T: Send + 'static>(

@@ -11,6 +11,7 @@ use crate::cache::{Report, Via};
 use crate::engine::{Answered, Cluster, Urgency};
 use crate::io::{Id, Level, WatchEvent};
 use crate::machines::policies::NetworkPolicy;
+use crate::network::path::{Carrier, Resolver};
 use crate::object::{
     Claim, Copy, HomeNamespace, HomePod, Meta, Neighbour, Node, Offloading, Original, Quota, Reflected,
     RemoteClaim, RemoteNamespace, RemoteNode, Sibling, StorageClass, Twin, Volume,
@@ -138,6 +139,10 @@ impl Agent {
             },
             (Home, Kind::Sibling) => {
                 tell!(world.siblings, |node| Some(Sibling::read(node)), room_changed, now)
+            }
+            (Home, Kind::Gateway) => drop(world.path.gateways.take(report, |pod| Some(Carrier::read(pod)))),
+            (Remote, Kind::Resolver) => {
+                self.listed |= !world.path.resolvers.take(report, |it| Some(Resolver::read(it))).is_empty();
             }
             (Home, Kind::Unbound) => tell!(world.unbound, |pod| Unbound::read(config, pod), unbound_changed),
             (Home, Kind::Offloading) => {

@@ -120,6 +120,7 @@ impl Agent {
             Subject::Steering(namespace) => steering::label(&self.world, turn, namespace),
             Subject::Node => node::decide(&self.world, turn),
             Subject::Pod(key) => {
+                self.assign_address(turn.now, key);
                 let flow = lifecycle::decide(&self.world, turn, key);
                 if matches!(flow, Err(Halt::Wait)) {
                     self.hasten_dependencies(key);
@@ -222,6 +223,7 @@ impl Core for Agent {
         if now >= self.next_tidy {
             self.next_tidy = now + TIDY_INTERVAL;
             Orphans::forget_old(&mut self.world, now);
+            self.world.addresses.forget_rested(now);
             if self.world.config.machines.is_some() && self.world.pods.loaded().is_ok() {
                 self.world.fleet.forget_old(now, &pool::named(&self.world));
             }
@@ -230,6 +232,7 @@ impl Core for Agent {
             self.engine.wake(Subject::Node, Urgency::Normal);
         }
         self.review_brake();
+        self.review_path(now);
         while let Some((subject, mut turn)) = self.engine.next(now) {
             let flow = self.take_turn(&subject, &mut turn);
             if let Err(Halt::Send(request, _)) = &flow
@@ -256,7 +259,7 @@ impl Core for Agent {
     fn deadline(&self) -> Instant {
         let lease = self.lease.deadline().filter(|_| self.world.home.link.is_up());
         let links = self.world.home.deadline().min(self.world.remote.deadline());
-        [lease, self.recount, self.engine.deadline(), self.world.fleet.deadline()]
+        [lease, self.recount, self.engine.deadline(), self.world.fleet.deadline(), self.world.path.deadline()]
             .into_iter()
             .flatten()
             .fold(links, Instant::min)

@@ -4,6 +4,8 @@ use crate::api::{Kind, Query, Side};
 use crate::binding::Unbound;
 use crate::engine::Cluster;
 use crate::io::Start;
+use crate::network::Relayed;
+use crate::network::path::{Carrier, RESOLVER};
 use crate::{Config, lease, marks, reflection};
 
 /// Home, and the remote.
@@ -64,6 +66,11 @@ pub fn of(config: &Config) -> (Cluster, Cluster) {
     if !confined {
         let others = Query { unlike: Some((marks::HOME, config.home_id.clone())), ..all() };
         remote = remote.watching_ours(false, Kind::Neighbour, others, Start::List);
+    }
+    if let Some(Relayed { relay_namespace, gateway_namespace, .. }) = &config.network.relayed {
+        home = home.watching(Kind::Gateway, gateway_namespace, Carrier::gateways(config), Start::List);
+        remote =
+            remote.watching(Kind::Resolver, relay_namespace, Query::named(&RESOLVER.into()), Start::List);
     }
     for kind in config.reflected() {
         let api = reflection::home_endpoints();

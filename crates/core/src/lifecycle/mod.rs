@@ -16,7 +16,9 @@ use crate::engine::{Flow, Halt, Note, Turn};
 use crate::json::Json;
 use crate::link;
 use crate::machines::{self, care};
+use crate::network::path;
 use crate::object::{Class, HomePod, Key, Phase, Record, Recorded, Twin};
+use crate::policy::Readiness;
 use crate::proof::{Proof, Survey};
 use crate::status::{Status, TWIN_LOST};
 use crate::translate;
@@ -150,7 +152,9 @@ impl<'a> Life<'a> {
         let is_news = if twin.gates.is_some() {
             !was_recorded
         } else {
-            self.pod.started || twin.phase != Phase::Pending
+            // Its first containers cannot call home without that address.
+            let is_awaited = self.world.config.network.relayed.is_some() && status.has_new_address();
+            self.pod.started || twin.phase != Phase::Pending || is_awaited
         };
         let patience = if status.is_taken_up() || was_explained { SETTLING } else { QUEUEING };
         if is_news || status.is_explained() || self.turn.held_for(&"starting", patience) {
@@ -307,10 +311,21 @@ impl<'a> Life<'a> {
             Some(entry) => self.mirror_machine(status, twin, entry, record),
             None => status.mirror(twin, record, &self.world.config),
         }
+        self.connect(status, || !twin.status.unpack()["podIP"].is_null());
         if let Some(why) =
             crate::storage::obstacle(self.world, self.pod).filter(|_| twin.phase == Phase::Pending)
         {
             status.explain(("AwaitingDependency", &why));
+        }
+    }
+
+    /// `runs` says whether the twin has an address of its own.
+    fn connect(&self, status: &mut Status, runs: impl FnOnce() -> bool) {
+        if self.world.config.network.relayed.is_some() && !self.pod.phase.is_final() {
+            let mut standing = path::standing(self.world, self.pod, runs());
+            // The operator has said that its traffic takes another way.
+            standing.counts &= !self.policy().is_ok_and(|policy| policy.readiness == Readiness::LastKnown);
+            status.connect(standing);
         }
     }
 

@@ -65,6 +65,9 @@ impl<'a> Life<'a> {
 
         let mut status = Status::of(pod, world.clock.at(now));
         status.set(marks::POD_REACHABLE, false, why);
+        if pod.address.is_some() {
+            self.connect(&mut status, || true);
+        }
         match policy.readiness {
             Readiness::LastKnown => status.derive_ready(false),
             Readiness::Unready

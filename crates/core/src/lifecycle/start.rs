@@ -8,6 +8,7 @@ use super::{Life, SETTLING, is_stuck};
 use crate::api::{Kind, Request, Side};
 use crate::engine::{Flow, Halt, Note};
 use crate::json::Json;
+use crate::network::path;
 use crate::object::{Class, Key, Record, Twin};
 use crate::placement::{free_twin_name, misplaced};
 use crate::proof::Proof;
@@ -214,6 +215,8 @@ impl Life<'_> {
                     world.remote_id().ok().filter(|_| world.config.is_single()).ok_or(Halt::Wait)?.clone()
                 }
             },
+            name_server: path::name_server(world)
+                .or_else(|why| self.wait_quietly("AwaitingDependency", why))?,
             aliases: resolution::aliases(world, pod, place)?,
             overrides_hostname: hostname::can_override(world),
         })

@@ -13,6 +13,7 @@ use crate::capacity::{self, Resources};
 use crate::engine::{Flow, Halt, Note, Turn};
 use crate::json::{Json, merge_diff};
 use crate::link::State;
+use crate::network::path;
 use crate::object::Node;
 use crate::status::set_condition;
 use crate::time::Timestamp;
@@ -65,6 +66,12 @@ pub fn decide(world: &World, turn: &mut Turn) -> Flow {
         let message =
             "home advertises no address of its API server, so twins cannot reach it; pass --home-api-server";
         turn.tell(Note::warning(Kind::Node, &node.meta, "NoHomeAPI", message));
+    }
+    if let Some(other) = path::rival(world) {
+        let message = format!(
+            "its pod range overlaps that of node {other}; run `holdfast peer` with another --pod-range"
+        );
+        turn.tell(Note::warning(Kind::Node, &node.meta, "RangeOverlaps", message));
     }
     let shown = &node.whole["status"];
     let wanted = status(world, turn, &node.whole, now);
@@ -134,6 +141,7 @@ fn with_marks(world: &World, mut node: Value) -> Value {
     annotations
         .set(marks::REMOTE_NAMESPACE, Some(world.config.layout.within()).filter(|only| !only.is_empty()));
     crate::machines::summary::annotate(world, annotations);
+    annotations.set(marks::POD_RANGE, world.config.network.relayed.as_ref().map(|it| it.range.to_string()));
     annotations.set(marks::SHARE, world.config.share.map(|percent| format!("{percent}%")));
     if let Some(id) = link.expected.as_ref().or(link.id.as_ref().filter(|_| link.is_up())) {
         annotations.set(marks::REMOTE_ID, &**id);
@@ -200,6 +208,11 @@ fn status(world: &World, turn: &Turn, node: &Value, now: Timestamp) -> Value {
         }
         None => {}
     }
+    match world.path.up {
+        Some(true) => set(marks::PATH_UP, true, "GatewayLinked", "a gateway has a link to a relay"),
+        Some(false) => set(marks::PATH_UP, false, path::DOWN.0, path::DOWN.1),
+        None => {}
+    }
     let counted = world.pods.loaded().and(world.twins.loaded()).is_ok();
     let held = format!(
         "{} twins have no home pod; settle them with `holdfast orphans --delete` or `--adopt`",
@@ -223,6 +236,7 @@ fn status(world: &World, turn: &Turn, node: &Value, now: Timestamp) -> Value {
         );
         set(marks::DELETION_HELD, true, "NodeDeleted", &remedy);
     }
+    status.retain("conditions", |it| it["type"] != marks::PATH_UP || config.network.relayed.is_some());
     status
 }
 
@@ -239,6 +253,7 @@ fn stamped(mut node: Value, now: Timestamp) -> Value {
 fn news(node: &Node, wanted: &Value) -> Option<Note> {
     let kinds = [
         (marks::REMOTE_REACHABLE, "False", "RemoteUnreachable", "RemoteReachable"),
+        (marks::PATH_UP, "False", "PathDown", "PathUp"),
         (marks::ORPHANS_HELD, "True", "OrphansHeld", "OrphansSettled"),
         (marks::DELETION_HELD, "True", "DeletionHeld", "NodeRemade"),
     ];

@@ -80,6 +80,7 @@ pub struct HomePod {
     pub needs: Vec<Need>,
     pub claims: Vec<Arc<str>>,
     pub ready: bool,
+    pub address: Option<std::net::Ipv4Addr>,
     requests: Packed,
     /// The kind of its controller.
     pub controller: Option<Arc<str>>,
@@ -124,6 +125,7 @@ impl HomePod {
                 .filter_map(|volume| translate::claim_of(&meta.key.name, volume))
                 .collect(),
             ready: pod["status"]["conditions"].item("type", "Ready")["status"] == "True",
+            address: pod["status"]["podIP"].text().parse().ok(),
             requests: Packed::new(&Resources::requested_by(&pod["spec"]).json()),
             controller: controller.map(|owner| owner["kind"].text().into()),
             architecture: annotations[marks::ARCHITECTURE].as_str().map(Into::into),

@@ -30,7 +30,9 @@ pub(crate) fn controller(object: &Value) -> Option<&Value> {
     object["metadata"]["ownerReferences"].items().iter().find(|owner| owner["controller"] == true)
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
+)]
 pub struct Key {
     pub namespace: Arc<str>,
     pub name: Arc<str>,
@@ -190,13 +192,14 @@ pub(crate) trait Cached: Clone {
 
 macro_rules! cached {
     ($($projection:ty),*) => {$(
-        impl Cached for $projection {
-            fn meta(&self) -> &Meta {
+        impl $crate::object::Cached for $projection {
+            fn meta(&self) -> &$crate::object::Meta {
                 &self.meta
             }
         }
     )*};
 }
+pub(crate) use cached;
 cached!(HomePod, Twin, Copy, HomeNamespace, RemoteNamespace, Node, Template, Original, Reflected);
 cached!(
     RemoteNode,

@@ -80,6 +80,7 @@ pub struct Sibling {
     pub meta: Meta,
     pub remote_id: Option<Arc<str>>,
     pub share: Option<u8>,
+    pub range: Option<ipnet::Ipv4Net>,
 }
 
 impl Sibling {
@@ -89,6 +90,7 @@ impl Sibling {
             meta: Meta::read(object),
             remote_id: annotations[marks::REMOTE_ID].as_str().map(Into::into),
             share: flags::share(annotations[marks::SHARE].text()).ok(),
+            range: annotations[marks::POD_RANGE].text().parse().ok(),
         }
     }
 }

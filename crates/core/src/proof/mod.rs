@@ -3,6 +3,7 @@
 
 mod copies;
 mod machines;
+mod network;
 mod peering;
 mod storage;
 mod tenants;

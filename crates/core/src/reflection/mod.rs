@@ -20,6 +20,7 @@ pub use bridge::{BRIDGE, home_endpoints};
 pub(crate) use bridge::{is as is_bridge, leads_nowhere, of as bridge_of};
 pub use listed::Listing;
 use serde_json::Value;
+pub(crate) use service::SERVICE_NAME;
 
 use crate::api::{Kind, Patch, Request, Side};
 use crate::engine::{Flow, Halt, Note, Turn};

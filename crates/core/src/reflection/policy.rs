@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use crate::engine::Flow;
 use crate::json::Json;
+use crate::network::{DNS_PORT, DOORS};
 use crate::selector::{NAME_LABEL, only_twins, scope, selects};
 use crate::tenant::egress;
 use crate::world::World;
@@ -24,7 +25,7 @@ pub fn translate(world: &World, namespace: &str, policy: &mut Value) -> Flow<Opt
         spec.remove("egress");
     }
     let system = world.namespaces.values().find(|namespace| *namespace.meta.key.name == *SYSTEM);
-    let system = system.filter(|_| world.config.network.dns.is_some()).map(|system| system.labels.unpack());
+    let system = system.filter(|_| world.config.network.has_resolver()).map(|system| system.labels.unpack());
     let asks_dns =
         system.is_some_and(|system| spec["egress"].items().iter().any(|rule| admits_dns(rule, &system)));
     for (direction, field) in [("ingress", "from"), ("egress", "to")] {
@@ -36,6 +37,15 @@ pub fn translate(world: &World, namespace: &str, policy: &mut Value) -> Flow<Opt
     }
     if asks_dns {
         spec.append("egress", [to_resolver(&world.config)]);
+    }
+    if let Some(relays) = relays(&world.config) {
+        let governs = |kind: &str| spec["policyTypes"].items().iter().any(|listed| listed == kind);
+        let doors =
+            ["TCP", "UDP"].map(|it| json!({"protocol": it, "port": DOORS.start(), "endPort": DOORS.end()}));
+        let outward = (governs("Egress") && !is_overruled).then(|| json!({"to": [&relays], "ports": doors}));
+        let inward = governs("Ingress").then(|| json!({"from": [relays]}));
+        spec.append("ingress", inward);
+        spec.append("egress", outward);
     }
     if egress::is_bounded(&world.config) {
         return Ok(egress::narrow(&world.config, spec));
@@ -69,6 +79,10 @@ fn on_remote(world: &World, namespace: &str, peer: &Value) -> Vec<Value> {
             named = json!({"key": NAME_LABEL, "operator": "In", "values": places});
         }
         twins.set("namespaceSelector", json!({"matchExpressions": [named]}));
+    } else if world.config.confined.is_some() {
+        // A stranger can give a pod a twin's labels.
+        let ours = json!({marks::HOME: world.config.home_id, marks::NODE: world.config.node});
+        twins.set("namespaceSelector", json!({"matchLabels": ours}));
     }
     let system = chosen.iter().any(|name| ***name == *SYSTEM).then(|| {
         let mut system = peer.clone();
@@ -89,11 +103,20 @@ fn admits_dns(rule: &Value, system: &Value) -> bool {
     (ports.is_empty() || ports.iter().any(covers)) && (peers.is_empty() || peers.iter().any(chooses))
 }
 
+/// Every copy admits them, since a gateway has judged what they carry.
+fn relays(config: &Config) -> Option<Value> {
+    Some(json!({
+        "namespaceSelector": {"matchLabels": {NAME_LABEL: config.network.relayed.as_ref()?.relay_namespace}},
+        "podSelector": {"matchLabels": {marks::RESOLVER: config.node}},
+    }))
+}
+
 /// Twins ask the forwarder instead. A policy sees the port that it listens on, not its Service's.
 fn to_resolver(config: &Config) -> Value {
     let mut resolver = json!({"podSelector": {"matchLabels": {marks::RESOLVER: config.node}}});
     resolver.set("namespaceSelector", (!config.is_single()).then(|| json!({})));
-    json!({"to": [resolver], "ports": [{"port": 5353, "protocol": "UDP"}, {"port": 5353, "protocol": "TCP"}]})
+    let ports = ["UDP", "TCP"].map(|protocol| json!({"port": DNS_PORT, "protocol": protocol}));
+    json!({"to": [relays(config).unwrap_or(resolver)], "ports": ports})
 }
 
 #[cfg(test)]

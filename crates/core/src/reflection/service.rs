@@ -9,6 +9,7 @@ use super::bridge;
 use crate::api::Kind;
 use crate::engine::Flow;
 use crate::json::Json;
+use crate::network::Network;
 use crate::object::{Key, Original};
 use crate::world::{ReflectionId, World};
 use crate::{Config, liqo, marks, names, selector};
@@ -83,6 +84,10 @@ pub fn translate(config: &Config, original: &Original, service: &mut Value) -> O
     if !(original.exposed && config.network.exposure && liqo::keeps_node_ports(config, original)) {
         spec.items_mut("ports").iter_mut().for_each(|port| drop(port.remove("nodePort")));
     }
+    // At home, all twins are on one node.
+    if config.network.relayed.is_some() && spec["internalTrafficPolicy"] == "Local" {
+        spec.set("internalTrafficPolicy", "Cluster");
+    }
     let selects = spec["selector"].entries().next().is_some();
     if selects {
         let mut selector = json!({"matchLabels": spec["selector"]});
@@ -107,7 +112,7 @@ pub fn translate(config: &Config, original: &Original, service: &mut Value) -> O
         spec.remove("internalTrafficPolicy");
         return None;
     }
-    unaddressed.or((!selects && !config.tenant)
+    unaddressed.or((!selects && !config.tenant && config.network.relayed.is_none())
         .then_some("twins reach only those of its endpoints that lie within the agent's --home-pod-cidr"))
 }
 
@@ -133,10 +138,12 @@ pub fn endpoints(world: &World, id: &ReflectionId, original: &Original, slice: &
     let service = Key::new(id.place.clone(), copy_name(&world.config, id, &original.passed_on.unpack()));
     // Any other Service of that name is the remote's own, and must not be given our endpoints.
     let has_service = world.mirror(Kind::Service)?.copies.get(&service).known()?.is_some();
-    let routes = &world.config.network.routes;
+    let Network { routes, relayed, home_api, .. } = &world.config.network;
+    let is_direct = relayed.is_none() || home_api.is_some();
     let crosses = |endpoint: &&Value| {
         let reachable = endpoint["addresses"].items().iter().all(|address| routes.reach_endpoint(address));
-        has_service && (bridge::is(id) || (reachable && endpoint["nodeName"] != *world.config.node))
+        has_service
+            && ((bridge::is(id) && is_direct) || (reachable && endpoint["nodeName"] != *world.config.node))
     };
     let kept = slice["endpoints"].items().iter().filter(crosses).map(|endpoint| {
         let mut kept = json!({});

@@ -28,7 +28,7 @@ pub fn has_name(kind: Kind, key: &Key) -> bool {
 
 /// Whether this namespace needs one, in this place.
 pub fn is_needed(world: &World, namespace: &Arc<str>, place: &Arc<str>) -> bool {
-    world.config.network.dns.is_some()
+    world.config.network.has_resolver()
         && world.moved.contains_key(namespace)
         && of(&world.config, namespace).place == *place
 }

@@ -36,6 +36,7 @@ pub(crate) struct Surroundings {
     pub place: Arc<str>,
     pub claims: Claims,
     pub aliases: Vec<Value>,
+    pub name_server: Option<std::net::IpAddr>,
     /// Whether its kubelet will honour `hostnameOverride`.
     pub overrides_hostname: bool,
 }
@@ -77,7 +78,7 @@ pub(crate) fn twin(
             volume.slot("persistentVolumeClaim").set("claimName", &**remote);
         }
     }
-    resolution::use_dns(config, config.network.dns, &key.namespace, &mut spec);
+    resolution::use_dns(config, around.name_server, &key.namespace, &mut spec);
     spec.append("hostAliases", around.aliases);
     let tolerations = tolerations::for_twin(&spec["tolerations"], record);
     spec.set("tolerations", tolerations);

@@ -20,7 +20,7 @@ const MOST_NAMESERVERS: usize = 3;
 
 /// Whether the remote's DNS, under names of its own, is all that twins have.
 pub fn is_partial(config: &Config) -> bool {
-    names::differ(config) && config.network.dns.is_none()
+    names::differ(config) && !config.network.has_resolver()
 }
 
 fn uses_cluster_dns(spec: &Value) -> bool {

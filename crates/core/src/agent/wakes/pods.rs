@@ -21,6 +21,9 @@ impl Agent {
         let Some(key) = change.both().next().map(|pod| pod.meta.key.clone()) else { return };
         self.engine.changed(Subject::Pod(key.clone()), Normal);
         self.pod_changed_on_machines(change);
+        if let Some(relayed) = &self.world.config.network.relayed {
+            self.world.addresses.observe(relayed.range, change.old.as_deref(), change.new.as_deref(), now);
+        }
         if change.alters(|pod| (pod.phase, pod.started)) {
             self.room_changed(now, change);
         }
@@ -76,6 +79,24 @@ impl Agent {
         }
         let twins: Vec<Key> = paired(&self.world.twins_by_home, &key).cloned().collect();
         twins.into_iter().for_each(|twin| self.review_twin(now, twin));
+    }
+
+    /// Decisions only read, so a pod's address is set aside before its turn.
+    pub(in crate::agent) fn assign_address(&mut self, now: Instant, key: &Key) {
+        let world = &mut self.world;
+        if let (Some(relayed), Ok(Some(pod))) = (&world.config.network.relayed, world.pods.get(key).known()) {
+            world.addresses.assign(relayed.range, pod, now);
+        }
+    }
+
+    pub(in crate::agent) fn review_path(&mut self, now: Instant) {
+        if self.world.path.review(now) {
+            self.engine.wake(Subject::Node, Normal);
+            self.world
+                .pods
+                .values()
+                .for_each(|pod| self.engine.wake(Subject::Pod(pod.meta.key.clone()), Normal));
+        }
     }
 
     pub(in crate::agent) fn twin_changed(&mut self, now: Instant, change: &Change<Twin>) {

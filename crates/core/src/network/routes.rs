@@ -1,32 +1,9 @@
-//! What the operator has declared about the network between the two clusters.
+//! Routes between the pod networks, which the operator has declared.
 
 use std::net::IpAddr;
 
-pub use ipnet::IpNet;
+use ipnet::IpNet;
 use serde_json::Value;
-
-#[derive(Clone, Debug, Hash)]
-pub struct Network {
-    pub routes: Routes,
-    /// Home's cluster domain, and the remote's.
-    pub domain: String,
-    pub remote_domain: String,
-    /// Where twins find a `holdfast dns`.
-    pub dns: Option<IpAddr>,
-    /// Where twins reach home's API server. With none, they use its own endpoints.
-    pub home_api: Option<(String, u16)>,
-    /// Whether an annotation can make something public on the remote.
-    pub exposure: bool,
-}
-
-pub const USUAL_DOMAIN: &str = "cluster.local";
-
-impl Default for Network {
-    fn default() -> Self {
-        let (routes, domain) = (Routes::default(), String::from(USUAL_DOMAIN));
-        Self { routes, remote_domain: domain.clone(), domain, dns: None, home_api: None, exposure: false }
-    }
-}
 
 /// The pod addresses that mean the same pod in both clusters.
 #[derive(Clone, Debug, Default, Hash)]

@@ -1,0 +1,204 @@
+//! Home's Services and their endpoints, as gateways tell relays of them.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::passage::Port;
+use crate::json::Json;
+use crate::object::Key;
+
+/// How many removed Services are remembered for readers that lag. One that lags further starts again.
+const MOST_TOMBSTONES: usize = 1024;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Entry {
+    pub ports: Vec<Port>,
+    pub headless: bool,
+    pub external_name: Option<Arc<str>>,
+    /// For how many seconds a caller stays with its endpoint.
+    pub affinity: Option<u32>,
+    /// Whether callers get only the endpoints of their own node. A twin's is the virtual one.
+    pub node_local: bool,
+    pub prefers_close: bool,
+    /// Those that are not this node's twins.
+    pub members: Vec<Member>,
+}
+
+impl Entry {
+    /// It has no members yet.
+    pub fn read(service: &Value) -> Self {
+        let (spec, annotations) = (&service["spec"], &service["metadata"]["annotations"]);
+        let seconds = spec["sessionAffinityConfig"]["clientIP"]["timeoutSeconds"].as_u64();
+        let is_auto = |key: &str| annotations[key].text().eq_ignore_ascii_case("auto");
+        Self {
+            ports: Port::all(&spec["ports"], "port").collect(),
+            headless: spec["clusterIP"] == "None",
+            external_name: (spec["type"] == "ExternalName").then(|| spec["externalName"].text().into()),
+            affinity: (spec["sessionAffinity"] == "ClientIP")
+                .then(|| seconds.and_then(|seconds| seconds.try_into().ok()).unwrap_or(10_800)),
+            node_local: spec["internalTrafficPolicy"] == "Local",
+            prefers_close: !spec["trafficDistribution"].is_null()
+                || is_auto("service.kubernetes.io/topology-mode"),
+            members: Vec::new(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Health {
+    Unready,
+    /// Terminating, and good enough while none is ready.
+    Draining,
+    Ready,
+}
+
+impl Health {
+    pub fn conditions(self) -> Value {
+        serde_json::json!({"ready": self == Self::Ready, "serving": self != Self::Unready, "terminating": self == Self::Draining})
+    }
+}
+
+/// One endpoint.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Member {
+    pub address: IpAddr,
+    /// Its label under the Service's name in DNS.
+    pub name: Arc<str>,
+    pub health: Health,
+    /// The node whose gateway must dial it. With none, any will do.
+    pub host: Option<Arc<str>>,
+    /// The UID of its pod.
+    pub pod: Option<Arc<str>>,
+    pub ports: Arc<[Port]>,
+}
+
+impl Member {
+    /// The IPv4 endpoints of an EndpointSlice.
+    pub fn all(slice: &Value) -> impl Iterator<Item = Self> {
+        let ports: Arc<[Port]> = Port::all(&slice["ports"], "port").collect();
+        slice["endpoints"].items().iter().filter_map(move |endpoint| {
+            let address = endpoint["addresses"][0].text().parse().ok().filter(IpAddr::is_ipv4)?;
+            let (conditions, target) = (&endpoint["conditions"], &endpoint["targetRef"]);
+            let pod: Option<Arc<str>> = (target["kind"] == "Pod").then(|| target["uid"].text().into());
+            Some(Self {
+                address,
+                name: endpoint["hostname"].as_str().map_or_else(|| dashed(address).into(), Into::into),
+                health: match () {
+                    () if conditions["ready"] != false => Health::Ready,
+                    () if conditions["serving"] == true && conditions["terminating"] == true => {
+                        Health::Draining
+                    }
+                    () => Health::Unready,
+                },
+                host: endpoint["nodeName"].as_str().filter(|_| pod.is_some()).map(Into::into),
+                pod,
+                ports: ports.clone(),
+            })
+        })
+    }
+}
+
+fn dashed(address: IpAddr) -> String {
+    address.to_string().replace('.', "-")
+}
+
+/// One line of the catalogue's stream. It starts with every Service, and then says `Synced`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum News {
+    Service(Key, Arc<Entry>),
+    Gone(Key),
+    Synced,
+}
+
+/// How far a reader has come.
+#[derive(Clone, Copy, Debug, Default, Hash)]
+pub struct Cursor(Option<u64>);
+
+/// A gateway's catalogue, with the order of its changes.
+#[derive(Clone, Default, Hash)]
+pub struct Catalogue {
+    entries: BTreeMap<Key, (u64, Option<Arc<Entry>>)>,
+    changes: BTreeMap<u64, Key>,
+    tombstones: usize,
+    pub edition: u64,
+    /// Removals up to this edition are forgotten.
+    floor: u64,
+}
+
+impl Catalogue {
+    pub fn get(&self, key: &Key) -> Option<&Arc<Entry>> {
+        self.entries.get(key)?.1.as_ref()
+    }
+
+    pub fn put(&mut self, key: &Key, entry: Option<Entry>) {
+        if self.get(key).map(|held| &**held) == entry.as_ref() {
+            return;
+        }
+        self.edition += 1;
+        self.tombstones += usize::from(entry.is_none());
+        if let Some((edition, _)) = self.entries.insert(key.clone(), (self.edition, entry.map(Arc::new))) {
+            self.changes.remove(&edition);
+        }
+        self.changes.insert(self.edition, key.clone());
+        if self.tombstones > MOST_TOMBSTONES {
+            self.entries.retain(|_, (_, entry)| entry.is_some());
+            self.changes.retain(|_, key| self.entries.contains_key(key));
+            (self.tombstones, self.floor) = (0, self.edition);
+        }
+    }
+
+    /// Nothing for a reader that has fallen too far behind.
+    pub fn news(&self, cursor: &mut Cursor) -> Option<Vec<News>> {
+        let tell = |key: &Key| match self.get(key) {
+            Some(entry) => News::Service(key.clone(), entry.clone()),
+            None => News::Gone(key.clone()),
+        };
+        match cursor.0.replace(self.edition) {
+            Some(read) if read < self.floor => None,
+            Some(read) => Some(self.changes.range(read + 1..).map(|(_, key)| tell(key)).collect()),
+            None => {
+                let present = self.entries.keys().filter(|key| self.get(key).is_some());
+                Some(present.map(tell).chain([News::Synced]).collect())
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reader_ends_up_with_the_catalogue_however_it_lags() {
+        let (mut random, mut catalogue) = (fastrand::Rng::with_seed(1), Catalogue::default());
+        let (mut cursor, mut held, mut restarts) = (Cursor::default(), BTreeMap::new(), 0);
+        for _ in 0..300 {
+            for _ in 0..random.usize(..60) {
+                let entry = Entry { affinity: Some(random.u32(..3)), ..Entry::default() };
+                catalogue.put(&Key::new("shop", random.u8(..40).to_string()), random.bool().then_some(entry));
+            }
+            let news = catalogue.news(&mut cursor).unwrap_or_else(|| {
+                (cursor, held, restarts) = (Cursor::default(), BTreeMap::new(), restarts + 1);
+                catalogue.news(&mut cursor).unwrap()
+            });
+            for news in news {
+                match serde_json::from_str(&serde_json::to_string(&news).unwrap()).unwrap() {
+                    News::Service(key, entry) => drop(held.insert(key, entry)),
+                    News::Gone(key) => drop(held.remove(&key)),
+                    News::Synced => {}
+                }
+            }
+            assert!(
+                catalogue.entries.keys().chain(held.keys()).all(|key| held.get(key) == catalogue.get(key))
+            );
+        }
+        assert!(restarts > 0);
+    }
+}

@@ -1,0 +1,220 @@
+//! The core of a gateway. It watches the pods of its own host and of the virtual node, and writes nothing.
+
+mod objects;
+mod verdicts;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use ipnet::Ipv4Net;
+use objects::{Service, Slice};
+
+use super::catalogue::{Catalogue, Cursor, Entry, Member, News};
+use super::policy::{Pod, Policy};
+use crate::api::{Kind, Query, Side};
+use crate::cache::{Cache, Change, Report};
+use crate::engine::{Cluster, Wire};
+use crate::io::{Core, Input, Output, Start};
+use crate::marks;
+use crate::object::{HomeNamespace, Key, Sibling};
+use crate::time::Instant;
+use crate::world::{paired, reindex};
+
+#[derive(Clone, Hash)]
+pub struct Gateway {
+    /// The virtual node, and the real one that this gateway is on.
+    node: Arc<str>,
+    host: Arc<str>,
+    range: Ipv4Net,
+    home: Cluster,
+    wire: Wire,
+
+    offloaded: Cache<Pod>,
+    residents: Cache<Pod>,
+    namespaces: Cache<HomeNamespace>,
+    policies: Cache<Policy>,
+    siblings: Cache<Sibling>,
+    services: Cache<Service>,
+    slices: Cache<Slice>,
+
+    /// An address, and an offloaded pod that shows it.
+    holders: BTreeSet<(IpAddr, Key)>,
+    /// By address, the last offloaded pod to give it up, and when.
+    vacated: BTreeMap<IpAddr, (Arc<str>, Instant)>,
+    /// A Service, and a slice of it.
+    sliced: BTreeSet<(Key, Key)>,
+    /// The Services whose entries are out of date.
+    stale: BTreeSet<Key>,
+    catalogue: Catalogue,
+    sight: Sight,
+    /// How often the sight has changed.
+    blinks: u64,
+    stopping: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Sight {
+    NotYet,
+    Clear,
+    DoubtedSince(Instant),
+}
+
+impl Gateway {
+    pub fn new(node: &str, host: &str, range: Ipv4Net) -> Self {
+        let (node, host, all) = (Arc::from(node), Arc::from(host), Query::default);
+        let watches = [
+            (Kind::Pod, Query::on_node(&node)),
+            (Kind::Resident, Query::on_node(&host)),
+            (Kind::Namespace, all().metadata()),
+            (Kind::NetworkPolicy, all()),
+            (Kind::Sibling, all().with_label(marks::NODE).metadata()),
+            (Kind::Service, all()),
+            (Kind::EndpointSlice, all()),
+        ];
+        let home = Cluster::new(Side::Home, None);
+        let home =
+            watches.into_iter().fold(home, |home, (kind, query)| home.watching(kind, "", query, Start::List));
+        let (offloaded, residents, namespaces, policies, siblings, services, slices) = Default::default();
+        let (wire, holders, vacated, sliced, stale, catalogue) = Default::default();
+        Self {
+            node,
+            host,
+            range,
+            home,
+            wire,
+            offloaded,
+            residents,
+            namespaces,
+            policies,
+            siblings,
+            services,
+            slices,
+            holders,
+            vacated,
+            sliced,
+            stale,
+            catalogue,
+            sight: Sight::NotYet,
+            blinks: 0,
+            stopping: false,
+        }
+    }
+
+    /// Whether it has seen all of home, if not lately.
+    pub fn is_ready(&self) -> bool {
+        self.sight != Sight::NotYet
+    }
+
+    /// Rises whenever [`Gateway::news`] may have something to say.
+    pub fn edition(&self) -> u64 {
+        self.catalogue.edition + self.blinks
+    }
+
+    /// Nothing means that the stream must end, so that the relay asks again, perhaps elsewhere.
+    pub fn news(&self, cursor: &mut Cursor) -> Option<Vec<News>> {
+        (self.sight == Sight::Clear).then(|| self.catalogue.news(cursor))?
+    }
+
+    fn file(&mut self, now: Instant, kind: Kind, report: Report) {
+        match kind {
+            Kind::Pod => {
+                let changes = self.offloaded.take(report, |pod| Pod::read(pod));
+                changes.iter().for_each(|change| self.offloaded_changed(now, change));
+            }
+            Kind::Resident => drop(self.residents.take(report, |pod| Pod::read(pod))),
+            Kind::Namespace => drop(self.namespaces.take(report, |it| Some(HomeNamespace::read(it)))),
+            Kind::NetworkPolicy => drop(self.policies.take(report, |it| Some(Policy::read(it)))),
+            Kind::Sibling => {
+                let changes = self.siblings.take(report, |node| Some(Sibling::read(node)));
+                if changes.iter().any(|change| change.alters(|node| &node.meta.key)) {
+                    self.stale.extend(self.services.values().map(|service| service.meta.key.clone()));
+                }
+            }
+            Kind::Service => {
+                for change in self.services.take(report, |service| Service::read(service)) {
+                    self.stale.extend(change.both().map(|service| service.meta.key.clone()));
+                }
+            }
+            _ => {
+                for change in self.slices.take(report, |slice| Slice::read(slice, &self.node)) {
+                    reindex(&mut self.sliced, &change, |slice| {
+                        Some((slice.service.clone(), slice.meta.key.clone()))
+                    });
+                    self.stale.extend(change.both().map(|slice| slice.service.clone()));
+                }
+            }
+        }
+    }
+
+    fn offloaded_changed(&mut self, now: Instant, change: &Change<Pod>) {
+        reindex(&mut self.holders, change, |pod| Some((pod.address?, pod.meta.key.clone())));
+        let left = change.old.as_ref().filter(|_| change.alters(|pod| (&pod.meta.uid, pod.address)));
+        let Some((old, address)) = left.and_then(|old| Some((old, old.address?))) else { return };
+        self.vacated.retain(|_, (_, since)| now - *since < verdicts::VACANCY);
+        // A second claimant that gives way leaves nothing vacant.
+        if paired(&self.holders, &address).all(|holder| *holder == old.meta.key) {
+            self.vacated.insert(address, (old.meta.uid.clone(), now));
+        }
+    }
+
+    fn entry(&self, key: &Key) -> Option<Entry> {
+        let slices = paired(&self.sliced, key).filter_map(|slice| self.slices.last_known(slice));
+        let is_real = |host: &Arc<str>| self.siblings.last_known(&Key::global(host.clone())).is_none();
+        let members = slices.flat_map(|slice| &slice.members);
+        let members =
+            members.map(|it| Member { host: it.host.clone().filter(is_real), ..it.clone() }).collect();
+        Some(Entry { members, ..self.services.last_known(key)?.entry.clone() })
+    }
+
+    fn review(&mut self, now: Instant) {
+        for notice in std::mem::take(&mut self.home.notices) {
+            self.file(now, notice.kind, notice.report());
+        }
+        let pods = self.offloaded.loaded().and(self.residents.loaded());
+        let rules = self.namespaces.loaded().and(self.policies.loaded()).and(self.siblings.loaded());
+        let known = pods.and(rules).and(self.services.loaded()).and(self.slices.loaded()).is_ok();
+        let sight = match self.sight {
+            _ if known => Sight::Clear,
+            Sight::Clear => Sight::DoubtedSince(now),
+            other => other,
+        };
+        self.blinks += u64::from(std::mem::replace(&mut self.sight, sight) != sight);
+        while known && let Some(key) = self.stale.pop_first() {
+            self.catalogue.put(&key, self.entry(&key));
+        }
+    }
+}
+
+impl Core for Gateway {
+    fn handle(&mut self, now: Instant, input: Input) {
+        match input {
+            Input::Reply { id, outcome, .. } => {
+                self.home.probe_reply(now, id, &outcome, &mut self.wire);
+            }
+            Input::Watch { id, event } => {
+                if let Some((kind, namespace)) = self.home.watch_event(now, id, &event, &mut self.wire)
+                    && let Some(report) = Report::of(&event, &namespace)
+                {
+                    self.file(now, kind, report);
+                }
+            }
+            Input::Stop => self.stopping = true,
+        }
+        self.review(now);
+    }
+
+    fn poll(&mut self, now: Instant) -> Vec<Output> {
+        self.home.poll(now, &mut self.wire);
+        self.review(now);
+        std::mem::take(&mut self.wire.outputs)
+    }
+
+    fn deadline(&self) -> Instant {
+        self.home.deadline()
+    }
+
+    fn stopped(&self) -> bool {
+        self.stopping
+    }
+}

@@ -1,0 +1,42 @@
+//! Home's Services and EndpointSlices, as a gateway keeps them.
+
+use serde_json::Value;
+
+use crate::json::Json;
+use crate::marks;
+use crate::network::catalogue::{Entry, Member};
+use crate::object::{Key, Meta, cached};
+use crate::reflection::SERVICE_NAME;
+
+#[derive(Clone, Hash)]
+pub struct Service {
+    pub meta: Meta,
+    pub entry: Entry,
+}
+
+impl Service {
+    /// Nothing for one that is to stay at home.
+    pub fn read(object: &Value) -> Option<Self> {
+        let stays = object["metadata"]["annotations"][marks::REFLECT].text().eq_ignore_ascii_case("false");
+        (!stays).then(|| Self { meta: Meta::read(object), entry: Entry::read(object) })
+    }
+}
+
+#[derive(Clone, Hash)]
+pub struct Slice {
+    pub meta: Meta,
+    pub service: Key,
+    pub members: Vec<Member>,
+}
+
+impl Slice {
+    /// Leaves out the pods of the virtual `node`, which the remote finds by itself.
+    pub fn read(object: &Value, node: &str) -> Option<Self> {
+        let meta = Meta::read(object);
+        let service = meta.key.sibling(object["metadata"]["labels"][SERVICE_NAME].as_str()?);
+        let members = Member::all(object).filter(|member| member.host.as_deref() != Some(node)).collect();
+        Some(Self { meta, service, members })
+    }
+}
+
+cached!(Service, Slice);

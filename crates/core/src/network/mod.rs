@@ -1,0 +1,78 @@
+//! The network between the two clusters: who may reach whom, and at which address.
+//!
+//! The agent gives out addresses. A [`Gateway`] on each of home's nodes and a few [`Relay`]s on the remote each
+//! watch their own cluster, so traffic does not depend on the agent. The gateway trusts nothing that a relay says.
+
+pub(crate) mod addresses;
+mod catalogue;
+mod gateway;
+mod passage;
+pub(crate) mod path;
+pub mod policy;
+mod relay;
+mod routes;
+
+use std::net::IpAddr;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+pub use catalogue::{Cursor, News};
+pub use gateway::Gateway;
+pub use ipnet::{IpNet, Ipv4Net};
+pub use passage::{Dial, Opening, PATIENCE, Protocol, ToHome, ToTwin, Verdict};
+pub use relay::{Answer, Data, Post, Question, Relay};
+pub(crate) use relay::{Remnant, StandIn};
+pub use routes::Routes;
+
+pub const USUAL_DOMAIN: &str = "cluster.local";
+/// Where a relay or a forwarder answers, behind port 53 of its Service.
+pub const DNS_PORT: u16 = 5353;
+/// The ports of a relay that lead home. They end where the kernel's own choices begin.
+pub const DOORS: RangeInclusive<u16> = 10_000..=32_767;
+/// The label that tells gateways and relays from the chart's other pods.
+pub const COMPONENT: &str = "app.kubernetes.io/component";
+
+#[derive(Clone, Debug, Hash)]
+pub struct Network {
+    pub routes: Routes,
+    pub relayed: Option<Relayed>,
+    /// Home's cluster domain, and the remote's.
+    pub domain: String,
+    pub remote_domain: String,
+    /// Where twins find a `holdfast dns`.
+    pub dns: Option<IpAddr>,
+    /// Where twins reach home's API server. With none, they use its own endpoints.
+    pub home_api: Option<(String, u16)>,
+    /// Whether an annotation can make something public on the remote.
+    pub exposure: bool,
+}
+
+/// Gateways and relays carry the pods' traffic.
+#[derive(Clone, Debug, Hash)]
+pub struct Relayed {
+    /// The addresses that home shows for this node's pods.
+    pub range: Ipv4Net,
+    pub relay_namespace: Arc<str>,
+    pub gateway_namespace: Arc<str>,
+}
+
+impl Network {
+    /// Whether twins ask a name server of ours.
+    pub fn has_resolver(&self) -> bool {
+        self.dns.is_some() || self.relayed.is_some()
+    }
+}
+
+impl Default for Network {
+    fn default() -> Self {
+        Self {
+            routes: Routes::default(),
+            relayed: None,
+            domain: USUAL_DOMAIN.into(),
+            remote_domain: USUAL_DOMAIN.into(),
+            dns: None,
+            home_api: None,
+            exposure: false,
+        }
+    }
+}

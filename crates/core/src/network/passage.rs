@@ -1,0 +1,110 @@
+//! What gateways and relays ask of each other, and how a core answers for one connection.
+
+use std::fmt;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::object::Key;
+
+/// How long a connection may wait. A kubelet reports a pod's address only after it has started the containers.
+pub const PATIENCE: Duration = Duration::from_secs(20);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum Protocol {
+    Tcp,
+    Udp,
+}
+
+impl Protocol {
+    /// That of a port in any object. Nothing for SCTP, which is not carried.
+    pub fn of(port: &Value) -> Option<Self> {
+        match port["protocol"].as_str() {
+            None | Some("TCP") => Some(Self::Tcp),
+            Some("UDP") => Some(Self::Udp),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for Protocol {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if *self == Self::Tcp { "TCP" } else { "UDP" })
+    }
+}
+
+/// A port of a Service, an endpoint or a container.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Port {
+    pub name: Arc<str>,
+    pub protocol: Protocol,
+    pub number: u16,
+}
+
+impl Port {
+    /// `field` holds the number.
+    pub fn all<'a>(ports: &'a Value, field: &'a str) -> impl Iterator<Item = Self> {
+        ports.as_array().into_iter().flatten().filter_map(move |port| {
+            Some(Self {
+                name: port["name"].as_str().unwrap_or_default().into(),
+                protocol: Protocol::of(port)?,
+                number: port[field].as_u64()?.try_into().ok()?,
+            })
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Verdict<T> {
+    Pass(T),
+    /// As a closed port would.
+    Refuse(String),
+    /// As a NetworkPolicy would: in silence, where that is possible.
+    Deny(String),
+    /// Something is not known yet. Ask again, and refuse after [`PATIENCE`].
+    Wait(String),
+}
+
+/// The header of a stream.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Opening {
+    Twin(ToTwin),
+    Home(ToHome),
+    Catalogue,
+}
+
+/// A twin is named by identity, never by address.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct ToTwin {
+    /// The home pod's UID, and the remote namespace and twin in its record.
+    pub pod: Arc<str>,
+    pub place: Arc<str>,
+    pub twin: Option<Arc<str>>,
+    pub protocol: Protocol,
+    pub port: u16,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct ToHome {
+    /// The caller's home pod, its UID, and the remote namespace of its twin.
+    pub caller: Key,
+    pub pod: Arc<str>,
+    pub place: Arc<str>,
+    pub service: Key,
+    pub protocol: Protocol,
+    /// An endpoint of that Service, and the UID of its pod.
+    pub to: SocketAddr,
+    pub target: Option<Arc<str>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Dial {
+    /// The caller's address at home. With none it is the node's, since no reply to another would come back.
+    pub from: Option<IpAddr>,
+    pub to: SocketAddr,
+}
