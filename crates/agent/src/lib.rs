@@ -14,6 +14,7 @@ pub mod kubelet;
 pub mod machines;
 pub mod monitor;
 mod multiplex;
+pub mod network;
 pub mod preflight;
 pub mod renewal;
 mod rest;

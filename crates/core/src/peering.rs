@@ -1,6 +1,7 @@
 //! The names that a peering installs, and the agent's credential for the remote. The chart spells
 //! the same names, and a test holds the two together.
 
+pub mod keys;
 mod rotation;
 
 use std::sync::Arc;

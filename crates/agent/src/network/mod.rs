@@ -1,0 +1,3 @@
+//! The two ends of the pod network.
+
+pub mod keys;
