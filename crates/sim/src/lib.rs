@@ -9,6 +9,7 @@ mod convergence;
 mod copies;
 mod discovery;
 pub mod machines;
+pub mod network;
 pub mod promises;
 mod run;
 pub mod server;

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use std::{panic, thread};
 
 use clap::Parser;
-use holdfast_sim::Run;
+use holdfast_sim::{Run, Tamper, network};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -27,6 +27,9 @@ struct Args {
     /// Make the remote a fleet of machines
     #[arg(long)]
     machines: bool,
+    /// Check the pod network's promises instead
+    #[arg(long, conflicts_with_all = ["machines", "seed"])]
+    network: bool,
     /// [default: one for each core]
     #[arg(long)]
     threads: Option<usize>,
@@ -46,6 +49,12 @@ struct Totals {
 
 fn main() -> ExitCode {
     let args = Args::parse();
+    if args.network {
+        let mut seeds = (0..args.seeds).map(|n| args.from.wrapping_add(n));
+        let story = seeds.find_map(|seed| network::run(seed, Tamper::NONE).err());
+        println!("{}", story.as_deref().unwrap_or("every connection ended where it should"));
+        return ExitCode::from(u8::from(story.is_some()));
+    }
     let run = |seed| Run { machines: args.machines, ..Run::new(seed) };
     if let Some(seed) = args.seed {
         println!("{}", run(seed).story(usize::MAX));

@@ -16,7 +16,7 @@ use serde_json::Value;
 
 use crate::copies::CopyFacts;
 use crate::server::{Commit, Objects};
-use crate::stage::KEEPER;
+use crate::stage::{KEEPER, RELAYS};
 use crate::unpeering::UnpeeringFacts;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -161,6 +161,13 @@ impl Truth {
         commit: &Commit,
     ) {
         let after = &*commit.after;
+        if seat.is_some_and(|seat| RELAYS.contains(&seat)) {
+            let labels = &commit.before.as_deref().unwrap_or(after)["metadata"]["labels"];
+            if labels[marks::RELAY].is_null() && labels[marks::STAND_IN].is_null() {
+                self.broken(Promise::OwnObjectsOnly, format!("a relay has written {}", commit.key));
+            }
+            return;
+        }
         let verdict = match (side, commit.kind, commit.before.as_deref().filter(|_| seat.is_some())) {
             (Side::Remote, _, Some(before)) if seat != Some(KEEPER) && !is_ours(config, before) => {
                 Err((Promise::OwnObjectsOnly, "it is not this agent's"))

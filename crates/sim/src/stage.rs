@@ -8,6 +8,7 @@ use std::time::Duration;
 use holdfast_core::api::{Failure, Kind, Outcome, Side};
 use holdfast_core::io::{Id, Level, Start, Watch, WatchEvent};
 use holdfast_core::json::Json;
+use holdfast_core::network::{Gateway, Post, Relay};
 use holdfast_core::object::Key;
 use holdfast_core::placement::Layout;
 use holdfast_core::time::{Instant, Timestamp};
@@ -16,6 +17,8 @@ use holdfast_core::{Agent, Config, Core, Input, Keeper, Output};
 use serde_json::{Value, json};
 
 use crate::machines::{self, Cloud};
+use crate::network::HOSTS;
+use crate::network::kubernetes::relay_pod;
 use crate::promises::Truth;
 use crate::server::{Call, Op, Server};
 
@@ -24,7 +27,9 @@ pub const NODE: &str = "v";
 pub const KEEPER: usize = 2;
 /// `holdfast unpeer`.
 pub const OPERATOR: usize = 3;
-pub const SEATS: usize = 4;
+pub const GATEWAYS: [usize; 2] = [4, 5];
+pub const RELAYS: [usize; 2] = [6, 7];
+pub const SEATS: usize = 8;
 const EPOCH: i64 = 1_800_000_000_000;
 
 /// A fault planted between the core and the clusters, to show that a checker finds it.
@@ -49,6 +54,8 @@ enum Brain {
     Agent(Box<Agent>),
     Keeper(Box<Keeper>),
     Operator(Box<Unpeer>),
+    Gateway(Box<Gateway>),
+    Relay(Box<Relay>),
 }
 
 #[derive(Clone, Hash)]
@@ -67,6 +74,8 @@ impl Process {
             Brain::Agent(agent) => &mut **agent,
             Brain::Keeper(keeper) => &mut **keeper,
             Brain::Operator(operator) => &mut **operator,
+            Brain::Gateway(gateway) => &mut **gateway,
+            Brain::Relay(relay) => &mut **relay,
         }
     }
 
@@ -210,6 +219,18 @@ impl Stage {
                 Some(order) => Brain::Operator(Box::new(Unpeer::new(order))),
                 None => return,
             },
+            _ if let Some((index, relayed)) =
+                GATEWAYS.iter().position(|it| *it == seat).zip(config.network.relayed.as_ref()) =>
+            {
+                Brain::Gateway(Box::new(Gateway::new(NODE, HOSTS[index], relayed.range)))
+            }
+            _ if let Some(index) = RELAYS.iter().position(|it| *it == seat) => {
+                let ((pod, ip), within) = (relay_pod(index), config.layout.within().into());
+                let (namespace, Config { node, home_id, network, .. }) = (self.relay_namespace(), config);
+                let post =
+                    Post { node, home_id, namespace, pod: pod.into(), ip, within, domain: network.domain };
+                Brain::Relay(Box::new(Relay::new(post)))
+            }
             1 if self.stand_in => {
                 let Config { address, instance, home_id, layout, .. } = config;
                 let layout = if layout.within().is_empty() { Layout::Suffixed } else { layout };
@@ -226,6 +247,26 @@ impl Stage {
         self.seats[seat] = Some(Process { brain, frozen: None, lag: 0, deadline: self.now });
         self.note(|| format!("{} starts", who(seat)));
         self.poll(seat);
+    }
+
+    pub fn gateway(&self, index: usize) -> Option<&Gateway> {
+        if let Brain::Gateway(gateway) = &self.seats[GATEWAYS[index]].as_ref()?.brain {
+            Some(gateway)
+        } else {
+            None
+        }
+    }
+
+    pub fn relay(&mut self, index: usize) -> Option<&mut Relay> {
+        if let Brain::Relay(relay) = &mut self.seats[RELAYS[index]].as_mut()?.brain {
+            Some(relay)
+        } else {
+            None
+        }
+    }
+
+    pub fn relay_namespace(&self) -> Arc<str> {
+        self.config.network.relayed.as_ref().map(|it| it.relay_namespace.clone()).unwrap_or_default()
     }
 
     /// The driver must also clear `awaited` on the messages that it holds.
@@ -443,7 +484,7 @@ impl Stage {
 }
 
 pub fn who(seat: usize) -> &'static str {
-    ["agent A", "agent B", "keeper", "unpeer"][seat]
+    ["agent A", "agent B", "keeper", "unpeer", "gateway 0", "gateway 1", "relay 0", "relay 1"][seat]
 }
 
 fn describe(call: &Call, outcome: &Outcome) -> String {

@@ -102,10 +102,11 @@ pub struct Relay {
 
 impl Relay {
     pub fn new(post: Post) -> Self {
-        let mut remote = Cluster::new(Side::Remote, None).within(&post.within);
+        let mut remote = Cluster::new(Side::Remote, None);
         for kind in [Kind::Pod, Kind::Service, Kind::EndpointSlice] {
             remote = remote.watching_ours(true, kind, Query::default(), Start::List);
         }
+        remote = remote.within(&post.within);
         remote.follow(&post.namespace, true);
         if post.within.is_empty() {
             let ours = Query::default().label(marks::NODE, &post.node).label(marks::HOME, &post.home_id);

@@ -1,0 +1,300 @@
+//! The pod network from a seed: agents, two gateways and two relays, between clusters that share their
+//! ranges and reuse addresses. Connections are tried all along, and judged by what really has each address.
+
+mod checks;
+pub(crate) mod kubernetes;
+mod rules;
+mod traffic;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use fastrand::Rng;
+use holdfast_core::api::{Failure, Kind, Side};
+use holdfast_core::network::{Cursor, Relayed};
+use holdfast_core::object::Key;
+use holdfast_core::placement::Layout;
+use holdfast_core::time::Instant;
+use kubernetes::Kubernetes;
+use rules::Rule;
+use serde_json::json;
+pub use traffic::Tally;
+
+use crate::stage::{GATEWAYS, RELAYS, SEATS, Stage, Tamper, who};
+
+pub const HOSTS: [&str; 2] = ["h0", "h1"];
+pub const RELAY_NAMESPACE: &str = "peer";
+const GATEWAY_NAMESPACE: &str = "system";
+/// With the team that each belongs to.
+const NAMESPACES: [(&str, &str); 2] = [("a", "x"), ("b", "y")];
+const APPS: [&str; 2] = ["web", "db"];
+const TICK: Duration = Duration::from_millis(250);
+/// By when every process that can watch has seen a change.
+const LAG: Duration = Duration::from_secs(4);
+const BOUND: Duration = Duration::from_secs(120);
+
+pub struct Run {
+    random: Rng,
+    stage: Stage,
+    kubernetes: Kubernetes,
+    rules: BTreeMap<Key, Rule>,
+    /// When a pod or a policy last changed.
+    changed: Instant,
+    /// By seat: until when it is dead, and since and until when it is cut off from its API server.
+    dead: [Option<Instant>; SEATS],
+    blind: [Option<(Instant, Instant)>; SEATS],
+    /// By gateway: the last moment at which it had long been able to watch, and its latest blindness.
+    saw_until: [Instant; 2],
+    last_blind: [Instant; 2],
+    /// By gateway and relay: until when their link is down.
+    down: [[Instant; 2]; 2],
+    /// By relay: the gateway whose catalogue it follows.
+    feeds: [Option<(usize, Cursor)>; 2],
+    /// What callers at home have lately learnt: an address, its pod's UID, and when.
+    learnt: BTreeMap<String, (String, Instant)>,
+    /// Of a hundred replies, how many are lost.
+    mishaps: u8,
+    tally: Tally,
+}
+
+/// Gives what was tried, or else the end of the story.
+pub fn run(seed: u64, tamper: Tamper) -> Result<Tally, String> {
+    let mut run = Run::new(seed, tamper);
+    let played =
+        run.play().and_then(|()| run.stage.truth.violation.take().map_or(Ok(()), |it| Err(it.to_string())));
+    let trace = run.stage.trace.unwrap_or_default();
+    let tail = trace[trace.len().saturating_sub(40)..].join("\n");
+    played.map(|()| run.tally).map_err(|why| format!("{tail}\nseed {seed}: {why}"))
+}
+
+impl Run {
+    fn new(seed: u64, tamper: Tamper) -> Self {
+        let mut random = Rng::with_seed(seed.wrapping_mul(0x9e37_79b9_7f4a_7c15));
+        let mut stage = Stage::new(|config| {
+            config.layout =
+                [Layout::Suffixed, Layout::Same, Layout::Single("one".into())][random.usize(..3)].clone();
+            config.confined = (random.bool() && !config.is_single()).then(|| "restricted".into());
+            config.network.relayed = Some(Relayed {
+                range: ["198.18.0.0/28", "198.18.0.0/18"][random.usize(..2)]
+                    .parse()
+                    .expect("they are ranges"),
+                relay_namespace: if config.is_single() { "one" } else { RELAY_NAMESPACE }.into(),
+                gateway_namespace: GATEWAY_NAMESPACE.into(),
+            });
+        });
+        (stage.tamper, stage.trace) = (tamper, Some(Vec::new()));
+        for (name, team) in NAMESPACES.into_iter().chain([(GATEWAY_NAMESPACE, ""), ("default", "")]) {
+            let labels = json!({"metadata": {"labels": {"team": team, "kubernetes.io/metadata.name": name}}});
+            stage.create(Side::Home, Kind::Namespace, &Key::global(name), labels);
+        }
+        let kubernetes = Kubernetes::new(&mut stage);
+        let (rules, changed, blind, saw_until, last_blind, down, feeds, learnt, tally) = Default::default();
+        let mut dead = [None; SEATS];
+        [0].iter().chain(&GATEWAYS).chain(&RELAYS).for_each(|seat| dead[*seat] = Some(Instant(0)));
+        Self {
+            random,
+            stage,
+            kubernetes,
+            rules,
+            changed,
+            dead,
+            blind,
+            saw_until,
+            last_blind,
+            down,
+            feeds,
+            learnt,
+            mishaps: 3,
+            tally,
+        }
+    }
+
+    fn play(&mut self) -> Result<(), String> {
+        (0..8).for_each(|_| self.act());
+        for _ in 0..self.random.u8(4..16) {
+            if self.random.u8(..3) == 0 {
+                self.fault()
+            } else {
+                self.act()
+            }
+            for _ in 0..[1, 4, 24][self.random.usize(..3)] {
+                self.tick();
+                self.try_something()?;
+            }
+        }
+        self.stage.note(|| "-- all faults end".into());
+        self.mishaps = 0;
+        self.settle()?;
+        self.stage.note(|| "-- every link is cut".into());
+        let cut = self.stage.now;
+        self.down = [[cut + BOUND; 2]; 2];
+        while self.stage.now - cut < 2 * LAG {
+            self.tick();
+        }
+        self.rides_out()?;
+        self.down = Default::default();
+        self.settle()
+    }
+
+    fn settle(&mut self) -> Result<(), String> {
+        let begun = self.stage.now;
+        loop {
+            (0..8).for_each(|_| self.tick());
+            let now = self.stage.now;
+            let is_calm = self.dead.iter().all(Option::is_none)
+                && self.blind.iter().all(Option::is_none)
+                && self.down.as_flattened().iter().all(|until| *until < now);
+            let is_quiet = now - self.stage.truth.last_write >= LAG / 2;
+            let busy = || Err("faults or writes do not stop".into());
+            match if is_calm && is_quiet { self.converged() } else { busy() } {
+                Err(_) if now - begun < BOUND => {}
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// What users do.
+    fn act(&mut self) {
+        let (random, stage) = (&mut self.random, &mut self.stage);
+        let (namespace, app) = (NAMESPACES[random.usize(..2)].0, APPS[random.usize(..2)]);
+        let pod = Key::new(namespace, format!("p{}", random.u8(..3)));
+        match random.u8(..12) {
+            0..=4 if stage.home.get(Kind::Pod, &pod).is_none() => {
+                let node = [HOSTS[0], HOSTS[1], crate::stage::NODE, crate::stage::NODE][random.usize(..4)];
+                stage.create(Side::Home, Kind::Pod, &pod, kubernetes::pod(&pod, node, app));
+            }
+            0..=2 => stage.delete(Side::Home, Kind::Pod, &pod, None),
+            3 => stage.edit(Side::Home, Kind::Pod, &pod, |pod| pod["metadata"]["labels"]["app"] = app.into()),
+            4 => self.kubernetes.evict_twin(stage, &pod),
+            5..=8 => {
+                let (key, service) = kubernetes::service(namespace, app, random);
+                let is_there = stage.home.get(Kind::Service, &key).is_some();
+                if is_there {
+                    stage.delete(Side::Home, Kind::Service, &key, None)
+                } else {
+                    stage.create(Side::Home, Kind::Service, &key, service)
+                }
+            }
+            _ => {
+                let key = Key::new(namespace, format!("n{}", random.u8(..2)));
+                if self.rules.remove(&key).is_some() {
+                    stage.delete(Side::Home, Kind::NetworkPolicy, &key, None);
+                } else {
+                    let rule = Rule::new(random);
+                    stage.create(Side::Home, Kind::NetworkPolicy, &key, rule.policy());
+                    self.rules.insert(key, rule);
+                }
+            }
+        }
+        self.changed = self.stage.now;
+    }
+
+    fn fault(&mut self) {
+        let (random, now) = (&mut self.random, self.stage.now);
+        let seat = [0, 0, GATEWAYS[0], GATEWAYS[1], RELAYS[0], RELAYS[1]][random.usize(..6)];
+        let until = now + Duration::from_millis(random.u64(300..12_000));
+        match random.u8(..4) {
+            0 => {
+                self.stage.note(|| format!("-- {} dies", who(seat)));
+                self.stage.kill(seat);
+                self.dead[seat] = Some(until);
+            }
+            1 => {
+                self.stage.note(|| format!("-- {} is cut off from its API server", who(seat)));
+                self.blind[seat] = Some((self.blind[seat].map_or(now, |(since, _)| since), until));
+            }
+            2 if seat == 0 => {
+                self.stage.note(|| "-- a second leader starts".into());
+                self.stage.boot(1, 0);
+            }
+            _ => self.down[random.usize(..2)][random.usize(..2)] = until,
+        }
+    }
+
+    fn is_linked(&self, gateway: usize, relay: usize) -> bool {
+        let runs = |seat: usize| self.stage.seats[seat].is_some();
+        runs(GATEWAYS[gateway]) && runs(RELAYS[relay]) && self.down[gateway][relay] <= self.stage.now
+    }
+
+    fn tick(&mut self) {
+        self.stage.now = self.stage.now + TICK;
+        let now = self.stage.now;
+        for seat in 0..SEATS {
+            self.blind[seat].take_if(|(_, until)| *until <= now);
+            if self.dead[seat].take_if(|until| *until <= now).is_some() {
+                self.stage.boot(seat, seat);
+                RELAYS.iter().position(|relay| *relay == seat).inspect(|relay| self.feeds[*relay] = None);
+            }
+            self.stage.poll(seat);
+        }
+        for (index, seat) in GATEWAYS.into_iter().enumerate() {
+            if self.blind[seat].is_some() {
+                self.last_blind[index] = now;
+            } else if now - self.last_blind[index] >= 3 * LAG {
+                self.saw_until[index] = now;
+            }
+        }
+        let gateways = [0, 1].map(|at| {
+            (0..2).any(|relay| self.is_linked(at, relay))
+                && self.stage.gateway(at).is_some_and(|it| it.is_ready())
+        });
+        if self.kubernetes.work(&mut self.stage, &mut self.random, gateways) {
+            self.changed = now;
+        }
+        (0..2).for_each(|relay| self.carry_catalogue(relay));
+        self.deliver();
+    }
+
+    /// Serves every request. A watch may be a few ticks late.
+    fn deliver(&mut self) {
+        let (now, stage) = (self.stage.now, &mut self.stage);
+        let unheard = || Failure::Unknown("no route".into());
+        loop {
+            if let Some(mut message) = stage.outbox.pop() {
+                if self.blind[message.seat].is_none() {
+                    stage.serve(&mut message);
+                }
+                let outcome = message.outcome.take().filter(|_| self.random.u8(..100) >= self.mishaps);
+                stage.reply(&mut message, outcome.unwrap_or(Err(unheard())));
+                continue;
+            }
+            for stream in &mut stage.streams {
+                if self.blind[stream.seat].is_some() {
+                    stream.sever(unheard());
+                    stream.due = Some(now);
+                }
+                if stream.has_work() {
+                    stream.due.get_or_insert_with(|| now + TICK * [0, 0, 0, 3][self.random.usize(..4)]);
+                }
+            }
+            let Some(index) = stage.streams.iter().position(|it| it.due.is_some_and(|due| due <= now)) else {
+                return;
+            };
+            stage.streams[index].due = None;
+            stage.flow(index, usize::MAX);
+        }
+    }
+
+    /// Does what a relay's shell does with its links.
+    fn carry_catalogue(&mut self, relay: usize) {
+        let linked: Vec<usize> = (0..2).filter(|gateway| self.is_linked(*gateway, relay)).collect();
+        let feed = &mut self.feeds[relay];
+        if feed.is_none() {
+            *feed = self.random.choice(&linked).map(|gateway| (*gateway, Cursor::default()));
+        }
+        let news = feed.as_mut().map(|(gateway, cursor)| {
+            self.stage.gateway(*gateway).filter(|_| linked.contains(gateway))?.news(cursor)
+        });
+        let Some(core) = self.stage.relay(relay) else { return };
+        core.linked(linked.iter().map(|gateway| HOSTS[*gateway].into()).collect());
+        match news {
+            Some(Some(news)) => news.into_iter().for_each(|news| core.hear(news)),
+            Some(None) => {
+                core.catalogue_ended();
+                *feed = None;
+            }
+            None => {}
+        }
+        self.stage.poll(RELAYS[relay]);
+    }
+}
