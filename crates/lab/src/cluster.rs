@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures::future::try_join_all;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::api::{Api, text};
 use crate::audit::Audit;
@@ -20,7 +20,7 @@ use crate::netns::{self, Endpoint};
 use crate::ports::loopback;
 use crate::process::{Process, output};
 use crate::proxy::{HttpProxy, Proxy};
-use crate::real::{Host, Network, RealNode, real_nodes_possible};
+use crate::real::{Container, Enforcer, Host, Lan, Network, RealNode, real_nodes_possible};
 use crate::sim::{Ledger, SimNode, SimNodeSpec, Simulator};
 use crate::site::Site;
 use crate::spec::ClusterSpec;
@@ -35,6 +35,7 @@ pub struct Cluster {
     kubeconfig: PathBuf,
     simulator: Arc<Simulator>,
     real_nodes: Arc<[RealNode]>,
+    enforcer: Option<Arc<Enforcer>>,
 }
 
 /// A copy of one cluster's etcd. It can be restored any number of times.
@@ -52,22 +53,24 @@ impl Cluster {
             real_nodes_possible()?;
         }
         let tools = Tools::new(spec.version.as_deref()).await?;
+        let lan = Lan { number, apart: spec.apart, unreachable: spec.unreachable };
         let host = match &network {
-            Some(network) => Some(network.add_cluster(number).await?),
+            Some(network) => Some(network.add_cluster(lan).await?),
             None => None,
         };
-        let plane = Arc::new(ControlPlane::prepare(site, spec, number, tools, host)?);
+        let plane = Arc::new(ControlPlane::prepare(site, spec, lan.ranges(), tools, host)?);
         let kubeconfig = plane.dir.join("admin.kubeconfig");
         plane.write_kubeconfig(&kubeconfig, &User::admin(), plane.outside)?;
         plane.write_kubeconfig(&plane.dir.join("inside.kubeconfig"), &User::admin(), plane.inside.addr)?;
-        let simulator = Simulator::new(plane.site.clone(), plane.api.clone(), number);
+        let simulator = Simulator::new(plane.site.clone(), plane.api.clone(), number, lan.ranges());
 
         plane.start(Component::Etcd).await?;
         plane.start(Component::ApiServer).await?;
         let sim_nodes = (1..=plane.spec.sim_nodes)
             .map(|index| simulator.add(SimNodeSpec::new(&format!("{}-sim-{index}", plane.spec.name))));
         let real_nodes = network.iter().flat_map(|network| {
-            (1..=plane.spec.real_nodes).map(|index| RealNode::create(plane.clone(), network.clone(), index))
+            (1..=plane.spec.real_nodes)
+                .map(|index| RealNode::create(plane.clone(), network.clone(), lan, index))
         });
         let (sim_nodes, real_nodes) = (try_join_all(sim_nodes), try_join_all(real_nodes));
         let (_, _, _, _, real_nodes) = tokio::try_join!(
@@ -78,7 +81,9 @@ impl Cluster {
             real_nodes,
         )?;
         let api = User::admin().api(&plane.ca, plane.outside)?;
-        Ok(Self { plane, network, api, kubeconfig, simulator, real_nodes: real_nodes.into() })
+        let enforcer =
+            plane.spec.network_policies.then(|| Enforcer::start(&plane, &real_nodes)).transpose()?;
+        Ok(Self { plane, network, api, kubeconfig, simulator, real_nodes: real_nodes.into(), enforcer })
     }
 
     /// The cluster's name, which is also the context's in its kubeconfigs.
@@ -269,6 +274,18 @@ impl Cluster {
         &self.real_nodes
     }
 
+    /// A way into the first container of a pod that runs on one of the real nodes.
+    pub async fn container(&self, pod: &Value) -> Result<Container> {
+        let node = self.real_nodes.iter().find(|node| pod["spec"]["nodeName"] == node.name());
+        let node = node.with_context(|| format!("pod {} is on no real node", pod["metadata"]["name"]))?;
+        node.container(text(&pod["status"]["containerStatuses"][0]["containerID"])).await
+    }
+
+    /// Returns once the real nodes enforce the NetworkPolicies as they are now.
+    pub async fn enforce_policies(&self) -> Result<()> {
+        self.enforcer.as_ref().context("this cluster does not enforce NetworkPolicies")?.sync().await
+    }
+
     /// The address at which the API server reaches programs started with [`Self::command`]: the control
     /// plane's on the lab's network, or else 127.0.0.1.
     pub fn ip(&self) -> Ipv4Addr {
@@ -301,12 +318,21 @@ impl Cluster {
 
     /// Drops all packets between this cluster and the others. The host and proxies still reach it.
     pub async fn cut(&self) -> Result<()> {
-        self.on_network()?.0.set_uplink(self.plane.number, false).await
+        let (network, host) = self.on_network()?;
+        network.set_uplink(host.lan, false).await
     }
 
     /// Undoes [`Self::cut`].
     pub async fn heal(&self) -> Result<()> {
-        self.on_network()?.0.set_uplink(self.plane.number, true).await
+        let (network, host) = self.on_network()?;
+        network.set_uplink(host.lan, true).await
+    }
+
+    /// Has every packet between this cluster and the others take `each_way` longer, so that a round trip takes
+    /// twice that. Zero takes the delay away. Packets that are under way are lost, and a cut is healed.
+    pub async fn delay(&self, each_way: Duration) -> Result<()> {
+        let (network, host) = self.on_network()?;
+        network.set_delay(host.lan, each_way).await
     }
 
     fn on_network(&self) -> Result<(&Network, &Host)> {

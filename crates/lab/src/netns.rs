@@ -6,6 +6,7 @@ use std::fs::File;
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::AsRawFd;
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::{Arc, Weak};
 
@@ -25,6 +26,12 @@ impl Netns {
             File::open("/proc/thread-self/ns/net")
         });
         let file = Arc::new(file.context("creating a network namespace, which needs root on Linux")?);
+        Ok((Self(Arc::downgrade(&file)), file))
+    }
+
+    /// A namespace that something else has made, for as long as the returned file lasts.
+    pub fn open(path: &Path) -> Result<(Self, Arc<File>)> {
+        let file = Arc::new(File::open(path).with_context(|| format!("opening {}", path.display()))?);
         Ok((Self(Arc::downgrade(&file)), file))
     }
 

@@ -14,6 +14,9 @@ pub struct ClusterSpec {
     pub(crate) real_nodes: usize,
     pub(crate) networked: bool,
     pub(crate) dns: bool,
+    pub(crate) apart: bool,
+    pub(crate) unreachable: bool,
+    pub(crate) network_policies: bool,
     pub(crate) quick_restarts: bool,
 }
 
@@ -77,6 +80,25 @@ impl ClusterSpec {
     pub fn dns(mut self) -> Self {
         self.dns = true;
         self.networked()
+    }
+
+    /// As most clusters are: every cluster that is apart has the same pod and Service ranges, only its own
+    /// machines have a route to its pods, and what leaves the pod range is masqueraded. Implies [`Self::dns`].
+    pub fn apart(mut self) -> Self {
+        self.apart = true;
+        self.dns()
+    }
+
+    /// As behind NAT: the cluster can dial out, and no other can dial in. Implies [`Self::apart`].
+    pub fn unreachable(mut self) -> Self {
+        self.unreachable = true;
+        self.apart()
+    }
+
+    /// Has real nodes enforce NetworkPolicies.
+    pub fn network_policies(mut self) -> Self {
+        self.network_policies = true;
+        self
     }
 
     /// Has real nodes restart a container within a second, however often it dies. Needs Kubernetes 1.32.

@@ -1,11 +1,16 @@
 //! Real nodes and the network between them. All of it needs root on Linux.
 
+mod container;
 mod image;
 mod network;
 mod node;
+mod policies;
 mod requirements;
+mod wire;
 
+pub use container::Container;
 pub use image::{IMAGE, write_image};
-pub(crate) use network::{Host, Network};
+pub(crate) use network::{Host, Lan, Network};
 pub use node::RealNode;
+pub(crate) use policies::Enforcer;
 pub use requirements::real_nodes_possible;

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
 use super::requirements::cgroup_parents;
-use super::{Host, IMAGE, Network, image};
+use super::{Container, Host, IMAGE, Lan, Network, image};
 use crate::api::condition;
 use crate::control_plane::{ControlPlane, START_TIMEOUT};
 use crate::kubeconfig::{SYSTEM_GROUP, User};
@@ -30,7 +30,7 @@ pub struct RealNode {
     dir: PathBuf,
     plane: Arc<ControlPlane>,
     network: Arc<Network>,
-    host: Host,
+    pub(super) host: Host,
     cgroups: Cgroups,
     machine: Mutex<Option<Process>>,
 }
@@ -39,6 +39,7 @@ impl RealNode {
     pub(crate) async fn create(
         plane: Arc<ControlPlane>,
         network: Arc<Network>,
+        lan: Lan,
         index: usize,
     ) -> Result<Self> {
         let name = format!("{}-node-{index}", plane.spec.name);
@@ -47,8 +48,8 @@ impl RealNode {
         cgroups.paths.iter().try_for_each(|path| plane.site.adopt_cgroup(path))?;
         let node = Self {
             // Short, because the kubelet puts sockets under it.
-            dir: plane.site.dir.join(format!("node-{}-{index}", plane.number)),
-            host: network.add_host(plane.number, index).await?,
+            dir: plane.site.dir.join(format!("node-{}-{index}", lan.number)),
+            host: network.add_host(lan, index).await?,
             cgroups,
             machine: Mutex::default(),
             name,
@@ -83,6 +84,19 @@ impl RealNode {
         Ok(command)
     }
 
+    /// Runs a brief action in the node's network namespace. Sockets and threads that it makes stay there.
+    pub fn enter<T: Send>(&self, action: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+        self.host.netns.enter(|| Ok(action()))?
+    }
+
+    /// A way into a running container, by the ID in its pod's status.
+    pub async fn container(&self, id: &str) -> Result<Container> {
+        let (root, id) = (self.root().await?, id.trim_start_matches("containerd://"));
+        let task = root.join("run/containerd/io.containerd.runtime.v2.task/k8s.io").join(id);
+        let pid = fs::read_to_string(task.join("init.pid")).context("the container is not running")?;
+        Container::open(self.plane.site.clone(), root.join("proc").join(pid.trim()))
+    }
+
     /// Gives the node the images in a Docker archive.
     pub async fn import_image(&self, archive: &Path) -> Result<()> {
         self.containerd(&["images", "import", &archive.to_string_lossy()]).await.map(drop)
@@ -95,10 +109,15 @@ impl RealNode {
             .map(drop)
     }
 
-    async fn containerd(&self, args: &[&str]) -> Result<String> {
+    /// The node's file system, as seen from behind its fence.
+    async fn root(&self) -> Result<PathBuf> {
         let pid = self.machine.lock().await.as_ref().map(Process::pid).context("the node is off")?;
+        Ok(format!("/proc/{pid}/root").into())
+    }
+
+    async fn containerd(&self, args: &[&str]) -> Result<String> {
         let mut command = self.command("ctr")?;
-        command.arg(format!("--address=/proc/{pid}/root/run/containerd/containerd.sock"));
+        command.arg(format!("--address={}/run/containerd/containerd.sock", self.root().await?.display()));
         command.arg("--namespace=k8s.io").args(args);
         output(command, START_TIMEOUT).await
     }
@@ -173,7 +192,7 @@ impl RealNode {
             .env("NODE_DIR", &self.dir)
             .env("NODE_LOGS", self.plane.site.logs.join(&self.name))
             .env("NODE_IMAGE", self.image_archive())
-            .env("NODE_POD_RANGE", format!("10.{}.0.0/16", 100 + self.plane.number))
+            .env("NODE_POD_RANGE", self.host.lan.pod_range())
             .env("NODE_KUBELET", kubelet)
             .env("NODE_KUBE_PROXY", kube_proxy);
         Ok(command)

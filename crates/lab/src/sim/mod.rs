@@ -43,6 +43,7 @@ pub(crate) struct Simulator {
     site: Arc<Site>,
     api: Api,
     cluster: u8,
+    ranges: u8,
     nodes: Mutex<Vec<SimNode>>,
     node_added: Notify,
     /// Bounds the calls made for pods. Heartbeats do not queue here.
@@ -60,12 +61,13 @@ struct Workers {
 }
 
 impl Simulator {
-    pub fn new(site: Arc<Site>, api: Api, cluster: u8) -> Arc<Self> {
+    pub fn new(site: Arc<Site>, api: Api, cluster: u8, ranges: u8) -> Arc<Self> {
         Arc::new(Self {
             ledger: Ledger::default(),
             site,
             api,
             cluster,
+            ranges,
             nodes: Mutex::default(),
             node_added: Notify::new(),
             calls: Semaphore::new(16),
@@ -102,7 +104,7 @@ impl Simulator {
     /// An address from the part of the cluster's pod range that real nodes do not use.
     fn pod_ip(&self) -> Ipv4Addr {
         let n = self.addresses.fetch_add(1, Ordering::Relaxed) % (192 * 250);
-        Ipv4Addr::new(10, 100 + self.cluster, 64 + (n / 250) as u8, 2 + (n % 250) as u8)
+        Ipv4Addr::new(10, 100 + self.ranges, 64 + (n / 250) as u8, 2 + (n % 250) as u8)
     }
 
     async fn follow_pods(self: Arc<Self>) {

@@ -1,5 +1,6 @@
 //! The lab's own tests, against real control planes.
 
+mod apart;
 mod cleanup;
 mod cluster;
 mod proxies;

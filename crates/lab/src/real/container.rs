@@ -1,0 +1,50 @@
+//! A way into a running container that costs far less than `kubectl exec`, and needs no API server.
+
+use std::fs::{self, File};
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use crate::netns::Netns;
+use crate::process::output;
+use crate::site::Site;
+use crate::tools::system_program;
+
+/// A container on a real node.
+#[derive(Clone)]
+pub struct Container {
+    site: Arc<Site>,
+    /// Its first process's folder in /proc.
+    process: PathBuf,
+    netns: Netns,
+    _held: Arc<File>,
+}
+
+impl Container {
+    pub(super) fn open(site: Arc<Site>, process: PathBuf) -> Result<Self> {
+        let (netns, _held) = Netns::open(&process.join("ns/net"))?;
+        Ok(Self { site, process, netns, _held })
+    }
+
+    /// Runs a brief action in the pod's network namespace. Sockets and threads that it makes stay there.
+    pub fn enter<T: Send>(&self, action: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+        self.netns.enter(|| Ok(action()))?
+    }
+
+    /// Runs a shell script for up to two minutes, as root, with the container's network, files and environment.
+    /// Returns its output; an error holds its stderr.
+    pub async fn sh(&self, script: &str) -> Result<String> {
+        let environment = String::from_utf8(fs::read(self.process.join("environ"))?)?;
+        let mut command = Command::new(system_program("nsenter")?);
+        command.env_clear().envs(environment.split('\0').filter_map(|entry| entry.split_once('=')));
+        let root = self.process.join("root");
+        command.arg(format!("--net={}", self.netns.path()?));
+        command.args(["--root", "--wd"].map(|flag| format!("{flag}={}", root.display())));
+        command.args(["/bin/sh", "-c", script]).stdin(std::process::Stdio::null());
+        self.site.enlist(&mut command)?;
+        output(command, Duration::from_secs(120)).await
+    }
+}
