@@ -64,6 +64,7 @@ pub enum Kind {
     FluxRelease,
     // What a peering installs.
     Definition,
+    DaemonSet,
     Role,
     RoleBinding,
     ClusterRole,
@@ -131,6 +132,7 @@ impl Kind {
             }
             Self::Offloading => ("holdfast.dev", "offloadpolicies", "OffloadPolicy"),
             Self::LiqoOffloading => ("offloading.liqo.io", "namespaceoffloadings", "NamespaceOffloading"),
+            Self::DaemonSet => ("apps", "daemonsets", "DaemonSet"),
             Self::Deployment => ("apps", "deployments", "Deployment"),
             Self::ReplicaSet => ("apps", "replicasets", "ReplicaSet"),
             Self::StatefulSet => ("apps", "statefulsets", "StatefulSet"),
