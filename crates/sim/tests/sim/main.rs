@@ -13,3 +13,7 @@ mod scripted;
 mod seeded;
 mod storage;
 mod stuck;
+
+/// The system's allocator would take a fifth of the time.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
