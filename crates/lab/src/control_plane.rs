@@ -245,7 +245,8 @@ impl ControlPlane {
             format!("--initial-advertise-peer-urls=http://{peer}"),
             format!("--initial-cluster=default=http://{peer}"),
         ];
-        flags.extend(words("--logger=zap --log-level=warn --heartbeat-interval=20 --election-timeout=200"));
+        // A lone member needs no heartbeats, but it waits out an election whenever it starts.
+        flags.extend(words("--logger=zap --log-level=warn --heartbeat-interval=80 --election-timeout=400"));
         // Some versions that have this flag leave it out of their help, so try it.
         let mut probe = netns::command(None, program)?;
         probe.args(["--unsafe-no-fsync", "--version"]);

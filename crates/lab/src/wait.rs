@@ -6,6 +6,11 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use tokio::time::{Instant, sleep, timeout_at};
 
+/// A costly check, or any on a busy machine, is repeated less often, to leave the CPU to what it waits for.
+async fn rest(least: Duration, check_began: Instant) {
+    sleep((2 * check_began.elapsed()).clamp(least, Duration::from_secs(1))).await;
+}
+
 /// Repeats `check` until it returns `Ok`. After `timeout` the error names `what` and the last failure.
 pub async fn eventually<T, F>(timeout: Duration, what: &str, mut check: impl FnMut() -> F) -> Result<T>
 where
@@ -15,12 +20,13 @@ where
     let mut pause = Duration::from_millis(20);
     let mut last = anyhow!("the check never returned");
     while Instant::now() < deadline {
+        let began = Instant::now();
         match timeout_at(deadline, check()).await {
             Ok(Ok(value)) => return Ok(value),
             Ok(Err(error)) => last = error,
             Err(_) => break,
         }
-        sleep(pause).await;
+        rest(pause, began).await;
         pause = (pause * 3 / 2).min(Duration::from_millis(200));
     }
     Err(last.context(format!("gave up after {timeout:?} waiting for: {what}")))
@@ -38,7 +44,7 @@ where
         if at >= duration {
             return Ok(());
         }
-        sleep(Duration::from_millis(100)).await;
+        rest(Duration::from_millis(250), start + at).await;
     }
 }
 
