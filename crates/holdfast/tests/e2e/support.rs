@@ -5,12 +5,12 @@ use std::process::Command;
 use std::sync::Mutex;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
-use holdfast_core::json::Json;
+use anyhow::{Context, Result, bail, ensure};
+use holdfast_core::json::{Json, clip};
 use holdfast_lab::{Cluster, ClusterSpec, IMAGE, Lab, Process, eventually};
 use serde_json::{Value, json};
 
-use crate::kit::{ONLY, is_single, layout};
+use crate::kit::{LastWord, ONLY, ailments, is_single, layout};
 
 pub const NODE: &str = "virtual";
 pub const NODE_PATH: &str = "/api/v1/nodes/virtual";
@@ -25,6 +25,7 @@ pub struct Pair {
     pub port: u16,
     /// Dropped before the lab, which removes the files.
     logs: AgentLogs,
+    _last_word: LastWord,
     pub lab: Lab,
 }
 
@@ -71,7 +72,8 @@ impl Pair {
         if is_single() {
             remote.api().create("/api/v1/namespaces", &json!({"metadata": {"name": ONLY}})).await?;
         }
-        Ok(Self { home, remote, port: lab.free_port()?, logs: AgentLogs::default(), lab })
+        let (logs, _last_word) = Default::default();
+        Ok(Self { home, remote, port: lab.free_port()?, logs, _last_word, lab })
     }
 
     pub fn agent(&self, flags: &[&str]) -> Result<Process> {
@@ -112,7 +114,14 @@ impl Pair {
     /// Creates a pod at home and waits until it is Ready.
     pub async fn run(&self, namespace: &str, pod: &Value) -> Result<Value> {
         self.home.api().create(&pods(namespace), pod).await?;
-        until(&self.home, &pod_path(namespace, pod["metadata"]["name"].text()), is_ready).await
+        let path = pod_path(namespace, pod["metadata"]["name"].text());
+        self.explained(until(&self.home, &path, is_ready).await).await
+    }
+
+    /// Adds what ails both clusters if pods did not start, since home may not show why.
+    pub async fn explained<T>(&self, start: Result<T>) -> Result<T> {
+        let Err(error) = start else { return start };
+        bail!("{}\n{}\n{error:#}", ailments(&self.home).await, ailments(&self.remote).await)
     }
 
     pub async fn twins_of(&self, pod: &Value) -> Result<Vec<Value>> {
@@ -177,7 +186,7 @@ pub async fn until(cluster: &Cluster, path: &str, test: impl Fn(&Value) -> bool)
         ensure!(
             test(&object),
             "it has annotations {} and status {}",
-            object["metadata"]["annotations"],
+            clip(&object["metadata"]["annotations"].to_string(), 2000),
             object["status"]
         );
         Ok(object)
@@ -188,7 +197,7 @@ pub async fn until(cluster: &Cluster, path: &str, test: impl Fn(&Value) -> bool)
 pub async fn until_gone(cluster: &Cluster, path: &str) -> Result<()> {
     eventually(PATIENCE, &format!("{path} to go"), || async {
         let object = cluster.api().get(path).await?;
-        object.map_or(Ok(()), |object| anyhow::bail!("it is still there, with status {}", object["status"]))
+        object.map_or(Ok(()), |object| bail!("it is still there, with status {}", object["status"]))
     })
     .await
 }

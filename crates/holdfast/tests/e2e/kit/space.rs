@@ -87,7 +87,7 @@ impl<'a> Space<'a> {
 
     /// Waits until the namespace holds exactly `count` pods, all Ready.
     pub async fn ready_pods(&self, count: usize) -> Result<Vec<Value>> {
-        until_all_ready(&self.pair.home, &self.path("pods"), count).await
+        self.pair.explained(until_all_ready(&self.pair.home, &self.path("pods"), count).await).await
     }
 
     /// What the remote's simulated nodes have run for this namespace.
@@ -117,7 +117,12 @@ pub async fn until_all_ready(cluster: &Cluster, path: &str, count: usize) -> Res
     eventually(PATIENCE, &format!("{count} Ready pods in {path}"), || async {
         let pods = cluster.api().list(path).await?;
         let ready = pods.iter().filter(|pod| is_ready(pod) && !is_terminating(pod)).count();
-        ensure!(pods.len() == count && ready == count, "{ready} of {} are Ready", pods.len());
+        ensure!(
+            pods.len() == count && ready == count,
+            "{ready} of {} are Ready{}",
+            pods.len(),
+            unready(&pods)
+        );
         Ok(pods)
     })
     .await

@@ -28,6 +28,7 @@ pub struct Host {
     /// Its default kubeconfig is the developer's. `$ADMIN` is the host's admin.
     pub terminal: Terminal,
     pub lab: Lab,
+    _last_word: LastWord,
 }
 
 impl Host {
@@ -81,7 +82,7 @@ impl Host {
         std::fs::write(lab.dir().join("values.yaml"), values.to_string())?;
         let own = cluster.kubeconfig_for(&User::new("dev", &[]), Route::Direct)?;
         let terminal = Terminal::new(&lab, &own, &[("$ADMIN", cluster.kubeconfig()), ("$DEV", &own)]).await?;
-        Ok(Self { cluster, terminal, lab })
+        Ok(Self { cluster, terminal, lab, _last_word: LastWord::default() })
     }
 
     pub async fn tenant(&self, line: &str) -> Result<String> {
