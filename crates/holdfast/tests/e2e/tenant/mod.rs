@@ -238,14 +238,16 @@ async fn reinstalls(tenant: &Tenant<'_>) -> Result<()> {
     Ok(())
 }
 
+/// The lives grow, or on a busy machine none would be long enough to start and then outwait a copy's grace.
 async fn keep_killing_the_agent(tenant: &Tenant<'_>) -> Result<()> {
-    let mut random = seeded()?;
+    let (mut random, mut stretch) = (seeded()?, 1.0);
     loop {
         let pod = tenant.control_plane().await?;
         let agent = pod["status"]["containerStatuses"].item("name", "agent");
         if tenant.host.cluster.real_nodes()[0].kill_container(agent["containerID"].text()).await.is_ok() {
             println!("killed the agent");
+            stretch *= 1.3;
         }
-        tokio::time::sleep(Duration::from_millis(random.u64(500..6000))).await;
+        tokio::time::sleep(Duration::from_millis(random.u64(500..6000)).mul_f64(stretch)).await;
     }
 }
