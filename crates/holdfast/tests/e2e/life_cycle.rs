@@ -10,29 +10,20 @@ use serde_json::{Value, json};
 use crate::kit::*;
 
 #[tokio::test(flavor = "multi_thread")]
-async fn pods_start_change_and_are_deleted() -> Result<()> {
+async fn pods_start_change_lose_their_twins_and_are_deleted() -> Result<()> {
     let pair = Pair::start().await?;
     let _agent = serve(&pair, &[]).await?;
-    tokio::try_join!(
-        graceful_deletion(Space::new(&pair, "graceful").await?),
-        forced_deletion(Space::new(&pair, "forced").await?),
-        name_reused(Space::new(&pair, "reused").await?),
-        live_edits(Space::new(&pair, "edited").await?),
-        stateful_set_is_gated(Space::new(&pair, "stateful").await?),
-    )?;
-    Ok(())
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn a_lost_twin_is_made_again_only_if_it_may_run_twice() -> Result<()> {
-    let pair = Pair::start().await?;
-    let _agent = serve(&pair, &[]).await?;
-    tokio::try_join!(
-        always_twin_lost(Space::new(&pair, "always").await?),
-        run_once_twin_lost(Space::new(&pair, "once").await?),
-        finished_twin_deleted(Space::new(&pair, "finished").await?),
-    )?;
-    Ok(())
+    all([
+        Box::pin(graceful_deletion(Space::new(&pair, "graceful").await?)),
+        Box::pin(forced_deletion(Space::new(&pair, "forced").await?)),
+        Box::pin(name_reused(Space::new(&pair, "reused").await?)),
+        Box::pin(live_edits(Space::new(&pair, "edited").await?)),
+        Box::pin(stateful_set_is_gated(Space::new(&pair, "stateful").await?)),
+        Box::pin(always_twin_lost(Space::new(&pair, "always").await?)),
+        Box::pin(run_once_twin_lost(Space::new(&pair, "once").await?)),
+        Box::pin(finished_twin_deleted(Space::new(&pair, "finished").await?)),
+    ])
+    .await
 }
 
 /// The pod at the first event since it was read that passes `test`. Polling could miss that moment.

@@ -44,15 +44,22 @@ fn restored(is_tenant: bool) -> Stage {
     stage
 }
 
+/// However long an agent runs, the twins stay as they are, under the brake.
+#[track_caller]
+fn assert_held(stage: &mut Stage) {
+    let before = twins(stage);
+    assert_eq!(before.len(), 1);
+    pass(stage, 400_000);
+    assert!(twins(stage).iter().map(|twin| &twin.meta).eq(before.iter().map(|twin| &twin.meta)));
+    assert_eq!(brake(stage), "HomeRestored");
+}
+
 #[test]
 fn a_pod_made_after_a_tenants_restore_does_not_pass_for_a_successor() {
     let mut stage = restored(true);
-    let orphan = twins(&stage).pop().unwrap();
     Act::CreatePod("b", PLAIN).perform(&mut stage);
     stage.boot(0, 0);
-    pass(&mut stage, 400_000);
-    assert!(twins(&stage).iter().map(|twin| &twin.meta).eq([&orphan.meta]));
-    assert_eq!(brake(&stage), "HomeRestored");
+    assert_held(&mut stage);
 }
 
 #[test]
@@ -61,9 +68,7 @@ fn a_finished_orphan_is_held_after_a_tenants_restore() {
     let key = twins(&stage).pop().unwrap().meta.key;
     stage.edit(Side::Remote, Kind::Pod, &key, |twin| twin.set("status", json!({"phase": "Succeeded"})));
     stage.boot(0, 0);
-    pass(&mut stage, 400_000);
-    assert!(twins(&stage).pop().is_some_and(|twin| !twin.meta.terminating));
-    assert_eq!(brake(&stage), "HomeRestored");
+    assert_held(&mut stage);
 }
 
 /// The create's outcome was unknown, so the command took its mark back. Then the create landed.
@@ -93,16 +98,13 @@ fn an_adoption_that_is_given_up_costs_neither_the_brake_nor_the_twin() {
 fn a_bumped_restore_that_no_agent_saw_shows_in_the_lease() {
     for is_name_taken in [false, true] {
         let mut stage = restored(false);
-        let orphan = twins(&stage).pop().unwrap();
         stage.home.restore(stage.home.objects.clone(), 1_000_000_000);
         pass(&mut stage, 2000);
         if is_name_taken {
             Act::CreatePod("b", PLAIN).perform(&mut stage);
         }
         stage.boot(0, 0);
-        pass(&mut stage, 400_000);
-        assert!(twins(&stage).iter().map(|twin| &twin.meta).eq([&orphan.meta]));
-        assert_eq!(brake(&stage), "HomeRestored");
+        assert_held(&mut stage);
     }
 }
 
@@ -115,16 +117,13 @@ fn an_agent_that_lives_through_a_bumped_restore_holds_even_a_namesakes_twin() {
     let (objects, version) = (stage.home.objects.clone(), stage.home.version);
     Act::CreatePod("b", PLAIN).perform(&mut stage);
     pass(&mut stage, 10_000);
-    let orphan = twins(&stage).pop().unwrap();
 
     stage.truth.restored(stage.now, &stage.config, Side::Home, &objects);
     stage.home.restore(objects, version + 1_000_000_000);
     let cut = stage.streams.iter_mut().filter(|stream| stream.watch.side == Side::Home);
     cut.for_each(|stream| stream.sever(Failure::Unknown("connection reset".into())));
     Act::CreatePod("b", PLAIN).perform(&mut stage);
-    pass(&mut stage, 400_000);
-    assert!(twins(&stage).iter().map(|twin| &twin.meta).eq([&orphan.meta]));
-    assert_eq!(brake(&stage), "HomeRestored");
+    assert_held(&mut stage);
 }
 
 #[test]
