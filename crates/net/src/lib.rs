@@ -1,1 +1,16 @@
 //! The part of the pod network that moves bytes and decides nothing.
+//!
+//! A [`Link`] runs over any byte stream, inside mutual [`tls`]. Either end opens [`Stream`]s on it, and [`tcp`] and
+//! [`udp`] join those to sockets. [`wire`] describes the format.
+
+mod link;
+mod mux;
+pub mod tcp;
+pub mod tls;
+pub mod udp;
+mod window;
+pub mod wire;
+
+pub use link::{Arrivals, Broken, Health, Link, LinkError, Refusal, Stream};
+pub use tls::Identity;
+pub use window::Budget;

@@ -1,29 +1,23 @@
-//! Mutual TLS in which each end knows the other's public key. No authority, name or clock is involved.
+//! HTTP between the agent and a guest, each of which knows the other's public key.
 
 use std::net::SocketAddr;
-use std::sync::Arc;
 
 use bytes::Bytes;
 use holdfast_core::api::Failure;
 use holdfast_core::json::clip;
+use holdfast_net::tls::Pin;
 use http::{Method, Request, Response, StatusCode};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
 use rcgen::{Certificate, CertificateParams, KeyPair};
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::verify_tls13_signature;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
-use rustls::server::ParsedCertificate;
-use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
-use rustls::version::TLS13;
-use rustls::{ClientConfig, DigitallySignedStruct, Error, ServerConfig, SignatureScheme};
+use rustls::Error;
+use rustls::pki_types::{PrivateKeyDer, ServerName};
 use serde_json::Value;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
-use crate::crypto::provider;
 use crate::rest::{unknown, unreadable};
 use crate::server::PATIENCE;
 
@@ -41,14 +35,12 @@ impl Pair {
         CertificateParams::default().self_signed(&self.own).map_err(|error| Error::General(error.to_string()))
     }
 
-    fn chain(&self) -> Result<(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>), Error> {
-        Ok((vec![self.certificate()?.into()], PrivateKeyDer::Pkcs8(self.own.serialize_der().into())))
+    fn key(&self) -> PrivateKeyDer<'static> {
+        PrivateKeyDer::Pkcs8(self.own.serialize_der().into())
     }
 
     pub fn acceptor(&self) -> Result<TlsAcceptor, Error> {
-        let ((chain, key), pin) = (self.chain()?, Arc::new(Pin(self.peer.clone())));
-        let config = ServerConfig::builder_with_provider(provider()).with_protocol_versions(&[&TLS13])?;
-        Ok(Arc::new(config.with_client_cert_verifier(pin).with_single_cert(chain, key)?).into())
+        Pin(vec![self.peer.clone()]).acceptor(self.certificate()?.into(), self.key())
     }
 }
 
@@ -60,11 +52,8 @@ pub struct Client {
 
 impl Client {
     pub fn new(address: SocketAddr, pair: Pair) -> Result<Self, Error> {
-        let ((chain, key), pin) = (pair.chain()?, Arc::new(Pin(pair.peer)));
-        let config = ClientConfig::builder_with_provider(provider()).with_protocol_versions(&[&TLS13])?;
-        let config =
-            config.dangerous().with_custom_certificate_verifier(pin).with_client_auth_cert(chain, key)?;
-        Ok(Self { address, tls: Arc::new(config).into() })
+        let (certificate, key) = (pair.certificate()?.into(), pair.key());
+        Ok(Self { address, tls: Pin(vec![pair.peer]).connector(certificate, key)? })
     }
 
     pub async fn send(&self, mut request: Request<Full<Bytes>>) -> Result<Response<Incoming>, Failure> {
@@ -100,73 +89,4 @@ impl Client {
     pub async fn document(&self, path: &str) -> Result<Value, Failure> {
         self.exchange(Method::GET, path, String::new()).await
     }
-}
-
-#[derive(Debug)]
-struct Pin(Vec<u8>);
-
-impl Pin {
-    fn check(&self, certificate: &CertificateDer) -> Result<(), Error> {
-        let is_pinned = *ParsedCertificate::try_from(certificate)?.subject_public_key_info() == *self.0;
-        if is_pinned { Ok(()) } else { Err(rustls::CertificateError::UnknownIssuer.into()) }
-    }
-}
-
-/// The part that is the same for both of rustls's verifiers.
-macro_rules! verify_signatures {
-    () => {
-        fn verify_tls12_signature(
-            &self,
-            _: &[u8],
-            _: &CertificateDer,
-            _: &DigitallySignedStruct,
-        ) -> Result<HandshakeSignatureValid, Error> {
-            Err(rustls::PeerIncompatible::Tls12NotOffered.into())
-        }
-
-        fn verify_tls13_signature(
-            &self,
-            message: &[u8],
-            by: &CertificateDer,
-            signature: &DigitallySignedStruct,
-        ) -> Result<HandshakeSignatureValid, Error> {
-            verify_tls13_signature(message, by, signature, &provider().signature_verification_algorithms)
-        }
-
-        fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-            vec![SignatureScheme::ED25519]
-        }
-    };
-}
-
-impl ServerCertVerifier for Pin {
-    fn verify_server_cert(
-        &self,
-        certificate: &CertificateDer,
-        _: &[CertificateDer],
-        _: &ServerName,
-        _: &[u8],
-        _: UnixTime,
-    ) -> Result<ServerCertVerified, Error> {
-        self.check(certificate).map(|()| ServerCertVerified::assertion())
-    }
-
-    verify_signatures!();
-}
-
-impl ClientCertVerifier for Pin {
-    fn root_hint_subjects(&self) -> &[rustls::DistinguishedName] {
-        &[]
-    }
-
-    fn verify_client_cert(
-        &self,
-        certificate: &CertificateDer,
-        _: &[CertificateDer],
-        _: UnixTime,
-    ) -> Result<ClientCertVerified, Error> {
-        self.check(certificate).map(|()| ClientCertVerified::assertion())
-    }
-
-    verify_signatures!();
 }

@@ -1,0 +1,148 @@
+//! Mutual TLS in which each end knows the other's public key. No authority, name or clock is involved.
+
+use std::sync::Arc;
+
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::crypto::ring::{self, cipher_suite, kx_group};
+use rustls::crypto::{CryptoProvider, verify_tls13_signature};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::server::ParsedCertificate;
+use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
+use rustls::version::TLS13;
+use rustls::{ClientConfig, DigitallySignedStruct, Error, ServerConfig, SignatureScheme};
+use tokio_rustls::{TlsAcceptor, TlsConnector};
+
+/// One end of a link.
+pub struct Identity {
+    pub key: PrivateKeyDer<'static>,
+    pub certificate: CertificateDer<'static>,
+    /// The other end must hold the key of one of these.
+    pub trusted: Vec<CertificateDer<'static>>,
+}
+
+impl Clone for Identity {
+    fn clone(&self) -> Self {
+        Self {
+            key: self.key.clone_key(),
+            certificate: self.certificate.clone(),
+            trusted: self.trusted.clone(),
+        }
+    }
+}
+
+impl Identity {
+    fn pin(&self) -> Pin {
+        Pin(self.trusted.iter().filter_map(|certificate| public_key(certificate).ok()).collect())
+    }
+
+    pub fn acceptor(&self) -> Result<TlsAcceptor, Error> {
+        self.pin().acceptor(self.certificate.clone(), self.key.clone_key())
+    }
+
+    pub fn connector(&self) -> Result<TlsConnector, Error> {
+        self.pin().connector(self.certificate.clone(), self.key.clone_key())
+    }
+}
+
+#[allow(
+    deprecated,
+    reason = "ring lacks post-quantum key exchange, but the Kubernetes client uses it already"
+)]
+fn provider() -> Arc<CryptoProvider> {
+    let cipher_suites = vec![cipher_suite::TLS13_AES_128_GCM_SHA256, cipher_suite::TLS13_AES_256_GCM_SHA384];
+    Arc::new(CryptoProvider { cipher_suites, kx_groups: vec![kx_group::X25519], ..ring::default_provider() })
+}
+
+fn public_key(certificate: &CertificateDer) -> Result<Vec<u8>, Error> {
+    Ok(ParsedCertificate::try_from(certificate)?.subject_public_key_info().to_vec())
+}
+
+/// The public keys that the other end may have, each as a SubjectPublicKeyInfo.
+#[derive(Debug)]
+pub struct Pin(pub Vec<Vec<u8>>);
+
+impl Pin {
+    pub fn acceptor(
+        self,
+        own: CertificateDer<'static>,
+        key: PrivateKeyDer<'static>,
+    ) -> Result<TlsAcceptor, Error> {
+        let config = ServerConfig::builder_with_provider(provider()).with_protocol_versions(&[&TLS13])?;
+        Ok(Arc::new(config.with_client_cert_verifier(Arc::new(self)).with_single_cert(vec![own], key)?)
+            .into())
+    }
+
+    pub fn connector(
+        self,
+        own: CertificateDer<'static>,
+        key: PrivateKeyDer<'static>,
+    ) -> Result<TlsConnector, Error> {
+        let config = ClientConfig::builder_with_provider(provider()).with_protocol_versions(&[&TLS13])?;
+        let config = config.dangerous().with_custom_certificate_verifier(Arc::new(self));
+        Ok(Arc::new(config.with_client_auth_cert(vec![own], key)?).into())
+    }
+
+    fn check(&self, certificate: &CertificateDer) -> Result<(), Error> {
+        let is_pinned = self.0.contains(&public_key(certificate)?);
+        if is_pinned { Ok(()) } else { Err(rustls::CertificateError::UnknownIssuer.into()) }
+    }
+}
+
+/// The part that is the same for both of rustls's verifiers.
+macro_rules! verify_signatures {
+    () => {
+        fn verify_tls12_signature(
+            &self,
+            _: &[u8],
+            _: &CertificateDer,
+            _: &DigitallySignedStruct,
+        ) -> Result<HandshakeSignatureValid, Error> {
+            Err(rustls::PeerIncompatible::Tls12NotOffered.into())
+        }
+
+        fn verify_tls13_signature(
+            &self,
+            message: &[u8],
+            by: &CertificateDer,
+            signature: &DigitallySignedStruct,
+        ) -> Result<HandshakeSignatureValid, Error> {
+            verify_tls13_signature(message, by, signature, &provider().signature_verification_algorithms)
+        }
+
+        fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+            provider().signature_verification_algorithms.supported_schemes()
+        }
+    };
+}
+
+impl ServerCertVerifier for Pin {
+    fn verify_server_cert(
+        &self,
+        certificate: &CertificateDer,
+        _: &[CertificateDer],
+        _: &ServerName,
+        _: &[u8],
+        _: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        self.check(certificate).map(|()| ServerCertVerified::assertion())
+    }
+
+    verify_signatures!();
+}
+
+impl ClientCertVerifier for Pin {
+    fn root_hint_subjects(&self) -> &[rustls::DistinguishedName] {
+        &[]
+    }
+
+    fn verify_client_cert(
+        &self,
+        certificate: &CertificateDer,
+        _: &[CertificateDer],
+        _: UnixTime,
+    ) -> Result<ClientCertVerified, Error> {
+        self.check(certificate).map(|()| ClientCertVerified::assertion())
+    }
+
+    verify_signatures!();
+}
