@@ -47,7 +47,7 @@ impl Life<'_> {
             return self.record(record);
         }
         // What has run must be followed even if home will not have the record back.
-        self.turn.offer(&"record", self.recording(record.clone()), None)?;
+        self.offer_record(&record, None)?;
         self.run(&record, twins.to_vec())
     }
 

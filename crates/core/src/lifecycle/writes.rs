@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::Life;
-use crate::api::{Kind, Patch, Request, Side};
+use crate::api::{Failure, Kind, Patch, Request, Side};
 use crate::engine::{Flow, Halt, Note};
 use crate::json::Json;
 use crate::marks;
@@ -32,8 +32,8 @@ impl Life<'_> {
             return self.publish_status(status, note);
         };
         let Some(both) = status.request(Some(record)) else { return Ok(()) };
-        self.turn.offer(&"both", both, note.clone())?;
-        let why = unrecorded(self.turn.offer(&"record", self.recording(record.clone()), note.clone())?);
+        self.turn.offer(&("both", record), both, note.clone())?;
+        let why = unrecorded(self.offer_record(record, note.clone())?);
         self.turn.tell(self.warning(RECORD_REFUSED, &why));
         let mut status = status.clone();
         if !status.is_taken_up() {
@@ -51,8 +51,13 @@ impl Life<'_> {
 
     /// Ends the turn with a record that must be stored before anything else is done.
     pub(super) fn record<T>(&mut self, record: Record) -> Flow<T> {
-        let why = self.turn.offer(&"record", self.recording(record), None)?;
+        let why = self.offer_record(&record, None)?;
         self.wait(RECORD_REFUSED, unrecorded(why))
+    }
+
+    /// Each record backs off by itself: home may take this one although it has just refused another.
+    pub(super) fn offer_record(&mut self, record: &Record, note: Option<Note>) -> Flow<Failure> {
+        self.turn.offer(&("record", record), self.recording(record.clone()), note)
     }
 
     /// The write that stores `record` and takes the expiry off the pod's tolerations.

@@ -1,10 +1,11 @@
 //! Writes that a cluster turns down, or never answers.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use holdfast_core::json::Json;
 use holdfast_core::marks;
-use holdfast_lab::{Cluster, eventually};
+use holdfast_lab::{AuditMark, Cluster, eventually};
 use serde_json::{Value, json};
+use tokio::net::TcpListener;
 
 use crate::kit::*;
 
@@ -94,21 +95,31 @@ async fn no_room_for_the_record(space: Space<'_>) -> Result<()> {
     let (sample, _) = space.run(&pod("any")).await?;
     let record = sample["metadata"]["annotations"][marks::RECORD].text();
     let filler = "x".repeat(LIMIT - APPLIED.len() - marks::RECORD.len() - record.len() + 1);
-    let (pod, twin) = space
-        .run(&annotated(pod("web"), APPLIED, &filler))
-        .await
-        .map_err(|_| anyhow::anyhow!("it never runs"))?;
+    let (pod, twin) = space.run(&annotated(pod("web"), APPLIED, &filler)).await?;
     ensure!(!pod["metadata"]["annotations"][marks::RECORD].text().contains(uid(&twin)), "there was room");
     space.told(&pod, "RecordRefused", "metadata.annotations").await?;
+    // The record of the loss does fit, and must not wait out the other's back-off.
+    eventually(PATIENCE, "the back-off to be seconds long", || async {
+        let requests = space.pair.home.audit().since(AuditMark::default())?;
+        let refused = requests.iter().filter(|it| it.namespace == space.name && it.code == 422).count();
+        ensure!(refused >= 12, "{refused} writes were refused");
+        Ok(())
+    })
+    .await?;
     force_delete(&space.pair.remote, &twin).await?;
     until_remade(&space).await?;
     space.delete("pods/web").await?;
     until_gone(&space.pair.home, &path_of(&pod)).await
 }
 
+fn stuck(name: &str) -> Value {
+    let pod = pod_with(name, json!({"nodeName": NODE, "automountServiceAccountToken": false}));
+    merged(pod, json!({"metadata": {"labels": {"app": "stuck"}}}))
+}
+
 /// A webhook on the remote that takes connections for pods labelled `app=stuck`, and never answers.
-async fn hang(remote: &Cluster) -> Result<std::net::TcpListener> {
-    let listener = std::net::TcpListener::bind("127.0.0.1:0")?;
+async fn hang(remote: &Cluster) -> Result<TcpListener> {
+    let listener = TcpListener::bind("127.0.0.1:0").await?;
     let webhook = json!({
         "name": "hangs.example.com", "admissionReviewVersions": ["v1"], "sideEffects": "None", "timeoutSeconds": 30,
         "clientConfig": {"url": format!("https://{}/", listener.local_addr()?)},
@@ -117,6 +128,15 @@ async fn hang(remote: &Cluster) -> Result<std::net::TcpListener> {
     });
     let configuration = json!({"metadata": {"name": "hangs"}, "webhooks": [webhook]});
     remote.api().create(&format!("{ADMISSION}/validatingwebhookconfigurations"), &configuration).await?;
+    // Admission learns of it through a watch.
+    let (probe, path) = (stuck("probe"), format!("{}?dryRun=All", pods("default")));
+    eventually(PATIENCE, "the webhook to be called", || async {
+        tokio::select! {
+            called = listener.accept() => Ok(called.map(drop)?),
+            answer = remote.api().create(&path, &probe) => answer.and(Err(anyhow!("a pod got past it"))),
+        }
+    })
+    .await?;
     Ok(listener)
 }
 
@@ -126,11 +146,7 @@ async fn creates_hang(space: Space<'_>) -> Result<()> {
     let _webhook = hang(&space.pair.remote).await?;
     let (healthy, twin) = space.run(&pod("healthy")).await?;
     for number in 0..STUCK {
-        let stuck = pod_with(
-            &format!("stuck-{number}"),
-            json!({"nodeName": NODE, "automountServiceAccountToken": false}),
-        );
-        space.create("pods", &merged(stuck, json!({"metadata": {"labels": {"app": "stuck"}}}))).await?;
+        space.create("pods", &stuck(&format!("stuck-{number}"))).await?;
     }
     eventually(PATIENCE, "every pod to say why it waits", || async {
         let pods = space.pair.home.api().list(&space.path("pods")).await?;
