@@ -112,7 +112,7 @@ async fn many_orphans_are_held_until_the_operator_settles_them() -> Result<()> {
 
 /// The Service that selects `web-03` is gone from home.
 async fn failed_adoptions_change_nothing(shop: &Space<'_>, twins: &[Value]) -> Result<()> {
-    let (pair, mut faults) = (shop.pair, Vec::new());
+    let (pair, faults) = (shop.pair, Faults::default());
     let quota = json!({"metadata": {"name": "full"}, "spec": {"hard": {"pods": "0"}}});
     shop.create("resourcequotas", &quota).await?;
     shop.until("resourcequotas/full", |quota| quota["status"]["hard"]["pods"] == "0").await?;
@@ -124,13 +124,12 @@ async fn failed_adoptions_change_nothing(shop: &Space<'_>, twins: &[Value]) -> R
     .await?;
     let said = orphans(pair, &["--adopt"]).await.unwrap_err().to_string();
     assert!(said.contains("12 of 12 orphans are not settled"), "{said}");
-    faults
-        .extend((!said.contains("no longer has: Service shop/web-03")).then_some("a Service would be lost"));
+    faults.unless(said.contains("no longer has: Service shop/web-03"), "a Service would be lost");
     shop.delete("resourcequotas/full").await?;
 
     let now = pair.remote.api().list("/api/v1/pods").await?;
     let is_marked = |twin: &Value| !twin["metadata"]["annotations"][marks::VERDICT].is_null();
-    faults.extend(now.iter().any(is_marked).then_some("the marks stay"));
+    faults.unless(!now.iter().any(is_marked), "the marks stay");
     // All of them bear the mark at once if the command is killed.
     for verdict in ["adopt".into(), Value::Null] {
         for twin in twins {
@@ -144,8 +143,7 @@ async fn failed_adoptions_change_nothing(shop: &Space<'_>, twins: &[Value]) -> R
             );
             Ok(())
         });
-        faults.extend(braked.await.err().map(|_| "the marks take the brake off"));
+        faults.note("the marks take the brake off", braked.await);
     }
-    ensure!(faults.is_empty(), "{faults:?}");
-    Ok(())
+    faults.verdict(Ok(()))
 }

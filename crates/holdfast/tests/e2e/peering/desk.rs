@@ -142,25 +142,3 @@ pub async fn assert_no_remains(cluster: &Cluster) -> Result<()> {
     }
     Ok(())
 }
-
-/// Faults that do not end a test, so that one run shows them all.
-#[derive(Default)]
-pub struct Faults(std::sync::Mutex<Vec<String>>);
-
-impl Faults {
-    pub fn unless(&self, holds: bool, fault: impl Into<String>) {
-        self.0.lock().unwrap().extend((!holds).then(|| fault.into()));
-    }
-
-    pub fn note<T>(&self, about: &str, outcome: Result<T>) {
-        self.0.lock().unwrap().extend(outcome.err().map(|error| format!("{about}: {error:#}")));
-    }
-
-    /// `ending` is that of the steps themselves.
-    pub fn verdict(&self, ending: Result<()>) -> Result<()> {
-        self.note("it could not go on", ending);
-        let faults = self.0.lock().unwrap();
-        ensure!(faults.is_empty(), "{}", faults.join("\n"));
-        Ok(())
-    }
-}
