@@ -3,6 +3,8 @@
 //! A [`Link`] runs over any byte stream, inside mutual [`tls`]. Either end opens [`Stream`]s on it, and [`tcp`] and
 //! [`udp`] join those to sockets. [`wire`] describes the format.
 
+#[cfg(target_os = "linux")]
+pub mod capture;
 mod link;
 mod mux;
 pub mod tcp;

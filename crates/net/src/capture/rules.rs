@@ -1,0 +1,55 @@
+//! Every nftables rule that a gateway makes.
+
+use std::io;
+
+use ipnet::Ipv4Net;
+use nix::libc::{IPPROTO_TCP, IPPROTO_UDP, NF_INET_POST_ROUTING, NF_INET_PRE_ROUTING};
+
+use super::nftables::{Chain, Nftables, Rule};
+
+/// The mark, above every port, of a packet in the private namespace that no gateway is to take.
+pub(super) const SETTLED: u32 = 1 << 16;
+/// kube-proxy's default `--iptables-masquerade-bit`.
+const KUBE_MARK_MASQ: u32 = 1 << 14;
+/// Ahead of `srcnat` (100), where CNIs masquerade.
+const BEFORE_MASQUERADE: i32 = 90;
+
+/// On the host: both ends see who really calls, unless kube-proxy asks for a masquerade.
+pub(super) fn keep_sources(table: String, device: &str) -> Chain {
+    let rules = [Rule::new().leaving_by(device), Rule::new().entering_by(device)];
+    let rules = rules.map(|rule| rule.without_mark_bit(KUBE_MARK_MASQ).keep_source()).into();
+    Chain { table, kind: "nat", hook: NF_INET_POST_ROUTING, priority: BEFORE_MASQUERADE, rules }
+}
+
+/// A SYN that is marked with the listener's port goes to that listener. The rest of the connection finds its own socket.
+pub(super) fn admit(port: u16) -> Chain {
+    let rules = vec![Rule::new().marked(port.into()).protocol(IPPROTO_TCP).tproxy(port)];
+    Chain {
+        table: format!("admit-{port}"),
+        kind: "filter",
+        hook: NF_INET_PRE_ROUTING,
+        priority: i32::MAX,
+        rules,
+    }
+}
+
+/// Takes new callers, in a chain ahead of every older gateway's.
+pub(super) fn take(
+    nftables: &mut Nftables,
+    range: Ipv4Net,
+    log_group: u16,
+    udp_port: u16,
+) -> io::Result<Chain> {
+    let first = nftables.chains()?.iter().map(|chain| chain.priority).min().unwrap_or(i32::MAX);
+    let new = || Rule::new().marked(0).to(range);
+    Ok(Chain {
+        table: format!("take-{udp_port}"),
+        kind: "filter",
+        hook: NF_INET_PRE_ROUTING,
+        priority: first.saturating_sub(1),
+        rules: vec![
+            new().bare_syn().log(log_group).drop(),
+            new().protocol(IPPROTO_UDP).tproxy(udp_port).set_mark(SETTLED),
+        ],
+    })
+}
