@@ -1,10 +1,13 @@
 //! `holdfast explain`.
 
+mod connection;
+
 use anyhow::{Result, bail};
 use holdfast_agent::Connection;
 use holdfast_core::api::{Kind, Query};
 use holdfast_core::flags;
 use holdfast_core::json::Json;
+use holdfast_core::network::inquiry::Target;
 use holdfast_core::object::{HomePod, Key};
 use holdfast_core::report::Explanation;
 use serde_json::Value;
@@ -23,6 +26,9 @@ pub struct Args {
     /// Look for it in all namespaces
     #[arg(long, short = 'A', conflicts_with = "namespace")]
     all_namespaces: bool,
+    /// Say instead what the NetworkPolicies make of a connection from it to this pod
+    #[arg(long, value_name = "[NAMESPACE/]POD:PORT[/udp]")]
+    to: Option<Target>,
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
@@ -34,6 +40,10 @@ pub async fn run(args: Args) -> Result<()> {
     let namespace =
         if args.all_namespaces { String::new() } else { args.namespace.unwrap_or(home.namespace()) };
     let told = match &list(&home, Kind::Pod, &namespace, Query::named(&name.as_str().into())).await?[..] {
+        [pod] if let Some(target) = &args.to => {
+            let found = connection::explain(&home, pod, target).await?;
+            return args.output.print(&found, || connection::print(&found));
+        }
         [pod] => explain(&home, pod).await?,
         [] if args.all_namespaces => {
             bail!("no namespace has a pod named {name}; `holdfast orphans` lists twins that have none")

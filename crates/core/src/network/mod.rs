@@ -6,9 +6,10 @@
 pub(crate) mod addresses;
 mod catalogue;
 mod gateway;
+pub mod inquiry;
 mod passage;
 pub(crate) mod path;
-pub mod policy;
+mod policy;
 mod relay;
 mod routes;
 

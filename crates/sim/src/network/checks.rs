@@ -47,7 +47,9 @@ impl Run {
         for (key, pod) in users {
             let runs = self.running().iter().any(|(running, _)| uid(running) == uid(pod));
             let is_own = pod["status"]["podIP"].as_str().is_some_and(|address| shown.insert(address));
-            ensure(runs && is_own && has_status(pod, "Ready", "True"), || format!("{key} shows {}", pod["status"]))?;
+            ensure(runs && is_own && has_status(pod, "Ready", "True"), || {
+                format!("{key} shows {}", pod["status"])
+            })?;
         }
         let (twins, residents): (Vec<Running>, _) =
             self.running().into_iter().partition(|(pod, _)| is_offloaded(pod));

@@ -94,6 +94,8 @@ pub struct Relay {
     sessions: BTreeMap<(Arc<str>, Key), (IpAddr, Instant)>,
     now: Instant,
     started: Option<Instant>,
+    /// When it last went from no link to one.
+    linked_at: Option<Instant>,
     next_tidy: Instant,
     /// It stays so: callers are better served by what it last knew than by nothing.
     ready: bool,
@@ -126,6 +128,7 @@ impl Relay {
             sessions,
             now,
             started: None,
+            linked_at: None,
             next_tidy,
             ready: false,
             stopping: false,
@@ -171,13 +174,16 @@ impl Relay {
 
     /// What the last stream said still counts, until another has said it all.
     pub fn catalogue_ended(&mut self) {
-        (self.view.live, self.incoming) = (false, BTreeMap::new());
-        self.wake_all();
+        self.incoming.clear();
+        if std::mem::take(&mut self.view.live) {
+            self.wake_all();
+        }
     }
 
     /// Gives the hosts whose gateways have a link to this relay now.
     pub fn linked(&mut self, hosts: BTreeSet<Arc<str>>) {
         if self.view.hosts != hosts {
+            self.linked_at = if self.view.hosts.is_empty() { Some(self.now) } else { self.linked_at };
             self.view.hosts = hosts;
             self.wake_all();
         }

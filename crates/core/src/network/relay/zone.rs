@@ -137,7 +137,8 @@ impl Relay {
         let copy =
             copy.or_else(|| stand_in().filter(|_| view.catalogue.is_none() && caller.is_ok()).cloned());
         if entry.is_none() && copy.is_none() {
-            let is_blind = view.catalogue.is_none() && (!self.is_ready() || !view.hosts.is_empty());
+            let is_coming = self.linked_at.is_some_and(|at| now - at < SETTING_UP);
+            let is_blind = view.catalogue.is_none() && (!self.is_ready() || is_coming);
             return if is_blind { Answer::Wait } else { Answer::NoSuchName };
         }
         self.look_up(Lookup { service, stem, question, entry, copy, now })
