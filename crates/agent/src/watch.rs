@@ -14,6 +14,7 @@ use tokio::sync::mpsc::Sender;
 
 use crate::connection::Connection;
 use crate::decode::{Object, Specless};
+use crate::multiplex::Multiplexer;
 use crate::rest::{self, Pages};
 
 /// The server ends a watch after this long, so one that stays silent for longer is dead.
@@ -31,7 +32,16 @@ pub async fn run(connection: &Connection, watch: Watch, inputs: Sender<Input>) {
 }
 
 async fn follow(connection: &Connection, watch: &Watch, inputs: &Sender<Input>) -> Result<(), Failure> {
-    let (client, multiplexer) = &connection.for_watch(&watch.namespace).await;
+    let (client, multiplexer) = connection.for_watch(&watch.namespace).await;
+    follow_with(&client, multiplexer.as_deref(), watch, inputs).await
+}
+
+pub async fn follow_with(
+    client: &kube::Client,
+    multiplexer: Option<&Multiplexer>,
+    watch: &Watch,
+    inputs: &Sender<Input>,
+) -> Result<(), Failure> {
     let report = |event| inputs.send(Input::Watch { id: watch.id, event }).map(drop);
     let mut pages = Pages::new(client, watch.kind, &watch.namespace, &watch.query);
     let version = match watch.start {
@@ -54,7 +64,7 @@ async fn follow(connection: &Connection, watch: &Watch, inputs: &Sender<Input>) 
         report(WatchEvent::Synced(version)).await;
     }
 
-    let is_pinged = multiplexer.as_ref().is_some_and(|multiplexer| multiplexer.bears_silence());
+    let is_pinged = multiplexer.is_some_and(|multiplexer| multiplexer.bears_silence());
     let span = if is_pinged && watch.kind != Kind::Pod { LONG_SPAN } else { SPAN };
     let options = format!(
         "watch=true&allowWatchBookmarks=true&timeoutSeconds={}&resourceVersion={version}",
@@ -65,7 +75,7 @@ async fn follow(connection: &Connection, watch: &Watch, inputs: &Sender<Input>) 
     let mut pending = Vec::new();
     while let Some(frame) = rest::within(span + PATIENCE, body.frame().map(Ok)).await? {
         let frame = frame.map_err(|error| {
-            multiplexer.as_ref().inspect(|multiplexer| multiplexer.note_cut());
+            multiplexer.inspect(|multiplexer| multiplexer.note_cut());
             rest::unknown(&error)
         })?;
         for piece in frame.data_ref().into_iter().flat_map(|data| data.split_inclusive(|byte| *byte == b'\n'))

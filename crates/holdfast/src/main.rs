@@ -5,6 +5,8 @@ mod demo;
 mod dns;
 mod doctor;
 mod explain;
+#[cfg(target_os = "linux")]
+mod gateway;
 mod helm;
 mod keeper;
 mod machines;
@@ -13,6 +15,7 @@ mod options;
 mod orphans;
 mod output;
 mod peer;
+mod relay;
 mod run;
 mod status;
 mod tenant;
@@ -76,6 +79,11 @@ enum Command {
     Orphans(orphans::Args),
     /// On the remote: make lost twins again while home is away
     Keeper(keeper::Args),
+    /// On each of home's nodes: carry the traffic of offloaded pods
+    #[cfg(target_os = "linux")]
+    Gateway(gateway::Args),
+    /// On the remote: carry the traffic of twins, and answer for home's names
+    Relay(relay::Args),
     /// On the remote: resolve home's Service names for twins
     Dns(dns::Args),
     /// On a machine: keep its one pod. The machine's bootstrap starts this
@@ -155,6 +163,9 @@ fn execute(command: Command) -> Result<()> {
                 Ok(())
             }
             Command::Tenant(command) => tenant::run(command).await,
+            #[cfg(target_os = "linux")]
+            Command::Gateway(args) => gateway::run(args).await,
+            Command::Relay(args) => relay::run(args).await,
             Command::Dns(args) => dns::run(args).await,
             Command::Guest { dir } => holdfast_agent::guest::run(dir).await,
             Command::Keeper(args) => keeper::run(args).await,

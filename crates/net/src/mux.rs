@@ -240,6 +240,8 @@ impl Mux {
     }
 
     pub fn tick(&mut self) {
+        // A relay may have a thousand links, most of them idle.
+        self.output.shrink_to(SMALL_PIECE);
         for (id, channel) in &mut self.channels {
             channel.idle = channel.idle.saturating_add(1);
             let is_sending = !channel.sent_end && channel.broken.is_none();

@@ -1,0 +1,102 @@
+//! A gateway's shell. It captures the range on its node, and dials the relays.
+
+mod dial;
+mod forward;
+mod monitor;
+mod roster;
+mod traffic;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+
+use anyhow::{Context, Result};
+use holdfast_core::network::Gateway;
+use holdfast_net::capture::Capture;
+pub use holdfast_net::capture::Settings as CaptureSettings;
+use roster::Roster;
+use tokio::net::TcpListener;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+
+use super::end::{End, Progress};
+use super::keys::{self, Access, Latest};
+use super::links::Path;
+use crate::{Connection, drive, server};
+
+pub struct Settings {
+    pub capture: CaptureSettings,
+    /// The real node that it runs on.
+    pub host: String,
+    /// Its own.
+    pub namespace: String,
+    /// A host and port that lead to the relays.
+    pub direct: Option<Arc<str>>,
+}
+
+struct Shell {
+    settings: Settings,
+    home: Arc<Connection>,
+    end: End<Gateway>,
+    capture: Capture,
+    /// Set once new connections come to this gateway.
+    listening: OnceLock<()>,
+    access: Latest<Access>,
+    roster: watch::Sender<Roster>,
+    /// Why the last dial of a relay, or of the direct address, failed.
+    failures: Mutex<BTreeMap<(Path, Arc<str>), String>>,
+    testing: tokio::sync::Mutex<()>,
+}
+
+impl Shell {
+    async fn access(&self) -> Arc<Access> {
+        super::present(&self.access).await
+    }
+
+    fn failures(&self) -> MutexGuard<'_, BTreeMap<(Path, Arc<str>), String>> {
+        self.failures.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Runs until `stop` has resolved and its connections have ended.
+pub async fn run(
+    settings: Settings,
+    home: Arc<Connection>,
+    monitor: Option<TcpListener>,
+    stop: impl Future<Output = ()>,
+) -> Result<()> {
+    let CaptureSettings { node, range, .. } = &settings.capture;
+    let core = Gateway::new(node, &settings.host, *range);
+    let (end, core, questions) =
+        End::new(core, |core| Progress { ready: core.is_ready(), edition: core.edition() });
+    let capture = Capture::open(settings.capture.clone()).await;
+    let shell = Arc::new(Shell {
+        capture: capture.with_context(|| format!("cannot take the range {range} on this node"))?,
+        access: keys::of_gateway(home.clone(), &settings.namespace, node),
+        settings,
+        home: home.clone(),
+        end,
+        listening: OnceLock::new(),
+        roster: watch::Sender::default(),
+        failures: Mutex::default(),
+        testing: Default::default(),
+    });
+    let mut tasks = JoinSet::new();
+    tasks.spawn(async move { drop(drive(core, &[home], questions, std::future::pending()).await) });
+    tasks.spawn(roster::follow(shell.clone()));
+    tasks.spawn(dial::through_api_server(shell.clone()));
+    if let Some(address) = shell.settings.direct.clone() {
+        tasks.spawn(dial::directly(shell.clone(), address));
+    }
+    if let Some(listener) = monitor {
+        tasks.spawn(server::serve(shell.clone(), listener, None));
+    }
+    // It goes on taking connections while it drains, until a newer gateway takes them.
+    let outcome = tokio::select! {
+        outcome = traffic::take(&shell) => outcome,
+        outcome = super::supervise(&mut tasks) => outcome,
+        () = shell.end.drained(stop) => Ok(()),
+    };
+    shell.end.links.close().await;
+    shell.capture.close().await;
+    outcome
+}

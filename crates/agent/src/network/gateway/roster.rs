@@ -1,0 +1,86 @@
+//! Which relays there are. While that cannot be seen, the last list stands.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use holdfast_core::Input;
+use holdfast_core::api::{Kind, Query, Side};
+use holdfast_core::io::{Id, Start, Watch, WatchEvent};
+use holdfast_core::json::Json;
+use holdfast_core::network::COMPONENT;
+use holdfast_core::object::Meta;
+use serde_json::Value;
+use tokio::sync::{mpsc, watch};
+use tokio::time::sleep;
+
+use super::Shell;
+
+const RETRY: Duration = Duration::from_secs(1);
+/// A watch can hang for long on a path that is dead, so with no link to show otherwise it is made afresh.
+const SUSPICION: Duration = Duration::from_secs(8);
+
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Roster {
+    /// The pods that run and are not leaving, and whether each is Ready.
+    pub relays: BTreeMap<Arc<str>, bool>,
+    pub failure: Option<String>,
+}
+
+fn note(relays: &mut BTreeMap<Arc<str>, bool>, pod: &Value, exists: bool) {
+    let (meta, status) = (Meta::read(pod), &pod["status"]);
+    if exists && !meta.terminating && status["phase"] == "Running" {
+        relays.insert(meta.key.name, status["conditions"].item("type", "Ready")["status"] == "True");
+    } else {
+        relays.remove(&meta.key.name);
+    }
+}
+
+pub async fn follow(shell: Arc<Shell>) {
+    loop {
+        let (access, (inputs, events)) = (shell.access().await, mpsc::channel(4));
+        let wanted = Watch {
+            id: Id(0),
+            side: Side::Remote,
+            kind: Kind::Pod,
+            namespace: access.namespace.clone(),
+            query: Query::default().label(COMPONENT, &"relay".into()),
+            start: Start::List,
+        };
+        let unlinked = async {
+            sleep(SUSPICION).await;
+            shell.end.links.until(|table| table.peers().is_empty().then_some(())).await;
+        };
+        let outcome = tokio::select! {
+            outcome = crate::watch::follow_with(&access.remote, None, &wanted, &inputs) => outcome,
+            () = take(events, &shell.roster) => Ok(()),
+            () = unlinked => Ok(()),
+        };
+        if let Err(failure) = outcome {
+            let why = failure.to_string();
+            if shell.roster.borrow().failure.as_ref() != Some(&why) {
+                tracing::warn!(
+                    "cannot list the relays in the remote's namespace {}: {why:?}",
+                    access.namespace
+                );
+                shell.roster.send_modify(|roster| roster.failure = Some(why));
+            }
+            sleep(RETRY).await;
+        }
+    }
+}
+
+async fn take(mut events: mpsc::Receiver<Input>, roster: &watch::Sender<Roster>) {
+    let mut relays = BTreeMap::new();
+    while let Some(Input::Watch { event, .. }) = events.recv().await {
+        match &event {
+            WatchEvent::Listed(pod) | WatchEvent::Changed(pod) => note(&mut relays, pod, true),
+            WatchEvent::Removed(pod) => note(&mut relays, pod, false),
+            _ => {}
+        }
+        if !matches!(event, WatchEvent::Listed(_)) {
+            let now = Roster { relays: relays.clone(), failure: None };
+            roster.send_if_modified(|before| std::mem::replace(before, now.clone()) != now);
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! `holdfast gateway`.
+
+use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
+
+use anyhow::Result;
+use holdfast_agent::network::gateway::{self, CaptureSettings, Settings};
+use holdfast_agent::{Connection, Credentials, listen};
+use holdfast_core::api::Side;
+use holdfast_core::flags;
+use holdfast_core::network::Ipv4Net;
+use holdfast_core::placement::parse_node_name;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Home's kubeconfig [default: $KUBECONFIG, the pod's own identity, or ~/.kube/config]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// Home's context [default: the current one]
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+    /// The virtual node's name
+    #[arg(long, value_name = "NAME", value_parser = parse_node_name)]
+    node_name: String,
+    /// The namespace in which the agent keeps the gateways' Secret
+    #[arg(long, short, value_parser = flags::namespace)]
+    namespace: String,
+    /// The real node that this gateway runs on
+    #[arg(long, value_name = "NAME", value_parser = flags::name)]
+    host: String,
+    /// That node's address, from which its own processes call
+    #[arg(long, value_name = "IP")]
+    host_ip: Option<IpAddr>,
+    /// That node's network namespace
+    #[arg(long, value_name = "FILE", default_value = "/proc/1/ns/net")]
+    host_netns: PathBuf,
+    /// The agent's --pod-range
+    #[arg(long, value_name = "CIDR")]
+    pod_range: Ipv4Net,
+    /// A load balancer or node port in front of the relays, which is preferred to the remote's API server
+    #[arg(long, value_name = "HOST:PORT", value_parser = parse_direct)]
+    direct: Option<String>,
+    /// Serve /metrics, /healthz, /readyz and /network here, over plain HTTP
+    #[arg(long, value_name = "IP:PORT")]
+    metrics_listen: Option<SocketAddr>,
+}
+
+fn parse_direct(text: &str) -> Result<String, String> {
+    let fits =
+        text.rsplit_once(':').is_some_and(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok());
+    fits.then(|| text.into())
+        .ok_or_else(|| format!("{text:?} is not an address; write it like relay.example.com:7443"))
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let stop = crate::stop_signal()?;
+    let home =
+        Connection::open(Credentials::new(Side::Home, args.kubeconfig.as_deref(), args.context.as_deref()))
+            .await?;
+    let monitor = args.metrics_listen.map(|address| listen(address, "--metrics-listen")).transpose()?;
+    let capture = CaptureSettings {
+        node: args.node_name,
+        range: args.pod_range.trunc(),
+        host_namespace: args.host_netns,
+        host_address: if let Some(IpAddr::V4(address)) = args.host_ip { Some(address) } else { None },
+    };
+    let settings =
+        Settings { capture, host: args.host, namespace: args.namespace, direct: args.direct.map(Into::into) };
+    gateway::run(settings, home, monitor, stop).await
+}
