@@ -85,6 +85,13 @@ impl Host {
             let added = unless(Errno::EINVAL, add(self.settings.host_address)).transpose();
             added.unwrap_or_else(|| add(None)).context(format_args!("adding the route for {range}"))?;
             refuse_overlaps(&mut self.outside, range, name)?;
+            let way = self.outside.way_to(range.network());
+            if !device_of(&mut self.outside, way).is_some_and(|way| is_of_same_node(&way, name)) {
+                return Err(io::Error::other(format!(
+                    "a routing rule of this node sends {range} past the main table; \
+                     add one ahead of it, as with `ip rule add to {range} lookup main`"
+                )));
+            }
         }
         Ok(())
     }
@@ -92,9 +99,10 @@ impl Host {
     /// Removes the table, and what is shared if no other gateway is left.
     pub fn leave(mut self) -> io::Result<()> {
         let own = self.table.name().to_owned();
-        let Some(device) = self.outside.device(&self.device)? else { return Ok(()) };
         if others(&mut self.outside, &mut self.table.nftables, &self.device, &own)?.is_none() {
-            self.outside.remove(&device)?;
+            if let Some(device) = self.outside.device(&self.device)? {
+                self.outside.remove(&device)?;
+            }
             self.outside.remove_rule(self.settings.range)?;
         }
         Ok(())
@@ -149,9 +157,8 @@ fn refuse_overlaps(routing: &mut Routing, range: Ipv4Net, name: &str) -> io::Res
         if route.to.prefix_len() == 0 || !(route.to.contains(&range) || range.contains(&route.to)) {
             continue;
         }
-        let device = route.device.and_then(|index| routing.device_at(index).ok()?).map(|device| device.name);
-        // This virtual node's own, perhaps from before its range was changed.
-        if device.as_ref().is_some_and(|device| device.starts_with(&name[..NODE_PART])) {
+        let device = device_of(routing, route.device);
+        if device.as_ref().is_some_and(|device| is_of_same_node(device, name)) {
             continue;
         }
         let through = device.map(|device| format!(" through {device}")).unwrap_or_default();
@@ -162,4 +169,13 @@ fn refuse_overlaps(routing: &mut Routing, range: Ipv4Net, name: &str) -> io::Res
         return Err(io::Error::new(io::ErrorKind::AddrInUse, why));
     }
     Ok(())
+}
+
+fn device_of(routing: &mut Routing, index: Option<u32>) -> Option<String> {
+    Some(routing.device_at(index?).ok()??.name)
+}
+
+/// Whether a device is this virtual node's own, perhaps from before its range was changed.
+fn is_of_same_node(device: &str, own: &str) -> bool {
+    device.starts_with(&own[..NODE_PART])
 }

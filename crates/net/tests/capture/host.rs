@@ -132,7 +132,11 @@ async fn what_stands_in_the_way_is_named() {
         assert!(why.contains(&format!("{route} through eth0")) && why.contains("--pod-range"), "{why}");
         node.host.sh(&format!("ip route delete {route}"));
     }
-    assert_eq!(node.state(), before);
+    node.host.sh("ip route add default via 192.0.2.2 table 2; ip rule add lookup 2 priority 9");
+    let why = Capture::open(settings(&node.host.path())).await.err().unwrap().to_string();
+    assert!(why.contains(&format!("ip rule add to {RANGE} lookup main")), "{why}");
+    node.host.sh("ip rule delete priority 9");
+    until(|| node.state() == before).await;
 
     // Neither a host address that is on no device nor this node's former range is in the way.
     let (former, _) = node.gateway().await;
