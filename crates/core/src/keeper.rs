@@ -302,9 +302,7 @@ impl Core for Keeper {
                     if answered.cache_suspect {
                         self.remote.relist(answered.kind, &answered.namespace);
                     }
-                    if let Some(object) = outcome.ok().filter(|_| {
-                        answered.one_object && self.remote.accepts(answered.kind, &answered.namespace, id)
-                    }) {
+                    if let Some(object) = outcome.ok().filter(|_| self.remote.accepts(&answered, id)) {
                         if answered.created && answered.kind == Kind::Pod {
                             self.engine
                                 .wire

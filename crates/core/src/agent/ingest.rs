@@ -78,9 +78,8 @@ impl Agent {
         }
         let is_source = side == Side::Home && matches!(kind, Kind::Secret | Kind::ConfigMap);
         if let Ok(object) = outcome
-            && answered.one_object
             && !is_source
-            && self.cluster(side).accepts(kind, &answered.namespace, id)
+            && self.cluster(side).accepts(answered, id)
         {
             self.file(now, feed, Report::Present(Via::Reply, object));
         }

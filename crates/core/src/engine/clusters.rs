@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::Answered;
 use super::feeds::{Feed, Feeds};
 use super::wire::{TIMEOUT, Wire};
 use crate::api::{Failure, Kind, Outcome, Query, Request, Side, cluster_id};
@@ -219,9 +220,15 @@ impl Cluster {
         }
     }
 
-    /// Whether the reply to request `id` may go into the cache of `kind`.
-    pub fn accepts(&self, kind: Kind, namespace: &Arc<str>, id: Id) -> bool {
-        self.feeds.covering(kind, namespace).is_some_and(|feed| feed.listed < id)
+    /// Whether the reply to request `id` may go into a cache. One that follows a single name takes no other,
+    /// which its watch would never update or remove.
+    pub fn accepts(&self, answered: &Answered, id: Id) -> bool {
+        let feed = self.feeds.covering(answered.kind, &answered.namespace).filter(|feed| feed.listed < id);
+        answered.one_object
+            && feed.is_some_and(|feed| match &feed.query.field {
+                Some(("metadata.name", name)) => *name == answered.name,
+                _ => true,
+            })
     }
 
     /// Follows a watch's progress. Returns its kind and namespace if `id` is a current watch of this cluster.

@@ -6,6 +6,7 @@ mod exhaustive;
 mod garbage;
 mod machines;
 mod namespaces;
+mod neighbours;
 mod network;
 mod orphans;
 mod planted;

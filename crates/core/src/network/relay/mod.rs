@@ -320,10 +320,7 @@ impl Core for Relay {
                     if answered.cache_suspect {
                         self.remote.relist(kind, namespace);
                     }
-                    if let Some(object) = outcome
-                        .ok()
-                        .filter(|_| answered.one_object && self.remote.accepts(kind, namespace, id))
-                    {
+                    if let Some(object) = outcome.ok().filter(|_| self.remote.accepts(&answered, id)) {
                         self.file(kind, Report::Present(Via::Reply, &object));
                     }
                 }

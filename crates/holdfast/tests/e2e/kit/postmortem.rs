@@ -63,7 +63,7 @@ pub async fn ailments(cluster: &Cluster) -> String {
         text += &format!(" node {} (Ready {}, {room} pods, taints {taints:?})", name(&node), is_ready(&node));
     }
     text += &unready(&list("/api/v1/pods").await);
-    let mut warnings = list("/api/v1/events?fieldSelector=type%3DWarning").await;
+    let mut warnings = list("/api/v1/events?fieldSelector=type%3DWarning,reason!%3DMissingClusterDNS").await;
     warnings.sort_by_key(|event| event["metadata"]["resourceVersion"].text().parse::<u64>().ok());
     for event in warnings.iter().rev().take(3) {
         let (about, reason) = (event["involvedObject"]["name"].text(), event["reason"].text());
