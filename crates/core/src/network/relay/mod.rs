@@ -339,10 +339,20 @@ impl Core for Relay {
 
     fn poll(&mut self, now: Instant) -> Vec<Output> {
         self.now = now;
-        let (view, started) = (&self.view, *self.started.get_or_insert(now));
+        let view = &self.view;
+        let places = || view.places.values().filter(|it| !it.meta.terminating).map(|it| &it.meta.key.name);
+        let is_barred = |place: &Arc<str>| {
+            view.twins.is_barred(place) || view.services.is_barred(place) || view.slices.is_barred(place)
+        };
+        let is_waiting = !self.ready && places().any(is_barred);
+        // Until the agent has let it in anywhere, it could only deny names that a forwarder beside it knows.
+        if is_waiting && places().all(is_barred) {
+            self.started = None;
+        }
+        let started = *self.started.get_or_insert(now);
         self.ready = self.ready
             || (view.twins.loaded().and(view.services.loaded()).and(view.slices.loaded()).is_ok()
-                && (view.catalogue.is_some() || now - started >= INTRODUCTION));
+                && ((view.catalogue.is_some() && !is_waiting) || now - started >= INTRODUCTION));
         let news = self.remote.poll(now, &mut self.engine.wire);
         self.link_changed(news.is_some());
         if now >= self.next_tidy {
