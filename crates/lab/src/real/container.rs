@@ -1,7 +1,7 @@
 //! A way into a running container that costs far less than `kubectl exec`, and needs no API server.
 
 use std::fs::{self, File};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,7 +17,6 @@ use crate::tools::system_program;
 #[derive(Clone)]
 pub struct Container {
     site: Arc<Site>,
-    /// Its first process's folder in /proc.
     process: PathBuf,
     netns: Netns,
     _held: Arc<File>,
@@ -27,6 +26,11 @@ impl Container {
     pub(super) fn open(site: Arc<Site>, process: PathBuf) -> Result<Self> {
         let (netns, _held) = Netns::open(&process.join("ns/net"))?;
         Ok(Self { site, process, netns, _held })
+    }
+
+    /// Its first process's folder in /proc.
+    pub fn process(&self) -> &Path {
+        &self.process
     }
 
     /// Runs a brief action in the pod's network namespace. Sockets and threads that it makes stay there.
