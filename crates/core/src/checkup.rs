@@ -1,6 +1,7 @@
 //! What `holdfast doctor` makes of what it finds.
 
 pub mod health;
+pub mod network;
 
 use std::time::Duration;
 
@@ -137,11 +138,14 @@ pub fn compare(home: &Facts, remote: &Facts, routed: bool) -> Vec<Check> {
     let mut pairs =
         home.pod_ranges.iter().flat_map(|home| remote.pod_ranges.iter().map(move |remote| (home, remote)));
     let ranges = match pairs.find(|(home, remote)| home.contains(*remote) || remote.contains(*home)) {
+        Some(_) if !routed => {
+            Check::ok("address ranges", "the pod ranges overlap, which rules out only declared routes")
+        }
         Some((home, remote)) => Check::new(
             "address ranges",
-            if routed { Grade::Fail } else { Grade::Warn },
+            Grade::Fail,
             format!("home's pod range {home} overlaps the remote's {remote}"),
-            "declare no routes, so that traffic stays within each cluster; or renumber one of them",
+            "declare no routes, so that gateways and relays carry the traffic; or renumber one of them",
         ),
         None if home.pod_ranges.is_empty() || remote.pod_ranges.is_empty() => {
             Check::ok("address ranges", "not compared, since the Nodes of one cluster list no pod range")
@@ -237,7 +241,7 @@ mod tests {
         let home = facts("v1.36.1-eks-1", 500, "10.0.0.0/16");
         for (remote, routed, expected) in [
             (facts("v1.34.3", -500, "10.1.0.0/24"), true, [Grade::Ok; 3]),
-            (facts("v1.32.0", -90_000, "10.0.7.0/24"), false, [Grade::Warn; 3]),
+            (facts("v1.32.0", -90_000, "10.0.7.0/24"), false, [Grade::Warn, Grade::Warn, Grade::Ok]),
             (facts("v1.30.9", 0, "10.0.0.0/8"), true, [Grade::Fail, Grade::Ok, Grade::Fail]),
         ] {
             let checks = compare(&home, &remote, routed);

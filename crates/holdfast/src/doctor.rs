@@ -1,6 +1,7 @@
 //! `holdfast doctor`.
 
 pub mod findings;
+pub mod network;
 
 use anyhow::{Result, ensure};
 use findings::{Findings, of_half_made, peerings};
@@ -83,8 +84,8 @@ async fn of_clusters(home: &Connection, remote: &Connection) -> Result<Vec<Check
 
 pub async fn of_node(home: &Connection, node: &Value) -> Result<Vec<Check>> {
     let mut found = Findings::gather(home, node, "").await?;
-    let told = found.ask_agent(home, node).await;
-    Ok([found.checks, told].concat())
+    let (told, hops) = tokio::join!(found.ask_agent(home, node), network::hops(home, node));
+    Ok([found.checks, told, hops].concat())
 }
 
 fn print(findings: &[Finding]) {

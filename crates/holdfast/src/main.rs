@@ -68,7 +68,7 @@ enum Command {
     Status(status::Args),
     /// Show what the agent knows of a pod, what it will do next and why
     Explain(explain::Args),
-    /// Check rights, versions, clocks, address ranges and the kubelet port
+    /// Check rights, versions, clocks, the kubelet port and each hop of the pod network
     Doctor(doctor::Args),
     /// Virtual clusters, whose pods live in one namespace of a host
     #[command(subcommand)]

@@ -6,7 +6,7 @@ use anyhow::Result;
 use futures::future::try_join_all;
 use holdfast_agent::Connection;
 use holdfast_agent::preflight::explain;
-use holdfast_core::checkup::{Check, Grade};
+use holdfast_core::checkup::{Check, Grade, network};
 use holdfast_core::json::Json;
 use holdfast_core::machines::Summary;
 use holdfast_core::placement::parse_node_name;
@@ -57,6 +57,8 @@ struct Status {
     version: Option<String>,
     /// As the Node last showed them, if the remote is a fleet.
     machines: Option<Summary>,
+    /// Nothing for a Node with no gateways and relays.
+    network: Option<network::Summary>,
     /// What is wrong and its remedy, a line for each fault.
     problem: Option<String>,
     /// Why the agent's own figures are missing.
@@ -132,6 +134,7 @@ async fn gather(home: &Connection, node: &Value, namespace: &str) -> Result<Stat
         credential_expiry: known.credential_expiry.map(moment),
         version: report.map(|report| report.version),
         machines: Summary::of(node),
+        network: crate::doctor::network::summary(home, node).await,
         problem: problem(found.checks.iter().chain(faults)),
         caveat: answer.err().filter(|_| leader.is_some()),
     })
@@ -168,6 +171,10 @@ fn print(all: &[Status], now: Timestamp, wide: bool) {
         ))
     });
     output::section("Machines:", &fleets.collect::<Vec<_>>());
+    let paths = all
+        .iter()
+        .filter_map(|status| Some(format!("{}: {}", status.node, describe(status.network.as_ref()?))));
+    output::section("Pod network:", &paths.collect::<Vec<_>>());
     let notes = all.iter().flat_map(|status| {
         [&status.problem, &status.caveat]
             .into_iter()
@@ -176,6 +183,19 @@ fn print(all: &[Status], now: Timestamp, wide: bool) {
             .map(move |note| format!("{}: {note}", status.node))
     });
     output::section("Notes:", &notes.collect::<Vec<_>>());
+}
+
+fn describe(network: &network::Summary) -> String {
+    let network::Summary { gateways, answered, connections, .. } = network;
+    let way = match (network.path, network.round_trip_seconds) {
+        _ if *answered == 0 => return format!("none of {gateways} gateways could be asked"),
+        (Some(path), Some(seconds)) => format!("path {}, round trip {:.1} ms", path.name(), seconds * 1e3),
+        _ => "no path".into(),
+    };
+    let [sent, received] = [network.sent_bytes, network.received_bytes].map(|bytes| bytes as f64 / 1e6);
+    format!(
+        "{way}; {connections} connections, {sent:.1} MB sent and {received:.1} MB received by {answered} of {gateways} gateways"
+    )
 }
 
 fn row(status: &Status, now: Timestamp) -> Vec<String> {

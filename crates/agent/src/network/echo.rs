@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use holdfast_core::network::report::Tested;
 use holdfast_net::wire::FIRST_CREDIT;
 use holdfast_net::{Link, Refusal, Stream};
 use serde::{Deserialize, Serialize};
@@ -10,7 +11,6 @@ use tokio::time::timeout;
 
 use super::end::Header;
 use super::links::Linked;
-use super::report::Tested;
 
 const PATIENCE: Duration = Duration::from_secs(4);
 /// It takes many packets, and more credit than a stream starts with.

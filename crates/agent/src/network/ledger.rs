@@ -6,10 +6,9 @@ use std::time::{Duration, Instant};
 
 use holdfast_core::json::clip;
 use holdfast_core::network::Protocol;
+use holdfast_core::network::report::Refused;
 use holdfast_net::Refusal;
 use tokio::sync::watch;
-
-use super::report::Refused;
 
 const KEPT: usize = 20;
 /// No more than [`KEPT`] refusals are logged in this time.

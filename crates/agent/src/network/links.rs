@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use holdfast_core::network::report::Path;
 use holdfast_net::{Health, Link};
-use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
@@ -13,32 +13,6 @@ use tokio::time::{sleep, timeout};
 const CROSSING: Duration = Duration::from_secs(2);
 /// How long a connection waits for a link that is being dialled again.
 const REDIALLING: Duration = Duration::from_secs(3);
-
-/// What carries a link. The better comes first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Path {
-    Direct,
-    ApiServer,
-}
-
-impl Path {
-    pub const ALL: [Self; 2] = [Self::Direct, Self::ApiServer];
-
-    pub fn name(self) -> &'static str {
-        if self == Self::Direct { "direct" } else { "api-server" }
-    }
-
-    /// A gateway's name in its hello, since a relay cannot tell what a connection has come through.
-    pub(super) fn with_host(self, host: &str) -> String {
-        format!("{}/{host}", self.name())
-    }
-
-    pub(super) fn and_host(hello: &str) -> Option<(Self, &str)> {
-        let (path, host) = hello.split_once('/')?;
-        Some((Self::ALL.into_iter().find(|one| one.name() == path)?, host))
-    }
-}
 
 #[derive(Clone)]
 pub struct Linked {

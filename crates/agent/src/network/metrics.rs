@@ -3,11 +3,11 @@
 use std::fmt::Write;
 
 use holdfast_core::network::Protocol;
+use holdfast_core::network::report::Path;
 use http::{Response, StatusCode};
 
 use super::end::End;
 use super::ledger::KINDS;
-use super::links::Path;
 use crate::Connection;
 use crate::server::{Body, reply};
 

@@ -9,13 +9,11 @@ mod ledger;
 mod links;
 mod metrics;
 pub mod relay;
-pub mod report;
 
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 use holdfast_net::Identity;
-pub use links::Path;
 use tokio::task::JoinSet;
 
 /// Where a relay takes links.

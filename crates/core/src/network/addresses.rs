@@ -50,7 +50,7 @@ impl Addresses {
         let (first, count) = (range.network().to_bits(), u64::from(range.hostmask().to_bits()) + 1);
         let start = u64::from_str_radix(&short_hash(&pod.meta.uid), 16).unwrap_or(0);
         let all = (0..count).map(|step| Ipv4Addr::from_bits(first + ((start + step) % count) as u32));
-        // The first is left to the gateway.
+        // The first two are left to the gateway.
         let mut usable = all.filter(|it| it.to_bits() > first + 1 && *it != range.broadcast());
         let rested =
             usable.find(|it| self.used.get(it).is_none_or(|since| since.is_some_and(|at| now - at >= REST)));

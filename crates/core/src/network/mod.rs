@@ -11,6 +11,7 @@ mod passage;
 pub(crate) mod path;
 mod policy;
 mod relay;
+pub mod report;
 mod routes;
 
 use std::net::IpAddr;

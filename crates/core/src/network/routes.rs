@@ -18,7 +18,7 @@ impl Routes {
         match pairs.find(|(home, remote)| home.contains(*remote) || remote.contains(*home)) {
             Some((home, remote)) => Err(format!(
                 "--home-pod-cidr {home} overlaps --remote-pod-cidr {remote}, so an address could lead to the wrong pod; \
-                 leave both flags out, and traffic stays within each cluster"
+                 leave both flags out, and let the chart's gateways and relays carry the traffic"
             )),
             None => Ok(Self { home, remote }),
         }

@@ -26,7 +26,8 @@ const CONTAINERS: Rule = Rewritten(
 const ACCOUNT: Rule =
     Home("tokens are minted at home for it; the twin runs as `default`, or as `--remote-account` says");
 const PRIORITY: Rule = Home("the twin gets `--remote-priority-class`");
-const DNS: Rule = Rewritten("cluster DNS is the relays or `--remote-dns`, if there are any, with home's search path");
+const DNS: Rule =
+    Rewritten("cluster DNS is the relays or `--remote-dns`, if there are any, with home's search path");
 const HASHED: Rule = Rewritten("hashed under the layout `single`, and otherwise copied");
 const SCHEDULED: Rule = Home("home's scheduler has used it");
 
@@ -48,7 +49,12 @@ pub const RULES: &[(&str, Rule)] = &[
     ),
     ("ephemeralContainers", Rewritten("added to the running twin; never run again in a remade one")),
     ("evictionResponders", Home("they answer evictions of the home pod")),
-    ("hostAliases", Rewritten("gains home's API server, and with no name server of ours, Services whose names differ on the remote")),
+    (
+        "hostAliases",
+        Rewritten(
+            "gains home's API server, and with no name server of ours, Services whose names differ on the remote",
+        ),
+    ),
     ("hostIPC", Host),
     ("hostNetwork", Host),
     ("hostPID", Host),

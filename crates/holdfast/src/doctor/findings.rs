@@ -90,6 +90,7 @@ impl Findings {
         // An unpeering has cordoned it, and has a remedy of its own.
         let is_staying = node["metadata"]["annotations"][marks::UNPEERING].is_null();
         checks.extend(is_staying.then(|| health::scheduling(node, &objects)));
+        checks.extend(checkup::network::path(node).filter(|_| is_staying));
         checks.push(health::pods(&pods));
         let installed = !agents.is_empty();
         checks.extend(agents);

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
+use holdfast_core::network::report::Path;
 use holdfast_net::{Health, Link, tcp};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
@@ -13,7 +14,7 @@ use tokio::time::{sleep, timeout};
 
 use super::{Shell, forward};
 use crate::network::end::serve;
-use crate::network::links::{Linked, Path, retire};
+use crate::network::links::{Linked, retire};
 use crate::network::{LINK_PORT, identity};
 
 const PATIENCE: Duration = Duration::from_secs(6);

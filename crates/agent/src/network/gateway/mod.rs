@@ -4,6 +4,7 @@ mod dial;
 mod forward;
 mod monitor;
 mod roster;
+mod self_test;
 mod traffic;
 
 use std::collections::BTreeMap;
@@ -11,6 +12,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use anyhow::{Context, Result};
 use holdfast_core::network::Gateway;
+use holdfast_core::network::report::Path;
 use holdfast_net::capture::Capture;
 pub use holdfast_net::capture::Settings as CaptureSettings;
 use roster::Roster;
@@ -20,7 +22,6 @@ use tokio::task::JoinSet;
 
 use super::end::{End, Progress};
 use super::keys::{self, Access, Latest};
-use super::links::Path;
 use crate::{Connection, drive, server};
 
 pub struct Settings {

@@ -2,15 +2,14 @@
 
 use std::sync::Arc;
 
-use futures::future::join_all;
 use holdfast_core::network::Protocol;
+use holdfast_core::network::report::{LinkReport, Report};
 use holdfast_net::Health;
 use http::{Request, Response};
 use hyper::body::Incoming;
 
 use super::Shell;
-use crate::network::report::{LinkReport, Report};
-use crate::network::{echo, metrics};
+use crate::network::metrics;
 use crate::server::{Body, Peer, Port, json};
 
 impl Port for Shell {
@@ -18,8 +17,8 @@ impl Port for Shell {
         match request.uri().path() {
             "/network" => json(&self.report(peer.address.to_canonical().is_loopback())),
             "/network/test" => {
-                let (_turn, links) = (self.testing.lock().await, self.end.links.now().all.clone());
-                json(&join_all(links.into_iter().map(echo::test)).await)
+                let _turn = self.testing.lock().await;
+                json(&self.self_test().await)
             }
             path => metrics::respond(&self.end, &self.home, path, self.fault()),
         }

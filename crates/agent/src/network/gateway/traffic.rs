@@ -20,8 +20,12 @@ pub async fn take(shell: &Arc<Shell>) -> Result<()> {
     shell.end.links.until(|table| table.best(|_| true)).await;
     let mut arrivals = shell.capture.listen().await?;
     shell.listening.get_or_init(|| tracing::info!("taking connections to {}", shell.settings.capture.range));
+    let own = super::self_test::own_address(shell.settings.capture.range);
     loop {
         match arrivals.next().await.context("cannot take connections any more")? {
+            Arrival::Tcp(attempt) if attempt.to() == own => {
+                tokio::spawn(async { drop(attempt.accept().await) })
+            }
             Arrival::Tcp(attempt) => tokio::spawn(shell.clone().connect(attempt)),
             Arrival::Udp(flow) => tokio::spawn(shell.clone().flow(flow)),
         };

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use holdfast_core::network::report::Path;
 use holdfast_core::network::{Opening, Post, Protocol, Relay};
 use holdfast_net::{Link, LinkError, Stream, tcp};
 use http::{Request, Response};
@@ -18,7 +19,7 @@ use tokio::time::{sleep, timeout};
 
 use super::end::{Dialled, End, Progress, serve, unknown};
 use super::keys::{self, Keys, Latest};
-use super::links::{Linked, Path};
+use super::links::Linked;
 use super::{identity, metrics};
 use crate::dns::{self, Zone};
 use crate::server::{self, Body, Lobby, Peer, Port};

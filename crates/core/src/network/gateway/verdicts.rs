@@ -40,6 +40,13 @@ impl Gateway {
         self.try_inbound(now, asked).map_or_else(|verdict| verdict, Pass)
     }
 
+    /// A port that is all but surely closed, of a twin that has an address, for a self-test.
+    pub fn sample(&self) -> Option<ToTwin> {
+        let pod = self.offloaded.values().find(|pod| pod.address.is_some() && !pod.meta.terminating)?;
+        let (place, twin) = (pod.place.clone()?, pod.twin.clone());
+        Some(ToTwin { pod: pod.meta.uid.clone(), place, twin, protocol: Protocol::Tcp, port: 4 })
+    }
+
     fn try_outbound(
         &self,
         now: Instant,

@@ -2,7 +2,31 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::links::Path;
+/// What carries a link. The better comes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Path {
+    Direct,
+    ApiServer,
+}
+
+impl Path {
+    pub const ALL: [Self; 2] = [Self::Direct, Self::ApiServer];
+
+    pub fn name(self) -> &'static str {
+        if self == Self::Direct { "direct" } else { "api-server" }
+    }
+
+    /// A gateway's name in its hello, since a relay cannot tell what a connection has come through.
+    pub fn with_host(self, host: &str) -> String {
+        format!("{}/{host}", self.name())
+    }
+
+    pub fn and_host(hello: &str) -> Option<(Self, &str)> {
+        let (path, host) = hello.split_once('/')?;
+        Some((Self::ALL.into_iter().find(|one| one.name() == path)?, host))
+    }
+}
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -47,7 +71,20 @@ pub struct Refused {
     pub reason: String,
 }
 
-/// Of one link. `/network/test` gives a list of these.
+/// What `/network/test` found, by sending real traffic. Each failure says why that hop did not carry it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct SelfTest {
+    pub links: Vec<Tested>,
+    /// From a pod of this node to the range, and back from the range to that pod.
+    pub capture_failure: Option<String>,
+    pub dial_failure: Option<String>,
+    /// From a relay to one of the twins.
+    pub tried_twin: bool,
+    pub twin_failure: Option<String>,
+}
+
+/// Of one link.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Tested {
