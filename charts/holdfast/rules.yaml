@@ -64,3 +64,23 @@ keeper:
   - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
 stats:
   - {apiGroups: [""], resources: [nodes/proxy], verbs: [get]}
+gateway:
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [services], verbs: [list, watch]}
+  - {apiGroups: ["discovery.k8s.io"], resources: [endpointslices], verbs: [list, watch]}
+  - {apiGroups: ["networking.k8s.io"], resources: [networkpolicies], verbs: [list, watch]}
+links:
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [pods/portforward], verbs: [get, create]}
+relay:
+  - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
+doors:
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [services], verbs: [list, watch]}
+  - {apiGroups: ["discovery.k8s.io"], resources: [endpointslices], verbs: [get, list, watch, create, patch, delete]}
+standIns:
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [services], verbs: [get, list, watch, create, patch, delete]}
+  - {apiGroups: ["discovery.k8s.io"], resources: [endpointslices], verbs: [get, list, watch, create, patch, delete]}

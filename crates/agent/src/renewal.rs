@@ -4,20 +4,16 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use holdfast_core::api::{Failure, Kind, Request, Side};
-use holdfast_core::json::Json;
-use holdfast_core::marks;
 use holdfast_core::object::Key;
-use holdfast_core::peering::keys::{Keyring, Pair, gateway_secret, relay_secret};
 use holdfast_core::peering::{Token, acknowledge, receipt, store_token, token_request};
 
-use crate::{Connection, crypto};
+use crate::Connection;
+use crate::network::upkeep::keep_up;
 
 const INTERVAL: Duration = Duration::from_secs(30);
 const TOKEN_CHECK: Duration = Duration::from_secs(1);
-/// Enough to finish one rotation and do another, with some writes lost to another replica.
-const MOST_STEPS: usize = 40;
 
 /// Every replica does this. The write is conditional, so one of them wins.
 pub async fn keep_renewing(secret: Key, [home, remote]: [Arc<Connection>; 2]) {
@@ -49,10 +45,10 @@ async fn keep_acknowledging(secret: Key, home: Arc<Connection>, remote: Arc<Conn
         let is_due =
             |token: &Token| last.as_ref().is_none_or(|(told, at)| told != token || at.elapsed() >= INTERVAL);
         if let Some(token) = remote.token().as_deref().and_then(Token::read).filter(is_due) {
-            if let Err(error) = keep_keys(&secret, &home, &remote).await {
+            if let Err(error) = keep_up(&secret, &home, &remote).await {
                 failures = failures.saturating_add(1);
                 if failures.is_power_of_two() {
-                    tracing::warn!("cannot keep the keys of the pod network: {:?}", format!("{error:#}"));
+                    tracing::warn!("cannot look after the pod network: {:?}", format!("{error:#}"));
                 }
                 tokio::time::sleep(TOKEN_CHECK.saturating_mul(failures).min(INTERVAL / 3)).await;
                 continue;
@@ -66,42 +62,6 @@ async fn keep_acknowledging(secret: Key, home: Arc<Connection>, remote: Arc<Conn
         }
         tokio::time::sleep(TOKEN_CHECK).await;
     }
-}
-
-/// Does nothing if the chart has installed no gateways.
-async fn keep_keys(key: &Key, home: &Connection, remote: &Connection) -> Result<()> {
-    let read = async |cluster: &Connection, key: &Key| {
-        cluster.ask(&Request::get(cluster.side, Kind::Secret, key)).await
-    };
-    for _ in 0..MOST_STEPS {
-        let credential = &*read(home, key).await?;
-        let node = credential["metadata"]["labels"][marks::PEERING].text();
-        let gateway = match read(home, &gateway_secret(&key.namespace, node)).await {
-            Err(Failure::NotFound) => return Ok(()),
-            found => found?,
-        };
-        let Some(token) = Token::stored(credential) else { return Ok(()) };
-        let relay = read(remote, &relay_secret(&token.account.namespace))
-            .await
-            .context("cannot read the relays' Secret; both halves of the chart need the same version and `network.enabled`")?;
-        let ring = Keyring { credential, gateway: &gateway, relay: &relay };
-        let write = match (ring.step(&new_pair()?), ring.mint(remote.clocks().await?.0)) {
-            (_, Some(mint)) => ring.store(&*remote.ask(&mint).await?),
-            (Some(step), None) => step,
-            (None, None) => return Ok(()),
-        };
-        match if write.side == Side::Home { home } else { remote }.ask(&write).await {
-            Ok(_) | Err(Failure::Conflict) => {}
-            Err(failure) => bail!("cannot {write}: {failure}"),
-        }
-    }
-    bail!("something else keeps changing their Secrets; have it leave their data alone")
-}
-
-fn new_pair() -> Result<Pair> {
-    let key = crypto::new_key()?;
-    let certificate = rcgen::CertificateParams::new(["holdfast".into()])?.self_signed(&key)?.pem();
-    Ok(Pair { key: key.serialize_pem(), certificate })
 }
 
 async fn renew(key: &Key, home: &Connection, remote: &Connection) -> Result<()> {

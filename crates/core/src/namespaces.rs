@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::api::{Kind, Request, Side};
 use crate::engine::{Flow, Halt, Note, Turn};
-use crate::json::Json;
+use crate::json::{Json, fingerprint};
 use crate::object::{Key, Owner, RemoteNamespace};
 use crate::placement::Layout;
 use crate::proof::Proof;
@@ -35,8 +35,11 @@ pub fn decide(world: &World, turn: &mut Turn, name: &Arc<str>) -> Flow<Supply> {
     }
     let key = Key::global(name.clone());
     let place = world.places.get(&key).known()?;
-    if place.is_some_and(|place| !place.meta.terminating) && world.twins.is_barred(name) {
-        return enter(world, turn, name);
+    if let Some(place) = place.filter(|place| !place.meta.terminating) {
+        if world.twins.is_barred(name) {
+            return enter(world, turn, place);
+        }
+        admit_relays(world, turn, place)?;
     }
     if place.is_none_or(|place| !place.meta.terminating) {
         world.twins.loaded_in(name)?;
@@ -73,17 +76,40 @@ pub fn decide(world: &World, turn: &mut Turn, name: &Arc<str>) -> Flow<Supply> {
 }
 
 /// Gives a confined identity its role in a namespace of ours. The remote lets it do that nowhere else.
-fn enter(world: &World, turn: &mut Turn, name: &Arc<str>) -> Flow<Supply> {
+fn enter(world: &World, turn: &mut Turn, place: &RemoteNamespace) -> Flow<Supply> {
+    let name = &place.meta.key.name;
     let (key, binding) = peering::entry(&world.config, name);
     if turn.read(Request::get(Side::Remote, Kind::RoleBinding, &key))?.is_none() {
+        // Whoever removed this one may have removed the relays' too.
+        *turn.memo() = None;
         return turn.write(Request::create(Side::Remote, Kind::RoleBinding, &key, binding), None);
     }
+    admit_relays(world, turn, place)?;
     if !turn.held_for(&"barred", ENTRY_TIME) {
         return Err(Halt::Wait);
     }
     Ok(Supply::Blocked(format!(
         "the remote does not let the agent into namespace {name}; run `holdfast doctor`"
     )))
+}
+
+/// Gives the relays their role there, before any twin asks them for a name. A remote whose half of the chart has no
+/// such role refuses, and that holds nothing else up.
+fn admit_relays(world: &World, turn: &mut Turn, place: &RemoteNamespace) -> Flow {
+    let (config, admitted) = (&world.config, Some(fingerprint(&place.meta.uid)));
+    let is_ours = place.owner.as_ref().is_some_and(|owner| owner.is(config));
+    if config.network.relayed.is_none() || config.confined.is_none() || !is_ours || *turn.memo() == admitted {
+        return Ok(());
+    }
+    let (key, binding) = peering::relays_entry(config, &place.meta.key.name);
+    let look = Request::get(Side::Remote, Kind::RoleBinding, &key);
+    match turn.read(look.clone()) {
+        Ok(Some(_)) => *turn.memo() = admitted,
+        Ok(None) => turn.attempt(Request::create(Side::Remote, Kind::RoleBinding, &key, binding), None)?,
+        Err(Halt::Wait) if turn.refusal(&look).is_some() => {}
+        Err(halt) => return Err(halt),
+    }
+    Ok(())
 }
 
 fn collect(world: &World, turn: &mut Turn, place: &RemoteNamespace) -> Flow {

@@ -1,7 +1,11 @@
 //! The names that a peering installs, and the agent's credential for the remote. The chart spells
 //! the same names, and a test holds the two together.
 
+pub mod direct;
+pub mod forwarder;
+pub mod gateways;
 pub mod keys;
+pub mod range;
 mod rotation;
 
 use std::sync::Arc;
@@ -65,15 +69,24 @@ pub fn agent_account(config: &Config) -> Key {
 
 /// The RoleBinding that lets the agent and the keeper into one place.
 pub fn entry(config: &Config, place: &Arc<str>) -> (Key, Value) {
+    binding(config, place, "", "twins", &["agent", "keeper"])
+}
+
+/// The one that lets the relays see the twins there, and lead their Services home.
+pub fn relays_entry(config: &Config, place: &Arc<str>) -> (Key, Value) {
+    binding(config, place, "-relay", "doors", &["relay"])
+}
+
+fn binding(config: &Config, place: &Arc<str>, ending: &str, role: &str, accounts: &[&str]) -> (Key, Value) {
     let name = remote_name(config);
-    let subjects = ["agent", "keeper"]
-        .map(|account| json!({"kind": "ServiceAccount", "namespace": name, "name": account}));
+    let subject = |account| json!({"kind": "ServiceAccount", "namespace": name, "name": account});
+    let subjects: Value = accounts.iter().map(subject).collect();
     let binding = json!({
         "metadata": {"labels": {marks::PEERING: config.suffix(), marks::HOME: config.home_id, marks::NODE: config.node}},
-        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": format!("{name}-twins")},
+        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": format!("{name}-{role}")},
         "subjects": subjects,
     });
-    (Key::new(place.clone(), name), binding)
+    (Key::new(place.clone(), name + ending), binding)
 }
 
 /// Marks a namespace of the remote's own as the place of a home namespace, on its owner's word.

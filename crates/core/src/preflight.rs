@@ -90,6 +90,24 @@ pub const CONFINED_RIGHTS: &[Right] = &[
 /// In the namespace of the remote's half of the chart, to tell how the keeper is.
 pub const CHECKUP_RIGHTS: &[Right] = &[right(Kind::Deployment, &["list"]), right(Kind::Pod, &["list"])];
 
+/// A gateway's, at home.
+pub const GATEWAY_RIGHTS: &[Right] = &[
+    right(Kind::Pod, FOLLOW),
+    right(Kind::Namespace, READ),
+    right(Kind::Node, FOLLOW),
+    right(Kind::Service, FOLLOW),
+    right(Kind::EndpointSlice, FOLLOW),
+    right(Kind::NetworkPolicy, FOLLOW),
+];
+/// A gateway's on the remote, in the relays' namespace.
+pub const LINK_RIGHTS: &[Right] = &[right(Kind::Pod, FOLLOW), part(Kind::Pod, "portforward", CONNECT)];
+/// A relay's: across the remote, in each namespace of twins, and in its own. An admission policy bounds the writes.
+pub const RELAY_RIGHTS: &[Right] = &[right(Kind::Namespace, FOLLOW)];
+pub const DOOR_RIGHTS: &[Right] =
+    &[right(Kind::Pod, FOLLOW), right(Kind::Service, FOLLOW), right(Kind::EndpointSlice, MANAGE)];
+pub const STAND_IN_RIGHTS: &[Right] =
+    &[right(Kind::Pod, READ), right(Kind::Service, MANAGE), right(Kind::EndpointSlice, MANAGE)];
+
 /// What the layout `single` needs besides [`needed_in_place`]. A Role can give it.
 pub const SINGLE_RIGHTS: &[Right] = &[right(Kind::Namespace, &["get"]), right(Kind::EndpointSlice, FOLLOW)];
 

@@ -111,6 +111,11 @@ fn the_chart_grants_what_the_preflight_asks_for() {
         ("inventory", INVENTORY_RIGHTS),
         ("keeper", CONFINED_KEEPER_RIGHTS),
         ("stats", STATS_RIGHTS),
+        ("gateway", GATEWAY_RIGHTS),
+        ("links", LINK_RIGHTS),
+        ("relay", RELAY_RIGHTS),
+        ("doors", DOOR_RIGHTS),
+        ("standIns", STAND_IN_RIGHTS),
     ];
     let text = lists
         .map(|(name, rights)| format!("{name}:\n{}", rights.iter().map(rule).collect::<String>()))

@@ -101,12 +101,21 @@ impl<'a> Chart<'a> {
         self.dir.path().join(format!("earlier-{}.json", release.side))
     }
 
+    fn suggested_values(&self, side: Side) -> PathBuf {
+        self.dir.path().join(format!("suggested-{side}.json"))
+    }
+
+    /// Values that take the place of the chart's defaults, and give way to all others.
+    pub fn suggest(&self, side: Side, values: &Value) -> Result<()> {
+        Ok(fs::write(self.suggested_values(side), values.to_string())?)
+    }
+
     fn add_chart(&self, helm: &mut Command, release: &Release) {
         let (chart, values) = (self.dir.path().join(self.name), self.values);
         let preset = self.preset.as_ref().map(|preset| chart.join(format!("presets/{preset}.yaml")));
-        let earlier = Some(self.earlier_values(release)).filter(|file| file.exists());
+        let own = [self.suggested_values(release.side), self.earlier_values(release)];
         helm.arg(chart);
-        for file in earlier.iter().chain(&preset).chain(&self.files) {
+        for file in own.iter().filter(|file| file.exists()).chain(&preset).chain(&self.files) {
             helm.arg("--values").arg(file);
         }
         let settings = self.switches.iter().copied().chain(values.settings.iter().map(String::as_str));

@@ -9,6 +9,7 @@ mod ledger;
 mod links;
 mod metrics;
 pub mod relay;
+pub mod upkeep;
 
 use std::sync::Arc;
 

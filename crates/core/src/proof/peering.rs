@@ -28,8 +28,10 @@ impl Proof {
         let is_its = match (side, kind) {
             (_, Kind::Claim | Kind::Volume | Kind::Namespace) => false,
             _ if mode == Mode::Keep => {
-                matches!(kind, Kind::Deployment | Kind::Secret) && is_installed(config, side, object)
+                (matches!(kind, Kind::Deployment | Kind::Secret) || carries_traffic(object))
+                    && is_installed(config, side, object)
             }
+            (Side::Home, Kind::Pod) if carries_traffic(object) && is_installed(config, side, object) => true,
             (Side::Home, Kind::Pod) => object["spec"]["nodeName"] == *config.node,
             (Side::Home, Kind::Node) => meta.uid == word.node().uid,
             (Side::Home, _) => is_installed(config, side, object),
@@ -85,6 +87,16 @@ impl Proof {
             .then(|| Self::new(Side::Remote, Kind::Secret, &meta, succession.reason()))
     }
 
+    /// Relays answer at the forwarder's address, and nobody is taking them away.
+    pub fn relieved(forwarder: &Value, relays: &Value, service: &Value, node: &Value) -> Option<Self> {
+        let is_led_to = service["spec"]["selector"].entries().map(|(label, _)| label).eq([marks::RESOLVER]);
+        let is_up = node["status"]["conditions"].item("type", marks::PATH_UP)["status"] == "True";
+        let is_staying = node["metadata"]["annotations"][marks::UNPEERING].is_null();
+        (peering::forwarder::serves(relays) && is_led_to && is_up && is_staying).then(|| {
+            Self::new(Side::Remote, Kind::Deployment, &Meta::read(forwarder), "relays answer in its place")
+        })
+    }
+
     /// We made it, its home namespace is gone, and discovery shows nothing in it but copies. Or else, why it stays.
     pub fn abandoned(world: &World, turn: &mut Turn, place: &RemoteNamespace) -> Flow<Result<Self, String>> {
         let Some(owner) = made_by(&world.config, place) else { return Ok(Err("it is not ours".into())) };
@@ -103,6 +115,13 @@ impl Proof {
 
 fn made_by<'a>(config: &Config, place: &'a RemoteNamespace) -> Option<&'a Owner> {
     place.owner.as_ref().filter(|owner| owner.is(config) && !place.lent)
+}
+
+/// A part of the gateways or the relays, or something that a relay has made.
+fn carries_traffic(object: &Value) -> bool {
+    let labels = &object["metadata"]["labels"];
+    matches!(labels[peering::COMPONENT].text(), "gateway" | "relay")
+        || [marks::RELAY, marks::STAND_IN].iter().any(|mark| !labels[mark].is_null())
 }
 
 fn is_installed(config: &Config, side: Side, object: &Value) -> bool {
@@ -138,7 +157,11 @@ mod tests {
     #[test]
     fn the_word_covers_only_that_nodes_own_in_that_mode() {
         let pod = |node| json!({"spec": {"nodeName": node}});
+        let part = |node, component| json!({"metadata": {"labels": {marks::PEERING: node, peering::COMPONENT: component}}});
         for (mode, side, kind, object, expected) in [
+            (Mode::Keep, Side::Home, Kind::Pod, part("edge", "gateway"), true),
+            (Mode::Drain, Side::Home, Kind::Pod, part("other", "gateway"), false),
+            (Mode::Keep, Side::Home, Kind::ServiceAccount, part("edge", "agent"), false),
             (Mode::Drain, Side::Home, Kind::Pod, pod("edge"), true),
             (Mode::Drain, Side::Home, Kind::Pod, pod("other"), false),
             (Mode::Keep, Side::Home, Kind::Pod, pod("edge"), false),

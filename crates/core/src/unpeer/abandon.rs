@@ -20,7 +20,7 @@ pub fn plan(scene: &Scene, plan: &mut Plan) -> Go {
             "Fail and remove {} with no proof that their twins are gone. Their owners replace them.",
             count(pods().count(), "pod")
         ),
-        "At home, remove the agent and the Node. Nothing is sent to the remote.".into(),
+        "At home, remove the agent, any gateways and the Node. Nothing is sent to the remote.".into(),
     ]);
     let unique = pods().filter(|pod| pod.class != Class::Movable && !pod.phase.is_final());
     plan.cautions.extend(

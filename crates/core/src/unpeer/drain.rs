@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::removal::{self, delete};
 use super::scene::{Pod, Scene};
 use super::workloads::owner_of;
-use super::{Go, Plan, Word, connect, count, places, wait, write};
+use super::{Go, Plan, Word, connect, count, network, places, wait, write};
 use crate::api::{Kind, Query, Side};
 use crate::json::Json;
 use crate::object::{Class, Key, Meta, Offloading, Twin};
@@ -99,7 +99,7 @@ fn is_steered_here(scene: &Scene, pod: &Key) -> Go<bool> {
 }
 
 /// An orphan that runs is nobody's to move, so it stays with all that surrounds it.
-fn is_spared(scene: &Scene, twin: &Twin) -> bool {
+pub fn is_spared(scene: &Scene, twin: &Twin) -> bool {
     twin.is_viable() && !twin.released && scene.is_orphan(twin) && !scene.order.force
 }
 
@@ -128,7 +128,7 @@ pub fn plan(scene: &Scene, plan: &mut Plan) -> Go {
         if scene.confined {
             plan.leftovers.push(removal::remote_half(scene));
         } else {
-            plan.steps.push("Remove the keeper and the agent's identity.".into());
+            plan.steps.push("Remove the keeper, any relays and the agent's identity.".into());
             removal::plan_uninstall(scene, plan)?;
         }
         places::plan(scene, &spared_places(scene), plan)?;
@@ -151,7 +151,7 @@ pub fn plan(scene: &Scene, plan: &mut Plan) -> Go {
         );
         removal::leave_to_owner(scene, plan);
     }
-    plan.steps.push("At home, remove the agent and the Node.".into());
+    plan.steps.push("At home, remove the agent, any gateways and the Node.".into());
     plan.leftovers.extend(
         scene
             .volumes()?
@@ -207,6 +207,9 @@ fn clean_remote(scene: &Scene, word: &Word) -> Go {
     write("removing the last twins", delete(word, Side::Remote, Kind::Pod, spent().map(|twin| twin.object)))?;
     wait(spent().map(|twin| format!("twin {} to stop", twin.meta.key)))?;
 
+    if !scene.confined {
+        network::remove_relays(scene, word)?;
+    }
     let (spared, mut copies) = (spared_places(scene), scene.listed_copies()?);
     for kind in [Kind::PodTemplate, Kind::Secret, Kind::ConfigMap].into_iter().chain(USUAL) {
         copies.extend(scene.ours(kind)?.map(|copy| (kind, copy)));

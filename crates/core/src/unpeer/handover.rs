@@ -12,8 +12,8 @@ use super::scene::{Pod, Scene, annotation};
 use super::schedules::Places;
 use super::workloads::{self, Workload, owner_of};
 use super::{
-    Go, Plan, Step, Word, budgets, connect, count, merge, policies, scalers, schedules, successors, wait,
-    write,
+    Go, Plan, Step, Word, budgets, connect, count, merge, network, policies, scalers, schedules, successors,
+    wait, write,
 };
 use crate::api::{Kind, Patch, Request, Side};
 use crate::json::Json;
@@ -112,7 +112,8 @@ pub fn plan(scene: &Scene, plan: &mut Plan) -> Go {
     plan.steps.extend(bare.map(|pod| {
         format!("Leave the twin of pod {} running with no owner, and remove the pod at home.", pod.meta.key)
     }));
-    plan.steps.push("Remove the keeper, the agent, its identity and the Node.".into());
+    plan.steps
+        .push("Remove the keeper, any gateways and relays, the agent, its identity and the Node.".into());
 
     let mut usual = 0;
     for pod in live().filter(|pod| !is_daemon(pod)) {
@@ -163,6 +164,8 @@ pub fn next(scene: &Scene, word: &Word) -> Go {
     connect(scene, false)?;
     policies::withdraw(scene, word, &homes(&places))?;
     budgets::part_at_home(scene)?;
+    // A relay knows the twins and their Services by the marks that they are about to lose.
+    network::remove_relays(scene, word)?;
     give_copies(scene, word)?;
     give_twins(scene, word)?;
     schedules::make(scene, &places)?;
@@ -241,6 +244,7 @@ fn give_copies(scene: &Scene, word: &Word) -> Go {
             }
             if matches!(kind, Kind::Service | Kind::NetworkPolicy | Kind::Budget) {
                 let mut spec = copy["spec"].clone();
+                network::shut_relays_out(scene, &mut spec);
                 widen(&mut spec, &places);
                 if kind == Kind::Budget {
                     budgets::restore(scene, copy, &mut spec)?;
@@ -278,10 +282,11 @@ fn sole_user<'s>(scene: &'s Scene, kind: Kind, copy: &Value) -> Go<Option<&'s Tw
         .find(|twin| Some(&*twin.pod_uid) == pod && twin.gates.is_none()))
 }
 
-/// Takes our marks out of every selector. One that reached into all namespaces now names ours.
+/// Takes our marks out of every selector. One that reached into all namespaces, or all of ours, now names ours.
 pub fn widen(value: &mut Value, places: &[&str]) {
     let narrowed = !value["podSelector"]["matchLabels"][marks::HOME].is_null();
-    if narrowed && value["namespaceSelector"].as_object().is_some_and(|selector| selector.is_empty()) {
+    let namespaces = &value["namespaceSelector"];
+    if narrowed && (*namespaces == json!({}) || !namespaces["matchLabels"][marks::HOME].is_null()) {
         let places: BTreeSet<_> = places.iter().collect();
         value.set(
             "namespaceSelector",

@@ -8,6 +8,7 @@ mod abandon;
 mod budgets;
 mod drain;
 mod handover;
+mod network;
 mod passes;
 mod places;
 mod policies;
@@ -127,6 +128,7 @@ impl Unpeering {
             Mode::Handover => handover::plan(&scene, &mut plan)?,
             Mode::Abandon => abandon::plan(&scene, &mut plan)?,
         }
+        network::plan(&scene, &mut plan)?;
         if !removal::is_installed(&scene)? {
             plan.cautions.push(match self.mode {
                 Mode::Keep => "An agent that was started by hand goes idle; you can then stop it.".into(),

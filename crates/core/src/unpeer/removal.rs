@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::scene::{Pod, Scene};
-use super::{Go, Mode, Plan, Step, Word, merge, write};
+use super::{Go, Plan, Step, Word, merge, network, write};
 use crate::api::{Kind, Query, Request, Side};
 use crate::json::Json;
 use crate::object::{Meta, Template, Twin};
@@ -43,7 +43,7 @@ pub fn delete<'a>(
     present.filter_map(|object| Some(Proof::unpeered(word, side, kind, object)?.delete(None))).collect()
 }
 
-fn installed<'a>(scene: &Scene<'a>, side: Side, kind: Kind) -> Go<&'a [Value]> {
+pub fn installed<'a>(scene: &Scene<'a>, side: Side, kind: Kind) -> Go<&'a [Value]> {
     let value = peering::label(&scene.config, side);
     // No chart is installed on the remote for that layout. A handover's own budgets bear the label too.
     if side == Side::Remote && scene.config.is_single() && kind != Kind::Budget {
@@ -54,14 +54,6 @@ fn installed<'a>(scene: &Scene<'a>, side: Side, kind: Kind) -> Go<&'a [Value]> {
 
 pub fn is_installed(scene: &Scene) -> Go<bool> {
     Ok(!installed(scene, Side::Home, Kind::ClusterRole)?.is_empty())
-}
-
-/// Pods that are or were handed over resolve names through the chart's `holdfast dns`, if it has one.
-fn spared_dns(scene: &Scene) -> Go<Option<String>> {
-    let given = Query::default().label(marks::HANDED_OVER, &scene.config.suffix().into()).metadata();
-    let is_used = installed(scene, Side::Remote, Kind::Deployment)?.iter().any(is_dns)
-        && (scene.order.mode == Mode::Handover || !scene.list(Side::Remote, Kind::Pod, given)?.is_empty());
-    Ok(is_used.then(|| "on the remote, `holdfast dns` and its namespace, which handed-over pods use".into()))
 }
 
 fn is_dns(object: &Value) -> bool {
@@ -78,7 +70,7 @@ pub fn uninstall(scene: &Scene, word: &Word, side: Side) -> Go {
             present.filter_map(|secret| Some(Proof::uninstalled(word, side, role, secret)?.delete(None))),
         )?;
     }
-    let spares_dns = side == Side::Remote && spared_dns(scene)?.is_some();
+    let spares_dns = side == Side::Remote && network::is_dns_used(scene)?;
     for kinds in INSTALLED {
         let mut requests = Vec::new();
         for kind in kinds {
@@ -105,10 +97,13 @@ fn own_namespace<'a>(scene: &Scene<'a>, side: Side) -> Go<Option<&'a Value>> {
 
 /// What will be left of the remote's half of the chart.
 pub fn plan_uninstall(scene: &Scene, plan: &mut Plan) -> Go {
-    if let Some(dns) = spared_dns(scene)? {
-        plan.leftovers.push(dns);
+    let name = remote_name(&scene.config);
+    if network::is_dns_used(scene)? {
+        plan.leftovers.push(format!(
+            "on the remote, `holdfast dns`, the only name server of the pods that stay. Once they have been replaced: \
+             kubectl delete namespace {name}"
+        ));
     } else if own_namespace(scene, Side::Remote)?.is_some() {
-        let name = remote_name(&scene.config);
         let mut inventory = scene.seen.inventory(&name, Query::default())?;
         inventory
             .overlook(|kind, object| kind == Kind::Secret && object["metadata"]["labels"]["owner"] == "helm");
@@ -119,8 +114,10 @@ pub fn plan_uninstall(scene: &Scene, plan: &mut Plan) -> Go {
     Ok(())
 }
 
-/// Stops the chart's agents and voids their credential. All else stays, so remote-only namespaces fail closed.
+/// Stops the chart's agents and voids their credential, and with it the pod network, which cannot make a link without.
+/// All else stays, so remote-only namespaces fail closed.
 pub fn revoke(scene: &Scene, word: &Word) -> Go {
+    network::remove_gateways(scene, word)?;
     let mut parts = vec![(Side::Home, Kind::Deployment), (Side::Home, Kind::Secret)];
     parts.extend(scene.reaches_remote().then_some((Side::Remote, Kind::Secret)));
     parts.into_iter().try_for_each(|(side, kind)| {
@@ -128,7 +125,8 @@ pub fn revoke(scene: &Scene, word: &Word) -> Go {
             "stopping the agent and revoking its credential",
             delete(word, side, kind, installed(scene, side, kind)?),
         )
-    })
+    })?;
+    if scene.reaches_remote() { network::remove_relays(scene, word) } else { Ok(()) }
 }
 
 pub fn stop_steering(scene: &Scene) -> Go {
@@ -193,6 +191,7 @@ pub fn evict(word: &Word, pod: &Pod) -> Option<Request> {
 /// Ends the pass, and in the end the unpeering.
 pub fn retire(scene: &Scene, word: &Word) -> Go {
     stop_steering(scene)?;
+    network::remove_gateways(scene, word)?;
     uninstall(scene, word, Side::Home)?;
     let node = &*scene.node.whole;
     write("removing the Node", delete(word, Side::Home, Kind::Node, [node]))?;

@@ -1,6 +1,7 @@
 //! `holdfast peer`. Every step can be repeated, so a second run finishes or updates the first.
 
 pub mod credential;
+mod network;
 pub mod progress;
 
 use std::path::PathBuf;
@@ -10,11 +11,13 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use credential::{Credential, revoke_others, verify_guard};
 use holdfast_agent::Connection;
+use holdfast_agent::network::upkeep::retire_forwarder;
 use holdfast_core::api::{Kind, Patch, Query, Request, Side};
 use holdfast_core::checkup::Grade;
 use holdfast_core::json::{Json, includes};
+use holdfast_core::network::Ipv4Net;
 use holdfast_core::object::{HomePod, Key, Meta};
-use holdfast_core::peering::Succession;
+use holdfast_core::peering::{Succession, gateways};
 use holdfast_core::placement::parse_node_name;
 use holdfast_core::preflight::{Findings, find_node, judge};
 use holdfast_core::time::parse_duration;
@@ -47,7 +50,10 @@ pub struct Args {
     /// Where home's pods reach the remote's API server [default: as in its kubeconfig]
     #[arg(long, value_name = "HOST[:PORT]", value_parser = flags::server)]
     remote_server: Option<(String, u16)>,
-    /// Replace the agent's credential, and revoke all earlier ones once the agent uses it
+    /// The addresses that home shows for this node's pods [default: as before, or a free /18 of 198.18.0.0/15]
+    #[arg(long, value_name = "CIDR", value_parser = flags::pod_range)]
+    pod_range: Option<Ipv4Net>,
+    /// Replace the agent's credential and the pod network's keys, and revoke all earlier ones once the agent uses it
     #[arg(long, conflicts_with = "dry_run")]
     rotate: bool,
     /// For a leak: revoke them at once. The link is down until the agent has the new one
@@ -142,11 +148,12 @@ impl Peering<'_> {
             Side::Home => (peering::home_name(&self.config.node), self.namespace.clone()),
             Side::Remote => (peering::remote_name(&self.config), peering::remote_name(&self.config)),
         };
-        let fixed = vec![
+        let mut fixed = vec![
             ("side", side.to_string()),
             ("node", self.args.node.clone()),
             ("homeId", self.config.home_id.to_string()),
         ];
+        fixed.extend(self.args.pod_range.map(|range| ("network.podRange", range.to_string())));
         Release { side, name, namespace, fixed }
     }
 
@@ -167,11 +174,13 @@ impl Peering<'_> {
         let mut text = String::new();
         for (side, other) in [(Side::Remote, Half::Home), (Side::Home, Half::Remote)] {
             if self.args.half != Some(other) {
-                let namespace = serde_saphyr::to_string(&self.namespace_manifest(side))?;
-                text += &format!(
-                    "---\n# For the {side} cluster, from here on.\n{namespace}{}",
-                    self.chart.render(&self.release(side)).await?
-                );
+                let (mut namespace, manifests) =
+                    (self.namespace_manifest(side), self.chart.render(&self.release(side)).await?);
+                if network::range_in(&manifests)?.is_some() {
+                    namespace.slot("metadata").slot("labels").set(peering::POD_SECURITY, gateways::LEVEL);
+                }
+                let namespace = serde_saphyr::to_string(&namespace)?;
+                text += &format!("---\n# For the {side} cluster, from here on.\n{namespace}{manifests}");
             }
         }
         output::raw(&text);
@@ -181,14 +190,22 @@ impl Peering<'_> {
     async fn carry_out(&self, home: Option<&Connection>, remote: Option<&Connection>) -> Result<()> {
         let (args, config) = (self.args, &self.config);
         let mut credential = self.check(home, remote).await?;
-        let mut follows_liqo = false;
+        let (mut follows_liqo, mut has_gateways, mut direct) = (false, false, None);
         for cluster in [remote, home].into_iter().flatten().filter(|_| !args.credential_only) {
             let release = self.release(cluster.side);
             self.chart.recall(&release, cluster).await?;
-            follows_liqo |= self.chart.render(&release).await?.contains("--liqo");
+            let manifests = self.chart.render(&release).await?;
+            follows_liqo |= manifests.contains("--liqo");
+            has_gateways |= network::range_in(&manifests)?.is_some();
+        }
+        if let Some(home) = home.filter(|_| has_gateways) {
+            self.plan_network(home).await?;
         }
         if let Some(remote) = remote {
-            self.install(remote).await?;
+            self.install(remote, None).await?;
+            if !args.credential_only {
+                direct = self.find_direct(remote).await?;
+            }
             verify_guard(remote, config).await?;
             let stored = if let Some(home) = home {
                 get(home, Kind::Secret, &self.secret()).await?
@@ -201,6 +218,9 @@ impl Peering<'_> {
         }
         if let Some(home) = home {
             self.make_namespace(home).await?;
+            if has_gateways {
+                self.admit_gateways(home).await?;
+            }
             if let Some(credential) = &credential
                 && credential.store(home, &args.node, &self.secret()).await?
             {
@@ -213,7 +233,7 @@ impl Peering<'_> {
             if follows_liqo {
                 define(home, "holdfast/liqo.yaml", false).await?;
             }
-            self.install(home).await?;
+            self.install(home, direct.as_deref()).await?;
             self.resume(home).await?;
         } else if let Some((credential, file)) = credential.as_ref().zip(args.credential.as_ref()) {
             credential.save(file)?;
@@ -227,6 +247,18 @@ impl Peering<'_> {
         let waits = !args.timeout.is_zero() && !args.credential_only;
         for cluster in [home, remote].into_iter().flatten().filter(|_| waits) {
             self.wait(cluster).await?;
+        }
+        if let Some(home) = home.filter(|_| waits && has_gateways) {
+            self.wait_for_path(home).await?;
+            if let Some(remote) = remote {
+                // The agent would do this too, a little later.
+                retire_forwarder(home, remote, &args.node, &peering::remote_name(config)).await?;
+            }
+        }
+        if let Some(address) = direct.filter(|_| home.is_none()) {
+            progress(&format!(
+                "For the direct path, home's owner passes --set network.direct.address={address}"
+            ));
         }
         if is_undelivered {
             progress(
@@ -309,8 +341,9 @@ impl Peering<'_> {
         .await
     }
 
-    async fn install(&self, cluster: &Connection) -> Result<()> {
-        let release = self.release(cluster.side);
+    async fn install(&self, cluster: &Connection, direct: Option<&str>) -> Result<()> {
+        let mut release = self.release(cluster.side);
+        release.fixed.extend(direct.map(|address| ("network.direct.found", address.into())));
         if !self.args.credential_only {
             let what = if cluster.side == Side::Home {
                 "the agent at home"
@@ -375,7 +408,9 @@ impl Peering<'_> {
             marks::PEERING
         );
         until(self.args.timeout, &remedy, async || {
-            match progress::deployments(cluster, &namespace, &label).await? {
+            match progress::deployments(cluster, &namespace, &label, self.args.half == Some(Half::Remote))
+                .await?
+            {
                 None if side == Side::Home => progress::node(cluster, node).await,
                 awaited => Ok(awaited),
             }

@@ -9,34 +9,51 @@ use holdfast_core::checkup::health;
 pub use holdfast_core::checkup::health::trouble;
 use holdfast_core::json::{Json, clip};
 use holdfast_core::object::{Key, Meta};
+use holdfast_core::peering::gateways::is_ready;
 use holdfast_core::{lease, marks};
 use serde_json::Value;
 
 use crate::clusters::get;
 
-/// `peering` is the label's value on this side.
-pub async fn deployments(cluster: &Connection, namespace: &str, peering: &str) -> Result<Option<String>> {
+/// `peering` is the label's value on this side. Relays turn Ready with the agent's help, so the remote's half
+/// `alone` waits only for them to run.
+pub async fn deployments(
+    cluster: &Connection,
+    namespace: &str,
+    peering: &str,
+    alone: bool,
+) -> Result<Option<String>> {
     let all = checkup::deployments(cluster, namespace, peering).await;
     for (deployment, pods) in all.map_err(|failure| explain(cluster, &failure))? {
-        // One that is stopping may still lead.
-        let stopping = pods.iter().any(|pod| Meta::read(pod).terminating);
-        let earlier = stopping.then(|| format!("an earlier {} to stop", health::component(&deployment)));
+        let component = health::component(&deployment);
+        let (stopping, present): (Vec<Value>, Vec<Value>) =
+            pods.into_iter().partition(|pod| Meta::read(pod).terminating);
+        let runs = |pod: &Value| !pod["status"]["containerStatuses"][0]["state"]["running"].is_null();
+        if component == "relay" && alone && !present.is_empty() && present.iter().all(runs) {
+            continue;
+        }
+        // One that is stopping may still lead. A relay only drains, which can take an hour.
+        let earlier =
+            (!stopping.is_empty() && component != "relay").then(|| format!("an earlier {component} to stop"));
         let Some(awaited) = health::shortfall(&deployment).or(earlier) else { continue };
-        let unready =
-            pods.iter().find(|pod| pod["status"]["conditions"].item("type", "Ready")["status"] != "True");
-        let log = if let Some(pod) = unready {
-            cluster.end_of_log(&Meta::read(pod).key).await.unwrap_or_default()
-        } else {
-            String::new()
-        };
-        let warning = log
-            .lines()
-            .rev()
-            .find_map(|line| Some(line.split_once("WARN")?.1.trim_start_matches([' ', '"', ','])));
-        let why = health::cause(&deployment, &pods).or(warning);
-        return Ok(Some(awaited + &why.map_or(String::new(), |why| format!(": {}", clip(why, 500)))));
+        let mut why = health::cause(&deployment, &present).map(String::from);
+        if let Some(pod) = present.iter().find(|pod| why.is_none() && !is_ready(pod)) {
+            why = why_unready(cluster, pod).await;
+        }
+        return Ok(Some(awaited + &why.map_or(String::new(), |why| format!(": {}", clip(&why, 500)))));
     }
     Ok(None)
+}
+
+/// What its status says, or else its last warning.
+pub async fn why_unready(cluster: &Connection, pod: &Value) -> Option<String> {
+    if let Some(why) = trouble(pod) {
+        return Some(why.into());
+    }
+    let log = cluster.end_of_log(&Meta::read(pod).key).await.ok()?;
+    log.lines()
+        .rev()
+        .find_map(|line| Some(line.split_once("WARN")?.1.trim_start_matches([' ', '"', ',']).into()))
 }
 
 pub async fn node(home: &Connection, name: &str) -> Result<Option<String>> {
