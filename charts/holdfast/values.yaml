@@ -1,9 +1,10 @@
 # Both halves of a peering take the same values. Each uses those that concern it.
 
-# `home` installs the agent. `remote` installs its identity and the keeper. `holdfast peer` sets these three.
+# `home` installs the agent and the gateways. `remote` installs its identity, the keeper and the relays.
+# `holdfast peer` sets these three.
 side: home
 node: ""
-# The UID of home's kube-system namespace. Only the remote's half needs it.
+# The UID of home's kube-system namespace.
 homeId: ""
 
 # No image is published: see docs/install.md.
@@ -75,9 +76,44 @@ keeper:
   priorityClassName: ""
   podAnnotations: {}
 
+# The pod network: see docs/network.md. It is off with ipFamily IPv6, and with --home-pod-cidr in agent.extraArgs.
+network:
+  enabled: true
+  # The addresses that home shows for this node's pods. By default, a /18 of 198.18.0.0/15 that follows from the node's name.
+  podRange: ""
+  # How long a gateway or a relay that is being replaced goes on carrying the connections that it has.
+  drainSeconds: 3600
+  # A path that does not go through the remote's API server, which stays the fall-back.
+  direct:
+    # LoadBalancer or NodePort, for the Service `direct` on the remote.
+    type: ""
+    # HOST:PORT, where gateways reach that Service, or a way of your own to port 7443 of the relays.
+    address: ""
+    # What they use with no `address`. `holdfast peer` sets it from the Service.
+    found: ""
+    annotations: {}
+    # Who may reach the load balancer, as in [203.0.113.0/24].
+    sourceRanges: []
+  # One runs on every real Linux node at home, whatever its taints. Pods on a node with none are off the network.
+  gateway:
+    resources:
+      requests: {cpu: 20m, memory: 48Mi}
+    nodeSelector: {}
+    priorityClassName: ""
+    podAnnotations: {}
+  relay:
+    replicas: 2
+    resources:
+      requests: {cpu: 50m, memory: 48Mi}
+    nodeSelector: {}
+    tolerations: []
+    priorityClassName: ""
+    podAnnotations: {}
+
 dns:
-  # A free address in the remote's Service range. With one, `holdfast dns` runs there and twins use it.
-  # They do so for life, so it cannot be changed, and only `holdfast unpeer` removes that server.
+  # The address of the twins' name server, in the remote's Service range. By default, the remote chooses one.
+  # Twins use it for life, so it cannot be changed, and only `holdfast unpeer` removes that Service.
+  # With the pod network off, twins use it only if it is set here, and `holdfast dns` answers, with the settings below.
   clusterIP: ""
   resources:
     requests: {cpu: 10m, memory: 16Mi}

@@ -5,7 +5,9 @@
 {{- end }}
 
 {{- define "holdfast.suffix" -}}
-{{ printf "%s/%s" (required "set `homeId` to the UID of home's kube-system namespace" .Values.homeId) (include "holdfast.node" .) | sha256sum | trunc 10 }}
+{{- $id := .Values.homeId }}
+{{- if and (not $id) (eq .Values.side "home") }}{{ $id = dig "metadata" "uid" "" (lookup "v1" "Namespace" "" "kube-system") }}{{ end -}}
+{{ printf "%s/%s" (required "set `homeId` to the UID of home's kube-system namespace" $id) (include "holdfast.node" .) | sha256sum | trunc 10 }}
 {{- end }}
 
 {{- define "holdfast.name" -}}
@@ -84,12 +86,62 @@ spec:
 {{ ternary "[::]" "0.0.0.0" (eq .Values.ipFamily "IPv6") }}
 {{- end }}
 
+{{/* The values under `network` as they take effect, as JSON. The default range is also that of crates/core/src/peering/range.rs. */}}
+{{- define "holdfast.network" -}}
+{{- $network := mergeOverwrite (.Files.Get "network.yaml" | fromYaml) (deepCopy (default dict .Values.network)) }}
+{{- $isRouted := regexMatch "(^| )--home-pod-cidr" (join " " .Values.agent.extraArgs) }}
+{{- $_ := set $network "enabled" (and $network.enabled (not $isRouted) (eq .Values.ipFamily "IPv4")) }}
+{{- $part := mod (print "0x" (include "holdfast.node" . | sha256sum | trunc 1) | int) 8 }}
+{{- $_ := set $network "podRange" (default (printf "198.%d.%d.0/18" (add 18 (div $part 4)) (mul 64 (mod $part 4))) $network.podRange) }}
+{{- toJson $network }}
+{{- end }}
+
+{{/* The flags that a relay and a forwarder have in common, as JSON. */}}
+{{- define "holdfast.naming" -}}
+{{- list
+  (print "--node-name=" .Values.node)
+  (print "--home-id=" .Values.homeId)
+  (print "--layout=" .Values.layout)
+  (printf "--listen=%s:5353" (include "holdfast.any" .))
+  (print "--cluster-domain=" .Values.clusterDomain)
+  (print "--remote-cluster-domain=" .Values.remoteClusterDomain) | toJson }}
+{{- end }}
+
+{{- define "holdfast.dnsPorts" -}}
+[{"name": "tcp", "containerPort": 5353}, {"name": "udp", "containerPort": 5353, "protocol": "UDP"}]
+{{- end }}
+
+{{- define "holdfast.image" -}}
+image: {{ required "set `image`, or pass --image to `holdfast peer`; no image is published, so push your own" .Values.image | quote }}
+imagePullPolicy: {{ .Values.imagePullPolicy }}
+{{- end }}
+
+{{- define "holdfast.pulling" -}}
+{{- with .Values.imagePullSecrets -}}
+imagePullSecrets:
+  {{- range . }}
+  - name: {{ quote . }}
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "holdfast.realNodes" -}}
+# No toleration can put it on a virtual node, where it would depend on itself.
+nodeAffinity:
+  requiredDuringSchedulingIgnoredDuringExecution:
+    nodeSelectorTerms:
+      - matchExpressions:
+          - {key: holdfast.dev/node, operator: DoesNotExist}
+          - {key: type, operator: NotIn, values: [virtual-kubelet]}
+          - {key: kubernetes.io/os, operator: NotIn, values: [windows]}
+{{- end }}
+
 {{/*
 A Deployment. Takes a dict of root, name, component, replicas, args, ports, and perhaps account,
-metrics (a port), secret, hostNetwork, lowPorts and kept. Its other settings are the values under the component's name.
+metrics (a port), secret, hostNetwork, lowPorts, grace and kept. Its other settings are `own`, or else the values under the component's name.
 */}}
 {{- define "holdfast.deployment" -}}
-{{- $root := .root }}{{ $values := .root.Values }}{{ $own := get $values .component }}
+{{- $root := .root }}{{ $values := .root.Values }}{{ $own := default (get $values .component) .own }}
 {{- $selector := dict "holdfast.dev/peering" (include "holdfast.peering" $root | trimAll "\"") "app.kubernetes.io/component" .component }}
 {{- $component := dict "app.kubernetes.io/component" .component }}
 {{ include "holdfast.object" (list $root "apps/v1" "Deployment" .name $root.Release.Namespace $component) }}
@@ -108,7 +160,7 @@ spec:
       labels:
         {{- include "holdfast.labels" $root | nindent 8 }}
         app.kubernetes.io/component: {{ .component }}
-        {{- if eq .component "dns" }}
+        {{- if has .component (list "dns" "relay") }}
         holdfast.dev/resolver: {{ quote $values.node }}
         {{- end }}
       annotations: {{ toJson $own.podAnnotations }}
@@ -118,31 +170,19 @@ spec:
       {{- end }}
       automountServiceAccountToken: {{ not (empty .account) }}
       enableServiceLinks: false
-      terminationGracePeriodSeconds: 15
+      terminationGracePeriodSeconds: {{ int (default 15 .grace) }}
       {{- if .hostNetwork }}
       hostNetwork: true
       dnsPolicy: ClusterFirstWithHostNet
       {{- end }}
-      {{- with $values.imagePullSecrets }}
-      imagePullSecrets:
-        {{- range . }}
-        - name: {{ quote . }}
-        {{- end }}
-      {{- end }}
+      {{- include "holdfast.pulling" $root | nindent 6 }}
       {{- with $own.priorityClassName }}
       priorityClassName: {{ quote . }}
       {{- end }}
       nodeSelector: {{ toJson $own.nodeSelector }}
       tolerations: {{ toJson $own.tolerations }}
       affinity:
-        # No toleration can put it on a virtual node, where it would depend on itself.
-        nodeAffinity:
-          requiredDuringSchedulingIgnoredDuringExecution:
-            nodeSelectorTerms:
-              - matchExpressions:
-                  - {key: holdfast.dev/node, operator: DoesNotExist}
-                  - {key: type, operator: NotIn, values: [virtual-kubelet]}
-                  - {key: kubernetes.io/os, operator: NotIn, values: [windows]}
+        {{- include "holdfast.realNodes" $root | nindent 8 }}
         podAntiAffinity:
           preferredDuringSchedulingIgnoredDuringExecution:
             - weight: 100
@@ -160,8 +200,7 @@ spec:
         {{- end }}
       containers:
         - name: {{ .component }}
-          image: {{ required "set `image`, or pass --image to `holdfast peer`; no image is published, so push your own" $values.image | quote }}
-          imagePullPolicy: {{ $values.imagePullPolicy }}
+          {{- include "holdfast.image" $root | nindent 10 }}
           args:
             {{- range .args }}
             - {{ quote . }}
@@ -174,6 +213,10 @@ spec:
           env:
             - name: POD_IP
               valueFrom: {fieldRef: {fieldPath: status.podIP}}
+            {{- if eq .component "relay" }}
+            - name: POD_NAME
+              valueFrom: {fieldRef: {fieldPath: metadata.name}}
+            {{- end }}
           ports:
             {{- range .ports }}
             - {{ toJson . }}

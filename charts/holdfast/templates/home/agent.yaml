@@ -23,6 +23,11 @@
 {{- with .Values.reflect }}{{ $args = append $args (print "--reflect=" (join "," .)) }}{{ end }}
 {{- range $key, $value := .Values.nodeLabels }}{{ $args = append $args (printf "--node-labels=%s=%s" $key $value) }}{{ end }}
 {{- with .Values.dns.clusterIP }}{{ $args = append $args (print "--remote-dns=" .) }}{{ end }}
+{{- $network := include "holdfast.network" . | fromJson }}
+{{- if $network.enabled }}
+{{- $args = concat $args (list (print "--pod-range=" $network.podRange) (print "--gateway-namespace=" .Release.Namespace)
+  (printf "--relay-namespace=holdfast-%s-peer" (include "holdfast.suffix" .))) }}
+{{- end }}
 {{- with $agent.tlsSigner }}{{ $args = append $args (print "--tls-signer=" .) }}{{ end }}
 {{- if .Values.liqo }}{{ $args = append $args "--liqo" }}{{ end }}
 {{- if .Values.allowExposure }}{{ $args = append $args "--allow-exposure" }}{{ end }}

@@ -14,7 +14,7 @@
 {{ include "holdfast.object" (list . "v1" "ServiceAccount" $name $namespace) }}
 {{ include "holdfast.role" (list . $name "" $all $name) }}
 {{ include "holdfast.role" (list . $name "kube-node-lease" $rules.lease $name) }}
-{{- $renewal := dict "apiGroups" (list "") "resources" (list "secrets") "resourceNames" (list (print $name "-remote")) "verbs" (list "patch") }}
+{{- $renewal := dict "apiGroups" (list "") "resources" (list "secrets") "resourceNames" (list (print $name "-remote") (print $name "-gateway")) "verbs" (list "patch") }}
 {{ include "holdfast.role" (list . $name $namespace (list $renewal) $name) }}
 {{ include "holdfast.object" (list . "admissionregistration.k8s.io/v1" "ValidatingAdmissionPolicy" $name "") }}
 # A role cannot say "only this node's". This policy does.

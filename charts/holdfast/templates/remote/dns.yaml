@@ -1,20 +1,23 @@
-{{- if and (eq .Values.side "remote") .Values.dns.clusterIP }}
-{{- $args := list "dns"
-  (print "--node-name=" .Values.node)
-  (print "--home-id=" .Values.homeId)
-  (print "--layout=" .Values.layout)
-  (printf "--listen=%s:5353" (include "holdfast.any" .))
-  (print "--cluster-domain=" .Values.clusterDomain)
-  (print "--remote-cluster-domain=" .Values.remoteClusterDomain) }}
-{{- $ports := list (dict "name" "tcp" "containerPort" 5353) (dict "name" "udp" "containerPort" 5353 "protocol" "UDP") }}
-{{ include "holdfast.deployment" (dict "root" . "name" "dns" "component" "dns" "kept" true "replicas" 2 "args" $args "ports" $ports) }}
+{{- if eq .Values.side "remote" }}
+{{- $isRelayed := (include "holdfast.network" . | fromJson).enabled }}
+{{- /* Twins hold the address for life, so a Service that is there needs a server, whatever the values say now. */}}
+{{- if or $isRelayed .Values.dns.clusterIP (lookup "v1" "Service" .Release.Namespace "dns") }}
+{{- if not $isRelayed }}
+{{- $args := prepend (include "holdfast.naming" . | fromJsonArray) "dns" }}
+{{ include "holdfast.deployment" (dict "root" . "name" "dns" "component" "dns" "kept" true "replicas" 2 "args" $args
+  "ports" (include "holdfast.dnsPorts" . | fromJsonArray)) }}
+{{- end }}
 {{ include "holdfast.object" (list . "v1" "Service" "dns" .Release.Namespace (dict "app.kubernetes.io/component" "dns")) }}
   annotations: {helm.sh/resource-policy: keep}
 spec:
-  clusterIP: {{ quote .Values.dns.clusterIP }}
+  {{- with .Values.dns.clusterIP }}
+  clusterIP: {{ quote . }}
+  {{- end }}
+  # Relays and forwarders both bear this, so either can take over from the other with no gap.
   selector:
-    app.kubernetes.io/component: dns
+    holdfast.dev/resolver: {{ quote .Values.node }}
   ports:
     - {name: udp, port: 53, targetPort: udp, protocol: UDP}
     - {name: tcp, port: 53, targetPort: tcp}
+{{- end }}
 {{- end }}

@@ -5,8 +5,8 @@
 {{- end }}
 {{- $rbac := list "rbac.authorization.k8s.io" }}
 {{- $entry := list
-  (dict "apiGroups" $rbac "resources" (list "rolebindings") "resourceNames" (list $name) "verbs" (list "get"))
-  (dict "apiGroups" $rbac "resources" (list "clusterroles") "resourceNames" (list (print $name "-twins")) "verbs" (list "bind")) }}
+  (dict "apiGroups" $rbac "resources" (list "rolebindings") "resourceNames" (list $name (print $name "-relay")) "verbs" (list "get"))
+  (dict "apiGroups" $rbac "resources" (list "clusterroles") "resourceNames" (list (print $name "-twins") (print $name "-doors")) "verbs" (list "bind")) }}
 {{- $renewal := dict "apiGroups" (list "") "resources" (list "serviceaccounts/token") "resourceNames" (list "agent") "verbs" (list "create") }}
 {{- $receipt := dict "apiGroups" (list "") "resources" (list "configmaps") "resourceNames" (list "credential") "verbs" (list "get" "patch") }}
 {{- $reflected := include "holdfast.reflected" (list . (list "get" "list" "watch" "create" "patch" "delete")) | fromJsonArray }}
@@ -34,7 +34,10 @@ spec:
       - {apiGroups: [rbac.authorization.k8s.io], apiVersions: [v1], operations: [CREATE], resources: [rolebindings]}
   matchConditions:
     - name: ours
-      expression: request.userInfo.username.startsWith('system:serviceaccount:{{ $name }}:')
+      # A relay has a policy of its own.
+      expression: >-
+        request.userInfo.username.startsWith('system:serviceaccount:{{ $name }}:') &&
+        request.userInfo.username != 'system:serviceaccount:{{ $name }}:relay'
   variables:
     - {name: kind, expression: request.kind.kind}
     - name: labels
@@ -63,10 +66,11 @@ spec:
         : ['labels', 'ownerReferences', 'finalizers'].all(field, object.metadata[?field] == oldObject.metadata[?field]) &&
         [object, oldObject].all(one, one.metadata.?annotations.orValue({}).all(key, key == 'holdfast.dev/abandoned' ||
         object.metadata.?annotations[?key] == oldObject.metadata.?annotations[?key])))
-    - message: the agent may bind only its own role, to itself and the keeper
+    - message: the agent may bind only its own role, to itself and the keeper, and the relays' to them
       expression: >-
-        variables.kind != 'RoleBinding' || (object.roleRef.name == '{{ $name }}-twins' &&
-        object.subjects.all(one, one.kind == 'ServiceAccount' && one.?namespace.orValue('') == '{{ $name }}'))
+        variables.kind != 'RoleBinding' || (object.roleRef.kind == 'ClusterRole' && object.subjects.all(one,
+        one.kind == 'ServiceAccount' && one.?namespace.orValue('') == '{{ $name }}' &&
+        object.roleRef.name + '/' + one.name in ['{{ $name }}-twins/agent', '{{ $name }}-twins/keeper', '{{ $name }}-doors/relay']))
     - message: the agent's tokens must be bound to an anchor, so that they can be revoked
       expression: >-
         variables.kind != 'TokenRequest' || (object.spec.?boundObjectRef.?kind.orValue('') == 'Secret' &&

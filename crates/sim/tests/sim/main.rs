@@ -2,6 +2,7 @@
 
 mod contract;
 mod copies;
+mod entries;
 mod exhaustive;
 mod garbage;
 mod machines;

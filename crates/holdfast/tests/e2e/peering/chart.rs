@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use holdfast_core::json::Json;
+use holdfast_core::peering::{keys, range};
 use holdfast_core::{Config, marks, peering};
 use serde_json::Value;
 
@@ -32,7 +33,16 @@ async fn it_renders_the_same_every_time_under_the_names_that_the_core_uses() -> 
             has("Deployment", &peering::home_name(node)) && has("Namespace", &peering::remote_name(&config))
         );
         assert!(has("ClusterRole", peering::entry(&config, &"place".into()).1["roleRef"]["name"].text()));
-        assert!(!objects.iter().any(|object| object["kind"] == "Secret"));
+        assert!(has(
+            "ClusterRole",
+            peering::relays_entry(&config, &"place".into()).1["roleRef"]["name"].text()
+        ));
+        assert!(
+            has("Secret", &keys::gateway_secret("", node).name)
+                && has("Secret", &keys::relay_secret("").name)
+        );
+        assert!(objects.iter().all(|object| object["kind"] != "Secret" || object["data"].is_null()));
+        assert!(text.contains(&format!("--pod-range={}", range::candidates(node).next().unwrap())));
         let rules = objects.iter().flat_map(|object| object["rules"].items());
         let approving = rules.filter(|rule| rule["verbs"][0] == "approve");
         let signers: Vec<&str> =
@@ -61,11 +71,31 @@ async fn it_renders_the_same_every_time_under_the_names_that_the_core_uses() -> 
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn the_pod_network_is_there_unless_something_rules_it_out() -> Result<()> {
+    let usual = render("edge", &[]).await?.ok()?;
+    assert!(usual.contains("kind: DaemonSet") && usual.contains("enforce: privileged"));
+    // As `helm upgrade --reuse-values` has it, from a release that knew of no network.
+    assert_eq!(render("edge", &["--set=network=null"]).await?.ok()?, usual);
+    for setting in ["network.enabled=false", "ipFamily=IPv6", "agent.extraArgs={--home-pod-cidr=10.0.0.0/16}"]
+    {
+        let text = render("edge", &["--set", setting]).await?.ok()?;
+        for word in
+            ["DaemonSet\n", "--pod-range", "enforce: privileged", "containerPort\":7443", "name: \"dns\""]
+        {
+            assert!(!text.contains(word), "{word} with {setting}");
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_wrong_value_is_named() -> Result<()> {
     for (setting, words) in [
         ("onPartition=failover", "onPartition"),
         ("agent.replica=3", "replica"),
         ("liqo=yes", "liqo"),
+        ("network.podRange=198.18.0.1/18", "podRange"),
+        ("network.direct.address=host", "address"),
         ("remote.namespaces={a')}", "namespaces"),
         ("agent.hostNetwork=true", "kubeletPort"),
     ] {

@@ -1,4 +1,4 @@
-//! What a thief could do with the agent's two identities.
+//! What a thief could do with the identities of a peering.
 
 use anyhow::Result;
 use holdfast_core::json::Json;
@@ -8,6 +8,7 @@ use holdfast_lab::{Api, Cluster, Method, Route, User};
 use serde_json::{Value, json};
 
 use super::desk::*;
+use super::network::GATEWAYS_SECRET;
 use crate::kit::*;
 
 const NAMESPACES: &str = "/api/v1/namespaces";
@@ -57,7 +58,7 @@ async fn assert_no_admin(cluster: &Cluster, account: &str) -> Result<()> {
 pub async fn on_the_remote(desk: &Desk, token: &str, place: &str) -> Result<()> {
     let (remote, own) = (&desk.pair.remote, Token::read(token).unwrap().account.namespace);
     let api = remote.api_for(&User::token(token), Route::Direct)?;
-    for account in ["agent", "keeper"] {
+    for account in ["agent", "keeper", "relay"] {
         assert_no_admin(remote, &format!("{own}:{account}")).await?;
     }
     assert_eq!(api.raw(Method::GET, &path_in(place, "secrets"), None).await?.code, 200);
@@ -102,11 +103,95 @@ pub async fn on_the_remote(desk: &Desk, token: &str, place: &str) -> Result<()> 
     api.delete(&format!("{claims}/bystander")).await.map(drop)
 }
 
+/// With the token of a gateway or a relay, and with the agent's, `token`, by way of them.
+pub async fn of_the_network(desk: &Desk, token: &str, place: &str) -> Result<()> {
+    let Pair { home, remote, .. } = &desk.pair;
+    let own = &*Token::read(token).unwrap().account.namespace;
+    let as_user = |user: &User| remote.api_for(user, Route::Direct);
+    let (agent, relay) =
+        (as_user(&User::token(token))?, as_user(&remote.service_account(own, "relay").await?)?);
+    let gateway = as_user(&User::token(&held(&home.api().require(GATEWAYS_SECRET).await?, "token")))?;
+    let at_home =
+        home.api_for(&home.service_account(SYSTEM, &format!("{RELEASE}.gateway")).await?, Route::Direct)?;
+    let binding = |role: &str, account: &str| {
+        let subject = json!({"kind": "ServiceAccount", "namespace": own, "name": account});
+        json!({"metadata": {"name": "more"}, "roleRef": {"kind": "ClusterRole", "name": format!("{own}-{role}")}, "subjects": [subject]})
+    };
+    let stand_in = |spec| {
+        let metadata = json!({"name": "home-probe", "labels": {marks::STAND_IN: "true"}});
+        json!({"metadata": metadata, "spec": merged(json!({"ports": [{"port": 80}]}), spec)})
+    };
+    let slice = |service: &str, mark: &str| {
+        let labels = json!({"kubernetes.io/service-name": service, mark: "gone"});
+        json!({"metadata": {"name": "probe", "labels": labels}, "addressType": "IPv4", "endpoints": []})
+    };
+    let (services, slices, bindings) =
+        (path_in(own, "services"), path_in(place, "endpointslices"), path_in(place, "rolebindings"));
+    relay.create(&format!("{services}?dryRun=All"), &stand_in(json!({}))).await?;
+    relay.create(&format!("{slices}?dryRun=All"), &slice("web", marks::RELAY)).await?;
+    let anothers = relay.list(&format!("{slices}?labelSelector=!holdfast.dev%2Frelay")).await?.remove(0);
+    let (anothers, none) = (format!("{slices}/{}", name(&anothers)), || Value::Null);
+    for (api, verb, path, body, words) in [
+        (&agent, "create", bindings.clone(), binding("twins", "relay"), "its own role"),
+        (&agent, "create", bindings, binding("doors", "gateway"), "its own role"),
+        (&agent, "create", path_in(own, "serviceaccounts/gateway/token"), json!({"spec": {}}), "anchor"),
+        (&agent, "create", path_in(own, "serviceaccounts/relay/token"), json!({"spec": {}}), "forbidden"),
+        (&agent, "delete", path_in(own, "deployments/relay"), none(), "forbidden"),
+        (&relay, "create", services.clone(), service("plain"), "only stand-ins"),
+        (&relay, "delete", format!("{services}/dns"), none(), "only stand-ins"),
+        (&relay, "create", services.clone(), stand_in(json!({"type": "NodePort"})), "plain ClusterIP"),
+        (
+            &relay,
+            "create",
+            services.clone(),
+            stand_in(json!({"externalIPs": ["192.0.2.1"]})),
+            "plain ClusterIP",
+        ),
+        (&relay, "create", services, stand_in(json!({"selector": {"a": "b"}})), "plain ClusterIP"),
+        (&relay, "create", path_in(place, "services"), stand_in(json!({})), "forbidden"),
+        (&relay, "create", slices, slice("web", "other"), "EndpointSlices of relays"),
+        (
+            &relay,
+            "create",
+            path_in(own, "endpointslices"),
+            slice("dns", marks::RELAY),
+            "EndpointSlices of relays",
+        ),
+        (
+            &relay,
+            "patch",
+            anothers.clone(),
+            json!({"metadata": {"labels": {marks::RELAY: "mine"}}}),
+            "EndpointSlices of relays",
+        ),
+        (&relay, "delete", anothers, none(), "EndpointSlices of relays"),
+        (
+            &relay,
+            "create",
+            path_in("default", "endpointslices"),
+            slice("kubernetes", marks::RELAY),
+            "forbidden",
+        ),
+        (&relay, "get", path_in(own, "secrets"), none(), "forbidden"),
+        (&relay, "get", path_in(place, "secrets"), none(), "forbidden"),
+        (&relay, "get", pods("default"), none(), "forbidden"),
+        (&gateway, "get", pods(place), none(), "forbidden"),
+        (&gateway, "get", path_in(own, "secrets/relay"), none(), "forbidden"),
+        (&gateway, "create", path_in(own, "serviceaccounts/gateway/token"), json!({"spec": {}}), "forbidden"),
+        (&at_home, "get", path_in(SYSTEM, "secrets"), none(), "forbidden"),
+        (&at_home, "get", path_in(SYSTEM, &format!("secrets/{RELEASE}-remote")), none(), "forbidden"),
+        (&at_home, "patch", NODE_PATH.into(), json!({}), "forbidden"),
+    ] {
+        refused(api, verb, &path, body, words).await;
+    }
+    Ok(())
+}
+
 pub async fn at_home(desk: &Desk) -> Result<()> {
     let home = &desk.pair.home;
     assert_no_admin(home, &format!("{SYSTEM}:{RELEASE}")).await?;
     let api = home.api_for(&home.service_account(SYSTEM, RELEASE).await?, Route::Direct)?;
-    let agent = home.api().list(&pods(SYSTEM)).await?.remove(0);
+    let agent = home.api().list(&parts(SYSTEM, "agent")).await?.remove(0);
     let (label, hook) = (
         json!({"metadata": {"labels": {"a": "b"}}}),
         format!("/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/{RELEASE}"),

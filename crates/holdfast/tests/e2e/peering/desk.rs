@@ -40,15 +40,18 @@ impl Desk {
 
     /// Two bare clusters with a real node each, which have the image of the binary under test.
     pub async fn with_real_nodes() -> Result<Self> {
+        Self::with(ClusterSpec::new("home").real_nodes(1), ClusterSpec::new("remote").real_nodes(1).dns())
+            .await
+    }
+
+    /// Every real node has that image.
+    pub async fn with(home: ClusterSpec, remote: ClusterSpec) -> Result<Self> {
         pin_layout("suffixed");
-        let pair =
-            Pair::with(ClusterSpec::new("home").real_nodes(1), ClusterSpec::new("remote").real_nodes(1))
-                .await?;
+        let pair = Pair::with(home, remote).await?;
         let archive = pack_image(&pair.lab).await?;
-        tokio::try_join!(
-            pair.home.real_nodes()[0].import_image(&archive),
-            pair.remote.real_nodes()[0].import_image(&archive)
-        )?;
+        let nodes = [pair.home.real_nodes(), pair.remote.real_nodes()];
+        futures::future::try_join_all(nodes.into_iter().flatten().map(|node| node.import_image(&archive)))
+            .await?;
         Self::at(pair).await
     }
 
@@ -122,13 +125,18 @@ pub fn job(name: &str) -> Value {
     json!({"metadata": {"name": name}, "spec": {"template": template}})
 }
 
+/// The path of the pods of one of the chart's components.
+pub fn parts(namespace: &str, component: &str) -> String {
+    format!("{}?labelSelector=app.kubernetes.io%2Fcomponent%3D{component}", pods(namespace))
+}
+
 pub fn node_of(pod: &Value) -> &str {
     pod["spec"]["nodeName"].text()
 }
 
 /// What a cluster still holds under a label of ours, but for what is on its way out.
 pub async fn remains(cluster: &Cluster, label: &str) -> Result<Vec<String>> {
-    let kinds = "nodes,namespaces,deployments,services,secrets,configmaps,serviceaccounts,roles,rolebindings,clusterroles,clusterrolebindings,\
+    let kinds = "nodes,namespaces,daemonsets,deployments,services,secrets,configmaps,serviceaccounts,roles,rolebindings,clusterroles,clusterrolebindings,\
         poddisruptionbudgets,podtemplates,mutatingwebhookconfigurations,validatingadmissionpolicies,validatingadmissionpolicybindings";
     let found: Value =
         serde_json::from_str(&cluster.kubectl(&["get", kinds, "-A", "-l", label, "-o", "json"]).await?)?;

@@ -11,7 +11,7 @@ use holdfast_lab::{Method, Route, User, can_run, eventually, real_nodes_possible
 use serde_json::{Value, json};
 
 use super::desk::*;
-use super::{confinement, looking};
+use super::{confinement, looking, network};
 use crate::kit::*;
 
 const SECRET: &str = "/api/v1/namespaces/holdfast-system/secrets/holdfast-virtual-remote";
@@ -27,7 +27,8 @@ async fn no_container_restarts_from_install_to_handover() -> Result<()> {
     desk.run("doctor --remote-kubeconfig $REMOTE").await?;
     desk.attempt("peer virtual --remote-kubeconfig $REMOTE").await?.refuses("--image")?;
     assert_no_remains(&desk.pair.remote).await?;
-    desk.peer(&format!("--image {OWN_IMAGE} --preset k3s")).await?;
+    let without = format!("--set network.enabled=false,dns.clusterIP={}", network::dns_address(&desk).await?);
+    desk.peer(&format!("--image {OWN_IMAGE} --preset k3s {without}")).await?;
     desk.run("offload namespace shop").await?;
     let pods = furnish(&shop).await?;
     let containers = desk.containers().await?;
@@ -35,8 +36,16 @@ async fn no_container_restarts_from_install_to_handover() -> Result<()> {
     assert_eq!(desk.pair.home.kubectl(&["logs", "-n", "shop", "deployment/web"]).await?, "up\n");
 
     let twin = desk.pair.twin_of(&pods[0]).await?;
+    // That of the StatefulSet, which no policy governs.
+    network::keep_resolving(&desk, &twin).await?;
+    tokio::select! {
+        arrived = network::arrives(&desk, &shop) => arrived?,
+        watched = stay_ready(&shop) => watched?,
+    }
+    network::has_resolved(&desk, &twin).await?;
     let token = held(&desk.pair.home.api().require(SECRET).await?, "token");
     confinement::on_the_remote(&desk, &token, namespace_of(&twin)).await?;
+    confinement::of_the_network(&desk, &token, namespace_of(&twin)).await?;
     confinement::at_home(&desk).await?;
     let faults = Faults::default();
     confinement::of_certificates(&desk, &faults).await?;
@@ -48,10 +57,12 @@ async fn no_container_restarts_from_install_to_handover() -> Result<()> {
         watched = stay_ready(&shop) => watched?,
     }
     reinstall(&desk, &shop).await?;
-    keep(&desk, &shop).await?;
+    network::has_kept_its_range(&desk).await?;
+    keep(&desk, &shop, &twin).await?;
     untouched(&desk.pair.home, &pods, A_WHILE).await?;
     assert_eq!(desk.containers().await?, containers);
-    hand_over(&desk, &shop, namespace_of(&twin), &containers).await
+    network::hold_a_connection(&desk, &twin).await?;
+    hand_over(&desk, &shop, &twin, &containers).await
 }
 
 async fn furnish(shop: &Space<'_>) -> Result<Vec<Value>> {
@@ -59,6 +70,7 @@ async fn furnish(shop: &Space<'_>) -> Result<Vec<Value>> {
     let env = json!({"spec": {"template": {"spec": {"containers": [{"envFrom": [{"secretRef": {"name": "creds"}}]}]}}}});
     shop.create("deployments", &merged(plain("web", 2), env)).await?;
     shop.create("services", &service("web")).await?;
+    shop.create("networkpolicies", &network::policy()).await?;
     shop.create("statefulsets", &plain("db", 1)).await?;
     shop.create("jobs", &job("report")).await?;
     let pods = shop.ready_pods(PODS).await?;
@@ -93,7 +105,7 @@ async fn until_syncing(shop: &Space<'_>, word: &str) -> Result<()> {
 
 async fn change_everything(desk: &Desk, shop: &Space<'_>, first_token: &str) -> Result<()> {
     let Pair { home, remote, .. } = &desk.pair;
-    desk.peer("--rotate").await?;
+    network::rotate(desk).await?;
     let thief = remote.api_for(&User::token(first_token), Route::Direct)?;
     eventually(PATIENCE, "the first credential to be void", || async {
         ensure!(thief.raw(Method::GET, "/api/v1/nodes", None).await?.code == 401);
@@ -114,7 +126,7 @@ async fn change_everything(desk: &Desk, shop: &Space<'_>, first_token: &str) -> 
 
     let agents = async || -> Result<Vec<Value>> {
         home.kubectl(&["rollout", "status", "-n", SYSTEM, "deployment", RELEASE]).await?;
-        until_all_ready(home, &pods(SYSTEM), 2).await
+        until_all_ready(home, &parts(SYSTEM, "agent"), 2).await
     };
     let mut before = agents().await?;
     for (line, format) in [
@@ -152,12 +164,13 @@ async fn reinstall(desk: &Desk, shop: &Space<'_>) -> Result<()> {
     until_syncing(shop, "reinstalled").await
 }
 
-async fn keep(desk: &Desk, shop: &Space<'_>) -> Result<()> {
+async fn keep(desk: &Desk, shop: &Space<'_>, twin: &Value) -> Result<()> {
     let home = &desk.pair.home;
     let mixed = Space::new(&desk.pair, "mixed").await?;
     desk.run("offload namespace mixed --pods both").await?;
     desk.unpeer_with_kills("--keep --remote-kubeconfig $REMOTE", 9).await?;
     until_all_ready(home, &pods(SYSTEM), 0).await?;
+    network::has_left_only_a_name_server(desk, twin).await?;
     assert_eq!(home.api().get(SECRET).await?, None);
     assert_eq!(home.api().require(NODE_PATH).await?["spec"]["unschedulable"], true);
     looking::with_no_agent(desk).await?;
@@ -179,17 +192,20 @@ async fn keep(desk: &Desk, shop: &Space<'_>) -> Result<()> {
 async fn hand_over(
     desk: &Desk,
     shop: &Space<'_>,
-    place: &str,
+    twin: &Value,
     containers: &BTreeMap<String, Value>,
 ) -> Result<()> {
     let Pair { home, remote, .. } = &desk.pair;
+    let place = namespace_of(twin);
     home.kubectl(&["autoscale", "-n", "shop", "deployment", "web", "--min=2", "--max=3"]).await?;
     desk.attempt("unpeer virtual --handover --yes --remote-kubeconfig $REMOTE")
         .await?
         .refuses("autoscaler shop/web")?;
     home.kubectl(&["delete", "-n", "shop", "hpa", "web"]).await?;
     let history = home.api().watch(&shop.path("pods")).await?;
-    desk.unpeer_with_kills("--handover --remote-kubeconfig $REMOTE", 99).await?;
+    let said = desk.unpeer_with_kills("--handover --remote-kubeconfig $REMOTE", 99).await?;
+    network::has_left_only_a_name_server(desk, twin).await?;
+    network::policy_is_handed_over(desk, place).await?;
 
     let owners = |list: &Value| {
         list["items"]
@@ -227,5 +243,17 @@ async fn hand_over(
         (&json!(0), r#"{"replicas":2}"#)
     );
     assert_eq!(home.api().require(&shop.path("jobs/report")).await?["spec"]["suspend"], true);
-    tokio::try_join!(assert_no_remains(home), assert_no_remains(remote)).map(drop)
+    let successor = remote.api().require(&pod_path(place, "db-2")).await?;
+    assert_eq!(successor["spec"]["dnsPolicy"], "ClusterFirst");
+    let left = remains(remote, marks::PEERING).await?;
+    let own = left[0].trim_start_matches("Namespace ");
+    assert!(
+        left[1..] == ["Deployment dns", "Service dns"]
+            && said.contains(&format!("kubectl delete namespace {own}")),
+        "{left:?}"
+    );
+    for label in [marks::NODE, "owner=helm"] {
+        assert_eq!(remains(remote, label).await?, [""; 0]);
+    }
+    assert_no_remains(home).await
 }

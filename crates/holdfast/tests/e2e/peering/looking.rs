@@ -1,6 +1,7 @@
 //! `status`, `explain`, `doctor` and the metrics.
 
 use anyhow::Result;
+use holdfast_core::checkup::health;
 use holdfast_core::json::Json;
 use holdfast_lab::Cluster;
 use serde_json::{Value, json};
@@ -50,14 +51,21 @@ pub async fn at_a_healthy_node(desk: &Desk, shop: &Space<'_>, pod: &Value, twin:
         "home rights",
         "remote rights",
         "keeper",
+        "relay",
         "versions",
         "clocks",
         "address ranges",
+        "pod network",
+        "gateway to relay",
+        "relay to gateway",
+        "pod to gateway",
+        "gateway to pod",
+        "relay to twin",
     ];
     assert_eq!(results, names.into_iter().map(|name| (name, "ok")).collect::<Value>(), "{checks}");
 
     let mut pages = String::new();
-    for agent in desk.pair.home.api().list(&pods(SYSTEM)).await? {
+    for agent in desk.pair.home.api().list(&parts(SYSTEM, "agent")).await? {
         pages += &desk
             .pair
             .home
@@ -127,9 +135,9 @@ pub async fn at_a_node_that_takes_no_pod(desk: &Desk, faults: &Faults) -> Result
 pub async fn at_failing_parts(desk: &Desk, faults: &Faults) -> Result<()> {
     let Pair { home, remote, .. } = &desk.pair;
     let keeper =
-        remote.api().list("/apis/apps/v1/deployments?labelSelector=holdfast.dev%2Fpeering").await?.remove(0);
+        remote.api().list("/apis/apps/v1/deployments?fieldSelector=metadata.name%3Dkeeper").await?.remove(0);
     let agent = home.api().require(&path_in(SYSTEM, &format!("deployments/{RELEASE}"))).await?;
-    let parts = [
+    let broken = [
         (remote, &keeper, json!({"image": "lab.test/missing:1", "imagePullPolicy": "Never"})),
         (home, &agent, json!({"args": ["run", "--misspelt"]})),
     ];
@@ -137,24 +145,25 @@ pub async fn at_failing_parts(desk: &Desk, faults: &Faults) -> Result<()> {
         let path = path_in(namespace_of(deployment), &format!("deployments/{}", name(deployment)));
         cluster.api().patch(&path, &json!({"spec": {"template": {"spec": spec}}})).await
     };
-    for (cluster, deployment, change) in &parts {
+    for (cluster, deployment, change) in &broken {
         let spec = merged(deployment["spec"]["template"]["spec"].clone(), json!({"containers": [change]}));
         set(cluster, deployment, &spec).await?;
     }
-    for (cluster, deployment, _) in &parts {
+    for (cluster, deployment, _) in &broken {
         let has_failed = |pod: &Value| !container(pod)["state"]["waiting"]["message"].is_null();
         until(cluster, &pods(namespace_of(deployment)), |all| all["items"].items().iter().any(has_failed))
             .await?;
     }
     finds(desk, faults, "lab.test/missing:1").await?;
     finds(desk, faults, "the agent, ").await?;
-    for (cluster, deployment, _) in &parts {
+    for (cluster, deployment, _) in &broken {
         set(cluster, deployment, &deployment["spec"]["template"]["spec"]).await?;
     }
     home.kubectl(&["cordon", NODE]).await?;
-    for (cluster, deployment, _) in &parts {
+    for (cluster, deployment, _) in &broken {
         let count = deployment["spec"]["replicas"].as_u64().unwrap() as usize;
-        until_all_ready(cluster, &pods(namespace_of(deployment)), count).await?;
+        until_all_ready(cluster, &parts(namespace_of(deployment), health::component(deployment)), count)
+            .await?;
     }
     let peered = desk.attempt("peer virtual --remote-kubeconfig $REMOTE --timeout 2s").await?;
     faults.note("peer", peered.refuses("cordoned"));

@@ -2,11 +2,12 @@
 
 mod chart;
 mod confinement;
-mod desk;
+pub mod desk;
 mod installed;
 mod leaving;
 mod leftovers;
 mod looking;
+mod network;
 mod rotation;
 mod several;
 mod two_owners;

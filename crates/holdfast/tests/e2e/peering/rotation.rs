@@ -2,6 +2,7 @@
 
 use anyhow::{Result, ensure};
 use holdfast_core::json::Json;
+use holdfast_core::peering::ANCHOR;
 use holdfast_lab::{Method, Route, User, eventually};
 use serde_json::Value;
 
@@ -13,7 +14,7 @@ pub async fn waits_for_the_agent(desk: &Desk, faults: &Faults, theirs: &str) -> 
     let (remote, file) = (&desk.pair.remote, |name: &str| desk.pair.lab.dir().join(name));
     let anchors = async || -> Result<usize> {
         let secrets = remote.api().list("/api/v1/secrets?labelSelector=holdfast.dev%2Fpeering").await?;
-        Ok(secrets.len())
+        Ok(secrets.iter().filter(|secret| name(secret).starts_with(ANCHOR)).count())
     };
     let first: Value = serde_saphyr::from_str(&std::fs::read_to_string(file("edge.yaml"))?)?;
     let first = remote.api_for(&User::token(first["users"][0]["user"]["token"].text()), Route::Direct)?;

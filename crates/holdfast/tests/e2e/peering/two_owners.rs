@@ -9,6 +9,7 @@ use holdfast_lab::{Component, can_run, eventually, real_nodes_possible};
 use serde_json::{Value, json};
 
 use super::desk::*;
+use super::network;
 use crate::kit::*;
 
 #[tokio::test(flavor = "multi_thread")]
@@ -35,7 +36,7 @@ async fn peer_in_halves(desk: &Desk) -> Result<()> {
     std::fs::write(
         lab.dir().join("values.yaml"),
         format!(
-            "image: {OWN_IMAGE}\nliqo: true\nagent: {{replicas: 1, webhookPort: 443}}\nremote: {{namespaces: [team-*]}}\n"
+            "image: {OWN_IMAGE}\nliqo: true\nagent: {{replicas: 1, webhookPort: 443}}\nnetwork: {{direct: {{type: NodePort}}}}\nremote: {{namespaces: [team-*]}}\n"
         ),
     )?;
     let id = uid(&home.api().require(&namespace_path("kube-system")).await?).to_owned();
@@ -172,6 +173,7 @@ async fn drain(desk: &Desk, shop: &Space<'_>) -> Result<()> {
     let job = shop.until("jobs/long", |job| job["status"]["succeeded"] == 1).await?;
     assert_eq!(job["status"]["failed"], Value::Null);
     assert_no_remains(home).await?;
+    network::has_left_home(desk).await?;
     assert_eq!(remains(remote, marks::PEERING).await?, [""; 0]);
     assert_eq!(remains(remote, marks::NODE).await?, ["Namespace legacy-old"]);
     assert_eq!(
@@ -185,6 +187,12 @@ async fn drain(desk: &Desk, shop: &Space<'_>) -> Result<()> {
 async fn abandon(desk: &Desk, shop: &Space<'_>) -> Result<()> {
     let Pair { home, remote, .. } = &desk.pair;
     desk.peer("-f values.yaml").await?;
+    let gateway = home.api().list(&parts(SYSTEM, "gateway")).await?.remove(0);
+    let direct = format!("--direct={}:", remote.real_nodes()[0].ip());
+    assert!(
+        gateway["spec"]["containers"][0]["args"].items().iter().any(|arg| arg.text().starts_with(&direct)),
+        "{gateway}"
+    );
     desk.run("offload namespace shop").await?;
     shop.create("statefulsets", &plain("db", 1)).await?;
     let twin = desk.pair.twin_of(&shop.until("pods/db-0", is_ready).await?).await?;
@@ -199,5 +207,6 @@ async fn abandon(desk: &Desk, shop: &Space<'_>) -> Result<()> {
     assert!(plan.contains(&format!("twin {}/db-0", namespace_of(&twin))), "{plan}");
     desk.unpeer_with_kills("--abandon", 99).await?;
     shop.until("pods/db-0", |pod| is_ready(pod) && node_of(pod) == "home-node-1").await?;
+    network::has_left_home(desk).await?;
     assert_no_remains(home).await
 }

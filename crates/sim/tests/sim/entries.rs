@@ -1,0 +1,48 @@
+//! A confined agent lets the relays into each of its namespaces.
+
+use holdfast_core::api::{Failure, Kind, Side};
+use holdfast_core::network::Relayed;
+use holdfast_core::object::Key;
+use holdfast_core::peering::relays_entry;
+use holdfast_sim::acts::Act;
+use holdfast_sim::{Stage, Tamper};
+use serde_json::json;
+
+use crate::scripted::{PLAIN, pass};
+
+#[test]
+fn a_namespace_from_before_the_network_is_opened_and_a_refusal_holds_no_pod_up() {
+    let mut stage = Stage::new(|config| config.confined = Some("baseline".into()));
+    Act::CreatePod("a", PLAIN).perform(&mut stage);
+    stage.boot(0, 0);
+    pass(&mut stage, 10_000);
+    let place = stage.remote.all(Kind::Pod).next().unwrap().0.namespace.clone();
+    let (key, _) = relays_entry(&stage.config, &place);
+    let is_open = |stage: &Stage| stage.remote.get(Kind::RoleBinding, &key).is_some();
+    assert!(!is_open(&stage));
+
+    stage.kill(0);
+    let (range, relay_namespace, gateway_namespace) =
+        ("198.18.0.0/24".parse().unwrap(), "peer".into(), "system".into());
+    stage.config.network.relayed = Some(Relayed { range, relay_namespace, gateway_namespace });
+    stage.create(Side::Remote, Kind::Namespace, &Key::global("peer"), json!({}));
+    stage.create(
+        Side::Remote,
+        Kind::Service,
+        &Key::new("peer", "dns"),
+        json!({"spec": {"clusterIP": "10.96.0.53"}}),
+    );
+    stage.create(Side::Remote, Kind::RoleBinding, &Key::new("peer", "network"), json!({}));
+    stage.tamper.call = |_, call| {
+        let is_relays = call.kind == Kind::RoleBinding && call.key.name.ends_with("-relay");
+        is_relays.then(|| Err(Failure::Refused("forbidden".into())))
+    };
+    stage.boot(0, 0);
+    Act::CreatePod("b", PLAIN).perform(&mut stage);
+    pass(&mut stage, 10_000);
+    assert!(!is_open(&stage) && stage.remote.all(Kind::Pod).count() == 2);
+
+    stage.tamper = Tamper::NONE;
+    pass(&mut stage, 60_000);
+    assert!(is_open(&stage));
+}
