@@ -38,6 +38,9 @@ struct Args {
     /// Put the tables into docs/performance.md, and the plots beside it
     #[arg(long, conflicts_with = "scale")]
     write: bool,
+    /// Be the server in the twin of `network`
+    #[arg(long, hide = true, exclusive = true)]
+    serve: bool,
 }
 
 /// What every scenario is told.
@@ -55,6 +58,9 @@ impl Setup {
 #[tokio::main]
 async fn main() -> Result<()> {
     let args = Args::parse();
+    if args.serve {
+        return scenarios::network::server::serve().await;
+    }
     let binary = match args.binary {
         Some(file) => file.canonicalize().with_context(|| format!("cannot find {}", file.display()))?,
         None => build()?,

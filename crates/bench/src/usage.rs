@@ -1,9 +1,10 @@
 //! What a process has used, as the kernel counts it.
 
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use holdfast_lab::Process;
+use holdfast_lab::{Container, Process};
 use nix::time::{ClockId, clock_gettime};
 use nix::unistd::Pid;
 
@@ -25,9 +26,18 @@ pub fn program_megabytes(process: &Process) -> Result<f64> {
     megabytes(process, "RssFile:")
 }
 
+/// The resident set of its first process.
+pub fn container_megabytes(container: &Container) -> Result<f64> {
+    status_megabytes(container.process(), "VmRSS:")
+}
+
 fn megabytes(process: &Process, field: &str) -> Result<f64> {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", process.pid()))?;
-    let line = status.lines().find_map(|line| line.strip_prefix(field)).context("the agent has ended")?;
+    status_megabytes(Path::new(&format!("/proc/{}", process.pid())), field)
+}
+
+fn status_megabytes(process: &Path, field: &str) -> Result<f64> {
+    let status = std::fs::read_to_string(process.join("status"))?;
+    let line = status.lines().find_map(|line| line.strip_prefix(field)).context("the process has ended")?;
     Ok(line.trim_end_matches("kB").trim().parse::<f64>()? * 1024.0 / 1e6)
 }
 

@@ -5,6 +5,7 @@ mod churn;
 mod core;
 mod fairness;
 mod growth;
+pub mod network;
 mod secrets;
 mod streams;
 
@@ -32,6 +33,8 @@ pub enum Scenario {
     Secrets,
     /// `exec` and `port-forward`, on a real node; needs root
     Streams,
+    /// The pod network beside plain routing, on real nodes; needs root
+    Network,
     /// The core alone, with 150,000 pods on the simulator's model clusters
     Core,
     /// An hour of pods being replaced
@@ -44,7 +47,11 @@ impl Scenario {
     }
 
     pub fn possible(self) -> Result<()> {
-        if matches!(self, Self::Streams) { holdfast_lab::real_nodes_possible() } else { Ok(()) }
+        if matches!(self, Self::Streams | Self::Network) {
+            holdfast_lab::real_nodes_possible()
+        } else {
+            Ok(())
+        }
     }
 
     pub async fn run(self, setup: &Setup, figures: &mut Figures) -> Result<()> {
@@ -55,6 +62,7 @@ impl Scenario {
             Self::Fairness => fairness::run(setup, figures).await,
             Self::Secrets => secrets::run(setup, figures).await,
             Self::Streams => streams::run(setup, figures).await,
+            Self::Network => network::run(setup, figures).await,
             Self::Core => core::run(setup, figures),
             Self::Churn => churn::run(setup, figures).await,
         }

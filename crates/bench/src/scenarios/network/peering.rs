@@ -1,0 +1,157 @@
+//! Two clusters of one real node each, peered as a user would, with a caller at home and an offloaded server.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use holdfast_core::json::Json;
+use holdfast_lab::{Cluster, ClusterSpec, eventually, write_image};
+use serde_json::{Value, json};
+
+use super::{Pods, caller};
+use crate::load::{Load, pods};
+use crate::rig::{NODE, PATIENCE, Rig};
+use crate::{REPOSITORY, Setup, usage};
+
+const HOLDFAST_IMAGE: &str = "lab.test/holdfast:1";
+const SERVER_IMAGE: &str = "lab.test/bench:1";
+/// `peer` waits for its pods itself.
+const COMMAND_TIME: Duration = Duration::from_secs(600);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Path {
+    ApiServer,
+    Direct,
+}
+
+impl fmt::Display for Path {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if *self == Self::Direct { "Direct" } else { "API server" })
+    }
+}
+
+pub struct Peering {
+    rig: Rig,
+    binary: PathBuf,
+}
+
+impl Peering {
+    pub async fn start(setup: &Setup) -> Result<Self> {
+        let [home, remote] = ["home", "remote"].map(|name| ClusterSpec::new(name).real_nodes(1).dns());
+        let peering = Self { rig: Rig::with(setup, home, remote).await?, binary: setup.binary.clone() };
+        let Rig { home, remote, lab, .. } = &peering.rig;
+        let [own, server] = ["holdfast.tar", "server.tar"].map(|file| lab.dir().join(file));
+        let mut pack = Command::new(format!("{REPOSITORY}/scripts/image-archive.sh"));
+        peering.run(pack.arg(&setup.binary).arg(HOLDFAST_IMAGE).arg(&own)).await?;
+        write_image(&server, &[SERVER_IMAGE], &[("bench", &std::env::current_exe()?)])?;
+        let (near, far) = (&home.real_nodes()[0], &remote.real_nodes()[0]);
+        tokio::try_join!(near.import_image(&own), far.import_image(&own), far.import_image(&server))?;
+        peering.peer(&["--image", HOLDFAST_IMAGE]).await?;
+
+        let load = Load::new(home, None);
+        let [callers, servers] = &load.namespaces("network", 2).await?[..] else {
+            unreachable!("two were asked for")
+        };
+        peering.holdfast(&["offload", "namespace", servers, "--pods", "remote"]).await?;
+        let mut server = load.pod("server");
+        server["spec"]["containers"][0] =
+            json!({"name": "main", "image": SERVER_IMAGE, "command": ["bench", "--serve"]});
+        load.api.create(&pods(servers), &server).await?;
+        load.run(callers, "caller").await?;
+        load.until_running("server").await?;
+        Ok(peering)
+    }
+
+    async fn run(&self, command: &mut Command) -> Result<()> {
+        let process = self.rig.lab.spawn("command", command)?;
+        ensure!(process.wait(COMMAND_TIME).await?.success(), "a command failed:\n{}", process.log_tail(30));
+        Ok(())
+    }
+
+    async fn holdfast(&self, args: &[&str]) -> Result<()> {
+        let (helm, usual) =
+            (self.rig.home.tools().path("helm").await?, std::env::var_os("PATH").unwrap_or_default());
+        let path = std::env::join_paths(
+            helm.parent().map(Into::into).into_iter().chain(std::env::split_paths(&usual)),
+        )?;
+        let mut command = Command::new(&self.binary);
+        command.args(args).env_clear().env("PATH", path).env("HOME", self.rig.lab.dir());
+        self.run(command.env("KUBECONFIG", self.rig.home.kubeconfig())).await
+    }
+
+    async fn peer(&self, flags: &[&str]) -> Result<()> {
+        let remote = self.rig.remote.kubeconfig().to_string_lossy();
+        self.holdfast(&[&["peer", NODE, "--remote-kubeconfig", &remote], flags].concat()).await
+    }
+
+    /// Waits until one gateway is left, and has this path to every relay.
+    pub async fn take(&self, path: Path) -> Result<()> {
+        if path == Path::Direct {
+            self.peer(&["--set", "network.direct.type=NodePort"]).await?;
+        }
+        let (home, wanted) = (&self.rig.home, if path == Path::Direct { "direct" } else { "api-server" });
+        let linked = || async {
+            let (gateways, relays) = (parts(home, "gateway").await?, parts(&self.rig.remote, "relay").await?);
+            let [gateway] = &gateways[..] else { anyhow::bail!("{} gateways", gateways.len()) };
+            let (namespace, name) =
+                (gateway["metadata"]["namespace"].text(), gateway["metadata"]["name"].text());
+            let report =
+                home.api().require(&format!("{}/{name}:9464/proxy/network", pods(namespace))).await?;
+            let live = report["links"]
+                .items()
+                .iter()
+                .filter(|link| link["path"] == wanted && link["state"] == "live");
+            ensure!(report["fault"].is_null() && live.count() == relays.len(), "{report}");
+            Ok(())
+        };
+        eventually(PATIENCE, "the gateway's links", linked).await
+    }
+
+    /// Once the server answers.
+    pub async fn pods(&self) -> Result<Pods> {
+        let Rig { home, remote, .. } = &self.rig;
+        let named = async |cluster: &Cluster, name: &str| {
+            let path = format!("/api/v1/pods?fieldSelector=metadata.name%3D{name}");
+            cluster
+                .api()
+                .list(&path)
+                .await?
+                .pop()
+                .with_context(|| format!("{} has no pod {name}", cluster.name()))
+        };
+        let address =
+            async |cluster| anyhow::Ok(named(cluster, "server").await?["status"]["podIP"].text().parse()?);
+        let answering = || async {
+            let caller = home.container(&named(home, "caller").await?).await?;
+            let pods = Pods { caller, plain: address(remote).await?, offloaded: address(home).await? };
+            ensure!(pods.plain != pods.offloaded, "home shows the twin's own address");
+            tokio::task::block_in_place(|| pods.both(|to| caller::first_request(to, 1))).map(|_| pods)
+        };
+        eventually(PATIENCE, "the server to answer", answering).await
+    }
+
+    pub async fn delay(&self, each_way: Duration) -> Result<()> {
+        self.rig.remote.delay(each_way).await
+    }
+
+    /// The resident memory of the gateway, and of all relays.
+    pub async fn megabytes(&self) -> Result<(f64, f64)> {
+        let of = async |cluster: &Cluster, component| {
+            let mut sum = 0.0;
+            for pod in parts(cluster, component).await? {
+                sum += usage::container_megabytes(&cluster.container(&pod).await?)?;
+            }
+            anyhow::Ok(sum)
+        };
+        Ok((of(&self.rig.home, "gateway").await?, of(&self.rig.remote, "relay").await?))
+    }
+}
+
+async fn parts(cluster: &Cluster, component: &str) -> Result<Vec<Value>> {
+    cluster
+        .api()
+        .list(&format!("/api/v1/pods?labelSelector=app.kubernetes.io%2Fcomponent%3D{component}"))
+        .await
+}
