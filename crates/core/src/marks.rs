@@ -126,6 +126,8 @@ pub const POD_RANGE: &str = "holdfast.dev/pod-range";
 /// Label of a relay's EndpointSlice: the relay's pod. Its annotation says where each port leads.
 pub const RELAY: &str = "holdfast.dev/relay";
 pub const DOORS: &str = "holdfast.dev/doors";
+/// On a Service's copy: the remote's load balancers or ingress controllers send it callers who are no twins.
+pub const PUBLIC: &str = "holdfast.dev/public";
 /// Label of a stand-in, and the annotation that says what it stands for.
 pub const STAND_IN: &str = "holdfast.dev/stand-in";
 

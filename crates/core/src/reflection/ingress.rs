@@ -23,3 +23,11 @@ pub fn translate(config: &Config, home: &Key, ingress: &mut Value) -> Option<&'s
     }
     None
 }
+
+pub fn leads_to(mut ingress: Value, service: &str) -> bool {
+    let mut found = false;
+    for path in REFERENCES.into_iter().filter(|path| path.contains(&"service")) {
+        walk_mut(ingress.slot("spec"), path, &mut |name| found |= name == service);
+    }
+    found
+}

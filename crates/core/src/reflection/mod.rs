@@ -29,7 +29,7 @@ use crate::object::{HomePod, Key, Original, Owner, Reflected};
 use crate::proof::Proof;
 use crate::translate::{Source, identity, metadata, resolution};
 use crate::world::{ReflectionId, Subject, Supply, World};
-use crate::{Config, copies};
+use crate::{Config, copies, marks};
 
 pub const USUAL: [Kind; 5] =
     [Kind::Service, Kind::EndpointSlice, Kind::NetworkPolicy, Kind::Budget, Kind::Ingress];
@@ -204,6 +204,19 @@ fn passed_on(config: &Config, id: &ReflectionId, original: &Original) -> Value {
     passed_on
 }
 
+/// Relays refuse the public, so they must keep out of the way of this Service's twins.
+fn is_public_beside_relays(world: &World, service: &Original) -> Flow<bool> {
+    let (network, key) = (&world.config.network, &service.meta.key);
+    if !network.exposure || network.relayed.is_none() {
+        return Ok(false);
+    }
+    let ingresses = &world.mirror(Kind::Ingress)?.originals;
+    ingresses.loaded()?;
+    let mut exposed =
+        ingresses.in_namespace(&key.namespace).filter(|it| crosses(&world.config, Kind::Ingress, it));
+    Ok(service.exposed || exposed.any(|it| ingress::leads_to(it.content.unpack(), &key.name)))
+}
+
 /// The content of the copy, and how it falls short of the original.
 fn translate(world: &World, id: &ReflectionId, original: &Original) -> Flow<(Value, Option<&'static str>)> {
     let mut content = original.content.unpack();
@@ -230,7 +243,10 @@ fn reflect(
     copy: Option<&Reflected>,
 ) -> Flow<Supply> {
     let (mut wanted, caveat) = translate(world, id, original)?;
-    let passed_on = passed_on(&world.config, id, original);
+    let mut passed_on = passed_on(&world.config, id, original);
+    if id.kind == Kind::Service && is_public_beside_relays(world, original)? {
+        passed_on.slot("annotations").set(marks::PUBLIC, "true");
+    }
     let digest = short_hash(&wanted.to_string());
     let mut metadata = Owner::marks(&world.config, &id.home);
     let digests = [("content", digest.clone()), ("source", original.meta.uid.to_string())];

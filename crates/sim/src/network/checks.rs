@@ -89,8 +89,10 @@ impl Run {
         let (spec, at) = (&service["spec"], self.random.usize(..2));
         let mut members: Vec<Arc<Value>> =
             self.running().into_iter().map(|(pod, _)| pod).filter(|pod| is_behind(service, pod)).collect();
+        let prefers_twins =
+            !spec["trafficDistribution"].is_null() || self.stage.home.get(Kind::Ingress, key).is_some();
         let has_twins = members.iter().any(|pod| is_offloaded(pod));
-        if spec["internalTrafficPolicy"] == "Local" || (has_twins && !spec["trafficDistribution"].is_null()) {
+        if spec["internalTrafficPolicy"] == "Local" || (has_twins && prefers_twins) {
             members.retain(|pod| is_offloaded(pod));
         }
         let port = if spec["clusterIP"] == "None" { PORTS[at] } else { SERVICE_PORTS[at] };

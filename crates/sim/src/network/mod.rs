@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use holdfast_core::api::{Failure, Kind, Side};
+use holdfast_core::marks;
 use holdfast_core::network::{Cursor, Relayed};
 use holdfast_core::object::Key;
 use holdfast_core::placement::Layout;
@@ -74,6 +75,7 @@ impl Run {
             config.layout =
                 [Layout::Suffixed, Layout::Same, Layout::Single("one".into())][random.usize(..3)].clone();
             config.confined = (random.bool() && !config.is_single()).then(|| "restricted".into());
+            config.network.exposure = true;
             config.network.relayed = Some(Relayed {
                 range: ["198.18.0.0/28", "198.18.0.0/18"][random.usize(..2)]
                     .parse()
@@ -158,7 +160,7 @@ impl Run {
         let (random, stage) = (&mut self.random, &mut self.stage);
         let (namespace, app) = (NAMESPACES[random.usize(..2)].0, APPS[random.usize(..2)]);
         let pod = Key::new(namespace, format!("p{}", random.u8(..3)));
-        match random.u8(..12) {
+        match random.u8(..13) {
             0..=4 if stage.home.get(Kind::Pod, &pod).is_none() => {
                 let node = [HOSTS[0], HOSTS[1], crate::stage::NODE, crate::stage::NODE][random.usize(..4)];
                 stage.create(Side::Home, Kind::Pod, &pod, kubernetes::pod(&pod, node, app));
@@ -173,6 +175,21 @@ impl Run {
                     stage.delete(Side::Home, Kind::Service, &key, None)
                 } else {
                     stage.create(Side::Home, Kind::Service, &key, service)
+                }
+            }
+            9 => {
+                let key = Key::new(namespace, app);
+                if stage.home.get(Kind::Ingress, &key).is_some() {
+                    stage.delete(Side::Home, Kind::Ingress, &key, None);
+                } else {
+                    let (metadata, backend) =
+                        (json!({"annotations": {marks::EXPOSE: "true"}}), json!({"service": {"name": app}}));
+                    stage.create(
+                        Side::Home,
+                        Kind::Ingress,
+                        &key,
+                        json!({"metadata": metadata, "spec": {"defaultBackend": backend}}),
+                    );
                 }
             }
             _ => {

@@ -66,6 +66,9 @@ impl Agent {
                 self.wake_waiting_users(&Subject::Place(place));
             }
         }
+        if kind == Kind::Ingress && change.both().any(|ingress| ingress.exposed) {
+            self.wake_reflections(Kind::Service, &home.namespace, Normal);
+        }
         if kind == Kind::NetworkPolicy && crate::tenant::egress::is_bounded(&self.world.config) {
             let pods = self.world.pods.in_namespace(&home.namespace);
             pods.for_each(|pod| self.engine.wake(Subject::Pod(pod.meta.key.clone()), Normal));

@@ -72,6 +72,7 @@ pub struct Service {
     pub ports: Vec<Port>,
     pub external_name: Option<Arc<str>>,
     pub affinity: Option<u64>,
+    pub public: bool,
 }
 
 impl Service {
@@ -97,6 +98,7 @@ impl Service {
             address: spec["clusterIP"].text().parse().ok(),
             ports: Port::all(&spec["ports"], "port").collect(),
             external_name: (spec["type"] == "ExternalName").then(|| spec["externalName"].text().into()),
+            public: !metadata["annotations"][marks::PUBLIC].is_null(),
             affinity: spec["sessionAffinityConfig"]["clientIP"]["timeoutSeconds"].as_u64(),
         })
     }

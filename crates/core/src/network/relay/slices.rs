@@ -56,9 +56,13 @@ fn health(view: &View, service: &Service) -> Health {
     let origin = &service.origin;
     let has_twins =
         || view.copies(&origin.service).flat_map(|it| view.twins_of(it)).any(|it| it.health == Health::Ready);
-    let prefers_close =
-        origin.member.is_none() && view.entry(&origin.service).is_some_and(|it| it.prefers_close);
-    if prefers_close && has_twins() { Health::Unready } else { view.choices(origin).0 }
+    let prefers_twins = view.entry(&origin.service).is_some_and(|it| it.prefers_close)
+        || view.copies(&origin.service).any(|copy| copy.public);
+    if origin.member.is_none() && prefers_twins && has_twins() {
+        Health::Unready
+    } else {
+        view.choices(origin).0
+    }
 }
 
 /// Whether a caller would find fewer endpoints now than in a moment.
