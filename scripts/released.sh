@@ -24,7 +24,7 @@ if [[ ! -x $binary ]]; then
   # Asking for an example gives the dependencies the features that they have in the tests.
   mkdir "$work/tree/crates/fence/examples"
   echo 'fn main() {}' >"$work/tree/crates/fence/examples/nothing.rs"
-  env -u RUSTC_WORKSPACE_WRAPPER "${CARGO:-cargo}" build --locked --manifest-path "$work/Cargo.toml" --target-dir "$target" \
+  "${CARGO:-cargo}" build --locked --manifest-path "$work/Cargo.toml" --target-dir "$target" \
     --workspace --bin holdfast-released --example nothing >&2
   # The cache may be on another disk, and must never hold half a binary.
   install -D "$target/debug/holdfast-released" "$binary.$$"

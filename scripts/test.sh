@@ -1,0 +1,30 @@
+#!/usr/bin/env bash
+# Runs the same tests as `cargo test`, in less time.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+simulated=$(mktemp)
+trap 'jobs -p | xargs -r kill 2>/dev/null || true; rm -f "$simulated"' EXIT
+
+cargo test --locked --no-run
+# Built now, it takes no time from the tests beside the upgrade's, which fails by itself without it.
+scripts/released.sh || true
+
+# Simulated time cannot run out, so the simulator makes do with the CPU that the clusters leave.
+# Targets are chosen, not packages: other packages would mean other features, and another build.
+nice -n 19 cargo test --locked --test sim -- --skip contract:: >"$simulated" 2>&1 &
+simulator=$!
+
+others=(--lib --bins)
+for root in crates/*/tests/*.rs crates/*/tests/*/main.rs; do
+  target=$(basename "${root%/main.rs}" .rs)
+  [[ $target == sim ]] || others+=(--test "$target")
+done
+cargo test --locked --doc
+cargo test --locked --test sim contract::
+cargo test --locked "${others[@]}"
+
+verdict=0
+wait "$simulator" || verdict=$?
+cat "$simulated"
+exit "$verdict"
