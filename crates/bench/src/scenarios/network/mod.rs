@@ -21,6 +21,8 @@ const REQUESTS: usize = 5000;
 const DELAYED_REQUESTS: usize = 20;
 const CONNECTIONS: usize = 10_000;
 const ROUND_TRIP: Duration = Duration::from_millis(50);
+/// A link is older than the delay, and both it and TCP go by the shortest round trip of the last 15 s or less.
+const FORGETTING: Duration = Duration::from_secs(20);
 
 pub async fn run(setup: &Setup, figures: &mut Figures) -> Result<()> {
     server::allow_open_files()?;
@@ -32,6 +34,7 @@ pub async fn run(setup: &Setup, figures: &mut Figures) -> Result<()> {
         block_in_place(|| trial.near())?;
         trial.crowded(&peering).await?;
         peering.delay(ROUND_TRIP / 2).await?;
+        tokio::time::sleep(FORGETTING).await;
         block_in_place(|| trial.far())?;
         peering.delay(Duration::ZERO).await?;
     }
