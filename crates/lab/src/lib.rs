@@ -31,7 +31,9 @@ pub use kubeconfig::{Route, User};
 pub use lab::Lab;
 pub use process::Process;
 pub use proxy::{Action, HttpProxy, Mode, Proxy, Rule, RuleHandle};
-pub use real::{Container, IMAGE, RealNode, real_nodes_possible, write_image};
+pub use real::{
+    Container, IMAGE, RealNode, postgres_home, real_nodes_possible, write_image, write_postgres_image,
+};
 pub use sim::{EXIT_CODE, Ledger, RUN_FOR, Run, STOP_AFTER, SimNode, SimNodeSpec};
 pub use spec::ClusterSpec;
 pub use tools::{DEFAULT_VERSION, Sources, Tools};

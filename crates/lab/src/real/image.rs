@@ -1,10 +1,10 @@
 //! Container images, built from the machine's own programs so that no registry is needed.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use holdfast_fence::image::Layer;
 
 use crate::tools::system_program;
@@ -14,12 +14,48 @@ pub const IMAGE: &str = "lab.test/busybox:1";
 
 /// Writes [`IMAGE`] as a Docker archive, under these names and with these programs besides, each by its name there.
 pub fn write_image(path: &Path, names: &[&str], programs: &[(&str, &Path)]) -> Result<()> {
-    let busybox = system_program("busybox")?;
+    write(path, names, programs, Layer::default())
+}
+
+/// Writes [`IMAGE`] under this name, with Debian's PostgreSQL server besides: `initdb` and `postgres`.
+pub fn write_postgres_image(path: &Path, name: &str) -> Result<()> {
+    let home = postgres_home()?;
+    let shared = Path::new("/usr/share/postgresql").join(home.file_name().unwrap_or_default());
     let mut layer = Layer::default();
+    copy(&mut layer, &shared)?;
+    // The two modules that initdb loads, which it looks for beside its own folder.
+    for module in ["lib/plpgsql.so", "lib/dict_snowball.so"] {
+        layer.file(module, 0o755, &fs::read(home.join(module))?)?;
+    }
+    let (initdb, postgres) = (home.join("bin/initdb"), home.join("bin/postgres"));
+    write(path, &[name], &[("initdb", &initdb), ("postgres", &postgres)], layer)
+}
+
+/// The folder of an installed PostgreSQL server, whose `bin` also holds `psql`.
+pub fn postgres_home() -> Result<PathBuf> {
+    let homes = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten().map(|entry| entry.path());
+    homes
+        .filter(|home| home.join("bin/postgres").exists())
+        .max()
+        .context("Debian's postgresql is not installed")
+}
+
+/// Adds a file or a folder at the path that it has here, but for manuals.
+fn copy(layer: &mut Layer, path: &Path) -> Result<()> {
+    if path.is_file() {
+        layer.file(&path.to_string_lossy()[1..], 0o755, &fs::read(path)?)?;
+    } else if path.is_dir() && !path.ends_with("man") {
+        fs::read_dir(path)?.try_for_each(|entry| copy(layer, &entry?.path()))?;
+    }
+    Ok(())
+}
+
+fn write(path: &Path, names: &[&str], programs: &[(&str, &Path)], mut layer: Layer) -> Result<()> {
+    let busybox = system_program("busybox")?;
     for (dir, mode) in [("bin", 0o755), ("etc", 0o755), ("tmp", 0o1777), ("var", 0o755), ("var/run", 0o755)] {
         layer.folder(dir, mode)?;
     }
-    layer.file("etc/passwd", 0o644, b"root:x:0:0::/:/bin/sh\n")?;
+    layer.file("etc/passwd", 0o644, b"root:x:0:0::/:/bin/sh\nnobody:x:65534:65534::/tmp:/bin/sh\n")?;
     let mut libraries = std::collections::BTreeSet::new();
     for (name, program) in [("busybox", &*busybox)].iter().chain(programs) {
         layer.file(&format!("bin/{name}"), 0o755, &fs::read(program)?)?;

@@ -9,13 +9,15 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
-use super::{DNS, ETCD, HELM, KUBERNETES, Sources, go_arch, search, sha256, system_program};
+use super::{DNS, ETCD, HELM, KUBERNETES, Sources, TRAEFIK, go_arch, search, sha256, system_program};
 use crate::process::output;
 
 const ETCD_RELEASE: &str = "v3.5.21";
 const DNS_RELEASE: &str = "1.12.1";
 const HELM_RELEASE: &str = "3.19.0";
 const HELM_URL: &str = "https://get.helm.sh";
+const TRAEFIK_RELEASE: &str = "v3.5.3";
+const TRAEFIK_URL: &str = "https://github.com/traefik/traefik/releases/download";
 const DNS_URL: &str = "https://github.com/coredns/coredns/releases/download";
 
 pub(super) async fn cached(sources: &Sources, version: &str, program: &str) -> Result<PathBuf> {
@@ -90,6 +92,8 @@ impl Install<'_> {
             self.dns_release(program).await
         } else if HELM.contains(&program) {
             self.helm_release(program).await
+        } else if TRAEFIK.contains(&program) {
+            self.traefik_release(program).await
         } else {
             self.kubernetes_release(program).await
         }
@@ -102,6 +106,8 @@ impl Install<'_> {
             (&DNS[..], vec!["coredns>=1.8.4".to_owned()])
         } else if HELM.contains(&program) {
             (&HELM[..], vec![format!("kubernetes-helm={HELM_RELEASE}")])
+        } else if TRAEFIK.contains(&program) {
+            (&TRAEFIK[..], vec!["traefik>=3".to_owned()])
         } else {
             (&KUBERNETES[..], ["server", "client"].map(|p| format!("kubernetes-{p}={}", self.version)).into())
         };
@@ -138,11 +144,7 @@ impl Install<'_> {
     async fn etcd_release(&self) -> Result<()> {
         let release = format!("{}/{ETCD_RELEASE}", self.sources.etcd_url);
         let name = format!("etcd-{ETCD_RELEASE}-linux-{}", go_arch());
-        let archive = format!("{name}.tar.gz");
-        let sums = self.execute(curl(&format!("{release}/SHA256SUMS"))?).await?;
-        let published = sums.lines().find(|line| line.ends_with(&archive)).and_then(|l| l.split(' ').next());
-        let published = published.with_context(|| format!("SHA256SUMS does not list {archive}"))?;
-        self.unpack(&format!("{release}/{archive}"), published).await?;
+        self.unpack_listed(&release, &format!("{name}.tar.gz"), "SHA256SUMS").await?;
         ETCD.iter().try_for_each(|program| self.publish(&self.staging.join(&name).join(program), program))
     }
 
@@ -156,6 +158,21 @@ impl Install<'_> {
         let platform = format!("linux-{}", go_arch());
         self.unpack_checked(&format!("{HELM_URL}/helm-v{HELM_RELEASE}-{platform}.tar.gz")).await?;
         self.publish(&self.staging.join(platform).join(program), program)
+    }
+
+    async fn traefik_release(&self, program: &str) -> Result<()> {
+        let (release, name) =
+            (format!("{TRAEFIK_URL}/{TRAEFIK_RELEASE}"), format!("traefik_{TRAEFIK_RELEASE}"));
+        let archive = format!("{name}_linux_{}.tar.gz", go_arch());
+        self.unpack_listed(&release, &archive, &format!("{name}_checksums.txt")).await?;
+        self.publish(&self.staging.join(program), program)
+    }
+
+    async fn unpack_listed(&self, release: &str, archive: &str, list: &str) -> Result<()> {
+        let sums = self.execute(curl(&format!("{release}/{list}"))?).await?;
+        let published = sums.lines().find(|line| line.ends_with(archive)).and_then(|l| l.split(' ').next());
+        let published = published.with_context(|| format!("{list} does not list {archive}"))?;
+        self.unpack(&format!("{release}/{archive}"), published).await
     }
 
     async fn unpack_checked(&self, url: &str) -> Result<()> {

@@ -22,6 +22,7 @@ pub const DEFAULT_VERSION: &str = "1.34.3";
 const ETCD: [&str; 2] = ["etcd", "etcdctl"];
 const DNS: [&str; 1] = ["coredns"];
 const HELM: [&str; 1] = ["helm"];
+const TRAEFIK: [&str; 1] = ["traefik"];
 const KUBERNETES: [&str; 6] =
     ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet", "kube-proxy", "kubectl"];
 
@@ -90,10 +91,10 @@ impl Tools {
         &self.version
     }
 
-    /// The path of etcd, etcdctl, coredns, helm, kubectl, kubelet or a `kube-*` component.
+    /// The path of etcd, etcdctl, coredns, helm, traefik, kubectl, kubelet or a `kube-*` component.
     pub async fn path(&self, program: &str) -> Result<PathBuf> {
         ensure!(
-            [&ETCD[..], &DNS, &HELM, &KUBERNETES].concat().contains(&program),
+            [&ETCD[..], &DNS, &HELM, &TRAEFIK, &KUBERNETES].concat().contains(&program),
             "the lab does not provide {program}"
         );
         let mut found = self.found.lock().await;
