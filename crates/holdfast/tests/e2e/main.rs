@@ -3,6 +3,7 @@
 /// Tests start in the order of their names. These are long and mostly wait, so they must not come last.
 #[path = "."]
 mod ahead {
+    pub mod network;
     pub mod tenant;
     pub mod upgrade;
 }
