@@ -16,6 +16,13 @@ groups:
         annotations:
           summary: The remote of {{ $labels.node }} does not answer. Pods follow their partition policy.
           description: "`holdfast status` gives the last error."
+      - alert: HoldfastGatewayUnlinked
+        expr: sum by (node, instance) (holdfast_network_links{node=~".+"}) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: A gateway of {{ $labels.node }} has no link to a relay, so no traffic crosses from its host.
+          description: "`holdfast doctor` names the hop that fails."
       - alert: HoldfastOrphansHeld
         expr: max by (node) (holdfast_orphans_held{node=~".+"}) == 1
         for: 5m

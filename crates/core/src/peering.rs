@@ -29,6 +29,8 @@ pub const COMPONENT: &str = "app.kubernetes.io/component";
 pub const HOME_NAMESPACE: &str = "holdfast-system";
 /// How the name of a Secret begins that the agent's tokens are bound to.
 pub const ANCHOR: &str = "anchor-";
+/// The grace period, in seconds, in which a gateway or a relay can leave its Service and cannot drain.
+pub(crate) const UNDRAINED: u64 = 5;
 /// An outage longer than this needs a new `holdfast peer`. A cluster may grant less.
 const TOKEN_LIFE: Duration = Duration::from_secs(30 * 24 * 3600);
 const LONGEST_USE: Duration = Duration::from_secs(24 * 3600);

@@ -53,6 +53,15 @@ impl Succession {
         self.reason
     }
 
+    /// A link outlives the key that it was made with, so after a leak the relay that holds it must go.
+    pub fn replace(&self, relay: &Value) -> Option<Request> {
+        Proof::compromised(self, relay).map(|proof| proof.delete(Some(super::UNDRAINED)))
+    }
+
+    pub(crate) fn namespace(&self) -> &str {
+        &self.anchor.namespace
+    }
+
     /// Revokes every token that is bound to an earlier anchor.
     pub fn revoke(&self, anchor: &Value) -> Option<Request> {
         Proof::rotated(self, anchor).map(|proof| proof.delete(None))
@@ -87,5 +96,9 @@ mod tests {
             succession.revoke(&json!({"metadata": {"namespace": namespace, "name": name}}))
         });
         assert_eq!(revoked.map(|request| request.is_some()), [true, false, false, false]);
+        let replaced = [("peer", "relay"), ("peer", "keeper"), ("other", "relay")].map(|(namespace, part)| {
+            succession.replace(&json!({"metadata": {"namespace": namespace, "labels": {crate::peering::COMPONENT: part}}}))
+        });
+        assert_eq!(replaced.map(|request| request.is_some()), [true, false, false]);
     }
 }

@@ -87,6 +87,14 @@ impl Proof {
             .then(|| Self::new(Side::Remote, Kind::Secret, &meta, succession.reason()))
     }
 
+    /// It is a relay that may hold a link under a key which has been replaced.
+    pub fn compromised(succession: &Succession, pod: &Value) -> Option<Self> {
+        let meta = Meta::read(pod);
+        let proof = Self::new(Side::Remote, Kind::Pod, &meta, "the operator has said to revoke its links");
+        (carries_traffic(pod) && *meta.key.namespace == *succession.namespace())
+            .then_some(Self { versioned: false, ..proof })
+    }
+
     /// Relays answer at the forwarder's address, and nobody is taking them away.
     pub fn relieved(forwarder: &Value, relays: &Value, service: &Value, node: &Value) -> Option<Self> {
         let is_led_to = service["spec"]["selector"].entries().map(|(label, _)| label).eq([marks::RESOLVER]);

@@ -10,12 +10,9 @@ use crate::json::Json;
 use crate::marks;
 use crate::network::path::RESOLVER;
 use crate::object::{Key, Meta};
-use crate::peering::{self, COMPONENT, forwarder, remote_name};
+use crate::peering::{self, COMPONENT, UNDRAINED, forwarder, remote_name};
 use crate::proof::Proof;
 use crate::time::Timestamp;
-
-/// In seconds. It is enough to leave a Service, and not to drain.
-const GRACE: u64 = 5;
 
 fn parts<'a>(scene: &Scene<'a>, side: Side, kind: Kind, component: &str) -> Go<Vec<&'a Value>> {
     let is_it = |object: &&Value| object["metadata"]["labels"][COMPONENT] == component;
@@ -78,11 +75,11 @@ fn stop<'a>(scene: &Scene<'a>, word: &Word, side: Side, controller: &Value, doin
         .label(COMPONENT, &component.into());
     let pods = scene.seen.list_in(side, Kind::Pod, &namespace, its.metadata())?;
     let slow = pods.iter().filter(|pod| {
-        pod["metadata"]["deletionGracePeriodSeconds"].as_u64().is_none_or(|grace| grace > GRACE)
+        pod["metadata"]["deletionGracePeriodSeconds"].as_u64().is_none_or(|grace| grace > UNDRAINED)
     });
     write(
         doing,
-        slow.filter_map(|pod| Some(Proof::unpeered(word, side, Kind::Pod, pod)?.delete(Some(GRACE)))),
+        slow.filter_map(|pod| Some(Proof::unpeered(word, side, Kind::Pod, pod)?.delete(Some(UNDRAINED)))),
     )?;
     Ok(pods)
 }

@@ -249,6 +249,9 @@ impl Peering<'_> {
             self.wait(cluster).await?;
         }
         if let Some(home) = home.filter(|_| waits && has_gateways) {
+            if let Some((credential, remote)) = issued.filter(|_| args.revoke_now) {
+                self.end_links(remote, &credential.claims).await?;
+            }
             self.wait_for_path(home).await?;
             if let Some(remote) = remote {
                 // The agent would do this too, a little later.

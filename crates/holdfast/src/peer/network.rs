@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
 use holdfast_agent::Connection;
-use holdfast_core::api::{Kind, Query, Side};
+use holdfast_core::api::{Failure, Kind, Query, Side};
 use holdfast_core::json::{Json, clip};
 use holdfast_core::network::Ipv4Net;
 use holdfast_core::object::{Key, Meta};
 use holdfast_core::peering::gateways::{self, Rollout};
 use holdfast_core::peering::range::{self, Taken};
-use holdfast_core::peering::{self, COMPONENT, POD_SECURITY, direct};
+use holdfast_core::peering::{self, COMPONENT, POD_SECURITY, Succession, Token, direct};
 use holdfast_core::{flags, marks};
 use serde_json::{Value, json};
 
@@ -95,6 +95,36 @@ impl Peering<'_> {
             progress(&format!("{error:#}"));
         }
         look().await
+    }
+
+    /// Replaces the relays one by one, once the agent has shown with `token` that it has changed the keys.
+    pub(super) async fn end_links(&self, remote: &Connection, token: &Token) -> Result<()> {
+        let (namespace, label) = (&*token.account.namespace, peering::label(&self.config, Side::Remote));
+        let remedy = "links that were made with the earlier keys are still up; see `holdfast doctor`, and run this again";
+        let shown = async || {
+            anyhow::Ok(Succession::acknowledged(token, &*ask(remote, &peering::receipt(token)).await?))
+        };
+        until(self.args.timeout, remedy, async || {
+            Ok(shown().await?.is_none().then(|| "the agent to change the keys".into()))
+        })
+        .await?;
+        let Some(succession) = shown().await? else { bail!("another rotation has begun; {remedy}") };
+        progress("Replacing the relays, to end the links that were made with the earlier keys.");
+        let pods = list(remote, Kind::Pod, namespace, Query::default()).await?;
+        for request in pods.iter().filter_map(|pod| succession.replace(pod)) {
+            match remote.ask(&request).await {
+                Ok(_) | Err(Failure::NotFound) => {}
+                Err(failure) => bail!("cannot {request}: {failure}; {remedy}"),
+            }
+            until(self.args.timeout, remedy, async || {
+                match get(remote, Kind::Pod, &request.key).await?.is_null() {
+                    true => super::progress::deployments(remote, namespace, &label, false).await,
+                    false => Ok(Some("an earlier relay to stop".into())),
+                }
+            })
+            .await?;
+        }
+        Ok(())
     }
 
     pub(super) async fn wait_for_path(&self, home: &Connection) -> Result<()> {

@@ -160,7 +160,11 @@ async fn change_everything(desk: &Desk, shop: &Space<'_>, first_token: &str) -> 
 async fn reinstall(desk: &Desk, shop: &Space<'_>) -> Result<()> {
     desk.helm(&format!("uninstall {RELEASE} -n {SYSTEM}")).await?;
     until_all_ready(&desk.pair.home, &pods(SYSTEM), 0).await?;
-    desk.peer(&format!("--image {OWN_IMAGE}")).await?;
+    let relays =
+        async || desk.pair.remote.api().list("/api/v1/pods?labelSelector=holdfast.dev%2Fresolver").await;
+    let before = relays().await?;
+    desk.peer(&format!("--image {OWN_IMAGE} --rotate --revoke-now")).await?;
+    assert!(relays().await?.iter().all(|new| before.iter().all(|old| uid(old) != uid(new))));
     until_syncing(shop, "reinstalled").await
 }
 

@@ -65,11 +65,11 @@ pub async fn at_a_healthy_node(desk: &Desk, shop: &Space<'_>, pod: &Value, twin:
     assert_eq!(results, names.into_iter().map(|name| (name, "ok")).collect::<Value>(), "{checks}");
 
     let mut pages = String::new();
-    for agent in desk.pair.home.api().list(&parts(SYSTEM, "agent")).await? {
+    for part in desk.pair.home.api().list(&pods(SYSTEM)).await? {
         pages += &desk
             .pair
             .home
-            .kubectl(&["get", "--raw", &format!("{}:9464/proxy/metrics", path_of(&agent))])
+            .kubectl(&["get", "--raw", &format!("{}:9464/proxy/metrics", path_of(&part))])
             .await?;
     }
     for line in [
