@@ -110,6 +110,23 @@ network:
     priorityClassName: ""
     podAnnotations: {}
 
+# For a remote that home cannot reach: it dials the docks at home. Either of the first two turns this on.
+dialHome:
+  # LoadBalancer or NodePort, for the Service `dock-NODE` at home. Otherwise it is a ClusterIP, for a way in of your own.
+  type: ""
+  # HOST:PORT, where the remote's pods reach that Service.
+  address: ""
+  # What they use with no `address`. `holdfast peer` sets it from the Service.
+  found: ""
+  # By default, home chooses one.
+  nodePort: 0
+  annotations: {}
+  # Who may reach the load balancer, as in [203.0.113.0/24].
+  sourceRanges: []
+  # Each takes resources, nodeSelector, tolerations, priorityClassName and podAnnotations.
+  dock: {}
+  dialler: {}
+
 dns:
   # The address of the twins' name server, in the remote's Service range. By default, the remote chooses one.
   # Twins use it for life, so it cannot be changed, and only `holdfast unpeer` removes that Service.

@@ -2,6 +2,7 @@
 //! the same names, and a test holds the two together.
 
 pub mod direct;
+pub mod docks;
 pub mod forwarder;
 pub mod gateways;
 pub mod keys;

@@ -3,6 +3,7 @@
 mod clusters;
 mod demo;
 mod dns;
+mod dock;
 mod doctor;
 mod explain;
 #[cfg(target_os = "linux")]
@@ -84,6 +85,10 @@ enum Command {
     Gateway(gateway::Args),
     /// On the remote: carry the traffic of twins, and answer for home's names
     Relay(relay::Args),
+    /// At home: take the links of a remote that cannot be dialled
+    Dock(dock::Dock),
+    /// On such a remote: dial the docks, and lead them to the API server and the relays
+    Dialler(dock::Dialler),
     /// On the remote: resolve home's Service names for twins
     Dns(dns::Args),
     /// On a machine: keep its one pod. The machine's bootstrap starts this
@@ -166,6 +171,8 @@ fn execute(command: Command) -> Result<()> {
             #[cfg(target_os = "linux")]
             Command::Gateway(args) => gateway::run(args).await,
             Command::Relay(args) => relay::run(args).await,
+            Command::Dock(args) => dock::dock(args).await,
+            Command::Dialler(args) => dock::dialler(args).await,
             Command::Dns(args) => dns::run(args).await,
             Command::Guest { dir } => holdfast_agent::guest::run(dir).await,
             Command::Keeper(args) => keeper::run(args).await,

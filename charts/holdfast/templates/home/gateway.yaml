@@ -51,7 +51,8 @@ spec:
             - "--host=$(HOST)"
             - "--host-ip=$(HOST_IP)"
             - "--pod-range={{ $network.podRange }}"
-            {{- with $network.direct.address | default (and $network.direct.type $network.direct.found) }}
+            {{- $docks := and (include "holdfast.dialHome" . | fromJson).enabled (printf "via-%s.%s.svc:7444" (include "holdfast.dock" .) $namespace) }}
+            {{- with or $docks $network.direct.address (and $network.direct.type $network.direct.found) }}
             - "--direct={{ . }}"
             {{- end }}
             - "--metrics-listen=0.0.0.0:9464"

@@ -1,5 +1,6 @@
 //! The two ends of the pod network.
 
+pub mod dial_home;
 mod echo;
 mod end;
 #[cfg(target_os = "linux")]

@@ -45,7 +45,7 @@ pub(crate) async fn keep_up(key: &Key, home: &Connection, remote: &Connection) -
     bail!("something else keeps changing the Secrets with its keys; have that leave their data alone")
 }
 
-fn new_pair() -> Result<Pair> {
+pub fn new_pair() -> Result<Pair> {
     let key = crypto::new_key()?;
     let certificate = rcgen::CertificateParams::new(["holdfast".into()])?.self_signed(&key)?.pem();
     Ok(Pair { key: key.serialize_pem(), certificate })

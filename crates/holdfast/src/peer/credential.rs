@@ -12,6 +12,7 @@ use holdfast_agent::{Connection, Credentials};
 use holdfast_core::api::{Kind, Query, Request, Side};
 use holdfast_core::json::Json;
 use holdfast_core::object::{Key, Meta};
+use holdfast_core::peering::docks::LinkKey;
 use holdfast_core::peering::{self, ANCHOR, Succession, Token};
 use holdfast_core::{Config, flags, marks};
 use serde_json::{Value, json};
@@ -23,9 +24,11 @@ use crate::waiting::until;
 
 pub struct Credential {
     /// A kubeconfig's entry for the remote.
-    cluster: Value,
+    pub cluster: Value,
     token: String,
     pub claims: Token,
+    /// For a remote that dials home.
+    pub link_key: Option<LinkKey>,
 }
 
 /// How a pod at home is to reach and recognise the remote.
@@ -55,7 +58,7 @@ async fn cluster_entry(remote: &Connection, given: Option<&(String, u16)>) -> Re
 }
 
 /// Oldest first.
-async fn anchors(remote: &Connection, config: &Config) -> Result<Vec<Value>> {
+pub async fn anchors(remote: &Connection, config: &Config) -> Result<Vec<Value>> {
     let ours = Query::default().label(marks::PEERING, &config.suffix().into()).metadata();
     let mut secrets = list(remote, Kind::Secret, &peering::remote_name(config), ours).await?;
     secrets.retain(|secret| name_of(secret).starts_with(ANCHOR));
@@ -82,7 +85,7 @@ pub async fn verify_guard(remote: &Connection, config: &Config) -> Result<()> {
 
 impl Credential {
     fn new(cluster: Value, token: String) -> Option<Self> {
-        Some(Self { claims: Token::read(&token)?, cluster, token })
+        Some(Self { claims: Token::read(&token)?, cluster, token, link_key: None })
     }
 
     /// A token under the newest anchor or, to rotate, under a new one. `stored` is kept if that is what it is.
@@ -125,7 +128,9 @@ impl Credential {
     }
 
     pub fn save(&self, file: &Path) -> Result<()> {
-        Private::yaml(file, &peering::kubeconfig(&self.cluster, json!({"token": self.token})))
+        let mut kubeconfig = peering::kubeconfig(&self.cluster, json!({"token": self.token}));
+        self.link_key.iter().for_each(|key| key.put_in(&mut kubeconfig));
+        Private::yaml(file, &kubeconfig)
     }
 
     pub async fn load(file: &Path, config: &Config) -> Result<Self> {
@@ -139,7 +144,9 @@ impl Credential {
             "{} is for another home or node; have the remote's owner run `holdfast peer {node} --half remote --home-id {home_id}`",
             file.display()
         );
-        Ok(credential)
+        // The parser's own error could quote the file.
+        let whole: Value = serde_saphyr::from_str(&std::fs::read_to_string(file)?).unwrap_or_default();
+        Ok(Self { link_key: LinkKey::carried(&whole), ..credential })
     }
 
     /// Returns whether that changed the Secret.

@@ -1,6 +1,7 @@
 //! `holdfast peer`. Every step can be repeated, so a second run finishes or updates the first.
 
 pub mod credential;
+mod dial_home;
 mod network;
 pub mod progress;
 
@@ -50,6 +51,9 @@ pub struct Args {
     /// Where home's pods reach the remote's API server [default: as in its kubeconfig]
     #[arg(long, value_name = "HOST[:PORT]", value_parser = flags::server)]
     remote_server: Option<(String, u16)>,
+    /// For a remote that home cannot reach: have it dial a Service of this type at home, or this address. Both may be given
+    #[arg(long, value_name = "LoadBalancer|NodePort|HOST:PORT", value_parser = dial_home::parse, conflicts_with_all = ["remote_server", "credential_only"])]
+    dial_home: Vec<(&'static str, String)>,
     /// The addresses that home shows for this node's pods [default: as before, or a free /18 of 198.18.0.0/15]
     #[arg(long, value_name = "CIDR", value_parser = flags::pod_range)]
     pod_range: Option<Ipv4Net>,
@@ -154,6 +158,7 @@ impl Peering<'_> {
             ("homeId", self.config.home_id.to_string()),
         ];
         fixed.extend(self.args.pod_range.map(|range| ("network.podRange", range.to_string())));
+        fixed.extend(self.args.dial_home.iter().cloned());
         Release { side, name, namespace, fixed }
     }
 
@@ -195,6 +200,7 @@ impl Peering<'_> {
             let release = self.release(cluster.side);
             self.chart.recall(&release, cluster).await?;
             let manifests = self.chart.render(&release).await?;
+            self.check_dialling(cluster.side, &manifests, credential.as_ref())?;
             follows_liqo |= manifests.contains("--liqo");
             has_gateways |= network::range_in(&manifests)?.is_some();
         }
@@ -212,20 +218,21 @@ impl Peering<'_> {
             } else {
                 Arc::default()
             };
-            credential = Some(
-                Credential::issue(remote, config, args.remote_server.as_ref(), args.rotate, &stored).await?,
-            );
+            credential = Some(self.issue(remote, &stored).await?);
         }
         if let Some(home) = home {
             self.make_namespace(home).await?;
             if has_gateways {
                 self.admit_gateways(home).await?;
             }
+            if let Some(credential) = &mut credential {
+                self.key_docks(home, credential).await?;
+            }
             if let Some(credential) = &credential
                 && credential.store(home, &args.node, &self.secret()).await?
             {
                 progress(&format!("Stored the agent's credential in Secret {}.", self.secret()));
-                self.refresh_agents(home).await?;
+                self.refresh_pods(home).await?;
             }
             if !args.credential_only {
                 define(home, "holdfast/crds/offloadpolicies.yaml", true).await?;
@@ -235,6 +242,9 @@ impl Peering<'_> {
             }
             self.install(home, direct.as_deref()).await?;
             self.resume(home).await?;
+            if !args.credential_only {
+                self.lead_home(home, remote).await?;
+            }
         } else if let Some((credential, file)) = credential.as_ref().zip(args.credential.as_ref()) {
             credential.save(file)?;
         }
@@ -243,8 +253,12 @@ impl Peering<'_> {
         let is_undelivered = home.is_none() && args.rotate && !args.revoke_now;
         if let Some((credential, remote)) = issued.filter(|_| args.revoke_now) {
             revoke_others(remote, config, Succession::ordered(&credential.claims)).await?;
+            self.key_diallers(remote, credential).await?;
         }
         let waits = !args.timeout.is_zero() && !args.credential_only;
+        if let Some(remote) = remote.filter(|_| waits && home.is_some()) {
+            self.wait_for_dialler(remote).await?;
+        }
         for cluster in [home, remote].into_iter().flatten().filter(|_| waits) {
             self.wait(cluster).await?;
         }
@@ -269,6 +283,7 @@ impl Peering<'_> {
             );
         } else if let Some((credential, remote)) = issued {
             credential.succeed(remote, config, args.timeout).await?;
+            self.key_diallers(remote, credential).await?;
         }
         if let Some(home) = home.filter(|_| waits) {
             self.verify(home).await?;
@@ -364,25 +379,13 @@ impl Peering<'_> {
     }
 
     /// Any change to a pod makes its kubelet read the Secret again at once.
-    async fn refresh_agents(&self, home: &Connection) -> Result<()> {
-        let (now, _) = home.clocks().await?;
-        for pod in list(
-            home,
-            Kind::Pod,
-            &self.namespace,
-            Query::default().label(marks::PEERING, &self.config.node).metadata(),
-        )
-        .await?
-        {
-            let _ = home
-                .ask(&Request::annotate(
-                    Side::Home,
-                    Kind::Pod,
-                    &Meta::read(&pod),
-                    marks::MINTED_AT,
-                    now.micro_json(),
-                ))
-                .await;
+    async fn refresh_pods(&self, cluster: &Connection) -> Result<()> {
+        let ((now, _), side) = (cluster.clocks().await?, cluster.side);
+        let ours = Query::default().label(marks::PEERING, &peering::label(&self.config, side)).metadata();
+        for pod in list(cluster, Kind::Pod, &self.release(side).namespace, ours).await? {
+            let request =
+                Request::annotate(side, Kind::Pod, &Meta::read(&pod), marks::MINTED_AT, now.micro_json());
+            let _ = cluster.ask(&request).await;
         }
         Ok(())
     }

@@ -15,7 +15,7 @@ use serde_json::Value;
 
 use crate::clusters::get;
 
-/// `peering` is the label's value on this side. Relays turn Ready with the agent's help, so the remote's half
+/// `peering` is the label's value on this side. Relays and diallers turn Ready with home's help, so the remote's half
 /// `alone` waits only for them to run.
 pub async fn deployments(
     cluster: &Connection,
@@ -29,12 +29,12 @@ pub async fn deployments(
         let (stopping, present): (Vec<Value>, Vec<Value>) =
             pods.into_iter().partition(|pod| Meta::read(pod).terminating);
         let runs = |pod: &Value| !pod["status"]["containerStatuses"][0]["state"]["running"].is_null();
-        if component == "relay" && alone && !present.is_empty() && present.iter().all(runs) {
+        let carries = matches!(component, "relay" | "dialler" | "dock");
+        if carries && alone && !present.is_empty() && present.iter().all(runs) {
             continue;
         }
-        // One that is stopping may still lead. A relay only drains, which can take an hour.
-        let earlier =
-            (!stopping.is_empty() && component != "relay").then(|| format!("an earlier {component} to stop"));
+        // One that is stopping may still lead. One that carries traffic only drains, which can take an hour.
+        let earlier = (!stopping.is_empty() && !carries).then(|| format!("an earlier {component} to stop"));
         let Some(awaited) = health::shortfall(&deployment).or(earlier) else { continue };
         let mut why = health::cause(&deployment, &present).map(String::from);
         if let Some(pod) = present.iter().find(|pod| why.is_none() && !is_ready(pod)) {

@@ -3,6 +3,7 @@
 //! `HOLDFAST_CHECKS=names,cut` runs only those checks.
 
 mod connections;
+mod dial_home;
 mod faults;
 mod leaving;
 mod members;
@@ -10,6 +11,7 @@ mod names;
 mod policies;
 mod probe;
 mod rig;
+mod scratch;
 mod services;
 mod shop;
 mod specification;
@@ -59,6 +61,7 @@ async fn run(rig: &Rig, checks: &Checks) -> Result<()> {
     checks.run("kill", faults::a_relay_dies(rig, four)).await;
     checks.run("cut", faults::the_link_is_cut(rig, four)).await;
     checks.run("direct", faults::the_path_changes(rig, four)).await;
+    checks.run("dock", dial_home::serves_as_well(rig)).await;
     // Unpeering takes the logs away.
     if checks.faults.verdict(Ok(())).is_ok() {
         checks.run("unpeer", leaving::leaves_nothing(rig, &bare)).await;

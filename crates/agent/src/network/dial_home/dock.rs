@@ -1,0 +1,117 @@
+//! The end at home. It takes links and opens streams on them, and never dials anything.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use holdfast_net::{Link, LinkError, Refusal, tcp};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+use super::{API_SERVER, End, PATIENCE, RELAYS, is_spare};
+use crate::server::Lobby;
+
+/// Of callers that have yet to show a key.
+const MOST_STRANGERS: usize = 256;
+/// Each has buffers of its own.
+const MOST_LINKS: usize = 64;
+const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
+
+pub struct Ports {
+    pub links: TcpListener,
+    pub api_server: TcpListener,
+    pub relays: TcpListener,
+    pub monitor: Option<TcpListener>,
+}
+
+/// Runs until `stop` has resolved and its connections have ended.
+pub async fn run(end: Arc<End>, ports: Ports, stop: impl Future<Output = ()>) -> Result<()> {
+    let mut tasks = JoinSet::new();
+    tasks.spawn(take_links(end.clone(), ports.links));
+    tasks.spawn(pass_on(end.clone(), ports.api_server, API_SERVER));
+    tasks.spawn(pass_on(end.clone(), ports.relays, RELAYS));
+    tasks.spawn(tell_of_absence(end.clone()));
+    end.run(tasks, ports.monitor, stop).await
+}
+
+/// It fails only for want of files or memory, which passes.
+async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
+    loop {
+        match listener.accept().await {
+            Ok(accepted) => return accepted,
+            Err(_) => sleep(Duration::from_millis(100)).await,
+        }
+    }
+}
+
+async fn take_links(end: Arc<End>, listener: TcpListener) {
+    let (lobby, mut greetings, mut complained) =
+        (Lobby::new(MOST_STRANGERS), JoinSet::new(), None::<Instant>);
+    loop {
+        tokio::select! {
+            (socket, caller) = accept(&listener) => {
+                // The Service leads to it for as long as its pod exists, and the dialler is to try another.
+                if !end.links.now().draining {
+                    let (seat, greeting) = (lobby.enter(caller.ip()), greet(end.clone(), socket));
+                    greetings.spawn(async move { (caller, seat.hold(timeout(PATIENCE, greeting)).await) });
+                }
+            }
+            Some(greeted) = greetings.join_next() => {
+                if let Ok((caller, Some(Ok(Err(error))))) = greeted
+                    && complained.is_none_or(|at| at.elapsed() >= COMPLAINT_INTERVAL)
+                {
+                    tracing::warn!("no link with {}: {error:#}", caller.ip());
+                    complained = Some(Instant::now());
+                }
+            }
+        }
+    }
+}
+
+async fn greet(end: Arc<End>, socket: TcpStream) -> Result<()> {
+    tcp::tune(&socket);
+    let (link, mut arrivals) =
+        match Link::accept(socket, &end.identity(0)?, &end.name, end.budget.clone()).await {
+            // A load balancer's probe.
+            Err(LinkError::Closed | LinkError::Io(_)) => return Ok(()),
+            accepted => accepted?,
+        };
+    let hello = link.name().clone();
+    if is_spare(&hello, &end.name) {
+        return Ok(());
+    }
+    anyhow::ensure!(end.links.now().all.len() < MOST_LINKS, "this dock has {MOST_LINKS} links already");
+    end.add(hello.split(' ').next().unwrap_or_default(), link);
+    tokio::spawn(async move {
+        while let Some((stream, _)) = arrivals.recv().await {
+            stream.refuse(Refusal::Denied("nothing is reached through a dock".into()));
+        }
+    });
+    Ok(())
+}
+
+async fn pass_on(end: Arc<End>, listener: TcpListener, header: &'static [u8]) {
+    loop {
+        let ((socket, _), end) = (accept(&listener).await, end.clone());
+        tokio::spawn(async move {
+            match end.links.pick(|_| true).await.map(|one| one.link.open(header)) {
+                Some(Ok(stream)) => tcp::carry(socket, &stream).await,
+                _ => tcp::reset(socket),
+            }
+        });
+    }
+}
+
+/// `holdfast peer` shows this to home's owner, who may have no other sign.
+async fn tell_of_absence(end: Arc<End>) {
+    let linked = || end.links.until(|table| (!table.peers().is_empty()).then_some(()));
+    loop {
+        if timeout(COMPLAINT_INTERVAL, linked()).await.is_err() {
+            tracing::warn!("no dialler has a link with this dock; see the diallers' log on the remote");
+            linked().await;
+        }
+        end.links.until(|table| table.peers().is_empty().then_some(())).await;
+    }
+}
