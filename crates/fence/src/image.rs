@@ -34,13 +34,19 @@ impl Layer {
         self.0.append_link(&mut header(EntryType::Symlink, 0o777, 0), path, target)
     }
 
-    /// Writes the image that has these names, and runs `command` by default.
-    pub fn write_image(self, path: &Path, names: &[&str], command: &[&str]) -> Result<()> {
+    /// Writes the image that has these names, and by default runs `entrypoint` followed by `command`.
+    pub fn write_image(
+        self,
+        path: &Path,
+        names: &[&str],
+        entrypoint: &[&str],
+        command: &[&str],
+    ) -> Result<()> {
         let layer = self.0.into_inner()?;
         let config = json!({
             "architecture": crate::host::go_arch(),
             "os": "linux",
-            "config": {"Env": ["PATH=/bin"], "Cmd": command},
+            "config": {"Env": ["PATH=/bin"], "Entrypoint": entrypoint, "Cmd": command},
             "rootfs": {"type": "layers", "diff_ids": [format!("sha256:{}", sha256(&layer))]},
         });
         let manifest = json!([{"Config": "config.json", "RepoTags": names, "Layers": ["layer.tar"]}]);

@@ -62,5 +62,5 @@ fn program(architecture: &str) -> Result<Vec<u8>> {
 pub fn write_image(path: &Path) -> Result<()> {
     let mut layer = Layer::default();
     layer.file("pause", 0o755, &program(std::env::consts::ARCH)?)?;
-    layer.write_image(path, &[IMAGE], &["/pause"])
+    layer.write_image(path, &[IMAGE], &[], &["/pause"])
 }

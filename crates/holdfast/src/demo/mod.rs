@@ -1,5 +1,6 @@
 //! `holdfast demo`: two clusters, a Deployment, and a bad day for the agent.
 
+mod network;
 mod sighting;
 mod stage;
 
@@ -9,7 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail, ensure};
 use holdfast_core::json::Json;
 use holdfast_core::marks;
-use holdfast_lab::{Mode, Proxy, real_nodes_possible};
+use holdfast_lab::real_nodes_possible;
 use tokio::time::sleep;
 
 use sighting::Sighting;
@@ -61,30 +62,40 @@ async fn perform(args: &Args, is_done: &mut bool) -> Result<()> {
         real_nodes_possible()?;
         step(1, "Starting a Kubernetes cluster as local processes, and a warm pool of machines");
         Stage::with_machines().await?
+    } else if real {
+        step(1, "Starting two Kubernetes clusters with the same address ranges, and peering them");
+        Stage::real().await?
     } else {
         step(1, "Starting two Kubernetes clusters as local processes");
-        Stage::build(real).await?
+        Stage::simulated().await?
     };
     say(&format!("the version of Kubernetes is {}", stage.home.tools().version()));
 
+    let has_network = real && !args.machines;
     let play = async {
         step(2, &format!("Offloading a Deployment to the virtual node \"{NODE}\""));
         stage.deploy().await?;
         let before = stage.until_pods_run().await?;
         sighting::print(&before);
+        if has_network {
+            network::cross(&stage.home).await?;
+        }
 
         step(3, &format!("Killing the agent {KILLS} times with kill -9, at random moments"));
         kill_repeatedly(&mut stage).await?;
 
-        if let Some((_, link)) = &stage.remote {
+        if stage.remote.is_some() {
             step(4, "Cutting the link to the remote: every packet vanishes");
-            cut_and_heal(&stage, link).await?;
+            cut_and_heal(&stage).await?;
         } else {
             step(4, "Keeping the agent down until Kubernetes has given its node up");
             stay_away(&mut stage).await?;
         }
 
         step(5, "Reading everything again");
+        if has_network {
+            network::cross(&stage.home).await?;
+        }
         compare(&before, &stage.look().await?)
     };
     if let Err(error) = play.await {
@@ -106,10 +117,10 @@ fn choose_workers(args: &Args) -> bool {
         real_nodes_possible().err().map(|why| format!("{why:#}"))
     };
     match &obstacle {
-        None => println!("The containers are REAL: the remote has a kubelet and containerd."),
+        None => println!("The containers are REAL: each cluster has a kubelet and containerd."),
         Some(why) => {
             println!("The containers are SIMULATED, because {why}.");
-            println!("The control planes and the agent are real.");
+            println!("The control planes and the agent are real, and no traffic crosses.");
         }
     }
     obstacle.is_none()
@@ -141,9 +152,9 @@ async fn stay_away(stage: &mut Stage) -> Result<()> {
     stage.until_pods_run().await.map(drop)
 }
 
-async fn cut_and_heal(stage: &Stage, link: &Proxy) -> Result<()> {
+async fn cut_and_heal(stage: &Stage) -> Result<()> {
     let cut = Instant::now();
-    link.set(Mode::BlackHole)?;
+    stage.connect(false).await?;
     say("waiting for the agent to notice");
     stage.until_reachable(false).await?;
     say(&format!("after {:.0?}, the Node shows {}=False", cut.elapsed(), marks::REMOTE_REACHABLE));
@@ -154,7 +165,7 @@ async fn cut_and_heal(stage: &Stage, link: &Proxy) -> Result<()> {
     sleep(OUTAGE).await;
 
     let healed = Instant::now();
-    link.set(Mode::Pass)?;
+    stage.connect(true).await?;
     stage.until_reachable(true).await?;
     say(&format!("healed; after {:.0?}, the Node shows {}=True", healed.elapsed(), marks::REMOTE_REACHABLE));
     stage.until_agent_works("healed").await?;
@@ -173,7 +184,7 @@ fn compare(before: &[Sighting], after: &[Sighting]) -> Result<()> {
 async fn keep(stage: &mut Stage, real: bool) -> Result<()> {
     let kubectl = stage.home.tools().path("kubectl").await?;
     println!("\nEverything stays up until Ctrl-C. In another terminal, as this user:\n");
-    for cluster in [&stage.home].into_iter().chain(stage.remote.iter().map(|(remote, _)| remote)) {
+    for cluster in [&stage.home].into_iter().chain(&stage.remote) {
         let (name, kubeconfig) = (cluster.name(), cluster.kubeconfig());
         println!("  {name}() {{ {kubectl:?} --kubeconfig {kubeconfig:?} \"$@\"; }}");
     }

@@ -6,22 +6,28 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use holdfast_core::json::Json;
 use holdfast_core::marks;
-use holdfast_lab::{Cluster, ClusterSpec, IMAGE, Lab, Process, Proxy, User, eventually, write_image};
+use holdfast_lab::{
+    Cluster, ClusterSpec, IMAGE, Lab, Mode, Process, Proxy, Route, User, eventually, write_image,
+};
 use serde_json::{Value, json};
 
+use super::network;
 use super::sighting::Sighting;
 
 pub const NODE: &str = "holdfast";
 pub const REPLICAS: usize = 3;
 const PODS: &str = "/api/v1/namespaces/default/pods";
-const TWINS: &str = "/api/v1/pods";
-const PATIENCE: Duration = Duration::from_secs(120);
+const OFFLOADED: &str = "/api/v1/namespaces/default/pods?labelSelector=app%3Dweb";
+const TWINS: &str = "/api/v1/pods?labelSelector=app%3Dweb";
+pub const PATIENCE: Duration = Duration::from_secs(120);
 
 /// Dropping it removes every process and file.
 pub struct Stage {
     pub home: Cluster,
-    /// With the agent's only way to it. Nothing if the pods run on machines.
-    pub remote: Option<(Cluster, Proxy)>,
+    /// Nothing if the pods run on machines.
+    pub remote: Option<Cluster>,
+    /// The agent's only way to a remote that has no network of its own to cut.
+    link: Option<Proxy>,
     pub agent: Process,
     agent_started: Instant,
     command: Command,
@@ -29,20 +35,51 @@ pub struct Stage {
 }
 
 impl Stage {
-    pub async fn build(real: bool) -> Result<Self> {
+    pub async fn simulated() -> Result<Self> {
         let lab = Lab::new()?;
         // With no healthy node at all, Kubernetes would evict nothing and the demo would prove nothing.
-        let (home, remote) = (ClusterSpec::new("home").sim_nodes(1), ClusterSpec::new("remote"));
-        let remote = if real { remote.real_nodes(1) } else { remote.sim_nodes(2) };
+        let (home, remote) = (ClusterSpec::new("home").sim_nodes(1), ClusterSpec::new("remote").sim_nodes(2));
         let (home, remote) = tokio::try_join!(lab.cluster(home), lab.cluster(remote))?;
         let link = remote.proxy()?;
-
-        let mut command = Command::new(std::env::current_exe().context("cannot find this program's file")?);
+        let mut command = Command::new(program()?);
         command.args(["run", "--node-name", NODE, "--listen", &format!("127.0.0.1:{}", lab.free_port()?)]);
         command.arg("--kubeconfig").arg(home.kubeconfig());
         command.arg("--remote-kubeconfig").arg(remote.kubeconfig_for(&User::admin(), &link)?);
+        Self::start(lab, home, Some(remote), Some(link), command)
+    }
+
+    /// Both clusters have the same ranges, and nothing can dial home.
+    pub async fn real() -> Result<Self> {
+        let lab = Lab::new()?;
+        let home = lab.cluster(ClusterSpec::new("home").unreachable().real_nodes(1));
+        let (home, remote) =
+            tokio::try_join!(home, lab.cluster(ClusterSpec::new("remote").apart().real_nodes(1)))?;
+        network::furnish(&home).await?;
+        let mut command = home.command(program()?)?;
+        command.args(["run", "--node-name", NODE, "--node-ip", &home.ip().to_string()]);
+        command.args(network::install(&lab, &home, &remote).await?);
+        command.arg("--remote-kubeconfig").arg(remote.kubeconfig_for(&User::admin(), Route::Inside)?);
+        Self::start(lab, home, Some(remote), None, command)
+    }
+
+    fn start(
+        lab: Lab,
+        home: Cluster,
+        remote: Option<Cluster>,
+        link: Option<Proxy>,
+        mut command: Command,
+    ) -> Result<Self> {
         let agent = lab.spawn("agent", &mut command)?;
-        Ok(Self { home, remote: Some((remote, link)), agent, agent_started: Instant::now(), command, lab })
+        Ok(Self { home, remote, link, agent, agent_started: Instant::now(), command, lab })
+    }
+
+    /// While they are not connected, every packet between the clusters vanishes.
+    pub async fn connect(&self, connected: bool) -> Result<()> {
+        match (&self.link, connected) {
+            (Some(link), _) => link.set(if connected { Mode::Pass } else { Mode::BlackHole }),
+            (None, true) => self.home.heal().await,
+            (None, false) => self.home.cut().await,
+        }
     }
 
     /// The machines' bridge is in the cluster's network namespace, so the host's network stays as it is.
@@ -52,8 +89,7 @@ impl Stage {
         let home = lab.cluster(spec.impatient(Duration::from_secs(15), Duration::from_secs(5))).await?;
         let image = lab.dir().join("busybox.tar");
         write_image(&image, &[IMAGE], &[])?;
-        let mut command =
-            home.command(std::env::current_exe().context("cannot find this program's file")?)?;
+        let mut command = home.command(program()?)?;
         command.args([
             "run",
             "--node-name",
@@ -67,8 +103,7 @@ impl Stage {
         ]);
         command.arg("--state-dir").arg(lab.dir().join("state")).arg("--preload-image").arg(image);
         command.arg("--kubelet").arg(home.tools().path("kubelet").await?);
-        let agent = lab.spawn("agent", &mut command)?;
-        Ok(Self { home, remote: None, agent, agent_started: Instant::now(), command, lab })
+        Self::start(lab, home, None, None, command)
     }
 
     /// Sends SIGKILL, and starts another.
@@ -85,7 +120,10 @@ impl Stage {
 
     pub async fn deploy(&self) -> Result<()> {
         self.until_reachable(true).await?;
-        let serve = "trap exit TERM; while echo \"$HOSTNAME is up: $(date)\"; do sleep 1; done";
+        let serve = format!(
+            "trap exit TERM; {}; while echo \"$HOSTNAME is up: $(date)\"; do sleep 1; done",
+            network::serve()
+        );
         let labels = json!({"items": [{"path": "labels", "fieldRef": {"fieldPath": "metadata.labels"}}]});
         let mounts = json!([{"name": "about", "mountPath": "/about"}]);
         let spec = json!({
@@ -107,9 +145,9 @@ impl Stage {
 
     /// Asks each cluster directly, not through the agent or its link. Only the agent can ask a machine.
     pub async fn look(&self) -> Result<Vec<Sighting>> {
-        let pods = self.home.api().list(PODS).await?;
+        let pods = self.home.api().list(OFFLOADED).await?;
         Ok(match &self.remote {
-            Some((remote, _)) => Sighting::all(&pods, &remote.api().list(TWINS).await?),
+            Some(remote) => Sighting::all(&pods, &remote.api().list(TWINS).await?),
             None => Sighting::on_machines(&pods),
         })
     }
@@ -136,7 +174,7 @@ impl Stage {
     /// Returns one of them.
     pub async fn until_pods_held(&self) -> Result<Value> {
         eventually(PATIENCE, "every pod to be held", || async {
-            let mut pods = self.home.api().list(PODS).await?;
+            let mut pods = self.home.api().list(OFFLOADED).await?;
             ensure!(pods.iter().all(|pod| shows(pod, marks::POD_REACHABLE, false)), "some are not");
             pods.pop().context("there are no pods")
         })
@@ -154,13 +192,13 @@ impl Stage {
 
     /// Labels the pods and waits for their twins to follow: an idle agent would change nothing either.
     pub async fn until_agent_works(&self, label: &str) -> Result<()> {
-        for pod in self.home.api().list(PODS).await? {
+        for pod in self.home.api().list(OFFLOADED).await? {
             let path = format!("{PODS}/{}", pod["metadata"]["name"].text());
             self.home.api().patch(&path, &json!({"metadata": {"labels": {"demo": label}}})).await?;
         }
         eventually(PATIENCE, "a new label to reach the twins", || async {
-            let Some((remote, _)) = &self.remote else {
-                for pod in self.home.api().list(PODS).await? {
+            let Some(remote) = &self.remote else {
+                for pod in self.home.api().list(OFFLOADED).await? {
                     let seen = self
                         .home
                         .kubectl(&["exec", pod["metadata"]["name"].text(), "--", "cat", "/about/labels"])
@@ -169,12 +207,16 @@ impl Stage {
                 }
                 return Ok(());
             };
-            let twins = remote.api().list(&format!("{TWINS}?labelSelector=demo%3D{label}")).await?;
+            let twins = remote.api().list(&format!("{TWINS},demo%3D{label}")).await?;
             ensure!(twins.len() == REPLICAS, "{} have it", twins.len());
             Ok(())
         })
         .await
     }
+}
+
+fn program() -> Result<std::path::PathBuf> {
+    std::env::current_exe().context("cannot find this program's file")
 }
 
 fn shows(object: &Value, condition: &str, holds: bool) -> bool {

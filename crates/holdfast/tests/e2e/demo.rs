@@ -41,10 +41,13 @@ async fn the_demo_reports_the_pods_that_are_really_there() -> Result<()> {
     for words in [workers, "RemoteReachable=False", "Nothing changed"] {
         assert!(said.contains(words), "{said}");
     }
+    let crossings =
+        ["hears: hello from web-", "hears: hello from shop"].map(|words| said.matches(words).count());
+    assert_eq!(crossings, [if real_nodes_possible().is_ok() { 2 } else { 0 }; 2], "{said}");
 
     // The shell functions that it offers show each UID that it printed, before and after.
     let functions: Vec<_> = said.lines().filter(|line| line.contains("() {")).collect();
-    let ask = "for side in home remote; do $side get pods -A -o jsonpath='{.items[*].metadata.uid} '; done";
+    let ask = "for side in home remote; do $side get pods -A -l app=web -o jsonpath='{.items[*].metadata.uid} '; done";
     let uids = Command::new("sh")
         .arg("-c")
         .arg(format!("{}\n{ask}", functions.join("\n")))

@@ -11,10 +11,16 @@ use crate::tools::system_program;
 
 /// The image that real nodes have. It sleeps by default, and is their pause image too.
 pub const IMAGE: &str = "lab.test/busybox:1";
+const SLEEP: &[&str] = &["sleep", "2147483647"];
 
 /// Writes [`IMAGE`] as a Docker archive, under these names and with these programs besides, each by its name there.
 pub fn write_image(path: &Path, names: &[&str], programs: &[(&str, &Path)]) -> Result<()> {
-    write(path, names, programs, Layer::default())
+    fill(Layer::default(), programs)?.write_image(path, names, &[], SLEEP)
+}
+
+/// Writes an image whose entry point is this program.
+pub fn write_program_image(path: &Path, name: &str, program: &Path) -> Result<()> {
+    fill(Layer::default(), &[("program", program)])?.write_image(path, &[name], &["program"], &[])
 }
 
 /// Writes [`IMAGE`] under this name, with Debian's PostgreSQL server besides: `initdb` and `postgres`.
@@ -28,7 +34,7 @@ pub fn write_postgres_image(path: &Path, name: &str) -> Result<()> {
         layer.file(module, 0o755, &fs::read(home.join(module))?)?;
     }
     let (initdb, postgres) = (home.join("bin/initdb"), home.join("bin/postgres"));
-    write(path, &[name], &[("initdb", &initdb), ("postgres", &postgres)], layer)
+    fill(layer, &[("initdb", &initdb), ("postgres", &postgres)])?.write_image(path, &[name], &[], SLEEP)
 }
 
 /// The folder of an installed PostgreSQL server, whose `bin` also holds `psql`.
@@ -50,7 +56,8 @@ fn copy(layer: &mut Layer, path: &Path) -> Result<()> {
     Ok(())
 }
 
-fn write(path: &Path, names: &[&str], programs: &[(&str, &Path)], mut layer: Layer) -> Result<()> {
+/// Adds busybox and these programs, with their libraries.
+fn fill(mut layer: Layer, programs: &[(&str, &Path)]) -> Result<Layer> {
     let busybox = system_program("busybox")?;
     for (dir, mode) in [("bin", 0o755), ("etc", 0o755), ("tmp", 0o1777), ("var", 0o755), ("var/run", 0o755)] {
         layer.folder(dir, mode)?;
@@ -71,5 +78,5 @@ fn write(path: &Path, names: &[&str], programs: &[(&str, &Path)], mut layer: Lay
     for applet in applets.lines().filter(|&applet| applet != "busybox") {
         layer.link(&format!("bin/{applet}"), "busybox")?;
     }
-    layer.write_image(path, names, &["sleep", "2147483647"])
+    Ok(layer)
 }

@@ -140,7 +140,7 @@ async fn goes_direct_and_falls_back(rig: &Rig, four: &Four) -> Result<()> {
         command.arg(line);
         Said::by(command).await?.ok()
     };
-    nft(&format!("table ip test {{ chain meter {{ type filter hook prerouting priority raw; tcp dport {port} counter; }}; }}")).await?;
+    nft(&format!("table ip test {{ chain direct {{ type filter hook prerouting priority raw; tcp dport {port} counter; }}; }}")).await?;
     let metered = async || -> Result<usize> {
         let listed = nft("list table ip test").await?;
         Ok(listed
@@ -158,7 +158,7 @@ async fn goes_direct_and_falls_back(rig: &Rig, four: &Four) -> Result<()> {
     })
     .await?;
 
-    nft(&format!("add rule ip test meter tcp dport {port} drop")).await?;
+    nft(&format!("add rule ip test direct tcp dport {port} drop")).await?;
     let blocked = Instant::now();
     try_join_all(four.crossings().map(|(from, to)| from.way_to(to)))
         .await

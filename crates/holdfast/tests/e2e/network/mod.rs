@@ -10,8 +10,8 @@ mod members;
 mod names;
 mod policies;
 mod probe;
+mod reports;
 mod rig;
-mod scratch;
 mod services;
 mod shop;
 mod specification;
@@ -52,6 +52,7 @@ async fn run(rig: &Rig, checks: &Checks) -> Result<()> {
         checks.run("api", names::lead_to_the_api_server(four)),
         checks.run("names", names::mean_what_they_do_at_home(rig, four)),
         checks.run("services", services::keep_their_meaning(rig, four)),
+        checks.run("reports", reports::show_links_traffic_and_refusals(rig, four)),
         checks.run("stranger", stranger::gets_nothing(rig, four)),
     );
     tokio::join!(

@@ -159,9 +159,8 @@ async fn kill_agents(rig: &Rig) -> Result<()> {
                 .await?;
             let (holder, agents) =
                 (lease["spec"]["holderIdentity"].text(), home.api().list(&parts("agent")).await?);
-            let leads = |pod: &Value| {
-                holder != killed && holder.split([':', '#']).next() == pod["status"]["podIP"].as_str()
-            };
+            let leads =
+                |pod: &Value| holder != killed && holder.split('/').next() == pod["status"]["podIP"].as_str();
             Ok((agents.into_iter().find(leads).context(lease.to_string())?, holder.into()))
         })
         .await?;
