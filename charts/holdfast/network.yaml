@@ -9,6 +9,13 @@ gateway:
   nodeSelector: {}
   priorityClassName: ""
   podAnnotations: {}
+capture:
+  enabled: false
+  resources:
+    requests: {cpu: 20m, memory: 48Mi}
+  nodeSelector: {}
+  priorityClassName: ""
+  podAnnotations: {}
 relay:
   replicas: 2
   resources:

@@ -1,6 +1,7 @@
 # Both halves of a peering take the same values. Each uses those that concern it.
 
 # `home` installs the agent and the gateways. `remote` installs its identity, the keeper and the relays.
+# `machines` installs only gateways, for `holdfast run --machines`.
 # `holdfast peer` sets these three.
 side: home
 node: ""
@@ -96,6 +97,15 @@ network:
     sourceRanges: []
   # One runs on every real Linux node at home, whatever its taints. Pods on a node with none are off the network.
   gateway:
+    resources:
+      requests: {cpu: 20m, memory: 48Mi}
+    nodeSelector: {}
+    priorityClassName: ""
+    podAnnotations: {}
+  # A privileged pod on each of the remote's nodes, with which twins can dial a bare ClusterIP or pod address of home's.
+  # Both halves need it.
+  capture:
+    enabled: false
     resources:
       requests: {cpu: 20m, memory: 48Mi}
     nodeSelector: {}

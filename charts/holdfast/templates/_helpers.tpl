@@ -28,7 +28,7 @@ holdfast-{{ $node }}
 
 {{- define "holdfast.labels" -}}
 app.kubernetes.io/name: holdfast
-holdfast.dev/side: {{ .Values.side }}
+holdfast.dev/side: {{ ternary "remote" "home" (eq .Values.side "remote") }}
 holdfast.dev/peering: {{ include "holdfast.peering" . }}
 {{- end }}
 

@@ -9,6 +9,7 @@ use holdfast_agent::{Connection, Credentials, listen};
 use holdfast_core::api::Side;
 use holdfast_core::flags;
 use holdfast_core::network::Ipv4Net;
+use holdfast_core::peering::keys::gateway_secret;
 use holdfast_core::placement::parse_node_name;
 
 #[derive(clap::Args)]
@@ -35,8 +36,14 @@ pub struct Args {
     #[arg(long, value_name = "FILE", default_value = "/proc/1/ns/net")]
     host_netns: PathBuf,
     /// The agent's --pod-range
-    #[arg(long, value_name = "CIDR")]
-    pod_range: Ipv4Net,
+    #[arg(long, value_name = "CIDR", required_unless_present = "machines")]
+    pod_range: Option<Ipv4Net>,
+    /// The node's pods run on machines. The gateway then needs the real node's network, and no privilege
+    #[arg(long, conflicts_with_all = ["pod_range", "direct", "bare_addresses"])]
+    machines: bool,
+    /// Link to the remote's capturing gateways too, and let twins dial any pod that policies allow
+    #[arg(long)]
+    bare_addresses: bool,
     /// A load balancer or node port in front of the relays, which is preferred to the remote's API server
     #[arg(long, value_name = "HOST:PORT", value_parser = parse_direct)]
     direct: Option<String>,
@@ -58,13 +65,22 @@ pub async fn run(args: Args) -> Result<()> {
         Connection::open(Credentials::new(Side::Home, args.kubeconfig.as_deref(), args.context.as_deref()))
             .await?;
     let monitor = args.metrics_listen.map(|address| listen(address, "--metrics-listen")).transpose()?;
+    let Some(range) = args.pod_range else {
+        let secret = gateway_secret(&args.namespace, &args.node_name);
+        return gateway::machines::run((&args.node_name, args.host), &secret, home, monitor, stop).await;
+    };
     let capture = CaptureSettings {
         node: args.node_name,
-        range: args.pod_range.trunc(),
+        range: range.trunc(),
         host_namespace: args.host_netns,
         host_address: if let Some(IpAddr::V4(address)) = args.host_ip { Some(address) } else { None },
     };
-    let settings =
-        Settings { capture, host: args.host, namespace: args.namespace, direct: args.direct.map(Into::into) };
+    let settings = Settings {
+        capture,
+        host: args.host,
+        namespace: args.namespace,
+        direct: args.direct.map(Into::into),
+        bare_addresses: args.bare_addresses,
+    };
     gateway::run(settings, home, monitor, stop).await
 }

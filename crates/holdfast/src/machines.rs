@@ -17,6 +17,7 @@ use holdfast_core::api::Failure;
 use holdfast_core::machines::{Allowed, Driver, Settings, Summary, Warm};
 use holdfast_core::network::IpNet;
 use holdfast_core::object::Key;
+use holdfast_core::peering::keys::gateway_secret;
 use holdfast_core::time::parse_duration;
 use holdfast_core::{Config, flags, marks};
 use holdfast_fence::{ensure_visible, host};
@@ -310,7 +311,7 @@ impl Opened {
     /// `node` is what home has under the node's name. If that exists, its heartbeat does not wait for the driver.
     pub async fn join(
         self,
-        home: &Connection,
+        home: &Arc<Connection>,
         config: &Config,
         node: &Value,
         patience: Duration,
@@ -340,7 +341,9 @@ impl Opened {
         }
         let own = [(marks::HOME, &config.home_id), (marks::NODE, name)]
             .map(|(key, value)| (key.into(), value.to_string()));
-        Ok(Arc::new(Machines { backend: self.backend, root, programs: self.programs, own: own.into() }))
+        let (backend, programs, gateways) =
+            (self.backend, self.programs, gateway_secret(&secret.namespace, name));
+        Ok(Arc::new(Machines { backend, root, programs, own: own.into(), home: home.clone(), gateways }))
     }
 }
 

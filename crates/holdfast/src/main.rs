@@ -85,6 +85,9 @@ enum Command {
     Gateway(gateway::Args),
     /// On the remote: carry the traffic of twins, and answer for home's names
     Relay(relay::Args),
+    /// On each of the remote's nodes, if its owner allows: let twins dial home's own addresses
+    #[cfg(target_os = "linux")]
+    Capture(relay::Capture),
     /// At home: take the links of a remote that cannot be dialled
     Dock(dock::Dock),
     /// On such a remote: dial the docks, and lead them to the API server and the relays
@@ -171,6 +174,8 @@ fn execute(command: Command) -> Result<()> {
             #[cfg(target_os = "linux")]
             Command::Gateway(args) => gateway::run(args).await,
             Command::Relay(args) => relay::run(args).await,
+            #[cfg(target_os = "linux")]
+            Command::Capture(args) => relay::capture(args).await,
             Command::Dock(args) => dock::dock(args).await,
             Command::Dialler(args) => dock::dialler(args).await,
             Command::Dns(args) => dns::run(args).await,

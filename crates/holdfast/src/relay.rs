@@ -1,7 +1,8 @@
-//! `holdfast relay`.
+//! `holdfast relay` and `holdfast capture`.
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::Result;
 use holdfast_agent::network::{LINK_PORT, relay};
@@ -10,12 +11,13 @@ use holdfast_core::api::Side;
 use holdfast_core::flags;
 use holdfast_core::network::{Network, Post};
 use holdfast_core::placement::{Layout, parse_node_name};
+use tokio::net::TcpListener;
 
 use crate::dns::Ports;
 use crate::options::Domains;
 
 #[derive(clap::Args)]
-pub struct Args {
+struct End {
     /// The remote's kubeconfig [default: $KUBECONFIG, the pod's own identity, or ~/.kube/config]
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
@@ -31,7 +33,7 @@ pub struct Args {
     /// The agent's layout
     #[arg(long, default_value = "suffixed")]
     layout: Layout,
-    /// This relay's own namespace
+    /// Its own namespace
     #[arg(long, short, value_parser = flags::namespace)]
     namespace: String,
     /// Its own pod
@@ -46,33 +48,60 @@ pub struct Args {
     /// Serve /metrics, /healthz and /readyz here, over plain HTTP
     #[arg(long, value_name = "IP:PORT")]
     metrics_listen: Option<SocketAddr>,
+}
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    end: End,
     #[command(flatten)]
     dns: Ports,
     #[command(flatten)]
     domains: Domains,
 }
 
+#[cfg(target_os = "linux")]
+#[derive(clap::Args)]
+pub struct Capture {
+    #[command(flatten)]
+    end: End,
+    /// The remote's node that it runs on, all of whose processes it must see
+    #[arg(long, value_name = "NAME", value_parser = flags::name)]
+    host: String,
+}
+
+impl End {
+    /// Gives the ports for links and for metrics too.
+    async fn open(self, domain: String) -> Result<(Post, Arc<Connection>, TcpListener, Option<TcpListener>)> {
+        let credentials = Credentials::new(Side::Remote, self.kubeconfig.as_deref(), self.context.as_deref());
+        let remote = Connection::open(credentials).await?;
+        remote.keep_to(&self.layout);
+        let links = listen(self.link_listen, "--link-listen")?;
+        let monitor = self.metrics_listen.map(|address| listen(address, "--metrics-listen")).transpose()?;
+        let post = Post {
+            node: self.node_name.into(),
+            home_id: self.home_id.into(),
+            namespace: self.namespace.into(),
+            pod: self.pod_name.into(),
+            ip: self.pod_ip.into(),
+            within: self.layout.within().into(),
+            domain,
+        };
+        Ok((post, remote, links, monitor))
+    }
+}
+
 pub async fn run(args: Args) -> Result<()> {
     let (stop, mut network) = (crate::stop_signal()?, Network::default());
-    let remote =
-        Connection::open(Credentials::new(Side::Remote, args.kubeconfig.as_deref(), args.context.as_deref()))
-            .await?;
-    remote.keep_to(&args.layout);
     args.domains.apply(&mut network);
-    let ports = relay::Ports {
-        upstream: args.dns.upstream()?,
-        dns: args.dns.open().await?,
-        links: listen(args.link_listen, "--link-listen")?,
-        monitor: args.metrics_listen.map(|address| listen(address, "--metrics-listen")).transpose()?,
-    };
-    let post = Post {
-        node: args.node_name.into(),
-        home_id: args.home_id.into(),
-        namespace: args.namespace.into(),
-        pod: args.pod_name.into(),
-        ip: args.pod_ip.into(),
-        within: args.layout.within().into(),
-        domain: network.domain,
-    };
+    let (post, remote, links, monitor) = args.end.open(network.domain).await?;
+    let ports = relay::Ports { upstream: args.dns.upstream()?, dns: args.dns.open().await?, links, monitor };
     relay::run(post, remote, ports, stop).await
+}
+
+#[cfg(target_os = "linux")]
+pub async fn capture(args: Capture) -> Result<()> {
+    let stop = crate::stop_signal()?;
+    let (post, remote, links, monitor) = args.end.open(String::new()).await?;
+    holdfast_agent::network::capturer::run((post, &args.host), remote, links, monitor, stop).await
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use holdfast_core::api::{Failure, Kind, Outcome, Side};
 use holdfast_core::io::{Id, Level, Start, Watch, WatchEvent};
 use holdfast_core::json::Json;
-use holdfast_core::network::{Gateway, Post, Relay};
+use holdfast_core::network::{Beyond, Capturer, Gateway, Post, Relay};
 use holdfast_core::object::Key;
 use holdfast_core::placement::Layout;
 use holdfast_core::time::{Instant, Timestamp};
@@ -29,7 +29,8 @@ pub const KEEPER: usize = 2;
 pub const OPERATOR: usize = 3;
 pub const GATEWAYS: [usize; 2] = [4, 5];
 pub const RELAYS: [usize; 2] = [6, 7];
-pub const SEATS: usize = 8;
+pub const CAPTURER: usize = 8;
+pub const SEATS: usize = 9;
 const EPOCH: i64 = 1_800_000_000_000;
 
 /// A fault planted between the core and the clusters, to show that a checker finds it.
@@ -56,6 +57,7 @@ enum Brain {
     Operator(Box<Unpeer>),
     Gateway(Box<Gateway>),
     Relay(Box<Relay>),
+    Capturer(Box<Capturer>),
 }
 
 #[derive(Clone, Hash)]
@@ -75,6 +77,7 @@ impl Process {
             Brain::Keeper(keeper) => &mut **keeper,
             Brain::Operator(operator) => &mut **operator,
             Brain::Gateway(gateway) => &mut **gateway,
+            Brain::Capturer(capturer) => &mut **capturer,
             Brain::Relay(relay) => &mut **relay,
         }
     }
@@ -137,6 +140,8 @@ pub struct Stage {
     pub seats: [Option<Process>; SEATS],
     /// Whether seat 1 is the stand-in of `holdfast unpeer`.
     pub stand_in: bool,
+    /// Whether the remote has a capturing gateway.
+    pub captures: bool,
     /// Requests that have been sent, for the driver to take.
     pub outbox: Vec<Message>,
     pub streams: Vec<Stream>,
@@ -167,6 +172,7 @@ impl Stage {
             truth,
             stirred: false,
             stand_in: false,
+            captures: false,
             tamper: Tamper::NONE,
             trace: None,
             boots: 0,
@@ -222,14 +228,21 @@ impl Stage {
             _ if let Some((index, relayed)) =
                 GATEWAYS.iter().position(|it| *it == seat).zip(config.network.relayed.as_ref()) =>
             {
-                Brain::Gateway(Box::new(Gateway::new(NODE, HOSTS[index], relayed.range)))
+                Brain::Gateway(Box::new(Gateway::new(
+                    NODE,
+                    HOSTS[index],
+                    Beyond::Cluster { range: relayed.range, bare: self.captures },
+                )))
             }
-            _ if let Some(index) = RELAYS.iter().position(|it| *it == seat) => {
+            _ if let Some(index) = RELAYS.iter().chain(&[CAPTURER]).position(|it| *it == seat) => {
                 let ((pod, ip), within) = (relay_pod(index), config.layout.within().into());
                 let (namespace, Config { node, home_id, network, .. }) = (self.relay_namespace(), config);
                 let post =
                     Post { node, home_id, namespace, pod: pod.into(), ip, within, domain: network.domain };
-                Brain::Relay(Box::new(Relay::new(post)))
+                match seat {
+                    CAPTURER => Brain::Capturer(Box::new(Capturer::new(post, "worker"))),
+                    _ => Brain::Relay(Box::new(Relay::new(post))),
+                }
             }
             1 if self.stand_in => {
                 let Config { address, instance, home_id, layout, .. } = config;
@@ -260,6 +273,14 @@ impl Stage {
     pub fn relay(&mut self, index: usize) -> Option<&mut Relay> {
         if let Brain::Relay(relay) = &mut self.seats[RELAYS[index]].as_mut()?.brain {
             Some(relay)
+        } else {
+            None
+        }
+    }
+
+    pub fn capturer(&mut self) -> Option<&mut Capturer> {
+        if let Brain::Capturer(capturer) = &mut self.seats[CAPTURER].as_mut()?.brain {
+            Some(capturer)
         } else {
             None
         }
@@ -484,7 +505,8 @@ impl Stage {
 }
 
 pub fn who(seat: usize) -> &'static str {
-    ["agent A", "agent B", "keeper", "unpeer", "gateway 0", "gateway 1", "relay 0", "relay 1"][seat]
+    ["agent A", "agent B", "keeper", "unpeer", "gateway 0", "gateway 1", "relay 0", "relay 1", "capturer"]
+        [seat]
 }
 
 fn describe(call: &Call, outcome: &Outcome) -> String {

@@ -33,7 +33,12 @@
 {{- if .Values.allowExposure }}{{ $args = append $args "--allow-exposure" }}{{ end }}
 {{- if eq .Values.podSecurity "privileged" }}{{ $args = append $args "--allow-host-access" }}{{ end }}
 {{- $ports := list (dict "name" "kubelet" "containerPort" $agent.kubeletPort) (dict "name" "webhook" "containerPort" $agent.webhookPort) }}
-{{ include "holdfast.deployment" (dict "root" . "name" $name "component" "agent" "replicas" $agent.replicas
+{{- $own := deepCopy $agent }}
+{{- /* An agent keeps to the server that it started with, so another way to the remote needs new ones. */}}
+{{- if (include "holdfast.dialHome" . | fromJson).enabled }}
+{{- $_ := set $own "podAnnotations" (merge (dict "holdfast.dev/dialled" "true") (default dict $own.podAnnotations)) }}
+{{- end }}
+{{ include "holdfast.deployment" (dict "root" . "name" $name "component" "agent" "own" $own "replicas" $agent.replicas
   "args" (concat $args (default list $agent.extraArgs)) "ports" $ports "metrics" $agent.metricsPort "account" $name
   "secret" (print $name "-remote") "hostNetwork" $agent.hostNetwork "lowPorts" (lt $lowest 1024)) }}
 {{- end }}

@@ -1,6 +1,8 @@
 //! The shell of `holdfast guest`. If a step fails the process ends, and the next one starts from what is on the disk.
 
 mod disk;
+#[cfg(target_os = "linux")]
+mod network;
 mod pause;
 mod setup;
 
@@ -40,6 +42,7 @@ const MOST_ROUNDS: usize = 10;
 type Obeyed = oneshot::Sender<Result<(), Rejection>>;
 
 struct Server {
+    dir: PathBuf,
     orders: mpsc::Sender<(Order, Obeyed)>,
     reports: watch::Receiver<Report>,
     kubelet: Client,
@@ -59,13 +62,17 @@ pub async fn run(dir: PathBuf) -> Result<()> {
     let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id")?;
     let mut guest = Guest::recover(ledger.as_deref(), boot.trim()).map_err(Error::msg)?;
     let mut tree = disk::survey()?;
+    #[cfg(target_os = "linux")]
+    let mut network = network::Network::new(&dir);
+    #[cfg(target_os = "linux")]
+    network.keep(guest.wiring()).await;
     settle(&dir, &mut guest, &mut tree, Vec::new())?;
 
     let ((orders, mut inbox), (publish, reports)) =
         (mpsc::channel(4), watch::channel(guest.report().clone()));
     let own = identity.pair()?.own;
     let kubelet = Client::new(setup::KUBELET, Pair { peer: own.subject_public_key_info(), own })?;
-    let server = Arc::new(Server { orders, reports, kubelet });
+    let server = Arc::new(Server { dir: dir.clone(), orders, reports, kubelet });
     tokio::spawn(server::serve(server.clone(), listener, Some(identity.pair()?.acceptor()?)));
     let started = std::time::Instant::now();
     loop {
@@ -94,6 +101,9 @@ pub async fn run(dir: PathBuf) -> Result<()> {
                 (steps.clone().unwrap_or_default(), Some((obeyed, steps.map(drop))))
             }
         };
+        // Ahead of the manifest, so that the pod's first call is captured.
+        #[cfg(target_os = "linux")]
+        network.keep(guest.wiring()).await;
         settle(&dir, &mut guest, &mut tree, steps)?;
         publish.send_if_modified(|shown| {
             std::mem::replace(shown, guest.report().clone()).sequence != shown.sequence
@@ -161,8 +171,12 @@ impl Server {
                 _ => return Err(Refusal::new(503, "the order did not arrive whole")),
             };
             // serde's own message may quote a Secret.
-            let order = serde_json::from_slice(&body.to_bytes())
-                .map_err(|_| Refusal::new(400, "this guest knows no such order"))?;
+            let unknown = |_| Refusal::new(400, "this guest knows no such order");
+            let order: serde_json::Value = serde_json::from_slice(&body.to_bytes()).map_err(unknown)?;
+            #[cfg(target_os = "linux")]
+            network::note(&self.dir, &order)
+                .map_err(|_| Refusal::new(503, "the guest cannot keep the links' keys"))?;
+            let order = serde_json::from_value(order).map_err(unknown)?;
             let (obeyed, outcome) = oneshot::channel();
             let _ = self.orders.send((order, obeyed)).await;
             let outcome = outcome.await.map_err(|_| Refusal::new(503, "the guest is restarting"))?;

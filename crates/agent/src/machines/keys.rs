@@ -11,7 +11,7 @@ use rcgen::{KeyPair, PublicKeyData};
 use ring::hmac;
 use ring::rand::{SecureRandom, SystemRandom};
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::pinned::Pair;
 use crate::preflight::patiently;
@@ -40,9 +40,8 @@ impl Identity {
 impl Root {
     /// Reads the Secret, or makes it. Also says whether it was made just now.
     pub async fn open(home: &Connection, secret: &Key) -> Result<(Self, bool)> {
-        let mut fresh = [0; 32];
-        SystemRandom::new().fill(&mut fresh).ok().context("the system gives no random numbers")?;
-        let body = json!({"immutable": true, "data": {"key": STANDARD.encode(fresh)}});
+        let fresh = Self::fresh()?;
+        let body = json!({"immutable": true, "data": {"key": fresh}});
         let found =
             patiently(home, async || match home.ask(&Request::get(Side::Home, Kind::Secret, secret)).await {
                 Err(Failure::NotFound) => {
@@ -58,15 +57,27 @@ impl Root {
         let found = found
             .await
             .with_context(|| format!("cannot read or make the Secret {secret}; see --machine-secret"))?;
-        match STANDARD.decode(found["data"]["key"].text()) {
-            Ok(key) if key.len() >= 32 => Ok((Self(hmac::Key::new(hmac::HMAC_SHA256, &key)), key == fresh)),
-            _ => bail!(
+        match Self::stored(&found) {
+            Some(root) => Ok((root, found["data"]["key"] == fresh)),
+            None => bail!(
                 "the Secret {secret} has no `key` of 32 bytes or more; restore it, or pass another --machine-secret"
             ),
         }
     }
 
-    fn derive(&self, role: &str, token: &str) -> Result<KeyPair, Failure> {
+    /// A new key, in Base64.
+    pub(super) fn fresh() -> Result<String> {
+        let mut fresh = [0; 32];
+        SystemRandom::new().fill(&mut fresh).ok().context("the system gives no random numbers")?;
+        Ok(STANDARD.encode(fresh))
+    }
+
+    pub(super) fn stored(secret: &Value) -> Option<Self> {
+        let key = STANDARD.decode(secret["data"]["key"].text()).ok().filter(|key| key.len() >= 32)?;
+        Some(Self(hmac::Key::new(hmac::HMAC_SHA256, &key)))
+    }
+
+    pub(super) fn derive(&self, role: &str, token: &str) -> Result<KeyPair, Failure> {
         let seed = hmac::sign(&self.0, format!("holdfast {role} {token}").as_bytes());
         KeyPair::try_from([&PKCS8, seed.as_ref()].concat()).map_err(|error| rest::unknown(&error))
     }

@@ -3,6 +3,7 @@
 pub mod bootstrap;
 pub mod ec2;
 pub mod keys;
+pub(crate) mod link_keys;
 pub mod local;
 pub(crate) mod pinned;
 
@@ -11,6 +12,7 @@ use std::time::Duration;
 
 use holdfast_core::api::{Failure, Kind, Outcome, Request, Verb};
 use holdfast_core::guest::protocol::{Marks, PORT};
+use holdfast_core::json::Json;
 use holdfast_core::machines::catalogue::Catalogue;
 use holdfast_core::machines::{Launch, Machine};
 use holdfast_core::object::Key;
@@ -18,12 +20,16 @@ use http::Method;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::rest;
+use crate::{Connection, rest};
 use bootstrap::Programs;
 use ec2::Ec2;
 use keys::Root;
+use link_keys::LinkRoot;
 use local::Local;
 use pinned::Client;
+
+/// The field of an order that holds them.
+pub(crate) const LINK_KEYS: &str = "linkKeys";
 
 /// What launches, lists and terminates machines. Its answers may lag behind the truth.
 pub trait Driver {
@@ -54,6 +60,9 @@ pub struct Machines {
     pub programs: Programs,
     /// The tags that every machine of this node has.
     pub own: Marks,
+    pub home: Arc<Connection>,
+    /// The Secret that is there if home has gateways for this node.
+    pub gateways: Key,
 }
 
 impl Backend {
@@ -101,13 +110,25 @@ impl Machines {
     async fn ask_guest(&self, request: &Request) -> Result<Value, Failure> {
         let guest = self.guest(&request.key)?;
         match &request.verb {
-            Verb::Patch(_, order) => guest.exchange(Method::POST, "/orders", order.to_string()).await,
+            Verb::Patch(_, order) => guest.exchange(Method::POST, "/orders", self.seal(order).await?).await,
             Verb::List(query) => {
                 let after = query.field.as_ref().map_or("0", |(_, sequence)| sequence);
                 guest.document(&format!("/report?after={after}")).await
             }
             _ => guest.document("/report").await,
         }
+    }
+
+    /// A manifest brings the keys for the gateways' links, which the core never holds.
+    async fn seal(&self, order: &Value) -> Result<String, Failure> {
+        let root = match order["manifest"].is_null() {
+            true => None,
+            false => LinkRoot::find(&self.home, &self.gateways).await?,
+        };
+        let Some(root) = root else { return Ok(order.to_string()) };
+        let (keys, mut order) = (root.guest(order["pod"].text()), order.clone());
+        order.set(LINK_KEYS, json!(keys.map_err(|error| rest::unknown(&*error))?));
+        Ok(order.to_string())
     }
 
     /// The key holds its address and the token of its launch.

@@ -1,4 +1,4 @@
-//! What a gateway and a relay have in common: a core to ask, links, and the connections on them.
+//! What all ends have in common: a core to ask, links, and the connections on them.
 
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
@@ -32,7 +32,7 @@ const FLOW_IDLE: Duration = Duration::from_secs(120);
 /// Connections that wait for the core to learn something.
 const MOST_WAITING: usize = 1024;
 /// On one link, streams that are not connections.
-const MOST_ERRANDS: usize = 4;
+const MOST_ERRANDS: usize = 5;
 const PAUSE: Duration = Duration::from_millis(50);
 const DIALLING: Duration = Duration::from_secs(10);
 const REVIEW: Duration = Duration::from_secs(2);
@@ -107,6 +107,17 @@ pub struct End<C> {
 pub enum Dialled {
     Tcp(TcpStream),
     Udp(UdpSocket),
+}
+
+impl Dialled {
+    /// With an ordinary socket of this process. That of a flow is bound to `own`.
+    pub async fn plainly(protocol: Protocol, own: IpAddr, to: SocketAddr) -> io::Result<Self> {
+        if protocol == Protocol::Tcp {
+            return TcpStream::connect(to).await.map(Self::Tcp);
+        }
+        let socket = UdpSocket::bind((own, 0)).await?;
+        socket.connect(to).await.map(|()| Self::Udp(socket))
+    }
 }
 
 impl<C: 'static> End<C> {

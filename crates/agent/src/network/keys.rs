@@ -10,6 +10,7 @@ use holdfast_core::api::{Kind, Query};
 use holdfast_core::io::{Id, Start, Watch, WatchEvent};
 use holdfast_core::object::Key;
 use holdfast_core::peering::{self, Token, keys, stored_text};
+use holdfast_net::Identity;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -20,16 +21,9 @@ use crate::{Connection, client};
 
 const RETRY: Duration = Duration::from_secs(1);
 
-/// One side's self-signed certificate, and those of the other side that it accepts: two during a rotation.
-pub struct Keys {
-    pub key: PrivateKeyDer<'static>,
-    pub certificate: CertificateDer<'static>,
-    pub trusted: Vec<CertificateDer<'static>>,
-}
-
 /// All that a gateway has of the remote.
 pub struct Access {
-    pub keys: Keys,
+    pub identity: Identity,
     /// May list, watch and forward to the pods of `namespace`, and nothing else.
     pub remote: kube::Client,
     /// The relays'.
@@ -41,8 +35,8 @@ pub struct Access {
 pub type Latest<T> = watch::Receiver<Option<Arc<T>>>;
 
 /// `namespace` is the relay's own.
-pub fn of_relay(remote: Arc<Connection>, namespace: &str) -> Latest<Keys> {
-    follow(remote, keys::relay_secret(namespace), Keys::read)
+pub fn of_relay(remote: Arc<Connection>, namespace: &str) -> Latest<Identity> {
+    follow(remote, keys::relay_secret(namespace), identity)
 }
 
 /// `namespace` is the gateway's own, and `node` the virtual Node.
@@ -50,22 +44,21 @@ pub fn of_gateway(home: Arc<Connection>, namespace: &str, node: &str) -> Latest<
     follow(home, keys::gateway_secret(namespace, node), Access::read)
 }
 
-impl Keys {
-    fn read(secret: &Value) -> Result<Self> {
-        let text = |name| stored_text(secret, name).context("the agent has not filled it in yet");
-        let trusted: Vec<_> =
-            CertificateDer::pem_slice_iter(text(keys::TRUSTED)?.as_bytes()).collect::<Result<_, _>>()?;
-        ensure!(!trusted.is_empty(), "it trusts nobody");
-        // The parser's own error could quote the key.
-        let key = PrivateKeyDer::from_pem_slice(text(keys::KEY)?.as_bytes()).ok();
-        let certificate = CertificateDer::from_pem_slice(text(keys::CERTIFICATE)?.as_bytes())?;
-        Ok(Self { key: key.context("its key is malformed")?, certificate, trusted })
-    }
+/// One side's self-signed certificate, and those of the other side that it accepts: two during a rotation.
+fn identity(secret: &Value) -> Result<Identity> {
+    let text = |name| stored_text(secret, name).context("the agent has not filled it in yet");
+    let trusted: Vec<_> =
+        CertificateDer::pem_slice_iter(text(keys::TRUSTED)?.as_bytes()).collect::<Result<_, _>>()?;
+    ensure!(!trusted.is_empty(), "it trusts nobody");
+    // The parser's own error could quote the key.
+    let key = PrivateKeyDer::from_pem_slice(text(keys::KEY)?.as_bytes()).ok();
+    let certificate = CertificateDer::from_pem_slice(text(keys::CERTIFICATE)?.as_bytes())?;
+    Ok(Identity { key: key.context("its key is malformed")?, certificate, trusted })
 }
 
 impl Access {
     fn read(secret: &Value) -> Result<Self> {
-        let keys = Keys::read(secret)?;
+        let identity = identity(secret)?;
         let ((cluster, token), claims) = peering::stored_cluster(secret)
             .zip(stored_text(secret, "token"))
             .zip(Token::stored(secret))
@@ -77,7 +70,7 @@ impl Access {
             futures::executor::block_on(kube::Config::from_custom_kubeconfig(kubeconfig, &options))?;
         let namespace = claims.account.namespace;
         config.default_namespace = namespace.to_string();
-        Ok(Self { keys, remote: client::build(config)?, namespace })
+        Ok(Self { identity, remote: client::build(config)?, namespace })
     }
 }
 

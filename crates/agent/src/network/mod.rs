@@ -1,33 +1,33 @@
-//! The two ends of the pod network.
+//! The ends of the pod network.
 
+#[cfg(target_os = "linux")]
+mod captured;
+#[cfg(target_os = "linux")]
+pub mod capturer;
 pub mod dial_home;
 mod echo;
 mod end;
+mod far_end;
 #[cfg(target_os = "linux")]
 pub mod gateway;
 pub mod keys;
 mod ledger;
 mod links;
 mod metrics;
+#[cfg(target_os = "linux")]
+pub(crate) mod outpost;
 pub mod relay;
+#[cfg(target_os = "linux")]
+mod tap;
 pub mod upkeep;
 
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
-use holdfast_net::Identity;
 use tokio::task::JoinSet;
 
 /// Where a relay takes links.
 pub const LINK_PORT: u16 = 7443;
-
-fn identity(keys: &keys::Keys) -> Identity {
-    Identity {
-        key: keys.key.clone_key(),
-        certificate: keys.certificate.clone(),
-        trusted: keys.trusted.clone(),
-    }
-}
 
 /// Waits for the first value.
 async fn present<T>(latest: &keys::Latest<T>) -> Arc<T> {

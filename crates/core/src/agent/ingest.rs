@@ -11,7 +11,7 @@ use crate::cache::{Report, Via};
 use crate::engine::{Answered, Cluster, Urgency};
 use crate::io::{Id, Level, WatchEvent};
 use crate::machines::policies::NetworkPolicy;
-use crate::network::path::{Carrier, Resolver};
+use crate::network::path::{Carrier, ClusterIp};
 use crate::object::{
     Claim, Copy, HomeNamespace, HomePod, Meta, Neighbour, Node, Offloading, Original, Quota, Reflected,
     RemoteClaim, RemoteNamespace, RemoteNode, Sibling, StorageClass, Twin, Volume,
@@ -141,7 +141,7 @@ impl Agent {
             }
             (Home, Kind::Gateway) => drop(world.path.gateways.take(report, |pod| Some(Carrier::read(pod)))),
             (Remote, Kind::Resolver) => {
-                self.listed |= !world.path.resolvers.take(report, |it| Some(Resolver::read(it))).is_empty();
+                self.listed |= !world.path.resolvers.take(report, |it| Some(ClusterIp::read(it))).is_empty();
             }
             (Home, Kind::Unbound) => tell!(world.unbound, |pod| Unbound::read(config, pod), unbound_changed),
             (Home, Kind::Offloading) => {

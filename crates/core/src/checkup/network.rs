@@ -25,10 +25,7 @@ pub struct Told<T> {
 pub fn path(node: &Value) -> Option<Check> {
     let condition = node["status"]["conditions"].item("type", marks::PATH_UP);
     Some(match condition["status"].as_str()? {
-        "True" => Check::ok(
-            "pod network",
-            "its path is up; twins reach home by name, and not by a bare ClusterIP or pod address",
-        ),
+        "True" => Check::ok("pod network", "its path is up"),
         _ => Check::new("pod network", Grade::Fail, "no gateway has a link to a relay", DOCTOR),
     })
 }
@@ -158,6 +155,19 @@ pub fn hops(told: &[Told<(Report, SelfTest)>]) -> Vec<Check> {
         Some(if tried { "a twin answered" } else { "not tried, since no pod has an address" }),
         "have the remote's own NetworkPolicies let the relays reach the twins' namespaces",
     );
+    let captures = answers().any(|(_, (report, _))| report.capturers.is_some());
+    hop(
+        "bare addresses",
+        Grade::Warn,
+        &|report, _| (report.capturers == Some(0)).then(|| "it has no link to a capturing gateway".into()),
+        Some(match captures {
+            true => "twins can dial home's ClusterIPs and pod addresses",
+            false => {
+                "twins reach home by name, and not by a bare ClusterIP or pod address; that needs network.capture.enabled"
+            }
+        }),
+        "see that the remote's half has network.capture.enabled too, and that its DaemonSet `capture` runs",
+    );
     checks
 }
 
@@ -174,6 +184,7 @@ mod tests {
         for (report, test, expected) in [
             (json!({}), json!({"links": link("")}), vec![]),
             (down("api-server"), json!({"captureFailure": "it takes none"}), vec!["gateway to relay"]),
+            (json!({"capturers": 0}), json!({"links": link("")}), vec!["bare addresses"]),
             (down("direct"), json!({"links": link("")}), vec!["direct path"]),
             (json!({}), json!({"links": link("outwardFailure")}), vec!["gateway to relay"]),
             (json!({}), json!({"links": link("homewardFailure")}), vec!["relay to gateway"]),

@@ -1,7 +1,7 @@
 //! Home's Services and their endpoints, as gateways tell relays of them.
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -14,9 +14,21 @@ use crate::object::Key;
 /// How many removed Services are remembered for readers that lag. One that lags further starts again.
 const MOST_TOMBSTONES: usize = 1024;
 
+/// What a Service on the remote stands for: one at home, or one member of a headless one.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Origin {
+    pub service: Key,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub member: Option<Arc<str>>,
+}
+
+/// A Service. Where twins may dial bare addresses, each offloaded pod is one too, under its address and no namespace.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Entry {
+    pub address: Option<Ipv4Addr>,
+    /// The UID of that offloaded pod.
+    pub pod: Option<Arc<str>>,
     pub ports: Vec<Port>,
     pub headless: bool,
     pub external_name: Option<Arc<str>>,
@@ -36,6 +48,8 @@ impl Entry {
         let seconds = spec["sessionAffinityConfig"]["clientIP"]["timeoutSeconds"].as_u64();
         let is_auto = |key: &str| annotations[key].text().eq_ignore_ascii_case("auto");
         Self {
+            address: spec["clusterIP"].text().parse().ok(),
+            pod: None,
             ports: Port::all(&spec["ports"], "port").collect(),
             headless: spec["clusterIP"] == "None",
             external_name: (spec["type"] == "ExternalName").then(|| spec["externalName"].text().into()),
@@ -108,6 +122,13 @@ fn dashed(address: IpAddr) -> String {
     address.to_string().replace('.', "-")
 }
 
+/// A pod of a real node that has an address of its own.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Resident {
+    pub address: Ipv4Addr,
+    pub pod: Arc<str>,
+}
+
 /// One line of the catalogue's stream. It starts with every Service, and then says `Synced`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -115,6 +136,8 @@ pub enum News {
     Service(Key, Arc<Entry>),
     Gone(Key),
     Synced,
+    /// All those of one host. Each gateway tells of its own, on a stream for that alone.
+    Residents(Arc<str>, Vec<Resident>),
 }
 
 /// How far a reader has come.
@@ -192,7 +215,7 @@ mod tests {
                 match serde_json::from_str(&serde_json::to_string(&news).unwrap()).unwrap() {
                     News::Service(key, entry) => drop(held.insert(key, entry)),
                     News::Gone(key) => drop(held.remove(&key)),
-                    News::Synced => {}
+                    News::Synced | News::Residents(..) => {}
                 }
             }
             assert!(

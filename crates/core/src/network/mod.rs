@@ -2,11 +2,15 @@
 //!
 //! The agent gives out addresses. A [`Gateway`] on each of home's nodes and a few [`Relay`]s on the remote each
 //! watch their own cluster, so traffic does not depend on the agent. The gateway trusts nothing that a relay says.
+//! A [`Capturer`] on a node of the remote, and an [`Outpost`] on a machine, bring it calls to home's own addresses.
 
 pub(crate) mod addresses;
+mod atlas;
+mod bare;
 mod catalogue;
 mod gateway;
 pub mod inquiry;
+mod outpost;
 mod passage;
 pub(crate) mod path;
 mod policy;
@@ -18,11 +22,14 @@ use std::net::IpAddr;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+pub use atlas::FarEnd;
+pub use bare::{FOLDED, Translations};
 pub use catalogue::{Cursor, News};
-pub use gateway::Gateway;
+pub use gateway::{Beyond, Gateway};
 pub use ipnet::{IpNet, Ipv4Net};
-pub use passage::{Dial, Opening, PATIENCE, Protocol, ToHome, ToTwin, Verdict};
-pub use relay::{Answer, Data, Post, Question, Relay};
+pub use outpost::{OUTPOST_PORT, Outpost};
+pub use passage::{Caller, Dial, Opening, PATIENCE, Protocol, Target, ToHome, ToTwin, Verdict};
+pub use relay::{Answer, Captive, Capturer, Captures, Data, Post, Question, Relay};
 pub(crate) use relay::{Remnant, StandIn};
 pub use routes::Routes;
 

@@ -69,6 +69,17 @@ pub enum Verdict<T> {
     Wait(String),
 }
 
+impl<T> Verdict<T> {
+    pub fn map<U>(self, change: impl FnOnce(T) -> U) -> Verdict<U> {
+        match self {
+            Self::Pass(passage) => Verdict::Pass(change(passage)),
+            Self::Refuse(why) => Verdict::Refuse(why),
+            Self::Deny(why) => Verdict::Deny(why),
+            Self::Wait(why) => Verdict::Wait(why),
+        }
+    }
+}
+
 /// The header of a stream.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -76,6 +87,7 @@ pub enum Opening {
     Twin(ToTwin),
     Home(ToHome),
     Catalogue,
+    Residents,
 }
 
 /// A twin is named by identity, never by address.
@@ -91,15 +103,26 @@ pub struct ToTwin {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ToHome {
-    /// The caller's home pod, its UID, and the remote namespace of its twin.
-    pub caller: Key,
-    pub pod: Arc<str>,
+    pub caller: Caller,
+    pub target: Target,
+}
+
+/// A home pod, and the remote namespace of its twin.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Caller {
+    pub pod: Key,
+    pub uid: Arc<str>,
     pub place: Arc<str>,
-    pub service: Key,
+}
+
+/// An endpoint of a Service or, with no Service, a pod.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Target {
+    pub service: Option<Key>,
     pub protocol: Protocol,
-    /// An endpoint of that Service, and the UID of its pod.
     pub to: SocketAddr,
-    pub target: Option<Arc<str>>,
+    /// The UID of the pod at that address.
+    pub pod: Option<Arc<str>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -45,24 +45,24 @@ impl Carrier {
 }
 
 #[derive(Clone, Debug, Hash)]
-pub struct Resolver {
+pub struct ClusterIp {
     pub meta: Meta,
-    address: Option<IpAddr>,
+    pub(super) address: Option<IpAddr>,
 }
 
-impl Resolver {
+impl ClusterIp {
     pub fn read(service: &Value) -> Self {
         Self { meta: Meta::read(service), address: service["spec"]["clusterIP"].text().parse().ok() }
     }
 }
 
-cached!(Carrier, Resolver);
+cached!(Carrier, ClusterIp);
 
 /// Whether traffic crosses. A gateway is Ready only while it has a link.
 #[derive(Clone, Default, Hash)]
 pub struct Path {
     pub gateways: Cache<Carrier>,
-    pub resolvers: Cache<Resolver>,
+    pub resolvers: Cache<ClusterIp>,
     /// Nothing until it is known.
     pub up: Option<bool>,
     idle_since: Option<Instant>,

@@ -36,6 +36,8 @@ pub struct Report {
     pub fault: Option<String>,
     /// What may stop traffic on this node, and is not ours to change.
     pub warnings: Vec<String>,
+    /// How many capturing gateways on the remote it has a link to. Nothing if it takes no calls from them.
+    pub capturers: Option<usize>,
     /// Why the relays cannot be listed.
     pub listing_failure: Option<String>,
     /// Those that are up, and those that should be.

@@ -17,12 +17,14 @@ pub fn admit(namespace: &Value) -> Result<Option<Request>, &str> {
     let labels = &namespace["metadata"]["labels"];
     match labels[POD_SECURITY].as_str() {
         Some(level) if level != LEVEL => Err(level),
-        None if labels[marks::SIDE] == "home" => {
-            let patch = json!({"metadata": {"labels": {POD_SECURITY: LEVEL}}});
-            Ok(Some(Request::patch(Side::Home, Kind::Namespace, &Meta::read(namespace), Patch::Merge, patch)))
-        }
+        None if labels[marks::SIDE] == "home" => Ok(Some(open(Side::Home, namespace))),
         _ => Ok(None),
     }
+}
+
+pub fn open(side: Side, namespace: &Value) -> Request {
+    let patch = json!({"metadata": {"labels": {POD_SECURITY: LEVEL}}});
+    Request::patch(side, Kind::Namespace, &Meta::read(namespace), Patch::Merge, patch)
 }
 
 /// For a Node or a pod.

@@ -128,7 +128,7 @@ fn made_by<'a>(config: &Config, place: &'a RemoteNamespace) -> Option<&'a Owner>
 /// A part of the gateways or the relays, or something that a relay has made.
 fn carries_traffic(object: &Value) -> bool {
     let labels = &object["metadata"]["labels"];
-    matches!(labels[peering::COMPONENT].text(), "gateway" | "relay")
+    matches!(labels[peering::COMPONENT].text(), "gateway" | "relay" | "capture")
         || [marks::RELAY, marks::STAND_IN].iter().any(|mark| !labels[mark].is_null())
 }
 

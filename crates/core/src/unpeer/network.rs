@@ -118,7 +118,12 @@ pub fn remove_relays(scene: &Scene, word: &Word) -> Go {
         wait(stopping.map(|_| "the relays to stop".into()).take(1))?;
         write(DOING, delete(word, Side::Remote, Kind::Deployment, [relays]))?;
     }
-    let mut requests = Vec::new();
+    // They have the relays' account, which has gone.
+    let capturers = parts(scene, Side::Remote, Kind::DaemonSet, "capture")?;
+    for set in &capturers {
+        stop(scene, word, Side::Remote, set, DOING)?;
+    }
+    let mut requests = delete(word, Side::Remote, Kind::DaemonSet, capturers);
     for (kind, mark) in [(Kind::EndpointSlice, marks::RELAY), (Kind::Service, marks::STAND_IN)] {
         let made = installed(scene, Side::Remote, kind)?
             .iter()

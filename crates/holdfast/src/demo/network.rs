@@ -75,7 +75,7 @@ pub async fn cross(home: &Cluster) -> Result<()> {
     {
         let url = format!("http://{service}");
         let heard = eventually(PATIENCE, &url, || async {
-            home.kubectl(&["exec", caller, "--", "wget", "-qO-", "-T5", &url]).await
+            home.kubectl(&["exec", caller, "--", "timeout", "5", "wget", "-qO-", &url]).await
         });
         super::say(&format!("{caller}, {place}, asks {url} and hears: {}", heard.await?.trim()));
     }

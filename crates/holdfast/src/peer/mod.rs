@@ -181,7 +181,7 @@ impl Peering<'_> {
             if self.args.half != Some(other) {
                 let (mut namespace, manifests) =
                     (self.namespace_manifest(side), self.chart.render(&self.release(side)).await?);
-                if network::range_in(&manifests)?.is_some() {
+                if network::is_privileged(&manifests) {
                     namespace.slot("metadata").slot("labels").set(peering::POD_SECURITY, gateways::LEVEL);
                 }
                 let namespace = serde_saphyr::to_string(&namespace)?;
@@ -373,6 +373,9 @@ impl Peering<'_> {
                 release.name, release.namespace
             ));
             self.make_namespace(cluster).await?;
+            if cluster.side == Side::Remote {
+                self.admit_capturers(cluster).await?;
+            }
             self.chart.install(&release, cluster).await?;
         }
         Ok(())

@@ -29,6 +29,11 @@ pub fn range_in(manifests: &str) -> Result<Option<Ipv4Net>> {
     given.map(|text| flags::pod_range(text).map_err(|why| anyhow!("network.podRange: {why}"))).transpose()
 }
 
+/// Whether a half's manifests have gateways, which are privileged. The remote's do only if its owner asks for that.
+pub fn is_privileged(manifests: &str) -> bool {
+    manifests.lines().any(|line| line.trim() == "privileged: true")
+}
+
 impl Peering<'_> {
     async fn range(&self) -> Result<Option<Ipv4Net>> {
         range_in(&self.chart.render(&self.release(Side::Home)).await?)
@@ -74,6 +79,16 @@ impl Peering<'_> {
         let namespace = get(home, Kind::Namespace, &Key::global(&*self.namespace)).await?;
         if let Ok(Some(request)) = gateways::admit(&namespace) {
             ask(home, &request).await?;
+        }
+        Ok(())
+    }
+
+    /// Opens the remote's own namespace of the peering to capturing gateways.
+    pub(super) async fn admit_capturers(&self, remote: &Connection) -> Result<()> {
+        if is_privileged(&self.chart.render(&self.release(Side::Remote)).await?) {
+            let namespace =
+                get(remote, Kind::Namespace, &Key::global(peering::remote_name(&self.config))).await?;
+            ask(remote, &gateways::open(Side::Remote, &namespace)).await?;
         }
         Ok(())
     }

@@ -18,6 +18,7 @@ mod places;
 mod routing;
 mod rules;
 mod tcp;
+mod translation;
 mod udp;
 mod upkeep;
 
@@ -39,6 +40,7 @@ use namespace::Namespace;
 use nftables::{Nftables, Table};
 pub use tcp::Attempt;
 use tcp::{Porch, Syns};
+pub use translation::{Callers, Translator};
 pub use udp::{Datagrams, Flow};
 use udp::{Flows, Listener};
 use upkeep::Upkeep;

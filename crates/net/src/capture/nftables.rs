@@ -24,6 +24,13 @@ const HOOK_PRIORITY: u16 = 2;
 const RULE_CHAIN: u16 = 2;
 const RULE_EXPRESSIONS: u16 = 4;
 const CHAIN: &str = "holdfast";
+const SET_NAME: u16 = 2;
+const SET_ELEMENTS: u16 = 3;
+/// The name of a table's one map, and the type by which `nft` prints its keys and values as addresses.
+const MAP: &str = "addresses";
+const ADDRESS_TYPE: u32 = 7;
+/// An attribute holds 64 kB.
+const MOST_ELEMENTS: usize = 1000;
 
 /// Each test loads the first register and compares it.
 #[derive(Clone, Default)]
@@ -86,6 +93,14 @@ impl Rule {
         destination.masked(&range.netmask().octets()).equals(&range.network().octets())
     }
 
+    pub fn from(self, address: Ipv4Addr) -> Self {
+        self.payload(libc::NFT_PAYLOAD_NETWORK_HEADER, 12, 4).equals(&address.octets())
+    }
+
+    pub fn port(self, port: u16) -> Self {
+        self.payload(libc::NFT_PAYLOAD_TRANSPORT_HEADER, 2, 2).equals(&port.to_be_bytes())
+    }
+
     pub fn protocol(self, protocol: i32) -> Self {
         self.meta(libc::NFT_META_L4PROTO).equals(&[protocol as u8])
     }
@@ -100,8 +115,21 @@ impl Rule {
 
     /// `snat to ip saddr`, after which no later chain translates the connection.
     pub fn keep_source(self) -> Self {
-        let nat = Attributes::new().number(1, libc::NFT_NAT_SNAT as u32).number(2, IPV4.into()).number(3, 1);
-        self.payload(libc::NFT_PAYLOAD_NETWORK_HEADER, 12, 4).then("nat", nat)
+        self.payload(libc::NFT_PAYLOAD_NETWORK_HEADER, 12, 4).nat(libc::NFT_NAT_SNAT)
+    }
+
+    pub fn send_to(self, address: Ipv4Addr) -> Self {
+        self.load(1, value(&address.octets())).nat(libc::NFT_NAT_DNAT)
+    }
+
+    /// `dnat to ip daddr map`, by the table's map.
+    pub fn send_by_map(self) -> Self {
+        let lookup = Attributes::new().text(1, MAP).number(2, 1).number(3, 1);
+        self.payload(libc::NFT_PAYLOAD_NETWORK_HEADER, 16, 4).then("lookup", lookup).nat(libc::NFT_NAT_DNAT)
+    }
+
+    fn nat(self, kind: i32) -> Self {
+        self.then("nat", Attributes::new().number(1, kind as u32).number(2, IPV4.into()).number(3, 1))
     }
 
     /// Hands the packet to its own connected socket if it has one, or else to the listener on loopback.
@@ -135,6 +163,8 @@ pub(super) struct Chain {
     pub hook: i32,
     pub priority: i32,
     pub rules: Vec<Rule>,
+    /// Whether its table has a map of addresses, which starts empty.
+    pub has_map: bool,
 }
 
 /// A base chain that is there, whoever made it.
@@ -187,6 +217,11 @@ impl Nftables {
             ),
             (message(libc::NFT_MSG_NEWCHAIN, base), NLM_F_CREATE),
         ];
+        if chain.has_map {
+            let map = of(&chain.table).text(SET_NAME, MAP).number(3, libc::NFT_SET_MAP as u32).number(10, 1);
+            let map = map.number(4, ADDRESS_TYPE).number(5, 4).number(6, ADDRESS_TYPE).number(7, 4);
+            changes.push((message(libc::NFT_MSG_NEWSET, map), NLM_F_CREATE));
+        }
         for Rule(expressions) in &chain.rules {
             let rule = of(&chain.table).text(RULE_CHAIN, CHAIN).nested(RULE_EXPRESSIONS, expressions.clone());
             changes.push((message(libc::NFT_MSG_NEWRULE, rule), NLM_F_CREATE | NLM_F_APPEND));
@@ -240,6 +275,29 @@ impl Table {
         let rules =
             self.nftables.0.ask([(message(libc::NFT_MSG_GETRULE, of(&self.chain.table)), NLM_F_DUMP)])?;
         if rules.len() == self.chain.rules.len() { Ok(()) } else { self.replace() }
+    }
+
+    /// Each change is a key, its old value and its new one. A key that has both is never without one.
+    pub fn change_map(
+        &mut self,
+        changes: &[(Ipv4Addr, Option<Ipv4Addr>, Option<Ipv4Addr>)],
+    ) -> io::Result<()> {
+        for chunk in changes.chunks(MOST_ELEMENTS) {
+            let key = |key: &Ipv4Addr| Attributes::new().nested(1, value(&key.octets()));
+            let removed = chunk.iter().filter_map(|(at, old, _)| old.map(|_| key(at)));
+            let added =
+                chunk.iter().filter_map(|(at, _, new)| Some(key(at).nested(2, value(&(*new)?.octets()))));
+            let lists = [
+                (libc::NFT_MSG_DELSETELEM, removed.collect::<Vec<_>>()),
+                (libc::NFT_MSG_NEWSETELEM, added.collect()),
+            ];
+            let messages = lists.into_iter().filter(|(_, list)| !list.is_empty()).map(|(operation, list)| {
+                let list = list.into_iter().fold(Attributes::new(), |list, element| list.nested(1, element));
+                (message(operation, of(&self.chain.table).text(SET_NAME, MAP).nested(SET_ELEMENTS, list)), 0)
+            });
+            self.nftables.commit(messages.collect())?;
+        }
+        Ok(())
     }
 
     fn replace(&mut self) -> io::Result<()> {

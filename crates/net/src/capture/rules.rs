@@ -3,9 +3,10 @@
 use std::io;
 
 use ipnet::Ipv4Net;
-use nix::libc::{IPPROTO_TCP, IPPROTO_UDP, NF_INET_POST_ROUTING, NF_INET_PRE_ROUTING};
+use nix::libc::{IPPROTO_TCP, IPPROTO_UDP, NF_INET_LOCAL_OUT, NF_INET_POST_ROUTING, NF_INET_PRE_ROUTING};
 
 use super::nftables::{Chain, Nftables, Rule};
+use super::translation::Callers;
 
 /// The mark, above every port, of a packet in the private namespace that no gateway is to take.
 pub(super) const SETTLED: u32 = 1 << 16;
@@ -13,12 +14,34 @@ pub(super) const SETTLED: u32 = 1 << 16;
 const KUBE_MARK_MASQ: u32 = 1 << 14;
 /// Ahead of `srcnat` (100), where CNIs masquerade.
 const BEFORE_MASQUERADE: i32 = 90;
+/// After `dstnat` (-100), so that a service mesh's sidecar gets a connection first, and then makes its own.
+const AFTER_MESHES: i32 = -90;
 
 /// On the host: both ends see who really calls, unless kube-proxy asks for a masquerade.
 pub(super) fn keep_sources(table: String, device: &str) -> Chain {
     let rules = [Rule::new().leaving_by(device), Rule::new().entering_by(device)];
     let rules = rules.map(|rule| rule.without_mark_bit(KUBE_MARK_MASQ).keep_source()).into();
-    Chain { table, kind: "nat", hook: NF_INET_POST_ROUTING, priority: BEFORE_MASQUERADE, rules }
+    Chain {
+        table,
+        kind: "nat",
+        hook: NF_INET_POST_ROUTING,
+        priority: BEFORE_MASQUERADE,
+        rules,
+        has_map: false,
+    }
+}
+
+/// On the host. `own` is a number that no other gateway of the range has there.
+pub(super) fn translate(own: u16, callers: Callers) -> Chain {
+    let (hook, rules) = match callers {
+        Callers::Local => (NF_INET_LOCAL_OUT, vec![Rule::new().send_by_map()]),
+        Callers::Routed { pod, port, address } => {
+            let linking = Rule::new().to(pod.into()).protocol(IPPROTO_TCP).port(port).send_to(address);
+            (NF_INET_PRE_ROUTING, vec![Rule::new().from(pod).send_by_map(), linking])
+        }
+    };
+    let table = format!("holdfast-translate-{own}");
+    Chain { table, kind: "nat", hook, priority: AFTER_MESHES, rules, has_map: true }
 }
 
 /// A SYN that is marked with the listener's port goes to that listener. The rest of the connection finds its own socket.
@@ -30,6 +53,7 @@ pub(super) fn admit(port: u16) -> Chain {
         hook: NF_INET_PRE_ROUTING,
         priority: i32::MAX,
         rules,
+        has_map: false,
     }
 }
 
@@ -51,5 +75,6 @@ pub(super) fn take(
             new().bare_syn().log(log_group).drop(),
             new().protocol(IPPROTO_UDP).tproxy(udp_port).set_mark(SETTLED),
         ],
+        has_map: false,
     })
 }

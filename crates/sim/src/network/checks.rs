@@ -19,21 +19,21 @@ use crate::stage::NODE;
 
 type Running = (Arc<Value>, IpAddr);
 
-fn is_offloaded(pod: &Value) -> bool {
+pub fn is_offloaded(pod: &Value) -> bool {
     pod["spec"]["nodeName"] == NODE
 }
 
-fn is_behind(service: &Value, pod: &Value) -> bool {
+pub fn is_behind(service: &Value, pod: &Value) -> bool {
     pod["metadata"]["namespace"] == service["metadata"]["namespace"]
         && pod["metadata"]["labels"]["app"] == service["spec"]["selector"]["app"]
 }
 
-fn ensure(holds: bool, fault: impl FnOnce() -> String) -> Result<(), String> {
+pub fn ensure(holds: bool, fault: impl FnOnce() -> String) -> Result<(), String> {
     if holds { Ok(()) } else { Err(fault()) }
 }
 
 impl Run {
-    fn services(&self) -> Vec<(Key, Arc<Value>)> {
+    pub(super) fn services(&self) -> Vec<(Key, Arc<Value>)> {
         self.stage.home.all(Kind::Service).map(|(key, service)| (key.clone(), service.clone())).collect()
     }
 
@@ -43,7 +43,7 @@ impl Run {
             .home
             .all(Kind::Pod)
             .filter(|(key, _)| NAMESPACES.iter().any(|it| *it.0 == *key.namespace));
-        let mut shown = BTreeSet::new();
+        let (captures, mut shown) = (self.stage.captures, BTreeSet::new());
         for (key, pod) in users {
             let runs = self.running().iter().any(|(running, _)| uid(running) == uid(pod));
             let is_own = pod["status"]["podIP"].as_str().is_some_and(|address| shown.insert(address));
@@ -74,6 +74,9 @@ impl Run {
                     },
                 )?;
             }
+        }
+        for (caller, from) in twins.iter().filter(|_| captures) {
+            self.serves_bare(caller, *from)?;
         }
         // Every name is asked for before any is judged, so that all stand-ins are made at once.
         let pairs =

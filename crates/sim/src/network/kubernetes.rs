@@ -39,8 +39,8 @@ pub fn pod(key: &Key, node: &str, app: &str) -> Value {
 pub fn service(namespace: &str, app: &str, random: &mut Rng) -> (Key, Value) {
     let ports = (0..2)
         .map(|at| json!({"name": format!("p{at}"), "port": SERVICE_PORTS[at], "targetPort": PORTS[at]}));
-    let mut spec =
-        json!({"selector": {"app": app}, "ports": ports.collect::<Value>(), "clusterIP": "10.96.0.1"});
+    let address = format!("10.97.{}.{}", namespace.as_bytes()[0], app.len());
+    let mut spec = json!({"selector": {"app": app}, "ports": ports.collect::<Value>(), "clusterIP": address});
     let variety = random.u8(..6);
     match variety {
         0 | 1 => spec.set("clusterIP", "None"),

@@ -1,6 +1,7 @@
 //! The pod network from a seed: agents, two gateways and two relays, between clusters that share their
 //! ranges and reuse addresses. Connections are tried all along, and judged by what really has each address.
 
+mod bare;
 mod checks;
 pub(crate) mod kubernetes;
 mod rules;
@@ -11,17 +12,17 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use holdfast_core::api::{Failure, Kind, Side};
-use holdfast_core::marks;
-use holdfast_core::network::{Cursor, Relayed};
+use holdfast_core::network::{Cursor, FarEnd, Outpost, Relayed};
 use holdfast_core::object::Key;
 use holdfast_core::placement::Layout;
 use holdfast_core::time::Instant;
+use holdfast_core::{Core, marks};
 use kubernetes::Kubernetes;
 use rules::Rule;
 use serde_json::json;
 pub use traffic::Tally;
 
-use crate::stage::{GATEWAYS, RELAYS, SEATS, Stage, Tamper, who};
+use crate::stage::{CAPTURER, GATEWAYS, RELAYS, SEATS, Stage, Tamper, who};
 
 pub const HOSTS: [&str; 2] = ["h0", "h1"];
 pub const RELAY_NAMESPACE: &str = "peer";
@@ -32,6 +33,8 @@ const APPS: [&str; 2] = ["web", "db"];
 const TICK: Duration = Duration::from_millis(250);
 /// By when every process that can watch has seen a change.
 const LAG: Duration = Duration::from_secs(4);
+/// The seats of the ends that gateways dial. The last is a machine's outpost, which has no cluster.
+const ENDS: [Option<usize>; 4] = [Some(RELAYS[0]), Some(RELAYS[1]), Some(CAPTURER), None];
 const BOUND: Duration = Duration::from_secs(120);
 
 pub struct Run {
@@ -47,10 +50,11 @@ pub struct Run {
     /// By gateway: the last moment at which it had long been able to watch, and its latest blindness.
     saw_until: [Instant; 2],
     last_blind: [Instant; 2],
-    /// By gateway and relay: until when their link is down.
-    down: [[Instant; 2]; 2],
-    /// By relay: the gateway whose catalogue it follows.
-    feeds: [Option<(usize, Cursor)>; 2],
+    /// By gateway and far end: until when their link is down.
+    down: [[Instant; ENDS.len()]; 2],
+    /// By far end: the gateway whose catalogue it follows.
+    feeds: [Option<(usize, Cursor)>; ENDS.len()],
+    outpost: Outpost,
     /// What callers at home have lately learnt: an address, its pod's UID, and when.
     learnt: BTreeMap<String, (String, Instant)>,
     /// Of a hundred replies, how many are lost.
@@ -84,7 +88,7 @@ impl Run {
                 gateway_namespace: GATEWAY_NAMESPACE.into(),
             });
         });
-        (stage.tamper, stage.trace) = (tamper, Some(Vec::new()));
+        (stage.tamper, stage.trace, stage.captures) = (tamper, Some(Vec::new()), random.bool());
         for (name, team) in NAMESPACES.into_iter().chain([(GATEWAY_NAMESPACE, ""), ("default", "")]) {
             let labels = json!({"metadata": {"labels": {"team": team, "kubernetes.io/metadata.name": name}}});
             stage.create(Side::Home, Kind::Namespace, &Key::global(name), labels);
@@ -93,6 +97,7 @@ impl Run {
         let (rules, changed, blind, saw_until, last_blind, down, feeds, learnt, tally) = Default::default();
         let mut dead = [None; SEATS];
         [0].iter().chain(&GATEWAYS).chain(&RELAYS).for_each(|seat| dead[*seat] = Some(Instant(0)));
+        dead[CAPTURER] = stage.captures.then_some(Instant(0));
         Self {
             random,
             stage,
@@ -105,6 +110,7 @@ impl Run {
             last_blind,
             down,
             feeds,
+            outpost: Outpost::default(),
             learnt,
             mishaps: 3,
             tally,
@@ -129,7 +135,7 @@ impl Run {
         self.settle()?;
         self.stage.note(|| "-- every link is cut".into());
         let cut = self.stage.now;
-        self.down = [[cut + BOUND; 2]; 2];
+        self.down = [[cut + BOUND; ENDS.len()]; 2];
         while self.stage.now - cut < 2 * LAG {
             self.tick();
         }
@@ -208,7 +214,8 @@ impl Run {
 
     fn fault(&mut self) {
         let (random, now) = (&mut self.random, self.stage.now);
-        let seat = [0, 0, GATEWAYS[0], GATEWAYS[1], RELAYS[0], RELAYS[1]][random.usize(..6)];
+        let seat = [0, 0, GATEWAYS[0], GATEWAYS[1], RELAYS[0], RELAYS[1], CAPTURER];
+        let seat = seat[random.usize(..6 + usize::from(self.stage.captures))];
         let until = now + Duration::from_millis(random.u64(300..12_000));
         match random.u8(..4) {
             0 => {
@@ -224,13 +231,15 @@ impl Run {
                 self.stage.note(|| "-- a second leader starts".into());
                 self.stage.boot(1, 0);
             }
-            _ => self.down[random.usize(..2)][random.usize(..2)] = until,
+            _ => self.down[random.usize(..2)][random.usize(..ENDS.len())] = until,
         }
     }
 
-    fn is_linked(&self, gateway: usize, relay: usize) -> bool {
+    fn is_linked(&self, gateway: usize, end: usize) -> bool {
         let runs = |seat: usize| self.stage.seats[seat].is_some();
-        runs(GATEWAYS[gateway]) && runs(RELAYS[relay]) && self.down[gateway][relay] <= self.stage.now
+        runs(GATEWAYS[gateway])
+            && ENDS[end].map_or(self.stage.captures, runs)
+            && self.down[gateway][end] <= self.stage.now
     }
 
     fn tick(&mut self) {
@@ -240,7 +249,7 @@ impl Run {
             self.blind[seat].take_if(|(_, until)| *until <= now);
             if self.dead[seat].take_if(|until| *until <= now).is_some() {
                 self.stage.boot(seat, seat);
-                RELAYS.iter().position(|relay| *relay == seat).inspect(|relay| self.feeds[*relay] = None);
+                ENDS.iter().position(|end| *end == Some(seat)).inspect(|end| self.feeds[*end] = None);
             }
             self.stage.poll(seat);
         }
@@ -258,7 +267,7 @@ impl Run {
         if self.kubernetes.work(&mut self.stage, &mut self.random, gateways) {
             self.changed = now;
         }
-        (0..2).for_each(|relay| self.carry_catalogue(relay));
+        (0..ENDS.len()).for_each(|end| self.carry_catalogue(end));
         self.deliver();
     }
 
@@ -292,18 +301,28 @@ impl Run {
         }
     }
 
-    /// Does what a relay's shell does with its links.
-    fn carry_catalogue(&mut self, relay: usize) {
-        let linked: Vec<usize> = (0..2).filter(|gateway| self.is_linked(*gateway, relay)).collect();
-        let feed = &mut self.feeds[relay];
+    /// Does what the shell of a far end does with its links.
+    fn carry_catalogue(&mut self, end: usize) {
+        let linked: Vec<usize> = (0..2).filter(|gateway| self.is_linked(*gateway, end)).collect();
+        let feed = &mut self.feeds[end];
         if feed.is_none() {
             *feed = self.random.choice(&linked).map(|gateway| (*gateway, Cursor::default()));
         }
         let news = feed.as_mut().map(|(gateway, cursor)| {
             self.stage.gateway(*gateway).filter(|_| linked.contains(gateway))?.news(cursor)
         });
-        let Some(core) = self.stage.relay(relay) else { return };
+        let residents: Vec<_> = linked.iter().filter_map(|at| self.stage.gateway(*at)?.residents()).collect();
+        let core: Option<&mut dyn FarEnd> = match ENDS[end] {
+            Some(CAPTURER) => self.stage.capturer().map(|core| core as _),
+            Some(_) => self.stage.relay(end).map(|core| core as _),
+            None => {
+                self.outpost.poll(self.stage.now);
+                Some(&mut self.outpost)
+            }
+        };
+        let Some(core) = core else { return };
         core.linked(linked.iter().map(|gateway| HOSTS[*gateway].into()).collect());
+        residents.into_iter().for_each(|news| core.hear(news));
         match news {
             Some(Some(news)) => news.into_iter().for_each(|news| core.hear(news)),
             Some(None) => {
@@ -312,6 +331,6 @@ impl Run {
             }
             None => {}
         }
-        self.stage.poll(RELAYS[relay]);
+        ENDS[end].inspect(|seat| self.stage.poll(*seat));
     }
 }

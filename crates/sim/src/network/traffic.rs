@@ -28,6 +28,7 @@ pub struct Tally {
     pub strangers: usize,
     pub forgeries: usize,
     pub stale_addresses: usize,
+    pub bare: usize,
 }
 
 /// The UID of the home pod that answers, itself or by its twin.
@@ -77,7 +78,7 @@ impl Run {
             for (door, _) in core.doors().collect::<Vec<_>>() {
                 self.tally.strangers += 1;
                 if let Verdict::Pass((_, asked)) = core.outbound(door, address, 0) {
-                    return Err(format!("a stranger at {address} passes as {}", asked.caller));
+                    return Err(format!("a stranger at {address} passes as {}", asked.caller.pod));
                 }
             }
         }
@@ -97,6 +98,7 @@ impl Run {
                 _ => Ok(()),
             };
         }
+        self.try_bare(&caller, from)?;
         let services: Vec<Key> = self.stage.home.all(Kind::Service).map(|(key, _)| key.clone()).collect();
         let Some(service) = self.random.choice(services) else { return Ok(()) };
         let addresses =
@@ -149,7 +151,7 @@ impl Run {
         each.collect()
     }
 
-    fn holder(&self, side: Side, address: IpAddr) -> Result<Outcome, String> {
+    pub(super) fn holder(&self, side: Side, address: IpAddr) -> Result<Outcome, String> {
         match self.kubernetes.holders.get(&(side, address)) {
             Some(Holder::Pod(pod)) => Ok(Verdict::Pass(pod.clone())),
             Some(Holder::Stranger) => Err(format!("a connection reaches the stranger at {address}")),
@@ -190,9 +192,18 @@ impl Run {
                 .holder(Side::Remote, endpoint.ip())
                 .or(Ok(Verdict::Refuse("that is kube-proxy's lag".into())));
         };
-        let (now, salt) = (self.stage.now, self.random.u64(..));
-        let (host, asked) =
-            pass!(self.stage.relay(relay).map(|core| core.outbound(endpoint.port(), from, salt)));
+        let salt = self.random.u64(..);
+        let verdict = self.stage.relay(relay).map(|core| core.outbound(endpoint.port(), from, salt));
+        self.arrive_home(caller, verdict)
+    }
+
+    /// Takes what a far end has let pass to the gateway that it names.
+    pub(super) fn arrive_home(
+        &mut self,
+        caller: &Value,
+        verdict: Option<Verdict<(Arc<str>, ToHome)>>,
+    ) -> Result<Outcome, String> {
+        let (now, (host, asked)) = (self.stage.now, pass!(verdict));
         let gateway = HOSTS.iter().position(|it| **it == *host).ok_or("a relay asks an unknown host")?;
         let verdict = self.stage.gateway(gateway).map(|core| core.inbound(now, &asked));
         self.tally.denied += usize::from(matches!(verdict, Some(Verdict::Deny(_))));
@@ -203,7 +214,10 @@ impl Run {
             return Ok(Verdict::Wait("it is not judged".into()));
         }
         let reached = pass!(Some(self.holder(Side::Home, dial.to.ip())?));
-        if Some(&*reached) != asked.target.as_deref() || *asked.pod != *uid(caller) || dial.from.is_none() {
+        if Some(&*reached) != asked.target.pod.as_deref()
+            || *asked.caller.uid != *uid(caller)
+            || dial.from.is_none()
+        {
             return Err(format!("{asked:?} of {} reaches {reached} by {dial:?}", uid(caller)));
         }
         self.tally.to_home += 1;
@@ -213,12 +227,15 @@ impl Run {
     /// A hostile remote changes one part of a request that has passed.
     fn forge(&mut self, gateway: usize, asked: &ToHome) -> Result<(), String> {
         let (now, mut forged, mut gateway) = (self.stage.now, asked.clone(), gateway);
-        match self.random.u8(..6) {
-            0 => forged.pod = "other".into(),
-            1 => forged.place = "other".into(),
-            2 => forged.to.set_port(22),
-            3 => forged.to.set_ip([10, 7, 0, 1].into()),
-            4 => forged.protocol = Protocol::Udp,
+        let is_endpoint = asked.target.service.is_some();
+        match self.random.u8(..8) {
+            0 => forged.caller.uid = "other".into(),
+            1 => forged.caller.place = "other".into(),
+            2 if is_endpoint => forged.target.to.set_port(22),
+            3 if is_endpoint => forged.target.protocol = Protocol::Udp,
+            4 => forged.target.to.set_ip([10, 7, 0, 1].into()),
+            5 if !self.stage.captures => forged.target.service = None,
+            6 => forged.target.pod = Some("other".into()),
             _ => gateway = 1 - gateway,
         }
         self.tally.forgeries += 1;

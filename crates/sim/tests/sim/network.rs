@@ -9,13 +9,14 @@ use holdfast_sim::network::{Tally, run};
 fn every_connection_ends_where_it_should() {
     let tallies: Vec<Tally> =
         (0..150).map(|seed| run(seed, Tamper::NONE).unwrap_or_else(|it| panic!("{it}"))).collect();
-    let counts: [fn(&Tally) -> usize; 6] = [
+    let counts: [fn(&Tally) -> usize; 7] = [
         |it| it.to_twins,
         |it| it.to_home,
         |it| it.denied,
         |it| it.strangers,
         |it| it.forgeries,
         |it| it.stale_addresses,
+        |it| it.bare,
     ];
     let sums = counts.map(|count| tallies.iter().map(count).sum::<usize>());
     assert!(sums.iter().all(|sum| *sum >= 20), "the worlds are too idle to show anything: {sums:?}");

@@ -1,6 +1,5 @@
 //! The end at home. It takes links and opens streams on them, and never dials anything.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -8,9 +7,10 @@ use anyhow::Result;
 use holdfast_net::{Link, LinkError, Refusal, tcp};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use super::{API_SERVER, End, PATIENCE, RELAYS, is_spare};
+use crate::network::far_end::accept;
 use crate::server::Lobby;
 
 /// Of callers that have yet to show a key.
@@ -34,16 +34,6 @@ pub async fn run(end: Arc<End>, ports: Ports, stop: impl Future<Output = ()>) ->
     tasks.spawn(pass_on(end.clone(), ports.relays, RELAYS));
     tasks.spawn(tell_of_absence(end.clone()));
     end.run(tasks, ports.monitor, stop).await
-}
-
-/// It fails only for want of files or memory, which passes.
-async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
-    loop {
-        match listener.accept().await {
-            Ok(accepted) => return accepted,
-            Err(_) => sleep(Duration::from_millis(100)).await,
-        }
-    }
 }
 
 async fn take_links(end: Arc<End>, listener: TcpListener) {

@@ -12,12 +12,13 @@ use tokio::net::TcpStream;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 
-use super::{Shell, forward};
+use super::roster::Roster;
+use super::{Shell, forward, homeward};
+use crate::network::LINK_PORT;
 use crate::network::end::serve;
-use crate::network::links::{Linked, retire};
-use crate::network::{LINK_PORT, identity};
+use crate::network::links::{Linked, Links, retire};
 
-const PATIENCE: Duration = Duration::from_secs(6);
+pub const PATIENCE: Duration = Duration::from_secs(6);
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 /// A load balancer that goes by the caller's address may never lead to the other relays.
@@ -29,36 +30,48 @@ async fn back_off(pause: &mut Duration, longest: Duration) {
     *pause = longest.min(*pause * 2);
 }
 
-pub async fn through_api_server(shell: Arc<Shell>) {
-    let (mut roster, mut tasks) = (shell.roster.subscribe(), JoinSet::new());
-    let mut kept = BTreeMap::<Arc<str>, AbortHandle>::new();
-    loop {
-        let relays = roster.borrow_and_update().relays.clone();
-        // That leaves the link up, for as long as the relay drains.
-        for (relay, task) in kept.extract_if(.., |relay, _| !relays.contains_key(relay)) {
-            task.abort();
-            shell.failures().remove(&(Path::ApiServer, relay));
-        }
-        for relay in relays.into_keys() {
-            kept.entry(relay.clone()).or_insert_with(|| tasks.spawn(keep(shell.clone(), relay)));
-        }
-        while tasks.try_join_next().is_some() {}
-        let _ = roster.changed().await;
-    }
-}
-
-async fn keep(shell: Arc<Shell>, relay: Arc<str>) {
+/// Dials again whenever that fails, or the link falls silent.
+pub async fn redial<F: Future<Output = Option<Link>>>(dial: impl Fn() -> F) {
     let mut pause = FIRST_PAUSE;
     loop {
-        let access = shell.access().await;
-        let forwarded = forward::dial(&access.remote, &access.namespace, &relay, LINK_PORT);
-        if let Some(link) = shell.dial(Path::ApiServer, &relay, forwarded).await {
+        if let Some(link) = dial().await {
             let began = std::time::Instant::now();
             link.until(|health| health >= Health::Silent).await;
             pause = if began.elapsed() > LONGEST_PAUSE { FIRST_PAUSE } else { pause };
         }
         back_off(&mut pause, LONGEST_PAUSE).await;
     }
+}
+
+pub async fn through_api_server(shell: Arc<Shell>) {
+    let (mut roster, mut tasks) = (shell.roster.subscribe(), JoinSet::new());
+    let mut kept = BTreeMap::<Arc<str>, AbortHandle>::new();
+    loop {
+        let Roster { relays, capturers, .. } = roster.borrow_and_update().clone();
+        let capturers = capturers.into_keys().filter(|_| shell.settings.bare_addresses);
+        let pods: BTreeMap<_, _> = (relays.into_keys().map(|pod| (pod, &shell.end.links)))
+            .chain(capturers.map(|pod| (pod, &shell.capturers)))
+            .collect();
+        // That leaves the link up, for as long as the pod drains.
+        for (pod, task) in kept.extract_if(.., |pod, _| !pods.contains_key(pod)) {
+            task.abort();
+            shell.failures().remove(&(Path::ApiServer, pod));
+        }
+        for (pod, links) in pods {
+            kept.entry(pod.clone()).or_insert_with(|| tasks.spawn(keep(shell.clone(), links.clone(), pod)));
+        }
+        while tasks.try_join_next().is_some() {}
+        let _ = roster.changed().await;
+    }
+}
+
+async fn keep(shell: Arc<Shell>, links: Arc<Links>, pod: Arc<str>) {
+    redial(|| async {
+        let access = shell.access().await;
+        let forwarded = forward::dial(&access.remote, &access.namespace, &pod, LINK_PORT);
+        shell.dial(&links, Path::ApiServer, &pod, forwarded).await
+    })
+    .await
 }
 
 /// The address leads to any one of the relays, so it is dialled until each has answered.
@@ -84,7 +97,7 @@ pub async fn directly(shell: Arc<Shell>, address: Arc<str>) {
             tcp::tune(&socket);
             Ok(socket)
         };
-        shell.dial(Path::Direct, &address, connect).await;
+        shell.dial(&shell.end.links, Path::Direct, &address, connect).await;
         let held = live();
         tokio::select! {
             () = back_off(&mut pause, if held == 0 { LONGEST_PAUSE } else { LONGEST_SEARCH }) => {}
@@ -98,11 +111,12 @@ impl Shell {
     /// Returns the link that now serves that relay on that path. A failure is noted under `target`.
     async fn dial<T: AsyncRead + AsyncWrite + Unpin + Send + 'static>(
         self: &Arc<Self>,
+        links: &Arc<Links>,
         path: Path,
         target: &Arc<str>,
         connect: impl Future<Output = Result<T>>,
     ) -> Option<Link> {
-        let (identity, name) = (identity(&self.access().await.keys), path.with_host(&self.settings.host));
+        let (identity, name) = (self.access().await.identity.clone(), path.with_host(&self.settings.host));
         let greet =
             async { Ok(Link::dial(connect.await?, &identity, &name, self.end.budget.clone()).await?) };
         let late = |_| Err(anyhow!("no answer within {}s", PATIENCE.as_secs()));
@@ -118,18 +132,20 @@ impl Shell {
         };
         self.failures().remove(&(path, target.clone()));
         let shell = self.clone();
-        tokio::spawn(serve(arrivals, move |stream, opening| shell.clone().arrived(stream, opening)));
+        tokio::spawn(serve(arrivals, move |stream, opening| {
+            let shell = shell.clone();
+            async move { homeward::serve(&shell.end, Some(&shell.capture), stream, opening).await }
+        }));
 
         let peer = if path == Path::Direct { link.name() } else { target }.clone();
         let alike = |one: &&Linked| one.peer == peer && one.path == path;
-        let earlier: Vec<_> =
-            self.end.links.now().all.iter().filter(alike).map(|one| one.link.clone()).collect();
+        let earlier: Vec<_> = links.now().all.iter().filter(alike).map(|one| one.link.clone()).collect();
         if let Some(serving) = earlier.iter().find(|link| link.health() == Health::Live) {
             retire(link);
             return Some(serving.clone());
         }
         earlier.into_iter().for_each(retire);
-        self.end.links.add(Linked { link: link.clone(), peer, path });
+        links.add(Linked { link: link.clone(), peer, path });
         Some(link)
     }
 }

@@ -62,6 +62,7 @@ impl Shell {
             host: self.settings.host.clone(),
             fault,
             warnings: self.capture.warnings().into(),
+            capturers: self.settings.bare_addresses.then(|| self.capturers.now().peers().len()),
             listing_failure: self.roster.borrow().failure.clone(),
             links: up.chain(down).collect(),
             sent_bytes,

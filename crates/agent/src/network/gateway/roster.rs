@@ -1,4 +1,4 @@
-//! Which relays there are. While that cannot be seen, the last list stands.
+//! Which relays and capturing gateways there are. While that cannot be seen, the last list stands.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -24,15 +24,21 @@ const SUSPICION: Duration = Duration::from_secs(8);
 pub struct Roster {
     /// The pods that run and are not leaving, and whether each is Ready.
     pub relays: BTreeMap<Arc<str>, bool>,
+    pub capturers: BTreeMap<Arc<str>, bool>,
     pub failure: Option<String>,
 }
 
-fn note(relays: &mut BTreeMap<Arc<str>, bool>, pod: &Value, exists: bool) {
+fn note(roster: &mut Roster, pod: &Value, exists: bool) {
     let (meta, status) = (Meta::read(pod), &pod["status"]);
+    let pods = match pod["metadata"]["labels"][COMPONENT].text() {
+        "relay" => &mut roster.relays,
+        "capture" => &mut roster.capturers,
+        _ => return,
+    };
     if exists && !meta.terminating && status["phase"] == "Running" {
-        relays.insert(meta.key.name, status["conditions"].item("type", "Ready")["status"] == "True");
+        pods.insert(meta.key.name, status["conditions"].item("type", "Ready")["status"] == "True");
     } else {
-        relays.remove(&meta.key.name);
+        pods.remove(&meta.key.name);
     }
 }
 
@@ -44,7 +50,7 @@ pub async fn follow(shell: Arc<Shell>) {
             side: Side::Remote,
             kind: Kind::Pod,
             namespace: access.namespace.clone(),
-            query: Query::default().label(COMPONENT, &"relay".into()),
+            query: Query::default().with_label(COMPONENT),
             start: Start::List,
         };
         let unlinked = async {
@@ -71,15 +77,14 @@ pub async fn follow(shell: Arc<Shell>) {
 }
 
 async fn take(mut events: mpsc::Receiver<Input>, roster: &watch::Sender<Roster>) {
-    let mut relays = BTreeMap::new();
+    let mut now = Roster::default();
     while let Some(Input::Watch { event, .. }) = events.recv().await {
         match &event {
-            WatchEvent::Listed(pod) | WatchEvent::Changed(pod) => note(&mut relays, pod, true),
-            WatchEvent::Removed(pod) => note(&mut relays, pod, false),
+            WatchEvent::Listed(pod) | WatchEvent::Changed(pod) => note(&mut now, pod, true),
+            WatchEvent::Removed(pod) => note(&mut now, pod, false),
             _ => {}
         }
         if !matches!(event, WatchEvent::Listed(_)) {
-            let now = Roster { relays: relays.clone(), failure: None };
             roster.send_if_modified(|before| std::mem::replace(before, now.clone()) != now);
         }
     }

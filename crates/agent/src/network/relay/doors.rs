@@ -14,8 +14,9 @@ use tokio::net::{TcpSocket, TcpStream, UdpSocket};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::sleep;
 
-use super::{Shell, accept};
+use super::Shell;
 use crate::network::end::{Header, answer};
+use crate::network::far_end::accept;
 
 const RETRY: Duration = Duration::from_secs(1);
 const BACKLOG: u32 = 4096;

@@ -4,13 +4,14 @@ mod objects;
 mod verdicts;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 
 use ipnet::Ipv4Net;
 use objects::{Service, Slice};
 
-use super::catalogue::{Catalogue, Cursor, Entry, Member, News};
+use super::catalogue::{Catalogue, Cursor, Entry, Member, News, Resident};
+use super::passage::Caller;
 use super::policy::{Pod, Policy};
 use crate::api::{Kind, Query, Side};
 use crate::cache::{Cache, Change, Report};
@@ -21,12 +22,31 @@ use crate::object::{HomeNamespace, Key, Sibling};
 use crate::time::Instant;
 use crate::world::{paired, reindex};
 
+/// Where the virtual node's pods run.
+#[derive(Clone, Copy, Debug, Hash)]
+pub enum Beyond {
+    /// They show addresses of `range`. With `bare`, they may dial any pod at home, and not only endpoints.
+    Cluster { range: Ipv4Net, bare: bool },
+    /// Home's nodes reach them at their own addresses.
+    Machines,
+}
+
+impl Beyond {
+    fn range(self) -> Option<Ipv4Net> {
+        if let Self::Cluster { range, .. } = self { Some(range) } else { None }
+    }
+
+    fn dials_bare(self) -> bool {
+        matches!(self, Self::Machines | Self::Cluster { bare: true, .. })
+    }
+}
+
 #[derive(Clone, Hash)]
 pub struct Gateway {
     /// The virtual node, and the real one that this gateway is on.
     node: Arc<str>,
     host: Arc<str>,
-    range: Ipv4Net,
+    beyond: Beyond,
     home: Cluster,
     wire: Wire,
 
@@ -44,12 +64,12 @@ pub struct Gateway {
     vacated: BTreeMap<IpAddr, (Arc<str>, Instant)>,
     /// A Service, and a slice of it.
     sliced: BTreeSet<(Key, Key)>,
-    /// The Services whose entries are out of date.
+    /// The entries that are out of date.
     stale: BTreeSet<Key>,
     catalogue: Catalogue,
     sight: Sight,
-    /// How often the sight has changed.
-    blinks: u64,
+    /// How often the sight has changed, or the pods that the far end needs to know.
+    changes: u64,
     stopping: bool,
 }
 
@@ -61,7 +81,7 @@ enum Sight {
 }
 
 impl Gateway {
-    pub fn new(node: &str, host: &str, range: Ipv4Net) -> Self {
+    pub fn new(node: &str, host: &str, beyond: Beyond) -> Self {
         let (node, host, all) = (Arc::from(node), Arc::from(host), Query::default);
         let watches = [
             (Kind::Pod, Query::on_node(&node)),
@@ -80,7 +100,7 @@ impl Gateway {
         Self {
             node,
             host,
-            range,
+            beyond,
             home,
             wire,
             offloaded,
@@ -96,7 +116,7 @@ impl Gateway {
             stale,
             catalogue,
             sight: Sight::NotYet,
-            blinks: 0,
+            changes: 0,
             stopping: false,
         }
     }
@@ -106,14 +126,36 @@ impl Gateway {
         self.sight != Sight::NotYet
     }
 
-    /// Rises whenever [`Gateway::news`] may have something to say.
+    /// Rises whenever [`Gateway::news`], [`Gateway::residents`] or [`Gateway::callers`] may have something new.
     pub fn edition(&self) -> u64 {
-        self.catalogue.edition + self.blinks
+        self.catalogue.edition + self.changes
     }
 
     /// Nothing means that the stream must end, so that the relay asks again, perhaps elsewhere.
     pub fn news(&self, cursor: &mut Cursor) -> Option<Vec<News>> {
         (self.sight == Sight::Clear).then(|| self.catalogue.news(cursor))?
+    }
+
+    /// Nothing unless the far end may dial them.
+    pub fn residents(&self) -> Option<News> {
+        let pods = self.residents.values().filter(|pod| !pod.host_network);
+        let mut pods: Vec<_> = pods.collect();
+        // Of two that show one address, the one that is not leaving has it.
+        pods.sort_by_key(|pod| !pod.meta.terminating);
+        let each = pods.into_iter().filter_map(|pod| {
+            let IpAddr::V4(address) = pod.address? else { return None };
+            Some(Resident { address, pod: pod.meta.uid.clone() })
+        });
+        self.beyond.dials_bare().then(|| News::Residents(self.host.clone(), each.collect()))
+    }
+
+    /// The virtual node's pods that have an address.
+    pub fn callers(&self) -> BTreeSet<(Caller, IpAddr)> {
+        let each = self.offloaded.values().filter_map(|pod| {
+            let (meta, place) = (&pod.meta, pod.place.clone()?);
+            Some((Caller { pod: meta.key.clone(), uid: meta.uid.clone(), place }, pod.address?))
+        });
+        each.collect()
     }
 
     fn file(&mut self, now: Instant, kind: Kind, report: Report) {
@@ -122,7 +164,12 @@ impl Gateway {
                 let changes = self.offloaded.take(report, |pod| Pod::read(pod));
                 changes.iter().for_each(|change| self.offloaded_changed(now, change));
             }
-            Kind::Resident => drop(self.residents.take(report, |pod| Pod::read(pod))),
+            Kind::Resident => {
+                let changes = self.residents.take(report, |pod| Pod::read(pod));
+                let moved =
+                    |it: &Change<Pod>| it.alters(|pod| (&pod.meta.uid, pod.address, pod.meta.terminating));
+                self.changes += u64::from(self.beyond.dials_bare() && changes.iter().any(moved));
+            }
             Kind::Namespace => drop(self.namespaces.take(report, |it| Some(HomeNamespace::read(it)))),
             Kind::NetworkPolicy => drop(self.policies.take(report, |it| Some(Policy::read(it)))),
             Kind::Sibling => {
@@ -137,7 +184,9 @@ impl Gateway {
                 }
             }
             _ => {
-                for change in self.slices.take(report, |slice| Slice::read(slice, &self.node)) {
+                // A cluster finds its own twins. A machine reaches another by way of home.
+                let found = self.beyond.range().map(|_| &*self.node);
+                for change in self.slices.take(report, |slice| Slice::read(slice, found)) {
                     reindex(&mut self.sliced, &change, |slice| {
                         Some((slice.service.clone(), slice.meta.key.clone()))
                     });
@@ -149,6 +198,11 @@ impl Gateway {
 
     fn offloaded_changed(&mut self, now: Instant, change: &Change<Pod>) {
         reindex(&mut self.holders, change, |pod| Some((pod.address?, pod.meta.key.clone())));
+        if self.beyond.dials_bare() && change.alters(|pod| (&pod.meta.uid, pod.address, &pod.place)) {
+            self.changes += 1;
+            let addresses = change.both().filter_map(|pod| pod.address).filter(|it| self.is_in_range(*it));
+            self.stale.extend(addresses.map(|it| Key::global(it.to_string())).collect::<Vec<_>>());
+        }
         let left = change.old.as_ref().filter(|_| change.alters(|pod| (&pod.meta.uid, pod.address)));
         let Some((old, address)) = left.and_then(|old| Some((old, old.address?))) else { return };
         self.vacated.retain(|_, (_, since)| now - *since < verdicts::VACANCY);
@@ -158,7 +212,18 @@ impl Gateway {
         }
     }
 
+    fn is_in_range(&self, address: IpAddr) -> bool {
+        self.beyond.range().is_some_and(|range| verdicts::is_in(range, address))
+    }
+
     fn entry(&self, key: &Key) -> Option<Entry> {
+        if key.namespace.is_empty() {
+            let address: Ipv4Addr = key.name.parse().ok()?;
+            let holders: Vec<&Key> = paired(&self.holders, &address.into()).collect();
+            let [holder] = holders[..] else { return None };
+            let pod = self.offloaded.last_known(holder)?.meta.uid.clone();
+            return Some(Entry { address: Some(address), pod: Some(pod), ..Entry::default() });
+        }
         let slices = paired(&self.sliced, key).filter_map(|slice| self.slices.last_known(slice));
         let is_real = |host: &Arc<str>| self.siblings.last_known(&Key::global(host.clone())).is_none();
         let members = slices.flat_map(|slice| &slice.members);
@@ -179,7 +244,7 @@ impl Gateway {
             Sight::Clear => Sight::DoubtedSince(now),
             other => other,
         };
-        self.blinks += u64::from(std::mem::replace(&mut self.sight, sight) != sight);
+        self.changes += u64::from(std::mem::replace(&mut self.sight, sight) != sight);
         while known && let Some(key) = self.stale.pop_first() {
             self.catalogue.put(&key, self.entry(&key));
         }

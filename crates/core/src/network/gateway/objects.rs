@@ -30,11 +30,12 @@ pub struct Slice {
 }
 
 impl Slice {
-    /// Leaves out the pods of the virtual `node`, which the remote finds by itself.
-    pub fn read(object: &Value, node: &str) -> Option<Self> {
+    /// Leaves out the pods of the node `except`.
+    pub fn read(object: &Value, except: Option<&str>) -> Option<Self> {
         let meta = Meta::read(object);
         let service = meta.key.sibling(object["metadata"]["labels"][SERVICE_NAME].as_str()?);
-        let members = Member::all(object).filter(|member| member.host.as_deref() != Some(node)).collect();
+        let members =
+            Member::all(object).filter(|it| except.is_none() || it.host.as_deref() != except).collect();
         Some(Self { meta, service, members })
     }
 }

@@ -8,7 +8,7 @@ use super::{Gateway, Sight};
 use crate::network::addresses::REST;
 use crate::network::catalogue::Member;
 use crate::network::passage::Verdict::{self, Deny, Pass, Refuse, Wait};
-use crate::network::passage::{Dial, Protocol, ToHome, ToTwin};
+use crate::network::passage::{Caller, Dial, Protocol, Target, ToHome, ToTwin};
 use crate::network::policy::{Connection, Party, Pod, Ruling};
 use crate::object::Key;
 use crate::time::Instant;
@@ -66,7 +66,7 @@ impl Gateway {
                 port,
             })
         };
-        let verdicts: Vec<Step<(), ToTwin>> = self.callers(from).into_iter().map(judge).collect();
+        let verdicts: Vec<Step<(), ToTwin>> = self.senders(from).into_iter().map(judge).collect();
         if verdicts.iter().any(Result::is_ok) && verdicts.iter().any(Result::is_err) {
             return Err(Wait(format!(
                 "it is not known yet which pod has {from}, and NetworkPolicies tell them apart"
@@ -78,27 +78,39 @@ impl Gateway {
 
     fn try_inbound(&self, now: Instant, asked: &ToHome) -> Step<Dial, Dial> {
         self.trust(now)?;
-        let ToHome { caller, protocol, to, .. } = asked;
-        let pod = self.offloaded.last_known(caller).filter(|pod| pod.meta.uid == asked.pod);
-        let pod = pod.filter(|pod| pod.place.as_ref() == Some(&asked.place));
+        let ToHome { caller: Caller { pod: key, uid, place }, target: asked } = asked;
+        let pod = self.offloaded.last_known(key).filter(|pod| pod.meta.uid == *uid);
+        let pod = pod.filter(|pod| pod.place.as_ref() == Some(place));
         let pod =
             pod.ok_or_else(|| Refuse(format!("the caller is no twin of a pod on node {}", self.node)))?;
-        let from = pod.address.ok_or_else(|| Wait(format!("pod {caller} has no address at home yet")))?;
-        self.holder(now, from)?;
-        let (member, target) =
-            (self.member(asked)?, self.residents_at(to.ip()).find(|pod| !pod.host_network));
-        let target = match &member.host {
-            Some(host) if *host != self.host => {
-                return Err(Refuse(format!("endpoint {to} is on node {host}")));
-            }
-            Some(_) => Some(self.resident(member)?),
-            None => target,
-        };
+        let from = pod.address.ok_or_else(|| Wait(format!("pod {key} has no address at home yet")))?;
+        if self.beyond.range().is_some() {
+            self.holder(now, from)?;
+        }
+        let (to, target) = (asked.to, self.target(asked)?);
         let (caller, server) = (self.party(from, Some(pod))?, self.party(to.ip(), target)?);
-        self.admit(Connection { from: caller, to: server, protocol: *protocol, port: to.port() })?;
+        self.admit(Connection { from: caller, to: server, protocol: asked.protocol, port: to.port() })?;
         let mut ranges = self.siblings.values().filter_map(|node| node.range);
         let is_near = target.is_some() || ranges.any(|range| is_in(range, to.ip()));
-        Ok(Dial { from: is_near.then_some(from), to: *to })
+        Ok(Dial { from: (is_near && self.is_in_range(from)).then_some(from), to })
+    }
+
+    /// The pod of this host that is asked for, or nothing for an endpoint that is none.
+    fn target(&self, asked: &Target) -> Step<Option<&Pod>, Dial> {
+        let (to, pod) = (asked.to, asked.pod.as_ref());
+        let Some(service) = &asked.service else {
+            if !self.beyond.dials_bare() {
+                return Err(Refuse("home's half does not have network.capture.enabled".into()));
+            }
+            // Its address is the node's, with every port that the node has.
+            let resident = Some(self.resident(to.ip(), pod)?).filter(|pod| !pod.host_network);
+            return resident.map(Some).ok_or_else(|| Refuse(format!("{} is a node", to.ip())));
+        };
+        match &self.member(service, asked)?.host {
+            Some(host) if *host != self.host => Err(Refuse(format!("endpoint {to} is on node {host}"))),
+            Some(_) => self.resident(to.ip(), pod).map(Some),
+            None => Ok(self.residents_at(to.ip()).find(|pod| !pod.host_network)),
+        }
     }
 
     /// Goes on while no address can have been given to another pod unseen.
@@ -112,7 +124,7 @@ impl Gateway {
 
     /// The one offloaded pod that an address means.
     fn holder<V>(&self, now: Instant, address: IpAddr) -> Step<&Pod, V> {
-        let keys = paired(&self.holders, &address).filter(|_| is_in(self.range, address));
+        let keys = paired(&self.holders, &address).filter(|_| self.is_in_range(address));
         let pods: Vec<&Arc<Pod>> = keys.filter_map(|key| self.offloaded.last_known(key)).collect();
         let vacated = self.vacated.get(&address).filter(|(_, since)| now - *since < VACANCY);
         match (&pods[..], vacated) {
@@ -136,9 +148,8 @@ impl Gateway {
 
     /// Everyone who may be calling from this address, with nothing for an outsider. A pod runs before
     /// its address is reported, and gives that up before it is reported gone.
-    fn callers(&self, address: IpAddr) -> Vec<Option<&Pod>> {
-        if is_in(self.range, address) || self.residents.values().any(|pod| pod.host_address == Some(address))
-        {
+    fn senders(&self, address: IpAddr) -> Vec<Option<&Pod>> {
+        if self.is_in_range(address) || self.residents.values().any(|pod| pod.host_address == Some(address)) {
             return vec![None];
         }
         let mut callers: Vec<Option<&Pod>> = self.residents_at(address).map(Some).collect();
@@ -152,30 +163,30 @@ impl Gateway {
     }
 
     /// The endpoint that a relay names, if it is one.
-    fn member(&self, asked: &ToHome) -> Step<&Member, Dial> {
-        let ToHome { service, protocol, to, target, .. } = asked;
+    fn member(&self, service: &Key, asked: &Target) -> Step<&Member, Dial> {
+        let Target { protocol, to, pod, .. } = asked;
         let is_it = |member: &&Member| {
-            (member.address, &member.pod) == (to.ip(), target)
+            (member.address, &member.pod) == (to.ip(), pod)
                 && member.ports.iter().any(|port| (port.protocol, port.number) == (*protocol, to.port()))
         };
         // Dialled from the node, these would lead to what only the node may reach.
         let is_nodes_own = matches!(to.ip(), IpAddr::V4(ip) if ip.is_loopback() || ip.is_link_local() || ip.is_unspecified());
         let members = self.catalogue.get(service).into_iter().flat_map(|entry| &entry.members);
-        let mut members = members.filter(|_| !is_nodes_own && !is_in(self.range, to.ip()));
+        let mut members = members.filter(|_| !is_nodes_own && !self.is_in_range(to.ip()));
         members.find(is_it).ok_or_else(|| Refuse(format!("{to} is no endpoint of Service {service}")))
     }
 
-    /// An endpoint's pod, if it still has that address.
-    fn resident(&self, member: &Member) -> Step<&Pod, Dial> {
-        let pods: Vec<&Pod> = self.residents_at(member.address).collect();
-        let own = pods.iter().find(|pod| Some(&pod.meta.uid) == member.pod.as_ref());
+    /// The pod with this UID, if it still has that address.
+    fn resident(&self, address: IpAddr, uid: Option<&Arc<str>>) -> Step<&Pod, Dial> {
+        let pods: Vec<&Pod> = self.residents_at(address).collect();
+        let own = pods.iter().find(|pod| Some(&pod.meta.uid) == uid);
         let is_succeeded = |own: &Pod| !own.host_network && own.meta.terminating && pods.len() > 1;
         match own {
             Some(own) if !is_succeeded(own) => Ok(own),
-            None if self.residents.values().any(|pod| Some(&pod.meta.uid) == member.pod.as_ref()) => {
-                Err(Wait(format!("its pod does not show {} yet", member.address)))
+            None if self.residents.values().any(|pod| Some(&pod.meta.uid) == uid) => {
+                Err(Wait(format!("its pod does not show {address} yet")))
             }
-            _ => Err(Refuse(format!("the pod that had {} has gone", member.address))),
+            _ => Err(Refuse(format!("the pod that had {address} has gone"))),
         }
     }
 
@@ -203,6 +214,6 @@ impl Gateway {
     }
 }
 
-fn is_in(range: ipnet::Ipv4Net, address: IpAddr) -> bool {
+pub fn is_in(range: ipnet::Ipv4Net, address: IpAddr) -> bool {
     matches!(address, IpAddr::V4(address) if range.contains(&address))
 }

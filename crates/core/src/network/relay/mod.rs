@@ -1,5 +1,6 @@
 //! The core of a relay. It watches the twins' namespaces and its own, and hears of home's Services from a gateway.
 
+mod capturer;
 mod doors;
 mod objects;
 mod slices;
@@ -8,11 +9,12 @@ mod verdicts;
 mod view;
 mod zone;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use capturer::{Captive, Capturer, Captures};
 use doors::Doors;
 use objects::{Origin, Role, Service, Slice, Twin, Writer};
 pub use slices::Remnant;
@@ -21,8 +23,9 @@ use view::View;
 pub use zone::{Answer, Data, Question};
 
 use super::Protocol;
-use super::catalogue::{Entry, News};
-use super::path::Carrier;
+use super::atlas::{FarEnd, Heard};
+use super::catalogue::News;
+use super::path::{Carrier, ClusterIp};
 use crate::api::{Kind, Query, Side};
 use crate::cache::{Change, Report, Via};
 use crate::engine::{self, Cluster, Engine, Urgency};
@@ -88,10 +91,10 @@ pub struct Relay {
     remote: Cluster,
     engine: Engine<Standing>,
     doors: Doors,
-    /// A catalogue that is still arriving.
-    incoming: BTreeMap<Key, Arc<Entry>>,
-    /// By a caller's UID and a Service, the endpoint that it stays with, and until when.
-    sessions: BTreeMap<(Arc<str>, Key), (IpAddr, Instant)>,
+    /// A capturer's only watches.
+    writes: bool,
+    /// How much news of the remote it has taken in.
+    filed: u64,
     now: Instant,
     started: Option<Instant>,
     /// When it last went from no link to one.
@@ -117,15 +120,15 @@ impl Relay {
             remote.follow(&post.within, true);
             remote.enumerated(true);
         }
-        let (doors, incoming, sessions, now, next_tidy) = Default::default();
+        let (doors, filed, now, next_tidy) = Default::default();
         let (view, engine) = (View::new(post), Engine::new());
         Self {
             view,
             remote,
             engine,
             doors,
-            incoming,
-            sessions,
+            writes: true,
+            filed,
             now,
             started: None,
             linked_at: None,
@@ -149,46 +152,6 @@ impl Relay {
         self.doors.edition
     }
 
-    pub fn hear(&mut self, news: News) {
-        let view = &mut self.view;
-        let catalogue = view.catalogue.as_mut().filter(|_| view.live).unwrap_or(&mut self.incoming);
-        let service = match news {
-            News::Service(key, entry) => {
-                catalogue.insert(key.clone(), entry);
-                key
-            }
-            News::Gone(key) => {
-                catalogue.remove(&key);
-                key
-            }
-            News::Synced if view.live => return,
-            News::Synced => {
-                (view.catalogue, view.live) = (Some(std::mem::take(&mut self.incoming)), true);
-                return self.wake_all();
-            }
-        };
-        if self.view.live {
-            self.wake_origin(&service);
-        }
-    }
-
-    /// What the last stream said still counts, until another has said it all.
-    pub fn catalogue_ended(&mut self) {
-        self.incoming.clear();
-        if std::mem::take(&mut self.view.live) {
-            self.wake_all();
-        }
-    }
-
-    /// Gives the hosts whose gateways have a link to this relay now.
-    pub fn linked(&mut self, hosts: BTreeSet<Arc<str>>) {
-        if self.view.hosts != hosts {
-            self.linked_at = if self.view.hosts.is_empty() { Some(self.now) } else { self.linked_at };
-            self.view.hosts = hosts;
-            self.wake_all();
-        }
-    }
-
     fn wake_all(&mut self) {
         let view = &self.view;
         let services = view.services.values().map(|service| &service.meta.key);
@@ -204,11 +167,12 @@ impl Relay {
 
     fn file(&mut self, kind: Kind, report: Report) {
         let view = &mut self.view;
+        self.filed += 1;
         match kind {
             Kind::Pod => {
                 for change in view.twins.take(report, |pod| Twin::read(&view.post, pod)) {
                     let may_run =
-                        |twin: &Twin| twin.address.is_some() || (twin.scheduled && !twin.host_network);
+                        |twin: &Twin| twin.address.is_some() || (twin.host.is_some() && !twin.host_network);
                     reindex(&mut view.by_address, &change, |it| {
                         may_run(it).then(|| (it.address, it.meta.key.clone()))
                     });
@@ -224,6 +188,7 @@ impl Relay {
                 }
             }
             Kind::Service => {
+                view.cluster_ips.take(report, |service| Some(ClusterIp::read(service)));
                 for change in view.services.take(report, |service| Service::read(&view.post, service)) {
                     reindex(&mut self.view.by_origin, &change, |it| {
                         Some((it.origin.service.clone(), it.meta.key.clone()))
@@ -285,7 +250,8 @@ impl Relay {
             self.engine.abandon(None);
         }
         // Until it has seen every door that it has published, it must not give a port to another.
-        if self.engine.set_running(self.remote.link.is_up() && self.ready && !self.stopping) || changed {
+        let may_write = self.writes && self.remote.link.is_up() && self.ready && !self.stopping;
+        if self.engine.set_running(may_write) || changed {
             self.wake_all();
         }
         while !self.remote.notices.is_empty() {
@@ -298,12 +264,37 @@ impl Relay {
     fn tidy(&mut self, now: Instant) {
         let view = &mut self.view;
         view.asked.retain(|_, (_, since)| now - *since < zone::NOVELTY);
-        self.sessions.retain(|_, (_, until)| *until > now);
+        view.home.tidy(now);
         let published = view.slices.values().flat_map(|slice| match &slice.writer {
             Writer::Relay { pod, doors, .. } if *pod == view.post.pod => &doors[..],
             _ => &[],
         });
         self.doors.close_unused(&published.map(|(port, _)| *port).collect(), now);
+    }
+}
+
+impl FarEnd for Relay {
+    fn hear(&mut self, news: News) {
+        match self.view.home.hear(self.now, news) {
+            Heard::Nothing => {}
+            Heard::Service(service) => self.wake_origin(&service),
+            Heard::Everything => self.wake_all(),
+        }
+    }
+
+    fn catalogue_ended(&mut self) {
+        if self.view.home.catalogue_ended() {
+            self.wake_all();
+        }
+    }
+
+    fn linked(&mut self, hosts: BTreeSet<Arc<str>>) {
+        let home = &mut self.view.home;
+        if home.hosts != hosts {
+            self.linked_at = if home.hosts.is_empty() { Some(self.now) } else { self.linked_at };
+            home.hosts = hosts;
+            self.wake_all();
+        }
     }
 }
 
@@ -352,7 +343,7 @@ impl Core for Relay {
         let started = *self.started.get_or_insert(now);
         self.ready = self.ready
             || (view.twins.loaded().and(view.services.loaded()).and(view.slices.loaded()).is_ok()
-                && ((view.catalogue.is_some() && !is_waiting) || now - started >= INTRODUCTION));
+                && ((view.home.catalogue.is_some() && !is_waiting) || now - started >= INTRODUCTION));
         let news = self.remote.poll(now, &mut self.engine.wire);
         self.link_changed(news.is_some());
         if now >= self.next_tidy {

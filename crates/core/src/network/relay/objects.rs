@@ -3,7 +3,6 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Post;
@@ -11,18 +10,11 @@ use super::doors::Door;
 use crate::json::{Json, Packed};
 use crate::marks;
 use crate::network::catalogue::Member;
-use crate::network::passage::Port;
+pub use crate::network::catalogue::Origin;
+use crate::network::passage::{Caller, Port};
 use crate::network::policy::address;
 use crate::object::{Key, Meta, Owner, Phase, cached};
 use crate::reflection::{BRIDGE, SERVICE_NAME, home_endpoints, signpost};
-
-/// What a Service on the remote stands for: one at home, or one member of a headless one.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Origin {
-    pub service: Key,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub member: Option<Arc<str>>,
-}
 
 #[derive(Clone, Hash)]
 pub struct Twin {
@@ -32,7 +24,9 @@ pub struct Twin {
     pub address: Option<IpAddr>,
     /// Its address then tells nothing about a caller.
     pub host_network: bool,
-    pub scheduled: bool,
+    pub host: Option<Arc<str>>,
+    /// Whether it was made before it could be given our name server.
+    pub uses_remote_dns: bool,
     /// Whether its in-cluster clients are to reach the remote's API server.
     pub uses_remote_api: bool,
 }
@@ -49,9 +43,14 @@ impl Twin {
             pod: object["metadata"]["labels"][marks::POD_UID].as_str()?.into(),
             address: address(status, "podIP"),
             host_network: spec["hostNetwork"] == true,
-            scheduled: !spec["nodeName"].is_null(),
+            host: spec["nodeName"].as_str().map(Into::into),
+            uses_remote_dns: spec["dnsPolicy"].text().starts_with("ClusterFirst"),
             uses_remote_api: spec["automountServiceAccountToken"] == true,
         })
+    }
+
+    pub fn caller(&self) -> Caller {
+        Caller { pod: self.home.clone(), uid: self.pod.clone(), place: self.meta.key.namespace.clone() }
     }
 }
 

@@ -56,12 +56,12 @@ fn health(view: &View, service: &Service) -> Health {
     let origin = &service.origin;
     let has_twins =
         || view.copies(&origin.service).flat_map(|it| view.twins_of(it)).any(|it| it.health == Health::Ready);
-    let prefers_twins = view.entry(&origin.service).is_some_and(|it| it.prefers_close)
+    let prefers_twins = view.home.entry(&origin.service).is_some_and(|it| it.prefers_close)
         || view.copies(&origin.service).any(|copy| copy.public);
     if origin.member.is_none() && prefers_twins && has_twins() {
         Health::Unready
     } else {
-        view.choices(origin).0
+        view.home.choices(origin).0
     }
 }
 

@@ -33,7 +33,7 @@ pub struct StandIn<'a> {
 
 /// Nothing if home has no such thing.
 fn ports(view: &View, origin: &Origin) -> Option<Vec<Port>> {
-    let entry = view.entry(&origin.service).filter(|entry| entry.external_name.is_none())?;
+    let entry = view.home.entry(&origin.service).filter(|entry| entry.external_name.is_none())?;
     let numbers = |ports: &[Port]| ports.iter().map(|port| (port.protocol, port.number)).collect::<Vec<_>>();
     let used: BTreeSet<(Protocol, u16)> = match &origin.member {
         Some(name) => {
@@ -64,14 +64,15 @@ pub fn decide(view: &View, turn: &mut Turn, key: &Key) -> Flow {
         Some(held) => Some(&held.origin).filter(|_| held.role == Role::StandIn),
         None => view.asked.get(key).map(|(origin, _)| origin),
     };
-    let Some(origin) = origin.filter(|_| view.live) else { return Ok(()) };
+    let Some(origin) = origin.filter(|_| view.home.live) else { return Ok(()) };
     let Some(ports) = ports(view, origin) else {
-        let proof = held
-            .and_then(|held| Proof::obsolete(turn, &StandIn { meta: &held.meta, is_obsolete: view.live }));
+        let proof = held.and_then(|held| {
+            Proof::obsolete(turn, &StandIn { meta: &held.meta, is_obsolete: view.home.live })
+        });
         return proof.map_or(Ok(()), |proof| turn.attempt(proof.delete(None), None));
     };
     let affinity =
-        view.entry(&origin.service).and_then(|entry| entry.affinity).filter(|_| origin.member.is_none());
+        view.home.entry(&origin.service).and_then(|entry| entry.affinity).filter(|_| origin.member.is_none());
     let listed = ports.iter().map(|it| json!({"name": it.name, "protocol": it.protocol, "port": it.number}));
     let mut spec = json!({
         "ports": listed.collect::<Value>(),

@@ -2,15 +2,10 @@
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::Relay;
-use super::doors::Door;
-use crate::json::fingerprint;
-use crate::network::catalogue::{Entry, Member};
 use crate::network::passage::Verdict::{self, Pass, Refuse, Wait};
 use crate::network::passage::{ToHome, ToTwin};
-use crate::reflection::home_endpoints;
 use crate::world::paired;
 
 const BLIND: &str = "the relay cannot watch the twins";
@@ -45,57 +40,9 @@ impl Relay {
             Err(false) => return Refuse(format!("{from} is not a twin of node {}", view.post.node)),
         };
         let Some(door) = self.doors.get(door) else { return Refuse(format!("port {door} leads nowhere")) };
-        let service = &door.origin.service;
-        let Some(entry) = view.entry(service) else {
-            return match view.catalogue {
-                Some(_) => Refuse(format!("home has no Service {service}")),
-                None => Wait("no gateway has told of home's Services yet".into()),
-            };
-        };
-        let choices = view.choices(&door.origin).1;
-        let choices =
-            choices.into_iter().filter_map(|member| Some((member, target_port(entry, door, member)?)));
-        // By the caller, all relays come to the same choice.
-        let sticks =
-            entry.affinity.filter(|_| door.origin.member.is_none()).map(|it| Duration::from_secs(it.into()));
-        let salt = if sticks.is_some() { fingerprint(&caller.pod) } else { salt };
-        let session = (caller.pod.clone(), service.clone());
-        let last = self.sessions.get(&session).filter(|(_, until)| sticks.is_some() && *until > self.now);
-        let rank = |member: &Member| {
-            (
-                last.is_some_and(|(address, _)| *address == member.address),
-                fingerprint(&(salt, member.address)),
-            )
-        };
-        let Some((member, port)) = choices.max_by_key(|(member, _)| rank(member)) else {
-            return Refuse(format!("Service {service} has no endpoint at home that a gateway can reach"));
-        };
-        self.sessions.extend(sticks.map(|life| (session, (member.address, self.now + life))));
-        let any = || view.hosts.iter().max_by_key(|host| fingerprint(&(salt, host)));
-        let Some(host) = member.host.as_ref().or_else(any) else {
-            return Refuse("no gateway has a link".into());
-        };
-        let asked = ToHome {
-            caller: caller.home.clone(),
-            pod: caller.pod.clone(),
-            place: caller.meta.key.namespace.clone(),
-            service: service.clone(),
-            protocol: door.protocol,
-            to: (member.address, port).into(),
-            target: member.pod.clone(),
-        };
-        Pass((host.clone(), asked))
+        let caller = caller.caller();
+        let way =
+            self.view.home.choose(self.now, &caller.uid, &door.origin, (door.protocol, door.port), salt);
+        way.map(|(host, target)| (host, ToHome { caller, target }))
     }
-}
-
-fn target_port(entry: &Entry, door: &Door, member: &Member) -> Option<u16> {
-    let mut ports = member.ports.iter().filter(|port| port.protocol == door.protocol);
-    if door.origin.member.is_some() {
-        return ports.any(|port| port.number == door.port).then_some(door.port);
-    }
-    // Twins are told port 443 for the API server, whichever its Service has.
-    let is_api = door.origin.service == home_endpoints();
-    let named =
-        entry.ports.iter().find(|it| is_api || (it.protocol, it.number) == (door.protocol, door.port))?;
-    Some(ports.find(|port| port.name == named.name)?.number)
 }

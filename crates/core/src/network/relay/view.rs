@@ -7,8 +7,9 @@ use std::sync::Arc;
 use super::Post;
 use super::objects::{Origin, Role, Service, Slice, Twin, Writer};
 use crate::cache::Cache;
-use crate::network::catalogue::{Entry, Health, Member};
-use crate::network::path::Carrier;
+use crate::network::atlas::Atlas;
+use crate::network::catalogue::Member;
+use crate::network::path::{Carrier, ClusterIp};
 use crate::object::{Key, RemoteNamespace};
 use crate::time::Instant;
 use crate::world::paired;
@@ -20,6 +21,8 @@ pub struct View {
     pub twins: Cache<Twin>,
     pub relays: Cache<Carrier>,
     pub services: Cache<Service>,
+    /// Those of every Service in the twins' namespaces and in our own.
+    pub cluster_ips: Cache<ClusterIp>,
     pub slices: Cache<Slice>,
 
     /// An address, and a twin that has it. A twin that may run before it shows one is under nothing.
@@ -31,39 +34,29 @@ pub struct View {
     /// A Service, and a slice of it.
     pub sliced: BTreeSet<(Key, Key)>,
 
-    /// The last whole one. Nothing if this process has never had one.
-    pub catalogue: Option<BTreeMap<Key, Arc<Entry>>>,
-    /// Whether a gateway is keeping that current.
-    pub live: bool,
-    /// The hosts whose gateways have a link to us.
-    pub hosts: BTreeSet<Arc<str>>,
+    pub home: Atlas,
     /// The stand-ins that twins have lately asked for, and since when.
     pub asked: BTreeMap<Key, (Origin, Instant)>,
 }
 
 impl View {
     pub fn new(post: Post) -> Self {
-        let (by_address, by_pod, by_origin, sliced, hosts, asked) = Default::default();
+        let (by_address, by_pod, by_origin, sliced, home, asked) = Default::default();
         Self {
             places: Cache::optional(post.within.is_empty()),
             twins: Cache::new(true),
             relays: Cache::new(true),
             services: Cache::new(true),
             slices: Cache::new(true),
-            catalogue: None,
-            live: false,
+            cluster_ips: Cache::new(true),
             post,
             by_address,
             by_pod,
             by_origin,
             sliced,
-            hosts,
+            home,
             asked,
         }
-    }
-
-    pub fn entry(&self, service: &Key) -> Option<&Arc<Entry>> {
-        self.catalogue.as_ref()?.get(service)
     }
 
     pub fn standing_for(&self, service: &Key) -> impl Iterator<Item = &Arc<Service>> + use<'_> {
@@ -84,24 +77,6 @@ impl View {
             Writer::Controller(members) => &members[..],
             Writer::Relay { .. } => &[],
         })
-    }
-
-    /// The endpoints at home that a twin may be given for an origin, and that we have a way to.
-    pub fn choices(&self, origin: &Origin) -> (Health, Vec<&Member>) {
-        let entry = self.entry(&origin.service);
-        let members = entry.into_iter().flat_map(|entry| &entry.members).filter(|member| {
-            member.host.as_ref().map_or(!self.hosts.is_empty(), |host| self.hosts.contains(host))
-        });
-        // A pod's own address answers whether or not it is ready.
-        let (health, chosen): (_, Vec<&Member>) = if let Some(name) = &origin.member {
-            let named = members.filter(|member| member.name == *name);
-            (Health::Ready, named.max_by_key(|member| member.health).into_iter().collect())
-        } else {
-            let members = members.filter(|_| entry.is_some_and(|entry| !entry.node_local));
-            let best = members.clone().map(|member| member.health).max().unwrap_or(Health::Unready);
-            (best, members.filter(|member| member.health == best && best != Health::Unready).collect())
-        };
-        (if chosen.is_empty() { Health::Unready } else { health }, chosen)
     }
 
     /// The one twin that is calling from an address. An error says whether it may yet turn out to be one.

@@ -118,10 +118,10 @@ impl Relay {
         }
         // A twin's own full name, as the remote's kubelet writes it.
         let spelt_here = view.services.last_known(&service).filter(|it| it.role == Role::Copy);
-        if let Some(copy) = spelt_here.filter(|_| view.entry(&service).is_none()) {
+        if let Some(copy) = spelt_here.filter(|_| view.home.entry(&service).is_none()) {
             service = copy.origin.service.clone();
         }
-        let (entry, copy) = (view.entry(&service).cloned(), self.best_copy(&service, caller.ok()));
+        let (entry, copy) = (view.home.entry(&service).cloned(), self.best_copy(&service, caller.ok()));
         let tells_of_home = |entry: &Arc<Entry>| {
             copy.is_none() || entry.external_name.is_some() || (entry.headless && !entry.members.is_empty())
         };
@@ -135,10 +135,10 @@ impl Relay {
             view.services.last_known(&view.post.stand_in(&Origin { service: service.clone(), member: None }))
         };
         let copy =
-            copy.or_else(|| stand_in().filter(|_| view.catalogue.is_none() && caller.is_ok()).cloned());
+            copy.or_else(|| stand_in().filter(|_| view.home.catalogue.is_none() && caller.is_ok()).cloned());
         if entry.is_none() && copy.is_none() {
             let is_coming = self.linked_at.is_some_and(|at| now - at < SETTING_UP);
-            let is_blind = view.catalogue.is_none() && (!self.is_ready() || is_coming);
+            let is_blind = view.home.catalogue.is_none() && (!self.is_ready() || is_coming);
             return if is_blind { Answer::Wait } else { Answer::NoSuchName };
         }
         self.look_up(Lookup { service, stem, question, entry, copy, now })
@@ -228,13 +228,13 @@ impl Relay {
             let copy = lookup.copy.as_ref().filter(|copy| origin.member.is_none() && copy.address.is_some());
             let service = copy.or_else(|| view.services.last_known(&key)).cloned();
             let is_behind = service.as_ref().is_none_or(|service| slices::is_behind(view, service));
-            let leads_home = view.choices(&origin).0 != Health::Unready;
+            let leads_home = view.home.choices(&origin).0 != Health::Unready;
             if is_behind {
                 view.asked.entry(key.clone()).or_insert((origin, lookup.now));
                 self.engine.wake(Standing(key.clone()), Urgency::Normal);
             }
             let age = view.asked.get(&key).map(|(_, since)| lookup.now - *since);
-            waits |= is_behind && view.live && age.is_some_and(|age| age < SETTING_UP);
+            waits |= is_behind && view.home.live && age.is_some_and(|age| age < SETTING_UP);
             let Some((service, ip)) = service.as_ref().and_then(|it| Some((it, it.address?))) else {
                 continue;
             };

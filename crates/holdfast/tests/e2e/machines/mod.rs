@@ -3,6 +3,7 @@
 mod cloud;
 mod ec2;
 mod faults;
+mod network;
 mod pods;
 mod yard;
 

@@ -9,6 +9,7 @@ use holdfast_core::marks;
 use holdfast_lab::{IMAGE, eventually};
 use serde_json::{Value, json};
 
+use super::network;
 use super::yard::*;
 use crate::kit::*;
 
@@ -48,7 +49,8 @@ fn rich_pod() -> Value {
 async fn a_pod_has_its_files_its_streams_and_homes_services() -> Result<()> {
     let Some(yard) = Yard::start(|spec| spec.real_nodes(1).dns()).await? else { return Ok(()) };
     let (home, api) = (&yard.home, yard.home.api());
-    let _agent = yard.agent(&["--machine-nat", &format!("--cluster-dns={}", home.ip())])?;
+    network::name_the_dns(&yard).await?;
+    let _agent = yard.agent(&["--machine-nat"])?;
     yard.create("configmaps", &holding("configmaps", "settings", "verbose")).await?;
     let auths = json!({"auths": {"localhost:5000": {"auth": "dTpw"}}}).to_string();
     let pull = json!({"metadata": {"name": "registry"}, "type": "kubernetes.io/dockerconfigjson", "stringData": {".dockerconfigjson": auths}});
@@ -116,6 +118,8 @@ async fn a_pod_has_its_files_its_streams_and_homes_services() -> Result<()> {
         yard.create("services", &service(callee)).await?;
         yard.until_prints(caller, &format!("timeout 3 wget -qO- http://{callee}/hostname"), callee).await?;
     }
+
+    network::gateways_bring_a_pod_home(&yard, "web").await?;
 
     // containerd takes plain HTTP from a registry on its own loopback. Only the right password gets as far as a 404.
     let (registry, mut serve) = (yard.lab.dir().join("registry.conf"), std::process::Command::new("nsenter"));

@@ -2,6 +2,7 @@
 //!
 //! `HOLDFAST_CHECKS=names,cut` runs only those checks.
 
+mod bare;
 mod connections;
 mod dial_home;
 mod faults;
@@ -63,6 +64,7 @@ async fn run(rig: &Rig, checks: &Checks) -> Result<()> {
     checks.run("cut", faults::the_link_is_cut(rig, four)).await;
     checks.run("direct", faults::the_path_changes(rig, four)).await;
     checks.run("dock", dial_home::serves_as_well(rig)).await;
+    checks.run("bare", bare::addresses_lead_home(rig, four)).await;
     // Unpeering takes the logs away.
     if checks.faults.verdict(Ok(())).is_ok() {
         checks.run("unpeer", leaving::leaves_nothing(rig, &bare)).await;

@@ -1,0 +1,112 @@
+//! The core of a machine's end of the links. It has one pod, and no cluster to watch.
+
+use std::collections::BTreeSet;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::atlas::{Atlas, FarEnd};
+use super::bare::{Addresses, Translations, fold};
+use super::catalogue::News;
+use super::passage::{Caller, Protocol, ToHome, Verdict};
+use crate::io::{Core, Input, Output};
+use crate::json::Json;
+use crate::time::Instant;
+
+/// The port of a pod's address at which its guest takes the gateways' links.
+pub const OUTPOST_PORT: u16 = 10271;
+
+#[derive(Clone, Default, Hash)]
+pub struct Outpost {
+    atlas: Atlas,
+    addresses: Addresses,
+    /// Captured before home is known, so that the pod's first calls wait for a link.
+    awaited: Vec<Ipv4Addr>,
+    now: Instant,
+    edition: u64,
+}
+
+impl Outpost {
+    pub fn new(awaited: Vec<Ipv4Addr>) -> Self {
+        Self { awaited, ..Self::default() }
+    }
+
+    /// The addresses that a static pod has before it has looked up a name: its name server and the API server.
+    pub fn awaited_by(manifest: &Value) -> Vec<Ipv4Addr> {
+        let spec = &manifest["spec"];
+        let api = spec["containers"][0]["env"].item("name", "KUBERNETES_SERVICE_HOST");
+        [&spec["dnsConfig"]["nameservers"][0], &api["value"]]
+            .iter()
+            .flat_map(|it| it.text().parse())
+            .collect()
+    }
+
+    /// Rises whenever [`Outpost::translations`] may differ.
+    pub fn edition(&self) -> u64 {
+        self.edition
+    }
+
+    pub fn translations(&mut self, now: Instant) -> Translations {
+        self.atlas.tidy(now);
+        self.addresses.update(now, &self.atlas);
+        let awaited = self.awaited.iter().copied().filter(|_| self.atlas.catalogue.is_none());
+        self.addresses.all().map(|(address, _)| address).chain(awaited).map(|it| (it, fold(it))).collect()
+    }
+
+    /// Names the host whose gateway is to be asked, which knows the caller by its link. `salt` is random.
+    pub fn outbound(
+        &mut self,
+        now: Instant,
+        protocol: Protocol,
+        to: SocketAddr,
+        salt: u64,
+    ) -> Verdict<(Arc<str>, ToHome)> {
+        let verdict = self.addresses.way((&mut self.atlas, now), &Arc::default(), protocol, to, salt);
+        let is_early = self.addresses.all().next().is_none() || self.atlas.catalogue.is_none();
+        match verdict {
+            Verdict::Refuse(_) if is_early || self.atlas.hosts.is_empty() => {
+                Verdict::Wait("no gateway has a link to this machine".into())
+            }
+            verdict => verdict.map(|(host, target)| (host, ToHome { caller: Caller::default(), target })),
+        }
+    }
+}
+
+impl FarEnd for Outpost {
+    fn hear(&mut self, news: News) {
+        let is_whole = news == News::Synced;
+        self.atlas.hear(self.now, news);
+        self.edition += 1;
+        // Calls to what is awaited go on at once, and must find it.
+        if is_whole {
+            self.addresses.update(self.now, &self.atlas);
+        }
+    }
+
+    fn catalogue_ended(&mut self) {
+        self.atlas.catalogue_ended();
+    }
+
+    fn linked(&mut self, hosts: BTreeSet<Arc<str>>) {
+        self.atlas.hosts = hosts;
+        self.edition += 1;
+    }
+}
+
+impl Core for Outpost {
+    fn handle(&mut self, _: Instant, _: Input) {}
+
+    fn poll(&mut self, now: Instant) -> Vec<Output> {
+        self.now = now;
+        Vec::new()
+    }
+
+    fn deadline(&self) -> Instant {
+        Instant::NEVER
+    }
+
+    fn stopped(&self) -> bool {
+        false
+    }
+}
