@@ -4,6 +4,7 @@
 #[path = "."]
 mod ahead {
     pub mod network;
+    pub mod peering;
     pub mod tenant;
     pub mod upgrade;
 }
@@ -18,7 +19,6 @@ mod machines;
 mod node;
 mod orphans;
 mod outages;
-mod peering;
 mod placement;
 mod real_containers;
 mod support;
