@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use holdfast_core::guest::protocol::Wiring;
-use holdfast_core::network::{OUTPOST_PORT, Outpost, Translations};
+use holdfast_core::network::{Diversion, OUTPOST_PORT, Outpost};
 use holdfast_net::capture::Callers;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
@@ -47,8 +47,8 @@ pub async fn open(
     let callers = Callers::Routed { pod, port: OUTPOST_PORT, address };
     let mut tap = Tap::open("machine", "/proc/self/ns/net".into(), callers).await?;
     let mut core = Outpost::new(invitation.awaited);
-    let first = core.translations(Default::default());
-    tap.translate(first.clone())?;
+    let first = core.diversion(Default::default());
+    tap.translate(first.translations.clone())?;
 
     let (end, core, questions) = End::new(core, |core| Progress { ready: true, edition: core.edition() });
     let (shell, mut tasks) = (Arc::new(Shell { end }), JoinSet::new());
@@ -56,14 +56,20 @@ pub async fn open(
     tasks.spawn(async move { drop(drive(core, &[], questions, std::future::pending()).await) });
     far_end::start(&mut tasks, &shell, listener, Credentials { name: "machine".into(), identity });
     let ((latest, news), asking) = (watch::channel(Arc::new(first)), shell.clone());
-    tasks.spawn(async move { tap::follow(&asking.end, Outpost::translations, &latest).await });
+    tasks.spawn(async move { tap::follow(&asking.end, Outpost::diversion, &latest).await });
     Ok(async move {
-        let carry = tap.run(news, Translations::clone, |arrival| {
-            let ((protocol, _, to), salt, shell) =
-                (captured::ends(&arrival), fastrand::u64(..), shell.clone());
-            let judge = move |core: &mut Outpost, now| core.outbound(now, protocol, to, salt);
-            tokio::spawn(async move { shell.end.take(arrival, judge).await });
-        });
+        let applied = |taken: Arc<Diversion>| shell.end.ask(move |core, _| core.diverted(&taken));
+        let carry = tap.run(
+            news,
+            |it| it.translations.clone(),
+            applied,
+            |arrival| {
+                let ((protocol, _, to), salt, shell) =
+                    (captured::ends(&arrival), fastrand::u64(..), shell.clone());
+                let judge = move |core: &mut Outpost, now| core.outbound(now, protocol, to, salt);
+                tokio::spawn(async move { shell.end.take(arrival, judge).await });
+            },
+        );
         tokio::select! { Err(error) = carry => error, Err(error) = super::supervise(&mut tasks) => error }
     })
 }

@@ -38,18 +38,22 @@ impl Tap {
         Ok(self.translator.set(wanted)?)
     }
 
-    pub async fn run<T>(
+    /// Keeps the kernel's translations as `news` has them, and tells `applied` of each that it has taken.
+    pub async fn run<T, F: Future>(
         self,
         mut news: watch::Receiver<Arc<T>>,
         translations: impl Fn(&T) -> Translations,
+        applied: impl Fn(Arc<T>) -> F,
         take: impl Fn(Arrival),
     ) -> Result<Infallible> {
         let Self { _capture, mut arrivals, mut translator } = self;
         let translate = async {
             loop {
-                let wanted = translations(&news.borrow_and_update().clone());
+                let latest = news.borrow_and_update().clone();
+                let wanted = translations(&latest);
                 let set = spawn_blocking(move || translator.set(wanted).map(|()| translator));
                 translator = set.await?.context("translating home's addresses")?;
+                applied(latest).await;
                 news.changed().await?;
             }
         };

@@ -99,6 +99,11 @@ impl Atlas {
         });
     }
 
+    /// Whether it has heard of home's Services, and of the pods on each host that it has a link to.
+    pub fn is_whole(&self) -> bool {
+        self.catalogue.is_some() && self.hosts.iter().all(|host| self.residents.contains_key(host))
+    }
+
     pub fn entry(&self, service: &Key) -> Option<&Arc<Entry>> {
         self.catalogue.as_ref()?.get(service)
     }

@@ -27,7 +27,7 @@ pub use bare::{FOLDED, Translations};
 pub use catalogue::{Cursor, News};
 pub use gateway::{Beyond, Gateway};
 pub use ipnet::{IpNet, Ipv4Net};
-pub use outpost::{OUTPOST_PORT, Outpost};
+pub use outpost::{Diversion, OUTPOST_PORT, Outpost};
 pub use passage::{Caller, Dial, Opening, PATIENCE, Protocol, Target, ToHome, ToTwin, Verdict};
 pub use relay::{Answer, Captive, Capturer, Captures, Data, Post, Question, Relay};
 pub(crate) use relay::{Remnant, StandIn};

@@ -23,8 +23,15 @@ pub struct Outpost {
     addresses: Addresses,
     /// Captured before home is known, so that the pod's first calls wait for a link.
     awaited: Vec<Ipv4Addr>,
+    is_open: bool,
     now: Instant,
     edition: u64,
+}
+
+/// What the machine's kernel is to do with the pod's calls.
+pub struct Diversion {
+    pub translations: Translations,
+    is_whole: bool,
 }
 
 impl Outpost {
@@ -42,16 +49,22 @@ impl Outpost {
             .collect()
     }
 
-    /// Rises whenever [`Outpost::translations`] may differ.
+    /// Rises whenever [`Outpost::diversion`] may differ.
     pub fn edition(&self) -> u64 {
         self.edition
     }
 
-    pub fn translations(&mut self, now: Instant) -> Translations {
+    pub fn diversion(&mut self, now: Instant) -> Diversion {
         self.atlas.tidy(now);
         self.addresses.update(now, &self.atlas);
         let awaited = self.awaited.iter().copied().filter(|_| self.atlas.catalogue.is_none());
-        self.addresses.all().map(|(address, _)| address).chain(awaited).map(|it| (it, fold(it))).collect()
+        let all = self.addresses.all().map(|(address, _)| address).chain(awaited);
+        Diversion { translations: all.map(|it| (it, fold(it))).collect(), is_whole: self.atlas.is_whole() }
+    }
+
+    /// The kernel has taken it. No name is answered before, since the pod would dial its address in vain.
+    pub fn diverted(&mut self, diversion: &Diversion) {
+        self.is_open |= diversion.is_whole;
     }
 
     /// Names the host whose gateway is to be asked, which knows the caller by its link. `salt` is random.
@@ -62,26 +75,18 @@ impl Outpost {
         to: SocketAddr,
         salt: u64,
     ) -> Verdict<(Arc<str>, ToHome)> {
-        let verdict = self.addresses.way((&mut self.atlas, now), &Arc::default(), protocol, to, salt);
-        let is_early = self.addresses.all().next().is_none() || self.atlas.catalogue.is_none();
-        match verdict {
-            Verdict::Refuse(_) if is_early || self.atlas.hosts.is_empty() => {
-                Verdict::Wait("no gateway has a link to this machine".into())
-            }
-            verdict => verdict.map(|(host, target)| (host, ToHome { caller: Caller::default(), target })),
+        if !self.is_open || self.atlas.hosts.is_empty() {
+            return Verdict::Wait("no gateway has a link to this machine".into());
         }
+        let way = self.addresses.way((&mut self.atlas, now), &Arc::default(), protocol, to, salt);
+        way.map(|(host, target)| (host, ToHome { caller: Caller::default(), target }))
     }
 }
 
 impl FarEnd for Outpost {
     fn hear(&mut self, news: News) {
-        let is_whole = news == News::Synced;
         self.atlas.hear(self.now, news);
         self.edition += 1;
-        // Calls to what is awaited go on at once, and must find it.
-        if is_whole {
-            self.addresses.update(self.now, &self.atlas);
-        }
     }
 
     fn catalogue_ended(&mut self) {

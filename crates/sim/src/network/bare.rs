@@ -61,7 +61,9 @@ impl Run {
         let (now, salt) = (self.stage.now, self.random.u64(..));
         let known = self.stage.gateway(0).into_iter().flat_map(|gateway| gateway.callers());
         let linked = known.map(|(caller, _)| caller).find(|known| *known.uid == *uid(caller));
-        let Some((linked, &instead)) = linked.zip(self.outpost.translations(now).get(&to.0)) else {
+        let diversion = self.outpost.diversion(now);
+        self.outpost.diverted(&diversion);
+        let Some((linked, &instead)) = linked.zip(diversion.translations.get(&to.0)) else {
             return Ok(None);
         };
         let verdict = self.outpost.outbound(now, Protocol::Tcp, SocketAddr::from((instead, to.1)), salt);

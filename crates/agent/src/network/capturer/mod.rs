@@ -138,12 +138,17 @@ impl Shell {
             captures.twins.get(uid).and_then(|twin| all.remove(&twin.spared?));
             all
         };
-        tap.run(self.captures.subscribe(), translations, |arrival| {
-            let ((protocol, _, to), salt) = (captured::ends(&arrival), fastrand::u64(..));
-            let (shell, key, uid) = (self.clone(), twin.twin.clone(), uid.clone());
-            let judge = move |core: &mut Capturer, _| core.outbound((&key, &uid), protocol, to, salt);
-            tokio::spawn(async move { shell.end.take(arrival, judge).await });
-        })
+        tap.run(
+            self.captures.subscribe(),
+            translations,
+            |_| async {},
+            |arrival| {
+                let ((protocol, _, to), salt) = (captured::ends(&arrival), fastrand::u64(..));
+                let (shell, key, uid) = (self.clone(), twin.twin.clone(), uid.clone());
+                let judge = move |core: &mut Capturer, _| core.outbound((&key, &uid), protocol, to, salt);
+                tokio::spawn(async move { shell.end.take(arrival, judge).await });
+            },
+        )
         .await
     }
 }

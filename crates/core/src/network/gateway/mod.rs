@@ -205,7 +205,6 @@ impl Gateway {
         }
         let left = change.old.as_ref().filter(|_| change.alters(|pod| (&pod.meta.uid, pod.address)));
         let Some((old, address)) = left.and_then(|old| Some((old, old.address?))) else { return };
-        self.vacated.retain(|_, (_, since)| now - *since < verdicts::VACANCY);
         // A second claimant that gives way leaves nothing vacant.
         if paired(&self.holders, &address).all(|holder| *holder == old.meta.key) {
             self.vacated.insert(address, (old.meta.uid.clone(), now));
@@ -216,12 +215,10 @@ impl Gateway {
         self.beyond.range().is_some_and(|range| verdicts::is_in(range, address))
     }
 
-    fn entry(&self, key: &Key) -> Option<Entry> {
+    fn entry(&self, now: Instant, key: &Key) -> Option<Entry> {
         if key.namespace.is_empty() {
             let address: Ipv4Addr = key.name.parse().ok()?;
-            let holders: Vec<&Key> = paired(&self.holders, &address.into()).collect();
-            let [holder] = holders[..] else { return None };
-            let pod = self.offloaded.last_known(holder)?.meta.uid.clone();
+            let pod = self.holder::<()>(now, address.into()).ok()?.meta.uid.clone();
             return Some(Entry { address: Some(address), pod: Some(pod), ..Entry::default() });
         }
         let slices = paired(&self.sliced, key).filter_map(|slice| self.slices.last_known(slice));
@@ -245,8 +242,11 @@ impl Gateway {
             other => other,
         };
         self.changes += u64::from(std::mem::replace(&mut self.sight, sight) != sight);
+        let free = self.vacated.extract_if(.., |_, (_, since)| now - *since >= verdicts::VACANCY);
+        self.stale
+            .extend(free.filter(|_| self.beyond.dials_bare()).map(|(it, _)| Key::global(it.to_string())));
         while known && let Some(key) = self.stale.pop_first() {
-            self.catalogue.put(&key, self.entry(&key));
+            self.catalogue.put(&key, self.entry(now, &key));
         }
     }
 }
@@ -276,7 +276,8 @@ impl Core for Gateway {
     }
 
     fn deadline(&self) -> Instant {
-        self.home.deadline()
+        let vacancies = self.vacated.values().map(|(_, since)| *since + verdicts::VACANCY);
+        vacancies.fold(self.home.deadline(), Instant::min)
     }
 
     fn stopped(&self) -> bool {

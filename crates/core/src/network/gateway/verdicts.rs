@@ -123,7 +123,7 @@ impl Gateway {
     }
 
     /// The one offloaded pod that an address means.
-    fn holder<V>(&self, now: Instant, address: IpAddr) -> Step<&Pod, V> {
+    pub(super) fn holder<V>(&self, now: Instant, address: IpAddr) -> Step<&Pod, V> {
         let keys = paired(&self.holders, &address).filter(|_| self.is_in_range(address));
         let pods: Vec<&Arc<Pod>> = keys.filter_map(|key| self.offloaded.last_known(key)).collect();
         let vacated = self.vacated.get(&address).filter(|(_, since)| now - *since < VACANCY);

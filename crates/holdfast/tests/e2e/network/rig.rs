@@ -69,10 +69,10 @@ impl Rig {
         Ok(space)
     }
 
-    /// Whether every pod on the remote, holdfast's own included, is under the `restricted` level.
+    /// Whether every pod on the remote, holdfast's own included and a stranger's apart, is under the `restricted` level.
     pub async fn is_restricted(&self) -> Result<()> {
         let api = self.pair.remote.api();
-        for pod in api.list("/api/v1/pods").await? {
+        for pod in api.list("/api/v1/pods?fieldSelector=metadata.namespace!%3Ddefault").await? {
             let namespace = api.require(&namespace_path(namespace_of(&pod))).await?;
             let level = &namespace["metadata"]["labels"]["pod-security.kubernetes.io/enforce"];
             ensure!(level == "restricted", "{} enforces {level}", name(&namespace));
