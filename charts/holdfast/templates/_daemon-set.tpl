@@ -7,6 +7,10 @@ the pod's fields), and perhaps hostNetwork, with which it has no privilege and n
 {{ include "holdfast.object" (list $root "apps/v1" "DaemonSet" .name $root.Release.Namespace (dict "app.kubernetes.io/component" .component)) }}
 spec:
   revisionHistoryLimit: 3
+  {{- if .hostNetwork }}
+  # With no port it has no probe, and needs a moment to make its links.
+  minReadySeconds: 20
+  {{- end }}
   selector:
     matchLabels:
       holdfast.dev/peering: {{ include "holdfast.peering" $root }}

@@ -10,6 +10,10 @@
 {{ include "holdfast.role" (list . $account "" (.Files.Get "rules.yaml" | fromYaml).gateway $account) }}
 {{ include "holdfast.role" (list . $account $namespace (list $keys) $account) }}
 {{ include "holdfast.object" (list . "v1" "Secret" $name $namespace $component) }}
+{{- if $forMachines }}
+  # A running machine accepts no other key.
+  annotations: {helm.sh/resource-policy: keep}
+{{- end }}
 # The agent fills it with the gateways' key, and their token for the remote. For machines, the first gateway makes a key.
 type: Opaque
 {{- $args := list "gateway" (print "--node-name=" .Values.node) (print "--namespace=" $namespace) "--host=$(HOST)" }}

@@ -30,8 +30,8 @@ impl Tap {
         let settings =
             Settings { node: node.into(), range: FOLDED, host_namespace: namespace, host_address: None };
         let capture = Capture::open(settings).await?;
-        let arrivals = capture.listen().await?;
-        Ok(Self { translator: capture.translator(callers).await?, arrivals, _capture: capture })
+        let translator = capture.translator(callers).await?;
+        Ok(Self { translator, arrivals: capture.listen().await?, _capture: capture })
     }
 
     pub fn translate(&mut self, wanted: Translations) -> Result<()> {

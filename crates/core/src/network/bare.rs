@@ -12,7 +12,7 @@ use ipnet::Ipv4Net;
 use super::addresses::REST;
 use super::atlas::{Atlas, Holder, Way};
 use super::catalogue::Origin;
-use super::passage::Verdict::{self, Pass, Refuse};
+use super::passage::Verdict::{self, Pass, Refuse, Wait};
 use super::passage::{Protocol, Target};
 use crate::time::Instant;
 
@@ -86,7 +86,8 @@ impl Addresses {
                 Refuse(format!("the pod that has {address} has no twin that is known to run"))
             }
             [(address, Use::Vacant(_))] => Refuse(format!("what had {address} at home has gone")),
-            [] => Refuse("home has no such address".into()),
+            // A predecessor has translated it, and knows more.
+            [] => Wait("no gateway has told of that address".into()),
             [(one, _), (other, _), ..] => Refuse(format!("{one} and {other} cannot be told apart")),
         }
     }

@@ -99,7 +99,10 @@ impl Member {
         slice["endpoints"].items().iter().filter_map(move |endpoint| {
             let address = endpoint["addresses"][0].text().parse().ok().filter(IpAddr::is_ipv4)?;
             let (conditions, target) = (&endpoint["conditions"], &endpoint["targetRef"]);
-            let pod: Option<Arc<str>> = (target["kind"] == "Pod").then(|| target["uid"].text().into());
+            // A slice that no controller has written may name only the node, or a pod without its UID.
+            let may_be_pod = target.is_null() || target["kind"] == "Pod";
+            let told =
+                |field: &Value| field.as_str().filter(|it| may_be_pod && !it.is_empty()).map(Into::into);
             Some(Self {
                 address,
                 name: endpoint["hostname"].as_str().map_or_else(|| dashed(address).into(), Into::into),
@@ -110,8 +113,8 @@ impl Member {
                     }
                     () => Health::Unready,
                 },
-                host: endpoint["nodeName"].as_str().filter(|_| pod.is_some()).map(Into::into),
-                pod,
+                host: told(&endpoint["nodeName"]),
+                pod: told(&target["uid"]),
                 ports: ports.clone(),
             })
         })
@@ -197,6 +200,20 @@ impl Catalogue {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_endpoint_that_may_be_a_pod_is_dialled_on_its_own_node() {
+        for (target, host, pod) in [
+            (serde_json::json!({"kind": "Pod", "uid": "u"}), Some("n"), Some("u")),
+            (serde_json::json!({"kind": "Pod", "name": "p"}), Some("n"), None),
+            (Value::Null, Some("n"), None),
+            (serde_json::json!({"kind": "Node", "uid": "u"}), None, None),
+        ] {
+            let slice = serde_json::json!({"endpoints": [{"addresses": ["10.0.0.1"], "nodeName": "n", "targetRef": target}]});
+            let member = Member::all(&slice).next().unwrap();
+            assert_eq!((member.host.as_deref(), member.pod.as_deref()), (host, pod));
+        }
+    }
 
     #[test]
     fn a_reader_ends_up_with_the_catalogue_however_it_lags() {

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde_json::Value;
 
@@ -16,6 +17,8 @@ use crate::time::Instant;
 
 /// The port of a pod's address at which its guest takes the gateways' links.
 pub const OUTPOST_PORT: u16 = 10271;
+/// How long a pod's first calls are held for a gateway. After that they take the machine's own routes.
+const INTRODUCTION: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Default, Hash)]
 pub struct Outpost {
@@ -23,6 +26,7 @@ pub struct Outpost {
     addresses: Addresses,
     /// Captured before home is known, so that the pod's first calls wait for a link.
     awaited: Vec<Ipv4Addr>,
+    started: Option<Instant>,
     is_open: bool,
     now: Instant,
     edition: u64,
@@ -42,11 +46,12 @@ impl Outpost {
     /// The addresses that a static pod has before it has looked up a name: its name server and the API server.
     pub fn awaited_by(manifest: &Value) -> Vec<Ipv4Addr> {
         let spec = &manifest["spec"];
+        // A pod that names a server of its own has no search path of the cluster's.
+        let dns = &spec["dnsConfig"];
+        let server =
+            if dns["searches"][1].text().starts_with("svc.") { &dns["nameservers"][0] } else { &Value::Null };
         let api = spec["containers"][0]["env"].item("name", "KUBERNETES_SERVICE_HOST");
-        [&spec["dnsConfig"]["nameservers"][0], &api["value"]]
-            .iter()
-            .flat_map(|it| it.text().parse())
-            .collect()
+        [server, &api["value"]].iter().flat_map(|it| it.text().parse()).collect()
     }
 
     /// Rises whenever [`Outpost::diversion`] may differ.
@@ -104,14 +109,42 @@ impl Core for Outpost {
 
     fn poll(&mut self, now: Instant) -> Vec<Output> {
         self.now = now;
+        self.started.get_or_insert(now);
+        if now >= self.deadline() {
+            self.awaited.clear();
+            self.edition += 1;
+        }
         Vec::new()
     }
 
     fn deadline(&self) -> Instant {
-        Instant::NEVER
+        self.started.filter(|_| !self.awaited.is_empty()).map_or(Instant::NEVER, |since| since + INTRODUCTION)
     }
 
     fn stopped(&self) -> bool {
         false
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_homes_name_server_is_held_and_not_for_ever() {
+        let held = |searches: &[&str], after| {
+            let manifest =
+                json!({"spec": {"dnsConfig": {"nameservers": ["10.96.0.10"], "searches": searches}}});
+            let mut outpost = Outpost::new(Outpost::awaited_by(&manifest));
+            outpost.poll(Instant(5));
+            outpost.poll(Instant(5) + after);
+            outpost.diversion(Instant(5) + after).translations.len()
+        };
+        let homes = ["shop.svc.cluster.local", "svc.cluster.local"];
+        assert_eq!(held(&homes, INTRODUCTION / 2), 1);
+        assert_eq!(held(&homes, INTRODUCTION), 0);
+        assert_eq!(held(&["example.com"], Duration::ZERO), 0);
     }
 }

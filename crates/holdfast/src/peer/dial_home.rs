@@ -44,8 +44,8 @@ impl Peering<'_> {
             "this remote dials home, so home does not dial it; drop --remote-server"
         );
         ensure!(
-            self.args.half.is_none() || !manifests.contains("\"--home=\""),
-            "the remote's half needs the address to dial; get it from home's owner, and pass --dial-home HOST:PORT"
+            (self.args.half.is_none() && !self.args.dry_run) || !manifests.contains("\"--home=\""),
+            "the remote's half needs the address to dial, which this run cannot look up at home; pass --dial-home HOST:PORT"
         );
         let Some(given) = given.filter(|_| side == Side::Home) else { return Ok(()) };
         let dials = given.link_key.is_some();

@@ -181,6 +181,7 @@ impl Peering<'_> {
             if self.args.half != Some(other) {
                 let (mut namespace, manifests) =
                     (self.namespace_manifest(side), self.chart.render(&self.release(side)).await?);
+                self.check_dialling(side, &manifests, None)?;
                 if network::is_privileged(&manifests) {
                     namespace.slot("metadata").slot("labels").set(peering::POD_SECURITY, gateways::LEVEL);
                 }
@@ -271,6 +272,14 @@ impl Peering<'_> {
                 // The agent would do this too, a little later.
                 retire_forwarder(home, remote, &args.node, &peering::remote_name(config)).await?;
             }
+        }
+        if args.revoke_now && remote.is_some() && !(waits && home.is_some()) {
+            progress(&format!(
+                "Links that were made with the earlier keys stay up. Once the agent has the new credential, end them on the remote:\n  \
+                 kubectl delete pod -n {} -l '{} in (relay,capture)' --grace-period=5",
+                peering::remote_name(config),
+                peering::COMPONENT
+            ));
         }
         if let Some(address) = direct.filter(|_| home.is_none()) {
             progress(&format!(

@@ -53,9 +53,9 @@ pub fn holdfast() -> Command {
     Command::new(std::env::var_os("HOLDFAST_BIN").unwrap_or(HOLDFAST.into()))
 }
 
-/// Seeded from `HOLDFAST_SEED`, or else afresh. The seed is printed.
+/// Every run makes the same choices, unless `HOLDFAST_SEED` asks for others.
 pub fn seeded() -> Result<fastrand::Rng> {
-    let seed = std::env::var("HOLDFAST_SEED").map_or_else(|_| Ok(fastrand::u64(..)), |seed| seed.parse())?;
+    let seed = std::env::var("HOLDFAST_SEED").map_or(Ok(1), |seed| seed.parse())?;
     println!("HOLDFAST_SEED={seed}");
     Ok(fastrand::Rng::with_seed(seed))
 }

@@ -16,6 +16,8 @@ const KUBE_MARK_MASQ: u32 = 1 << 14;
 const BEFORE_MASQUERADE: i32 = 90;
 /// After `dstnat` (-100), so that a service mesh's sidecar gets a connection first, and then makes its own.
 const AFTER_MESHES: i32 = -90;
+/// Ahead of `dstnat`, at which every translation is made.
+const BEFORE_TRANSLATION: i32 = -150;
 
 /// On the host: both ends see who really calls, unless kube-proxy asks for a masquerade.
 pub(super) fn keep_sources(table: String, device: &str) -> Chain {
@@ -42,6 +44,18 @@ pub(super) fn translate(own: u16, callers: Callers) -> Chain {
     };
     let table = format!("holdfast-translate-{own}");
     Chain { table, kind: "nat", hook, priority: AFTER_MESHES, rules, has_map: true }
+}
+
+/// On the host, only a translation leads into the range. A pod's namespace may forward, and a neighbour would pass for the pod.
+pub(super) fn guard(own: u16, range: Ipv4Net) -> Chain {
+    Chain {
+        table: format!("holdfast-guard-{own}"),
+        kind: "filter",
+        hook: NF_INET_PRE_ROUTING,
+        priority: BEFORE_TRANSLATION,
+        rules: vec![Rule::new().to(range).drop()],
+        has_map: false,
+    }
 }
 
 /// A SYN that is marked with the listener's port goes to that listener. The rest of the connection finds its own socket.

@@ -19,16 +19,20 @@ pub enum Callers {
 /// It ends with this value. Its methods wait for the kernel.
 pub struct Translator {
     table: Table,
+    _guard: Table,
     held: BTreeMap<Ipv4Addr, Ipv4Addr>,
 }
 
 impl Capture {
-    /// It translates nothing yet.
+    /// It translates nothing yet. From now on, nobody else gets into the range from outside the host.
     pub async fn translator(&self, callers: Callers) -> io::Result<Translator> {
-        let chain = rules::translate(self.porch.port, callers);
-        let table = self.host.run(|| Table::add(Nftables::open()?, chain)).await;
+        let add = async |chain| {
+            let table = self.host.run(|| Table::add(Nftables::open()?, chain)).await;
+            table.context("adding a rule, for which the kernel needs nft_nat")
+        };
         Ok(Translator {
-            table: table.context("adding a rule, for which the kernel needs nft_nat")?,
+            _guard: add(rules::guard(self.porch.port, self.range)).await?,
+            table: add(rules::translate(self.porch.port, callers)).await?,
             held: BTreeMap::new(),
         })
     }

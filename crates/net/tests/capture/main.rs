@@ -4,3 +4,4 @@
 mod host;
 mod node;
 mod traffic;
+mod translation;

@@ -38,6 +38,7 @@ impl Run {
         let (now, salt, twin) = (self.stage.now, self.random.u64(..), self.twin_at(caller, from));
         let Some(((key, twin), core)) = twin.zip(self.stage.capturer()) else { return Ok(None) };
         let captures = core.captures(now);
+        ensure(captures.twins.is_empty() || core.is_ready(), || "a capturer takes twins unready".into())?;
         let Some(&instead) = captures.translations.get(&to.0).filter(|_| captures.twins.contains_key(&twin))
         else {
             return Ok(None);

@@ -15,6 +15,8 @@ use crate::server::Lobby;
 
 /// Of callers that have yet to show a key.
 const MOST_STRANGERS: usize = 256;
+/// On each of the two ports that anybody at home can reach. Both fit into the budget of streams, and of open files.
+pub(super) const MOST_CALLERS: usize = if cfg!(test) { 8 } else { 3000 };
 /// Each has buffers of its own.
 const MOST_LINKS: usize = 64;
 const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
@@ -83,14 +85,18 @@ async fn greet(end: Arc<End>, socket: TcpStream) -> Result<()> {
 }
 
 async fn pass_on(end: Arc<End>, listener: TcpListener, header: &'static [u8]) {
+    // A dock cannot see whether a caller has shown a credential, so all stay in the lobby.
+    let lobby = Lobby::new(MOST_CALLERS);
     loop {
-        let ((socket, _), end) = (accept(&listener).await, end.clone());
-        tokio::spawn(async move {
+        let ((socket, caller), end) = (accept(&listener).await, end.clone());
+        let seat = lobby.enter(caller.ip());
+        let carry = async move {
             match end.links.pick(|_| true).await.map(|one| one.link.open(header)) {
                 Some(Ok(stream)) => tcp::carry(socket, &stream).await,
                 _ => tcp::reset(socket),
             }
-        });
+        };
+        tokio::spawn(async move { seat.hold(carry).await });
     }
 }
 

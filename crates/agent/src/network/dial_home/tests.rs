@@ -114,6 +114,28 @@ async fn a_dialler_finds_each_dock_whichever_key_it_has_and_a_dock_drains() {
 }
 
 #[tokio::test]
+async fn a_crowd_at_a_dock_displaces_only_itself() {
+    let [key] = keys();
+    let dock = dock("dock", &key).await;
+    let _dialler = start_dialler(dock.ports[0].to_string(), &[&key]).await;
+    until_live(&dock.end, 1).await;
+    let call = async |from: u8| {
+        let socket = tokio::net::TcpSocket::new_v4().unwrap();
+        socket.bind(([127, 0, 0, from], 0).into()).unwrap();
+        let mut call = socket.connect(dock.ports[1]).await.unwrap();
+        assert_eq!(soon(call.read_u8()).await.unwrap(), b'a');
+        call
+    };
+    let (mut agent, mut crowd) = (call(1).await, Vec::new());
+    for _ in 0..dock::MOST_CALLERS {
+        crowd.push(call(2).await);
+    }
+    assert!(soon(crowd[0].read_u8()).await.is_err());
+    agent.write_u8(7).await.unwrap();
+    assert_eq!(soon(agent.read_u8()).await.unwrap(), 7);
+}
+
+#[tokio::test]
 async fn a_dock_takes_no_other_key_and_no_stream() {
     let [key, other] = keys();
     let dock = dock("dock", &key).await;

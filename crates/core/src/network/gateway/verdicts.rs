@@ -108,8 +108,8 @@ impl Gateway {
         };
         match &self.member(service, asked)?.host {
             Some(host) if *host != self.host => Err(Refuse(format!("endpoint {to} is on node {host}"))),
-            Some(_) => self.resident(to.ip(), pod).map(Some),
-            None => Ok(self.residents_at(to.ip()).find(|pod| !pod.host_network)),
+            Some(_) if pod.is_some() => self.resident(to.ip(), pod).map(Some),
+            _ => Ok(self.residents_at(to.ip()).find(|pod| !pod.host_network)),
         }
     }
 

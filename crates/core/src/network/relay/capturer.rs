@@ -53,7 +53,7 @@ impl Capturer {
 
     /// Rises whenever [`Capturer::captures`] may differ.
     pub fn edition(&self) -> u64 {
-        self.edition + self.relay.filed
+        self.edition + self.relay.filed + u64::from(self.relay.is_ready())
     }
 
     pub fn captures(&mut self, now: Instant) -> Captures {
@@ -67,7 +67,9 @@ impl Capturer {
             (address, holder.and_then(|holder| counterpart(view, holder)).unwrap_or(fold(address)))
         });
         let api = view.home.entry(&home_endpoints()).and_then(|entry| entry.address);
-        let twins = view.twins.values().filter(|twin| twin.host.as_ref() == Some(&self.host));
+        // Until then a predecessor keeps them.
+        let can_serve = self.relay.is_ready() && view.home.catalogue.is_some();
+        let twins = view.twins.values().filter(|twin| can_serve && twin.host.as_ref() == Some(&self.host));
         let twins = twins.filter(|twin| !twin.host_network && !twin.uses_remote_dns).map(|twin| {
             let spared = api.filter(|_| twin.uses_remote_api);
             (twin.meta.uid.clone(), Captive { twin: twin.meta.key.clone(), spared })

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
 use holdfast_fence::host::system_path;
+use holdfast_lab::eventually;
 
 use super::rig::Rig;
 use crate::kit::*;
@@ -26,8 +27,12 @@ pub async fn plumbing(rig: &Rig) -> Result<BTreeSet<String>> {
 
 pub async fn leaves_nothing(rig: &Rig, bare: &BTreeSet<String>) -> Result<()> {
     ensure!(plumbing(rig).await? != *bare, "the gateways' work does not show");
-    rig.terminal.run(&format!("unpeer {NODE} --drain --yes --remote-kubeconfig $REMOTE")).await?;
-    let left = plumbing(rig).await?;
-    ensure!(left == *bare, "these differ: {:#?}", left.symmetric_difference(bare));
-    Ok(())
+    rig.terminal.run(&format!("unpeer {NODE} --drain --force --yes --remote-kubeconfig $REMOTE")).await?;
+    // The gateways have a few seconds' grace.
+    eventually(PATIENCE, "the nodes to be as they were", || async {
+        let left = plumbing(rig).await?;
+        ensure!(left == *bare, "these differ: {:#?}", Vec::from_iter(left.symmetric_difference(bare)));
+        Ok(())
+    })
+    .await
 }
