@@ -167,8 +167,10 @@ pub fn at(address: &str) -> SocketAddr {
     address.parse().unwrap()
 }
 
-pub async fn soon<T>(future: impl Future<Output = T>) -> T {
-    tokio::time::timeout(PATIENCE, future).await.expect("it took too long")
+#[track_caller]
+pub fn soon<T>(future: impl Future<Output = T>) -> impl Future<Output = T> {
+    let at = std::panic::Location::caller();
+    async move { tokio::time::timeout(PATIENCE, future).await.unwrap_or_else(|_| panic!("{at} took too long")) }
 }
 
 pub async fn until(mut condition: impl FnMut() -> bool) {

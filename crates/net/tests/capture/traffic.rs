@@ -89,7 +89,8 @@ async fn datagrams_of_any_size_cross_and_can_be_refused() {
     }
 
     let (caller, accepted) = open.pop().unwrap();
-    drop(caller);
+    // Dropping it would not do: another test's child process may have a copy for a moment.
+    caller.connect(at("100.70.0.11:53")).await.unwrap();
     accepted.send(b"late").await.unwrap();
     assert_eq!(soon(accepted.recv()).await.unwrap_err().kind(), ErrorKind::ConnectionRefused);
 
