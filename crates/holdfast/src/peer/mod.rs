@@ -182,6 +182,7 @@ impl Peering<'_> {
                 let (mut namespace, manifests) =
                     (self.namespace_manifest(side), self.chart.render(&self.release(side)).await?);
                 self.check_dialling(side, &manifests, None)?;
+                network::range_in(&manifests)?;
                 if network::is_privileged(&manifests) {
                     namespace.slot("metadata").slot("labels").set(peering::POD_SECURITY, gateways::LEVEL);
                 }

@@ -61,6 +61,7 @@ pub async fn at_a_healthy_node(desk: &Desk, shop: &Space<'_>, pod: &Value, twin:
         "pod to gateway",
         "gateway to pod",
         "relay to twin",
+        "bare addresses",
     ];
     assert_eq!(results, names.into_iter().map(|name| (name, "ok")).collect::<Value>(), "{checks}");
 

@@ -138,6 +138,22 @@ async fn named_places(desk: &Desk) -> Result<()> {
     Ok(())
 }
 
+/// A kill can cancel an eviction that has already been charged to the budget. Kubernetes gives that back after two
+/// minutes, and this does so sooner. Returns the budget's status.
+async fn expire_disruptions(shop: &Space<'_>, pods: &[Value]) -> Result<Value> {
+    let (api, path) = (shop.pair.home.api(), shop.path("poddisruptionbudgets/web"));
+    let status = api.require(&path).await?["status"].take();
+    for (charged, since) in status["disruptedPods"].entries() {
+        let age = jiff::Timestamp::now().duration_since(since.text().parse()?);
+        if age.as_secs() > 15 && pods.iter().any(|pod| name(pod) == charged && !is_terminating(pod)) {
+            println!("the eviction of {charged} was cancelled");
+            api.patch(&format!("{path}/status"), &json!({"status": {"disruptedPods": {charged: null}}}))
+                .await?;
+        }
+    }
+    Ok(status)
+}
+
 async fn drain(desk: &Desk, shop: &Space<'_>) -> Result<()> {
     let Pair { home, remote, .. } = &desk.pair;
     desk.run("offload namespace shop").await?;
@@ -160,7 +176,10 @@ async fn drain(desk: &Desk, shop: &Space<'_>) -> Result<()> {
                 pods.iter().filter(|pod| is_ready(pod) && !is_terminating(pod)).count() >= 2,
                 "the budget was broken"
             );
-            ensure!(pods.len() == 3 && pods.iter().all(|pod| node_of(pod) != NODE && is_ready(pod)));
+            let budget = expire_disruptions(shop, &pods).await?;
+            let places: Vec<_> = pods.iter().map(|pod| (name(pod), node_of(pod), is_ready(pod))).collect();
+            let is_home = places.iter().all(|(_, node, ready)| *node != NODE && *ready);
+            ensure!(pods.len() == 3 && is_home, "they are {places:?}, and the budget shows {budget}");
             Ok(())
         })
         .await?;
