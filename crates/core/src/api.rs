@@ -181,6 +181,17 @@ impl Request {
         Self::patch(side, kind, of, Patch::Merge, body)
     }
 
+    /// Whether it names the UID of whatever it changes. A machine's name is its UID.
+    pub(crate) fn is_conditional(&self) -> bool {
+        match &self.verb {
+            _ if matches!(self.kind, Kind::Machine | Kind::Guest) => true,
+            Verb::Patch(_, body) | Verb::Bind(body) => body["metadata"]["uid"].is_string(),
+            Verb::Delete(deletion) => deletion.options()["preconditions"]["uid"].is_string(),
+            Verb::Evict(eviction) => eviction.options()["deleteOptions"]["preconditions"]["uid"].is_string(),
+            Verb::Get | Verb::List(_) | Verb::Create(_) | Verb::Token(_) => true,
+        }
+    }
+
     /// Asks who a cluster is. A list also tells its current resource version. Whoever may look only `within`
     /// one namespace takes that namespace for the cluster: a Role can allow getting it, and twins end with it.
     pub fn identify(side: Side, within: &str) -> Self {

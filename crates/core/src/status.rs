@@ -7,7 +7,7 @@ use crate::json::{Json, merge_diff};
 use crate::network::path::Standing;
 use crate::object::{HomePod, Phase, Record, Twin};
 use crate::time::Timestamp;
-use crate::translate::{EPHEMERAL, resolution};
+use crate::translate::EPHEMERAL;
 use crate::{Config, marks};
 
 const LISTS: [(&str, &str); 3] = [
@@ -25,7 +25,7 @@ const UNROUTABLE: (&str, &str) = (
     "NoRoute",
     "its address is on the remote and outside the agent's --remote-pod-cidr, so home shows none and its Services at home skip it",
 );
-const PARTIAL_NAMES: (&str, &str) = (
+pub const PARTIAL_NAMES: (&str, &str) = (
     "RemoteDNS",
     "Service names that the remote spells differently resolve only if they had a cluster IP when it started; see the agent's --remote-dns",
 );
@@ -191,12 +191,11 @@ impl<'a> Status<'a> {
         });
     }
 
-    /// Shows the pod's addresses, and how they and its names differ from a local pod's.
+    /// Shows the pod's addresses, and how they differ from a local pod's.
     fn locate(&mut self, remote: &Value, config: &Config) {
         let node_ip = config.node_ip;
         self.value.set("hostIP", node_ip.to_string());
         self.value.set("hostIPs", json!([{"ip": node_ip}]));
-        self.caveat(marks::HOME_NAMES, resolution::is_partial(config).then_some(PARTIAL_NAMES));
         if config.network.relayed.is_some() {
             return;
         }

@@ -1,19 +1,25 @@
 //! What users, their controllers and both clusters' admins do.
 
 use holdfast_core::adoption::{give_home, pronounce};
-use holdfast_core::api::{Failure, Kind, Side};
+use holdfast_core::api::{Failure, Kind, Resource, Side};
 use holdfast_core::json::Json;
 use holdfast_core::marks;
-use holdfast_core::object::{Class, Key, Twin, Verdict};
+use holdfast_core::object::{Class, Key, Owner, Twin, Verdict};
 use serde_json::{Value, json};
+use strum::{IntoStaticStr, VariantNames};
 
 use crate::chores::{self, DEAD_NODE};
 use crate::machines::mishaps::{Mishap, condemn_orphans};
-use crate::promises::{is_final, is_ours, is_terminating, pod_of, uid};
+use crate::promises::{home_of, is_final, is_ours, is_terminating, pod_of, uid};
+use crate::reach::Case;
 use crate::server::{Call, Guarded};
 use crate::stage::{NODE, Stage};
 
 pub const NAMESPACE: &str = "ns";
+/// Some worlds use both.
+pub const NAMESPACES: [&str; 2] = [NAMESPACE, "other"];
+/// More pods than the brake lets go.
+pub const CROWD: usize = 13;
 pub const SECRET: &str = "s";
 pub const TOKEN: &str = "t";
 pub const SERVICE: &str = "svc";
@@ -39,6 +45,8 @@ pub struct Shape {
     pub secret: Option<bool>,
     pub token: bool,
     pub claim: bool,
+    /// Whether a DaemonSet owns it, if it is movable.
+    pub daemon: bool,
     pub policy: Option<&'static str>,
 }
 
@@ -50,16 +58,21 @@ impl Shape {
         secret: None,
         token: false,
         claim: false,
+        daemon: false,
         policy: None,
     };
 }
 
 /// Each names the home pod that it is about, if any. One that does not apply does nothing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, IntoStaticStr, VariantNames)]
 pub enum Act {
     CreatePod(&'static str, Shape),
+    CreateCrowd(Shape),
     DeletePod(&'static str),
     ForceDeletePod(&'static str),
+    ForceDeleteAll,
+    /// Somebody else at home gives it a final phase.
+    FailPod(&'static str),
     EditPod(&'static str),
     /// To the larger of two sizes, or back.
     ResizePod(&'static str, bool),
@@ -71,6 +84,9 @@ pub enum Act {
     EraseRecord(&'static str),
     EditSecret,
     DeleteSecret,
+    /// Replaces it with one that no patch can turn its copy into.
+    RetypeSecret,
+    WithholdSecret(bool),
     DeleteAccount,
     DeleteEmptyNamespace,
     DeleteNode,
@@ -92,9 +108,13 @@ pub enum Act {
     /// Makes the Service, headless or not, or else changes its port.
     EditService(bool),
     DeleteService,
+    /// With one that is headless, or not.
+    ReplaceService(bool),
     ReflectService(bool),
     /// The remote's owner edits the Service's copy, or deletes it.
     TamperWithService(bool),
+    /// Leaves what an agent with another kind in `--reflect` would have.
+    DropListedKind,
     DeleteUnusedClaim,
     LoseRemoteClaim,
     /// Gives the namespace a policy that names its remote one, or takes that away.
@@ -102,6 +122,14 @@ pub enum Act {
     /// The remote's owner takes a confined agent's roles away, and its watches end.
     Unbind,
     Machine(&'static str, Mishap),
+}
+
+/// On the Node, the kinds of `--reflect` that may have copies.
+pub const REFLECTED: &str = "holdfast.dev/reflected";
+
+pub fn widget() -> Resource {
+    let [group, version, resource, kind] = ["example.com", "v1", "widgets", "Widget"].map(Into::into);
+    Resource { group, version, resource, kind }
 }
 
 pub fn at_home(name: &str) -> Key {
@@ -124,27 +152,52 @@ pub fn claim_in(pod: &Value) -> Option<&str> {
 
 impl Act {
     pub fn perform(self, stage: &mut Stage) {
-        stage.note(|| format!("-- {self:?}"));
+        self.perform_in(stage, NAMESPACE);
+    }
+
+    pub fn perform_in(self, stage: &mut Stage, namespace: &'static str) {
+        stage.note(|| format!("-- in {namespace}, {self:?}"));
+        let state = |stage: &Stage| {
+            let (home, remote) = (&stage.home, &stage.remote);
+            (home.version, remote.version, home.guards, remote.refuses_pods)
+        };
+        let before = state(stage);
+        self.change(stage, namespace);
+        if state(stage) != before {
+            stage.reach.note(Case::Act(self.into()));
+        }
+    }
+
+    fn change(self, stage: &mut Stage, namespace: &'static str) {
+        let at_home = |name: &str| Key::new(namespace, name);
+        let remote_name = |stage: &Stage, name: &str| stage.config.remote_name(&at_home(name));
+        let pods = |stage: &Stage| -> Vec<Key> {
+            stage
+                .home
+                .all(Kind::Pod)
+                .map(|(key, _)| key.clone())
+                .filter(|key| *key.namespace == *namespace)
+                .collect()
+        };
         let (home, remote, node) = (Side::Home, Side::Remote, Key::global(NODE));
-        let place = stage.config.layout.place(&stage.config, &NAMESPACE.into());
+        let place = stage.config.layout.place(&stage.config, &namespace.into());
         let twins = |stage: &Stage, test: &dyn Fn(&Value) -> bool| -> Vec<Key> {
             let ours =
                 stage.remote.all(Kind::Pod).filter(|(_, twin)| is_ours(&stage.config, twin) && test(twin));
             ours.map(|(key, _)| key.clone()).collect()
         };
         let twin = |stage: &Stage, name: &str, test: &dyn Fn(&Value) -> bool| {
-            twins(stage, &|twin| twin["metadata"]["annotations"][marks::HOME_NAME] == name && test(twin))
-                .pop()
+            twins(stage, &|twin| home_of(twin) == at_home(name) && test(twin)).pop()
         };
         let runs =
             |twin: &Value| twin["status"]["phase"] == "Running" && twin["spec"]["nodeName"] != DEAD_NODE;
         let (mark, secret, service) =
-            (format!("{:08}", stage.now.0), stage.remote_name(SECRET), stage.remote_name(SERVICE));
+            (format!("{:08}", stage.now.0), remote_name(stage, SECRET), remote_name(stage, SERVICE));
         match self {
             Self::CreatePod(name, shape) => {
-                if stage.home.get(Kind::Namespace, &Key::global(NAMESPACE)).is_none() {
-                    stage.create(home, Kind::Namespace, &Key::global(NAMESPACE), json!({}));
-                    Self::EditSecret.perform(stage);
+                if stage.home.get(Kind::Namespace, &Key::global(namespace)).is_none() {
+                    stage.create(home, Kind::Namespace, &Key::global(namespace), json!({}));
+                    Self::EditSecret.change(stage, namespace);
                 }
                 stage.create(home, Kind::ServiceAccount, &at_home(ACCOUNT), json!({}));
                 if shape.claim {
@@ -160,8 +213,22 @@ impl Act {
                 }
                 stage.create(home, Kind::Pod, &at_home(name), pod(shape));
             }
+            Self::CreateCrowd(shape) => {
+                Self::CreatePod("a", shape).change(stage, namespace);
+                (1..CROWD)
+                    .for_each(|n| stage.create(home, Kind::Pod, &at_home(&format!("c{n}")), pod(shape)));
+            }
+            Self::ForceDeleteAll => {
+                pods(stage).iter().for_each(|key| stage.delete(home, Kind::Pod, key, Some(0)))
+            }
             Self::DeletePod(name) => stage.delete(home, Kind::Pod, &at_home(name), None),
             Self::ForceDeletePod(name) => stage.delete(home, Kind::Pod, &at_home(name), Some(0)),
+            Self::FailPod(name) => stage.edit(home, Kind::Pod, &at_home(name), |pod| {
+                if !is_final(pod) {
+                    pod.slot("status").set("phase", "Failed");
+                    chores::set_condition(pod.slot("status"), "Ready", false, None);
+                }
+            }),
             Self::EditPod(name) => stage.edit(home, Kind::Pod, &at_home(name), |pod| {
                 pod.slot("metadata").slot("labels").set("edit", &*mark);
                 pod.slot("spec")
@@ -202,9 +269,21 @@ impl Act {
                 });
             }
             Self::DeleteSecret => stage.delete(home, Kind::Secret, &at_home(SECRET), None),
+            Self::RetypeSecret => {
+                Self::DeleteSecret.change(stage, namespace);
+                stage.create(
+                    home,
+                    Kind::Secret,
+                    &at_home(SECRET),
+                    json!({"type": mark, "data": {"k": mark}}),
+                );
+            }
+            Self::WithholdSecret(on) => stage.edit(home, Kind::Secret, &at_home(SECRET), |secret| {
+                secret.slot("metadata").slot("annotations").set(marks::REFLECT, on.then_some("false"));
+            }),
             Self::DeleteAccount => stage.delete(home, Kind::ServiceAccount, &at_home(ACCOUNT), None),
-            Self::DeleteEmptyNamespace if stage.home.all(Kind::Pod).next().is_some() => {}
-            Self::DeleteEmptyNamespace => stage.delete(home, Kind::Namespace, &Key::global(NAMESPACE), None),
+            Self::DeleteEmptyNamespace if !pods(stage).is_empty() => {}
+            Self::DeleteEmptyNamespace => stage.delete(home, Kind::Namespace, &Key::global(namespace), None),
             Self::DeleteNode => stage.delete(home, Kind::Node, &node, None),
             Self::OutOfService(on) => stage.edit(home, Kind::Node, &node, |node| {
                 let taint = json!({"key": "node.kubernetes.io/out-of-service", "effect": "NoSchedule"});
@@ -251,12 +330,12 @@ impl Act {
             }
             Self::RefusePods(on) => stage.remote.refuses_pods = on,
             Self::Squat(name) => {
-                stage.create(remote, Kind::Namespace, &Key::global(NAMESPACE), json!({}));
+                stage.create(remote, Kind::Namespace, &Key::global(namespace), json!({}));
                 let labels = json!({marks::NODE: NODE, marks::HOME: "elsewhere"});
                 stage.create(
                     remote,
                     Kind::Pod,
-                    &at_home(&stage.remote_name(name)),
+                    &at_home(&remote_name(stage, name)),
                     json!({"metadata": {"labels": labels}, "spec": {}}),
                 );
                 stage.create(remote, Kind::Secret, &at_home(&secret), json!({"type": "Opaque"}));
@@ -270,6 +349,9 @@ impl Act {
                 });
             }
             Self::DeleteService => stage.delete(home, Kind::Service, &at_home(SERVICE), None),
+            Self::ReplaceService(headless) => [Self::DeleteService, Self::EditService(headless)]
+                .iter()
+                .for_each(|act| act.change(stage, namespace)),
             Self::ReflectService(on) => stage.edit(home, Kind::Service, &at_home(SERVICE), |service| {
                 service.slot("metadata").slot("annotations").set(marks::REFLECT, on.to_string());
             }),
@@ -280,6 +362,19 @@ impl Act {
                 stage.edit(remote, Kind::Service, &Key::new(place, service), |copy| {
                     drop(copy.slot("spec").remove("ports"))
                 });
+            }
+            Self::DropListedKind
+                if stage.truth.unpeering.order.is_some() || stage.home.get(Kind::Node, &node).is_none() => {}
+            Self::DropListedKind => {
+                for twin in twins(stage, &|twin| *home_of(twin).namespace == *namespace).iter().take(1) {
+                    let copy = json!({"metadata": Owner::marks(&stage.config, &at_home("w"))});
+                    stage.create(remote, widget().into_kind(), &twin.sibling(remote_name(stage, "w")), copy);
+                    stage.edit(home, Kind::Node, &node, |node| {
+                        node.slot("metadata")
+                            .slot("annotations")
+                            .set(REFLECTED, json!([widget()]).to_string());
+                    });
+                }
             }
             Self::DeleteUnusedClaim if stage.home.all(Kind::Pod).any(|(_, pod)| claim_in(pod).is_some()) => {}
             Self::DeleteUnusedClaim => stage.delete(home, Kind::Claim, &at_home(CLAIM), None),
@@ -305,7 +400,7 @@ impl Act {
                     inside.for_each(|stream| stream.sever(Failure::Refused("forbidden".into())));
                 }
             }
-            Self::Machine(name, mishap) => mishap.perform(stage, name),
+            Self::Machine(name, mishap) => mishap.perform(stage, &at_home(name)),
             Self::SettleOrphans(_) if stage.config.machines.is_some() => condemn_orphans(stage),
             Self::SettleOrphans(verdict) => {
                 twins(stage, &|_| true).iter().for_each(|key| settle(stage, key, verdict))
@@ -372,7 +467,10 @@ fn pod(shape: Shape) -> Value {
         metadata.set("ownerReferences", json!([{"kind": "StatefulSet"}]));
     }
     if shape.class == Class::Movable {
-        metadata.set("ownerReferences", json!([{"kind": "Widget", "controller": true}]));
+        metadata.set(
+            "ownerReferences",
+            json!([{"kind": if shape.daemon { "DaemonSet" } else { "Widget" }, "controller": true}]),
+        );
     }
     if let Some(policy) = shape.policy {
         metadata.slot("annotations").set(marks::ON_PARTITION, policy);

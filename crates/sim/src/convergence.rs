@@ -6,12 +6,14 @@ use holdfast_core::marks;
 use holdfast_core::object::Key;
 use serde_json::Value;
 
-use crate::acts::{ACCOUNT, NAMESPACE, SECRET, at_home, place_of};
+use crate::acts::{ACCOUNT, SECRET, place_of};
 use crate::copies;
 use crate::machines::checks;
 use crate::promises::{
-    Promise, Violation, gates_are_open, has_status, is_final, is_ours, is_terminating, pod_of, recorded, uid,
+    Promise, Violation, gates_are_open, has_status, home_of, is_daemon, is_final, is_ours, is_terminating,
+    pod_of, recorded, uid,
 };
+use crate::secrets::is_withheld;
 use crate::server::Guarded;
 use crate::stage::{KEEPER, NODE, Stage};
 
@@ -39,7 +41,11 @@ fn ours(stage: &Stage, kind: Kind) -> impl Iterator<Item = (&Key, &Value)> {
 
 /// What holds even while home refuses one half of the agent's writes: the other lands, and no pod is Ready on old news.
 pub fn check_guarded(stage: &Stage, guarded: Guarded) -> Result<(), Violation> {
-    for (key, pod) in stage.home.all(Kind::Pod).filter(|(_, pod)| !is_terminating(pod) && !is_final(pod)) {
+    for (key, pod) in stage
+        .home
+        .all(Kind::Pod)
+        .filter(|(_, pod)| !is_terminating(pod) && !is_final(pod) && !is_idle(stage, pod))
+    {
         let twins: Vec<&Value> =
             ours(stage, Kind::Pod).map(|(_, twin)| twin).filter(|twin| pod_of(twin) == uid(pod)).collect();
         let running = |twin: &Value| twin["status"]["phase"] == "Running";
@@ -82,6 +88,11 @@ fn convergence(stage: &Stage) -> Result<(), String> {
     nothing_is_left_over(stage)
 }
 
+/// A DaemonSet's pod is Ready with nothing behind it, except in a tenant.
+fn is_idle(stage: &Stage, pod: &Value) -> bool {
+    is_daemon(pod) && !stage.config.tenant
+}
+
 fn secret_volume(pod: &Value) -> &Value {
     &pod["spec"]["volumes"][0]["secret"]
 }
@@ -92,12 +103,17 @@ fn has_token(pod: &Value) -> bool {
 
 fn settled(stage: &Stage, key: &Key, pod: &Value, twins: &[&Value]) -> Result<(), &'static str> {
     let place = place_of(pod);
-    let remote = |kind, name: &str| stage.remote.get(kind, &Key::new(place.clone(), stage.remote_name(name)));
+    let remote = |kind, name: &str| {
+        stage.remote.get(kind, &Key::new(place.clone(), stage.config.remote_name(&key.sibling(name))))
+    };
     let squatted = |kind, name| remote(kind, name).is_some_and(|object| !is_ours(&stage.config, object));
-    let (mount, source) = (secret_volume(pod), stage.home.get(Kind::Secret, &at_home(SECRET)));
-    let has_account = stage.home.get(Kind::ServiceAccount, &at_home(ACCOUNT)).is_some();
+    let (mount, source) = (secret_volume(pod), stage.home.get(Kind::Secret, &key.sibling(SECRET)));
+    let has_account = stage.home.get(Kind::ServiceAccount, &key.sibling(ACCOUNT)).is_some();
     let container = &pod["status"]["containerStatuses"][0];
+    let withheld = !mount.is_null() && source.is_some_and(|source| is_withheld(source));
     let twin = match twins {
+        [] if is_idle(stage, pod) => return Ok(()),
+        _ if is_idle(stage, pod) => return Err("serves a node, and has a twin"),
         _ if is_final(pod) => {
             return if twins.iter().all(|twin| is_final(twin)) {
                 Ok(())
@@ -114,7 +130,12 @@ fn settled(stage: &Stage, key: &Key, pod: &Value, twins: &[&Value]) -> Result<()
                 .remote
                 .get(Kind::Namespace, &Key::global(&*place))
                 .is_some_and(|place| !is_ours(&stage.config, place));
-            let blocked = (foreign && stage.config.confined.is_some())
+            let is_anothers = stage.remote.get(Kind::Namespace, &Key::global(&*place)).is_some_and(|place| {
+                is_ours(&stage.config, place) && home_of(place).namespace != key.namespace
+            });
+            let blocked = withheld
+                || is_anothers
+                || (foreign && stage.config.confined.is_some())
                 || squatted(Kind::Pod, &key.name)
                 || (!mount.is_null() && squatted(Kind::Secret, SECRET))
                 || (mount["optional"] == false && source.is_none())
@@ -138,7 +159,11 @@ fn settled(stage: &Stage, key: &Key, pod: &Value, twins: &[&Value]) -> Result<()
     let copy = remote(Kind::Secret, SECRET).filter(|_| !mount.is_null() && !squatted(Kind::Secret, SECRET));
     let copy_is_wrong = !mount.is_null()
         && !squatted(Kind::Secret, SECRET)
-        && source.is_some_and(|source| copy.is_none_or(|copy| copy["data"] != source["data"]));
+        && source.is_some_and(|source| match copy {
+            Some(copy) => withheld || copy["data"] != source["data"] || copy["type"] != source["type"],
+            None => !withheld,
+        });
+    let is_adopted = !pod["metadata"]["annotations"][marks::ADOPTS].is_null();
     let tokens = remote(Kind::Secret, &format!("{}-holdfast-tokens", key.name));
     let minted_for = tokens.map_or("", |tokens| tokens["metadata"]["annotations"][marks::MINTED_FOR].text());
     match () {
@@ -154,8 +179,9 @@ fn settled(stage: &Stage, key: &Key, pod: &Value, twins: &[&Value]) -> Result<()
         }
         () if has_status(pod, marks::POD_REACHABLE, "False") => Err("still shows a partition"),
         () if has_status(pod, marks::STATUS_CURRENT, "False") => Err("still shows a refusal"),
-        () if let Some(machine) = machine => checks::holds_its_pod(stage, pod, machine),
-        () if has_status(twin, "Ready", "True") != gates_are_open(pod) => Err("has a gate that its twin ignores"),
+        () if let Some(machine) = machine => checks::holds_its_pod(stage, key, pod, machine),
+        // An orphan keeps the spec that it was made with.
+        () if has_status(twin, "Ready", "True") != gates_are_open(pod) && !is_adopted => Err("has a gate that its twin ignores"),
         () if twin["metadata"]["labels"]["edit"] != pod["metadata"]["labels"]["edit"]
             || ["image", "resources"]
                 .iter()
@@ -178,23 +204,20 @@ fn settled(stage: &Stage, key: &Key, pod: &Value, twins: &[&Value]) -> Result<()
 fn nothing_is_left_over(stage: &Stage) -> Result<(), String> {
     let pods = || stage.home.all(Kind::Pod);
     let twins = || ours(stage, Kind::Pod).map(|(_, twin)| twin);
-    let home_name = |object: &Value| object["metadata"]["annotations"][marks::HOME_NAME].text().to_owned();
     let leftover = |kind: Kind, needed: &dyn Fn(&Key, &Value) -> bool| {
         ours(stage, kind)
             .find(|(key, object)| !needed(key, object))
             .map_or(Ok(()), |(key, _)| Err(format!("{} {key} is left over", kind.name())))
     };
     leftover(Kind::Pod, &|_, twin| pods().any(|(_, pod)| uid(pod) == pod_of(twin)))?;
-    leftover(Kind::Secret, &|key, copy| {
-        let uses = |name: &str, pod: &Value| {
-            if key.name == stage.remote_name(SECRET) {
-                !secret_volume(pod).is_null()
-            } else {
-                name == home_name(copy) && has_token(pod)
-            }
+    leftover(Kind::Secret, &|_, copy| {
+        let original = home_of(copy);
+        let uses = |at: &Key, pod: &Value| match &*original.name {
+            SECRET => at.namespace == original.namespace && !secret_volume(pod).is_null(),
+            _ => *at == original && has_token(pod),
         };
-        pods().any(|(key, pod)| !is_final(pod) && uses(&key.name, pod))
-            || twins().any(|twin| uses(&home_name(twin), twin))
+        pods().any(|(key, pod)| !is_final(pod) && uses(key, pod))
+            || twins().any(|twin| uses(&home_of(twin), twin))
     })?;
     // A template that can revive nothing goes later, on the keeper's own timer.
     leftover(Kind::PodTemplate, &|key, template| {
@@ -204,10 +227,10 @@ fn nothing_is_left_over(stage: &Stage) -> Result<(), String> {
             && stage.seats[KEEPER].is_some();
         !live || pods().any(|(_, pod)| uid(pod) == &*key.name)
     })?;
-    leftover(Kind::Namespace, &|key, _| {
+    leftover(Kind::Namespace, &|key, place| {
         let holds_data = stage.remote.all(Kind::Claim).any(|(claim, _)| claim.namespace == key.name);
         holds_data
             || !key.name.ends_with(&stage.config.suffix())
-            || stage.home.get(Kind::Namespace, &Key::global(NAMESPACE)).is_some()
+            || stage.home.get(Kind::Namespace, &Key::global(home_of(place).namespace)).is_some()
     })
 }

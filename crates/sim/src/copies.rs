@@ -8,10 +8,10 @@ use holdfast_core::marks;
 use holdfast_core::object::Key;
 use serde_json::Value;
 
-use crate::acts::{CLAIM, SERVICE, at_home, claim_in, place_of};
-use crate::promises::{is_ours, uid};
+use crate::acts::{CLAIM, NAMESPACES, REFLECTED, SERVICE, claim_in, place_of, widget};
+use crate::promises::{home_of, is_ours, uid};
 use crate::server::{Commit, Objects};
-use crate::stage::Stage;
+use crate::stage::{NODE, Stage};
 
 #[derive(Clone, Default, Hash)]
 pub struct CopyFacts {
@@ -72,15 +72,15 @@ impl CopyFacts {
 
     pub fn restored(&mut self, side: Side, objects: &Objects) {
         self.restored = true;
-        let back = objects.get(&(Kind::Service, at_home(SERVICE))).map_or("", |service| uid(service));
+        let is_back = |service: &str| objects.values().any(|object| uid(object) == service);
         self.withdrawn
-            .extend(self.services.iter().filter(|service| side == Side::Home && *service != back).cloned());
+            .extend(self.services.iter().filter(|service| side == Side::Home && !is_back(service)).cloned());
     }
 }
 
 /// The remote claim that holds the data of the home claim, if home has recorded one and it is still there.
-fn data(stage: &Stage) -> Option<&Value> {
-    let claim = stage.home.get(Kind::Claim, &at_home(CLAIM))?;
+fn data<'a>(stage: &'a Stage, claim: &Key) -> Option<&'a Value> {
+    let claim = stage.home.get(Kind::Claim, claim)?;
     let volume = stage.home.get(Kind::Volume, &Key::global(format!("pvc-{}", uid(claim))))?;
     stage
         .remote
@@ -91,29 +91,27 @@ fn data(stage: &Stage) -> Option<&Value> {
 
 /// Whether this pod rightly waits for a claim that is missing, or whose data is lost.
 pub fn lacks_data(stage: &Stage, pod: &Value) -> bool {
-    let words = pod["status"]["message"].text();
-    let stated =
-        if stage.home.get(Kind::Claim, &at_home(CLAIM)).is_some() { "is gone" } else { "does not exist" };
-    claim_in(pod).is_some() && data(stage).is_none() && words.contains(stated)
+    let (words, claim) =
+        (pod["status"]["message"].text(), Key::new(pod["metadata"]["namespace"].text(), CLAIM));
+    let stated = if stage.home.get(Kind::Claim, &claim).is_some() { "is gone" } else { "does not exist" };
+    claim_in(pod).is_some() && data(stage, &claim).is_none() && words.contains(stated)
 }
 
-pub fn converged(stage: &Stage) -> Result<(), String> {
-    let facts = &stage.truth.copies;
-    let original = stage
-        .home
-        .get(Kind::Service, &at_home(SERVICE))
-        .filter(|service| mark(service, marks::REFLECT) != "false");
+fn is_reflected(stage: &Stage, service: &Key) -> Result<(), String> {
+    let original =
+        stage.home.get(Kind::Service, service).filter(|service| mark(service, marks::REFLECT) != "false");
     let shape = |service: &Value| (service["spec"]["ports"].clone(), service["spec"]["clusterIP"] == "None");
     for place in stage.remote.all(Kind::Namespace).map(|(key, _)| &key.name) {
-        let in_use = stage
-            .home
-            .all(Kind::Pod)
-            .any(|(_, pod)| pod["status"]["phase"] == "Running" && place_of(pod) == **place);
+        let in_use = stage.home.all(Kind::Pod).any(|(key, pod)| {
+            key.namespace == service.namespace
+                && pod["status"]["phase"] == "Running"
+                && place_of(pod) == **place
+        });
         match (
             original,
-            stage.remote.get(Kind::Service, &Key::new(place.clone(), stage.remote_name(SERVICE))),
+            stage.remote.get(Kind::Service, &Key::new(place.clone(), stage.config.remote_name(service))),
         ) {
-            (_, Some(other)) if !is_ours(&stage.config, other) => {}
+            (_, Some(other)) if !is_ours(&stage.config, other) || home_of(other) != *service => {}
             (Some(original), Some(copy)) if shape(original) != shape(copy) => {
                 return Err("the Service's copy is outdated".into());
             }
@@ -121,6 +119,17 @@ pub fn converged(stage: &Stage) -> Result<(), String> {
             (None, Some(_)) => return Err("the Service's copy is left over".into()),
             _ => {}
         }
+    }
+    Ok(())
+}
+
+pub fn converged(stage: &Stage) -> Result<(), String> {
+    let facts = &stage.truth.copies;
+    NAMESPACES.iter().try_for_each(|namespace| is_reflected(stage, &Key::new(*namespace, SERVICE)))?;
+    let is_listed =
+        stage.home.get(Kind::Node, &Key::global(NODE)).is_some_and(|node| !mark(node, REFLECTED).is_empty());
+    if is_listed || (stage.remote.all(widget().into_kind()).next().is_some() && !facts.restored) {
+        return Err("a copy of a kind that is no longer listed is left over".into());
     }
     if let Some((key, _)) =
         stage.home.all(Kind::Volume).find(|(key, _)| facts.spent.contains(&*key.name) && !facts.restored)

@@ -1,13 +1,10 @@
 //! The soak: many seeds, or the story of one.
 
 use std::process::ExitCode;
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::{Duration, Instant};
-use std::{panic, thread};
+use std::thread;
 
 use clap::Parser;
-use holdfast_sim::{Run, Tamper, network};
+use holdfast_sim::soak::{Soak, World};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -16,20 +13,17 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[derive(Parser)]
 struct Args {
     /// How many seeds to run
-    #[arg(long, default_value_t = 1_000_000)]
+    #[arg(long, default_value_t = 100_000)]
     seeds: u64,
     /// The first seed
     #[arg(long, default_value_t = 0)]
     from: u64,
-    /// Replay this one seed, and print its whole story
+    /// Replay this one seed, and print its story
     #[arg(long, conflicts_with_all = ["seeds", "from"])]
     seed: Option<u64>,
-    /// Make the remote a fleet of machines
+    /// Give every seed this kind of world, which leaves cases unreached [default: each seed's own]
     #[arg(long)]
-    machines: bool,
-    /// Check the pod network's promises instead
-    #[arg(long, conflicts_with_all = ["machines", "seed"])]
-    network: bool,
+    world: Option<World>,
     /// [default: one for each core]
     #[arg(long)]
     threads: Option<usize>,
@@ -38,73 +32,28 @@ struct Args {
     failures: usize,
 }
 
-#[derive(Default)]
-struct Totals {
-    seeds: u64,
-    writes: u64,
-    twins: usize,
-    slowest: Duration,
-    failed: Vec<u64>,
-}
-
 fn main() -> ExitCode {
     let args = Args::parse();
-    if args.network {
-        let mut seeds = (0..args.seeds).map(|n| args.from.wrapping_add(n));
-        let story = seeds.find_map(|seed| network::run(seed, Tamper::NONE).err());
-        println!("{}", story.as_deref().unwrap_or("every connection ended where it should"));
-        return ExitCode::from(u8::from(story.is_some()));
-    }
-    let run = |seed| Run { machines: args.machines, ..Run::new(seed) };
+    let world = |seed| args.world.unwrap_or(World::of(seed));
     if let Some(seed) = args.seed {
-        println!("{}", run(seed).story(usize::MAX));
-        return ExitCode::from(u8::from(run(seed).go().violation.is_some()));
+        println!("{}", world(seed).story(seed, usize::MAX));
+        return ExitCode::from(u8::from(
+            !Soak::default().run(seed..seed.saturating_add(1), world, 1, 1).failed.is_empty(),
+        ));
     }
-    let (started, next, totals) = (Instant::now(), AtomicU64::new(0), Mutex::new(Totals::default()));
-    let work = || {
-        for seed in std::iter::repeat_with(|| next.fetch_add(1, Relaxed))
-            .take_while(|n| *n < args.seeds)
-            .map(|n| args.from.wrapping_add(n))
-        {
-            let report = panic::catch_unwind(|| run(seed).go());
-            let mut totals = totals.lock().expect("no thread panics with the lock");
-            totals.seeds += 1;
-            if totals.seeds % 50_000 == 0 {
-                eprintln!("{} seeds in {:.0?}", totals.seeds, started.elapsed());
-            }
-            match report {
-                Ok(report) if report.violation.is_none() => {
-                    totals.writes += u64::from(report.writes);
-                    totals.twins += report.twins_started;
-                    totals.slowest = totals.slowest.max(report.settled_in);
-                }
-                failed => {
-                    eprintln!(
-                        "seed {seed}: {}",
-                        failed
-                            .ok()
-                            .and_then(|report| report.violation)
-                            .map_or("panic".into(), |v| v.to_string())
-                    );
-                    totals.failed.push(seed);
-                }
-            }
-            if totals.failed.len() >= args.failures.max(1) {
-                return;
-            }
-        }
-    };
     let threads = args.threads.unwrap_or_else(|| thread::available_parallelism().map_or(1, Into::into));
-    thread::scope(|scope| (0..threads.max(1)).for_each(|_| drop(scope.spawn(work))));
-
-    let Totals { seeds, writes, twins, slowest, failed } =
-        totals.into_inner().expect("no thread panics with the lock");
-    if let Some(seed) = failed.first() {
-        println!("{}\nreplay it with --seed {seed}", run(*seed).story(30));
-    }
-    let (failures, elapsed) = (failed.len(), started.elapsed());
-    println!(
-        "{seeds} seeds, {failures} failed, in {elapsed:.0?}: {writes} writes, {twins} twins started, slowest convergence {slowest:.0?}"
+    let soak = Soak::default().run(
+        args.from..args.from.saturating_add(args.seeds),
+        world,
+        threads,
+        args.failures.max(1),
     );
-    ExitCode::from(u8::from(failures > 0))
+    println!("{soak}");
+    if let Some((seed, _)) = soak.failed.first() {
+        println!("{}\nreplay it with --seed {seed}", world(*seed).story(*seed, 30));
+        return ExitCode::FAILURE;
+    }
+    let unreached = if args.world.is_none() { soak.unreached() } else { Vec::new() };
+    unreached.iter().for_each(|case| println!("no seed has reached the {case}"));
+    ExitCode::from(u8::from(!unreached.is_empty()))
 }

@@ -3,18 +3,20 @@
 //! They read raw objects and share no logic with the core. A request can land long after it was
 //! decided, so evidence counts if it has *ever* held.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::sync::Arc;
 
 use holdfast_core::api::{Kind, Side};
 use holdfast_core::json::Json;
+use holdfast_core::object::Key;
 use holdfast_core::policy::OnPartition;
 use holdfast_core::time::Instant;
-use holdfast_core::unpeer::Mode;
 use holdfast_core::{Config, marks};
 use serde_json::Value;
 
 use crate::copies::CopyFacts;
+use crate::secrets::SecretFacts;
 use crate::server::{Commit, Objects};
 use crate::stage::{KEEPER, RELAYS};
 use crate::unpeering::UnpeeringFacts;
@@ -51,12 +53,22 @@ pub fn pod_of(twin: &Value) -> &str {
     twin["metadata"]["labels"][marks::POD_UID].text()
 }
 
+/// The home object that a twin or a copy stands for.
+pub fn home_of(object: &Value) -> Key {
+    let annotations = &object["metadata"]["annotations"];
+    Key::new(annotations[marks::HOME_NAMESPACE].text(), annotations[marks::HOME_NAME].text())
+}
+
 pub fn is_final(pod: &Value) -> bool {
     matches!(pod["status"]["phase"].text(), "Succeeded" | "Failed")
 }
 
 pub fn is_terminating(object: &Value) -> bool {
     !object["metadata"]["deletionTimestamp"].is_null()
+}
+
+pub fn is_daemon(pod: &Value) -> bool {
+    pod["metadata"]["ownerReferences"][0]["kind"] == "DaemonSet"
 }
 
 pub fn is_gated(pod: &Value) -> bool {
@@ -85,18 +97,37 @@ pub fn recorded(pod: &Value) -> &str {
     record.split_once(r#""uid":""#).and_then(|(_, rest)| rest.split('"').next()).unwrap_or("")
 }
 
+fn is_out_of_service(node: &Value) -> bool {
+    !node["spec"]["taints"].item("key", "node.kubernetes.io/out-of-service").is_null()
+}
+
+fn is_leaving(twin: &Value) -> bool {
+    let annotations = &twin["metadata"]["annotations"];
+    is_final(twin)
+        || is_terminating(twin)
+        || !annotations[marks::RELEASED].is_null()
+        || annotations[marks::VERDICT] == "delete"
+}
+
 #[derive(Clone, Default, Hash)]
 struct PodFacts {
-    name: String,
+    name: Key,
     run_once: bool,
     stateful: bool,
     may_fail_over: bool,
     recorded: String,
+    terminating: bool,
     was_terminating: bool,
     was_final: bool,
     missing_since: Option<Instant>,
-    /// It was missing while an agent saw it go, another pod took its name, or a quarantine passed.
+    /// It was missing while an agent saw it go, or another pod took its name.
     was_surely_gone: bool,
+    /// It was missing for a whole quarantine, and then too few others were for the brake to hold.
+    was_quarantined: bool,
+    /// The operator has said that its twin does not matter: it was terminating on a node that was out of service, or its remote was abandoned.
+    was_given_up: bool,
+    /// The remote was restored after its deletion had begun, and may have forgotten that.
+    was_forgotten: bool,
     /// A restore or a user has erased which twin it had.
     amnesia: bool,
     /// Whether its record names a machine that is being sought, and whether such a record was ever erased.
@@ -108,6 +139,7 @@ struct PodFacts {
 #[derive(Clone, Default, Hash)]
 struct TwinFacts {
     pod: String,
+    place: Arc<str>,
     exists: bool,
     gated: bool,
     started: bool,
@@ -116,6 +148,8 @@ struct TwinFacts {
     /// It appeared after its pod's deletion began, by a request that nobody could call back.
     late: bool,
     marked_released: bool,
+    /// It has ended, or something has been decided about it.
+    is_leaving: bool,
     was_over: bool,
     succeeded: bool,
     expired: bool,
@@ -128,9 +162,10 @@ struct TwinFacts {
 pub struct Truth {
     pods: BTreeMap<String, PodFacts>,
     twins: BTreeMap<String, TwinFacts>,
-    was_out_of_service: bool,
-    remote_was_restored: bool,
-    had_orphan: bool,
+    out_of_service: bool,
+    /// The remote namespaces in which a twin has ever outlived its pod.
+    sheltering: BTreeSet<Arc<str>>,
+    pub(crate) secrets: SecretFacts,
     pub(crate) copies: CopyFacts,
     pub unpeering: UnpeeringFacts,
     /// When a core last wrote, heartbeats and Events aside.
@@ -151,6 +186,11 @@ impl Truth {
         self.pods.entry(uid(pod).into()).or_default().was_surely_gone = true;
     }
 
+    /// A request to this machine's guest has got no answer.
+    pub fn unheard(&mut self, machine: &str) {
+        self.twins.get_mut(machine).into_iter().for_each(|twin| twin.was_unheard = true);
+    }
+
     /// Learns from one change, and checks it if the core in `seat` made it.
     pub fn observe(
         &mut self,
@@ -168,6 +208,10 @@ impl Truth {
             }
             return;
         }
+        self.note_quarantines(now, config);
+        if self.unpeering.abandons(seat) && (side, commit.kind) == (Side::Home, Kind::Pod) {
+            self.pods.entry(uid(after).into()).or_default().was_given_up = true;
+        }
         let verdict = match (side, commit.kind, commit.before.as_deref().filter(|_| seat.is_some())) {
             (Side::Remote, _, Some(before)) if seat != Some(KEEPER) && !is_ours(config, before) => {
                 Err((Promise::OwnObjectsOnly, "it is not this agent's"))
@@ -175,8 +219,10 @@ impl Truth {
             (Side::Remote, Kind::Pod, Some(before))
                 if commit.removed || is_terminating(after) != is_terminating(before) =>
             {
-                self.no_unwarranted_delete(now, config, before)
-                    .map_err(|why| (Promise::NoUnwarrantedDelete, why))
+                self.no_unwarranted_delete(config, before).map_err(|why| (Promise::NoUnwarrantedDelete, why))
+            }
+            (Side::Remote, Kind::Secret, Some(before)) if commit.removed => {
+                self.secrets.may_delete(before).map_err(|why| (Promise::NoUnwarrantedDelete, why))
             }
             (Side::Home, Kind::Pod, Some(before))
                 if (commit.removed && is_terminating(before))
@@ -185,7 +231,8 @@ impl Truth {
                 self.no_early_release(before).map_err(|why| (Promise::NoEarlyRelease, why))
             }
             (Side::Home, Kind::Pod, Some(before)) if is_terminating(after) != is_terminating(before) => {
-                let allowed = self.pods.get(uid(before)).is_some_and(|pod| pod.may_fail_over);
+                let allowed =
+                    self.pods.get(uid(before)).is_some_and(|pod| pod.may_fail_over || pod.was_given_up);
                 if allowed {
                     Ok(())
                 } else {
@@ -194,6 +241,12 @@ impl Truth {
             }
             (Side::Home, Kind::Pod, Some(before)) => {
                 self.no_false_verdict(before, after).map_err(|why| (Promise::NoFalseVerdict, why))
+            }
+            (Side::Home, kind, Some(before))
+                if kind != Kind::Volume
+                    && (commit.removed || is_terminating(after) != is_terminating(before)) =>
+            {
+                Err((Promise::NoUnwarrantedDelete, "it is home's own"))
             }
             _ => Ok(()),
         };
@@ -212,11 +265,27 @@ impl Truth {
             (Side::Home, Kind::Pod) => self.learn_pod(now, config, seat, commit),
             (Side::Remote, Kind::Pod) if is_ours(config, after) => self.learn_twin(seat, commit),
             (Side::Remote, Kind::Pod) => self.learn_handover(commit),
-            (Side::Home, Kind::Node) => {
-                self.was_out_of_service |=
-                    !after["spec"]["taints"].item("key", "node.kubernetes.io/out-of-service").is_null();
-            }
+            (Side::Home, Kind::Node) => self.out_of_service = is_out_of_service(after) && !commit.removed,
             _ => {}
+        }
+        self.note_given_up();
+    }
+
+    fn note_given_up(&mut self) {
+        self.pods.values_mut().for_each(|pod| pod.was_given_up |= pod.terminating && self.out_of_service);
+    }
+
+    /// Nothing has changed since the last call, so what holds now has held since.
+    fn note_quarantines(&mut self, now: Instant, config: &Config) {
+        let twins = || self.twins.values().filter(|twin| twin.exists);
+        let is_unexplained = |pod: &PodFacts| pod.missing_since.is_some() && !pod.was_surely_gone;
+        let found =
+            twins().filter(|twin| !twin.is_leaving && self.pods.get(&twin.pod).is_some_and(is_unexplained));
+        if found.count() <= if config.tenant { 0 } else { (twins().count() / 5).max(10) } {
+            for pod in self.pods.values_mut() {
+                pod.was_quarantined |=
+                    pod.missing_since.is_some_and(|since| now - since >= config.quarantine);
+            }
         }
     }
 
@@ -224,17 +293,16 @@ impl Truth {
         self.twins.iter().filter(move |(_, twin)| twin.pod == pod)
     }
 
-    fn no_unwarranted_delete(&self, now: Instant, config: &Config, twin: &Value) -> Result<(), &'static str> {
+    fn no_unwarranted_delete(&self, config: &Config, twin: &Value) -> Result<(), &'static str> {
         let (Some(pod), Some(facts)) = (self.pods.get(pod_of(twin)), self.twins.get(uid(twin))) else {
             return Ok(());
         };
         let on_word = twin["metadata"]["annotations"][marks::VERDICT] == "delete";
-        let gone = pod.was_surely_gone
-            || pod.missing_since.is_some_and(|since| on_word || now - since >= config.quarantine);
+        let gone = pod.was_surely_gone || pod.was_quarantined || (on_word && pod.missing_since.is_some());
         let warranted = gone
             || pod.was_terminating
             || pod.was_final
-            || ((!pod.run_once || (facts.gated && config.machines.is_some()))
+            || ((!pod.run_once || ((facts.gated || pod.amnesia) && config.machines.is_some()))
                 && (is_final(twin) || facts.was_surplus));
         if warranted { Ok(()) } else { Err("there is no evidence against it") }
     }
@@ -255,7 +323,7 @@ impl Truth {
             () if is == "Succeeded" && !twins().any(|(_, twin)| twin.succeeded) => {
                 Err("it succeeded, but no twin did")
             }
-            () if pod.was_terminating && (self.was_out_of_service || all_over()) => Ok(()),
+            () if pod.was_given_up || (pod.was_terminating && all_over()) => Ok(()),
             () if twins().any(|(_, twin)| twin.expired) => Ok(()),
             () if pod.run_once
                 && twins().any(|(id, twin)| {
@@ -269,13 +337,15 @@ impl Truth {
     }
 
     fn no_early_release(&self, pod: &Value) -> Result<(), &'static str> {
-        let is_lost = self.pods.get(uid(pod)).is_some_and(|pod| pod.lost_attempt);
+        let facts = self.pods.get(uid(pod));
+        let is_lost = facts.is_some_and(|pod| pod.lost_attempt);
         let remains = |twin: &TwinFacts| {
             (twin.exists || twin.running)
                 && !((is_lost || twin.was_unheard) && twin.gated)
                 && !(twin.late && (twin.gated || !twin.by_keeper))
         };
-        let early = self.twins_of(uid(pod)).any(|(_, twin)| remains(twin)) && !self.was_out_of_service;
+        let early = self.twins_of(uid(pod)).any(|(_, twin)| remains(twin))
+            && !facts.is_some_and(|pod| pod.was_given_up);
         if early { Err("it was removed while its twin remained") } else { Ok(()) }
     }
 
@@ -286,8 +356,7 @@ impl Truth {
         // To a keeper, a late twin that no agent has seen is one like any other.
         let misled =
             self.twins_of(&twin.pod).any(|(_, twin)| twin.late && !twin.by_keeper && !twin.marked_released);
-        let abandoned = self.unpeering.order.as_ref().is_some_and(|order| order.mode == Mode::Abandon);
-        let excused = misled || abandoned || self.was_out_of_service || self.remote_was_restored;
+        let excused = misled || pod.was_given_up || pod.was_forgotten;
         if pod.run_once
             && others
                 .clone()
@@ -304,14 +373,14 @@ impl Truth {
     }
 
     fn learn_pod(&mut self, now: Instant, config: &Config, seat: Option<usize>, commit: &Commit) {
-        let (object, name) = (&*commit.after, &*commit.key.name);
+        let (object, name) = (&*commit.after, &commit.key);
         if commit.before.is_none() {
-            self.pods.values_mut().filter(|pod| pod.name == name).for_each(|pod| pod.was_surely_gone = true);
+            self.pods.values_mut().filter(|pod| pod.name == *name).for_each(|pod| pod.was_surely_gone = true);
         }
         let pod = self.pods.entry(uid(object).into()).or_default();
         if commit.before.is_none() {
             let policy = object["metadata"]["annotations"][marks::ON_PARTITION].as_str();
-            pod.name = name.into();
+            pod.name = name.clone();
             pod.run_once = object["spec"].to_string().contains(r#""restartPolicy":"Never""#);
             pod.stateful = !object["metadata"]["ownerReferences"].item("kind", "StatefulSet").is_null();
             let fails_over = policy.map_or(config.policy.on_partition != OnPartition::Hold, |policy| {
@@ -324,7 +393,8 @@ impl Truth {
         let seeking = object["metadata"]["annotations"][marks::RECORD].text().contains(r#""attempt":"#);
         pod.lost_attempt |= std::mem::replace(&mut pod.seeking, seeking) && !seeking && seat.is_none();
         // A forced deletion that nobody saw is no evidence until the quarantine has passed.
-        pod.was_terminating |= is_terminating(object) && !commit.removed;
+        pod.terminating = is_terminating(object) && !commit.removed;
+        pod.was_terminating |= pod.terminating;
         pod.was_final |= is_final(object);
         pod.released |= commit.removed && seat.is_some();
         pod.missing_since = commit.removed.then_some(now);
@@ -341,7 +411,9 @@ impl Truth {
         });
         let starts = object["status"]["phase"] == "Running" && !twin.started;
         twin.pod = pod_of(object).into();
+        twin.place = commit.key.namespace.clone();
         twin.exists = !commit.removed;
+        twin.is_leaving = is_leaving(object);
         twin.gated = is_gated(object);
         twin.started |= starts;
         twin.was_unheard |= object["spec"]["unheard"] == true;
@@ -365,15 +437,20 @@ impl Truth {
         }
     }
 
-    /// Whether a twin has ever outlived its pod.
-    pub fn had_orphan(&self) -> bool {
-        self.had_orphan
+    /// Whether a twin has ever outlived its pod in this remote namespace.
+    pub fn had_orphan_in(&self, place: &str) -> bool {
+        self.sheltering.contains(place)
+    }
+
+    fn note_orphans(&mut self, pod: &str) {
+        let is_gone = self.pods.get(pod).is_some_and(|pod| pod.missing_since.is_some());
+        let orphans = self.twins.values().filter(|twin| is_gone && twin.pod == pod && twin.exists);
+        self.sheltering.extend(orphans.map(|twin| twin.place.clone()));
     }
 
     /// A twin is surplus if its pod has recorded another while it existed.
     fn note_surplus(&mut self, pod: &str) {
-        let is_gone = self.pods.get(pod).is_some_and(|pod| pod.missing_since.is_some());
-        self.had_orphan |= is_gone && self.twins_of(pod).any(|(_, twin)| twin.exists);
+        self.note_orphans(pod);
         let Some(recorded) =
             self.pods.get(pod).map(|pod| &pod.recorded).filter(|recorded| !recorded.is_empty())
         else {
@@ -386,7 +463,9 @@ impl Truth {
 
     /// Takes in that `side` now holds `objects`, with no change that anyone could see.
     pub fn restored(&mut self, now: Instant, config: &Config, side: Side, objects: &Objects) {
+        self.note_quarantines(now, config);
         self.copies.restored(side, objects);
+        self.unpeering.restored();
         let find = |id: &str| {
             objects
                 .iter()
@@ -396,8 +475,7 @@ impl Truth {
         if side == Side::Home {
             for (id, pod) in &mut self.pods {
                 let back = find(id);
-                pod.was_surely_gone |=
-                    pod.missing_since.is_some_and(|since| now - since >= config.quarantine);
+                pod.terminating = back.is_some_and(|back| is_terminating(back));
                 pod.missing_since = if back.is_some() { None } else { pod.missing_since.or(Some(now)) };
                 pod.amnesia |= back.is_none_or(|back| recorded(back) != pod.recorded) || pod.released;
                 pod.recorded = back.map_or("", |back| recorded(back)).into();
@@ -405,17 +483,21 @@ impl Truth {
                 pod.lost_attempt |= pod.seeking;
             }
             self.pods.keys().cloned().collect::<Vec<_>>().iter().for_each(|pod| self.note_surplus(pod));
-            return;
+            self.out_of_service =
+                objects.iter().any(|((kind, _), node)| *kind == Kind::Node && is_out_of_service(node));
+            return self.note_given_up();
         }
-        self.remote_was_restored = true;
+        self.pods.values_mut().for_each(|pod| pod.was_forgotten |= pod.was_terminating);
         for (id, twin) in &mut self.twins {
             let back = find(id);
             twin.late |= back.is_some() && !twin.exists;
             twin.by_keeper &= !twin.late;
             (twin.exists, twin.gated) = (back.is_some(), back.is_some_and(|back| is_gated(back)));
+            twin.is_leaving = back.is_none_or(|back| is_leaving(back));
             twin.running = back.is_some_and(|back| back["status"]["phase"] == "Running");
             twin.was_over |= !twin.exists || (twin.started && twin.gated);
             twin.pod = back.map_or(twin.pod.clone(), |back| pod_of(back).into());
         }
+        self.pods.keys().cloned().collect::<Vec<_>>().iter().for_each(|pod| self.note_orphans(pod));
     }
 }

@@ -5,12 +5,13 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 use std::time::Duration;
 
-use holdfast_core::api::{Failure, Kind, Outcome, Side};
+use holdfast_core::api::{Failure, Kind, Outcome, Side, Verb};
 use holdfast_core::io::{Id, Level, Start, Watch, WatchEvent};
 use holdfast_core::json::Json;
 use holdfast_core::network::{Beyond, Capturer, Gateway, Post, Relay};
 use holdfast_core::object::Key;
 use holdfast_core::placement::Layout;
+use holdfast_core::proof::Reason;
 use holdfast_core::time::{Instant, Timestamp};
 use holdfast_core::unpeer::Unpeer;
 use holdfast_core::{Agent, Config, Core, Input, Keeper, Output};
@@ -20,6 +21,7 @@ use crate::machines::{self, Cloud};
 use crate::network::HOSTS;
 use crate::network::kubernetes::relay_pod;
 use crate::promises::Truth;
+use crate::reach::{Case, Reach};
 use crate::server::{Call, Op, Server};
 
 pub const NODE: &str = "v";
@@ -97,6 +99,7 @@ pub struct Message {
     pub seat: usize,
     id: Id,
     pub call: Call,
+    reason: Option<Reason>,
     pub timeout: Duration,
     /// Nothing until the server has handled it.
     pub outcome: Option<Outcome>,
@@ -146,6 +149,7 @@ pub struct Stage {
     pub outbox: Vec<Message>,
     pub streams: Vec<Stream>,
     pub truth: Truth,
+    pub reach: Reach,
     /// Whether a pod has changed since the driver last looked for chores.
     pub stirred: bool,
     pub tamper: Tamper,
@@ -170,6 +174,7 @@ impl Stage {
             outbox,
             streams,
             truth,
+            reach: Reach::default(),
             stirred: false,
             stand_in: false,
             captures: false,
@@ -338,9 +343,14 @@ impl Stage {
         for output in outputs {
             match output {
                 Output::Send { id, request, timeout, .. } => {
+                    let reason = match &request.verb {
+                        Verb::Delete(deletion) | Verb::Evict(deletion) => Some(deletion.reason()),
+                        _ => None,
+                    };
                     self.outbox.push(Message {
                         seat,
                         id,
+                        reason,
                         call: request.into(),
                         timeout,
                         outcome: None,
@@ -387,6 +397,7 @@ impl Stage {
             }
             self.note(|| format!("{} {}", who(message.seat), describe(&message.call, &outcome)));
         }
+        message.reason.filter(|_| outcome.is_ok()).inspect(|reason| self.reach.note(Case::Proof(*reason)));
         message.outcome = Some(outcome);
         self.publish(*side, Some(message.seat));
     }
@@ -461,8 +472,9 @@ impl Stage {
 
     /// Passes a server's changes to the checkers and the watches. `seat` made them, if a core did.
     pub fn publish(&mut self, side: Side, seat: Option<usize>) {
-        for commit in std::mem::take(&mut self.server(side).fresh) {
-            self.truth.observe(self.now, &self.config, side, seat, &commit);
+        let commits = std::mem::take(&mut self.server(side).fresh);
+        for commit in &commits {
+            self.truth.observe(self.now, &self.config, side, seat, commit);
             self.stirred |= matches!(commit.kind, Kind::Pod | Kind::Node | Kind::Claim | Kind::Volume);
             let open =
                 |stream: &&mut Stream| !stream.dead && stream.from.is_some_and(|from| from < commit.version);
@@ -472,6 +484,17 @@ impl Stage {
                     &stream.watch.namespace,
                     &stream.watch.query,
                 ));
+            }
+        }
+        if commits.iter().any(|commit| matches!(commit.kind, Kind::Pod | Kind::Secret)) {
+            self.truth.secrets.review(&self.config, &self.home, &self.remote);
+        }
+    }
+
+    pub fn assert_invariants(&self) {
+        for process in self.seats.iter().flatten() {
+            if let Brain::Agent(agent) = &process.brain {
+                agent.assert_invariants();
             }
         }
     }
@@ -511,7 +534,7 @@ pub fn who(seat: usize) -> &'static str {
 
 fn describe(call: &Call, outcome: &Outcome) -> String {
     let (verb, detail) = match &call.op {
-        Op::Patch(_, order) if call.kind == Kind::Guest => {
+        Op::Patch(_, order) | Op::Delete(order) if call.kind == Kind::Guest => {
             ("orders", format!(" to {}", order["order"].text()))
         }
         Op::Create(_) => ("creates", String::new()),
@@ -529,7 +552,10 @@ fn describe(call: &Call, outcome: &Outcome) -> String {
             let status = ["phase", "reason"]
                 .into_iter()
                 .filter_map(|field| Some(format!(" {}", patch["status"][field].as_str()?)));
-            ("patches", annotations.chain(fields).chain(status).collect())
+            let conditions =
+                patch["status"]["conditions"].items().iter().filter(|it| it["status"] == "False");
+            let conditions = conditions.map(|it| format!(" not {}", it["type"].text()));
+            ("patches", annotations.chain(fields).chain(status).chain(conditions).collect())
         }
         Op::Token(_) => ("mints for", String::new()),
         _ => ("patches", String::new()),

@@ -8,7 +8,7 @@ use holdfast_core::unpeer::{Mode, Unpeering};
 use holdfast_core::{Config, marks};
 use serde_json::Value;
 
-use crate::promises::{Promise, is_final, is_gated, is_ours, is_terminating, pod_of, uid};
+use crate::promises::{Promise, is_daemon, is_final, is_gated, is_ours, is_terminating, pod_of, uid};
 use crate::server::Commit;
 use crate::stage::{NODE, OPERATOR, Stage};
 
@@ -17,10 +17,12 @@ pub struct UnpeeringFacts {
     pub order: Option<Unpeering>,
     /// The home pods, by UID, that have been marked as handed over.
     handed: BTreeSet<String>,
-    /// What an agent or the keeper has written to since the Node was first disconnected. Such a
+    /// What an agent or the keeper has made, adopted or first recorded since the Node was disconnected. Such a
     /// request was under way, or came from a process that had not heard yet.
     late: BTreeSet<String>,
     disconnected: bool,
+    /// Whether the command has found a Node, and so has something to answer for.
+    begun: bool,
     /// The remote namespaces that have ever had a claim.
     held_data: BTreeSet<String>,
 }
@@ -42,7 +44,14 @@ impl UnpeeringFacts {
         let (order, after) = (self.order.as_ref()?, &*commit.after);
         let marked = |key| !after["metadata"]["annotations"][key].is_null();
         self.disconnected |= commit.kind == Kind::Node && marked(marks::DISCONNECTED);
-        if self.disconnected && seat.is_some_and(|seat| seat != OPERATOR) {
+        self.begun |= seat == Some(OPERATOR);
+        let has_record = |pod: &Value| !pod["metadata"]["annotations"][marks::RECORD].is_null();
+        let is_taken_up =
+            |before: &Value| pod_of(before) != pod_of(after) || (has_record(after) && !has_record(before));
+        // The cloud shows a machine as a twin, though an agent has launched it.
+        let is_agents =
+            seat.map_or(config.machines.is_some() && side == Side::Remote, |seat| seat != OPERATOR);
+        if self.disconnected && is_agents && commit.before.as_deref().is_none_or(is_taken_up) {
             self.late.extend([uid(after).into(), commit.key.namespace.to_string()]);
         }
         if commit.kind == Kind::Pod && marked(marks::HANDED_OVER) {
@@ -55,7 +64,9 @@ impl UnpeeringFacts {
             (Mode::Keep | Mode::Abandon, Side::Remote, _) => unwarranted("this mode leaves the remote alone"),
             (Mode::Keep, _, Kind::Pod | Kind::Node) if deletes => unwarranted("it was to be kept"),
             (_, _, Kind::Claim | Kind::Volume) if deletes => unwarranted("it is data"),
-            (Mode::Abandon, ..) => Some(Ok(())),
+            (_, Side::Home, Kind::Node) | (Mode::Drain | Mode::Handover, Side::Home, Kind::Offloading) => {
+                Some(Ok(()))
+            }
             (Mode::Handover, Side::Remote, Kind::Pod) if deletes && !is_gated(before) => {
                 unwarranted("it was to be handed over")
             }
@@ -69,6 +80,10 @@ impl UnpeeringFacts {
                 unwarranted("twins may need it")
             }
             (Mode::Handover, Side::Remote, Kind::Pod) if deletes => Some(Ok(())),
+            // Its DaemonSet stays at home.
+            (Mode::Handover, Side::Home, Kind::Pod) if deletes && !commit.removed && is_daemon(before) => {
+                Some(Ok(()))
+            }
             (Mode::Handover, Side::Home, Kind::Pod) if deletes && !self.handed.contains(uid(before)) => {
                 unwarranted("it was not handed over")
             }
@@ -88,6 +103,16 @@ impl UnpeeringFacts {
         }
     }
 
+    /// Whether a change of this seat's is the operator's word that the remote is gone.
+    pub fn abandons(&self, seat: Option<usize>) -> bool {
+        seat == Some(OPERATOR) && self.order.as_ref().is_some_and(|order| order.mode == Mode::Abandon)
+    }
+
+    /// What is back is for the next run to find, which it can do only while there is a Node.
+    pub fn restored(&mut self) {
+        self.begun = false;
+    }
+
     pub fn is_handed(&self, pod: &str) -> bool {
         self.handed.contains(pod)
     }
@@ -98,10 +123,10 @@ pub fn check(stage: &Stage, mode: Mode) -> Result<(), String> {
     let (node, facts) = (stage.home.get(Kind::Node, &Key::global(NODE)), &stage.truth.unpeering);
     if mode == Mode::Keep {
         let idle = node.is_some_and(|node| !node["metadata"]["annotations"][marks::DISCONNECTED].is_null());
-        return if idle || !facts.disconnected { Ok(()) } else { Err("the Node was not kept".into()) };
+        return if idle || !facts.begun { Ok(()) } else { Err("the Node was not kept".into()) };
     }
     let is_late = |object: &Value| facts.late.contains(uid(object));
-    if !facts.disconnected {
+    if !facts.begun {
         return Ok(());
     }
     if node.is_some_and(|node| !is_late(node)) {
@@ -117,7 +142,8 @@ pub fn check(stage: &Stage, mode: Mode) -> Result<(), String> {
         (Mode::Abandon, _) | (Mode::Drain, Kind::Claim) => true,
         (Mode::Drain, Kind::Pod) => !stage.home.all(Kind::Pod).any(|(_, pod)| uid(pod) == pod_of(object)),
         (Mode::Drain, Kind::Namespace) if facts.held_data.contains(&*key.name) => true,
-        (Mode::Drain, _) => stage.truth.had_orphan(),
+        (Mode::Drain, Kind::Namespace) => stage.truth.had_orphan_in(&key.name),
+        (Mode::Drain, _) => stage.truth.had_orphan_in(&key.namespace),
         _ => false,
     };
     let mut left = stage

@@ -9,8 +9,9 @@ use holdfast_core::object::{Class, Verdict};
 use holdfast_core::placement::Layout;
 use holdfast_core::policy::{OnPartition, Readiness};
 use holdfast_core::unpeer::Mode;
+use strum::{IntoStaticStr, VariantArray, VariantNames};
 
-use crate::acts::{Act, Restarts, Shape};
+use crate::acts::{Act, NAMESPACES, Restarts, Shape};
 use crate::machines::mishaps::Mishap;
 use crate::server::Guarded;
 use crate::stage::{KEEPER, OPERATOR};
@@ -24,9 +25,22 @@ pub enum Cut {
     Refused,
 }
 
-#[derive(Clone, Copy, Debug)]
+/// What befalls one request.
+#[derive(Clone, Copy, Debug, IntoStaticStr, VariantArray, VariantNames)]
+pub enum Loss {
+    RequestLost,
+    ReplyLost,
+    /// The sender gives up, and the request lands all the same.
+    LandsLate,
+    Throttled,
+    SlowRequest,
+    SlowReply,
+}
+
+#[derive(Clone, Copy, Debug, IntoStaticStr, VariantNames)]
 pub enum Step {
-    Act(Act),
+    /// In this namespace.
+    Act(&'static str, Act),
     Crash(usize, Duration),
     Stop(usize, Duration),
     /// The flag says whether its own clock stops too.
@@ -51,6 +65,9 @@ pub enum Step {
 /// What a world is made of. Each run leaves out whole kinds of step, so that the others meet more often.
 pub struct Weather {
     names: &'static [&'static str],
+    namespaces: &'static [&'static str],
+    /// Whether there are enough pods for the brake.
+    pub crowded: bool,
     classes: Vec<Class>,
     kinds: Vec<u8>,
     claims: bool,
@@ -65,7 +82,6 @@ pub struct Weather {
 
 const ACT_KINDS: u8 = 27;
 const FAULT_KINDS: u8 = 15;
-/// An unpeering is not built to survive this.
 const RESTORE: u8 = 39;
 
 fn mishap(kind: u8, random: &mut Rng) -> Mishap {
@@ -89,11 +105,13 @@ impl Weather {
         let mut classes = vec![Class::Movable, Class::Stateful, Class::RunOnce];
         random.shuffle(&mut classes);
         classes.truncate(random.usize(1..=3));
-        let unpeering = Mode::ALL.get(random.usize(..16)).copied().filter(|_| !machines);
-        let kinds = (0..ACT_KINDS + if faults { FAULT_KINDS } else { 0 })
-            .filter(|kind| *kind != RESTORE || unpeering.is_none());
+        let unpeering =
+            Mode::ALL.get(random.usize(..16)).copied().filter(|mode| !machines || *mode == Mode::Drain);
+        let kinds = 0..ACT_KINDS + if faults { FAULT_KINDS } else { 0 };
         Self {
-            names: &["a", "b"][..random.usize(1..=2)],
+            names: &["a", "b", "c"][..[1, 1, 2, 2, 3][random.usize(..5)]],
+            namespaces: &NAMESPACES[..[1, 1, 2][random.usize(..3)]],
+            crowded: faults && !machines && random.u8(..32) == 0,
             classes,
             kinds: kinds.filter(|kind| *kind == 0 || random.bool()).collect(),
             unpeering,
@@ -131,7 +149,11 @@ impl Weather {
     }
 
     pub fn new_pod(&self, random: &mut Rng) -> Act {
-        let shape = Shape {
+        Act::CreatePod(self.names[random.usize(..self.names.len())], self.shape(random))
+    }
+
+    pub fn shape(&self, random: &mut Rng) -> Shape {
+        Shape {
             class: self.classes[random.usize(..self.classes.len())],
             restarts: [Restarts::Pod, Restarts::Container, Restarts::InitContainer]
                 [random.usize(..if self.machines { 1 } else { 3 })],
@@ -139,12 +161,12 @@ impl Weather {
             secret: [None, None, Some(false), Some(true)][random.usize(..4)],
             token: random.u8(..3) == 0,
             claim: self.claims && random.u8(..4) > 0,
-            policy: [Some("failover:1s"), Some("hold"), Some("nonsense")]
+            daemon: random.u8(..16) == 0,
+            policy: [Some("failover:1s"), Some("failover:6s"), Some("hold"), Some("nonsense")]
                 .get(random.usize(..12))
                 .copied()
                 .flatten(),
-        };
-        Act::CreatePod(self.names[random.usize(..self.names.len())], shape)
+        }
     }
 
     pub fn step(&self, random: &mut Rng) -> Step {
@@ -152,60 +174,72 @@ impl Weather {
         let side = if random.bool() { Side::Home } else { Side::Remote };
         let seat = [0, 0, usize::from(self.standby), if self.keeper { KEEPER } else { 0 }][random.usize(..4)];
         let seat = if self.unpeering.is_some() && random.bool() { OPERATOR } else { seat };
-        let longest = [500, 4_000, 22_000][random.usize(..3)];
+        let longest = [500, 4_000, 26_000][random.usize(..3)];
         let time = Duration::from_millis(random.u64(longest / 3..longest));
         let cut = [Cut::BothWays, Cut::Replies, Cut::Refused][random.usize(..3)];
-        Step::Act(match self.kinds[random.usize(..self.kinds.len())] {
-            0..=2 => self.new_pod(random),
-            3 | 4 => Act::DeletePod(name),
-            5 => Act::ForceDeletePod(name),
-            6 => [
-                Act::EditPod(name),
-                Act::DebugPod(name),
-                Act::ResizePod(name, true),
-                Act::ResizePod(name, false),
-                Act::OpenGate(name, true),
-                Act::OpenGate(name, random.bool()),
-            ][random.usize(..6)],
-            7 => Act::EraseRecord(name),
-            8 => [Act::EditSecret, Act::TamperWithCopy][random.usize(..2)],
-            9 => Act::DeleteSecret,
-            10 => Act::DeleteAccount,
-            11 => Act::DeleteEmptyNamespace,
-            12 => [Act::DeleteNode, Act::OutOfService(true), Act::OutOfService(false)][random.usize(..3)],
-            kind @ (13..=20 | 22..=26) if self.machines => Act::Machine(name, mishap(kind, random)),
-            13 => Act::Finish(name, random.u8(..2)),
-            14 | 15 => Act::EvictTwin(name),
-            16 => Act::ForceDeleteTwin(name),
-            17 => Act::FailTwin(name, ["Evicted", "Evicted", "DeadlineExceeded"][random.usize(..3)]),
-            18 => [Act::StrandTwin(name), Act::StrandTwin(name), Act::RemoveDeadNode][random.usize(..3)],
-            19 => Act::RefusePods(random.bool()),
-            20 => Act::Squat(name),
-            21 => Act::SettleOrphans(if random.bool() { Verdict::Adopt } else { Verdict::Delete }),
-            22 => Act::EditService(random.bool()),
-            23 => [Act::EditService(random.bool()), Act::DeleteService][random.usize(..2)],
-            24 => {
-                [Act::ReflectService(random.bool()), Act::TamperWithService(random.bool())][random.usize(..2)]
-            }
-            25 => [Act::DeleteUnusedClaim, Act::DeleteUnusedClaim, Act::LoseRemoteClaim][random.usize(..3)],
-            26 => [
-                Act::ChoosePlace(Some("x")),
-                Act::ChoosePlace(Some("y")),
-                Act::ChoosePlace(None),
-                Act::Unbind,
-            ][random.usize(..4)],
-            27 | 28 => return Step::Crash(seat, time),
-            29 => return Step::Stop(seat, time),
-            30 => return Step::Freeze(seat, time, random.bool()),
-            31 => return Step::DoubleLeader,
-            32 | 33 => return Step::Cut(Some(seat).filter(|_| random.bool()), side, cut, time),
-            34 | 35 => return Step::Stall(seat, side, time),
-            36 => return Step::RestartServer(side),
-            37 | 38 => return Step::Snapshot(side),
-            RESTORE if self.machines => return Step::Restore(Side::Home),
-            RESTORE => return Step::Restore(side),
-            40 => return Step::ClockJump(side, random.i64(-900_000..900_000)),
-            _ => Act::Guard([Guarded::ContainerStatuses, Guarded::Record].get(random.usize(..3)).copied()),
-        })
+        Step::Act(
+            self.namespaces[random.usize(..self.namespaces.len())],
+            match self.kinds[random.usize(..self.kinds.len())] {
+                0..=2 => self.new_pod(random),
+                3 | 4 => Act::DeletePod(name),
+                5 if random.u8(..5) == 0 => Act::FailPod(name),
+                5 => Act::ForceDeletePod(name),
+                6 => [
+                    Act::EditPod(name),
+                    Act::DebugPod(name),
+                    Act::ResizePod(name, true),
+                    Act::ResizePod(name, false),
+                    Act::OpenGate(name, true),
+                    Act::OpenGate(name, random.bool()),
+                ][random.usize(..6)],
+                7 => Act::EraseRecord(name),
+                8 => [Act::EditSecret, Act::TamperWithCopy][random.usize(..2)],
+                9 if self.machines || random.bool() => Act::DeleteSecret,
+                9 => [Act::RetypeSecret, Act::WithholdSecret(true), Act::WithholdSecret(false)]
+                    [random.usize(..3)],
+                10 => Act::DeleteAccount,
+                11 => Act::DeleteEmptyNamespace,
+                12 => [Act::DeleteNode, Act::OutOfService(true), Act::OutOfService(false)][random.usize(..3)],
+                kind @ (13..=20 | 22..=26) if self.machines => Act::Machine(name, mishap(kind, random)),
+                13 => Act::Finish(name, random.u8(..2)),
+                14 | 15 => Act::EvictTwin(name),
+                16 => Act::ForceDeleteTwin(name),
+                17 => Act::FailTwin(name, ["Evicted", "Evicted", "DeadlineExceeded"][random.usize(..3)]),
+                18 => [Act::StrandTwin(name), Act::StrandTwin(name), Act::RemoveDeadNode][random.usize(..3)],
+                19 => Act::RefusePods(random.bool()),
+                20 => Act::Squat(name),
+                21 => Act::SettleOrphans(if random.bool() { Verdict::Adopt } else { Verdict::Delete }),
+                22 => Act::EditService(random.bool()),
+                23 => [Act::ReplaceService(random.bool()), Act::DeleteService][random.usize(..2)],
+                24 => [
+                    Act::ReflectService(random.bool()),
+                    Act::TamperWithService(random.bool()),
+                    Act::DropListedKind,
+                ][random.usize(..3)],
+                25 => {
+                    [Act::DeleteUnusedClaim, Act::DeleteUnusedClaim, Act::LoseRemoteClaim][random.usize(..3)]
+                }
+                26 => [
+                    Act::ChoosePlace(Some("x")),
+                    Act::ChoosePlace(Some("y")),
+                    Act::ChoosePlace(None),
+                    Act::Unbind,
+                ][random.usize(..4)],
+                27 | 28 => return Step::Crash(seat, time),
+                29 => return Step::Stop(seat, time),
+                30 => return Step::Freeze(seat, time, random.bool()),
+                31 => return Step::DoubleLeader,
+                32 | 33 => return Step::Cut(Some(seat).filter(|_| random.bool()), side, cut, time),
+                34 | 35 => return Step::Stall(seat, side, time),
+                36 => return Step::RestartServer(side),
+                37 | 38 => return Step::Snapshot(side),
+                RESTORE if self.machines => return Step::Restore(Side::Home),
+                RESTORE => return Step::Restore(side),
+                40 => return Step::ClockJump(side, random.i64(-900_000..900_000)),
+                _ => {
+                    Act::Guard([Guarded::ContainerStatuses, Guarded::Record].get(random.usize(..3)).copied())
+                }
+            },
+        )
     }
 }

@@ -111,6 +111,7 @@ impl Machines {
         let guest = self.guest(&request.key)?;
         match &request.verb {
             Verb::Patch(_, order) => guest.exchange(Method::POST, "/orders", self.seal(order).await?).await,
+            Verb::Delete(stop) => guest.exchange(Method::POST, "/orders", stop.options().to_string()).await,
             Verb::List(query) => {
                 let after = query.field.as_ref().map_or("0", |(_, sequence)| sequence);
                 guest.document(&format!("/report?after={after}")).await

@@ -63,7 +63,7 @@ impl Agent {
             _ if self.disconnected => "nothing: `holdfast unpeer` has disconnected the node".into(),
             Err(Halt::Send(request, note)) => {
                 if let Verb::Delete(deletion) = &request.verb {
-                    told.why.push(deletion.reason().into());
+                    told.why.push(deletion.reason().to_string());
                 }
                 turn.notes.extend(note.map(|note| *note));
                 request.to_string()

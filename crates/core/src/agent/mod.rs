@@ -2,6 +2,7 @@
 
 mod account;
 mod ingest;
+mod invariants;
 mod machines;
 mod wakes;
 mod watches;
@@ -73,6 +74,11 @@ impl Agent {
     /// What the kubelet port needs to know. A standby can tell it too.
     pub fn directory(&self) -> kubelet::Directory<'_> {
         kubelet::Directory::of(&self.world)
+    }
+
+    /// Panics on a fault of ours. It takes time in proportion to all that is cached, so only the simulator calls it.
+    pub fn assert_invariants(&self) {
+        invariants::assert_indexed(&self.world);
     }
 
     fn reply(&mut self, now: Instant, id: Id, outcome: &Outcome, date: Option<Timestamp>) {

@@ -34,6 +34,7 @@ impl Wire {
     }
 
     pub fn send(&mut self, request: Request, lane: Lane, timeout: Duration) -> Id {
+        debug_assert!(request.is_conditional(), "{request} could land on another object of that name");
         let id = self.next_id();
         self.outputs.push(Output::Send { id, request, lane, timeout });
         id

@@ -161,6 +161,15 @@ impl<'a> Life<'a> {
         Ok(Wish::of(self.pod).and_then(|wish| catalogue.suiting(settings, &wish)))
     }
 
+    /// A pod that has finished without a machine leaves the warm one that it chose to others.
+    pub(super) fn give_up_claim(&mut self, twins: &[Arc<Twin>]) -> Flow {
+        let is_claim = |record: &&Record| matches!(record.attempt.as_deref(), Some(Attempt::Claim(_)));
+        let Some(record) = self.pod.record().filter(is_claim).filter(|_| twins.is_empty()) else {
+            return Ok(());
+        };
+        self.turn.attempt(self.recording(Record { attempt: None, ..record.clone() }), None)
+    }
+
     /// A launch whose reply was lost may have made a machine that no listing shows yet. Only a repeat can tell.
     pub(super) fn close_attempt(&mut self) -> Flow {
         let (world, pod) = (self.world, self.pod);

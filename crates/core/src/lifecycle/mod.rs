@@ -20,7 +20,7 @@ use crate::network::path;
 use crate::object::{Class, HomePod, Key, Phase, Record, Recorded, Twin};
 use crate::policy::Readiness;
 use crate::proof::{Proof, Survey};
-use crate::status::{Status, TWIN_LOST};
+use crate::status::{PARTIAL_NAMES, Status, TWIN_LOST};
 use crate::translate;
 use crate::world::{Subject, Supply, World};
 
@@ -256,7 +256,7 @@ impl<'a> Life<'a> {
                 teardown::retire(self.world, self.turn, twin, &proof, None, note)?;
             }
         }
-        Ok(())
+        self.give_up_claim(twins)
     }
 
     /// Deletes a twin of a pod that goes on, whose template the keeper may keep.
@@ -310,6 +310,12 @@ impl<'a> Life<'a> {
         match self.machine(twin) {
             Some(entry) => self.mirror_machine(status, twin, entry, record),
             None => status.mirror(twin, record, &self.world.config),
+        }
+        // Any namespace's policy can make names differ.
+        let (config, is_partial) =
+            (&self.world.config, translate::resolution::is_partial(&self.world.config));
+        if !config.stand_in && (is_partial || self.world.policies_loaded().is_ok()) {
+            status.caveat(crate::marks::HOME_NAMES, is_partial.then_some(PARTIAL_NAMES));
         }
         self.connect(status, || !twin.status.unpack()["podIP"].is_null());
         if let Some(why) =

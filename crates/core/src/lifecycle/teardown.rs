@@ -135,7 +135,9 @@ impl Life<'_> {
     /// Honours the operator's word that nothing runs, unless the remote shows an orderly stop.
     pub(super) fn release_if_out_of_service(&mut self) -> Flow {
         let node = self.world.node.get(&self.world.node_key()).known().ok().flatten();
-        let Some(proof) = node.and_then(|node| Proof::out_of_service(self.pod, node)) else { return Ok(()) };
+        if !node.is_some_and(|node| node.out_of_service) {
+            return Ok(());
+        }
         if !matches!(self.world.remote.link.state, link::State::Down { .. }) {
             let elsewhere = self
                 .pod
@@ -146,8 +148,11 @@ impl Life<'_> {
                 return Ok(());
             }
         }
+        let Some(proof) = Proof::out_of_service(self.world, self.turn, self.pod)? else {
+            return self.turn.retry_soon();
+        };
         let mut status = self.status();
-        status.disrupt(("OutOfService", proof.reason));
+        status.disrupt(("OutOfService", &proof.reason.to_string()));
         let note = self.warning(
             "Released",
             format!("removed without proof that its twin is gone, because {}", proof.reason),

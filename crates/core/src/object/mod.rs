@@ -172,7 +172,7 @@ impl Owner {
     }
 
     /// Metadata that marks a remote object as this agent's, standing for `home`.
-    pub(crate) fn marks(config: &Config, home: &Key) -> Value {
+    pub fn marks(config: &Config, home: &Key) -> Value {
         let mut metadata = json!({
             "labels": {marks::HOME: config.home_id, marks::NODE: config.node},
             "annotations": {marks::FORMAT: marks::CURRENT_FORMAT.to_string(), marks::HOME_NAMESPACE: home.namespace},

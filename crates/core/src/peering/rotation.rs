@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::{ANCHOR, Token};
 use crate::api::{Kind, Patch, Request, Side};
 use crate::object::{Key, Meta};
-use crate::proof::Proof;
+use crate::proof::{Proof, Reason};
 
 /// A ConfigMap of the chart's, and its key for the digest of an anchor.
 const RECEIPT: &str = "credential";
@@ -28,7 +28,7 @@ pub fn acknowledge(token: &Token, receipt: &Value) -> Option<Request> {
 /// That one anchor has taken the place of all others.
 pub struct Succession {
     anchor: Key,
-    reason: &'static str,
+    reason: Reason,
 }
 
 impl Succession {
@@ -36,20 +36,20 @@ impl Succession {
     pub fn acknowledged(token: &Token, receipt: &Value) -> Option<Self> {
         let is_in_use = receipt["data"][IN_USE] == token.anchor_digest()?;
         let anchor = token.account.sibling(token.anchor.as_deref()?);
-        is_in_use.then_some(Self { anchor, reason: "the agent uses a later credential" })
+        is_in_use.then_some(Self { anchor, reason: Reason::Rotated })
     }
 
     /// The operator has said `--revoke-now`, and accepts that the link is down until the agent has `token`.
     pub fn ordered(token: &Token) -> Option<Self> {
         let anchor = token.account.sibling(token.anchor.as_deref()?);
-        Some(Self { anchor, reason: "the operator has said to revoke it now" })
+        Some(Self { anchor, reason: Reason::Revoked })
     }
 
     pub(crate) fn displaces(&self, secret: &Key) -> bool {
         secret.namespace == self.anchor.namespace && secret.name.starts_with(ANCHOR) && *secret != self.anchor
     }
 
-    pub(crate) fn reason(&self) -> &'static str {
+    pub(crate) fn reason(&self) -> Reason {
         self.reason
     }
 

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Proof, same_cluster};
+use super::{Proof, Reason, same_cluster};
 use crate::api::{Kind, Query, Request, Side};
 use crate::engine::{Flow, Halt, Turn};
 use crate::json::Json;
@@ -10,6 +10,23 @@ use crate::object::{Copy, Meta, Original, Owner, Reflected};
 use crate::translate::Source;
 use crate::world::{CopyId, ReflectionId, Subject, World};
 use crate::{Config, copies, liqo, marks, reflection};
+
+/// Goes on once a consistent list names no twin that could use the copy and that the cache lacks.
+fn confirm_twins(world: &World, turn: &mut Turn, id: &CopyId, copy: &Copy) -> Flow {
+    let mut twins =
+        Query::default().label(marks::HOME, &world.config.home_id).label(marks::NODE, &world.config.node);
+    if let Some(scope) = world.config.scope(&id.home.namespace) {
+        twins = twins.label(marks::SCOPE, &scope.into());
+    }
+    if id.source == Source::Tokens {
+        let holder = copy.minted.as_ref().and_then(|minted| minted.holder.split('/').next());
+        twins = twins.label(marks::POD_UID, &holder.unwrap_or("").into());
+    }
+    let twins = turn.fetch(Request::list(Side::Remote, Kind::Pod, &id.place, twins.metadata()))?;
+    let is_known =
+        |meta: Meta| world.twins.last_known(&meta.key).is_some_and(|twin| twin.meta.uid == meta.uid);
+    if twins["items"].items().iter().map(Meta::read).all(is_known) { Ok(()) } else { turn.retry_soon() }
+}
 
 impl Proof {
     /// No pod on either side refers to it. Only a new ephemeral container adds to what a pod
@@ -19,21 +36,13 @@ impl Proof {
         if world.holding(id).next().is_some() || world.wanting(&Subject::Copy(id.clone())).next().is_some() {
             return Err(Halt::Wait);
         }
-        let mut twins =
-            Query::default().label(marks::HOME, &world.config.home_id).label(marks::NODE, &world.config.node);
-        let mut pods = Query::on_node(&world.config.node);
-        if let Some(scope) = world.config.scope(&id.home.namespace) {
-            twins = twins.label(marks::SCOPE, &scope.into());
-        }
-        if id.source == Source::Tokens {
-            let holder = copy.minted.as_ref().and_then(|minted| minted.holder.split('/').next());
-            (twins, pods) =
-                (twins.label(marks::POD_UID, &holder.unwrap_or("").into()), Query::named(&id.home.name));
-        }
-        let twins = turn.fetch(Request::list(Side::Remote, Kind::Pod, &id.place, twins.metadata()))?;
+        confirm_twins(world, turn, id, copy)?;
+        let pods = if id.source == Source::Tokens {
+            Query::named(&id.home.name)
+        } else {
+            Query::on_node(&world.config.node)
+        };
         let pods = turn.fetch(Request::list(Side::Home, Kind::Pod, &id.home.namespace, pods.metadata()))?;
-        let known_twin =
-            |meta: Meta| world.twins.last_known(&meta.key).is_some_and(|twin| twin.meta.uid == meta.uid);
         // A pod that we do not know, and that has no record, uses no copy yet.
         let known_pod = |item: &Value| {
             let meta = Meta::read(item);
@@ -44,21 +53,20 @@ impl Proof {
                     .last_known(&meta.key)
                     .is_some_and(|pod| pod.meta.uid == meta.uid && pod.record().is_some())
         };
-        if !twins["items"].items().iter().map(Meta::read).all(known_twin)
-            || !pods["items"].items().iter().all(known_pod)
-        {
+        if !pods["items"].items().iter().all(known_pod) {
             return turn.retry_soon();
         }
-        Ok(Self::new(Side::Remote, id.source.kind(), &copy.meta, "no pod uses it"))
+        Ok(Self::new(Side::Remote, id.source.kind(), &copy.meta, Reason::Unused))
     }
 
-    /// Its source is gone.
+    /// Its source is gone, and the caches, which show no twin that needs it, lack none.
     pub fn sourceless(world: &World, turn: &mut Turn, id: &CopyId, copy: &Copy) -> Flow<Self> {
         if turn.read(Request::get(Side::Home, id.source.kind(), &id.home))?.is_some() {
             return turn.retry_soon();
         }
+        confirm_twins(world, turn, id, copy)?;
         same_cluster(world, turn, Side::Home, &world.config.home_id)?;
-        Ok(Self::new(Side::Remote, id.source.kind(), &copy.meta, "its source was deleted"))
+        Ok(Self::new(Side::Remote, id.source.kind(), &copy.meta, Reason::SourceDeleted))
     }
 
     /// No patch can make the copy, whose whole object is `held`, match `wanted`, which home has just given.
@@ -73,12 +81,7 @@ impl Proof {
             return Ok(None);
         }
         same_cluster(world, turn, Side::Home, &world.config.home_id)?;
-        Ok(Some(Self::new(
-            Side::Remote,
-            copy.source.kind(),
-            &copy.meta,
-            "it cannot be changed to match its source",
-        )))
+        Ok(Some(Self::new(Side::Remote, copy.source.kind(), &copy.meta, Reason::Outdated)))
     }
 
     /// A consistent read shows that the owner of its source keeps that at home.
@@ -88,7 +91,7 @@ impl Proof {
             return turn.retry_soon();
         }
         same_cluster(world, turn, Side::Home, &world.config.home_id)?;
-        Ok(Self::new(Side::Remote, id.source.kind(), &copy.meta, "its source may not leave home"))
+        Ok(Self::new(Side::Remote, id.source.kind(), &copy.meta, Reason::SourceWithheld))
     }
 
     /// It bears our marks, and is of a kind that only `--reflect` copies and that is no longer listed there.
@@ -98,7 +101,7 @@ impl Proof {
         let is_copy = owner.is(config) && config.remote_name(&owner.home) == meta.key.name;
         let is_dropped = matches!(kind, Kind::Listed(_)) && !reflection::dropped::is_listed(config, kind);
         (is_copy && is_dropped && !meta.terminating)
-            .then(|| Self::new(Side::Remote, kind, &meta, "its kind is no longer reflected"))
+            .then(|| Self::new(Side::Remote, kind, &meta, Reason::KindUnlisted))
     }
 
     /// Its original is gone, or is no longer to have a copy.
@@ -108,10 +111,8 @@ impl Proof {
             !reflection::crosses(&world.config, id.kind, &Original::read(&world.config, id.kind, source))
         };
         let reason = match turn.read(request.clone())? {
-            None => "its source was deleted",
-            Some(source) if request.kind == id.kind && stays_home(&source) => {
-                "its source is no longer reflected"
-            }
+            None => Reason::SourceDeleted,
+            Some(source) if request.kind == id.kind && stays_home(&source) => Reason::SourceUnreflected,
             Some(_) => return turn.retry_soon(),
         };
         same_cluster(world, turn, Side::Home, &world.config.home_id)?;
@@ -127,6 +128,6 @@ impl Proof {
             return turn.retry_soon();
         }
         same_cluster(world, turn, Side::Home, &world.config.home_id)?;
-        Ok(Self::new(Side::Remote, id.kind, &copy.meta, "it cannot be changed to match its new source"))
+        Ok(Self::new(Side::Remote, id.kind, &copy.meta, Reason::SourceReplaced))
     }
 }

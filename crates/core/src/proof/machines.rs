@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::{Deletion, Proof, Searched, Survey, same_cluster};
+use super::{Deletion, Proof, Reason, Searched, Survey, same_cluster};
 use crate::api::{Kind, Query, Request, Side, Verb};
 use crate::engine::{Flow, Halt, Turn};
 use crate::guest::protocol::{Order, Report, pod_of};
@@ -23,7 +23,7 @@ const CLAIM_TIME: Duration = Duration::from_secs(5);
 const LOOK_AGAIN: Duration = Duration::from_secs(15);
 
 impl Proof {
-    fn machine(entry: &Entry, reason: &'static str) -> Self {
+    fn machine(entry: &Entry, reason: Reason) -> Self {
         let of = Meta {
             key: Key::global(entry.id().clone()),
             uid: entry.id().clone(),
@@ -47,7 +47,9 @@ impl Proof {
     pub fn stop(&self, guest: &Key, report: &Report, grace: Option<u64>) -> Request {
         let (pod, gated) =
             (report.claim.as_ref().and_then(pod_of).map(Into::into), self.versioned && !report.allowed);
-        Request::order(guest, &Order::Stop { pod, grace: grace.map(|grace| grace.max(1)), gated })
+        let options = json!(Order::Stop { pod, grace: grace.map(|grace| grace.max(1)), gated });
+        let verb = Verb::Delete(Deletion { options, reason: self.reason });
+        Request { side: Side::Remote, kind: Kind::Guest, key: guest.clone(), verb }
     }
 
     /// Only for [`Proof::stop`], which a guest refuses if a pod has claimed it meanwhile.
@@ -63,7 +65,7 @@ impl Proof {
             return Ok(None);
         }
         let is_named = is_on_record(world, turn, id, |record| pool::named_in(record).any(|it| it == id))?;
-        Ok((!is_named).then(|| Self::machine(entry, "the warm pool has no use for it")))
+        Ok((!is_named).then(|| Self::machine(entry, Reason::Surplus)))
     }
 
     /// A finished pod keeps its machine for a while, for its logs, but not at another pod's cost.
@@ -73,15 +75,9 @@ impl Proof {
             () if twin.pod_uid != pod.meta.uid || !pod.phase.is_final() || !twin.phase.is_final() => {
                 return None;
             }
-            () if turn.held_for(&("linger", &twin.meta.uid), settings.linger) => {
-                "its pod has finished, and the time for reading its logs is over"
-            }
-            () if pool::must_yield(world, settings, &twin.meta.uid) => {
-                "its pod has finished, and another waits for its room"
-            }
-            () if world.last_known_node()?.unpeering.is_some() => {
-                "its pod has finished, and the node is being unpeered"
-            }
+            () if turn.held_for(&("linger", &twin.meta.uid), settings.linger) => Reason::LogsExpired,
+            () if pool::must_yield(world, settings, &twin.meta.uid) => Reason::RoomNeeded,
+            () if world.last_known_node()?.unpeering.is_some() => Reason::FinishedWhileUnpeering,
             () => return None,
         };
         Some(Self::twin(twin, reason))
@@ -92,7 +88,7 @@ impl Proof {
         let is_own = twin.pod_uid == pod.meta.uid && *entry.id() == twin.meta.uid;
         let is_unrecorded = pod.record().is_some_and(|record| record.uid.is_none());
         (is_own && twin.phase.is_final() && is_unrecorded && !pod.started && entry.allowed() != Some(true))
-            .then(|| Self::twin(twin, "it ended before its pod began"))
+            .then(|| Self::twin(twin, Reason::Spoilt))
     }
 
     /// Nothing runs on it, or ever will. Only another proof makes a guest stop.
@@ -105,20 +101,18 @@ impl Proof {
             summary::condemns(&node.whole, id) || (entry.silent && node.unpeering == Some(Mode::Drain))
         };
         let reason = match report.and_then(|report| Some((report.stop?, report.gone))) {
-            Some((_, true)) => "its guest has stopped, as it was told to",
-            Some((grace, false)) if is_overdue(turn, grace) => {
-                "its guest was told to stop, and the grace period is over"
-            }
+            Some((_, true)) => Reason::GuestStopped,
+            Some((grace, false)) if is_overdue(turn, grace) => Reason::GraceOver,
             Some(_) => return Ok(None),
             None if entry.marks().is_some() => return Ok(None),
-            None if entry.machine.state == State::Stopped => "it lost its power while it was warm",
+            None if entry.machine.state == State::Stopped => Reason::PowerLost,
             None if world.last_known_node().is_some_and(|node| condemns(node)) => {
                 // The operator can take that word back.
                 let node = turn.read(Request::get(Side::Home, Kind::Node, &world.node_key()))?;
                 if !node.is_some_and(|node| condemns(&Node::read(&node))) {
                     return turn.retry_soon();
                 }
-                "it does not answer, and the operator said to delete it"
+                Reason::MachineCondemned
             }
             None => return Ok(None),
         };

@@ -1,16 +1,18 @@
-//! Proof is a type: a delete can be built only from a [`Proof`], and its constructors, here and in
-//! the modules below, are the complete list of reasons for one. Absence is never taken from a cache.
+//! Proof is a type: a delete can be built only from a [`Proof`], whose constructors, here and in
+//! the modules below, check the evidence for each [`Reason`]. Absence is never taken from a cache.
 
 mod copies;
 mod machines;
 mod network;
 mod peering;
+mod reason;
 mod storage;
 mod tenants;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use reason::Reason;
 use serde_json::{Value, json};
 
 use crate::api::{Kind, Query, Request, Side, Verb, cluster_id};
@@ -31,7 +33,7 @@ const TEMPLATE_AFTERLIFE: Duration = Duration::from_secs(600);
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Deletion {
     options: Value,
-    reason: &'static str,
+    reason: Reason,
 }
 
 impl Deletion {
@@ -39,7 +41,7 @@ impl Deletion {
         &self.options
     }
 
-    pub fn reason(&self) -> &'static str {
+    pub fn reason(&self) -> Reason {
         self.reason
     }
 }
@@ -50,15 +52,15 @@ pub(crate) struct Proof {
     of: Meta,
     /// Whether it rests on the object's own state, and so holds only for this version.
     versioned: bool,
-    pub reason: &'static str,
+    pub reason: Reason,
 }
 
 impl Proof {
-    fn new(side: Side, kind: Kind, of: &Meta, reason: &'static str) -> Self {
+    fn new(side: Side, kind: Kind, of: &Meta, reason: Reason) -> Self {
         Self { side, kind, of: of.clone(), versioned: true, reason }
     }
 
-    fn twin(twin: &Twin, reason: &'static str) -> Self {
+    fn twin(twin: &Twin, reason: Reason) -> Self {
         Self::new(Side::Remote, Kind::Pod, &twin.meta, reason)
     }
 
@@ -89,13 +91,13 @@ impl Proof {
     // Twins. What is used of the home pod here never reverts, so a stale cache cannot mislead.
 
     pub fn home_pod_terminating(pod: &HomePod, twin: &Twin) -> Option<Self> {
-        let proof = Self { versioned: false, ..Self::twin(twin, "its home pod is being deleted") };
+        let proof = Self { versioned: false, ..Self::twin(twin, Reason::PodDeleted) };
         (twin.pod_uid == pod.meta.uid && pod.meta.terminating).then_some(proof)
     }
 
     pub fn home_pod_finished(pod: &HomePod, twin: &Twin) -> Option<Self> {
         (twin.pod_uid == pod.meta.uid && pod.phase.is_final() && twin.is_viable())
-            .then(|| Self::twin(twin, "its home pod has finished"))
+            .then(|| Self::twin(twin, Reason::PodFinished))
     }
 
     pub fn twin_ended(pod: &HomePod, twin: &Twin) -> Option<Self> {
@@ -103,7 +105,7 @@ impl Proof {
             && pod.class != Class::RunOnce
             && twin.phase.is_final()
             && !twin.expired)
-            .then(|| Self::twin(twin, "the remote has ended it, and its home pod must go on"))
+            .then(|| Self::twin(twin, Reason::TwinEnded))
     }
 
     pub fn superseded(pod: &HomePod, recorded: &Twin, twin: &Twin) -> Option<Self> {
@@ -112,7 +114,7 @@ impl Proof {
             && recorded.is_viable()
             && twin.pod_uid == pod.meta.uid
             && twin.meta.uid != recorded.meta.uid)
-            .then(|| Self::twin(twin, "its home pod has another twin"))
+            .then(|| Self::twin(twin, Reason::Superseded))
     }
 
     pub fn orphaned(
@@ -123,16 +125,12 @@ impl Proof {
     ) -> Flow<Option<Self>> {
         let reason = match () {
             () if twin.verdict == Some(Verdict::Adopt) => return Ok(None),
-            () if twin.verdict == Some(Verdict::Delete) => {
-                "it is an orphan, and the operator said to delete it"
-            }
-            () if world.orphans.witnessed(twin) => "its home pod was removed",
-            () if absence.name_reused => "a younger home pod has taken its name",
-            () if twin.released => "it is an orphan whose deletion had already begun",
+            () if twin.verdict == Some(Verdict::Delete) => Reason::OrphanCondemned,
+            () if world.orphans.witnessed(twin) => Reason::PodRemoved,
+            () if absence.name_reused => Reason::NameReused,
+            () if twin.released => Reason::OrphanReleased,
             () if absence.behind || world.orphans.brake(world).is_some() => return Ok(None),
-            () if world.orphans.has_waited(world, turn, twin) => {
-                "its home pod has been missing for the whole quarantine"
-            }
+            () if world.orphans.has_waited(world, turn, twin) => Reason::QuarantineOver,
             () => return Ok(None),
         };
         same_cluster(world, turn, Side::Home, &world.config.home_id)?;
@@ -143,31 +141,25 @@ impl Proof {
 
     pub fn twin_gone(pod: &HomePod, survey: &Survey) -> Option<Self> {
         (pod.meta.terminating && survey.twins.is_empty() && !survey.estranged)
-            .then(|| Self::new(Side::Home, Kind::Pod, &pod.meta, "its twin is gone"))
+            .then(|| Self::new(Side::Home, Kind::Pod, &pod.meta, Reason::TwinGone))
     }
 
     pub fn needless(config: &Config, pod: &HomePod) -> Option<Self> {
         (pod.meta.terminating && is_needless(config, pod))
-            .then(|| Self::new(Side::Home, Kind::Pod, &pod.meta, "such a pod is never given a twin"))
+            .then(|| Self::new(Side::Home, Kind::Pod, &pod.meta, Reason::NeverOffloaded))
     }
 
-    pub fn out_of_service(pod: &HomePod, node: &Node) -> Option<Self> {
-        (pod.meta.terminating && node.out_of_service).then(|| {
-            Self::new(Side::Home, Kind::Pod, &pod.meta, "the operator has marked the node out of service")
-        })
+    /// The operator can take that word back, so the Node is read after the pod was seen terminating.
+    pub fn out_of_service(world: &World, turn: &mut Turn, pod: &HomePod) -> Flow<Option<Self>> {
+        let node = turn.read(Request::get(Side::Home, Kind::Node, &world.node_key()))?;
+        let holds = pod.meta.terminating && node.is_some_and(|node| Node::read(&node).out_of_service);
+        Ok(holds.then(|| Self::new(Side::Home, Kind::Pod, &pod.meta, Reason::OutOfService)))
     }
 
     pub fn failover(world: &World, now: Instant, pod: &HomePod, policy: OnPartition) -> Option<Self> {
         let (down_for, _) = world.partition(now)?;
         (pod.class == Class::Movable && matches!(policy, OnPartition::Failover(after) if after <= down_for))
-            .then(|| {
-                Self::new(
-                    Side::Home,
-                    Kind::Pod,
-                    &pod.meta,
-                    "the remote is unreachable, and its policy is failover",
-                )
-            })
+            .then(|| Self::new(Side::Home, Kind::Pod, &pod.meta, Reason::Failover))
     }
 
     // Templates.
@@ -175,7 +167,7 @@ impl Proof {
     /// A template that cannot revive anything guards nothing, once no twin is being released.
     pub fn spent(turn: &mut Turn, template: &Template) -> Option<Self> {
         ((template.released || !template.armed) && turn.held_for(&template.meta, TEMPLATE_AFTERLIFE))
-            .then(|| Self::new(Side::Remote, Kind::PodTemplate, &template.meta, "it has no twin to keep"))
+            .then(|| Self::new(Side::Remote, Kind::PodTemplate, &template.meta, Reason::TemplateSpent))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::Proof;
+use super::{Proof, Reason};
 use crate::api::{Kind, Request, Side};
 use crate::engine::{Flow, Turn};
 use crate::network::path::Carrier;
@@ -12,23 +12,22 @@ use crate::network::{Post, Remnant, StandIn};
 const STAND_IN_AFTERLIFE: Duration = Duration::from_secs(600);
 
 impl Proof {
-    fn slice(slice: &Remnant, reason: &'static str) -> Self {
+    fn slice(slice: &Remnant, reason: Reason) -> Self {
         Self::new(Side::Remote, Kind::EndpointSlice, slice.meta, reason)
     }
 
     pub fn relay_left(turn: &mut Turn, slice: &Remnant) -> Flow<Option<Self>> {
         let pod = turn.read(Request::get(Side::Remote, Kind::Pod, &slice.relay))?;
         let serves = pod.is_some_and(|pod| Carrier::read(&pod).serves);
-        Ok((!serves).then(|| Self::slice(slice, "the relay that it leads to does not serve")))
+        Ok((!serves).then(|| Self::slice(slice, Reason::RelayLeft)))
     }
 
     pub fn own_slice(post: &Post, slice: &Remnant) -> Option<Self> {
-        (slice.relay == post.key(&post.pod))
-            .then(|| Self::slice(slice, "the relay that wrote it withdraws it"))
+        (slice.relay == post.key(&post.pod)).then(|| Self::slice(slice, Reason::SliceWithdrawn))
     }
 
     pub fn obsolete(turn: &mut Turn, stand_in: &StandIn) -> Option<Self> {
-        let reason = "home has long had nothing for it to stand for";
+        let reason = Reason::StandInObsolete;
         (stand_in.is_obsolete && turn.held_for(&("obsolete", &stand_in.meta.uid), STAND_IN_AFTERLIFE))
             .then(|| Self::new(Side::Remote, Kind::Service, stand_in.meta, reason))
     }

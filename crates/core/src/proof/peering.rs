@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Proof, same_cluster};
+use super::{Proof, Reason, same_cluster};
 use crate::api::{Kind, Query, Request, Side};
 use crate::engine::{Flow, Turn};
 use crate::inventory::{self, Inventory};
@@ -17,9 +17,8 @@ impl Proof {
     /// It is the policy of the namespace that the operator has `named`.
     pub fn unoffloaded(named: &str, policy: &Value) -> Option<Self> {
         let meta = Meta::read(policy);
-        (policy["kind"] == Kind::Offloading.name() && meta.key == Key::new(named, Offloading::NAME)).then(
-            || Self::new(Side::Home, Kind::Offloading, &meta, "the operator has run `holdfast unoffload`"),
-        )
+        (policy["kind"] == Kind::Offloading.name() && meta.key == Key::new(named, Offloading::NAME))
+            .then(|| Self::new(Side::Home, Kind::Offloading, &meta, Reason::Unoffloaded))
     }
 
     /// It is that node's own, it holds no data, and the operator's mode removes such things.
@@ -37,7 +36,7 @@ impl Proof {
             (Side::Home, _) => is_installed(config, side, object),
             (Side::Remote, _) => mode != Mode::Abandon && inventory::is_ours(config, kind, object),
         };
-        is_its.then(|| Self::new(side, kind, &meta, "the operator is unpeering its node"))
+        is_its.then(|| Self::new(side, kind, &meta, Reason::Unpeered))
     }
 
     /// It is Helm's record of the release that installed `role`. Only an admin can write a ClusterRole.
@@ -46,7 +45,7 @@ impl Proof {
         let meta = Meta::read(secret);
         let is_its = labels["owner"] == "helm" && labels["name"] == name && *meta.key.namespace == *namespace;
         (is_its && word.mode() != Mode::Keep && is_installed(word.config(), side, role))
-            .then(|| Self::new(side, Kind::Secret, &meta, "the operator is unpeering its release's node"))
+            .then(|| Self::new(side, Kind::Secret, &meta, Reason::Uninstalled))
     }
 
     /// The policy steers pods to the node that is leaving, and to none of the `others` that follow it.
@@ -54,14 +53,8 @@ impl Proof {
         let policy = Offloading::read(policy)?;
         let is_alone =
             word.is_steered_to_by(&policy) && !others.iter().any(|node| peering::admits(&policy, node));
-        (is_alone && matches!(word.mode(), Mode::Drain | Mode::Handover)).then(|| {
-            Self::new(
-                Side::Home,
-                Kind::Offloading,
-                &policy.meta,
-                "the only node that it steers to is being unpeered",
-            )
-        })
+        (is_alone && matches!(word.mode(), Mode::Drain | Mode::Handover))
+            .then(|| Self::new(Side::Home, Kind::Offloading, &policy.meta, Reason::PolicyStranded))
     }
 
     /// The namespace was made for that node, and the inventory shows nothing in it that anyone could miss.
@@ -69,14 +62,8 @@ impl Proof {
         let (place, config) = (RemoteNamespace::read(namespace), word.config());
         let is_its = made_by(config, &place).is_some() || is_installed(config, Side::Remote, namespace);
         let is_empty = *place.meta.key.name == *inventory.namespace && inventory.objection(config).is_none();
-        (is_its && is_empty && matches!(word.mode(), Mode::Drain | Mode::Handover)).then(|| {
-            Self::new(
-                Side::Remote,
-                Kind::Namespace,
-                &place.meta,
-                "it is empty, and the operator is unpeering its node",
-            )
-        })
+        (is_its && is_empty && matches!(word.mode(), Mode::Drain | Mode::Handover))
+            .then(|| Self::new(Side::Remote, Kind::Namespace, &place.meta, Reason::Vacated))
     }
 
     /// It is the Secret that earlier tokens of the agent's are bound to, and another has taken its place.
@@ -90,7 +77,7 @@ impl Proof {
     /// It is a relay that may hold a link under a key which has been replaced.
     pub fn compromised(succession: &Succession, pod: &Value) -> Option<Self> {
         let meta = Meta::read(pod);
-        let proof = Self::new(Side::Remote, Kind::Pod, &meta, "the operator has said to revoke its links");
+        let proof = Self::new(Side::Remote, Kind::Pod, &meta, Reason::LinksRevoked);
         (carries_traffic(pod) && *meta.key.namespace == *succession.namespace())
             .then_some(Self { versioned: false, ..proof })
     }
@@ -101,7 +88,7 @@ impl Proof {
         let is_up = node["status"]["conditions"].item("type", marks::PATH_UP)["status"] == "True";
         let is_staying = node["metadata"]["annotations"][marks::UNPEERING].is_null();
         (peering::forwarder::serves(relays) && is_led_to && is_up && is_staying).then(|| {
-            Self::new(Side::Remote, Kind::Deployment, &Meta::read(forwarder), "relays answer in its place")
+            Self::new(Side::Remote, Kind::Deployment, &Meta::read(forwarder), Reason::ForwarderReplaced)
         })
     }
 
@@ -115,7 +102,7 @@ impl Proof {
         same_cluster(world, turn, Side::Home, &world.config.home_id)?;
         let answer = turn.fetch(inventory::request(&place.meta.key.name, Query::default()))?;
         same_cluster(world, turn, Side::Remote, world.remote_id()?)?;
-        let reason = "it is empty, and its home namespace is gone";
+        let reason = Reason::NamespaceDeleted;
         let objection = Inventory::read(&answer).objection(&world.config);
         Ok(objection.map_or_else(|| Ok(Self::new(Side::Remote, Kind::Namespace, &place.meta, reason)), Err))
     }

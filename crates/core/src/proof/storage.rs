@@ -1,6 +1,6 @@
 //! The reasons to delete a remote claim, or the volume that records it.
 
-use super::{Proof, closed_to_us, same_cluster};
+use super::{Proof, Reason, closed_to_us, same_cluster};
 use crate::api::{Kind, Request, Side};
 use crate::engine::{Flow, Turn};
 use crate::object::{Meta, RemoteClaim, Volume};
@@ -27,13 +27,9 @@ impl Proof {
         let own = |claim: &RemoteClaim| claim.owner.is(&world.config) && claim.volume == volume.meta.key.name;
         Ok(match found.as_deref().and_then(RemoteClaim::read).filter(own) {
             Some(claim) if claim.meta.terminating => None,
-            Some(claim) => {
-                Some(Self::new(Side::Remote, Kind::Claim, &claim.meta, "its home claim was deleted"))
-            }
+            Some(claim) => Some(Self::new(Side::Remote, Kind::Claim, &claim.meta, Reason::ClaimDeleted)),
             None if volume.meta.terminating => None,
-            None => {
-                Some(Self::new(Side::Home, Kind::Volume, &volume.meta, "its claim and its data are gone"))
-            }
+            None => Some(Self::new(Side::Home, Kind::Volume, &volume.meta, Reason::DataGone)),
         })
     }
 }

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use serde_json::Value;
 
-use super::Proof;
+use super::{Proof, Reason};
 use crate::api::{Kind, Side};
 use crate::json::Json;
 use crate::object::{Meta, Owner, Twin};
@@ -20,7 +20,7 @@ impl Proof {
         let (home, place) = tenant::reserved(config, review);
         (owner.is(config) && owner.home == home && meta.key == place).then(|| Self {
             versioned: false,
-            ..Self::new(Side::Remote, Kind::Service, &meta, "it only reserved an address")
+            ..Self::new(Side::Remote, Kind::Service, &meta, Reason::Reservation)
         })
     }
 
@@ -30,14 +30,8 @@ impl Proof {
         let address = |service: &Value| service["spec"]["clusterIP"].text().parse::<IpAddr>().ok();
         let (meta, right) = (Meta::read(api), address(front)?);
         let leads_here = front["spec"]["selector"] == tenant::control_plane(name);
-        (meta.key == home_endpoints() && leads_here && address(api) != Some(right)).then(|| {
-            Self::new(
-                Side::Home,
-                Kind::Service,
-                &meta,
-                "it shows an address that does not lead to this API server",
-            )
-        })
+        (meta.key == home_endpoints() && leads_here && address(api) != Some(right))
+            .then(|| Self::new(Side::Home, Kind::Service, &meta, Reason::Misaddressed))
     }
 
     /// An object that bears the marks of the tenant, and that the operator's order for it covers.
@@ -53,16 +47,13 @@ impl Proof {
                     && is_made
                     && Twin::read(object).is_some_and(|twin| !census.is_orphan(&twin))
                     && !tenant::runs_once(object),
-                "the operator has paused its tenant, which will start it again",
+                Reason::TenantPaused,
             ),
             Order::Restore => (
                 kind == Kind::Pod && is_installed && labels[COMPONENT] == tenant::RESTORER,
-                "it has served the operator's restore of its tenant",
+                Reason::TenantRestored,
             ),
-            Order::Open => (
-                kind == Kind::NetworkPolicy && is_installed,
-                "the operator has turned its tenant's isolation off",
-            ),
+            Order::Open => (kind == Kind::NetworkPolicy && is_installed, Reason::TenantOpened),
             Order::Delete { release } => (
                 (is_made && tenant::made_kinds().any(|made| made == kind))
                     || (is_installed && tenant::INSTALLED.contains(&kind))
@@ -70,7 +61,7 @@ impl Proof {
                         && !is_copy
                         && labels["owner"] == "helm"
                         && labels["name"] == **release),
-                "the operator has deleted its tenant",
+                Reason::TenantDeleted,
             ),
         };
         (is_covered && *meta.key.namespace == *ordered.namespace)

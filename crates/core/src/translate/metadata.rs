@@ -172,7 +172,9 @@ pub(crate) fn apply(
     let before: Value = serde_json::from_str(synced).unwrap_or_default();
     let mut after: Value = digests.into_iter().flatten().collect();
     for map in MAPS {
-        for key in before[map].items().iter().map(Json::text).filter(|key| !marks::is_ours(key)) {
+        // That is the one mark of ours that follows what home has.
+        let may_go = |key: &&str| !marks::is_ours(key) || *key == marks::PUBLIC;
+        for key in before[map].items().iter().map(Json::text).filter(may_go) {
             metadata.slot(map).slot(key);
         }
         for (key, value) in passed_on[map].entries() {

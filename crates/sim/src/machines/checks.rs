@@ -10,7 +10,7 @@ use holdfast_core::object::Key;
 use serde_json::Value;
 
 use super::Instance;
-use crate::acts::{ACCOUNT, SECRET, TOKEN, at_home};
+use crate::acts::{ACCOUNT, SECRET, TOKEN};
 use crate::promises::uid;
 use crate::stage::{NODE, Stage};
 
@@ -31,11 +31,11 @@ pub fn is_full(stage: &Stage) -> bool {
 }
 
 /// Whether a pod's machine has been given the pod, and has kept what it could not be given again.
-pub fn holds_its_pod(stage: &Stage, pod: &Value, instance: &Instance) -> Result<(), &'static str> {
+pub fn holds_its_pod(stage: &Stage, key: &Key, pod: &Value, instance: &Instance) -> Result<(), &'static str> {
     let (host, has) = (&instance.host, |name| !pod["spec"]["volumes"].item("name", name).is_null());
     let content = |volume, file| host.files(volume).and_then(|mut files| Some(files.remove(file)?.content));
-    let source = stage.home.get(Kind::Secret, &at_home(SECRET)).filter(|_| has(SECRET));
-    let has_account = stage.home.get(Kind::ServiceAccount, &at_home(ACCOUNT)).is_some();
+    let source = stage.home.get(Kind::Secret, &key.sibling(SECRET)).filter(|_| has(SECRET));
+    let has_account = stage.home.get(Kind::ServiceAccount, &key.sibling(ACCOUNT)).is_some();
     match () {
         () if written(&host.tree)["spec"]["containers"][0]["image"]
             != pod["spec"]["containers"][0]["image"] =>

@@ -5,14 +5,16 @@ use holdfast_core::guest::written;
 use holdfast_core::machines::{Launch, State, Summary, pronounce};
 use holdfast_core::marks;
 use holdfast_core::object::Key;
+use strum::{IntoStaticStr, VariantNames};
 
 use super::host::Container;
 use super::{SETTLE, change, launch};
 use crate::promises::{recorded, uid};
+use crate::reach::Case;
 use crate::server::Call;
 use crate::stage::{NODE, Stage};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, IntoStaticStr, VariantNames)]
 pub enum Mishap {
     /// The container exits by itself, with this code.
     Finish(u8),
@@ -36,14 +38,20 @@ pub enum Mishap {
 
 impl Mishap {
     /// On the latest machine of the pod `name` or, if it has none, on a warm one.
-    pub fn perform(self, stage: &mut Stage, name: &str) {
-        let (now, pod) =
-            (stage.now, stage.home.get(Kind::Pod, &crate::acts::at_home(name)).cloned().unwrap_or_default());
+    pub fn perform(self, stage: &mut Stage, name: &Key) {
+        let (now, pod) = (stage.now, stage.home.get(Kind::Pod, name).cloned().unwrap_or_default());
         let live = || {
             stage.cloud.instances.values().filter(|it| it.is_billed() && it.machine.tag(marks::NODE) == NODE)
         };
-        let own = live().rfind(|it| it.marks().is_some_and(|marks| marks[marks::HOME_NAME] == name));
+        let own = live().rfind(|it| {
+            it.marks().is_some_and(|marks| {
+                Key::new(&*marks[marks::HOME_NAMESPACE], &*marks[marks::HOME_NAME]) == *name
+            })
+        });
         let chosen = own.or(live().find(|it| it.marks().is_none())).cloned();
+        if chosen.is_some() {
+            stage.reach.note(Case::Mishap(self.into()));
+        }
         match (self, chosen) {
             (Self::Shortage, _) => stage.cloud.is_short ^= true,
             (Self::Outage(on), _) => stage.cloud.is_down = on,

@@ -91,7 +91,7 @@ impl Cloud {
             .map(|(_, machine)| machine)
     }
 
-    fn at(&self, guest: &Key) -> Option<&Instance> {
+    pub fn at(&self, guest: &Key) -> Option<&Instance> {
         self.instances.values().find(|instance| instance.machine.guest().as_ref() == Some(guest))
     }
 
@@ -201,7 +201,7 @@ pub fn serve(stage: &mut Stage, seat: usize, Call { side, kind, key, op }: &Call
                 .filter(|instance| instance.is_reachable())
                 .map(|instance| instance.machine.id.clone());
             let said = id.and_then(|id| match op {
-                Op::Patch(_, order) => change(stage, &id, Some(seat), |it| {
+                Op::Patch(_, order) | Op::Delete(order) => change(stage, &id, Some(seat), |it| {
                     it.host.obey(from_value::<Order>(order.clone()).ok()?)
                 })?,
                 _ => stage.cloud.instances[&id].host.report().cloned().map(Ok),

@@ -69,7 +69,9 @@ pub fn run(seed: u64, tamper: Tamper) -> Result<Tally, String> {
         run.play().and_then(|()| run.stage.truth.violation.take().map_or(Ok(()), |it| Err(it.to_string())));
     let trace = run.stage.trace.unwrap_or_default();
     let tail = trace[trace.len().saturating_sub(40)..].join("\n");
-    played.map(|()| run.tally).map_err(|why| format!("{tail}\nseed {seed}: {why}"))
+    played
+        .map(|()| Tally { reach: run.stage.reach, ..run.tally })
+        .map_err(|why| format!("{tail}\nseed {seed}: {why}"))
 }
 
 impl Run {
@@ -141,7 +143,14 @@ impl Run {
         }
         self.rides_out()?;
         self.down = Default::default();
-        self.settle()
+        self.settle()?;
+        // A few outlast the stand-ins of Services that have gone.
+        if self.random.u8(..16) == 0 {
+            (0..12).for_each(|_| self.act());
+            (0..2600).for_each(|_| self.tick());
+            self.settle()?;
+        }
+        Ok(())
     }
 
     fn settle(&mut self) -> Result<(), String> {

@@ -14,14 +14,16 @@ use super::kubernetes::{Holder, SERVICE_NAME, relay_pod};
 use super::rules::{self, PORTS};
 use super::{HOSTS, LAG, Run};
 use crate::promises::{pod_of, uid};
+use crate::reach::Reach;
 use crate::stage::NODE;
 
 /// How long a caller may go on dialling an address that it has learnt.
 const MEMORY: Duration = Duration::from_secs(20);
 
 /// How often each outcome was met, to show that the worlds are not idle.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Tally {
+    pub reach: Reach,
     pub to_twins: usize,
     pub to_home: usize,
     pub denied: usize,

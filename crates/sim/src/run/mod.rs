@@ -1,30 +1,32 @@
 //! One seeded run: a time of acts and faults, then a heal, then a bounded wait for convergence.
 
+mod failover;
+mod healing;
 mod steps;
 mod wire;
 
 use std::time::Duration;
 
 use fastrand::Rng;
-use holdfast_core::api::{Failure, Kind, Side};
+use holdfast_core::api::{Failure, Kind};
 use holdfast_core::json::Json;
 use holdfast_core::marks;
-use holdfast_core::object::{Key, Verdict, version_of};
+use holdfast_core::object::{Key, version_of};
 use holdfast_core::time::Instant;
-use holdfast_core::unpeer::Mode;
 
-use crate::acts::Act;
+use crate::acts::{Act, NAMESPACE};
+use crate::chores;
 use crate::machines::SETTLE;
 use crate::machines::host::Skip;
-use crate::machines::mishaps::Mishap;
 use crate::promises::{Promise, Violation};
+use crate::reach::{Case, Reach};
 use crate::server::Objects;
 use crate::stage::{KEEPER, Message, NODE, OPERATOR, SEATS, Stage, Tamper};
 use crate::weather::{Cut, Step, Weather};
-use crate::{chores, convergence, unpeering};
 
 /// From the heal. It covers a watch that died unnoticed, the longest back-off and a quarantine.
 pub const BOUND: Duration = Duration::from_secs(240);
+pub(crate) const BRAKES: [&str; 3] = ["TooManyOrphans", "HomeRestored", "AwaitingOperator"];
 const NEVER: Instant = Instant(u64::MAX);
 const TICK: Duration = Duration::from_secs(2);
 /// No run needs nearly so many steps, unless a core is caught in a loop.
@@ -48,9 +50,9 @@ pub struct Report {
     pub violation: Option<Violation>,
     pub writes: u32,
     pub twins_started: usize,
-    pub unpeered: Option<Mode>,
     /// From the heal until convergence.
     pub settled_in: Duration,
+    pub reach: Reach,
     pub trace: Vec<String>,
 }
 
@@ -70,14 +72,14 @@ impl Run {
     pub fn go(self) -> Report {
         let mut driver = Driver::new(self);
         let settled_in = driver.play();
-        let Driver { stage, writes, weather, .. } = driver;
+        let Driver { stage, writes, .. } = driver;
         let twins_started = stage.truth.starts();
         Report {
             violation: stage.truth.violation,
             writes,
             twins_started,
-            unpeered: weather.unpeering,
             settled_in,
+            reach: stage.reach,
             trace: stage.trace.unwrap_or_default(),
         }
     }
@@ -113,6 +115,8 @@ struct Driver {
     cuts: [[(Instant, Cut); 2]; SEATS],
     stalls: [[Instant; 2]; SEATS],
     snapshots: [Option<(Objects, u64)>; 2],
+    was_restored: bool,
+    hearing: [failover::Hearing; SEATS],
     next_chore: Instant,
     next_tick: Instant,
     /// The Lease's version, and since when.
@@ -134,12 +138,20 @@ impl Driver {
         let seats =
             [(0, true), (1, weather.standby), (KEEPER, weather.keeper)].into_iter().filter(|(_, used)| *used);
         let mut script: Vec<_> = seats.map(|(seat, _)| (Instant(0), Step::Boot(seat))).collect();
-        script.push((Instant(0), Step::Act(weather.new_pod(&mut random))));
+        script.push((Instant(0), Step::Act(NAMESPACE, weather.new_pod(&mut random))));
         // A machine takes longer to start than a twin.
         let mut at = Instant(random.u64(..if run.machines { 6000 } else { 300 }));
         for _ in 0..random.u8(3..16) {
             at = Instant(at.0 + random.u64(..weather.pace));
             script.push((at, weather.step(&mut random)));
+        }
+        if weather.crowded {
+            // All go while no agent looks.
+            let (goes, away) =
+                (Instant(random.u64(1500..at.0 + 3000)), Duration::from_millis(random.u64(100..4000)));
+            script.push((Instant(0), Step::Act(NAMESPACE, Act::CreateCrowd(weather.shape(&mut random)))));
+            script.extend((0..=usize::from(weather.standby)).map(|seat| (goes, Step::Crash(seat, away))));
+            script.push((Instant(goes.0 + 1), Step::Act(NAMESPACE, Act::ForceDeleteAll)));
         }
         if let Some(mode) = weather.unpeering {
             let begins = Instant(random.u64(500..at.0 + 2000));
@@ -164,6 +176,8 @@ impl Driver {
             cuts,
             stalls,
             snapshots,
+            was_restored: false,
+            hearing: Default::default(),
             next_chore: NEVER,
             next_tick,
             heartbeat,
@@ -180,110 +194,7 @@ impl Driver {
         self.run_until(
             cuts.chain(self.stalls.as_flattened().iter().copied()).fold(self.stage.now, Instant::max),
         );
-        self.stage.note(|| "-- all faults end".into());
-        self.weather.mishaps = 0;
-        [
-            Act::RemoveDeadNode,
-            Act::RefusePods(false),
-            Act::OutOfService(false),
-            Act::Machine("", Mishap::Heal),
-        ]
-        .into_iter()
-        .for_each(|act| act.perform(&mut self.stage));
-
-        self.bear_refusals();
-
-        if let Some(mode) = self.weather.unpeering {
-            let begun = self.stage.now;
-            self.finish_unpeering(mode);
-            if mode != Mode::Keep {
-                return self.stage.now - begun;
-            }
-        }
-        let healed = self.stage.now;
-        // A few runs wait out every timer, to show that writes have really stopped.
-        let quiet = Duration::from_secs(if self.random.u8(..32) == 0 { 80 } else { 2 });
-        while self.is_sound() {
-            self.run_until(self.stage.now + TICK);
-            let (now, stage) = (self.stage.now, &mut self.stage);
-            let node = stage.home.get(Kind::Node, &Key::global(NODE));
-            let braked = node.is_some_and(|node| {
-                node["status"]["conditions"].item("type", marks::ORPHANS_HELD)["status"] == "True"
-            });
-            // An adoption that could not be completed also needs the operator.
-            let adopting = stage
-                .remote
-                .all(Kind::Pod)
-                .any(|(_, twin)| twin["metadata"]["annotations"][marks::VERDICT] == "adopt");
-            if braked || (adopting && now - healed > BOUND / 4) {
-                Act::SettleOrphans(Verdict::Delete).perform(stage);
-            }
-            let busy = now - stage.truth.last_write < quiet
-                || self.transit.iter().any(|t| t.serve_at != NEVER && t.message.call.is_write());
-            let unsettled = convergence::check(stage).err();
-            match unsettled.or_else(|| {
-                busy.then(|| Violation { promise: Promise::Convergence, what: "writes do not stop".into() })
-            }) {
-                None => break,
-                Some(violation) if now - healed > BOUND + quiet => stage.truth.violation = Some(violation),
-                Some(_) => {}
-            }
-        }
-        self.stage.truth.last_write - healed
-    }
-
-    /// Home's admission may go on refusing for good, so it is lifted only once its own promises have held.
-    fn bear_refusals(&mut self) {
-        let begun = self.stage.now;
-        while let Some(part) =
-            self.stage.home.guards.filter(|_| self.weather.unpeering.is_none() && self.is_sound())
-        {
-            self.run_until(self.stage.now + TICK);
-            let quiet = self.stage.now - self.stage.truth.last_write >= TICK;
-            match convergence::check_guarded(&self.stage, part) {
-                Ok(()) if quiet => break,
-                _ if self.stage.now - begun <= BOUND => {}
-                Ok(()) => self.stage.truth.broken(Promise::Convergence, "writes do not stop".into()),
-                Err(violation) => self.stage.truth.violation = Some(violation),
-            }
-        }
-        Act::Guard(None).perform(&mut self.stage);
-    }
-
-    /// Runs `holdfast unpeer` to its end, as an operator would. A kept node is then served again.
-    fn finish_unpeering(&mut self, mode: Mode) {
-        let healed = self.stage.now;
-        while self.is_sound() {
-            let (waited, stage) = (self.stage.now - healed, &mut self.stage);
-            let outcome = stage.seats[OPERATOR].as_ref().and_then(|operator| operator.outcome().cloned());
-            let Some(order) = &mut stage.truth.unpeering.order else { return };
-            match outcome {
-                Some(Ok(())) => break,
-                _ if waited > BOUND => {
-                    stage.truth.broken(Promise::Convergence, format!("unpeering does not end: {outcome:?}"))
-                }
-                _ if outcome.is_some() || (waited > BOUND / 8 && !order.force) => {
-                    order.force = true;
-                    self.perform(Step::Boot(OPERATOR));
-                }
-                _ => {}
-            }
-            self.run_until(self.stage.now + TICK / 20);
-        }
-        if let Err(what) = unpeering::check(&self.stage, mode) {
-            self.stage.truth.broken(Promise::Convergence, what);
-        }
-        // What is still on its way must do no harm either.
-        self.run_until(self.stage.now + TICK * 7);
-        if mode == Mode::Keep {
-            self.stage.truth.unpeering.order = None;
-            self.stage.stand_in = false;
-            self.kill(1);
-            self.stage.edit(Side::Home, Kind::Node, &Key::global(NODE), |node| {
-                node.slot("metadata").slot("annotations").remove(marks::UNPEERING);
-            });
-            self.perform(Step::Boot(0));
-        }
+        self.heal()
     }
 
     fn is_sound(&self) -> bool {
@@ -359,5 +270,14 @@ impl Driver {
             self.heartbeat = (version, now);
         }
         chores::node_controller(&mut self.stage, now - self.heartbeat.1);
+        brake(&self.stage).inspect(|why| self.stage.reach.note(Case::Brake(why)));
+        self.stage.assert_invariants();
     }
+}
+
+/// Why the Node shows orphans as held, if it does.
+fn brake(stage: &Stage) -> Option<&'static str> {
+    let held = stage.home.get(Kind::Node, &Key::global(NODE))?["status"]["conditions"]
+        .item("type", marks::ORPHANS_HELD);
+    BRAKES.into_iter().find(|why| held["status"] == "True" && held["reason"] == *why)
 }

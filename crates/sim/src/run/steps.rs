@@ -6,27 +6,43 @@ use holdfast_core::Input;
 use holdfast_core::api::{Failure, Side};
 use holdfast_core::unpeer::{Mode, Unpeering};
 
+use super::failover::Hearing;
 use super::{Driver, NEVER, TICK};
+use crate::reach::Case;
 use crate::stage::{NODE, OPERATOR, who};
 use crate::weather::Step;
 
 impl Driver {
     pub(super) fn kill(&mut self, seat: usize) {
         self.stage.kill(seat);
+        self.hearing[seat] = Hearing::Never(self.stage.now);
         self.transit.iter_mut().filter(|t| t.message.seat == seat).for_each(|t| t.message.awaited = false);
     }
 
     pub(super) fn perform(&mut self, step: Step) {
         let now = self.stage.now;
-        if !matches!(step, Step::Act(_) | Step::Boot(_)) {
+        if !matches!(step, Step::Act(..) | Step::Boot(_)) {
             self.stage.note(|| format!("-- {step:?}"));
         }
+        let is_felt = match step {
+            Step::Act(..) => false,
+            Step::Crash(seat, _) | Step::Stop(seat, _) | Step::Freeze(seat, ..) => {
+                self.stage.seats[seat].is_some()
+            }
+            Step::Restore(side) => self.snapshots[side as usize].is_some(),
+            _ => true,
+        };
+        if is_felt {
+            self.stage.reach.note(Case::Fault(step.into()));
+        }
         match step {
-            Step::Act(act) => act.perform(&mut self.stage),
+            Step::Act(namespace, act) => act.perform_in(&mut self.stage, namespace),
             Step::Unpeer(mode, force, alone) => {
+                self.stage.reach.note(Case::Unpeering(mode.name()));
                 self.stage.truth.unpeering.order =
-                    Some(Unpeering { node: NODE.into(), mode, force, has_remote: true });
-                self.stage.stand_in = alone && matches!(mode, Mode::Drain | Mode::Handover);
+                    Some(Unpeering { node: NODE.into(), mode, force, has_remote: !self.run.machines });
+                self.stage.stand_in =
+                    alone && !self.run.machines && matches!(mode, Mode::Drain | Mode::Handover);
                 if self.stage.stand_in {
                     self.kill(0);
                     self.perform(Step::Boot(1));
@@ -93,7 +109,9 @@ impl Driver {
                 let Some((objects, version)) = self.snapshots[side as usize].clone() else { return };
                 self.stage.truth.restored(now, &self.stage.config, side, &objects);
                 self.stage.server(side).restore(objects, version);
-                self.stage.stirred = true;
+                let stage = &mut self.stage;
+                stage.truth.secrets.review(&stage.config, &stage.home, &stage.remote);
+                (stage.stirred, self.was_restored) = (true, true);
                 self.perform(Step::RestartServer(side));
             }
             Step::ClockJump(side, by) => self.stage.skew[side as usize] += by,

@@ -3,12 +3,16 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use holdfast_core::api::{Failure, Side};
-use holdfast_core::guest::protocol::LONGEST_POLL;
+use holdfast_core::api::{Failure, Kind, Side};
+use holdfast_core::guest::protocol::{LONGEST_POLL, pod_of};
 use holdfast_core::time::Instant;
+use strum::VariantArray;
 
+use super::failover::Hearing;
 use super::{Driver, NEVER, Transit};
-use crate::weather::{Cut, Step};
+use crate::reach::Case;
+use crate::stage::Message;
+use crate::weather::{Cut, Loss, Step};
 
 const WATCH_TIMEOUT: Duration = Duration::from_secs(45);
 const MOMENT: Duration = Duration::from_millis(5);
@@ -27,20 +31,28 @@ impl Driver {
     pub(super) fn schedule(&mut self) {
         let now = self.stage.now;
         while let Some(message) = self.stage.outbox.pop() {
+            self.judge_eviction(&message);
             let (cut, random) = (self.cut(message.seat, message.call.side), &mut self.random);
             let (soon, timed_out) = (Self::delay(random, now, 12), now + message.timeout);
             let unknown = || Some(Failure::Unknown("no answer".into()));
-            let mishap = (random.u8(..100) < self.weather.mishaps).then(|| random.u8(..6));
+            let mishap =
+                (random.u8(..100) < self.weather.mishaps).then(|| random.choice(Loss::VARIANTS)).flatten();
+            mishap
+                .filter(|_| cut.is_none())
+                .inspect(|loss| self.stage.reach.note(Case::Fault((*loss).into())));
             let (serve_at, reply_at, failure) = match (cut, mishap) {
                 (Some(Cut::BothWays), _) => (NEVER, timed_out, unknown()),
                 (Some(Cut::Replies), _) => (soon, timed_out, unknown()),
-                (Some(Cut::Refused), _) | (_, Some(0)) => (NEVER, soon, unknown()),
-                (_, Some(1)) => (soon, Self::delay(random, soon, 50), unknown()),
-                // The sender gives up, and the request lands all the same.
-                (_, Some(2)) => (Self::delay(random, now, 12_000), soon, unknown()),
-                (_, Some(3)) => (NEVER, soon, Some(Failure::Throttled(Duration::from_secs(1)))),
+                (Some(Cut::Refused), _) | (_, Some(Loss::RequestLost)) => (NEVER, soon, unknown()),
+                (_, Some(Loss::ReplyLost)) => (soon, Self::delay(random, soon, 50), unknown()),
+                (_, Some(Loss::LandsLate)) => (Self::delay(random, now, 12_000), soon, unknown()),
+                (_, Some(Loss::Throttled)) => (NEVER, soon, Some(Failure::Throttled(Duration::from_secs(1)))),
                 (_, Some(slow)) => {
-                    let served = if slow == 4 { Self::delay(random, now, 4_000) } else { soon };
+                    let served = if matches!(slow, Loss::SlowRequest) {
+                        Self::delay(random, now, 4_000)
+                    } else {
+                        soon
+                    };
                     (served, Self::delay(random, served, 4_000), None)
                 }
                 (None, None) => (soon, Self::delay(random, soon, 12), None),
@@ -89,6 +101,19 @@ impl Driver {
         let transit = &mut self.transit[index];
         transit.reply_at = NEVER;
         let outcome = transit.failure.take().map(Err).or(transit.message.outcome.take());
+        let Message { seat, call, awaited, .. } = &transit.message;
+        let machine =
+            self.stage.cloud.at(&call.key).filter(|_| matches!(outcome, Some(Err(Failure::Unknown(_)))));
+        machine
+            .filter(|it| pod_of(&it.machine.tags).is_none())
+            .inspect(|it| self.stage.truth.unheard(&it.machine.id));
+        let is_heard = *awaited && self.stage.seats[*seat].as_ref().is_some_and(|it| !it.is_frozen());
+        if is_heard
+            && (call.side, call.kind) == (Side::Remote, Kind::Namespace)
+            && matches!(outcome, Some(Ok(_)))
+        {
+            self.hearing[*seat] = Hearing::At(self.stage.now);
+        }
         self.stage
             .reply(&mut transit.message, outcome.unwrap_or(Err(Failure::Unknown("connection reset".into()))));
         if transit.serve_at == NEVER {

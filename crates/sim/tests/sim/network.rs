@@ -1,9 +1,17 @@
 //! The pod network, from a fixed set of seeds.
 
+use std::sync::Arc;
+
 use holdfast_core::api::{Kind, Side};
 use holdfast_core::io::WatchEvent;
-use holdfast_sim::Tamper;
+use holdfast_core::marks;
+use holdfast_core::network::Relayed;
+use holdfast_sim::acts::{Act, SERVICE, at_home};
 use holdfast_sim::network::{Tally, run};
+use holdfast_sim::{Stage, Tamper};
+use serde_json::json;
+
+use crate::scripted::{PLAIN, pass};
 
 #[test]
 fn every_connection_ends_where_it_should() {
@@ -48,4 +56,34 @@ fn the_checks_find_a_relay_that_remembers_a_twins_address() {
         },
         "stranger",
     );
+}
+
+#[test]
+fn a_service_is_public_only_while_its_ingress_is() {
+    let mut stage = Stage::new(|config| {
+        let (range, namespace) = ("198.18.0.0/18".parse().unwrap(), Arc::<str>::from("peer"));
+        config.network.exposure = true;
+        config.network.relayed =
+            Some(Relayed { range, relay_namespace: namespace.clone(), gateway_namespace: namespace });
+    });
+    [Act::CreatePod("a", PLAIN), Act::EditService(false)].iter().for_each(|act| act.perform(&mut stage));
+    let (metadata, backend) =
+        (json!({"annotations": {marks::EXPOSE: "true"}}), json!({"service": {"name": SERVICE}}));
+    stage.create(
+        Side::Home,
+        Kind::Ingress,
+        &at_home("web"),
+        json!({"metadata": metadata, "spec": {"defaultBackend": backend}}),
+    );
+    stage.boot(0, 0);
+    let is_public = |stage: &mut Stage| {
+        pass(stage, 2000);
+        stage
+            .remote
+            .all(Kind::Service)
+            .any(|(_, copy)| !copy["metadata"]["annotations"][marks::PUBLIC].is_null())
+    };
+    assert!(is_public(&mut stage));
+    stage.delete(Side::Home, Kind::Ingress, &at_home("web"), None);
+    assert!(!is_public(&mut stage));
 }

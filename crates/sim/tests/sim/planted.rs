@@ -100,6 +100,7 @@ fn unwanted_failover() {
         other => Some(other),
     };
     assert_found(Promise::NoUnwarrantedDelete, "to be held", Tamper { event, ..Tamper::NONE });
+    assert_found(Promise::NoUnwarrantedDelete, "before its time", Tamper { event, ..Tamper::NONE });
 }
 
 #[test]
@@ -336,4 +337,37 @@ fn only_the_pods_own_restart_policy_is_read() {
         other => Some(other),
     };
     assert_found(Promise::AtMostOnce, "second twin", Tamper { event, ..Tamper::NONE });
+}
+
+#[test]
+fn a_copy_goes_once_its_users_are_overlooked() {
+    let event = |watch: &Watch, event| match event {
+        WatchEvent::Listed(pod) if watch.kind == Kind::Pod => {
+            let mut pod = Value::clone(&pod);
+            pod.slot("spec").remove("volumes");
+            Some(WatchEvent::Listed(pod.into()))
+        }
+        other => Some(other),
+    };
+    assert_found(Promise::NoUnwarrantedDelete, "a twin mounts it", Tamper { event, ..Tamper::NONE });
+}
+
+#[test]
+fn the_brake_slips_once_some_orphans_are_not_counted() {
+    let event = |watch: &Watch, event| {
+        let is_hidden =
+            |twin: &Value| matches!(twin["metadata"]["name"].text(), "c1" | "c2" | "c3" | "c4" | "c5");
+        Some(event).filter(
+            |it| !matches!(it, WatchEvent::Listed(twin) if watch.side == Side::Remote && is_hidden(twin)),
+        )
+    };
+    assert_found(Promise::NoUnwarrantedDelete, "no evidence", Tamper { event, ..Tamper::NONE });
+}
+
+#[test]
+fn a_restart_finds_what_nobody_was_woken_for() {
+    let event = |watch: &Watch, event| {
+        Some(event).filter(|it| !(watch.kind == Kind::Offloading && matches!(it, WatchEvent::Changed(_))))
+    };
+    assert_found(Promise::Convergence, "left undone", Tamper { event, ..Tamper::NONE });
 }

@@ -1,10 +1,14 @@
 //! Orders of events that random seeds meet too rarely.
 
 use holdfast_core::api::{Failure, Kind, Side};
+use holdfast_core::io::WatchEvent;
 use holdfast_core::json::Json;
+use holdfast_core::marks;
 use holdfast_core::object::{Class, Key};
+use holdfast_core::placement::Layout;
 use holdfast_core::time::Instant;
-use holdfast_sim::acts::{Act, Shape, place_of};
+use holdfast_sim::acts::{Act, Shape, at_home, place_of};
+use holdfast_sim::promises::has_status;
 use holdfast_sim::server::{Call, Op, Server};
 use holdfast_sim::{Stage, Tamper, chores};
 use serde_json::json;
@@ -201,4 +205,65 @@ fn a_token_is_minted_once_and_beside_the_record_and_is_stored_only_after_it() {
         assert_eq!([Kind::Secret, Kind::Pod].map(|kind| stage.remote.all(kind).count()), [1, 2]);
         assert_eq!(stage.trace.unwrap().iter().filter(|line| line.contains("mints")).count(), 1);
     }
+}
+
+/// The agent hears of the deletion before it hears that the taint has gone.
+#[test]
+fn a_taint_that_was_taken_back_releases_no_pod() {
+    let ends_in = |call| {
+        let mut stage = offloaded(Shape { class: Class::Stateful, ..PLAIN });
+        chores::due(&stage).iter().for_each(|chore| chores::perform(&mut stage, chore));
+        Act::OutOfService(true).perform(&mut stage);
+        pass(&mut stage, 2000);
+        stage.tamper = Tamper { call, event: |watch, event| (watch.kind != Kind::Node).then_some(event) };
+        for act in [Act::OutOfService(false), Act::StrandTwin("a"), Act::DeletePod("a")] {
+            act.perform(&mut stage);
+        }
+        pass(&mut stage, 60_000);
+        stage.truth.violation.map(|violation| violation.promise)
+    };
+    assert_eq!(ends_in(Tamper::NONE.call), None);
+    let reads_as_the_cache_has_it = |stage: &Stage, call: &mut Call| {
+        let node = stage.home.get(Kind::Node, &call.key).filter(|_| matches!(call.op, Op::Get))?;
+        let mut node = serde_json::Value::clone(node);
+        node.slot("spec").append("taints", [json!({"key": "node.kubernetes.io/out-of-service"})]);
+        Some(Ok(node.into()))
+    };
+    assert_eq!(ends_in(reads_as_the_cache_has_it), Some(holdfast_sim::Promise::NoFalseVerdict));
+}
+
+#[test]
+fn a_restart_keeps_the_caveat_on_names_until_the_policies_are_known() {
+    let mut stage = Stage::new(|config| (config.layout, config.policies) = (Layout::Same, true));
+    [Act::CreatePod("a", PLAIN), Act::ChoosePlace(Some("x"))].iter().for_each(|act| act.perform(&mut stage));
+    stage.boot(0, 0);
+    pass(&mut stage, 2000);
+    chores::due(&stage).iter().for_each(|chore| chores::perform(&mut stage, chore));
+    pass(&mut stage, 2000);
+    let shown = |stage: &Stage| {
+        has_status(stage.home.get(Kind::Pod, &at_home("a")).unwrap(), marks::HOME_NAMES, "False")
+    };
+    assert!(shown(&stage));
+    stage.tamper.event = |watch, event| (watch.kind != Kind::Offloading).then_some(event);
+    stage.boot(0, 0);
+    pass(&mut stage, 2000);
+    assert!(shown(&stage));
+}
+
+#[test]
+fn a_copy_outlasts_its_source_for_a_twin_that_the_agent_has_not_heard_of() {
+    let mut stage = Stage::new(|_| {});
+    stage.tamper.event = |watch, event| {
+        let is_twin = (watch.side, watch.kind) == (Side::Remote, Kind::Pod);
+        Some(event).filter(|event| !(is_twin && matches!(event, WatchEvent::Changed(_))))
+    };
+    Act::CreatePod("a", Shape { secret: Some(false), ..PLAIN }).perform(&mut stage);
+    stage.boot(0, 0);
+    let makes_twin = |call: &Call| call.kind == Kind::Pod && matches!(call.op, Op::Create(_));
+    pass_until(&mut stage, 2000, |stage| stage.outbox.last().is_some_and(|it| makes_twin(&it.call)));
+    let mut unanswered = stage.outbox.pop().unwrap();
+    stage.serve(&mut unanswered);
+    Act::DeleteSecret.perform(&mut stage);
+    pass(&mut stage, 5000);
+    assert_eq!([Kind::Pod, Kind::Secret].map(|kind| stage.remote.all(kind).count()), [1, 1]);
 }

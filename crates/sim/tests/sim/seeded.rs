@@ -1,6 +1,9 @@
 //! A fixed set of seeds, and a crash after every write.
 
+use holdfast_core::proof::Reason;
 use holdfast_sim::Run;
+use holdfast_sim::reach::Case;
+use holdfast_sim::soak::{Soak, World};
 
 pub fn assert_sound(run: Run) -> holdfast_sim::Report {
     let report = run.go();
@@ -8,15 +11,25 @@ pub fn assert_sound(run: Run) -> holdfast_sim::Report {
     report
 }
 
+/// A seed's story changes with the core, so this takes as many as the rarest case needs.
 #[test]
-fn the_promises_hold_for_a_fixed_set_of_seeds() {
-    let reports: Vec<_> = (0..4000).map(|seed| assert_sound(Run::new(seed))).collect();
-    for mode in holdfast_core::unpeer::Mode::ALL {
-        let busy = reports.iter().filter(|report| report.unpeered == Some(mode) && report.twins_started > 0);
-        assert!(busy.count() > 100, "few worlds were unpeered with {mode:?}");
+fn the_promises_hold_and_every_proof_and_fault_is_reached() {
+    let mut soak = Soak::default();
+    while soak.seeds < 6000 || (!soak.unreached().is_empty() && soak.seeds < 30_000) {
+        let seeds = soak.seeds..soak.seeds + 1000;
+        soak = soak.run(seeds, World::of, 1, 1);
+        if let Some((seed, _)) = soak.failed.first() {
+            panic!("{}", World::of(*seed).story(*seed, 30));
+        }
     }
-    let started: usize = reports.iter().map(|report| report.twins_started).sum();
-    assert!(started > 4000, "only {started} twins ran, so the worlds are too idle to show anything");
+    assert_eq!(soak.unreached(), [], "{soak}");
+    assert!(soak.twins > 6000, "the worlds are too idle to show anything: {soak}");
+}
+
+#[test]
+fn a_few_seeds_are_found_wanting() {
+    let unreached = Soak::default().run(0..10, World::of, 1, 1).unreached();
+    assert!(unreached.contains(&Case::Proof(Reason::GraceOver)), "{unreached:?}");
 }
 
 #[test]

@@ -24,12 +24,6 @@ fn run(seed: u64) -> Run {
 }
 
 #[test]
-fn the_promises_hold_for_a_fixed_set_of_seeds() {
-    let started: usize = (0..1500).map(|seed| assert_sound(run(seed)).twins_started).sum();
-    assert!(started > 1500, "only {started} pods ran");
-}
-
-#[test]
 fn a_crash_after_any_write_breaks_no_promise() {
     for calm in (0..25).map(|seed| Run { faults: false, ..run(seed) }) {
         for write in 1..=assert_sound(calm).writes {

@@ -1,0 +1,59 @@
+//! The checker of when a pod fails over. Only its sender knows what it had heard, so an eviction is judged as it is sent.
+
+use std::time::Duration;
+
+use holdfast_core::api::{Kind, Side};
+use holdfast_core::json::Json;
+use holdfast_core::marks;
+use holdfast_core::policy::OnPartition;
+use holdfast_core::time::Instant;
+
+use super::Driver;
+use crate::promises::{Promise, uid};
+use crate::server::{Call, Op};
+use crate::stage::{KEEPER, Message};
+
+/// How long a remote must be silent to count as unreachable.
+const SILENCE: Duration = Duration::from_secs(11);
+
+/// When a process last heard from the remote.
+#[derive(Clone, Copy)]
+pub(super) enum Hearing {
+    /// Not since it started then. It takes its predecessor's word for the time before.
+    Never(Instant),
+    At(Instant),
+}
+
+impl Default for Hearing {
+    fn default() -> Self {
+        Self::Never(Instant(0))
+    }
+}
+
+impl Driver {
+    pub(super) fn judge_eviction(&mut self, Message { seat, call, .. }: &Message) {
+        let Call { side: Side::Home, kind: Kind::Pod, key, op: Op::Delete(options) } = call else { return };
+        let pod =
+            self.stage.home.get(Kind::Pod, key).filter(|pod| options["preconditions"]["uid"] == uid(pod));
+        let Some(pod) = pod.filter(|_| *seat < KEEPER && options["gracePeriodSeconds"] != 0) else { return };
+        let own = pod["metadata"]["annotations"][marks::ON_PARTITION].text().strip_prefix("failover:");
+        let after = match (
+            own.and_then(|it| it.strip_suffix('s')?.parse().ok()),
+            self.stage.config.policy.on_partition,
+        ) {
+            (Some(seconds), _) => Duration::from_secs(seconds),
+            (None, OnPartition::Failover(after)) => after,
+            // The checker of who may be evicted finds this.
+            (None, OnPartition::Hold) => return,
+        };
+        let due = match self.hearing[*seat] {
+            Hearing::Never(started) => started + SILENCE,
+            Hearing::At(heard) => heard + SILENCE + after,
+        };
+        if self.stage.now < due {
+            self.stage
+                .truth
+                .broken(Promise::NoUnwarrantedDelete, format!("pod {key} is evicted before its time"));
+        }
+    }
+}

@@ -1,0 +1,155 @@
+//! Many seeds of every kind of world, and what they have reached together.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::Mutex;
+use std::time::Duration;
+use std::{panic, thread};
+
+use holdfast_core::proof::Reason;
+use holdfast_core::unpeer::Mode;
+use strum::{VariantArray, VariantNames};
+
+use crate::acts::Act;
+use crate::machines::mishaps::Mishap;
+use crate::reach::{Case, Reach};
+use crate::run::BRAKES;
+use crate::weather::{Loss, Step};
+use crate::{Run, Tamper, network};
+
+/// These rest on Helm's records, or on commands that decide outside the core. Only tests on real clusters reach them.
+const UNSIMULATED: [Reason; 12] = [
+    Reason::Unoffloaded,
+    Reason::Uninstalled,
+    Reason::Rotated,
+    Reason::Revoked,
+    Reason::LinksRevoked,
+    Reason::ForwarderReplaced,
+    Reason::Reservation,
+    Reason::Misaddressed,
+    Reason::TenantPaused,
+    Reason::TenantRestored,
+    Reason::TenantOpened,
+    Reason::TenantDeleted,
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum World {
+    Cluster,
+    Machines,
+    Network,
+}
+
+impl World {
+    /// A network costs most, and has the fewest cases.
+    pub fn of(seed: u64) -> Self {
+        match seed % 32 {
+            0 => Self::Network,
+            1..=8 => Self::Machines,
+            _ => Self::Cluster,
+        }
+    }
+
+    /// The last `lines` of a seed's story, and its verdict.
+    pub fn story(self, seed: u64, lines: usize) -> String {
+        match self {
+            Self::Network => network::run(seed, Tamper::NONE).err().unwrap_or("every promise held".into()),
+            _ => self.run(seed).story(lines),
+        }
+    }
+
+    fn run(self, seed: u64) -> Run {
+        Run { machines: self == Self::Machines, ..Run::new(seed) }
+    }
+
+    fn play(self, seed: u64) -> Result<Soak, String> {
+        if self == Self::Network {
+            let last = |story: String| story.lines().last().unwrap_or_default().to_owned();
+            return Ok(Soak {
+                reach: network::run(seed, Tamper::NONE).map_err(last)?.reach,
+                ..Soak::default()
+            });
+        }
+        let report = self.run(seed).go();
+        report.violation.map_or(Ok(()), |violation| Err(violation.to_string()))?;
+        let (writes, twins) = (report.writes.into(), report.twins_started);
+        Ok(Soak { writes, twins, slowest: report.settled_in, reach: report.reach, ..Soak::default() })
+    }
+}
+
+#[derive(Default)]
+pub struct Soak {
+    pub seeds: u64,
+    writes: u64,
+    pub twins: usize,
+    slowest: Duration,
+    reach: Reach,
+    /// A seed, and what went wrong.
+    pub failed: Vec<(u64, String)>,
+}
+
+impl Soak {
+    /// Adds these seeds to it, until `failures` have failed.
+    pub fn run(
+        self,
+        seeds: Range<u64>,
+        world: impl Fn(u64) -> World + Sync,
+        threads: usize,
+        failures: usize,
+    ) -> Self {
+        let shared = Mutex::new((seeds, self));
+        let lock = || shared.lock().expect("no thread panics with the lock");
+        let next = || Some(lock()).filter(|it| it.1.failed.len() < failures)?.0.next();
+        let work = || {
+            while let Some(seed) = next() {
+                let world = world(seed);
+                let played = panic::catch_unwind(|| world.play(seed)).unwrap_or(Err("it panics".into()));
+                lock().1.add(seed, played);
+            }
+        };
+        thread::scope(|scope| (0..threads.max(1)).for_each(|_| drop(scope.spawn(work))));
+        std::mem::take(&mut lock().1)
+    }
+
+    fn add(&mut self, seed: u64, played: Result<Self, String>) {
+        self.seeds += 1;
+        match played {
+            Ok(one) => {
+                (self.writes, self.twins) = (self.writes + one.writes, self.twins + one.twins);
+                self.slowest = self.slowest.max(one.slowest);
+                self.reach.add(&one.reach);
+            }
+            Err(why) => self.failed.push((seed, why)),
+        }
+    }
+
+    pub fn unreached(&self) -> Vec<Case> {
+        cases().filter(|case| self.reach.count(*case) == 0).collect()
+    }
+}
+
+/// A new reason, act or fault is expected from the day that it is written.
+fn cases() -> impl Iterator<Item = Case> {
+    let proofs = Reason::VARIANTS.iter().filter(|reason| !UNSIMULATED.contains(reason));
+    let faults = Step::VARIANTS.iter().filter(|name| **name != "Act").chain(<Loss as VariantNames>::VARIANTS);
+    let brakes = BRAKES.into_iter().map(Case::Brake);
+    (proofs.copied().map(Case::Proof).chain(brakes))
+        .chain(Mode::ALL.map(|mode| Case::Unpeering(mode.name())))
+        .chain(Act::VARIANTS.iter().copied().map(Case::Act))
+        .chain(faults.copied().map(Case::Fault))
+        .chain(Mishap::VARIANTS.iter().copied().map(Case::Mishap))
+}
+
+impl fmt::Display for Soak {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        cases().try_for_each(|case| writeln!(f, "{:>10}  {case}", self.reach.count(case)))?;
+        writeln!(f, "proofs that are not simulated: {UNSIMULATED:?}")?;
+        self.failed.iter().try_for_each(|(seed, why)| writeln!(f, "seed {seed}: {why}"))?;
+        let Self { seeds, writes, twins, slowest, .. } = self;
+        let failed = self.failed.len();
+        write!(
+            f,
+            "{seeds} seeds, {failed} failed: {writes} writes, {twins} twins started, slowest convergence {slowest:.0?}"
+        )
+    }
+}
