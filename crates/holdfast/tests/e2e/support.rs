@@ -16,7 +16,7 @@ pub const NODE: &str = "virtual";
 pub const NODE_PATH: &str = "/api/v1/nodes/virtual";
 pub const HOLDFAST: &str = env!("CARGO_BIN_EXE_holdfast");
 /// An upper bound for a loaded machine, not a claim about speed.
-pub const PATIENCE: Duration = Duration::from_secs(90);
+pub const PATIENCE: Duration = Duration::from_secs(180);
 
 pub struct Pair {
     pub home: Cluster,

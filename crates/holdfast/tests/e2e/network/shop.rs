@@ -53,7 +53,7 @@ pub async fn loses_no_request(rig: &Rig, four: &Four) -> Result<()> {
         }
     };
     tokio::select! {
-        done = async { tokio::try_join!(roll(&shop, &old), kill_agents(rig)) } => drop(done?),
+        done = roll_under_kills(rig, &shop, &old) => done?,
         cut = chat(&mut calls) => cut?,
         () = browse => {}
     }
@@ -138,8 +138,10 @@ async fn app(shop: &Space<'_>) -> Result<Vec<Value>> {
     shop.ready_pods(3).await
 }
 
-async fn roll(shop: &Space<'_>, old: &[Value]) -> Result<()> {
+/// An agent that is killed as soon as it leads may get nothing done, so the roll's time counts from the last kill.
+async fn roll_under_kills(rig: &Rig, shop: &Space<'_>, old: &[Value]) -> Result<()> {
     shop.patch("deployments/app", version("two")).await?;
+    kill_agents(rig).await?;
     for pod in old.iter().filter(|pod| name(pod) != "redis") {
         until_gone(&shop.pair.home, &path_of(pod)).await?;
     }
