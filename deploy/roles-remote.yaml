@@ -1,5 +1,5 @@
-# The rights that `holdfast run` needs on the remote.
-# Generated from crates/core/src/preflight.rs.
+# The permissions that `holdfast run` needs on the remote.
+# Generated from crates/core/src/ops/rbac.rs.
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

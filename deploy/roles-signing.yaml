@@ -1,5 +1,5 @@
 # At home, for `holdfast run --tls-signer`.
-# Generated from crates/core/src/preflight.rs.
+# Generated from crates/core/src/ops/rbac.rs.
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

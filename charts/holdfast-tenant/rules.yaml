@@ -1,5 +1,5 @@
 # The rules of the role that the chart makes.
-# Generated from crates/core/src/preflight.rs.
+# Generated from crates/core/src/ops/rbac.rs.
 usual:
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [""], resources: [pods/log], verbs: [get]}

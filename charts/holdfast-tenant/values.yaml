@@ -22,7 +22,7 @@ ipFamily: IPv4
 # The life of the serving certificate, and of the kubeconfig in the Secret. They are renewed after a thirtieth of it.
 certificateLife: 720h
 
-# Rights that Kubernetes' `admin` role lacks, and so cannot give: for `kubectl debug`, resizing pods, readiness gates, and
+# Permissions that Kubernetes' `admin` role lacks, and so cannot give: for `kubectl debug`, resizing pods, readiness gates, and
 # Services with hand-made endpoints. `holdfast tenant create` sets this by what you may do.
 rareRights: false
 

@@ -1,5 +1,5 @@
 # The rules of the roles that the chart makes.
-# Generated from crates/core/src/preflight.rs.
+# Generated from crates/core/src/ops/rbac.rs.
 home:
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, create, patch]}
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}

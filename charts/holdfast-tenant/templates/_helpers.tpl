@@ -1,4 +1,4 @@
-{{/* These names and labels are also those of crates/core/src/tenant.rs. */}}
+{{/* These names and labels are also those of crates/core/src/naming/tenants.rs. */}}
 
 {{- define "tenant.name" -}}
 {{ default (trimPrefix "tenant-" .Release.Name) .Values.name }}

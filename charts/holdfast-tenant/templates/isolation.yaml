@@ -12,7 +12,7 @@ spec:
 {{- end }}
 {{- if include "tenant.isolated" . }}
 {{- $name := include "tenant.name" . | quote }}
-{{- /* Policies add up. crates/core/src/tenant/egress.rs says how these two leave the tenant's own their effect. */}}
+{{- /* Policies add up. crates/core/src/supply/egress.rs says how these two leave the tenant's own their effect. */}}
 {{ include "tenant.object" (list . "networking.k8s.io/v1" "NetworkPolicy" ".deny") }}
   # Pods outlive `helm uninstall`, and stay isolated.
   annotations: {helm.sh/resource-policy: keep}

@@ -9,7 +9,7 @@
 {{- toJson (set $dial "enabled" (not (empty (or $dial.type $dial.address)))) }}
 {{- end }}
 
-{{/* This name and the docks' ports are also those of crates/core/src/peering/docks.rs. */}}
+{{/* This name and the docks' ports are also those of crates/core/src/ops/peering/docks.rs. */}}
 {{- define "holdfast.dock" -}}
 dock{{ include "holdfast.name" . | trimPrefix "holdfast" }}
 {{- end }}

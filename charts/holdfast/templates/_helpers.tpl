@@ -1,4 +1,4 @@
-{{/* These names are also those of crates/core/src/peering.rs. */}}
+{{/* These names are also those of crates/core/src/naming/installed.rs. */}}
 
 {{- define "holdfast.node" -}}
 {{ required "set `node` to the virtual node's name" .Values.node }}
@@ -86,7 +86,7 @@ spec:
 {{ ternary "[::]" "0.0.0.0" (eq .Values.ipFamily "IPv6") }}
 {{- end }}
 
-{{/* The values under `network` as they take effect, as JSON. The default range is also that of crates/core/src/peering/range.rs. */}}
+{{/* The values under `network` as they take effect, as JSON. The default range is also that of crates/core/src/ops/peering/range.rs. */}}
 {{- define "holdfast.network" -}}
 {{- $network := mergeOverwrite (.Files.Get "network.yaml" | fromYaml) (deepCopy (default dict .Values.network)) }}
 {{- $isRouted := regexMatch "(^| )--home-pod-cidr" (join " " .Values.agent.extraArgs) }}

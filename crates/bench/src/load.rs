@@ -5,15 +5,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use futures::{StreamExt, TryStreamExt, stream};
-use holdfast_core::json::Json;
-use holdfast_core::marks;
+use holdfast_core::api::{Json, marks};
 use holdfast_lab::{Api, Cluster, IMAGE, eventually};
 use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use crate::rig::PATIENCE;
+pub const PATIENCE: Duration = Duration::from_secs(120);
 
 /// How many creates are in flight.
 const CLIENTS: usize = 16;

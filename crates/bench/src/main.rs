@@ -2,7 +2,7 @@
 
 mod figures;
 mod load;
-mod model;
+mod numbers;
 mod page;
 mod plot;
 mod rig;

@@ -4,18 +4,17 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use holdfast_core::json::Json;
+use holdfast_core::api::Json;
 use holdfast_lab::{
     AuditEntry, AuditMark, Cluster, ClusterSpec, Component, Lab, Process, Route, User, eventually,
 };
 use serde_json::json;
 use tokio::time::sleep;
 
-use crate::load::Load;
+use crate::load::{Load, PATIENCE};
 use crate::{Setup, usage};
 
 pub const NODE: &str = "virtual";
-pub const PATIENCE: Duration = Duration::from_secs(120);
 const AGENT: &str = "holdfast";
 /// A control plane on loopback advertises no address, and the agent would then be spared a Service and an
 /// EndpointSlice in each namespace. This is only written into those; nothing connects to it.
@@ -53,7 +52,7 @@ impl Rig {
         for cluster in [&home, &remote] {
             cluster.api().create("/apis/rbac.authorization.k8s.io/v1/clusterrolebindings", &binding).await?;
             let api = cluster.api_for(&User::new(AGENT, &[]), Route::Direct)?;
-            eventually(PATIENCE, "the agent's rights", || api.require("/api/v1/nodes")).await?;
+            eventually(PATIENCE, "the agent's permissions", || api.require("/api/v1/nodes")).await?;
         }
         Ok(Self { home, remote, flags: &[], binary: setup.binary.clone(), port: lab.free_port()?, lab })
     }
@@ -163,7 +162,7 @@ pub fn is_heartbeat(request: &AuditEntry) -> bool {
         || (request.resource == "namespaces" && request.name == "kube-system")
 }
 
-/// Whether it is a write, other than a heartbeat, an Event or a question about rights.
+/// Whether it is a write, other than a heartbeat, an Event or a question about permissions.
 pub fn is_work(request: &AuditEntry) -> bool {
     request.is_write()
         && !is_heartbeat(request)

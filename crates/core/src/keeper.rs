@@ -4,26 +4,21 @@
 //! two steps, created behind a gate and ungated only if the template is then still unreleased, so
 //! that an agent who released the template and then found no twin has the last word.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::api::{Kind, Patch, Query, Request, Side};
-use crate::cache::{Cache, Change, Report, Via};
-use crate::engine::{self, Cluster, Engine, Flow, Halt, Turn, Urgency};
-use crate::io::{Core, Input, Level, Output, Start};
-use crate::json::{Json, merge_diff};
-use crate::lifecycle::is_stuck;
-use crate::link::News;
-use crate::object::{Key, Meta, RemoteNamespace, Template, Twin};
-use crate::placement::free_twin_name;
+use crate::api::{
+    Action, Core, Input, Instant, Json, Key, Kind, Level, Output, Patch, Query, Request, Side, Start, marks,
+    merge_diff,
+};
+use crate::engine::{Cache, Changes, Engine, Flow, Group, Halt, Reach, Transition, Turn, Update, Watcher};
+use crate::model::{Gate, RemoteNamespace, Template, Twin};
+use crate::naming::free_twin_name;
 use crate::proof::Proof;
-use crate::time::Instant;
-use crate::translate::readiness::{self, Gate};
-use crate::world::paired;
-use crate::{marks, translate};
+use crate::translate::readiness;
+use crate::{engine, translate};
 
 /// An agent that can reach both clusters remakes a twin well within this time.
 const AGENTS_CHANCE: Duration = Duration::from_secs(10);
@@ -38,6 +33,12 @@ const NETWORK_STATE: [&str; 3] =
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 struct Ward(Key);
 
+impl Ward {
+    fn of(twin: &Twin) -> Self {
+        Self(twin.meta.key.sibling(twin.pod_uid.clone()))
+    }
+}
+
 impl engine::Subject for Ward {
     fn share(&self) -> Option<&Arc<str>> {
         Some(&self.0.namespace)
@@ -46,14 +47,13 @@ impl engine::Subject for Ward {
 
 #[derive(Clone, Hash)]
 pub struct Keeper {
-    remote: Cluster,
+    remote: Watcher,
     engine: Engine<Ward>,
     twins: Cache<Twin>,
     templates: Cache<Template>,
     /// For a confined keeper, the namespaces that it may look into.
     places: Cache<RemoteNamespace>,
-    /// A template's key, and a twin of that pod.
-    by_ward: BTreeSet<(Key, Key)>,
+    changes: Changes,
     stopping: bool,
 }
 
@@ -67,16 +67,17 @@ impl Keeper {
         });
         let (confined, twins) =
             (home_id.is_some() && within.is_empty(), owned.clone().with_label(marks::POD_UID));
-        let mut remote = Cluster::new(Side::Remote, None)
+        let mut remote = Watcher::new(Side::Remote, None)
             .within(within)
             .watching_ours(confined, Kind::Pod, twins.clone(), Start::List)
             .watching_ours(confined, Kind::PodTemplate, twins, Start::List);
         if confined {
             remote = remote.watching(Kind::Namespace, "", owned.metadata(), Start::List);
         }
-        let (twins, templates, (places, by_ward)) =
-            (Cache::new(confined), Cache::new(confined), Default::default());
-        Self { remote, engine: Engine::new(), twins, templates, places, by_ward, stopping: false }
+        let (reach, (places, changes)) = (Reach::confined_if(confined), Default::default());
+        let (twins, templates) =
+            (Cache::grouped(reach, |twin| vec![Group::of(&Ward::of(twin).0)]), Cache::new(reach));
+        Self { remote, engine: Engine::default(), twins, templates, places, changes, stopping: false }
     }
 
     /// Whether it has seen all the twins that it is to keep.
@@ -84,12 +85,39 @@ impl Keeper {
         self.twins.loaded().and(self.templates.loaded()).is_ok()
     }
 
+    fn file(&mut self, kind: Kind, update: Update) {
+        let changes = &mut self.changes;
+        match kind {
+            Kind::Pod => {
+                self.engine.follow(&self.twins.take(update, changes, |pod| Twin::read(pod)), |twin| {
+                    Some(Ward::of(twin))
+                });
+            }
+            Kind::PodTemplate => {
+                let changed = self.templates.take(update, changes, |template| Template::read(template));
+                self.engine.follow(&changed, |template| Some(Ward(template.meta.key.clone())));
+            }
+            _ => {
+                let changed = self.places.take(update, changes, |place| Some(RemoteNamespace::read(place)));
+                self.remote.follow_all(&self.places, update, &changed, |_| true);
+            }
+        }
+    }
+
+    fn settle(&mut self, now: Instant, transition: Option<Transition>) {
+        if transition.is_some() {
+            self.engine.abandon(None);
+        }
+        self.engine.set_running(self.remote.link.is_up() && !self.stopping);
+        while let Some(notice) = self.remote.notices.pop_front() {
+            self.file(notice.kind, notice.update());
+        }
+        self.engine.take(now, &mut self.changes);
+    }
+
     fn decide(&self, turn: &mut Turn, key: &Key) -> Flow {
         self.twins.loaded_in(&key.namespace)?;
-        let twins: Vec<&Twin> = paired(&self.by_ward, key)
-            .filter_map(|key| self.twins.last_known(key))
-            .map(|twin| &**twin)
-            .collect();
+        let twins: Vec<&Twin> = self.twins.group(Group::of(key)).map(|twin| &**twin).collect();
         let kept = |twin: &Twin| twin.keepable && !twin.released;
         let viable = twins.iter().find(|twin| twin.is_viable());
         let template = self.templates.get(key).known()?;
@@ -164,65 +192,6 @@ impl Keeper {
             Some(_) => Ok(()),
         }
     }
-
-    fn file(&mut self, kind: Kind, report: Report) {
-        match kind {
-            Kind::Pod => {
-                let changes = self.twins.take(report, |pod| Twin::read(pod));
-                changes.iter().for_each(|change| self.twin_changed(change));
-            }
-            Kind::PodTemplate => {
-                for change in self.templates.take(report, |template| Template::read(template)) {
-                    change
-                        .both()
-                        .for_each(|one| self.engine.changed(Ward(one.meta.key.clone()), Urgency::Normal));
-                }
-            }
-            _ => {
-                let changes = self.places.take(report, |place| Some(RemoteNamespace::read(place)));
-                for change in changes.iter().filter(|change| change.alters(|place| &place.meta.uid)) {
-                    change
-                        .both()
-                        .take(1)
-                        .for_each(|place| self.remote.follow(&place.meta.key.name, change.new.is_some()));
-                }
-                if matches!(report, Report::Doubt(_) | Report::Synced(..)) {
-                    self.remote.enumerated(self.places.loaded().is_ok());
-                }
-            }
-        }
-        if let Report::Synced(namespace, _) = report {
-            let wards = self.by_ward.iter().map(|(ward, _)| ward);
-            let wards = wards.chain(self.templates.values().map(|template| &template.meta.key));
-            let listed = wards.filter(|ward| namespace.is_empty() || ward.namespace == *namespace);
-            listed.for_each(|ward| self.engine.wake(Ward(ward.clone()), Urgency::Normal));
-        }
-    }
-
-    fn twin_changed(&mut self, change: &Change<Twin>) {
-        for (twin, exists) in [(&change.old, false), (&change.new, true)] {
-            let Some(twin) = twin else { continue };
-            let entry = (twin.meta.key.sibling(twin.pod_uid.clone()), twin.meta.key.clone());
-            self.engine.changed(Ward(entry.0.clone()), Urgency::Normal);
-            if exists {
-                self.by_ward.insert(entry)
-            } else {
-                self.by_ward.remove(&entry)
-            };
-        }
-    }
-
-    fn link_changed(&mut self, news: Option<News>) {
-        if news.is_some() {
-            self.engine.abandon(None);
-        }
-        self.engine.set_running(self.remote.link.is_up() && !self.stopping);
-        while !self.remote.notices.is_empty() {
-            std::mem::take(&mut self.remote.notices)
-                .iter()
-                .for_each(|notice| self.file(notice.kind, notice.report()));
-        }
-    }
 }
 
 fn is_outdated(template: &Template, twin: &Twin) -> bool {
@@ -263,7 +232,7 @@ fn template_of(twin: &Value) -> Value {
 
 /// `leftovers` are the pod's twins, all ended or terminating.
 fn revive(turn: &mut Turn, template: &Template, leftovers: &[&Twin]) -> Flow {
-    let stopping = leftovers.iter().filter(|twin| !twin.phase.is_final() && !is_stuck(turn, twin)).count();
+    let stopping = leftovers.iter().filter(|twin| !twin.phase.is_final() && !twin.is_stuck(turn)).count();
     if stopping > 0 || !turn.held_for(&template.meta.uid, AGENTS_CHANCE) {
         return Err(Halt::Wait);
     }
@@ -293,44 +262,40 @@ fn revive(turn: &mut Turn, template: &Template, leftovers: &[&Twin]) -> Flow {
 
 impl Core for Keeper {
     fn handle(&mut self, now: Instant, input: Input) {
-        let mut news = None;
+        let mut transition = None;
         match input {
             Input::Reply { id, outcome, .. } => {
                 if let Some((_, heard)) = self.remote.probe_reply(now, id, &outcome, &mut self.engine.wire) {
-                    news = heard;
-                } else if let Some(answered) = self.engine.reply(now, id, &outcome) {
-                    if answered.cache_suspect {
-                        self.remote.relist(answered.kind, &answered.namespace);
+                    transition = heard;
+                } else if let Some(answered) = self.engine.reply(now, id, &outcome)
+                    && let Some(update) = self.remote.learn(id, &answered, &outcome)
+                {
+                    if answered.action == Action::Create && answered.kind == Kind::Pod {
+                        let twin = Key::new(answered.namespace, answered.name);
+                        self.engine.wire.log(Level::Info, format!("made twin {twin} again"));
                     }
-                    if let Some(object) = outcome.ok().filter(|_| self.remote.accepts(&answered, id)) {
-                        if answered.created && answered.kind == Kind::Pod {
-                            self.engine
-                                .wire
-                                .log(Level::Info, format!("made twin {} again", Meta::read(&object).key));
-                        }
-                        self.file(answered.kind, Report::Present(Via::Reply, &object));
-                    }
+                    self.file(answered.kind, update);
                 }
             }
             Input::Watch { id, event } => {
                 if let Some((kind, namespace)) =
                     self.remote.watch_event(now, id, &event, &mut self.engine.wire)
-                    && let Some(report) = Report::of(&event, &namespace)
+                    && let Some(update) = Update::of(&event, &namespace)
                 {
-                    self.file(kind, report);
+                    self.file(kind, update);
                 }
             }
             Input::Stop => self.stopping = true,
         }
-        self.link_changed(news);
+        self.settle(now, transition);
     }
 
     fn poll(&mut self, now: Instant) -> Vec<Output> {
-        let news = self.remote.poll(now, &mut self.engine.wire);
-        self.link_changed(news);
+        let transition = self.remote.poll(now, &mut self.engine.wire);
+        self.settle(now, transition);
         while let Some((ward, mut turn)) = self.engine.next(now) {
             let flow = self.decide(&mut turn, &ward.0);
-            self.engine.finish(ward, turn, flow);
+            self.engine.finish(ward, turn, flow, Vec::new());
         }
         std::mem::take(&mut self.engine.wire.outputs)
     }

@@ -3,12 +3,18 @@
 use std::path::Path;
 
 use holdfast_core::Config;
-use holdfast_core::api::{Kind, Side};
+use holdfast_core::api::{Kind, Record, Recorded, Side};
+use holdfast_core::config::{Driver, Settings};
 use holdfast_core::guest::Guest;
 use holdfast_core::guest::volumes::{Step, Tree};
-use holdfast_core::machines::{Driver, Machine, Settings};
-use holdfast_core::object::{Record, Recorded, Twin};
-use holdfast_core::preflight::*;
+use holdfast_core::model::Twin;
+use holdfast_core::model::fleet::Machine;
+use holdfast_core::ops::rbac::{
+    CHECKUP_RULES, CONFINED_KEEPER_RULES, CONFINED_RULES, DOOR_RULES, GATEWAY_RULES, HOME_RULES,
+    INVENTORY_RULES, KEEPER_RULES, LINK_RULES, LIQO_RULES, POLICY_RULES, PolicyRule, RELAY_RULES,
+    REMOTE_RULES, ROOT_KEY_RULE, SIGNING_RULES, STAND_IN_RULES, STATS_RULES, needed, needed_in_place,
+    rare_rules,
+};
 use holdfast_core::translate::fields::{RULES, Rule};
 use k8s_openapi::api::core::v1::PodSpec;
 use serde::de::value::Error;
@@ -84,8 +90,8 @@ fn the_docs_list_the_rules() {
     );
 }
 
-fn rule(right: &Right) -> String {
-    let (group, resource, verbs) = (right.kind.names().0, right.resource(), right.verbs.join(", "));
+fn rule(rule: &PolicyRule) -> String {
+    let (group, resource, verbs) = (rule.kind.names().0, rule.resource(), rule.verbs.join(", "));
     // In YAML a bare star begins an alias.
     let resource = resource.replace('*', "\"*\"");
     format!("  - {{apiGroups: [\"{group}\"], resources: [{resource}], verbs: [{verbs}]}}\n")
@@ -93,36 +99,36 @@ fn rule(right: &Right) -> String {
 
 #[test]
 fn the_chart_grants_what_the_preflight_asks_for() {
-    let (home, lease): (Vec<Right>, Vec<Right>) =
-        HOME_RIGHTS.iter().partition(|right| right.namespace.is_empty());
+    let (home, lease): (Vec<PolicyRule>, Vec<PolicyRule>) =
+        HOME_RULES.iter().partition(|rule| rule.namespace.is_empty());
     let mut twins = needed_in_place(&holdfast_core::Config::new("", ""));
     // The keeper shares this role, and needs more of that kind.
-    twins.retain(|right| right.kind != Kind::PodTemplate);
-    twins.extend(KEEPER_RIGHTS.iter().filter(|right| right.kind == Kind::PodTemplate));
+    twins.retain(|rule| rule.kind != Kind::PodTemplate);
+    twins.extend(KEEPER_RULES.iter().filter(|rule| rule.kind == Kind::PodTemplate));
     let lists = [
         ("home", &home[..]),
         ("lease", &lease),
-        ("policies", POLICY_RIGHTS),
-        ("liqo", LIQO_RIGHTS),
-        ("signing", SIGNING_RIGHTS),
-        ("confined", CONFINED_RIGHTS),
-        ("checkup", CHECKUP_RIGHTS),
+        ("policies", POLICY_RULES),
+        ("liqo", LIQO_RULES),
+        ("signing", SIGNING_RULES),
+        ("confined", CONFINED_RULES),
+        ("checkup", CHECKUP_RULES),
         ("twins", &twins),
-        ("inventory", INVENTORY_RIGHTS),
-        ("keeper", CONFINED_KEEPER_RIGHTS),
-        ("stats", STATS_RIGHTS),
-        ("gateway", GATEWAY_RIGHTS),
-        ("links", LINK_RIGHTS),
-        ("relay", RELAY_RIGHTS),
-        ("doors", DOOR_RIGHTS),
-        ("standIns", STAND_IN_RIGHTS),
+        ("inventory", INVENTORY_RULES),
+        ("keeper", CONFINED_KEEPER_RULES),
+        ("stats", STATS_RULES),
+        ("gateway", GATEWAY_RULES),
+        ("links", LINK_RULES),
+        ("relay", RELAY_RULES),
+        ("doors", DOOR_RULES),
+        ("standIns", STAND_IN_RULES),
     ];
     let text = lists
-        .map(|(name, rights)| format!("{name}:\n{}", rights.iter().map(rule).collect::<String>()))
+        .map(|(name, rules)| format!("{name}:\n{}", rules.iter().map(rule).collect::<String>()))
         .concat();
     assert_generated(
         "charts/holdfast/rules.yaml",
-        ("# Generated from crates/core/src/preflight.rs.\n", ""),
+        ("# Generated from crates/core/src/ops/rbac.rs.\n", ""),
         &text,
     );
 }
@@ -131,9 +137,9 @@ fn the_chart_grants_what_the_preflight_asks_for() {
 fn so_do_the_tenant_chart_and_the_role_for_one_namespace() {
     let mut config =
         holdfast_core::Config { layout: "single:any".parse().unwrap(), ..holdfast_core::Config::new("", "") };
-    let rules = |rights: &[Right]| rights.iter().map(rule).collect::<String>();
+    let rules = |rules: &[PolicyRule]| rules.iter().map(rule).collect::<String>();
     let (mark, head) = (
-        ("# Generated from crates/core/src/preflight.rs.\n", ""),
+        ("# Generated from crates/core/src/ops/rbac.rs.\n", ""),
         "apiVersion: rbac.authorization.k8s.io/v1\nkind: Role\nmetadata: {name: holdfast-single}",
     );
     assert_generated(
@@ -142,45 +148,45 @@ fn so_do_the_tenant_chart_and_the_role_for_one_namespace() {
         &format!("{head}\nrules:\n{}", rules(&needed(&config, Side::Remote))),
     );
     config.tenant = true;
-    let text = format!("usual:\n{}rare:\n{}", rules(&needed(&config, Side::Remote)), rules(&rare_rights()));
+    let text = format!("usual:\n{}rare:\n{}", rules(&needed(&config, Side::Remote)), rules(&rare_rules()));
     assert_generated("charts/holdfast-tenant/rules.yaml", mark, &text);
 }
 
 #[test]
 fn the_shipped_roles_grant_what_the_preflight_asks_for() {
-    let role = |kind: &str, metadata: &str, rights: &mut dyn Iterator<Item = &Right>| {
-        let rules: String = rights.map(rule).collect();
+    let role = |kind: &str, metadata: &str, rules: &mut dyn Iterator<Item = &PolicyRule>| {
+        let rules: String = rules.map(rule).collect();
         format!(
             "---\napiVersion: rbac.authorization.k8s.io/v1\nkind: {kind}\nmetadata: {{{metadata}}}\nrules:\n{rules}"
         )
     };
     let mut config = Config::new("", "");
     config.use_machines(Settings::new(Driver::Local));
-    let for_machines = [needed(&config, Side::Home), vec![ROOT_KEY_RIGHT]].concat();
-    for (name, rights) in [
-        ("home", HOME_RIGHTS),
+    let for_machines = [needed(&config, Side::Home), vec![ROOT_KEY_RULE]].concat();
+    for (name, rules) in [
+        ("home", HOME_RULES),
         ("machines", &for_machines),
-        ("remote", REMOTE_RIGHTS),
-        ("inventory", INVENTORY_RIGHTS),
-        ("keeper", KEEPER_RIGHTS),
-        ("stats", STATS_RIGHTS),
-        ("signing", SIGNING_RIGHTS),
+        ("remote", REMOTE_RULES),
+        ("inventory", INVENTORY_RULES),
+        ("keeper", KEEPER_RULES),
+        ("stats", STATS_RULES),
+        ("signing", SIGNING_RULES),
     ] {
         let mut roles = role(
             "ClusterRole",
             &format!("name: holdfast-{name}"),
-            &mut rights.iter().filter(|right| right.namespace.is_empty()),
+            &mut rules.iter().filter(|rule| rule.namespace.is_empty()),
         );
-        for right in rights.iter().filter(|right| !right.namespace.is_empty()) {
+        for rule in rules.iter().filter(|rule| !rule.namespace.is_empty()) {
             roles += &role(
                 "Role",
-                &format!("name: holdfast-{name}, namespace: {}", right.namespace),
-                &mut [right].into_iter(),
+                &format!("name: holdfast-{name}, namespace: {}", rule.namespace),
+                &mut [rule].into_iter(),
             );
         }
         assert_generated(
             &format!("deploy/roles-{name}.yaml"),
-            ("# Generated from crates/core/src/preflight.rs.\n", ""),
+            ("# Generated from crates/core/src/ops/rbac.rs.\n", ""),
             &roles,
         );
     }

@@ -5,6 +5,7 @@ pub mod cgroups;
 pub mod host;
 pub mod image;
 pub mod runtime;
+pub mod tools;
 
 use std::ffi::OsString;
 use std::path::Path;

@@ -4,13 +4,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use holdfast_agent::preflight::explain;
-use holdfast_agent::{Connection, Credentials};
-use holdfast_core::api::{Failure, Kind, Query, Request, Side, cluster_id};
-use holdfast_core::json::Json;
-use holdfast_core::marks;
-use holdfast_core::object::Key;
-use holdfast_core::placement::Layout;
+use holdfast_core::api::{Failure, Json, Key, Kind, Query, Request, Side, cluster_id, marks};
+use holdfast_core::config::Layout;
+use holdfast_runtime::preflight::explain;
+use holdfast_runtime::{Connection, Credentials};
 use serde_json::Value;
 
 #[derive(clap::Args)]
@@ -124,7 +121,7 @@ pub fn name_of(object: &Value) -> &str {
 /// Those with these names, or with none given, all.
 pub async fn virtual_nodes(home: &Connection, names: &[String]) -> Result<Vec<Value>> {
     let mut nodes = list(home, Kind::Node, "", Query::default().with_label(marks::NODE)).await?;
-    nodes.retain(holdfast_core::is_virtual);
+    nodes.retain(holdfast_core::naming::is_virtual);
     if let Some(name) = names.iter().find(|name| !nodes.iter().any(|node| name_of(node) == *name)) {
         bail!("home has no holdfast node named {name}; `holdfast status` lists them");
     }

@@ -6,9 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use holdfast_agent::dns::{self, Forwarder};
-use holdfast_core::placement::{Layout, parse_node_name};
-use holdfast_core::{Config, flags};
+use holdfast_core::Config;
+use holdfast_core::config::flags::parse_node_name;
+use holdfast_core::config::{Layout, flags};
+use holdfast_runtime::dns;
+use holdfast_runtime::dns::Forwarder;
 use tokio::net::{TcpListener, UdpSocket};
 
 use crate::options::Domains;

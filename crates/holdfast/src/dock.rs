@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
-use holdfast_agent::listen;
-use holdfast_agent::network::dial_home::{End, dialler, dock};
-use holdfast_core::flags;
-use holdfast_core::peering::docks::{API_SERVER_PORT, LINK_PORT, RELAYS_PORT};
+use holdfast_core::config::flags;
+use holdfast_core::ops::peering::docks::{API_SERVER_PORT, LINK_PORT, RELAYS_PORT};
+use holdfast_runtime::listen;
+use holdfast_runtime::network::dial_home::{End, dialler, dock};
 use tokio::net::TcpListener;
 
 #[derive(clap::Args)]

@@ -5,18 +5,20 @@ pub mod network;
 
 use anyhow::{Result, ensure};
 use findings::{Findings, of_half_made, peerings};
-use holdfast_agent::Connection;
-use holdfast_agent::checkup::facts;
-use holdfast_agent::preflight::explain;
-use holdfast_core::checkup::{self, Check, Grade};
-use holdfast_core::json::Json;
-use holdfast_core::placement::parse_node_name;
-use holdfast_core::preflight::PEERING_RIGHTS;
+use holdfast_core::api::Json;
+use holdfast_core::config::flags::parse_node_name;
+use holdfast_core::ops::checkup;
+use holdfast_core::ops::checkup::{Check, Grade};
+use holdfast_core::ops::rbac::PEERING_RULES;
+use holdfast_runtime::Connection;
+use holdfast_runtime::checkup::facts;
+use holdfast_runtime::preflight::explain;
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::clusters::{Clusters, follow_layout, identify, name_of};
-use crate::output::{self, Output, UNWELL};
+use crate::output;
+use crate::output::{Output, UNWELL};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -73,13 +75,16 @@ pub async fn run(args: Args) -> Result<()> {
 
 /// With the operator's own credentials.
 async fn of_clusters(home: &Connection, remote: &Connection) -> Result<Vec<Check>> {
-    ensure!(identify(home).await? != identify(remote).await?, holdfast_core::preflight::Mistake::SameCluster);
+    ensure!(
+        identify(home).await? != identify(remote).await?,
+        holdfast_core::ops::preflight::Mistake::SameCluster
+    );
     let gather = async |connection| {
-        facts(connection, PEERING_RIGHTS).await.map_err(|failure| explain(connection, &failure))
+        facts(connection, PEERING_RULES).await.map_err(|failure| explain(connection, &failure))
     };
     let (at_home, there) = tokio::try_join!(gather(home), gather(remote))?;
-    let rights = [checkup::to_peer(home.side, &at_home), checkup::to_peer(remote.side, &there)];
-    Ok(rights.into_iter().chain(checkup::compare(&at_home, &there, false)).collect())
+    let permissions = [checkup::to_peer(home.side, &at_home), checkup::to_peer(remote.side, &there)];
+    Ok(permissions.into_iter().chain(checkup::compare(&at_home, &there, false)).collect())
 }
 
 pub async fn of_node(home: &Connection, node: &Value) -> Result<Vec<Check>> {

@@ -3,17 +3,17 @@
 mod connection;
 
 use anyhow::{Result, bail};
-use holdfast_agent::Connection;
-use holdfast_core::api::{Kind, Query};
-use holdfast_core::flags;
-use holdfast_core::json::Json;
+use holdfast_core::api::{Json, Key, Kind, Query};
+use holdfast_core::config::flags;
+use holdfast_core::model::HomePod;
+use holdfast_core::model::report::Explanation;
 use holdfast_core::network::inquiry::Target;
-use holdfast_core::object::{HomePod, Key};
-use holdfast_core::report::Explanation;
+use holdfast_runtime::Connection;
 use serde_json::Value;
 
 use crate::clusters::{Home, get, list};
-use crate::output::{self, Output};
+use crate::output;
+use crate::output::Output;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -69,7 +69,7 @@ async fn explain(home: &Connection, object: &Value) -> Result<Explanation> {
         ("wait for home's scheduler", verdict.unwrap_or("it has no node yet").into())
     } else if get(home, Kind::Node, &Key::global(node))
         .await
-        .is_ok_and(|node| !node.is_null() && !holdfast_core::is_virtual(&node))
+        .is_ok_and(|node| !node.is_null() && !holdfast_core::naming::is_virtual(&node))
     {
         ("nothing", "it is on a real node, so holdfast has no part in it".into())
     } else {

@@ -4,13 +4,14 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 
 use anyhow::Result;
-use holdfast_agent::network::gateway::{self, CaptureSettings, Settings};
-use holdfast_agent::{Connection, Credentials, listen};
 use holdfast_core::api::Side;
-use holdfast_core::flags;
+use holdfast_core::config::flags;
+use holdfast_core::config::flags::parse_node_name;
 use holdfast_core::network::Ipv4Net;
-use holdfast_core::peering::keys::gateway_secret;
-use holdfast_core::placement::parse_node_name;
+use holdfast_core::ops::peering::keys::gateway_secret;
+use holdfast_runtime::network::gateway;
+use holdfast_runtime::network::gateway::{CaptureSettings, Settings};
+use holdfast_runtime::{Connection, Credentials, listen};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -5,10 +5,9 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use anyhow::{Context, Result, anyhow, bail};
-use holdfast_agent::Connection;
-use holdfast_agent::system::read_small;
-use holdfast_core::api::Side;
-use holdfast_core::json::Json;
+use holdfast_core::api::{Json, Side};
+use holdfast_runtime::Connection;
+use holdfast_runtime::system::read_small;
 use include_dir::{Dir, include_dir};
 use serde_json::Value;
 use tempfile::TempDir;

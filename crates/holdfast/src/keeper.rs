@@ -4,12 +4,13 @@ use std::path::PathBuf;
 use std::pin::pin;
 
 use anyhow::Result;
-use holdfast_agent::preflight::check_rights;
-use holdfast_agent::{Connection, Credentials, drive, questions};
+use holdfast_core::Keeper;
 use holdfast_core::api::Side;
-use holdfast_core::placement::{Layout, parse_node_name};
-use holdfast_core::preflight::{CONFINED_KEEPER_RIGHTS, KEEPER_RIGHTS, SINGLE_RIGHTS};
-use holdfast_core::{Keeper, flags};
+use holdfast_core::config::flags::parse_node_name;
+use holdfast_core::config::{Layout, flags};
+use holdfast_core::ops::rbac::{CONFINED_KEEPER_RULES, KEEPER_RULES, SINGLE_RULES};
+use holdfast_runtime::preflight::check_rights;
+use holdfast_runtime::{Connection, Credentials, drive, questions};
 
 use crate::options::Monitoring;
 
@@ -24,7 +25,7 @@ pub struct Args {
     /// Keep only the twins of this virtual node [default: those of all]
     #[arg(long, value_name = "NAME", value_parser = parse_node_name)]
     node_name: Option<String>,
-    /// Look only into the namespaces of this home's node, and need no rights in any other
+    /// Look only into the namespaces of this home's node, and need no permissions in any other
     #[arg(long, value_name = "UID", requires = "node_name", value_parser = flags::home_id)]
     home_id: Option<String>,
     /// Look only into this namespace, for the layout `single`
@@ -42,13 +43,13 @@ pub async fn run(args: Args) -> Result<()> {
     remote.keep_to(&args.namespace.as_deref().map_or(Layout::Suffixed, |only| Layout::Single(only.into())));
     let (connections, (asker, questions)) = ([remote], questions());
     let monitored = args.monitoring.start(&connections, None)?;
-    let rights = match () {
-        () if args.namespace.is_some() => &[&KEEPER_RIGHTS[1..], &SINGLE_RIGHTS[..1]].concat(),
-        () if args.home_id.is_some() => CONFINED_KEEPER_RIGHTS,
-        () => KEEPER_RIGHTS,
+    let permissions = match () {
+        () if args.namespace.is_some() => &[&KEEPER_RULES[1..], &SINGLE_RULES[..1]].concat(),
+        () if args.home_id.is_some() => CONFINED_KEEPER_RULES,
+        () => KEEPER_RULES,
     };
     tokio::select! {
-        checked = check_rights(&connections[0], rights) => checked?,
+        checked = check_rights(&connections[0], permissions) => checked?,
         () = &mut stop => return Ok(()),
     }
     monitored.get_or_init(|| asker);

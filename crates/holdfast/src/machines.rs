@@ -6,21 +6,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use holdfast_agent::Connection;
-use holdfast_agent::machines::bootstrap::Programs;
-use holdfast_agent::machines::ec2::Ec2;
-use holdfast_agent::machines::keys::Root;
-use holdfast_agent::machines::local::{self, Local};
-use holdfast_agent::machines::{Backend, Machines};
-use holdfast_agent::system::read_small;
-use holdfast_core::api::Failure;
-use holdfast_core::machines::{Allowed, Driver, Settings, Summary, Warm};
+use holdfast_core::Config;
+use holdfast_core::api::{Failure, Key, is_name, marks, parse_duration};
+use holdfast_core::config::{Allowed, Driver, Settings, Warm, flags};
+use holdfast_core::model::fleet::Summary;
 use holdfast_core::network::IpNet;
-use holdfast_core::object::Key;
-use holdfast_core::peering::keys::gateway_secret;
-use holdfast_core::time::parse_duration;
-use holdfast_core::{Config, flags, marks};
+use holdfast_core::ops::peering::keys::gateway_secret;
 use holdfast_fence::{ensure_visible, host};
+use holdfast_runtime::Connection;
+use holdfast_runtime::machines::bootstrap::Programs;
+use holdfast_runtime::machines::ec2::Ec2;
+use holdfast_runtime::machines::keys::Root;
+use holdfast_runtime::machines::local::Local;
+use holdfast_runtime::machines::{Backend, Machines, local};
+use holdfast_runtime::system::read_small;
 use serde_json::Value;
 
 /// The flags that mean something only for a remote cluster.
@@ -161,7 +160,7 @@ fn parse_prices(content: &[u8]) -> Result<BTreeMap<String, u64>> {
         serde_saphyr::from_multiple::<BTreeMap<String, f64>>(text.trim_start_matches('\u{feff}'))?;
     let mut prices = BTreeMap::new();
     for (kind, price) in documents.into_iter().flatten() {
-        ensure!(flags::is_name(&kind), "{kind:?} is not an instance type");
+        ensure!(is_name(&kind), "{kind:?} is not an instance type");
         ensure!((0.0..1e6).contains(&price), "{price} is not a price for {kind}");
         ensure!(prices.insert(kind.clone(), (price * 1e6).round() as u64).is_none(), "{kind} has two prices");
     }
@@ -225,7 +224,7 @@ impl OnHost {
         local::possible(self.machine_cgroup.as_deref())?;
         let kubelet = match self.kubelet.or(host::system_program("kubelet").ok()) {
             Some(kubelet) => kubelet,
-            None => async { holdfast_lab::Tools::new(None).await?.path("kubelet").await }
+            None => async { holdfast_fence::tools::Tools::new(None).await?.path("kubelet").await }
                 .await
                 .context("cannot fetch a kubelet; pass --kubelet")?,
         };

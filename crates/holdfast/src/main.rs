@@ -16,6 +16,7 @@ mod options;
 mod orphans;
 mod output;
 mod peer;
+mod plans;
 mod relay;
 mod run;
 mod status;
@@ -69,7 +70,7 @@ enum Command {
     Status(status::Args),
     /// Show what the agent knows of a pod, what it will do next and why
     Explain(explain::Args),
-    /// Check rights, versions, clocks, the kubelet port and each hop of the pod network
+    /// Check permissions, versions, clocks, the kubelet port and each hop of the pod network
     Doctor(doctor::Args),
     /// Virtual clusters, whose pods live in one namespace of a host
     #[command(subcommand)]
@@ -179,7 +180,7 @@ fn execute(command: Command) -> Result<()> {
             Command::Dock(args) => dock::dock(args).await,
             Command::Dialler(args) => dock::dialler(args).await,
             Command::Dns(args) => dns::run(args).await,
-            Command::Guest { dir } => holdfast_agent::guest::run(dir).await,
+            Command::Guest { dir } => holdfast_runtime::guest::run(dir).await,
             Command::Keeper(args) => keeper::run(args).await,
         }
     });

@@ -3,16 +3,17 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use holdfast_agent::Connection;
-use holdfast_agent::preflight::explain;
-use holdfast_core::api::{Kind, Patch, Query, Request, Side, Verb};
-use holdfast_core::checkup::{Grade, health};
-use holdfast_core::json::Json;
-use holdfast_core::object::{Key, Meta, Offloading, Owner, Whereabouts};
-use holdfast_core::placement::parse_node_name;
-use holdfast_core::policy::OnPartition;
-use holdfast_core::time::parse_duration;
-use holdfast_core::{Config, flags, liqo, marks, peering, steering};
+use holdfast_core::Config;
+use holdfast_core::admission::steering;
+use holdfast_core::api::{Json, Key, Kind, Meta, Patch, Query, Request, Side, Verb, marks, parse_duration};
+use holdfast_core::config::flags::parse_node_name;
+use holdfast_core::config::{OnPartition, flags};
+use holdfast_core::model::{OffloadPolicy, Owner, Whereabouts, liqo};
+use holdfast_core::naming::installed;
+use holdfast_core::ops::checkup::{Grade, health};
+use holdfast_core::ops::peering;
+use holdfast_runtime::Connection;
+use holdfast_runtime::preflight::explain;
 use serde_json::{Value, json};
 
 use crate::clusters::{Clusters, Home, ask, get, identify, list, name_of, virtual_nodes};
@@ -126,10 +127,10 @@ fn steering_labels(namespace: &Value) -> impl Iterator<Item = (&String, &Value)>
 }
 
 pub async fn offload(args: Args) -> Result<()> {
-    let (name, key) = (&args.namespace, Key::new(&*args.namespace, Offloading::NAME));
+    let (name, key) = (&args.namespace, Key::new(&*args.namespace, OffloadPolicy::NAME));
     let create = Request::create(
         Side::Home,
-        Kind::Offloading,
+        Kind::OffloadPolicy,
         &key,
         json!({"metadata": {"namespace": name}, "spec": args.spec(Value::Null)}),
     );
@@ -144,10 +145,10 @@ pub async fn offload(args: Args) -> Result<()> {
     let nodes = virtual_nodes(&home, &args.nodes).await?;
     ensure!(!nodes.is_empty(), "home has no virtual node; `holdfast peer` makes one");
     ensure!(
-        defines(&home, Kind::Offloading).await?,
+        defines(&home, Kind::OffloadPolicy).await?,
         "home does not define OffloadPolicy; `holdfast peer` installs it"
     );
-    let earlier = get(&home, Kind::Offloading, &key).await?;
+    let earlier = get(&home, Kind::OffloadPolicy, &key).await?;
     let spec = args.spec(earlier["spec"].clone());
     let takers = takers(&spec, virtual_nodes(&home, &[]).await?)?;
     if args.lend {
@@ -155,12 +156,12 @@ pub async fn offload(args: Args) -> Result<()> {
     }
     if earlier.is_null() {
         ask(&home, &create).await?;
-    } else if let Some(change) = holdfast_core::json::merge_diff(&earlier["spec"], &spec) {
+    } else if let Some(change) = holdfast_core::api::merge_diff(&earlier["spec"], &spec) {
         ask(
             &home,
             &Request::patch(
                 Side::Home,
-                Kind::Offloading,
+                Kind::OffloadPolicy,
                 &Meta::read(&earlier),
                 Patch::Merge,
                 json!({"spec": change}),
@@ -190,11 +191,11 @@ pub async fn offload(args: Args) -> Result<()> {
 /// The virtual Nodes that the policy steers to. With none, its pods would never be scheduled there.
 fn takers(spec: &Value, mut nodes: Vec<Value>) -> Result<Vec<Value>> {
     let Some(policy) =
-        Offloading::read(&json!({"spec": spec})).filter(|policy| policy.pods != Whereabouts::Local)
+        OffloadPolicy::read(&json!({"spec": spec})).filter(|policy| policy.pods != Whereabouts::Local)
     else {
         return Ok(Vec::new());
     };
-    nodes.retain(|node| peering::admits(&policy, node));
+    nodes.retain(|node| policy.admits(node));
     let asked = ["nodes", "nodeSelector"].into_iter().filter(|field| !spec[field].is_null());
     ensure!(
         !nodes.is_empty(),
@@ -272,7 +273,7 @@ async fn lend(args: &Args, home: &Connection, nodes: &[Value]) -> Result<()> {
         ),
         None => {
             let lent = ask(&remote, &peering::lend(&config, &args.namespace, &namespace)).await?;
-            let level = lent["metadata"]["labels"][peering::POD_SECURITY].text();
+            let level = lent["metadata"]["labels"][installed::POD_SECURITY].text();
             output::progress(&format!(
                 "The agent may now read and write all of remote namespace {name}, whose Pod Security level is {level}."
             ));
@@ -284,13 +285,13 @@ async fn lend(args: &Args, home: &Connection, nodes: &[Value]) -> Result<()> {
 pub async fn unoffload(args: Withdrawal) -> Result<()> {
     let (home, name) = (args.home.open().await?, &*args.namespace);
     let namespace = require_namespace(&home, name).await?;
-    let policy = find(&home, Kind::Offloading, &Key::new(name, Offloading::NAME)).await?;
+    let policy = find(&home, Kind::OffloadPolicy, &Key::new(name, OffloadPolicy::NAME)).await?;
     if let Some(request) = peering::withdraw(name, &policy) {
         ask(&home, &request).await?;
     }
     // An agent would do this too, but with none running the namespace would refuse pods for ever.
     let remedy = "remove its labels that begin with offloading.holdfast.dev/";
-    let is_liqos = find(&home, Kind::LiqoOffloading, &Key::new(name, liqo::POLICY_NAME))
+    let is_liqos = find(&home, Kind::NamespaceOffloading, &Key::new(name, liqo::POLICY_NAME))
         .await
         .is_ok_and(|policy| !policy.is_null());
     if is_liqos {

@@ -6,14 +6,12 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Error, Result};
-use holdfast_agent::kubelet::{Guard, Issuer};
-use holdfast_agent::monitor::{Monitor, Monitored};
-use holdfast_agent::{Asker, Connection, listen};
-use holdfast_core::capacity::Resources;
-use holdfast_core::config::OnRemote;
-use holdfast_core::flags;
-use holdfast_core::network::{IpNet, Ipv4Net, Network, Relayed, Routes, USUAL_DOMAIN};
-use holdfast_core::object::Key;
+use holdfast_core::api::{Key, Resources};
+use holdfast_core::config::{Network, OnRemote, Relayed, Routes, USUAL_DOMAIN, flags};
+use holdfast_core::network::{IpNet, Ipv4Net};
+use holdfast_runtime::kubelet::{Guard, Issuer};
+use holdfast_runtime::monitor::{Monitor, Monitored};
+use holdfast_runtime::{Asker, Connection, listen};
 use serde_json::Value;
 
 #[derive(clap::Args)]

@@ -4,20 +4,22 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use holdfast_agent::Connection;
-use holdfast_core::adoption::{Census, SURROUNDINGS, give_home, pronounce, retract, surrounding};
-use holdfast_core::api::{Failure, Kind, Query, Request, Side};
-use holdfast_core::json::Json;
-use holdfast_core::machines::{self, Summary};
-use holdfast_core::marks;
-use holdfast_core::object::{Key, Twin, Verdict};
-use holdfast_core::placement::parse_node_name;
-use holdfast_core::preflight::Mistake;
+use holdfast_core::api::{Json, Key, Kind, Query, Request, Side, marks};
+use holdfast_core::config::flags::parse_node_name;
+use holdfast_core::model::fleet::{Summary, condemn};
+use holdfast_core::model::{Twin, Verdict, fleet};
+use holdfast_core::ops::adoption::{adopt, condemn_orphan, retract};
+use holdfast_core::ops::executor::Executor;
+use holdfast_core::ops::plan::{Go, Seen};
+use holdfast_core::ops::preflight::Mistake;
+use holdfast_core::proof::Census;
+use holdfast_runtime::Connection;
 use serde_json::{Value, json};
 
-use crate::clusters::{Clusters, ask, follow_layout, get, identify, list, name_of, virtual_nodes};
-use crate::output::{self, Output};
-use crate::waiting::until;
+use crate::clusters::{Clusters, ask, follow_layout, identify, name_of, virtual_nodes};
+use crate::output;
+use crate::output::Output;
+use crate::plans::execute;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -45,19 +47,14 @@ pub struct Args {
     clusters: Clusters,
 }
 
-struct Orphan {
-    twin: Twin,
-    object: Value,
-    /// The other home pod that has its name.
-    holder: Option<Value>,
-}
+const PATIENCE: Duration = Duration::from_secs(30);
 
 pub async fn run(args: Args) -> Result<()> {
     if !args.clusters.has_remote() && of_machines(&args).await? {
         return Ok(());
     }
-    let [home, remote] = args.clusters.open().await?;
-    let orphans = find(&args, &home, &remote).await?;
+    let connections = args.clusters.open().await?;
+    let orphans = find(&args, &connections[0], &connections[1]).await?;
     let verdict = match (args.delete, args.adopt) {
         (true, _) if !orphans.is_empty() => Verdict::Delete,
         (_, true) if !orphans.is_empty() => Verdict::Adopt,
@@ -65,8 +62,8 @@ pub async fn run(args: Args) -> Result<()> {
     };
     let mut failed = 0;
     for orphan in &orphans {
-        let key = &orphan.twin.meta.key;
-        match settle(orphan, verdict, &home, &remote).await {
+        let key = &orphan.meta.key;
+        match settle(orphan, verdict, &connections).await {
             Ok(()) => output::line(&format!("{key}: marked for the agent to {}", verdict.name())),
             Err(error) => {
                 failed += 1;
@@ -110,9 +107,9 @@ async fn of_machines(args: &Args) -> Result<bool> {
     );
     let mut rows: Vec<Row> = Vec::new();
     for (node, fleet) in &fleets {
-        for machines::Orphan { machine, pod, phase } in &fleet.orphans {
+        for fleet::Orphan { machine, pod, phase } in &fleet.orphans {
             let (namespace, name) = pod.as_deref().and_then(|pod| pod.split_once('/')).unwrap_or(("-", "-"));
-            let verdict = if machines::condemns(node, machine) { "delete" } else { "-" };
+            let verdict = if fleet::condemns(node, machine) { "delete" } else { "-" };
             let row = [
                 namespace,
                 name,
@@ -132,14 +129,14 @@ async fn of_machines(args: &Args) -> Result<bool> {
     for (node, _) in fleets {
         let ids: Vec<&str> = rows.iter().filter(|row| row[2] == name_of(node)).map(|row| &*row[3]).collect();
         if !ids.is_empty() {
-            ask(&home, &machines::pronounce(node, &ids)).await?;
+            ask(&home, &condemn(node, &ids)).await?;
         }
         ids.iter().for_each(|id| output::line(&format!("{id}: marked for the agent to delete")));
     }
     Ok(true)
 }
 
-async fn find(args: &Args, home: &Connection, remote: &Connection) -> Result<Vec<Orphan>> {
+async fn find(args: &Args, home: &Connection, remote: &Connection) -> Result<Vec<Twin>> {
     let mut nodes = virtual_nodes(home, &[]).await.unwrap_or_default();
     nodes.retain(|node| args.node_name.as_ref().is_none_or(|name| name == name_of(node)));
     follow_layout(remote, &nodes).await;
@@ -162,77 +159,32 @@ async fn find(args: &Args, home: &Connection, remote: &Connection) -> Result<Vec
     let twins = ask(remote, &Request::list(Side::Remote, Kind::Pod, remote.within(), query)).await?;
     let pods = ask(home, &Request::list(Side::Home, Kind::Pod, "", Query::default().metadata())).await?;
     let census = Census::read(&pods).context("home's answer is not a list of its pods")?;
-    let orphans: Vec<Orphan> = (twins["items"].items().iter())
-        .filter_map(|object| {
-            let twin = Twin::read(object)?;
-            (args.chooses(&twin.owner.home) && census.is_orphan(&twin)).then(|| Orphan {
-                holder: census.holder(&twin).cloned(),
-                twin,
-                object: object.clone(),
-            })
-        })
-        .collect();
-    args.ensure_found(|pod| orphans.iter().any(|orphan| *orphan.twin.owner.home.name == *pod))?;
+    let twins = twins["items"].items().iter().filter_map(Twin::read);
+    let orphans: Vec<Twin> =
+        twins.filter(|twin| args.chooses(&twin.owner.home) && census.is_orphan(twin)).collect();
+    args.ensure_found(|pod| orphans.iter().any(|orphan| *orphan.owner.home.name == *pod))?;
     Ok(orphans)
 }
 
-async fn settle(orphan: &Orphan, verdict: Verdict, home: &Connection, remote: &Connection) -> Result<()> {
-    let twin = &orphan.twin;
-    if verdict == Verdict::Delete {
-        return ask(remote, &pronounce(twin, verdict)).await.map(drop);
-    }
-    let Err(error) = adopt(orphan, home, remote).await else { return Ok(()) };
-    let unmark = async || {
-        let Some(request) = retract(twin, &*get(remote, Kind::Pod, &twin.meta.key).await?) else {
-            return Ok(None);
-        };
-        match remote.ask(&request).await {
-            Err(Failure::Conflict) => Ok(Some("the twin to stop changing".into())),
-            Ok(_) | Err(Failure::NotFound) => Ok(None),
-            Err(failure) => bail!("cannot {request}: {failure}"),
-        }
+async fn settle(orphan: &Twin, verdict: Verdict, connections: &[Arc<Connection>]) -> Result<()> {
+    let run = async |plan: fn(&Twin, &Seen) -> Go| {
+        let executor = Executor::new(|seen: &Seen| plan(orphan, seen)).within(PATIENCE, "run this again");
+        execute(connections, executor, std::future::pending()).await
     };
-    match until(Duration::from_secs(10), "run this again", unmark).await {
+    if verdict == Verdict::Delete {
+        return run(condemn_orphan).await;
+    }
+    let Err(error) = run(adopt).await else { return Ok(()) };
+    match run(retract).await {
         Ok(()) => Err(error),
         Err(also) => bail!("{error:#}; it may still bear the mark {}: {also:#}", marks::VERDICT),
     }
 }
 
-async fn adopt(
-    Orphan { twin, object, holder }: &Orphan,
-    home: &Connection,
-    remote: &Connection,
-) -> Result<()> {
-    ensure!(!twin.meta.terminating, "it is being deleted already");
-    let mut lost = Vec::new();
-    for kind in SURROUNDINGS {
-        let own = Query::default().label(marks::NODE, &twin.owner.node);
-        for copy in list(remote, kind, &twin.meta.key.namespace, own).await? {
-            if let Some(original) = surrounding(twin, object, &copy)
-                && get(home, kind, &original).await?.is_null()
-            {
-                lost.push(format!("{} {original} (copy {})", kind.name(), name_of(&copy)));
-            }
-        }
-    }
-    ensure!(
-        lost.is_empty(),
-        "once adopted it would lose what home no longer has: {}; create each at home, or delete its copy",
-        lost.join(", ")
-    );
-    // The mark comes first, so that the quarantine cannot end between the two.
-    let requests =
-        [(remote, pronounce(twin, Verdict::Adopt)), (home, give_home(twin, object, holder.as_ref()))];
-    for (connection, request) in requests {
-        connection.ask(&request).await.with_context(|| format!("cannot {request}"))?;
-    }
-    Ok(())
-}
-
 const FIELDS: [&str; 7] = ["namespace", "pod", "node", "twin", "state", "verdict", "twinUid"];
 type Row = [String; FIELDS.len()];
 
-fn row(Orphan { twin, .. }: &Orphan) -> Row {
+fn row(twin: &Twin) -> Row {
     let state = if twin.meta.terminating { "Terminating".into() } else { format!("{:?}", twin.phase) };
     let (home, verdict) = (&twin.owner.home, twin.verdict.map_or("-", Verdict::name));
     [

@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
-use holdfast_agent::network::{LINK_PORT, relay};
-use holdfast_agent::{Connection, Credentials, listen};
 use holdfast_core::api::Side;
-use holdfast_core::flags;
-use holdfast_core::network::{Network, Post};
-use holdfast_core::placement::{Layout, parse_node_name};
+use holdfast_core::config::flags::parse_node_name;
+use holdfast_core::config::{Layout, Network, flags};
+use holdfast_core::network::Post;
+use holdfast_runtime::network::{LINK_PORT, relay};
+use holdfast_runtime::{Connection, Credentials, listen};
 use tokio::net::TcpListener;
 
 use crate::dns::Ports;
@@ -103,5 +103,5 @@ pub async fn run(args: Args) -> Result<()> {
 pub async fn capture(args: Capture) -> Result<()> {
     let stop = crate::stop_signal()?;
     let (post, remote, links, monitor) = args.end.open(String::new()).await?;
-    holdfast_agent::network::capturer::run((post, &args.host), remote, links, monitor, stop).await
+    holdfast_runtime::network::capturer::run((post, &args.host), remote, links, monitor, stop).await
 }

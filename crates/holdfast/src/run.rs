@@ -7,20 +7,21 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use holdfast_agent::kubelet::{Issuer, Kubelet};
-use holdfast_agent::preflight::{discover, examine, undefined, warn_of_version};
-use holdfast_agent::renewal::keep_renewing;
-use holdfast_agent::tenant::steward::Steward;
-use holdfast_agent::webhook::Webhook;
-use holdfast_agent::{Asker, Connection, Credentials, Remote, drive_with, listen, questions};
-use holdfast_core::api::{Request, Side, cluster_id};
-use holdfast_core::object::Key;
-use holdfast_core::placement::{AllowList, Layout, parse_node_name};
-use holdfast_core::policy::{OnPartition, Policy, Readiness};
-use holdfast_core::preflight::{Findings, Mistake, Right, SIGNING_RIGHTS, judge, needed};
-use holdfast_core::reflection::Listing;
-use holdfast_core::time::parse_duration;
-use holdfast_core::{Agent, Config, flags, tenant};
+use holdfast_core::api::{Key, Request, Side, cluster_id, parse_duration};
+use holdfast_core::config::flags::parse_node_name;
+use holdfast_core::config::{AllowList, Layout, OnPartition, PartitionPolicy, Readiness, flags};
+use holdfast_core::naming::tenants;
+use holdfast_core::ops::preflight::{Findings, Mistake, judge};
+use holdfast_core::ops::rbac::{PolicyRule, SIGNING_RULES, needed};
+use holdfast_core::ops::tenant;
+use holdfast_core::supply::reflection::Listing;
+use holdfast_core::{Agent, Config};
+use holdfast_runtime::kubelet::{Issuer, Kubelet};
+use holdfast_runtime::preflight::{discover, examine, undefined, warn_of_version};
+use holdfast_runtime::renewal::keep_renewing;
+use holdfast_runtime::tenant::steward::Steward;
+use holdfast_runtime::webhook::Webhook;
+use holdfast_runtime::{Asker, Connection, Credentials, Remote, drive_with, listen, questions};
 use tokio::net::{UdpSocket, lookup_host};
 
 use crate::clusters::Clusters;
@@ -143,7 +144,7 @@ async fn prepare(args: Args, agent: Asker<Agent>) -> Result<(Vec<Arc<Connection>
     };
     let (home, cluster) = (connections[0].clone(), connections.get(1));
     cluster.inspect(|cluster| cluster.keep_to(&args.layout));
-    let webhook = args.webhook.or(args.tenant.map(|_| tenant::WEBHOOK.into()));
+    let webhook = args.webhook.or(args.tenant.map(|_| tenants::WEBHOOK.into()));
     let trusted = Arc::new(AtomicBool::new(webhook.is_none()));
     let monitored = args.monitoring.start(&connections, Some(trusted.clone()))?;
     let mut config = Config {
@@ -151,7 +152,7 @@ async fn prepare(args: Args, agent: Asker<Agent>) -> Result<(Vec<Arc<Connection>
         layout: args.layout,
         namespaces: args.namespaces.unwrap_or_default(),
         host_access: args.allow_host_access,
-        policy: Policy { on_partition: args.on_partition, readiness: args.partition_readiness },
+        policy: PartitionPolicy { on_partition: args.on_partition, readiness: args.partition_readiness },
         partition_grace: args.partition_grace,
         quarantine: args.orphan_quarantine,
         network,
@@ -175,7 +176,7 @@ async fn prepare(args: Args, agent: Asker<Agent>) -> Result<(Vec<Arc<Connection>
             .or_insert(holdfast_fence::host::go_arch().into());
     }
     fleet.as_ref().inspect(|fleet| config.use_machines(fleet.settings.clone()));
-    let signing = if matches!(issuer, Issuer::Signer(_)) { SIGNING_RIGHTS } else { &[] };
+    let signing = if matches!(issuer, Issuer::Signer(_)) { SIGNING_RULES } else { &[] };
     let found = preflight(&home, cluster.map(|cluster| &**cluster), &config, signing).await?;
     config.home_id = found.id.into();
     let remote = match fleet {
@@ -210,7 +211,7 @@ async fn prepare(args: Args, agent: Asker<Agent>) -> Result<(Vec<Arc<Connection>
         let steward = Steward {
             name,
             host: host.clone(),
-            dir: crate::tenant::FILES.into(),
+            dir: holdfast_core::naming::tenants::FILES.into(),
             life,
             domain,
             pod_ip: node_ip,
@@ -242,7 +243,7 @@ async fn preflight(
     home: &Connection,
     cluster: Option<&Connection>,
     config: &Config,
-    also_at_home: &[Right],
+    also_at_home: &[PolicyRule],
 ) -> Result<Findings> {
     let (name, home_rights) = (&*config.node, [&needed(config, Side::Home), also_at_home].concat());
     let remote_rights = needed(config, Side::Remote);

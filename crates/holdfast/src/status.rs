@@ -4,21 +4,21 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use futures::future::try_join_all;
-use holdfast_agent::Connection;
-use holdfast_agent::preflight::explain;
-use holdfast_core::checkup::{Check, Grade, network};
-use holdfast_core::json::Json;
-use holdfast_core::machines::Summary;
-use holdfast_core::placement::parse_node_name;
-use holdfast_core::report::{POD_STATES, Report, count_states};
-use holdfast_core::time::Timestamp;
-use holdfast_core::{flags, marks, quantity};
+use holdfast_core::api::{Json, Timestamp, marks, quantity};
+use holdfast_core::config::flags;
+use holdfast_core::config::flags::parse_node_name;
+use holdfast_core::model::fleet::Summary;
+use holdfast_core::model::report::{POD_STATES, Report, count_states};
+use holdfast_core::ops::checkup::{Check, Grade, network};
+use holdfast_runtime::Connection;
+use holdfast_runtime::preflight::explain;
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::clusters::{Home, name_of};
 use crate::doctor::findings::{Findings, of_half_made, peerings};
-use crate::output::{self, Output, UNWELL, time_left};
+use crate::output;
+use crate::output::{Output, UNWELL, time_left};
 
 #[derive(clap::Args)]
 pub struct Args {

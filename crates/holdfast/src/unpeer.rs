@@ -3,23 +3,23 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Error, Result, anyhow, bail, ensure};
-use holdfast_agent::{Connection, drive, questions};
-use holdfast_core::api::{Kind, Query, Side};
-use holdfast_core::io::Lane;
-use holdfast_core::json::Json;
-use holdfast_core::object::Key;
-use holdfast_core::peering::{Token, agent_account};
-use holdfast_core::placement::{Layout, parse_node_name};
-use holdfast_core::time::parse_duration;
-use holdfast_core::unpeer::{Mode, Plan, Seen, Step, Unpeer, Unpeering, is_past_remote, may_have_copies};
-use holdfast_core::{Agent, Config, marks};
+use anyhow::{Result, anyhow, ensure};
+use holdfast_core::api::{Json, Key, Kind, Query, marks, parse_duration};
+use holdfast_core::config::Layout;
+use holdfast_core::config::flags::parse_node_name;
+use holdfast_core::model::{Mode, Token};
+use holdfast_core::naming::installed::agent_account;
+use holdfast_core::ops::executor::Executor;
+use holdfast_core::ops::unpeer::{Unpeering, is_past_remote, may_have_copies};
+use holdfast_core::{Agent, Config};
+use holdfast_runtime::{Connection, drive, questions};
 use tempfile::NamedTempFile;
 
 use crate::clusters::{Clusters, ask, get, identify, list};
 use crate::doctor::findings::peerings;
 use crate::output;
 use crate::peer::credential;
+use crate::plans::{Unanswered, execute, survey};
 
 #[derive(clap::Args)]
 #[group(required = true, multiple = false)]
@@ -95,7 +95,14 @@ pub async fn run(args: Args) -> Result<()> {
     identity.confined =
         token.filter(|token| token.account == agent_account(&identity)).map(|_| "restricted".into());
 
-    let Some(mut plan) = survey(&order, &home, remote.as_deref()).await? else {
+    let connections: Vec<_> = [home.clone()].into_iter().chain(remote.clone()).collect();
+    let preview = survey(&connections, |seen| order.preview(seen)).await.map_err(|error| {
+        match error.is::<Unanswered>() {
+            true => anyhow!("{error} or, if the remote is gone for good, pass --abandon"),
+            false => error,
+        }
+    });
+    let Some(mut plan) = preview? else {
         let was_there = !ask(&home, &order.find_trace()).await?["items"].items().is_empty();
         ensure!(was_there, "home has no node named {node}; `holdfast status` lists them");
         output::line(&format!("Node {node} is unpeered already."));
@@ -123,11 +130,11 @@ pub async fn run(args: Args) -> Result<()> {
 
     // A run that is killed just after the Node has gone leaves no other sign that the name was right.
     let _ = home.ask(&order.trace(home.clocks().await?.0)).await;
-    let connections: Vec<_> = [home].into_iter().chain(remote).collect();
+
     carry_out(order, identity, &connections, args.timeout)
         .await
         .map_err(|why| anyhow!("{why}\nRun this again to go on from here."))?;
-    output::line(&if keep && holdfast_core::machines::Summary::of(&found).is_some() {
+    output::line(&if keep && holdfast_core::model::fleet::Summary::of(&found).is_some() {
         format!(
             "Node {node} is disconnected; `kubectl annotate node {node} {}-` lets its agent pick its pods up again.",
             marks::UNPEERING
@@ -157,27 +164,6 @@ async fn agents_way(home: &Connection, node: &str) -> Result<Option<(Arc<Connect
     Ok(Some((remote, file)))
 }
 
-/// Nothing if there is no such Node.
-async fn survey(order: &Unpeering, home: &Connection, remote: Option<&Connection>) -> Result<Option<Plan>> {
-    let mut seen = Seen::default();
-    loop {
-        match order.plan(&seen) {
-            Ok(plan) => return Ok(Some(plan)),
-            Err(Step::Read(request)) => {
-                let connection = remote.filter(|_| request.side == Side::Remote).unwrap_or(home);
-                let (outcome, date) =
-                    connection.send(*request.clone(), Lane::Work, Duration::from_secs(30)).await;
-                seen.add(&request, outcome, date);
-            }
-            Err(Step::Refuse(why)) => return Err(Error::msg(why)),
-            Err(Step::Wait(what)) => {
-                bail!("no answer from {what}; try again or, if the remote is gone for good, pass --abandon")
-            }
-            Err(Step::NoNode | Step::Done | Step::Write(..)) => return Ok(None),
-        }
-    }
-}
-
 async fn carry_out(
     order: Unpeering,
     identity: Config,
@@ -194,8 +180,7 @@ async fn carry_out(
         async { Some(drive(stand_in?, connections, questions().1, async { drop(is_finished.await) }).await) };
     let unpeering = async {
         let _finished = finished;
-        drive(Unpeer::new(order), connections, questions().1, stop).await
+        execute(connections, Executor::new(order), stop).await
     };
-    let (unpeer, _) = tokio::join!(unpeering, serving);
-    unpeer.outcome().cloned().unwrap_or(Err("stopped before the end".into())).map_err(Error::msg)
+    tokio::join!(unpeering, serving).0
 }

@@ -10,21 +10,23 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures::future::try_join_all;
+use holdfast_fence::tools::{Tools, output};
 use serde_json::{Value, json};
 
 use crate::api::{Api, text};
 use crate::audit::Audit;
 use crate::control_plane::{Component, ControlPlane};
 use crate::kubeconfig::{Route, User};
-use crate::netns::{self, Endpoint};
+use crate::lan::{Host, Lan, Network};
+use crate::netns;
+use crate::netns::Endpoint;
 use crate::ports::loopback;
-use crate::process::{Process, output};
+use crate::process::Process;
 use crate::proxy::{HttpProxy, Proxy};
-use crate::real::{Container, Enforcer, Host, Lan, Network, RealNode, real_nodes_possible};
+use crate::real::{Container, Enforcer, RealNode, real_nodes_possible};
 use crate::sim::{Ledger, SimNode, SimNodeSpec, Simulator};
 use crate::site::Site;
 use crate::spec::ClusterSpec;
-use crate::tools::Tools;
 
 /// A running cluster. Clones are handles to the same one, and it lasts as long as its lab.
 #[derive(Clone)]

@@ -8,21 +8,22 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use holdfast_fence::tools::{Tools, output};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::api::Api;
-use crate::audit::{self, Audit};
+use crate::audit::Audit;
 use crate::kubeconfig::User;
-use crate::netns::{self, Endpoint};
+use crate::lan::Host;
+use crate::netns::Endpoint;
 use crate::pki::{Authority, new_key};
 use crate::ports::loopback;
-use crate::process::{Process, output};
+use crate::process::Process;
 use crate::proxy::Proxy;
-use crate::real::Host;
 use crate::site::Site;
 use crate::spec::ClusterSpec;
 use crate::task::lock;
-use crate::tools::Tools;
+use crate::{audit, netns};
 
 /// Generous, because many labs may share a small machine. A process that exits fails at once.
 pub(crate) const START_TIMEOUT: Duration = Duration::from_secs(120);

@@ -25,7 +25,7 @@ enum Proof {
 }
 
 impl User {
-    /// A user with a client certificate. It has no rights but those that RBAC grants it or its groups.
+    /// A user with a client certificate. It has no permissions but those that RBAC grants it or its groups.
     pub fn new(name: &str, groups: &[&str]) -> Self {
         Self::certificate(name, groups, false)
     }

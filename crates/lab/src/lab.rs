@@ -8,8 +8,8 @@ use anyhow::{Context, Result, ensure};
 use tokio::sync::OnceCell;
 
 use crate::cluster::Cluster;
+use crate::lan::Network;
 use crate::process::Process;
-use crate::real::Network;
 use crate::site::Site;
 use crate::spec::ClusterSpec;
 use crate::task::lock;

@@ -10,6 +10,7 @@ mod control_plane;
 mod janitor;
 mod kubeconfig;
 mod lab;
+mod lan;
 mod netns;
 mod pki;
 mod ports;
@@ -20,13 +21,13 @@ mod sim;
 mod site;
 mod spec;
 mod task;
-mod tools;
 mod wait;
 
 pub use api::{Api, ApiError, DeleteOptions, Event, Reply};
 pub use audit::{Audit, AuditEntry, AuditMark};
 pub use cluster::{Cluster, Snapshot};
 pub use control_plane::Component;
+pub use holdfast_fence::tools::{DEFAULT_VERSION, Sources, Tools};
 pub use kubeconfig::{Route, User};
 pub use lab::Lab;
 pub use process::Process;
@@ -37,7 +38,6 @@ pub use real::{
 };
 pub use sim::{EXIT_CODE, Ledger, RUN_FOR, Run, STOP_AFTER, SimNode, SimNodeSpec};
 pub use spec::ClusterSpec;
-pub use tools::{DEFAULT_VERSION, Sources, Tools};
 pub use wait::{can_run, eventually, throughout};
 
 pub use http::Method;

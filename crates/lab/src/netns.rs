@@ -11,9 +11,8 @@ use std::process::{Command, Stdio};
 use std::sync::{Arc, Weak};
 
 use anyhow::{Context, Result, anyhow};
+use holdfast_fence::host::system_program;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
-
-use crate::tools::system_program;
 
 #[derive(Clone)]
 pub(crate) struct Netns(Weak<File>);

@@ -13,6 +13,7 @@ pub mod udp;
 mod window;
 pub mod wire;
 
-pub use link::{Arrivals, Broken, Health, Link, LinkError, Refusal, Stream};
+pub use link::{Arrivals, Health, Link, LinkError, Stream};
 pub use tls::Identity;
 pub use window::Budget;
+pub use wire::{Broken, Refusal};

@@ -23,8 +23,6 @@
 //! Anything else that breaks these rules ends the link. A stream that carries UDP holds each datagram after two
 //! bytes of length, and an end on it says that the port is unreachable.
 
-use crate::Refusal;
-
 pub const MAGIC: &[u8; 8] = b"holdfast";
 pub const VERSION: u16 = 1;
 /// A little more than TCP's first window.
@@ -120,4 +118,26 @@ impl<'a> Frame<'a> {
             Self::Close => put(12, &[], &[]),
         }
     }
+}
+
+/// Why a stream was not connected. None of its data has been passed on.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    /// As by a closed port.
+    #[error("{0}")]
+    Refused(String),
+    /// As by a firewall.
+    #[error("{0}")]
+    Denied(String),
+    /// Another link may do better.
+    #[error("{0}")]
+    Unable(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Broken {
+    #[error("the connection was reset")]
+    Reset,
+    #[error("the link was lost")]
+    LinkLost,
 }

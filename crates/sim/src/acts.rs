@@ -1,31 +1,25 @@
 //! What users, their controllers and both clusters' admins do.
 
-use holdfast_core::adoption::{give_home, pronounce};
-use holdfast_core::api::{Failure, Kind, Resource, Side};
-use holdfast_core::json::Json;
-use holdfast_core::marks;
-use holdfast_core::object::{Class, Key, Owner, Twin, Verdict};
+use holdfast_core::api::{Failure, Json, Key, Kind, Side, marks};
+use holdfast_core::model::{Class, Owner, Twin, Verdict};
+use holdfast_core::node::lease::NAMESPACE;
+use holdfast_core::ops::adoption::{give_home, give_verdict};
+use holdfast_core::ops::peering::direct::SERVICE;
 use serde_json::{Value, json};
 use strum::{IntoStaticStr, VariantNames};
 
-use crate::chores::{self, DEAD_NODE};
+use crate::chores;
+use crate::chores::DEAD_NODE;
 use crate::machines::mishaps::{Mishap, condemn_orphans};
-use crate::promises::{home_of, is_final, is_ours, is_terminating, pod_of, uid};
+use crate::names::{ACCOUNT, CLAIM, NODE, SECRET, TOKEN, claim_in, widget};
+use crate::objects::{home_of, is_final, is_ours, is_terminating, pod_of, uid};
 use crate::reach::Case;
 use crate::server::{Call, Guarded};
-use crate::stage::{NODE, Stage};
+use crate::stage::Stage;
 
-pub const NAMESPACE: &str = "ns";
-/// Some worlds use both.
-pub const NAMESPACES: [&str; 2] = [NAMESPACE, "other"];
 /// More pods than the brake lets go.
 pub const CROWD: usize = 13;
-pub const SECRET: &str = "s";
-pub const TOKEN: &str = "t";
-pub const SERVICE: &str = "svc";
-pub const CLAIM: &str = "data-0";
 pub const GATE: &str = "example.com/gate";
-pub const ACCOUNT: &str = "default";
 
 /// Whose restart policy gives a pod its class.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -122,32 +116,6 @@ pub enum Act {
     /// The remote's owner takes a confined agent's roles away, and its watches end.
     Unbind,
     Machine(&'static str, Mishap),
-}
-
-/// On the Node, the kinds of `--reflect` that may have copies.
-pub const REFLECTED: &str = "holdfast.dev/reflected";
-
-pub fn widget() -> Resource {
-    let [group, version, resource, kind] = ["example.com", "v1", "widgets", "Widget"].map(Into::into);
-    Resource { group, version, resource, kind }
-}
-
-pub fn at_home(name: &str) -> Key {
-    Key::new(NAMESPACE, name)
-}
-
-/// The remote namespace that a home pod's record names.
-pub fn place_of(pod: &Value) -> String {
-    let record: Value =
-        serde_json::from_str(pod["metadata"]["annotations"][marks::RECORD].text()).unwrap_or_default();
-    record["namespace"].text().into()
-}
-
-pub fn claim_in(pod: &Value) -> Option<&str> {
-    pod["spec"]["volumes"]
-        .items()
-        .iter()
-        .find_map(|volume| volume["persistentVolumeClaim"]["claimName"].as_str())
 }
 
 impl Act {
@@ -372,7 +340,7 @@ impl Act {
                     stage.edit(home, Kind::Node, &node, |node| {
                         node.slot("metadata")
                             .slot("annotations")
-                            .set(REFLECTED, json!([widget()]).to_string());
+                            .set(marks::REFLECTED, json!([widget()]).to_string());
                     });
                 }
             }
@@ -383,11 +351,11 @@ impl Act {
                 key.into_iter().for_each(|key| stage.delete(remote, Kind::Claim, &key, None));
             }
             Self::ChoosePlace(place) => {
-                stage.delete(home, Kind::Offloading, &at_home("default"), None);
+                stage.delete(home, Kind::OffloadPolicy, &at_home("default"), None);
                 let policy = place.map(|place| json!({"spec": {"pods": "Remote", "remoteNamespace": place}}));
                 policy
                     .into_iter()
-                    .for_each(|policy| stage.create(home, Kind::Offloading, &at_home("default"), policy));
+                    .for_each(|policy| stage.create(home, Kind::OffloadPolicy, &at_home("default"), policy));
             }
             Self::Unbind => {
                 for key in stage.remote.all(Kind::RoleBinding).map(|(key, _)| key.clone()).collect::<Vec<_>>()
@@ -397,7 +365,7 @@ impl Act {
                         .streams
                         .iter_mut()
                         .filter(|s| s.watch.side == remote && s.watch.namespace == key.namespace);
-                    inside.for_each(|stream| stream.sever(Failure::Refused("forbidden".into())));
+                    inside.for_each(|stream| stream.sever(Failure::refused("forbidden")));
                 }
             }
             Self::Machine(name, mishap) => mishap.perform(stage, &at_home(name)),
@@ -423,7 +391,7 @@ fn settle(stage: &mut Stage, key: &Key, verdict: Verdict) {
     {
         return;
     }
-    for request in [pronounce(&twin, verdict)]
+    for request in [give_verdict(&twin, verdict)]
         .into_iter()
         .chain(adopt.then(|| give_home(&twin, &object, holder.as_deref())))
     {

@@ -2,16 +2,13 @@
 
 use std::time::Duration;
 
-use holdfast_core::api::{Kind, Side};
-use holdfast_core::json::Json;
-use holdfast_core::marks;
-use holdfast_core::object::Key;
+use holdfast_core::api::{Json, Key, Kind, Side, marks};
 use serde_json::{Value, json};
 
-use crate::promises::{
-    Promise, gates_are_open, has_status, is_final, is_gated, is_ours, is_terminating, uid,
-};
-use crate::stage::{NODE, Stage};
+use crate::names::NODE;
+use crate::objects::{gates_are_open, has_status, is_final, is_gated, is_ours, is_terminating, uid};
+use crate::promises::Promise;
+use crate::stage::Stage;
 
 /// The remote node whose kubelet does nothing.
 pub const DEAD_NODE: &str = "dead";
@@ -86,7 +83,7 @@ pub fn perform(stage: &mut Stage, chore: &Chore) {
     };
     stage.note(|| line);
     match chore {
-        Chore::Machine(id) => crate::machines::advance(stage, id),
+        Chore::Machine(id) => crate::stage::driver::advance(stage, id),
         Chore::Start(key) | Chore::Reconcile(key) => stage.edit(Side::Remote, Kind::Pod, key, |pod| {
             pod.slot("spec").set("nodeName", "worker");
             let status = status(pod, "Running", &json!({"running": {}}));

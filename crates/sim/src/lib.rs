@@ -4,20 +4,20 @@
 //! at every change. [`Run`] drives one from a seed; the exhaustive test drives one through every order.
 
 pub mod acts;
+pub mod calm;
 pub mod chores;
-mod convergence;
-mod copies;
-mod discovery;
+pub mod cloud;
+pub mod convergence;
 pub mod machines;
+pub mod names;
 pub mod network;
+pub mod objects;
 pub mod promises;
 pub mod reach;
 mod run;
-mod secrets;
 pub mod server;
 pub mod soak;
 pub mod stage;
-pub mod unpeering;
 mod weather;
 
 pub use promises::{Promise, Violation};

@@ -1,15 +1,13 @@
 //! A model API server. The contract tests hold it to the real one.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use holdfast_core::api::{Failure, Kind, Outcome, Patch, Query, Request, Side, Verb};
-use holdfast_core::io::WatchEvent;
-use holdfast_core::json::Json;
-use holdfast_core::marks;
-use holdfast_core::object::{Key, Phase};
-use holdfast_core::time::Timestamp;
+use holdfast_core::api::{
+    Failure, Json, Key, Kind, Outcome, Patch, Phase, Query, Request, Side, Timestamp, Verb, WatchEvent, marks,
+};
+use holdfast_core::model::inventory::Gathering;
 use serde_json::{Value, json};
 
 /// A request with nothing private, so that users can make one and tests can tamper with one.
@@ -106,7 +104,7 @@ fn stamped(mut object: Value, version: u64) -> Arc<Value> {
 }
 
 fn refused<T>(why: &str) -> Result<T, Failure> {
-    Err(Failure::Refused(why.into()))
+    Err(Failure::refused(why))
 }
 
 /// A part of a pod that an admission webhook lets nobody change.
@@ -217,9 +215,7 @@ impl Server {
         let current = |server: &Self| server.get(kind, key).cloned().ok_or(Failure::NotFound);
         match op {
             Op::Get => current(self),
-            Op::List(query) if kind == Kind::All => {
-                Ok(crate::discovery::inventory(self, &key.namespace, query))
-            }
+            Op::List(query) if kind == Kind::All => Ok(inventory(self, &key.namespace, query)),
             Op::List(query) => {
                 let mut list = Value::Null;
                 list.set(
@@ -384,4 +380,13 @@ impl Server {
 fn preconditions(object: &Value, wanted: &Value) -> Result<(), Failure> {
     let differs = |field: &str| !wanted[field].is_null() && wanted[field] != object["metadata"][field];
     if differs("uid") || differs("resourceVersion") { Err(Failure::Conflict) } else { Ok(()) }
+}
+
+fn inventory(server: &Server, namespace: &str, query: &Query) -> Arc<Value> {
+    let stored = server.objects.keys().filter(|(_, key)| !key.namespace.is_empty()).map(|(kind, _)| *kind);
+    let mut gathering = Gathering::default();
+    for kind in stored.chain([Kind::Pod]).collect::<BTreeSet<_>>() {
+        gathering.add(kind, server.select(kind, namespace, query).map(|item| Value::clone(item)).collect());
+    }
+    Arc::new(gathering.answer(namespace))
 }

@@ -1,13 +1,12 @@
 //! Many seeds of every kind of world, and what they have reached together.
 
-use std::fmt;
 use std::ops::Range;
 use std::sync::Mutex;
 use std::time::Duration;
-use std::{panic, thread};
+use std::{fmt, panic, thread};
 
-use holdfast_core::proof::Reason;
-use holdfast_core::unpeer::Mode;
+use holdfast_core::api::Reason;
+use holdfast_core::model::Mode;
 use strum::{VariantArray, VariantNames};
 
 use crate::acts::Act;
@@ -53,7 +52,10 @@ impl World {
     /// The last `lines` of a seed's story, and its verdict.
     pub fn story(self, seed: u64, lines: usize) -> String {
         match self {
-            Self::Network => network::run(seed, Tamper::NONE).err().unwrap_or("every promise held".into()),
+            Self::Network => {
+                let story = network::run(seed, Tamper::NONE).err().unwrap_or("every promise held".into());
+                story.lines().skip(story.lines().count().saturating_sub(lines)).collect::<Vec<_>>().join("\n")
+            }
             _ => self.run(seed).story(lines),
         }
     }
@@ -73,7 +75,15 @@ impl World {
         let report = self.run(seed).go();
         report.violation.map_or(Ok(()), |violation| Err(violation.to_string()))?;
         let (writes, twins) = (report.writes.into(), report.twins_started);
-        Ok(Soak { writes, twins, slowest: report.settled_in, reach: report.reach, ..Soak::default() })
+        let on_machines = if self == Self::Machines { twins } else { 0 };
+        Ok(Soak {
+            writes,
+            twins,
+            on_machines,
+            slowest: report.settled_in,
+            reach: report.reach,
+            ..Soak::default()
+        })
     }
 }
 
@@ -82,8 +92,9 @@ pub struct Soak {
     pub seeds: u64,
     writes: u64,
     pub twins: usize,
+    pub on_machines: usize,
     slowest: Duration,
-    reach: Reach,
+    pub reach: Reach,
     /// A seed, and what went wrong.
     pub failed: Vec<(u64, String)>,
 }
@@ -116,6 +127,7 @@ impl Soak {
         match played {
             Ok(one) => {
                 (self.writes, self.twins) = (self.writes + one.writes, self.twins + one.twins);
+                self.on_machines += one.on_machines;
                 self.slowest = self.slowest.max(one.slowest);
                 self.reach.add(&one.reach);
             }
@@ -145,11 +157,11 @@ impl fmt::Display for Soak {
         cases().try_for_each(|case| writeln!(f, "{:>10}  {case}", self.reach.count(case)))?;
         writeln!(f, "proofs that are not simulated: {UNSIMULATED:?}")?;
         self.failed.iter().try_for_each(|(seed, why)| writeln!(f, "seed {seed}: {why}"))?;
-        let Self { seeds, writes, twins, slowest, .. } = self;
+        let Self { seeds, writes, twins, on_machines, slowest, .. } = self;
         let failed = self.failed.len();
         write!(
             f,
-            "{seeds} seeds, {failed} failed: {writes} writes, {twins} twins started, slowest convergence {slowest:.0?}"
+            "{seeds} seeds, {failed} failed: {writes} writes, {twins} twins started ({on_machines} on machines), slowest convergence {slowest:.0?}"
         )
     }
 }

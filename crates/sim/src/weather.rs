@@ -5,16 +5,14 @@ use std::time::Duration;
 use fastrand::Rng;
 use holdfast_core::Config;
 use holdfast_core::api::Side;
-use holdfast_core::object::{Class, Verdict};
-use holdfast_core::placement::Layout;
-use holdfast_core::policy::{OnPartition, Readiness};
-use holdfast_core::unpeer::Mode;
+use holdfast_core::config::{Layout, OnPartition, Readiness};
+use holdfast_core::model::{Class, Mode, Verdict};
 use strum::{IntoStaticStr, VariantArray, VariantNames};
 
-use crate::acts::{Act, NAMESPACES, Restarts, Shape};
+use crate::acts::{Act, Restarts, Shape};
 use crate::machines::mishaps::Mishap;
+use crate::names::{KEEPER, NAMESPACES, OPERATOR};
 use crate::server::Guarded;
-use crate::stage::{KEEPER, OPERATOR};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Cut {
@@ -94,6 +92,7 @@ fn mishap(kind: u8, random: &mut Rng) -> Mishap {
         19 => Mishap::Shortage,
         20 => Mishap::Stranger,
         22 | 23 => Mishap::CrashGuest(random.bool().then(|| random.usize(..12))),
+        24 if random.bool() => Mishap::Hang,
         24 => Mishap::RestartKubelet,
         25 => Mishap::Hide,
         _ => Mishap::Outage(random.bool()),
@@ -125,17 +124,16 @@ impl Weather {
     }
 
     pub fn configure(&self, random: &mut Rng, config: &mut Config) {
-        config.layout = [Layout::Suffixed, Layout::Same, Layout::Single(crate::acts::NAMESPACE.into())]
+        config.layout = [Layout::Suffixed, Layout::Same, Layout::Single(crate::names::NAMESPACE.into())]
             [random.usize(..3)]
         .clone();
         if config.is_single() && random.bool() {
-            holdfast_core::tenant::configure(config);
+            holdfast_core::ops::tenant::configure(config);
         }
         config.confined = (random.u8(..3) == 0 && !config.is_single()).then(|| "baseline".into());
         if self.machines {
             *config = Config::new(&config.node, &config.home_id);
-            config
-                .use_machines(crate::machines::settings([1, 2, 3, 20][random.usize(..4)], random.usize(..3)));
+            config.use_machines(crate::cloud::settings([1, 2, 3, 20][random.usize(..4)], random.usize(..3)));
         }
         config.policies = random.bool();
         config.quarantine = Duration::from_secs(8);

@@ -3,7 +3,7 @@
 {{- $name := include "holdfast.name" . }}{{ $rules := .Files.Get "rules.yaml" | fromYaml }}
 {{- $component := dict "app.kubernetes.io/component" "relay" }}
 {{- $keys := dict "apiGroups" (list "") "resources" (list "secrets") "resourceNames" (list "relay") "verbs" (list "list" "watch") }}
-{{- /* The rights stay when the network is turned off, so that the last relays can withdraw their endpoints. */}}
+{{- /* The permissions stay when the network is turned off, so that the last relays can withdraw their endpoints. */}}
 {{ include "holdfast.object" (list . "v1" "ServiceAccount" "relay" $name $component) }}
 {{ include "holdfast.role" (list . (print $name "-relay") "" $rules.relay "relay") }}
 {{ include "holdfast.role" (list . "relay" $name (append $rules.standIns $keys) "relay") }}

@@ -7,12 +7,13 @@ use holdfast_lab::AuditEntry;
 use tokio::time::sleep;
 
 use super::{NAMESPACES, PODS};
-use crate::Setup;
-use crate::figures::{Figures, median};
+use crate::figures::Figures;
 use crate::load::{Burst, Load};
+use crate::numbers::median;
 use crate::plot::Plot;
 use crate::rig::{Rig, is_heartbeat, is_work};
-use crate::usage::{self, millis};
+use crate::usage::millis;
+use crate::{Setup, usage};
 
 const SINGLE_PODS: usize = 50;
 const PURPOSES: [&str; 7] =

@@ -6,12 +6,12 @@ use anyhow::Result;
 use tokio::time::{MissedTickBehavior, interval};
 
 use super::{NAMESPACES, PODS};
-use crate::Setup;
-use crate::figures::{Figures, highest};
+use crate::figures::Figures;
 use crate::load::{pod_name, pods};
+use crate::numbers::highest;
 use crate::plot::Plot;
 use crate::rig::Rig;
-use crate::usage;
+use crate::{Setup, usage};
 
 const SECONDS: usize = 3600;
 const PACE: Duration = Duration::from_secs(1);

@@ -5,14 +5,15 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use cap::Cap;
-use holdfast_core::api::{Kind, Side};
-use holdfast_core::json::Json;
-use holdfast_core::object::Key;
+use holdfast_core::api::{Json, Key, Kind, Side, Timestamp};
+use holdfast_core::{Agent, Config};
+use holdfast_sim::calm::Calm;
+use holdfast_sim::server::{Call, Op, Server};
 use serde_json::{Value, json};
 
 use crate::Setup;
-use crate::figures::{Figures, grouped};
-use crate::model::Model;
+use crate::figures::Figures;
+use crate::numbers::grouped;
 use crate::usage::millis;
 
 #[global_allocator]
@@ -27,7 +28,8 @@ const REST_SECONDS: u32 = 60;
 pub fn run(setup: &Setup, figures: &mut Figures) -> Result<()> {
     for pods in [setup.scaled(PODS / 10), setup.scaled(PODS)] {
         let row = |measure: &str| format!("{} pods: {measure}", grouped(pods));
-        let mut model = Model::new()?;
+        let mut model = Calm::new(agent, start_twin)?;
+        model.stopwatch = crate::usage::own_thread_cpu;
         model.pass(2);
         for number in 0..pods {
             let namespace = format!("team-{}", number / PODS_PER_NAMESPACE);
@@ -68,11 +70,11 @@ pub fn run(setup: &Setup, figures: &mut Figures) -> Result<()> {
     Ok(())
 }
 
-fn furnish(model: &mut Model, namespace: &str) -> Result<()> {
+fn furnish(model: &mut Calm, namespace: &str) -> Result<()> {
     model.create(Side::Home, Kind::Namespace, &Key::global(namespace), json!({}))?;
     model.create(Side::Home, Kind::ServiceAccount, &Key::new(namespace, "default"), json!({}))?;
     let authority = json!({"data": {"ca.crt": "x".repeat(600)}});
-    model.create(Side::Home, Kind::ConfigMap, &Key::new(namespace, "kube-root-ca.crt"), authority)
+    Ok(model.create(Side::Home, Kind::ConfigMap, &Key::new(namespace, "kube-root-ca.crt"), authority)?)
 }
 
 /// The other scenarios' pod, as a real API server stores it.
@@ -99,4 +101,36 @@ fn pod(number: usize) -> Value {
     let toleration = |taint| json!({"key": format!("node.kubernetes.io/{taint}"), "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 300});
     spec.append("tolerations", ["not-ready", "unreachable"].map(toleration));
     json!({"metadata": {"labels": {"app": "bench"}}, "spec": spec})
+}
+
+fn agent(instance: String) -> Agent {
+    let mut config = Config { instance, ..Config::new(crate::rig::NODE, "h1") };
+    config.network.home_api = Some(("10.77.1.1".into(), 6443));
+    Agent::new(config)
+}
+
+/// With a status of the size that a kubelet writes.
+fn start_twin(remote: &mut Server, Call { kind, key, op, .. }: &Call, now: Timestamp) {
+    let is_new = *kind == Kind::Pod && matches!(op, Op::Create(_));
+    let Some(mut twin) = remote.get(Kind::Pod, key).filter(|_| is_new).map(|twin| Value::clone(twin)) else {
+        return;
+    };
+    let (time, digest) = (now.json(), format!("{:064x}", remote.version));
+    let conditions = ["PodReadyToStartContainers", "Initialized", "Ready", "ContainersReady", "PodScheduled"]
+        .map(
+            |kind| json!({"type": kind, "status": "True", "lastProbeTime": null, "lastTransitionTime": time}),
+        );
+    let container = json!({
+        "name": "main", "image": holdfast_lab::IMAGE, "imageID": format!("sha256:{digest}"),
+        "containerID": format!("containerd://{digest}"), "ready": true, "started": true, "restartCount": 0,
+        "state": {"running": {"startedAt": time}}, "lastState": {},
+    });
+    let status = json!({
+        "phase": "Running", "conditions": conditions, "containerStatuses": [container], "startTime": time,
+        "hostIP": "10.77.2.2", "hostIPs": [{"ip": "10.77.2.2"}], "podIP": "10.102.1.2",
+        "podIPs": [{"ip": "10.102.1.2"}], "qosClass": "BestEffort",
+    });
+    twin.slot("spec").set("nodeName", "worker");
+    twin.set("status", status);
+    remote.commit(Kind::Pod, key, twin, false);
 }

@@ -4,13 +4,14 @@ use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use holdfast_core::json::Json;
+use holdfast_core::api::Json;
 use tokio::time::sleep;
 
 use super::PODS;
 use crate::Setup;
-use crate::figures::{Figures, highest, median};
+use crate::figures::Figures;
 use crate::load::pods;
+use crate::numbers::{highest, median};
 use crate::rig::{NODE, Rig};
 use crate::usage::millis;
 

@@ -8,10 +8,11 @@ use holdfast_lab::AuditEntry;
 use tokio::time::sleep;
 
 use super::{NAMESPACES, PODS};
-use crate::Setup;
-use crate::figures::{Figures, grouped};
+use crate::figures::Figures;
+use crate::numbers::grouped;
 use crate::rig::{Mark, Rig, is_heartbeat, is_work, requests_to};
-use crate::usage::{self, millis};
+use crate::usage::millis;
+use crate::{Setup, usage};
 
 const REST_SECONDS: usize = 60;
 
@@ -22,7 +23,7 @@ pub async fn run(setup: &Setup, figures: &mut Figures) -> Result<()> {
     Ok(())
 }
 
-/// The identity keeps its wide rights, so this has the watches of confinement and not the remote's checks.
+/// The identity keeps its wide permissions, so this has the watches of confinement and not the remote's checks.
 pub async fn confined(setup: &Setup, figures: &mut Figures) -> Result<()> {
     at_size(setup, figures, 1, &["--confined=baseline"]).await
 }

@@ -4,18 +4,19 @@ use std::process::Stdio;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use holdfast_core::json::Json;
+use holdfast_core::api::Json;
 use holdfast_lab::{Cluster, ClusterSpec, eventually};
 use serde_json::json;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader, copy_buf, sink};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use crate::Setup;
-use crate::figures::{Figures, median};
-use crate::load::pods;
-use crate::rig::{PATIENCE, Rig};
-use crate::usage::{self, millis};
+use crate::figures::Figures;
+use crate::load::{PATIENCE, pods};
+use crate::numbers::median;
+use crate::rig::Rig;
+use crate::usage::millis;
+use crate::{Setup, usage};
 
 const MEGABYTES: usize = 300;
 const POD: &str = "source";

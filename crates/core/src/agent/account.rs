@@ -1,65 +1,123 @@
 //! What the shell may ask of a running agent. Nothing here changes it.
 
+use std::hash::{Hash, Hasher};
+
 use serde_json::Value;
 
-use super::Agent;
-use crate::api::Verb;
-use crate::engine::Halt;
-use crate::json::Json;
-use crate::link::State;
-use crate::machines::fleet::Entry;
-use crate::object::{HomePod, Key};
-use crate::report::{Explanation, Report, count_states};
-use crate::time::Instant;
-use crate::world::{Subject, Supply};
-use crate::{lifecycle, marks, orphans, steering, storage};
+use super::Running;
+use crate::admission::steering;
+use crate::api::{Core, Instant, Json, Key, Verb, marks};
+use crate::backend::{Backend, Subject};
+use crate::engine::{Halt, LinkState};
+use crate::kubelet::Directory;
+use crate::model::HomePod;
+use crate::model::report::{Explanation, Report, count_states};
+use crate::pod;
 
-impl Agent {
+pub trait Account: Core + Send + Sync {
+    fn leads(&self, now: Instant) -> bool;
+
+    /// Whether `holdfast unpeer` has removed the Node.
+    fn is_unpeered(&self) -> bool;
+
     /// Whether it could take over, and steer pods. That needs no link to the remote, whose outage must
     /// not hold up an upgrade.
-    pub fn is_ready(&self) -> bool {
-        let world = &self.world;
-        world.node.loaded().and(world.pods.loaded()).and(world.policies_loaded()).is_ok()
+    fn is_ready(&self) -> bool;
+
+    /// What the kubelet port needs to know. A standby can tell it too.
+    fn directory(&self) -> Directory<'_>;
+
+    fn admit(&self, review: &Value) -> Value;
+
+    fn summary(&self, now: Instant) -> Report;
+
+    /// Runs the pod's own decision, and tells what comes of it in place of doing it.
+    fn explain(&self, now: Instant, key: &Key) -> Option<Explanation>;
+
+    /// A subject that is at rest although it has something to do, because it has read what no table records.
+    /// Finding one takes a turn of each, so only the simulator asks, and only when no input awaits a poll.
+    fn oversleeper(&self, now: Instant) -> Option<String>;
+
+    fn boxed(&self) -> Box<dyn Account>;
+
+    fn digest(&self, state: &mut dyn Hasher);
+}
+
+impl<B: Backend> Account for Running<B> {
+    fn leads(&self, now: Instant) -> bool {
+        self.is_leading(now)
     }
 
-    pub fn admit(&self, review: &Value) -> Value {
-        steering::admit(&self.world, review)
+    fn is_unpeered(&self) -> bool {
+        self.has_lost_node()
     }
 
-    pub fn summary(&self, now: Instant) -> Report {
-        let world = &self.world;
-        let counted = world.pods.loaded().and(world.twins.loaded()).is_ok();
-        let in_use = |home: &Key| world.pods.last_known(home).is_some_and(|pod| !pod.phase.is_final());
-        let tokens = world
-            .secrets
-            .values()
-            .filter(|copy| in_use(&copy.owner.home))
-            .filter_map(|copy| Some(copy.minted.as_ref()?.expires.0));
-        let held =
-            world.fleet.entries().filter_map(|entry| entry.guest()).flat_map(|(_, said)| said.held.values());
-        let tokens = tokens.chain(held.filter_map(|stamp| Some(stamp.tokens?.1)));
+    fn directory(&self) -> Directory<'_> {
+        Directory::of(self.world(), &self.backend)
+    }
+
+    fn oversleeper(&self, now: Instant) -> Option<String> {
+        // A cache that has come into doubt wakes nobody.
+        (self.home.watcher.has_listed() && self.remote.watcher.has_listed()).then_some(())?;
+        let mut copy = self.clone();
+        self.engine.at_rest(now).find_map(|subject| {
+            let (flow, _) = copy.take_turn(subject, &mut self.engine.rehearsal(subject, now));
+            let has_found = !copy.changes.is_empty();
+            if has_found {
+                copy = self.clone();
+            }
+            match flow {
+                Err(Halt::Send(request, _)) if !request.verb.is_read() => {
+                    Some(format!("{subject:?} would {request}"))
+                }
+
+                Ok(()) if has_found => Some(format!("{subject:?} would find something new")),
+                _ => None,
+            }
+        })
+    }
+
+    fn boxed(&self) -> Box<dyn Account> {
+        Box::new(self.clone())
+    }
+
+    fn digest(&self, mut state: &mut dyn Hasher) {
+        self.hash(&mut state);
+    }
+
+    fn is_ready(&self) -> bool {
+        let world = &self.world();
+        world.node.loaded().and(world.node.pods.loaded()).and(world.policies_loaded()).is_ok()
+    }
+
+    fn admit(&self, review: &Value) -> Value {
+        steering::admit(&self.world(), review)
+    }
+
+    fn summary(&self, now: Instant) -> Report {
+        let world = &self.world();
+        let counted = world.counted().is_ok();
         Report {
             version: env!("CARGO_PKG_VERSION").into(),
             leading: self.leads(now),
-            home_up: world.home.link.is_up(),
-            remote_up: world.remote.link.is_up(),
-            pods: count_states(world.pods.values().map(|pod| &**pod)),
-            twins: counted.then(|| world.twins.values().len()),
-            orphans: counted.then(|| orphans::all(world).count()),
-            brake: world.orphans.brake(world).map(Into::into),
+            home_up: self.home.watcher.link.is_up(),
+            remote_up: world.link().is_up(),
+            pods: count_states(world.node.pods.values().map(|pod| &**pod)),
+            twins: counted.then(|| world.remote.twins.values().len()),
+            orphans: counted.then(|| world.remote.orphans.all.keys().len()),
+            brake: world.remote.orphans.brake().map(|brake| <&str>::from(brake).into()),
             backlog: self.engine.backlog(),
-            token_expiry: tokens.min().map(|millis| millis / 1000),
+            token_expiry: self.backend.token_expiry(world).map(|at| at.0 / 1000),
             ..Report::default()
         }
     }
 
-    /// Runs the pod's own decision, and tells what comes of it in place of doing it.
-    pub fn explain(&self, now: Instant, key: &Key) -> Option<Explanation> {
-        let (world, pod) = (&self.world, self.world.pods.last_known(key)?);
+    fn explain(&self, now: Instant, key: &Key) -> Option<Explanation> {
+        let (world, pod) = (&self.world(), self.world().node.pods.last_known(key)?);
         let mut told = Explanation::of(pod, &world.config.node);
         told.known = self.knowledge(pod).into_iter().collect();
         let mut turn = self.engine.rehearsal(&Subject::Pod(key.clone()), now);
-        told.next = match lifecycle::decide(world, &mut turn, key) {
+        told.next = match pod::decide(world, &self.backend, &mut turn, key) {
             _ if self.disconnected => "nothing: `holdfast unpeer` has disconnected the node".into(),
             Err(Halt::Send(request, note)) => {
                 if let Verb::Delete(deletion) = &request.verb {
@@ -89,32 +147,36 @@ impl Agent {
         }
         Some(told)
     }
+}
 
+impl<B: Backend> Running<B> {
     /// For a decision that had nothing to say.
     fn plain_reason(&self, pod: &HomePod) -> &'static str {
-        match self.world.remote_id().and(self.world.twins_of(pod)) {
+        match self.world().remote_id().and(self.world().twins_of(pod)) {
             _ if pod.handed_over => "its twin was handed over to the remote",
             Err(_) => "the state of its twin is not known, and nothing is decided on that",
             _ if pod.meta.terminating => "it is removed once its twin is known to be gone",
             _ if pod.phase.is_final() => "it has finished; its twin stays for its logs",
             Ok(twins) if twins.is_empty() => "its twin is made once all that it needs is on the remote",
-            Ok(_) if self.machine(pod).is_some_and(Entry::is_blind) => {
+            Ok(_)
+                if self
+                    .world()
+                    .recorded_twin(pod)
+                    .and_then(|twin| self.backend.contact(twin))
+                    .is_some_and(|it| it.is_blind) =>
+            {
                 "its machine gives no status, so it is held; check the way to its guest, and the machine's logs"
             }
             Ok(_) => "it has its twin, and shows that twin's status",
         }
     }
 
-    fn machine(&self, pod: &HomePod) -> Option<&Entry> {
-        self.world.fleet.get(pod.record()?.uid.as_ref()?)
-    }
-
     fn knowledge(&self, pod: &HomePod) -> Vec<(String, String)> {
-        let world = &self.world;
-        let link = match &world.remote.link.state {
-            State::Up => "up".into(),
-            State::Unknown => "not known yet".into(),
-            State::Down { why, .. } => format!("down: {why}"),
+        let world = &self.world();
+        let link = match &world.link().state {
+            LinkState::Up => "up".into(),
+            LinkState::Unknown => "not known yet".into(),
+            LinkState::Down { why, .. } => format!("down: {why}"),
         };
         let twins = match world.twins_of(pod) {
             Err(_) => "unknown".into(),
@@ -136,33 +198,9 @@ impl Agent {
                 each.collect::<Vec<_>>().join("; ")
             }
         };
-        let delivery = pod.is_placed().then(|| Subject::Delivery(pod.meta.key.clone()));
-        let dependencies =
-            Subject::dependencies(pod).chain(storage::prerequisites(world, pod)).chain(delivery);
-        let dependencies = dependencies.filter_map(|subject| {
-            let name = match &subject {
-                Subject::Delivery(_) if world.config.machines.is_some() => "files and variables".into(),
-                _ if world.config.machines.is_some() => return None,
-                Subject::Place(name) => format!("namespace {name}"),
-                Subject::Copy(id) => {
-                    format!("{} {}", id.source.kind().name(), id.source.remote_name(&id.home.name))
-                }
-                Subject::Volume(name) => format!("volume {name}"),
-                _ => return None,
-            };
-            let state = match world.supply.get(&subject) {
-                Some(Supply::Ready) => "ready".into(),
-                Some(Supply::Missing { kept: true }) => "missing at home; its copy is kept".into(),
-                Some(Supply::Missing { kept: false }) => "missing at home".into(),
-                Some(Supply::Blocked(why)) => format!("blocked: {why}"),
-                Some(Supply::Unused) | None => "unknown".into(),
-            };
-            Some((name, state))
-        });
-        let guest = self.machine(pod).map(|entry| {
-            let state = if entry.is_blind() { "gives no status" } else { "answers" };
-            ("guest".into(), format!("{state}, on machine {} of type {}", entry.id(), entry.machine.kind))
-        });
-        [("link".into(), link), ("twin".into(), twins)].into_iter().chain(guest).chain(dependencies).collect()
+        [("link".into(), link), ("twin".into(), twins)]
+            .into_iter()
+            .chain(self.backend.explain(world, pod))
+            .collect()
     }
 }

@@ -1,252 +1,212 @@
-//! Files news of objects in the caches.
+//! Files what watches and replies say in the views.
 
 use std::sync::Arc;
 
-use serde_json::Value;
-
-use super::Agent;
-use crate::api::{Kind, Outcome, Side};
-use crate::binding::Unbound;
-use crate::cache::{Report, Via};
-use crate::engine::{Answered, Cluster, Urgency};
-use crate::io::{Id, Level, WatchEvent};
-use crate::machines::policies::NetworkPolicy;
-use crate::network::path::{Carrier, ClusterIp};
-use crate::object::{
-    Claim, Copy, HomeNamespace, HomePod, Meta, Neighbour, Node, Offloading, Original, Quota, Reflected,
-    RemoteClaim, RemoteNamespace, RemoteNode, Sibling, StorageClass, Twin, Volume,
+use super::Running;
+use crate::api::{
+    Action, Id, Instant, Key, Kind, Level, Measure, Meta, Outcome, Output, Patch, Query, Side, Start,
+    Timestamp, WatchEvent, marks,
 };
-use crate::orphans::Orphans;
-use crate::time::Instant;
-use crate::translate::Source;
-use crate::world::Subject;
-use crate::{events, liqo};
+use crate::backend::{Backend, Subject};
+use crate::config::Config;
+use crate::engine::{Answered, Change, Filed, Transition, Update, Via, Watcher};
+use crate::model::{Addresses, Carrier, Home, HomePod, Unbound, Volume, how_to_resume};
+use crate::node::lease;
 
-fn source_of(kind: Kind) -> Source {
-    if kind == Kind::Secret { Source::Secret } else { Source::ConfigMap }
+/// What an agent watches at home.
+pub fn watches(backend: &impl Backend, config: &Config) -> Watcher {
+    let all = Query::default;
+    let home = Watcher::new(Side::Home, Some(config.home_id.clone()))
+        .watching(Kind::Lease, lease::NAMESPACE, Query::named(&config.node), Start::List)
+        .watching(Kind::Node, "", Query::named(&config.node), Start::List)
+        .watching(Kind::Pod, "", Query::on_node(&config.node), Start::List);
+    if config.stand_in {
+        return home;
+    }
+    let home = home
+        .watching(Kind::Namespace, "", all().metadata(), Start::List)
+        .watching(Kind::Secret, "", all().metadata(), Start::Now)
+        .watching(Kind::ConfigMap, "", all().metadata(), Start::Now)
+        .watching(Kind::Sibling, "", all().with_label(marks::NODE).metadata(), Start::List)
+        .watching(Kind::Unbound, "", Unbound::query(), Start::List);
+    let policies = Home::policy_kinds(config).into_iter().flatten();
+    backend.watch_home(config, policies.fold(home, |home, kind| home.watching(kind, "", all(), Start::List)))
 }
 
-impl Agent {
-    fn cluster(&mut self, side: Side) -> &mut Cluster {
-        if side == Side::Home { &mut self.world.home } else { &mut self.world.remote }
+impl<B: Backend> Running<B> {
+    fn watcher(&mut self, side: Side) -> &mut Watcher {
+        if side == Side::Home { &mut self.home.watcher } else { &mut self.remote.watcher }
     }
 
-    pub(super) fn watched(&mut self, now: Instant, id: Id, event: WatchEvent) {
+    pub(super) fn watched(&mut self, now: Instant, id: Id, event: &WatchEvent) {
         let wire = &mut self.engine.wire;
-        let home = self.world.home.watch_event(now, id, &event, wire).map(|watch| (Side::Home, watch));
-        let Some((side, (kind, namespace))) =
-            home.or_else(|| Some((Side::Remote, self.world.remote.watch_event(now, id, &event, wire)?)))
-        else {
-            return;
-        };
-        Report::of(&event, &namespace).inspect(|report| self.report(now, (side, kind), *report));
+        let at_home = self.home.watcher.watch_event(now, id, event, wire).map(|watch| (Side::Home, watch));
+        let watch =
+            at_home.or_else(|| Some((Side::Remote, self.remote.watcher.watch_event(now, id, event, wire)?)));
+        if let Some((side, (kind, namespace))) = watch {
+            Update::of(event, &namespace).inspect(|update| self.file(now, side, kind, *update));
+        }
     }
 
-    /// Files what a watch has to say, and wakes all that waited for its list.
-    fn report(&mut self, now: Instant, feed: (Side, Kind), report: Report) {
-        self.file(now, feed, report);
-        let namespace = match report {
-            Report::Synced(namespace, _) | Report::Closed(namespace) => namespace,
-            Report::Barred(place) if feed.1 == Kind::Pod => {
-                self.engine.wake(Subject::Place(place.clone()), Urgency::Normal);
-                self.engine.wake(Subject::Node, Urgency::Normal);
-                return self.wake_users(&Subject::Place(place.clone()));
+    pub(super) fn reply(&mut self, now: Instant, id: Id, outcome: &Outcome, date: Option<Timestamp>) {
+        let wire = &mut self.engine.wire;
+        if let Some((sent, transition)) = self.home.watcher.probe_reply(now, id, outcome, wire) {
+            // Only the API server's own date counts, not that of a proxy's error page.
+            if date.filter(|_| outcome.is_ok()).is_some_and(|date| self.home.clock.observe(date, sent, now)) {
+                self.engine.wake_all();
             }
-            _ => return,
-        };
-        if feed.1 == Kind::Pod {
-            Orphans::refile_all(&mut self.world, namespace, now);
-            // Whatever was said of the place while we were barred from it no longer holds.
-            if feed.0 == Side::Remote && !namespace.is_empty() {
-                self.unsettle(Subject::Place(namespace.clone()), Urgency::Normal);
+            self.link_changed(now, Side::Home, transition);
+        } else if let Some((_, transition)) = self.remote.watcher.probe_reply(now, id, outcome, wire) {
+            self.link_changed(now, Side::Remote, transition);
+        } else if let Some(rewound) = self.lease.reply(now, id, outcome, wire) {
+            if rewound {
+                self.home.watcher.react(Transition::Rewound, wire);
+                self.link_changed(now, Side::Home, Some(Transition::Rewound));
             }
+        } else if !wire.event_answered(id) {
+            let answered = self.engine.reply(now, id, outcome);
+            self.at_desk(now, |backend, desk| backend.replied(desk, id, answered.as_ref(), outcome));
+            answered.inspect(|answered| self.learn(now, id, answered, outcome));
         }
-        self.listed = true;
     }
 
     /// Files what a reply showed, so that the next decision does not act on the state before it.
-    pub(super) fn learn(&mut self, now: Instant, id: Id, answered: &Answered, outcome: &Outcome) {
-        let feed @ (side, kind) = (answered.side, answered.kind);
+    fn learn(&mut self, now: Instant, id: Id, answered: &Answered, outcome: &Outcome) {
+        let (side, kind) = (answered.side, answered.kind);
         if outcome.is_ok() && kind != Kind::Guest {
-            self.cluster(side).link.heard();
+            self.watcher(side).link.heard();
         }
-        if matches!(kind, Kind::Machine | Kind::Guest) {
-            return self.world.fleet.learn(&self.world.config, now, answered, outcome);
-        }
-        if answered.cache_suspect {
-            self.cluster(side).relist(kind, &answered.namespace);
+        if outcome.is_ok()
+            && (side, kind, answered.action) == (Side::Home, Kind::Pod, Action::Patch(Patch::Status))
+        {
+            self.engine.wire.outputs.push(Output::Measure(Measure::StatusLag, answered.waited));
         }
         let is_source = side == Side::Home && matches!(kind, Kind::Secret | Kind::ConfigMap);
-        if let Ok(object) = outcome
-            && !is_source
-            && self.cluster(side).accepts(answered, id)
-        {
-            self.file(now, feed, Report::Present(Via::Reply, object));
+        if let Some(update) = self.watcher(side).learn(id, answered, outcome).filter(|_| !is_source) {
+            self.file(now, side, kind, update);
+        }
+    }
+
+    pub(super) fn link_changed(&mut self, now: Instant, side: Side, transition: Option<Transition>) {
+        let Some(transition) = transition else { return };
+        if side == Side::Home {
+            self.lease.abandon();
+        }
+        match (side, transition) {
+            (Side::Home, Transition::Rewound) => self.remote.orphans.set_rewound(true, &mut self.changes),
+            (Side::Home, _) | (_, Transition::Blip) => {}
+            (Side::Remote, _) => self.at_desk(now, B::doubt),
+        }
+        self.collect_notices(now);
+        self.engine.abandon(Some(side));
+        if transition != Transition::Blip {
+            self.engine.wake_all();
         }
     }
 
     pub(super) fn collect_notices(&mut self, now: Instant) {
         for side in [Side::Home, Side::Remote] {
-            // One about the remote's namespaces brings more.
-            while !self.cluster(side).notices.is_empty() {
-                for notice in std::mem::take(&mut self.cluster(side).notices) {
-                    self.report(now, (side, notice.kind), notice.report());
-                }
+            while let Some(notice) = self.watcher(side).notices.pop_front() {
+                self.file(now, side, notice.kind, notice.update());
             }
         }
     }
 
-    fn file(&mut self, now: Instant, feed: (Side, Kind), report: Report) {
-        use Side::{Home, Remote};
-        let world = &mut self.world;
-        let config = &world.config;
-        /// Tells a cache, and hands each change to its handler.
-        macro_rules! tell {
-            ($cache:expr, $read:expr, $handler:ident $(, $extra:expr)*) => {
-                for change in $cache.take(report, $read) {
-                    self.$handler($($extra,)* &change);
-                }
+    fn file(&mut self, now: Instant, side: Side, kind: Kind, update: Update) {
+        if side == Side::Remote {
+            return self.at_desk(now, |backend, desk| backend.file(desk, kind, update));
+        }
+        let changes = &mut self.changes;
+        let filed = match kind {
+            Kind::Lease => {
+                return match update {
+                    Update::Present(_, lease) => self.lease.observe(now, lease, &mut self.engine.wire),
+                    Update::Gone(_) => self.lease.abandon(),
+                    _ => {}
+                };
+            }
+            Kind::Node => self.file_node(update),
+            Kind::Pod => self.file_pods(now, update),
+            Kind::Volume => self.node.volumes.file(update, changes, |volume| Volume::read(volume)),
+            Kind::Gateway => self.node.path.gateways.file(update, changes, |pod| Some(Carrier::read(pod))),
+            _ => self.home.file(kind, update, changes),
+        };
+        for filed in filed {
+            let subject = match kind {
+                Kind::Pod => Some(Subject::Pod(filed.key.clone())),
+                Kind::Unbound => Some(Subject::Unbound(filed.key.clone())),
+                Kind::Namespace if self.config.policies => Some(Subject::Steering(filed.key.name.clone())),
+                _ => None,
             };
-        }
-        match feed {
-            (Home, Kind::Lease) => match report {
-                Report::Present(_, lease) => self.lease.observe(now, lease, &mut self.engine.wire),
-                Report::Gone(_) => self.lease.abandon(),
-                _ => {}
-            },
-            (Home, Kind::Node) => tell!(world.node, |node| Some(Node::read(node)), node_changed),
-            (Home, Kind::Pod) => {
-                if let Report::Gone(pod) = report {
-                    world.orphans.witness(&Meta::read(pod), now);
-                }
-                tell!(world.pods, |pod| Some(HomePod::judged(config, pod)), pod_changed, now);
-            }
-            (Home, Kind::Namespace) => {
-                tell!(world.namespaces, |object| Some(HomeNamespace::read(object)), namespace_changed)
-            }
-            (Home, kind @ (Kind::Secret | Kind::ConfigMap)) => match report {
-                Report::Doubt(_) | Report::Barred(_) | Report::Closed(_) => {
-                    world.followed.remove(&kind);
-                }
-                Report::Synced(..) => {
-                    world.followed.insert(kind);
-                    self.sources_changed(source_of(kind));
-                }
-                Report::Present(_, object) | Report::Gone(object) => {
-                    self.source_changed(source_of(kind), &Meta::read(object).key)
-                }
-            },
-            (Home, Kind::Sibling) => {
-                tell!(world.siblings, |node| Some(Sibling::read(node)), room_changed, now)
-            }
-            (Home, Kind::Gateway) => drop(world.path.gateways.take(report, |pod| Some(Carrier::read(pod)))),
-            (Remote, Kind::Resolver) => {
-                self.listed |= !world.path.resolvers.take(report, |it| Some(ClusterIp::read(it))).is_empty();
-            }
-            (Home, Kind::Unbound) => tell!(world.unbound, |pod| Unbound::read(config, pod), unbound_changed),
-            (Home, Kind::Offloading) => {
-                tell!(world.policies, |policy| Offloading::read(policy), policy_changed)
-            }
-            (Home, Kind::LiqoOffloading) => {
-                tell!(world.liqo_policies, |policy| liqo::read_policy(config, policy), policy_changed)
-            }
-            (Home, Kind::Claim) => {
-                tell!(world.claims, |claim| Some(Claim::read(config, claim)), claim_changed)
-            }
-            (Home, Kind::NetworkPolicy) if config.machines.is_some() => {
-                tell!(world.network_policies, |it| Some(NetworkPolicy::read(it)), network_policy_changed)
-            }
-            (Home, Kind::Volume) => tell!(world.volumes, |volume| Volume::read(volume), volume_changed),
-            (Home, Kind::StorageClass) => {
-                tell!(world.classes, |class| StorageClass::read(class), class_changed)
-            }
-            (Remote, Kind::Pod) => {
-                let twin = match report {
-                    Report::Present(_, object) => self.read_twin(object, false),
-                    Report::Gone(object) => self.read_twin(object, true),
-                    _ => None,
-                };
-                tell!(self.world.twins, |_| twin, twin_changed, now);
-            }
-            (Remote, kind @ (Kind::Secret | Kind::ConfigMap)) => {
-                let cache = if kind == Kind::Secret { &mut world.secrets } else { &mut world.config_maps };
-                let read = |object: &Arc<Value>| {
-                    let mut copy =
-                        Copy::read(source_of(kind), object).filter(|copy| copy.owner.is(config))?;
-                    copy.owner.share_with(config);
-                    Some(copy)
-                };
-                tell!(cache, read, copy_changed);
-            }
-            (Remote, Kind::Namespace) => {
-                tell!(world.places, |place| Some(RemoteNamespace::read(place)), place_changed, now);
-                if matches!(report, Report::Doubt(_) | Report::Synced(..)) {
-                    self.world.remote.enumerated(self.world.places.loaded().is_ok());
-                }
-            }
-            (Remote, Kind::Node) => {
-                tell!(world.remote_nodes, |node| Some(RemoteNode::read(config, node)), offer_changed)
-            }
-            (Remote, Kind::Neighbour) => {
-                tell!(world.neighbours, |pod| Neighbour::read(pod), neighbour_changed, now)
-            }
-            (Remote, Kind::Quota) => tell!(world.quotas, |quota| Quota::read(quota), room_changed, now),
-            (Remote, Kind::Claim) => {
-                tell!(
-                    world.remote_claims,
-                    |claim| RemoteClaim::read(claim).filter(|claim| claim.owner.is(config)),
-                    remote_claim_changed
-                );
-            }
-            (Remote, Kind::Event) => {
-                if let Report::Present(_, event) = report
-                    && self.leads(now)
-                    && let Some(note) = events::relayed(&self.world, event)
-                {
-                    self.engine.wire.relay(note);
-                }
-            }
-            (Home, kind) => {
-                let Some(mirror) = world.mirrors.get_mut(&kind) else { return };
-                tell!(
-                    mirror.originals,
-                    |object| Some(Original::read(config, kind, object)),
-                    original_changed,
-                    kind
-                );
-            }
-            (Remote, kind) => {
-                let Some(mirror) = world.mirrors.get_mut(&kind) else { return };
-                tell!(
-                    mirror.copies,
-                    |object| Reflected::read(object).filter(|copy| copy.owner.is(config)),
-                    reflected_changed,
-                    kind
-                );
-            }
+            subject.zip(filed.came).into_iter().for_each(|(subject, came)| self.engine.hold(subject, came));
+            self.at_desk(now, |backend, desk| backend.hear_of(desk, kind, &filed));
         }
     }
 
-    fn read_twin(&mut self, object: &Value, gone: bool) -> Option<Twin> {
-        let (world, mut twin) = (&mut self.world, Twin::read(object)?);
-        if !twin.owner.is(&world.config) {
-            if twin.owner.node == world.config.node && !std::mem::replace(&mut self.saw_strangers, true) {
-                let (key, home) = (twin.meta.key, twin.owner.home_id);
-                let message =
-                    format!("{key} is a twin of another home cluster, {home}; such twins are left alone");
+    fn file_node(&mut self, update: Update) -> Vec<Filed> {
+        let filed = self.node.file_node(update, &mut self.changes);
+        if let Some(node) = self.node.last_known().filter(|_| !filed.is_empty()) {
+            self.remote.watcher.link.expected.clone_from(&node.remote_id);
+            self.lease.set_idle(node.disconnected);
+            let is_news = !std::mem::replace(&mut self.disconnected, node.disconnected) && node.disconnected;
+            if is_news && !self.config.stand_in {
+                let message = format!(
+                    "`holdfast unpeer` has disconnected this node; {}",
+                    how_to_resume(&self.config.node)
+                );
                 self.engine.wire.log(Level::Warning, message);
             }
-            return None;
         }
-        twin.owner.share_with(&world.config);
-        // The kubelet's last delete erases the sign that the twin was stopped early.
-        twin.cut_short |= world
-            .twins
-            .last_known(&twin.meta.key)
-            .is_some_and(|old| old.meta.uid == twin.meta.uid && old.cut_short);
-        if gone && world.pod_of(&twin).is_some() {
-            world.departed.insert(twin.owner.home.clone(), Arc::new(twin.clone()));
+        filed
+    }
+
+    /// A pod that a list has brought may have waited for any time, so it is not timed.
+    fn time_start(&mut self, now: Instant, update: Update, Change { old, new }: &Change<HomePod>) {
+        let is_waiting = |pod: &&Arc<HomePod>| !pod.started;
+        match (old.as_ref().filter(is_waiting), new.as_ref().filter(is_waiting)) {
+            (None, Some(pod)) if matches!(update, Update::Present(Via::Watch, _)) => {
+                self.arrivals.insert(pod.meta.key.clone(), now);
+            }
+            (Some(pod), None) => {
+                let since = self.arrivals.remove(&pod.meta.key).filter(|_| self.engine.is_running());
+                let since = since.filter(|_| new.as_ref().is_some_and(|pod| !pod.meta.terminating));
+                self.engine
+                    .wire
+                    .outputs
+                    .extend(since.map(|since| Output::Measure(Measure::PodStart, now - since)));
+            }
+            _ => {}
         }
-        Some(twin)
+    }
+
+    fn file_pods(&mut self, now: Instant, update: Update) -> Vec<Filed> {
+        if let Update::Gone(pod) = update {
+            self.remote.orphans.witness(&Meta::read(pod), now);
+        }
+        let changed = self.node.pods.take(update, &mut self.changes, |object| {
+            let mut pod = HomePod::adapted(self.home.liqo, object);
+            self.backend.judge(&self.config, &mut pod, &object["spec"]);
+            Some(pod)
+        });
+        changed.iter().for_each(|change| self.time_start(now, update, change));
+        for (change, relayed) in changed.iter().zip(self.config.network.relayed.iter().cycle()) {
+            self.node.addresses.observe(relayed.range, change.old.as_deref(), change.new.as_deref(), now);
+            if change.new.as_ref().is_none_or(|pod| pod.phase.is_final()) {
+                self.changes.touch(Addresses::freed());
+            }
+        }
+        let (filed, (_, mut desk)) =
+            (changed.iter().filter_map(Change::filed).collect::<Vec<_>>(), self.desk(now));
+        for Filed { key, came } in &filed {
+            if *came == Some(false) {
+                desk.remote.departed.put(key.clone(), None, desk.changes);
+            }
+            let twins: Vec<Key> = desk.remote.twins_named(key).map(|twin| twin.meta.key.clone()).collect();
+            twins.iter().for_each(|twin| desk.refile(twin));
+        }
+        if let Update::Synced(all, _) = update {
+            desk.refile_all(all);
+        }
+        filed
     }
 }

@@ -4,9 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::api::{Kind, Query};
-use crate::io::{Id, Start};
-use crate::time::Instant;
+use crate::api::{Id, Instant, Kind, Query, Start};
 
 /// More at once would overflow the server's queues, and each refusal costs a pause and a probe.
 const LISTS_AT_ONCE: usize = 32;

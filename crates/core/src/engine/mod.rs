@@ -1,11 +1,19 @@
-//! Runs decisions: one request at a time for each subject, in fair order, with back-off.
+//! Runs decisions. Each has another turn when something that it has read changes, and one request at a time,
+//! in fair order, with back-off.
 
-mod clusters;
+mod cache;
 mod feeds;
+mod graph;
+mod link;
 mod queue;
+mod reads;
 mod replies;
 mod slots;
+mod table;
+#[cfg(test)]
+mod tests;
 mod turn;
+mod watcher;
 mod wire;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,32 +21,41 @@ use std::hash::Hash;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use clusters::Cluster;
-use queue::Queue;
-pub use queue::Urgency;
-pub use replies::Answered;
+pub use cache::*;
+use graph::Graph;
+pub use link::*;
+pub use queue::*;
+pub use reads::*;
+pub use replies::*;
 use slots::Slots;
-pub use turn::{Flow, Halt, Note, Turn};
-use turn::{Memory, Purpose, purpose};
-pub use wire::{TIMEOUT, Wire};
+pub use table::*;
+pub use turn::*;
+pub use watcher::*;
+pub use wire::*;
 
-use crate::api::{Request, Side, Verb};
-use crate::io::{Id, Lane, Level};
-use crate::json::fingerprint;
-use crate::object::Key;
-use crate::time::Instant;
+use crate::api::{Id, Instant, Key, Lane, Level, Request, Side, Verb, fingerprint};
 
 const SECOND_LOOK: Duration = Duration::from_millis(500);
 /// After this many turns the shell has the floor, or waking every pod of a large node would make a heartbeat late.
 const TURNS_AT_A_STRETCH: usize = 256;
 const BREATH: Duration = Duration::from_millis(1);
-/// Between two wakings of all that wait, for each that did. A confined agent has thousands of lists, whose ends each ask for one.
-const SWEEP_PAUSE: Duration = Duration::from_micros(100);
 
-/// Something that is decided about.
+/// Something that is decided about. One that supplies others sorts before them.
 pub trait Subject: Clone + Ord + Hash {
-    /// The namespace whose share of requests it uses. With none it is a heartbeat, and never queues.
+    /// The namespace whose share of requests it uses. With none it never queues.
     fn share(&self) -> Option<&Arc<str>>;
+
+    /// How soon it has a turn that no change has called for.
+    fn urgency(&self) -> Urgency {
+        Urgency::Normal
+    }
+}
+
+/// For whoever has no subjects.
+impl Subject for std::convert::Infallible {
+    fn share(&self) -> Option<&Arc<str>> {
+        None
+    }
 }
 
 #[derive(Clone, Default, Hash)]
@@ -49,11 +66,18 @@ struct Task {
     /// The line in which it waits for a slot, how urgently, and since when.
     lined_up: Option<(Purpose, Urgency, Instant)>,
     timer: Option<Instant>,
-    waiting: bool,
+    /// Since when it has had news to act on.
+    stirred: Option<Instant>,
     /// Whether something changed while a request was in flight.
     changed: bool,
     /// Whether something changed after a read of the present chain of turns was sent.
     overtaken: bool,
+}
+
+impl Task {
+    fn is_busy(&self) -> bool {
+        self.queued.is_some() || self.lined_up.is_some() || self.flight.is_some()
+    }
 }
 
 #[derive(Clone, Hash)]
@@ -63,6 +87,7 @@ struct Flight<S> {
     part: Option<u64>,
     key: Key,
     request: u64,
+    premise: u64,
     sent: Instant,
     /// Whether the answer is evidence. A read loses this if its subject is forgotten meanwhile.
     evidence: bool,
@@ -73,14 +98,18 @@ struct Flight<S> {
 #[derive(Clone, Hash)]
 pub struct Engine<S> {
     pub wire: Wire,
-    /// Boxed, since a map's nodes are half empty and most pods leave two tasks here.
+    graph: Graph<S>,
+    /// The writes that have had no reply, whether or not their subjects still wait for one.
+    unanswered: BTreeSet<Id>,
+    /// Boxed, since a map's nodes are half empty.
     tasks: BTreeMap<S, Box<Task>>,
     flights: BTreeMap<Id, Flight<S>>,
     queue: Queue<S>,
     slots: Slots<S>,
     /// When the background is looked at again, if it had to wait for other work.
     lull: Option<Instant>,
-    heartbeats: Vec<S>,
+    /// Those that do not queue.
+    first: BTreeSet<S>,
     timers: BTreeSet<(Instant, S)>,
     /// While paused, as on a standby, wakes are dropped.
     paused: bool,
@@ -88,40 +117,52 @@ pub struct Engine<S> {
     turns: usize,
     /// When the next stretch begins, if the last one was cut short.
     resume: Option<Instant>,
-    sweep_asked: bool,
-    next_sweep: Instant,
 }
 
-impl<S: Subject> Engine<S> {
-    pub fn new() -> Self {
+impl<S: Subject> Default for Engine<S> {
+    fn default() -> Self {
         let (tasks, flights, timers) = Default::default();
         Self {
             wire: Wire::default(),
+            graph: Graph::new(),
+            unanswered: BTreeSet::new(),
             tasks,
             flights,
             queue: Queue::default(),
             slots: Slots::new(),
             lull: None,
-            heartbeats: Vec::new(),
+            first: BTreeSet::new(),
             timers,
             paused: true,
             turns: 0,
             resume: None,
-            sweep_asked: false,
-            next_sweep: Instant::default(),
         }
     }
+}
 
-    /// Returns whether this resumed the engine, in which case every subject must be woken.
+impl<S: Subject> Engine<S> {
+    /// Returns whether this resumed the engine, which gives every subject a turn.
     pub fn set_running(&mut self, running: bool) -> bool {
         let resumed = running && self.paused;
         if !running && !self.paused {
             self.abandon(None);
-            (self.tasks, self.timers, self.heartbeats) = Default::default();
+            self.graph.forget_turns();
+            (self.tasks, self.timers, self.first) = Default::default();
             (self.queue, self.slots, self.lull) = (Queue::default(), Slots::new(), None);
         }
         self.paused = !running;
+        if resumed {
+            self.wake_all();
+        }
         resumed
+    }
+
+    pub fn is_writing(&self) -> bool {
+        !self.unanswered.is_empty()
+    }
+
+    pub fn is_running(&self) -> bool {
+        !self.paused
     }
 
     pub fn wake(&mut self, subject: S, urgency: Urgency) {
@@ -133,27 +174,87 @@ impl<S: Subject> Engine<S> {
             return;
         }
         task.queued = Some(urgency);
-        match subject.share().cloned() {
+        match subject.share().filter(|_| !self.graph.supplies(&subject)).cloned() {
             Some(namespace) => self.queue.push(&namespace, subject, urgency),
-            None => self.heartbeats.push(subject),
+            None => drop(self.first.insert(subject)),
         }
     }
 
-    /// Wakes a subject whose objects changed: a write that was stale may now succeed.
-    pub fn changed(&mut self, subject: S, urgency: Urgency) {
-        if let Some(task) = self.tasks.get_mut(&subject) {
-            task.changed = task.flight.is_some();
-            task.overtaken |= task.changed || !task.memory.readings.is_empty();
-            task.memory.last_write = None;
-            for setback in task.memory.setbacks.iter_mut().filter(|setback| setback.is_stale()) {
-                (setback.count, setback.until) = (0, Instant::default());
-            }
-        }
+    /// After what no table records, such as a link that comes or goes.
+    pub fn wake_all(&mut self) {
+        self.graph.subjects().cloned().collect::<Vec<S>>().into_iter().for_each(|subject| self.stir(subject));
+    }
+
+    fn stir(&mut self, subject: S) {
+        let urgency = subject.urgency();
         self.wake(subject, urgency);
     }
 
+    /// Says that an object has come which stands for this subject, or that one has gone.
+    pub fn hold(&mut self, subject: S, holds: bool) {
+        let is_news = if holds { self.graph.hold(&subject) } else { self.graph.let_go(&subject) };
+        if self.paused && !self.graph.is_held(&subject) {
+            self.graph.remove(&subject);
+        } else if is_news {
+            self.stir(subject);
+        }
+    }
+
+    /// Keeps a subject for as long as there is an object that stands for it.
+    pub fn follow<T>(&mut self, changes: &[Change<T>], subject: impl Fn(&T) -> Option<S>) {
+        for Change { old, new } in changes {
+            let [old, new] = [old, new].map(|object| object.as_deref().and_then(&subject));
+            if old != new {
+                new.into_iter().for_each(|new| self.hold(new, true));
+                old.into_iter().for_each(|old| self.hold(old, false));
+            }
+        }
+    }
+
+    /// Wakes whoever has read any of what has changed outside.
+    pub fn take(&mut self, now: Instant, changes: &mut Changes) {
+        self.wake_readers(now, changes, |engine, reader| engine.changed(now, reader));
+    }
+
+    /// Likewise for what a turn has found. Work under way finishes before more is begun.
+    pub fn take_findings(&mut self, now: Instant, changes: &mut Changes) {
+        self.wake_readers(now, changes, |engine, reader| engine.wake(reader, Urgency::Next));
+    }
+
+    fn wake_readers(&mut self, now: Instant, changes: &mut Changes, wake: impl Fn(&mut Self, S)) {
+        let readers = |graph: &Graph<S>, topic| graph.readers(topic).cloned().collect::<Vec<S>>();
+        for topic in changes.voided.drain(..) {
+            readers(&self.graph, topic).iter().for_each(|reader| self.forget(reader));
+            changes.changed.push(topic);
+        }
+        changes.changed.sort_unstable();
+        changes.changed.dedup();
+        for topic in std::mem::take(&mut changes.changed) {
+            readers(&self.graph, topic).into_iter().for_each(|reader| wake(self, reader));
+            readers(&self.graph, topic.patient()).into_iter().for_each(|reader| self.remind(now, reader));
+        }
+    }
+
+    fn remind(&mut self, now: Instant, subject: S) {
+        let (moment, task) =
+            (now + self.graph.patience(&subject), self.tasks.entry(subject.clone()).or_default());
+        if task.timer.is_none_or(|timer| timer > moment) {
+            task.timer.replace(moment).map(|later| self.timers.remove(&(later, subject.clone())));
+            self.timers.insert((moment, subject));
+        }
+    }
+
+    fn changed(&mut self, now: Instant, subject: S) {
+        let task = self.tasks.entry(subject.clone()).or_default();
+        task.stirred.get_or_insert(now);
+        task.changed = task.flight.is_some();
+        task.overtaken |= task.changed || !task.memory.readings.is_empty();
+        task.memory.last_write = None;
+        self.wake(subject, Urgency::Normal);
+    }
+
     /// Drops all that a subject has read, the answer under way included.
-    pub fn forget(&mut self, subject: &S) {
+    fn forget(&mut self, subject: &S) {
         let Some(task) = self.tasks.get_mut(subject) else { return };
         (task.memory.readings, task.memory.memo) = (Vec::new(), None);
         if let Some(flight) = task.flight.and_then(|id| self.flights.get_mut(&id)) {
@@ -164,33 +265,25 @@ impl<S: Subject> Engine<S> {
     /// A turn with all that a subject remembers, which nothing comes of.
     pub fn rehearsal(&self, subject: &S, now: Instant) -> Turn {
         let memory = self.tasks.get(subject).map(|task| task.memory.clone()).unwrap_or_default();
-        Turn::new(now, Memory { told: Vec::new(), ..memory })
+        let mut turn = Turn::new(now, Memory { told: Vec::new(), ..memory });
+        turn.is_held = self.graph.is_held(subject);
+        turn
+    }
+
+    /// The subjects that expect no turn, and no echo of a write.
+    pub fn at_rest(&self, now: Instant) -> impl Iterator<Item = &S> {
+        self.graph.subjects().filter(move |subject| {
+            let is_due = |timer| timer <= now + self.graph.patience(subject);
+            !self.paused
+                && self.tasks.get(subject).is_none_or(|task| {
+                    !task.is_busy() && task.memory.last_write.is_none() && !task.timer.is_some_and(is_due)
+                })
+        })
     }
 
     /// How many subjects wait for a turn, a slot or a reply.
     pub fn backlog(&self) -> usize {
-        let tasks = self.tasks.values();
-        tasks.filter(|task| task.queued.is_some() || task.lined_up.is_some() || task.flight.is_some()).count()
-    }
-
-    pub fn knows(&self, subject: &S) -> bool {
-        self.tasks.contains_key(subject)
-    }
-
-    pub fn is_waiting(&self, subject: &S) -> bool {
-        self.tasks.get(subject).is_some_and(|task| task.waiting)
-    }
-
-    /// Gives every subject that waits another turn: at once, unless many have just had one.
-    pub fn wake_waiting(&mut self) {
-        self.sweep_asked = true;
-    }
-
-    fn sweep(&mut self, now: Instant) {
-        let waiting: Vec<S> =
-            self.tasks.iter().filter(|(_, task)| task.waiting).map(|(s, _)| s.clone()).collect();
-        (self.sweep_asked, self.next_sweep) = (false, now + SWEEP_PAUSE.mul_f64(waiting.len() as f64));
-        waiting.into_iter().for_each(|subject| self.wake(subject, Urgency::Normal));
+        self.tasks.values().filter(|task| task.is_busy()).count()
     }
 
     /// After a break in a link: stops waiting for its replies, and tries everything again at once.
@@ -206,11 +299,12 @@ impl<S: Subject> Engine<S> {
             again.push(flight.subject);
         }
         for (subject, task) in &mut self.tasks {
-            (task.memory.readings, task.memory.last_write) = (Vec::new(), None);
+            task.memory.readings = Vec::new();
             if let Some(flight) = task.flight.and_then(|id| self.flights.get_mut(&id)) {
                 flight.evidence = false;
             }
-            if task.memory.setbacks.extract_if(.., |setback| concerned(&setback.purpose)).count() > 0 {
+            let setbacks = task.memory.setbacks.extract_if(.., |setback| concerned(&setback.purpose)).count();
+            if task.memory.last_write.take().is_some() || setbacks > 0 {
                 again.push(subject.clone());
             }
         }
@@ -218,15 +312,11 @@ impl<S: Subject> Engine<S> {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        let (timer, sweep) = (self.timers.first(), self.sweep_asked.then_some(self.next_sweep));
-        self.resume.or(timer.map(|(moment, _)| *moment).into_iter().chain(sweep).chain(self.lull).min())
+        self.resume.or(self.timers.first().map(|(moment, _)| *moment).into_iter().chain(self.lull).min())
     }
 
     /// The next subject that is due a turn. Hand the turn back to [`Engine::finish`].
     pub fn next(&mut self, now: Instant) -> Option<(S, Turn)> {
-        if self.sweep_asked && self.next_sweep <= now {
-            self.sweep(now);
-        }
         while self.timers.first().is_some_and(|(moment, _)| *moment <= now) {
             let (_, subject) = self.timers.pop_first()?;
             self.wake(subject, Urgency::Normal);
@@ -252,14 +342,15 @@ impl<S: Subject> Engine<S> {
                 self.timers.remove(&(moment, subject.clone()));
             }
             let mut turn = Turn::new(now, std::mem::take(&mut task.memory));
-            (turn.urgency, turn.granted) = (urgency, granted);
+            (turn.urgency, turn.granted, turn.is_held) = (urgency, granted, self.graph.is_held(&subject));
+            begin_reads();
             return Some((subject, turn));
         }
     }
 
     /// Who is next, and the line whose slot it is given, if it waited for one.
     fn due(&mut self, now: Instant) -> Option<(S, Option<Purpose>)> {
-        if let Some(subject) = self.heartbeats.pop().or_else(|| self.queue.pop(Urgency::Normal, 0)) {
+        if let Some(subject) = self.first.pop_first().or_else(|| self.queue.pop(Urgency::Normal, 0)) {
             return Some((subject, None));
         }
         if let Some((purpose, subject)) = self.slots.next() {
@@ -278,14 +369,37 @@ impl<S: Subject> Engine<S> {
                 .is_none_or(|namespace| self.slots.admits(purpose, namespace, turn.urgency_of(purpose)))
     }
 
-    pub fn finish(&mut self, subject: S, mut turn: Turn, flow: Flow) {
+    /// `needs` are the subjects that this one keeps until its next turn, and that go first if it is under way.
+    pub fn finish(&mut self, subject: S, mut turn: Turn, flow: Flow, needs: Vec<S>) {
+        let reads = end_reads();
         std::mem::take(&mut turn.notes).into_iter().for_each(|note| self.wire.tell(note));
-        match flow {
+        if !turn.is_held && flow.is_ok() && turn.wake.is_none() {
+            self.tasks.remove(&subject);
+            return self.graph.remove(&subject).into_iter().for_each(|other| self.stir(other));
+        }
+        let stirred = self.graph.record(&subject, reads, &needs, turn.supplies);
+        let is_under_way = match flow {
             Err(Halt::Send(request, note)) if self.has_slot(&subject, &turn, &request) => {
-                self.send(subject, turn, *request, note)
+                self.send(subject, turn, *request, note);
+                true
             }
-            Err(Halt::Send(request, _)) => self.line_up(subject, turn, purpose(&request)),
-            flow => self.rest(subject, turn, flow.is_err()),
+            Err(Halt::Send(request, _)) => {
+                self.line_up(subject, turn, purpose(&request));
+                false
+            }
+            flow => {
+                self.rest(subject, turn, flow.is_err());
+                flow.is_err()
+            }
+        };
+        stirred.into_iter().for_each(|other| self.stir(other));
+        for need in needs.into_iter().filter(|_| is_under_way) {
+            let is_behind = |task: &Task| {
+                task.queued.is_some() || matches!(task.lined_up, Some((_, Urgency::Background, _)))
+            };
+            if self.tasks.get(&need).is_some_and(|task| is_behind(task)) {
+                self.wake(need, Urgency::Next);
+            }
         }
     }
 
@@ -305,14 +419,16 @@ impl<S: Subject> Engine<S> {
             part: turn.part,
             key,
             request: fingerprint(&request),
+            premise: request.premise(),
             sent: turn.now,
             evidence: read,
             read,
             note,
         };
         let id = self.wire.send(request, lane, TIMEOUT);
+        self.unanswered.extend((!read).then_some(id));
         self.flights.insert(id, flight);
-        (task.flight, task.changed, task.waiting, task.memory) = (Some(id), false, false, turn.memory);
+        (task.flight, task.changed, task.memory) = (Some(id), false, turn.memory);
     }
 
     /// The request is dropped, and decided afresh when there is a slot. Meanwhile its subject has turns as usual.
@@ -333,70 +449,25 @@ impl<S: Subject> Engine<S> {
             turn.memory.stalled = is_stalled.then_some(purpose);
             turn.wake_at(turn.now + if is_stalled { BREATH } else { waited.max(slots::SLOW) });
         }
-        (task.waiting, task.timer, task.memory) = (false, turn.wake, turn.memory);
+        (task.timer, task.memory) = (turn.wake, turn.memory);
         self.timers.extend(turn.wake.map(|moment| (moment, subject)));
     }
 
     fn rest(&mut self, subject: S, mut turn: Turn, waiting: bool) {
         let task = self.tasks.entry(subject.clone()).or_default();
-        (task.waiting, task.lined_up) = (waiting, None);
+        task.lined_up = None;
+        task.stirred.take_if(|_| turn.memory.setbacks.is_empty());
         // An answer that is older than the last change must not be the last word.
         if std::mem::take(&mut task.overtaken) && !turn.memory.readings.is_empty() {
             turn.wake_at(turn.now + SECOND_LOOK);
         }
-        turn.rest(task.waiting);
+        turn.rest(waiting);
         let memory = &turn.memory;
-        let remembers = memory.memo.is_some() || memory.last_write.is_some() || !memory.told.is_empty();
-        if !task.waiting && turn.wake.is_none() && !remembers && memory.timers.is_empty() {
+        if turn.wake.is_none() && memory.is_empty() {
             self.tasks.remove(&subject);
             return;
         }
         (task.timer, task.memory) = (turn.wake, turn.memory);
         self.timers.extend(turn.wake.map(|moment| (moment, subject)));
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::world;
-
-    #[test]
-    fn a_long_queue_is_served_in_stretches_and_to_its_end() {
-        let (mut engine, count) = (Engine::new(), 2 * TURNS_AT_A_STRETCH + 7);
-        engine.set_running(true);
-        (0..count)
-            .for_each(|n| engine.wake(world::Subject::Pod(Key::new("shop", n.to_string())), Urgency::Normal));
-        let (mut due, mut stretches) = (Some(Instant::default()), Vec::new());
-        while let Some(now) = due {
-            let mut turns = 0;
-            while let Some((subject, turn)) = engine.next(now) {
-                engine.finish(subject, turn, Ok(()));
-                turns += 1;
-            }
-            stretches.push(turns);
-            due = engine.deadline().filter(|next| *next > now);
-        }
-        assert_eq!(stretches, [TURNS_AT_A_STRETCH, TURNS_AT_A_STRETCH, 7]);
-    }
-
-    #[test]
-    fn many_that_wait_are_woken_again_only_after_a_pause() {
-        let mut engine = Engine::new();
-        engine.set_running(true);
-        (0..100)
-            .for_each(|n| engine.wake(world::Subject::Pod(Key::new("shop", n.to_string())), Urgency::Normal));
-        let turns = |engine: &mut Engine<_>, now| {
-            let turn =
-                || engine.next(now).map(|(subject, turn)| engine.finish(subject, turn, Err(Halt::Wait)));
-            std::iter::from_fn(turn).count()
-        };
-        assert_eq!(turns(&mut engine, Instant(0)), 100);
-        for expected in [100, 0] {
-            engine.wake_waiting();
-            assert_eq!(turns(&mut engine, Instant(0)), expected);
-        }
-        let later = engine.deadline().unwrap();
-        assert_eq!((turns(&mut engine, later), engine.deadline()), (100, None));
     }
 }

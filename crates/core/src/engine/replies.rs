@@ -3,11 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::turn::{Reading, Setback};
-use super::{Engine, Subject, Urgency, slots};
-use crate::api::{Failure, Kind, Outcome, Side};
-use crate::io::{Id, Level};
-use crate::time::Instant;
+use super::{Engine, Reading, Setback, Subject, Urgency, slots};
+use crate::api::{Action, Failure, Id, Instant, Kind, Level, Outcome, Side};
 
 /// After this many writes in a row on a stale picture, the cache itself is suspect.
 const STALE_LIMIT: u32 = 8;
@@ -18,15 +15,24 @@ pub struct Answered {
     pub kind: Kind,
     pub namespace: Arc<str>,
     pub name: Arc<str>,
-    /// Whether a successful reply is the whole object, as it now is.
-    pub one_object: bool,
-    pub created: bool,
+
+    pub action: Action,
+    /// Since its subject first had news to act on.
+    pub waited: Duration,
     pub cache_suspect: bool,
+}
+
+impl Answered {
+    /// Whether a successful reply is the whole object, as it now is.
+    pub fn is_object(&self) -> bool {
+        !matches!(self.action, Action::Delete | Action::Evict | Action::List | Action::Bind)
+    }
 }
 
 impl<S: Subject> Engine<S> {
     /// Takes a reply, if it is to a request of the engine's.
     pub fn reply(&mut self, now: Instant, id: Id, outcome: &Outcome) -> Option<Answered> {
+        self.unanswered.remove(&id);
         let flight = self.flights.remove(&id)?;
         let (side, kind, verb) = flight.purpose;
         if let Some(namespace) = flight.subject.share() {
@@ -35,6 +41,8 @@ impl<S: Subject> Engine<S> {
         }
         let task = self.tasks.entry(flight.subject.clone()).or_default();
         task.flight = None;
+        let waited = now - task.stirred.unwrap_or(flight.sent);
+        task.stirred.take_if(|_| outcome.is_ok() && !flight.read);
         let memory = &mut task.memory;
         let (purpose, part, request) = (flight.purpose, flight.part, flight.request);
         // Only a part that was turned down has a fate of its own.
@@ -43,16 +51,24 @@ impl<S: Subject> Engine<S> {
         let earlier = memory.setbacks.extract_if(.., is_alike).last();
         let mut cache_suspect = false;
         match outcome {
-            Err(failure) if !(verb == "get" && *failure == Failure::NotFound) => {
+            Err(failure) if !(verb == Action::Get && *failure == Failure::NotFound) => {
+                let (premise, earlier) =
+                    (flight.premise, earlier.filter(|setback| setback.bears_on(flight.premise)));
                 let count = earlier.map_or(0, |setback| setback.count).saturating_add(1);
                 let hung = slots::hung(now - flight.sent, outcome);
-                let mut setback =
-                    Setback { purpose, part, request, failure: failure.clone(), count, until: now, hung };
-                if !(setback.is_stale() && task.changed) {
-                    setback.until = now + pause(&setback, flight.request);
-                }
+                let mut setback = Setback {
+                    purpose,
+                    part,
+                    request,
+                    premise,
+                    failure: failure.clone(),
+                    count,
+                    until: now,
+                    hung,
+                };
+                setback.until = now + pause(&setback, flight.request);
                 cache_suspect =
-                    count == STALE_LIMIT && setback.is_stale() && verb != "create" && !flight.read;
+                    count == STALE_LIMIT && setback.is_stale() && verb != Action::Create && !flight.read;
                 let loud = !setback.is_stale() && count >= 4 && count.is_power_of_two();
                 let message = format!("cannot {verb} {side} {} {}: {failure}", kind.name(), flight.key);
                 self.wire.log(if loud { Level::Warning } else { Level::Debug }, message);
@@ -78,14 +94,15 @@ impl<S: Subject> Engine<S> {
             }
         }
         self.wake(flight.subject, Urgency::Next);
-        let one_object = !matches!(verb, "delete" | "evict" | "list" | "bind");
+
         Some(Answered {
             side,
             kind,
             namespace: flight.key.namespace,
             name: flight.key.name,
-            one_object,
-            created: verb == "create",
+
+            action: verb,
+            waited,
             cache_suspect,
         })
     }

@@ -5,10 +5,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::queue::{Queue, Urgency};
-use super::turn::Purpose;
-use crate::api::{Failure, Outcome};
-use crate::time::Instant;
+use super::{Purpose, Queue, Urgency};
+use crate::api::{Failure, Instant, Outcome};
 
 /// Beyond its own slots, a line may send while its side has fewer than `SHARED` in flight.
 const OWN: usize = 4;
@@ -135,9 +133,10 @@ impl<S> Line<S> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::api::Action;
     use crate::api::{Kind, Side};
 
-    const CREATE: Purpose = (Side::Remote, Kind::Pod, "create");
+    const CREATE: Purpose = (Side::Remote, Kind::Pod, Action::Create);
 
     /// A thousand creates over these namespaces, of which none is ever answered.
     fn hanging(namespaces: usize, urgency: Urgency) -> (Slots<Arc<str>>, usize) {
@@ -164,7 +163,7 @@ mod tests {
     fn a_verb_that_hangs_delays_no_other() {
         let (mut slots, sent) = hanging(100, Urgency::Normal);
         assert_eq!(sent, SHARED);
-        let delete = (Side::Remote, Kind::Pod, "delete");
+        let delete = (Side::Remote, Kind::Pod, Action::Delete);
         for _ in 0..OWN {
             assert!(slots.admits(delete, &"0".into(), Urgency::Normal));
             slots.sent(delete, &"0".into(), Instant(0));

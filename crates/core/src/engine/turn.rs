@@ -13,10 +13,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::Urgency;
-use crate::api::{Failure, Kind, Request, Side, Verb};
-use crate::json::fingerprint;
-use crate::object::Meta;
-use crate::time::Instant;
+use crate::api::{Action, Failure, Instant, Kind, Meta, Refusal, Request, Side, Verb, fingerprint};
 
 /// Older evidence is read again: this process may have been frozen.
 const EVIDENCE_LIFE: Duration = Duration::from_secs(60);
@@ -53,10 +50,10 @@ impl Note {
 }
 
 /// Requests with the same purpose share their slots and, but for [`Turn::offer`], a back-off.
-pub(super) type Purpose = (Side, Kind, &'static str);
+pub(super) type Purpose = (Side, Kind, Action);
 
 pub(super) fn purpose(request: &Request) -> Purpose {
-    (request.side, request.kind, request.verb.name())
+    (request.side, request.kind, request.verb.action())
 }
 
 #[derive(Clone, Hash)]
@@ -65,6 +62,7 @@ pub(super) struct Setback {
     pub part: Option<u64>,
     /// The digest of the latest request that failed.
     pub request: u64,
+    pub premise: u64,
     pub failure: Failure,
     pub count: u32,
     pub until: Instant,
@@ -76,6 +74,11 @@ impl Setback {
     /// Whether the request failed only because our picture was out of date.
     pub fn is_stale(&self) -> bool {
         matches!(self.failure, Failure::Conflict | Failure::NotFound | Failure::AlreadyExists)
+    }
+
+    /// A request that was stale says nothing of one that rests on a newer picture.
+    pub fn bears_on(&self, premise: u64) -> bool {
+        !self.is_stale() || self.premise == premise
     }
 
     /// Whether trying again is unlikely to help soon.
@@ -121,6 +124,13 @@ pub(super) struct Memory {
     pub stalled: Option<Purpose>,
 }
 
+impl Memory {
+    pub fn is_empty(&self) -> bool {
+        let lists = self.readings.len() + self.setbacks.len() + self.timers.len() + self.told.len();
+        lists == 0 && self.last_write.is_none() && self.memo.is_none()
+    }
+}
+
 pub struct Turn {
     pub now: Instant,
     pub(super) memory: Memory,
@@ -135,6 +145,9 @@ pub struct Turn {
     pub(super) granted: Option<Purpose>,
     /// The part that the request which ends this turn was offered as.
     pub(super) part: Option<u64>,
+    /// Whether anything still stands for its subject, or needs it.
+    pub(super) is_held: bool,
+    pub(super) supplies: bool,
 }
 
 impl Turn {
@@ -153,7 +166,17 @@ impl Turn {
             urgency: Urgency::Normal,
             granted: None,
             part: None,
+            is_held: true,
+            supplies: false,
         }
+    }
+
+    /// Passes on what the turn has found for other decisions, unless its subject is about to be forgotten. From now on
+    /// that subject decides before they do, so none of them goes by a finding that is out of date.
+    pub fn supply<T>(&mut self, finding: Option<T>) -> Option<T> {
+        let finding = finding.filter(|_| self.is_held);
+        self.supplies = finding.is_some();
+        finding
     }
 
     /// Ends a turn that sent nothing. Evidence is good for one unbroken chain of turns only.
@@ -229,9 +252,8 @@ impl Turn {
     fn send(&mut self, part: Option<u64>, request: Request, note: Option<Note>) -> Halt {
         let purpose = purpose(&request);
         self.touched.push(fingerprint(&(purpose, part)));
-        if let Some(until) =
-            self.setback(purpose, part).map(|setback| setback.until).filter(|until| *until > self.now)
-        {
+        let setback = self.setback(purpose, part).filter(|setback| setback.bears_on(request.premise()));
+        if let Some(until) = setback.map(|setback| setback.until).filter(|until| *until > self.now) {
             self.wake_at(until);
             return Halt::Wait;
         }
@@ -259,7 +281,7 @@ impl Turn {
 
     /// Whether the last create of this kind on the remote found its name taken.
     pub fn collided(&self, kind: Kind) -> bool {
-        self.setback((Side::Remote, kind, "create"), None)
+        self.setback((Side::Remote, kind, Action::Create), None)
             .is_some_and(|setback| setback.failure == Failure::AlreadyExists)
     }
 
@@ -269,7 +291,7 @@ impl Turn {
     }
 
     /// Why the server refused the last request like this one, if it did.
-    pub fn refusal(&self, request: &Request) -> Option<Arc<str>> {
+    pub fn refusal(&self, request: &Request) -> Option<Refusal> {
         match &self.setback(purpose(request), None)?.failure {
             Failure::Refused(why) => Some(why.clone()),
             _ => None,
@@ -277,7 +299,7 @@ impl Turn {
     }
 
     /// Why the server refused this very request, if it did.
-    pub fn refusal_of(&self, request: &Request) -> Option<Arc<str>> {
+    pub fn refusal_of(&self, request: &Request) -> Option<Refusal> {
         self.setback(purpose(request), None).filter(|setback| setback.request == fingerprint(request))?;
         self.refusal(request)
     }

@@ -6,11 +6,7 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::Note;
-use crate::api::{Kind, Request, Side};
-use crate::io::{Id, Lane, Level, Output};
-use crate::json::clip;
-use crate::object::Key;
-use crate::time::Timestamp;
+use crate::api::{Id, Key, Kind, Lane, Level, Output, Request, Side, Timestamp, clip};
 
 pub const TIMEOUT: Duration = Duration::from_secs(30);
 const EVENTS_IN_FLIGHT: usize = 2;

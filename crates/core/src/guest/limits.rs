@@ -2,9 +2,8 @@
 
 use serde_json::Value;
 
-use crate::json::Json;
-use crate::quantity;
-use crate::translate::CONTAINER_LISTS;
+use crate::api::{Json, quantity};
+use crate::spec::CONTAINER_LISTS;
 
 const STORAGE: &str = "ephemeral-storage";
 

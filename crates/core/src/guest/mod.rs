@@ -15,11 +15,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use volumes::{Entry, File, Step, Tree};
 
-use crate::json::Json;
-use crate::object::Phase;
-use crate::status::{containers, shows_start};
-use crate::time::Instant;
-use crate::translate::CONTAINER_LISTS;
+use crate::api::{Instant, Json, Phase};
+use crate::spec::{CONTAINER_LISTS, containers, shows_start};
 
 pub const MANIFESTS: &str = "manifests";
 pub const MANIFEST_FILE: &str = "manifests/pod.json";
@@ -86,12 +83,14 @@ impl Guest {
     pub fn recover(ledger: Option<&str>, boot: &str) -> Result<Self, String> {
         let saved: Ledger = match ledger.map(serde_json::from_str::<Ledger>) {
             None => Ledger::default(),
-            Some(Ok(saved)) if saved.format == crate::marks::CURRENT_FORMAT => saved,
+            Some(Ok(saved)) if saved.format == crate::api::marks::CURRENT_FORMAT => saved,
             Some(_) => return Err("its ledger is damaged, or of a newer format".into()),
         };
         let epoch = saved.epoch.saturating_add(1);
-        let (ledger, first) =
-            (Ledger { format: crate::marks::CURRENT_FORMAT, epoch, ..saved.clone() }, u64::from(epoch) << 32);
+        let (ledger, first) = (
+            Ledger { format: crate::api::marks::CURRENT_FORMAT, epoch, ..saved.clone() },
+            u64::from(epoch) << 32,
+        );
         let (held, manifest, seen, ignored, idle, ready) = Default::default();
         let report = Report { sequence: first, ..Report::default() };
         Ok(Self {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::volumes::Files;
-use crate::marks;
+use crate::api::marks;
 
 pub const PORT: u16 = 10270;
 /// How long a guest holds back a report that has no news.

@@ -5,10 +5,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::api::{Kind, Request, Side};
-use crate::json::Json;
-use crate::object::Key;
-use crate::time::Instant;
+use crate::api::{Instant, Json, Key, Kind, Request, Side};
 
 pub const TOKEN_LIFE: Duration = Duration::from_secs(120);
 pub const ALLOWED_LIFE: Duration = Duration::from_secs(300);

@@ -9,17 +9,17 @@ use std::sync::Arc;
 
 pub use route::{Route, Stream};
 
-use crate::cache::Lookup;
-use crate::json::Json;
-use crate::object::{HomePod, Key, Meta};
-use crate::translate::EPHEMERAL;
-use crate::world::World;
+use crate::api::{Json, Key, Meta};
+use crate::engine::{LinkState, Lookup};
+use crate::model::{HomePod, World};
+use crate::pod::TwinBackend;
+use crate::spec::EPHEMERAL;
 
 /// An HTTP status, and words for the caller.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Refusal(pub u16, pub String);
+pub struct HttpError(pub u16, pub String);
 
-impl Refusal {
+impl HttpError {
     pub fn new(code: u16, message: impl Into<String>) -> Self {
         Self(code, message.into())
     }
@@ -39,32 +39,35 @@ pub struct Pair {
 }
 
 /// The pods on this node, for the kubelet port.
-pub struct Directory<'a>(&'a World);
+pub struct Directory<'a> {
+    world: World<'a>,
+    backend: &'a dyn TwinBackend,
+}
 
 impl<'a> Directory<'a> {
-    pub(crate) fn of(world: &'a World) -> Self {
-        Self(world)
+    pub(crate) fn of(world: World<'a>, backend: &'a dyn TwinBackend) -> Self {
+        Self { world, backend }
     }
 
-    fn ready(&self) -> Result<(), Refusal> {
-        let world = self.0;
+    fn ready(&self) -> Result<(), HttpError> {
+        let world = self.world;
         // A guest answers for itself, whether or not the driver does.
-        if world.fleet.entries().next().is_some() && world.pods.loaded().is_ok() {
+        if self.backend.has_contacts() && world.node.pods.loaded().is_ok() {
             return Ok(());
         }
-        if let crate::link::State::Down { why, .. } = &world.remote.link.state {
-            return Err(Refusal(503, format!("the link to the remote is down: {why}")));
+        if let LinkState::Down { why, .. } = &world.link().state {
+            return Err(HttpError(503, format!("the link to the remote is down: {why}")));
         }
-        let loaded = world.remote_id().and(world.pods.loaded()).and(world.twins.loaded_in(""));
-        loaded.map_err(|_| Refusal::new(503, "the agent is still loading its pods; try again"))
+        let loaded = world.remote_id().and(world.node.pods.loaded()).and(world.remote.twins.loaded_in(""));
+        loaded.map_err(|_| HttpError::new(503, "the agent is still loading its pods; try again"))
     }
 
     fn pair(&self, pod: &HomePod) -> Option<Pair> {
-        let (twin, spec) = (self.0.recorded_twin(pod)?, pod.outline.unpack());
+        let (twin, spec) = (self.world.recorded_twin(pod)?, pod.outline.unpack());
         let containers =
             ["initContainers", "containers", EPHEMERAL].into_iter().flat_map(|list| spec[list].items());
         let containers = containers.map(|container| container["name"].text().into()).collect();
-        let guest = self.0.fleet.get(&twin.meta.uid).and_then(|entry| entry.machine.guest());
+        let guest = self.backend.contact(twin).and_then(|contact| contact.address);
         Some(Pair {
             home: pod.meta.clone(),
             twin: twin.meta.clone(),
@@ -75,28 +78,29 @@ impl<'a> Directory<'a> {
     }
 
     /// The only twin that a stream may reach.
-    pub fn target(&self, stream: &Stream) -> Result<Pair, Refusal> {
+    pub fn target(&self, stream: &Stream) -> Result<Pair, HttpError> {
         self.ready()?;
         let key: &Key = &stream.pod;
-        let Lookup::Present(pod) = self.0.pods.get(key) else {
-            return Err(Refusal(404, format!("pod {key} is not on this node")));
+        let Lookup::Present(pod) = self.world.node.pods.get(key) else {
+            return Err(HttpError(404, format!("pod {key} is not on this node")));
         };
         let Some(pair) = self.pair(pod) else {
             let status = pod.status.unpack();
             let why = status["message"].as_str().unwrap_or("it is yet to be made, or is gone");
-            return Err(Refusal(400, format!("pod {key} has no twin on the remote: {why}")));
+            return Err(HttpError(400, format!("pod {key} has no twin on the remote: {why}")));
         };
         match stream.container.as_ref().filter(|name| !pair.containers.contains(name)) {
-            Some(name) => Err(Refusal(404, format!("pod {key} has no container {name:?}"))),
+            Some(name) => Err(HttpError(404, format!("pod {key} has no container {name:?}"))),
             None => Ok(pair),
         }
     }
 
     /// Every pod whose twin may be using resources.
-    pub fn running(&self) -> Result<Vec<Pair>, Refusal> {
+    pub fn running(&self) -> Result<Vec<Pair>, HttpError> {
         self.ready()?;
         Ok(self
-            .0
+            .world
+            .node
             .pods
             .values()
             .filter(|pod| !pod.phase.is_final())

@@ -1,9 +1,8 @@
 //! The kubelet's routes, and what they become on the remote's API server or on a machine's kubelet.
 
-use super::Refusal;
-use crate::flags::is_name;
+use super::HttpError;
+use crate::api::{Key, is_name};
 use crate::guest::protocol::STATIC_POD;
-use crate::object::Key;
 
 /// The kubelet's parameters, and the API server's names for them. No other is passed on.
 const PARAMETERS: [(&str, &str); 14] = [
@@ -47,7 +46,7 @@ pub struct Stream {
 }
 
 impl Route {
-    pub fn parse(method: &str, path: &str, query: &str) -> Result<Self, Refusal> {
+    pub fn parse(method: &str, path: &str, query: &str) -> Result<Self, HttpError> {
         let parts: Vec<&str> = path.trim_matches('/').split('/').take(6).collect();
         let stream = |subresource, namespace: &str, pod: &str, container: Option<&str>| {
             let valid = [namespace, pod].into_iter().chain(container).all(is_name);
@@ -70,9 +69,9 @@ impl Route {
         };
         let connects = matches!(&route, Some(Self::Stream(stream)) if stream.subresource != "log");
         match route {
-            None => Err(Refusal::new(404, "a virtual node does not serve this path")),
+            None => Err(HttpError::new(404, "a virtual node does not serve this path")),
             Some(route) if method == "GET" || (method == "POST" && connects) => Ok(route),
-            Some(_) => Err(Refusal::new(405, "this path does not take that method")),
+            Some(_) => Err(HttpError::new(405, "this path does not take that method")),
         }
     }
 }

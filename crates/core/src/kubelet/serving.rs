@@ -6,9 +6,7 @@ use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
-use crate::api::{Kind, Patch, Request, Side};
-use crate::json::Json;
-use crate::object::{Key, Meta};
+use crate::api::{Json, Key, Kind, Meta, Patch, Request, Side};
 
 pub const ORGANIZATION: &str = "system:nodes";
 

@@ -7,8 +7,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::Pair;
-use crate::json::Json;
-use crate::time::Timestamp;
+use crate::api::{Json, Timestamp};
 
 /// For one remote node. metrics-server gives a whole scrape ten seconds.
 pub const PATIENCE: std::time::Duration = std::time::Duration::from_secs(5);
@@ -114,7 +113,7 @@ pub fn metrics(summary: &Value) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::object::Meta;
+    use crate::api::Meta;
 
     #[test]
     fn the_nodes_counter_never_falls_and_a_partial_sum_is_not_shown() {

@@ -5,14 +5,12 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::addresses::REST;
 use super::catalogue::{Entry, Health, Member, News, Origin, Resident};
 use super::passage::Verdict::{self, Pass, Refuse, Wait};
 use super::passage::{Protocol, Target};
-use crate::json::fingerprint;
-use crate::object::Key;
-use crate::reflection::home_endpoints;
-use crate::time::Instant;
+use crate::api::{Instant, Key, fingerprint};
+use crate::model::REST;
+use crate::naming::home_endpoints;
 
 /// A core that hears of home from the gateways.
 pub trait FarEnd {

@@ -9,12 +9,12 @@ use std::sync::Arc;
 
 use ipnet::Ipv4Net;
 
-use super::addresses::REST;
 use super::atlas::{Atlas, Holder, Way};
 use super::catalogue::Origin;
 use super::passage::Verdict::{self, Pass, Refuse, Wait};
 use super::passage::{Protocol, Target};
-use crate::time::Instant;
+use crate::api::Instant;
+use crate::model::REST;
 
 /// It is reserved, and is routed only inside the namespace that dials.
 pub const FOLDED: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(248, 0, 0, 0), 6);

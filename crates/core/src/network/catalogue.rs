@@ -8,8 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::passage::Port;
-use crate::json::Json;
-use crate::object::Key;
+use crate::api::{Json, Key};
 
 /// How many removed Services are remembered for readers that lag. One that lags further starts again.
 const MOST_TOMBSTONES: usize = 1024;

@@ -9,8 +9,8 @@ use serde_json::Value;
 
 use super::Protocol;
 use super::policy::{Connection, Party, Pod, Policy, Ruling};
-use crate::flags;
-use crate::object::Meta;
+use crate::api::Meta;
+use crate::config::flags;
 
 /// `[NAMESPACE/]POD:PORT[/PROTOCOL]`
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -11,9 +11,7 @@ use super::atlas::{Atlas, FarEnd};
 use super::bare::{Addresses, Translations, fold};
 use super::catalogue::News;
 use super::passage::{Caller, Protocol, ToHome, Verdict};
-use crate::io::{Core, Input, Output};
-use crate::json::Json;
-use crate::time::Instant;
+use crate::api::{Core, Input, Instant, Json, Output};
 
 /// The port of a pod's address at which its guest takes the gateways' links.
 pub const OUTPOST_PORT: u16 = 10271;

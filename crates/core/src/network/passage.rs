@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::object::Key;
+use crate::api::Key;
 
 /// How long a connection may wait. A kubelet reports a pod's address only after it has started the containers.
 pub const PATIENCE: Duration = Duration::from_secs(20);

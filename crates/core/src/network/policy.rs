@@ -7,10 +7,8 @@ use ipnet::IpNet;
 use serde_json::Value;
 
 use super::passage::{Port, Protocol};
-use crate::json::{Json, Packed};
-use crate::marks;
-use crate::object::{Key, Meta, Phase, Recorded, cached};
-use crate::selector::selects;
+use crate::api::{Json, Key, Meta, Packed, Phase, Recorded, marks, selects};
+use crate::engine::cached;
 
 #[derive(Clone, Debug, Hash)]
 pub struct Policy {

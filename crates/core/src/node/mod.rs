@@ -1,24 +1,17 @@
 //! The virtual Node.
 
+pub mod lease;
 mod provider;
 
+use std::sync::Arc;
 use std::time::Duration;
 
-pub use provider::is_virtual;
-pub(crate) use provider::provider_id;
 use serde_json::{Value, json};
 
-use crate::api::{Kind, Patch, Request, Side};
-use crate::capacity::{self, Resources};
-use crate::engine::{Flow, Halt, Note, Turn};
-use crate::json::{Json, merge_diff};
-use crate::link::State;
-use crate::network::path;
-use crate::object::Node;
-use crate::status::set_condition;
-use crate::time::Timestamp;
-use crate::world::World;
-use crate::{liqo, marks, unpeer};
+use crate::api::{Json, Kind, Patch, Request, Resources, Side, Timestamp, marks, merge_diff, set_condition};
+use crate::engine::{Flow, Halt, LinkState, Note, Turn};
+use crate::model::{Brake, Node, World, path, undo_if_called_off};
+use crate::naming::is_virtual;
 
 /// The Lease is the heartbeat. An unchanged status is posted this often, as a kubelet does it.
 const STATUS_INTERVAL: Duration = Duration::from_secs(300);
@@ -43,14 +36,30 @@ fn awaits_daemon(taint: &Value) -> bool {
     taint["key"].text().ends_with("agent-not-ready") || taint["key"] == "cni.istio.io/not-ready"
 }
 
-pub fn decide(world: &World, turn: &mut Turn) -> Flow {
-    let (key, now) = (world.node_key(), world.clock.at(turn.now));
-    let Some(node) = world.node.get(&key).known()? else {
+/// What the Node shows of its remote. Whatever is missing here stays as it was.
+#[derive(Default)]
+pub struct Offering {
+    /// The capacity, and how much of it is allocatable.
+    pub room: Option<(Resources, Resources)>,
+    /// The one architecture that twins can have.
+    pub architecture: Option<String>,
+    /// The version and the architecture of the oldest kubelet there.
+    pub kubelet: Option<(Arc<str>, Arc<str>)>,
+    /// An empty value removes one.
+    pub annotations: Vec<(&'static str, Option<String>)>,
+    /// A reason and a message.
+    pub warning: Option<(&'static str, &'static str)>,
+}
+
+pub fn decide(world: &World, offering: &Offering, turn: &mut Turn) -> Flow {
+    let (key, now) = (world.node_key(), world.time(turn));
+    let Some(node) = world.node.get()? else {
         // Kubernetes collects the pods of a missing Node within a minute, so it is made again at once.
-        let link = &world.remote.link;
+        let link = world.link();
         link.expected.as_ref().or(link.id.as_ref()).filter(|_| !world.config.stand_in).ok_or(Halt::Wait)?;
-        let mut node = with_marks(world, json!({"spec": {"providerID": provider::choose(turn, &key.name)?}}));
-        node.set("status", status(world, turn, &Value::Null, now));
+        let mut node =
+            with_marks(world, offering, json!({"spec": {"providerID": provider::choose(turn, &key.name)?}}));
+        node.set("status", status(world, offering, turn, &Value::Null, now));
         return turn.write(Request::create(Side::Home, Kind::Node, &key, stamped(node, now)), None);
     };
     if !is_virtual(&node.whole) {
@@ -62,19 +71,17 @@ pub fn decide(world: &World, turn: &mut Turn) -> Flow {
         ));
         return Ok(());
     }
-    if crate::reflection::leads_nowhere(world) {
-        let message =
-            "home advertises no address of its API server, so twins cannot reach it; pass --home-api-server";
-        turn.tell(Note::warning(Kind::Node, &node.meta, "NoHomeAPI", message));
+    if let Some((reason, message)) = offering.warning {
+        turn.tell(Note::warning(Kind::Node, &node.meta, reason, message));
     }
-    if let Some(other) = path::rival(world) {
+    if let Some(other) = rival(world) {
         let message = format!(
             "its pod range overlaps that of node {other}; run `holdfast peer` with another --pod-range"
         );
         turn.tell(Note::warning(Kind::Node, &node.meta, "RangeOverlaps", message));
     }
     let shown = &node.whole["status"];
-    let wanted = status(world, turn, &node.whole, now);
+    let wanted = status(world, offering, turn, &node.whole, now);
     let posted =
         Timestamp::parse(&shown["conditions"].item("type", "Ready")["lastHeartbeatTime"]).unwrap_or_default();
     if wanted != *shown || turn.reached(turn.now + (posted + STATUS_INTERVAL - now)) {
@@ -84,7 +91,7 @@ pub fn decide(world: &World, turn: &mut Turn) -> Flow {
         turn.attempt(Request::patch(Side::Home, Kind::Node, &node.meta, Patch::Status, patch), note)?;
     }
     let current = json!({"metadata": node.whole["metadata"], "spec": node.whole["spec"]});
-    let mut wanted = with_marks(world, current.clone());
+    let mut wanted = with_marks(world, offering, current.clone());
     // Not at once, or an operator that puts it back would be fought in a tight loop.
     if current["spec"]["taints"].items().iter().any(awaits_daemon) && turn.held_for(&"daemon", DAEMON_PAUSE) {
         wanted.slot("spec").retain("taints", |taint| !awaits_daemon(taint));
@@ -95,8 +102,8 @@ pub fn decide(world: &World, turn: &mut Turn) -> Flow {
     Ok(())
 }
 
-fn with_marks(world: &World, mut node: Value) -> Value {
-    let (name, link) = (&*world.config.node, &world.remote.link);
+fn with_marks(world: &World, offering: &Offering, mut node: Value) -> Value {
+    let (name, link) = (&*world.config.node, world.link());
     let mut taints = node["spec"]["taints"].items().to_vec();
     let mut taint = |key: &str, wanted: bool| match taints
         .iter()
@@ -107,30 +114,25 @@ fn with_marks(world: &World, mut node: Value) -> Value {
         _ => {}
     };
     taint(marks::NODE, !world.config.tenant);
-    if link.state != State::Unknown {
+    if link.state != LinkState::Unknown {
         taint(marks::UNREACHABLE, !link.is_up());
     }
     node.slot("spec").set("taints", taints);
 
-    unpeer::undo_if_called_off(&mut node);
+    undo_if_called_off(&mut node);
 
     let metadata = node.slot("metadata");
     let labels = metadata.slot("labels");
     world.config.node_labels.iter().for_each(|(key, value)| labels.set(key, value.as_str()));
     labels.set(marks::NODE, name);
-    let mut architectures =
-        world.remote_nodes.values().filter_map(|node| Some(&*node.offer.as_ref()?.architecture));
-    let architecture =
-        architectures.next().filter(|first| !first.is_empty() && architectures.all(|other| other == *first));
-    let architecture = architecture.or_else(|| world.fleet.catalogue().ok()?.architecture());
     // An operator's own value for any of these stands.
     // Many DaemonSets keep off that type, and a tenant has no other node.
     for (key, value) in LABELS
         .into_iter()
         .filter(|(key, _)| !world.config.tenant || *key != "type")
         .chain([("kubernetes.io/hostname", name)])
-        .chain(liqo::node_labels(&world.config))
-        .chain(architecture.map(|a| ("kubernetes.io/arch", a)))
+        .chain(world.home.liqo.node_labels(name))
+        .chain(offering.architecture.as_deref().map(|a| ("kubernetes.io/arch", a)))
     {
         if labels[key].is_null() {
             labels.set(key, value);
@@ -140,7 +142,7 @@ fn with_marks(world: &World, mut node: Value) -> Value {
     ANNOTATIONS.into_iter().for_each(|(key, value)| annotations.set(key, value));
     annotations
         .set(marks::REMOTE_NAMESPACE, Some(world.config.layout.within()).filter(|only| !only.is_empty()));
-    crate::machines::summary::annotate(world, annotations);
+    offering.annotations.iter().for_each(|(key, value)| annotations.set(key, value.clone()));
     annotations.set(marks::POD_RANGE, world.config.network.relayed.as_ref().map(|it| it.range.to_string()));
     annotations.set(marks::SHARE, world.config.share.map(|percent| format!("{percent}%")));
     if let Some(id) = link.expected.as_ref().or(link.id.as_ref().filter(|_| link.is_up())) {
@@ -157,8 +159,8 @@ fn with_marks(world: &World, mut node: Value) -> Value {
 }
 
 /// What is not known yet stays as it was.
-fn status(world: &World, turn: &Turn, node: &Value, now: Timestamp) -> Value {
-    let (config, mut status) = (&world.config, node["status"].clone());
+fn status(world: &World, offering: &Offering, turn: &Turn, node: &Value, now: Timestamp) -> Value {
+    let (config, mut status) = (world.config, node["status"].clone());
     if config.stand_in {
         set_condition(
             &mut status,
@@ -171,16 +173,15 @@ fn status(world: &World, turn: &Turn, node: &Value, now: Timestamp) -> Value {
     }
     status.set("addresses", json!([{"type": "InternalIP", "address": config.node_ip}]));
     status.slot("daemonEndpoints").set("kubeletEndpoint", json!({"Port": config.port}));
-    let offers = || world.remote_nodes.values().filter_map(|node| node.offer.as_ref());
-    if let Ok((capacity, allocatable)) = capacity::offered(world) {
+    if let Some((capacity, allocatable)) = &offering.room {
         for (field, amounts) in [("capacity", capacity), ("allocatable", allocatable)] {
-            if Resources::read(&status[field]) != amounts {
+            if Resources::read(&status[field]) != *amounts {
                 status.set(field, amounts.json());
             }
         }
-        if let Some(oldest) = offers().min_by_key(|offer| &offer.version) {
-            status.slot("nodeInfo").set("kubeletVersion", &*oldest.version);
-            status.slot("nodeInfo").set("architecture", &*oldest.architecture);
+        if let Some((version, architecture)) = &offering.kubelet {
+            status.slot("nodeInfo").set("kubeletVersion", &**version);
+            status.slot("nodeInfo").set("architecture", &**architecture);
         } else if let Some(version) = &config.version {
             status.slot("nodeInfo").set("kubeletVersion", &**version);
         }
@@ -203,28 +204,29 @@ fn status(world: &World, turn: &Turn, node: &Value, now: Timestamp) -> Value {
         Some((_, why)) => {
             set(marks::REMOTE_REACHABLE, false, "RemoteUnreachable", &format!("the link is down: {why}"))
         }
-        None if world.remote.link.is_up() => {
-            set(marks::REMOTE_REACHABLE, true, "RemoteAnswers", "the link is up")
-        }
+        None if world.link().is_up() => set(marks::REMOTE_REACHABLE, true, "RemoteAnswers", "the link is up"),
         None => {}
     }
-    match world.path.up {
+    match world.node.path.is_up() {
         Some(true) => set(marks::PATH_UP, true, "GatewayLinked", "a gateway has a link to a relay"),
         Some(false) => set(marks::PATH_UP, false, path::DOWN.0, path::DOWN.1),
         None => {}
     }
-    let counted = world.pods.loaded().and(world.twins.loaded()).is_ok();
+    let counted = world.counted().is_ok();
     let held = format!(
         "{} twins have no home pod; settle them with `holdfast orphans --delete` or `--adopt`",
-        crate::orphans::all(world).count()
+        world.remote.orphans.all.keys().len()
     );
-    match world.orphans.brake(world) {
-        Some(reason) if counted && !node.is_null() => set(marks::ORPHANS_HELD, true, reason, &held),
+    match world.remote.orphans.brake() {
+        Some(reason) if counted && !node.is_null() => set(marks::ORPHANS_HELD, true, reason.into(), &held),
         None if counted => set(marks::ORPHANS_HELD, false, "NoBrake", ""),
         // Stored at once, in case this process ends before it has seen the twins.
-        _ if world.orphans.rewound => {
-            set(marks::ORPHANS_HELD, true, "HomeRestored", "home's resource versions went backwards")
-        }
+        _ if world.remote.orphans.is_rewound() => set(
+            marks::ORPHANS_HELD,
+            true,
+            Brake::HomeRestored.into(),
+            "home's resource versions went backwards",
+        ),
         _ => {}
     }
     if node["metadata"]["deletionTimestamp"].is_null() {
@@ -271,4 +273,12 @@ fn news(node: &Node, wanted: &Value) -> Option<Note> {
             _ => None,
         }
     })
+}
+
+/// Another virtual Node that gives out some of the same addresses.
+fn rival<'a>(world: &World<'a>) -> Option<&'a str> {
+    let own = world.config.network.relayed.as_ref()?.range;
+    let overlaps = |range: ipnet::Ipv4Net| range.contains(&own) || own.contains(&range);
+    let mut others = world.home.siblings.values().filter(|node| node.meta.key.name != world.config.node);
+    Some(&others.find(|node| node.range.is_some_and(overlaps))?.meta.key.name)
 }

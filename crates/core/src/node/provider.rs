@@ -1,35 +1,13 @@
-//! The Node's provider ID, which two programs of home's cloud read.
-//!
-//! The cluster autoscaler gives up its whole loop over an ID that it cannot parse. The cloud controller
-//! deletes a silent Node whose ID is empty, or names an instance that does not exist. So on AWS and GCE
-//! the ID is one that the first can parse and the second cannot.
+//! Choosing the Node's provider ID.
 
 use serde_json::Value;
 
-use crate::api::{Kind, Query, Request, Side};
+use crate::api::{Json, Kind, Meta, Query, Request, Side, marks};
 use crate::engine::{Flow, Turn};
-use crate::json::{Json, short_hash};
-use crate::marks;
-use crate::object::Meta;
+use crate::naming::{in_clouds, provider_id};
 
 /// A cluster can have a few nodes from outside its cloud.
 const SAMPLES: usize = 3;
-
-/// The ID for a home whose cloud has no needs of its own.
-pub(crate) fn provider_id(name: &str) -> String {
-    format!("holdfast://{name}")
-}
-
-fn in_clouds(name: &str) -> [(&'static str, String); 2] {
-    let instance = format!("holdfast-{}", short_hash(name));
-    [("aws:", format!("aws:///holdfast/{instance}")), ("gce:", format!("gce:////{instance}"))]
-}
-
-/// Whether holdfast made this Node. A label could be put on a real one, but a provider ID never changes.
-pub fn is_virtual(node: &Value) -> bool {
-    let (id, name) = (node["spec"]["providerID"].text(), node["metadata"]["name"].text());
-    id == provider_id(name) || in_clouds(name).iter().any(|(_, own)| own == id)
-}
 
 /// The ID that suits home's real nodes.
 pub(super) fn choose(turn: &mut Turn, name: &str) -> Flow<String> {

@@ -2,14 +2,12 @@
 
 use serde_json::Value;
 
-use super::{Proof, Reason, same_cluster};
-use crate::api::{Kind, Query, Request, Side};
+use super::{Proof, same_cluster};
+use crate::api::{Json, Kind, Meta, Query, Reason, Request, Side, marks};
+use crate::config::Config;
 use crate::engine::{Flow, Halt, Turn};
-use crate::json::Json;
-use crate::object::{Copy, Meta, Original, Owner, Reflected};
-use crate::translate::Source;
-use crate::world::{CopyId, ReflectionId, Subject, World};
-use crate::{Config, copies, liqo, marks, reflection};
+use crate::model::{Copy, CopyId, Original, Owner, Reflected, ReflectionId, World, is_withheld};
+use crate::spec::Source;
 
 /// Goes on once a consistent list names no twin that could use the copy and that the cache lacks.
 fn confirm_twins(world: &World, turn: &mut Turn, id: &CopyId, copy: &Copy) -> Flow {
@@ -24,7 +22,7 @@ fn confirm_twins(world: &World, turn: &mut Turn, id: &CopyId, copy: &Copy) -> Fl
     }
     let twins = turn.fetch(Request::list(Side::Remote, Kind::Pod, &id.place, twins.metadata()))?;
     let is_known =
-        |meta: Meta| world.twins.last_known(&meta.key).is_some_and(|twin| twin.meta.uid == meta.uid);
+        |meta: Meta| world.remote.twins.last_known(&meta.key).is_some_and(|twin| twin.meta.uid == meta.uid);
     if twins["items"].items().iter().map(Meta::read).all(is_known) { Ok(()) } else { turn.retry_soon() }
 }
 
@@ -33,7 +31,8 @@ impl Proof {
     /// refers to, and that waits for the copy to be made again. So it is enough
     /// that consistent lists name no pod that the caches lack.
     pub fn unused(world: &World, turn: &mut Turn, id: &CopyId, copy: &Copy) -> Flow<Self> {
-        if world.holding(id).next().is_some() || world.wanting(&Subject::Copy(id.clone())).next().is_some() {
+        if world.remote.twins_using(world.config, id).next().is_some() || world.users_of(id).next().is_some()
+        {
             return Err(Halt::Wait);
         }
         confirm_twins(world, turn, id, copy)?;
@@ -49,6 +48,7 @@ impl Proof {
             let recorded = item["metadata"]["annotations"][marks::RECORD].text().contains(&*id.place);
             !recorded
                 || world
+                    .node
                     .pods
                     .last_known(&meta.key)
                     .is_some_and(|pod| pod.meta.uid == meta.uid && pod.record().is_some())
@@ -87,7 +87,7 @@ impl Proof {
     /// A consistent read shows that the owner of its source keeps that at home.
     pub fn withheld(world: &World, turn: &mut Turn, id: &CopyId, copy: &Copy) -> Flow<Self> {
         let source = turn.read(Request::get(Side::Home, id.source.kind(), &id.home))?;
-        if !source.is_some_and(|source| copies::is_withheld(&source) || liqo::skips(&world.config, &source)) {
+        if !source.is_some_and(|source| is_withheld(&source) || world.home.liqo.skips(&source)) {
             return turn.retry_soon();
         }
         same_cluster(world, turn, Side::Home, &world.config.home_id)?;
@@ -99,17 +99,16 @@ impl Proof {
         let (meta, owner) = (Meta::read(copy), Owner::read(copy)?);
         // A remote controller may hand a copy's marks on to what it makes for that.
         let is_copy = owner.is(config) && config.remote_name(&owner.home) == meta.key.name;
-        let is_dropped = matches!(kind, Kind::Listed(_)) && !reflection::dropped::is_listed(config, kind);
+        let is_dropped = matches!(kind, Kind::Listed(_)) && !config.lists(kind);
         (is_copy && is_dropped && !meta.terminating)
             .then(|| Self::new(Side::Remote, kind, &meta, Reason::KindUnlisted))
     }
 
     /// Its original is gone, or is no longer to have a copy.
     pub fn withdrawn(world: &World, turn: &mut Turn, id: &ReflectionId, copy: &Reflected) -> Flow<Self> {
-        let request = reflection::source(id);
-        let stays_home = |source: &Value| {
-            !reflection::crosses(&world.config, id.kind, &Original::read(&world.config, id.kind, source))
-        };
+        let request = id.source();
+        let stays_home =
+            |source: &Value| !Original::read(world.home.liqo, id.kind, source).crosses(world.config, id.kind);
         let reason = match turn.read(request.clone())? {
             None => Reason::SourceDeleted,
             Some(source) if request.kind == id.kind && stays_home(&source) => Reason::SourceUnreflected,
@@ -121,10 +120,7 @@ impl Proof {
 
     /// The object that it was made from has been replaced by one that it cannot be changed to match.
     pub fn remade_at_home(world: &World, turn: &mut Turn, id: &ReflectionId, copy: &Reflected) -> Flow<Self> {
-        if turn
-            .read(reflection::source(id))?
-            .is_none_or(|source| copy.synced.contains(&*Meta::read(&source).uid))
-        {
+        if turn.read(id.source())?.is_none_or(|source| copy.synced.contains(&*Meta::read(&source).uid)) {
             return turn.retry_soon();
         }
         same_cluster(world, turn, Side::Home, &world.config.home_id)?;

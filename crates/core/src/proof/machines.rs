@@ -4,18 +4,12 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::{Deletion, Proof, Reason, Searched, Survey, same_cluster};
-use crate::api::{Kind, Query, Request, Side, Verb};
+use super::{Proof, Survey, same_cluster};
+use crate::api::{Json, Key, Kind, Meta, Query, Reason, Record, Recorded, Request, Side, Verb, marks};
 use crate::engine::{Flow, Halt, Turn};
 use crate::guest::protocol::{Order, Report, pod_of};
-use crate::json::Json;
-use crate::lifecycle::OVERDUE;
-use crate::machines::fleet::Entry;
-use crate::machines::{Settings, State, pool, summary};
-use crate::marks;
-use crate::object::{Class, HomePod, Key, Meta, Node, Record, Recorded, Twin};
-use crate::unpeer::Mode;
-use crate::world::World;
+use crate::model::fleet::{Entry, OnFleet, State, condemns, plan};
+use crate::model::{Class, HomePod, Mode, Node, OVERDUE, Twin};
 
 /// How long a warm machine must be spare before it is surplus.
 const CLAIM_TIME: Duration = Duration::from_secs(5);
@@ -39,7 +33,7 @@ impl Proof {
     }
 
     pub fn terminate(&self) -> Request {
-        let verb = Verb::Delete(Deletion { options: Value::Null, reason: self.reason });
+        let verb = Verb::Delete(self.deletion(Value::Null));
         Request { side: Side::Remote, kind: Kind::Machine, key: Key::global(self.of.uid.clone()), verb }
     }
 
@@ -48,15 +42,15 @@ impl Proof {
         let (pod, gated) =
             (report.claim.as_ref().and_then(pod_of).map(Into::into), self.versioned && !report.allowed);
         let options = json!(Order::Stop { pod, grace: grace.map(|grace| grace.max(1)), gated });
-        let verb = Verb::Delete(Deletion { options, reason: self.reason });
+        let verb = Verb::Delete(self.deletion(options));
         Request { side: Side::Remote, kind: Kind::Guest, key: guest.clone(), verb }
     }
 
     /// Only for [`Proof::stop`], which a guest refuses if a pod has claimed it meanwhile.
-    pub fn surplus(world: &World, turn: &mut Turn, entry: &Entry) -> Flow<Option<Self>> {
+    pub fn surplus(world: &OnFleet, turn: &mut Turn, entry: &Entry) -> Flow<Option<Self>> {
         let id = entry.id();
-        let is_spare = pool::Plan::of(world)?.spare.iter().any(|spare| spare.id() == id);
-        let is_leaving = world.last_known_node().is_some_and(|node| node.unpeering.is_some());
+        let is_spare = plan::Plan::of(world)?.spare.iter().any(|spare| spare.id() == id);
+        let is_leaving = world.node.is_unpeering();
         // A pod that has just come may be about to claim it.
         if !is_spare
             || entry.guest().is_none()
@@ -64,20 +58,19 @@ impl Proof {
         {
             return Ok(None);
         }
-        let is_named = is_on_record(world, turn, id, |record| pool::named_in(record).any(|it| it == id))?;
+        let is_named = is_on_record(world, turn, id, |record| plan::named_in(record).any(|it| it == id))?;
         Ok((!is_named).then(|| Self::machine(entry, Reason::Surplus)))
     }
 
     /// A finished pod keeps its machine for a while, for its logs, but not at another pod's cost.
-    pub fn logs_kept(world: &World, turn: &mut Turn, pod: &HomePod, twin: &Twin) -> Option<Self> {
-        let settings = world.config.machines.as_deref()?;
+    pub fn logs_kept(world: &OnFleet, turn: &mut Turn, pod: &HomePod, twin: &Twin) -> Option<Self> {
         let reason = match () {
             () if twin.pod_uid != pod.meta.uid || !pod.phase.is_final() || !twin.phase.is_final() => {
                 return None;
             }
-            () if turn.held_for(&("linger", &twin.meta.uid), settings.linger) => Reason::LogsExpired,
-            () if pool::must_yield(world, settings, &twin.meta.uid) => Reason::RoomNeeded,
-            () if world.last_known_node()?.unpeering.is_some() => Reason::FinishedWhileUnpeering,
+            () if turn.held_for(&("linger", &twin.meta.uid), world.settings.linger) => Reason::LogsExpired,
+            () if plan::must_yield(world, &twin.meta.uid) => Reason::RoomNeeded,
+            () if world.node.is_unpeering() => Reason::FinishedWhileUnpeering,
             () => return None,
         };
         Some(Self::twin(twin, reason))
@@ -92,24 +85,23 @@ impl Proof {
     }
 
     /// Nothing runs on it, or ever will. Only another proof makes a guest stop.
-    pub fn machine_spent(world: &World, turn: &mut Turn, entry: &Entry) -> Flow<Option<Self>> {
+    pub fn machine_spent(world: &OnFleet, turn: &mut Turn, entry: &Entry) -> Flow<Option<Self>> {
         let (report, id) = (entry.report.as_deref(), entry.id());
         let is_overdue = |turn: &mut Turn, grace| {
             turn.held_for(&"stop", Duration::from_secs(grace).saturating_add(OVERDUE))
         };
-        let condemns = |node: &Node| {
-            summary::condemns(&node.whole, id) || (entry.silent && node.unpeering == Some(Mode::Drain))
-        };
+        let is_condemned =
+            |node: &Node| condemns(&node.whole, id) || (entry.silent && node.unpeering == Some(Mode::Drain));
         let reason = match report.and_then(|report| Some((report.stop?, report.gone))) {
             Some((_, true)) => Reason::GuestStopped,
             Some((grace, false)) if is_overdue(turn, grace) => Reason::GraceOver,
             Some(_) => return Ok(None),
             None if entry.marks().is_some() => return Ok(None),
             None if entry.machine.state == State::Stopped => Reason::PowerLost,
-            None if world.last_known_node().is_some_and(|node| condemns(node)) => {
+            None if world.node.last_known().is_some_and(|node| is_condemned(node)) => {
                 // The operator can take that word back.
                 let node = turn.read(Request::get(Side::Home, Kind::Node, &world.node_key()))?;
-                if !node.is_some_and(|node| condemns(&Node::read(&node))) {
+                if !node.is_some_and(|node| is_condemned(&Node::read(&node))) {
                     return turn.retry_soon();
                 }
                 Reason::MachineCondemned
@@ -126,8 +118,8 @@ impl Proof {
 }
 
 /// Whether a pod's record `names` this machine. Only a consistent read of the right cluster says that none does.
-fn is_on_record(world: &World, turn: &mut Turn, id: &str, names: impl Fn(&Record) -> bool) -> Flow<bool> {
-    let mut is_named = world.pods.values().filter_map(|pod| pod.record()).any(&names);
+fn is_on_record(world: &OnFleet, turn: &mut Turn, id: &str, names: impl Fn(&Record) -> bool) -> Flow<bool> {
+    let mut is_named = world.node.pods.values().filter_map(|pod| pod.record()).any(&names);
     if !is_named {
         let query = Query::on_node(&world.config.node).metadata();
         is_named =
@@ -150,15 +142,11 @@ fn is_on_record(world: &World, turn: &mut Turn, id: &str, names: impl Fn(&Record
 impl Survey {
     /// A driver has no consistent read. But what the fleet knows only grows, so it is enough that it knows
     /// of every machine that the record names.
-    pub(super) fn of_machines(
-        world: &World,
-        turn: &mut Turn,
-        settings: &Settings,
-        pod: &HomePod,
-    ) -> Flow<Self> {
+    pub fn of_machines(world: &OnFleet, turn: &mut Turn, pod: &HomePod) -> Flow<Self> {
+        let settings = world.settings;
         let (twins, recorded) = (world.twins_of(pod)?, pod.record().and_then(|record| record.uid.as_ref()));
         let mut estranged = false;
-        for id in pool::named_by(pod) {
+        for id in plan::named_by(pod) {
             let (entry, is_recorded) = (world.fleet.get(id).ok_or(Halt::Wait)?, recorded == Some(id));
             estranged |= is_recorded && entry.estranged && entry.machine.state != State::Gone;
             let is_unclear =
@@ -191,6 +179,6 @@ impl Survey {
             }
         }
         same_cluster(world, turn, Side::Remote, world.remote_id()?)?;
-        Ok(Self { twins, name_taken: false, estranged, searched: Searched::Fleet })
+        Ok(Self::everywhere(twins, estranged))
     }
 }

@@ -1,52 +1,39 @@
 //! Proof is a type: a delete can be built only from a [`Proof`], whose constructors, here and in
 //! the modules below, check the evidence for each [`Reason`]. Absence is never taken from a cache.
 
+mod census;
 mod copies;
 mod machines;
 mod network;
 mod peering;
-mod reason;
 mod storage;
-mod tenants;
+mod succession;
+mod survey;
+mod tenant;
+mod word;
 
-use std::sync::Arc;
 use std::time::Duration;
 
-pub use reason::Reason;
+pub use census::*;
+pub use network::*;
 use serde_json::{Value, json};
+pub use succession::*;
+pub use survey::*;
+pub use tenant::*;
+pub use word::*;
 
-use crate::api::{Kind, Query, Request, Side, Verb, cluster_id};
+use crate::api::{
+    Deletion, Instant, Json, Kind, Meta, Query, Reason, Request, Side, Timestamp, Verb, cluster_id, marks,
+    version_of,
+};
+use crate::config::{Config, OnPartition};
 use crate::engine::{Flow, Turn};
-use crate::json::Json;
-use crate::object::{Class, HomePod, Key, Meta, Node, Owner, Template, Twin, Verdict, version_of};
-use crate::orphans::{is_orphan, is_restored, is_succeeded};
-use crate::policy::OnPartition;
-use crate::time::{Instant, Timestamp};
-use crate::translate::fields::is_needless;
-use crate::world::World;
-use crate::{Config, marks};
+use crate::model::{Class, HomePod, Node, Template, Twin, Verdict, World, is_orphan};
 
 /// How long a spent template stays, which is far longer than any request is in flight.
 const TEMPLATE_AFTERLIFE: Duration = Duration::from_secs(600);
 
-/// The body of a delete. Only a [`Proof`] makes one.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Deletion {
-    options: Value,
-    reason: Reason,
-}
-
-impl Deletion {
-    pub fn options(&self) -> &Value {
-        &self.options
-    }
-
-    pub fn reason(&self) -> Reason {
-        self.reason
-    }
-}
-
-pub(crate) struct Proof {
+pub struct Proof {
     side: Side,
     kind: Kind,
     of: Meta,
@@ -64,6 +51,16 @@ impl Proof {
         Self::new(Side::Remote, Kind::Pod, &twin.meta, reason)
     }
 
+    #[expect(clippy::disallowed_methods, reason = "this is the one place")]
+    fn deletion(&self, options: Value) -> Deletion {
+        Deletion::proven(options, self.reason)
+    }
+
+    /// For a backend whose twins are objects of another kind than pods.
+    pub fn of_kind(&self, kind: Kind) -> Self {
+        Self { kind, of: self.of.clone(), ..*self }
+    }
+
     pub fn delete(&self, grace: Option<u64>) -> Request {
         let mut options =
             json!({"apiVersion": "v1", "kind": "DeleteOptions", "preconditions": {"uid": self.of.uid}});
@@ -72,7 +69,7 @@ impl Proof {
         }
         // With no grace, the remote would drop a twin while its containers still ran.
         options.set("gracePeriodSeconds", grace.map(|grace| grace.max(u64::from(self.side == Side::Remote))));
-        let verb = Verb::Delete(Deletion { options, reason: self.reason });
+        let verb = Verb::Delete(self.deletion(options));
         Request { side: self.side, kind: self.kind, key: self.of.key.clone(), verb }
     }
 
@@ -84,7 +81,7 @@ impl Proof {
             "metadata": {"name": self.of.key.name},
             "deleteOptions": {"preconditions": {"uid": self.of.uid}},
         });
-        let verb = Verb::Evict(Deletion { options, reason: self.reason });
+        let verb = Verb::Evict(self.deletion(options));
         Request { side: self.side, kind: self.kind, key: self.of.key.clone(), verb }
     }
 
@@ -126,11 +123,11 @@ impl Proof {
         let reason = match () {
             () if twin.verdict == Some(Verdict::Adopt) => return Ok(None),
             () if twin.verdict == Some(Verdict::Delete) => Reason::OrphanCondemned,
-            () if world.orphans.witnessed(twin) => Reason::PodRemoved,
+            () if world.remote.orphans.witnessed(twin) => Reason::PodRemoved,
             () if absence.name_reused => Reason::NameReused,
             () if twin.released => Reason::OrphanReleased,
-            () if absence.behind || world.orphans.brake(world).is_some() => return Ok(None),
-            () if world.orphans.has_waited(world, turn, twin) => Reason::QuarantineOver,
+            () if absence.behind || world.remote.orphans.brake().is_some() => return Ok(None),
+            () if world.remote.orphans.has_waited(world.config, turn, twin) => Reason::QuarantineOver,
             () => return Ok(None),
         };
         same_cluster(world, turn, Side::Home, &world.config.home_id)?;
@@ -140,12 +137,12 @@ impl Proof {
     // Home pods.
 
     pub fn twin_gone(pod: &HomePod, survey: &Survey) -> Option<Self> {
-        (pod.meta.terminating && survey.twins.is_empty() && !survey.estranged)
+        (pod.meta.terminating && survey.is_empty())
             .then(|| Self::new(Side::Home, Kind::Pod, &pod.meta, Reason::TwinGone))
     }
 
     pub fn needless(config: &Config, pod: &HomePod) -> Option<Self> {
-        (pod.meta.terminating && is_needless(config, pod))
+        (pod.meta.terminating && pod.is_needless(config))
             .then(|| Self::new(Side::Home, Kind::Pod, &pod.meta, Reason::NeverOffloaded))
     }
 
@@ -180,85 +177,8 @@ fn same_cluster(world: &World, turn: &mut Turn, side: Side, id: &str) -> Flow {
     }
 }
 
-/// A confined agent may not look into a namespace that is not its own, even to find it missing. For
-/// such a one, this says whether it exists.
-fn closed_to_us(world: &World, turn: &mut Turn, place: &Arc<str>) -> Flow<Option<bool>> {
-    // No twin is ever put anywhere else, whatever a record says.
-    if world.config.is_single() && **place != *world.config.layout.within() {
-        return Ok(Some(false));
-    }
-    if world.twins.covers(place) {
-        return Ok(None);
-    }
-    let list =
-        turn.fetch(Request::list(Side::Remote, Kind::Namespace, "", Query::named(place).metadata()))?;
-    let found = list["items"].items().first();
-    if found.and_then(Owner::read).is_some_and(|owner| owner.is(&world.config)) {
-        return turn.retry_soon();
-    }
-    same_cluster(world, turn, Side::Remote, world.remote_id()?)?;
-    Ok(Some(found.is_some()))
-}
-
-/// The twins of one home pod, by consistent reads.
-pub(crate) struct Survey {
-    pub twins: Vec<Arc<Twin>>,
-    /// A pod that is not one of these has the recorded name.
-    pub name_taken: bool,
-    /// That pod is the recorded twin, stripped of its marks: not gone, and not ours to touch.
-    pub estranged: bool,
-    searched: Searched,
-}
-
-enum Searched {
-    Name(Key),
-    Namespace(Arc<str>),
-    Fleet,
-}
-
-impl Survey {
-    /// Whether it has looked where this twin would be.
-    pub fn covers(&self, twin: &Twin) -> bool {
-        match &self.searched {
-            Searched::Name(place) => twin.meta.key == *place,
-            Searched::Namespace(place) => twin.meta.key.namespace == *place,
-            Searched::Fleet => true,
-        }
-    }
-    pub fn take(world: &World, turn: &mut Turn, pod: &HomePod, place: &Key) -> Flow<Self> {
-        if let Some(settings) = &world.config.machines {
-            return Self::of_machines(world, turn, settings, pod);
-        }
-        let own = |object: &Value| {
-            Twin::read(object)
-                .filter(|twin| twin.owner.is(&world.config) && twin.pod_uid == pod.meta.uid)
-                .map(Arc::new)
-        };
-        // Only a movable pod's twins can have other names.
-        let searched = match pod.class {
-            Class::Movable => Searched::Namespace(place.namespace.clone()),
-            Class::Stateful | Class::RunOnce => Searched::Name(place.clone()),
-        };
-        if let Some(exists) = closed_to_us(world, turn, &place.namespace)? {
-            let estranged = exists && pod.record().is_some_and(|record| record.uid.is_some());
-            return Ok(Self { twins: Vec::new(), name_taken: false, estranged, searched });
-        }
-        let named = turn.read(Request::get(Side::Remote, Kind::Pod, place))?;
-        let mut twins: Vec<_> = named.as_deref().and_then(own).into_iter().collect();
-        let stranger = named.filter(|_| twins.is_empty()).map(|object| Meta::read(&object).uid);
-        if let Searched::Namespace(namespace) = &searched {
-            let query = Query::default().label(marks::POD_UID, &pod.meta.uid);
-            let list = turn.fetch(Request::list(Side::Remote, Kind::Pod, namespace, query))?;
-            twins = list["items"].items().iter().filter_map(own).collect();
-        }
-        same_cluster(world, turn, Side::Remote, world.remote_id()?)?;
-        let estranged = stranger.is_some() && pod.record().is_some_and(|record| record.uid == stranger);
-        Ok(Self { twins, name_taken: stranger.is_some(), estranged, searched })
-    }
-}
-
 /// Home's consistent word that a twin's pod is not there.
-pub(crate) struct HomeAbsence {
+pub struct HomeAbsence {
     name_reused: bool,
     /// Home's version shows that it has been restored since the twin was made.
     pub behind: bool,
@@ -276,8 +196,10 @@ impl HomeAbsence {
         let item = &list["items"][0];
         let (holder, created) = (Meta::read(item), Timestamp::parse(&item["metadata"]["creationTimestamp"]));
         let adopts = item["metadata"]["annotations"][marks::ADOPTS].as_str();
-        let name_reused = created.is_some_and(|created| is_succeeded(world, twin, &holder, created, adopts));
-        let behind = is_restored(world, twin, version_of(&list));
+        let name_reused = created.is_some_and(|created| {
+            world.remote.orphans.is_succeeded(world.config, twin, &holder, created, adopts)
+        });
+        let behind = world.remote.orphans.is_restored(world.config, twin, version_of(&list));
         Ok(is_orphan(twin, Some(&holder)).then_some(Self { name_reused, behind }))
     }
 }

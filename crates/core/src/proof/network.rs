@@ -2,11 +2,10 @@
 
 use std::time::Duration;
 
-use super::{Proof, Reason};
-use crate::api::{Kind, Request, Side};
+use super::Proof;
+use crate::api::{Key, Kind, Meta, Reason, Request, Side};
 use crate::engine::{Flow, Turn};
-use crate::network::path::Carrier;
-use crate::network::{Post, Remnant, StandIn};
+use crate::model::Carrier;
 
 /// A member that is being replaced keeps its address, and callers forget one long before it is reused.
 const STAND_IN_AFTERLIFE: Duration = Duration::from_secs(600);
@@ -22,8 +21,8 @@ impl Proof {
         Ok((!serves).then(|| Self::slice(slice, Reason::RelayLeft)))
     }
 
-    pub fn own_slice(post: &Post, slice: &Remnant) -> Option<Self> {
-        (slice.relay == post.key(&post.pod)).then(|| Self::slice(slice, Reason::SliceWithdrawn))
+    pub fn own_slice(relay: &Key, slice: &Remnant) -> Option<Self> {
+        (slice.relay == *relay).then(|| Self::slice(slice, Reason::SliceWithdrawn))
     }
 
     pub fn obsolete(turn: &mut Turn, stand_in: &StandIn) -> Option<Self> {
@@ -31,4 +30,16 @@ impl Proof {
         (stand_in.is_obsolete && turn.held_for(&("obsolete", &stand_in.meta.uid), STAND_IN_AFTERLIFE))
             .then(|| Self::new(Side::Remote, Kind::Service, stand_in.meta, reason))
     }
+}
+
+/// A slice that a relay has written.
+pub struct Remnant<'a> {
+    pub meta: &'a Meta,
+    pub relay: Key,
+}
+
+pub struct StandIn<'a> {
+    pub meta: &'a Meta,
+    /// Whether a catalogue that is being kept current lacks what it stands for.
+    pub is_obsolete: bool,
 }

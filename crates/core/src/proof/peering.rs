@@ -2,23 +2,20 @@
 
 use serde_json::Value;
 
-use super::{Proof, Reason, same_cluster};
-use crate::api::{Kind, Query, Request, Side};
+use super::{Proof, Succession, Word, same_cluster};
+use crate::api::{Json, Key, Kind, Meta, Query, Reason, Request, Side, marks};
+use crate::config::Config;
 use crate::engine::{Flow, Turn};
-use crate::inventory::{self, Inventory};
-use crate::json::Json;
-use crate::object::{Key, Meta, Offloading, Owner, RemoteNamespace};
-use crate::peering::{self, Succession};
-use crate::unpeer::{Mode, Word};
-use crate::world::World;
-use crate::{Config, marks};
+use crate::model::inventory::Inventory;
+use crate::model::{Mode, OffloadPolicy, Owner, RemoteNamespace, World, inventory, is_available};
+use crate::naming::installed;
 
 impl Proof {
     /// It is the policy of the namespace that the operator has `named`.
     pub fn unoffloaded(named: &str, policy: &Value) -> Option<Self> {
         let meta = Meta::read(policy);
-        (policy["kind"] == Kind::Offloading.name() && meta.key == Key::new(named, Offloading::NAME))
-            .then(|| Self::new(Side::Home, Kind::Offloading, &meta, Reason::Unoffloaded))
+        (policy["kind"] == Kind::OffloadPolicy.name() && meta.key == Key::new(named, OffloadPolicy::NAME))
+            .then(|| Self::new(Side::Home, Kind::OffloadPolicy, &meta, Reason::Unoffloaded))
     }
 
     /// It is that node's own, it holds no data, and the operator's mode removes such things.
@@ -41,7 +38,7 @@ impl Proof {
 
     /// It is Helm's record of the release that installed `role`. Only an admin can write a ClusterRole.
     pub fn uninstalled(word: &Word, side: Side, role: &Value, secret: &Value) -> Option<Self> {
-        let ((name, namespace), labels) = (peering::release_of(role)?, &secret["metadata"]["labels"]);
+        let ((name, namespace), labels) = (installed::release_of(role)?, &secret["metadata"]["labels"]);
         let meta = Meta::read(secret);
         let is_its = labels["owner"] == "helm" && labels["name"] == name && *meta.key.namespace == *namespace;
         (is_its && word.mode() != Mode::Keep && is_installed(word.config(), side, role))
@@ -50,11 +47,10 @@ impl Proof {
 
     /// The policy steers pods to the node that is leaving, and to none of the `others` that follow it.
     pub fn stranded(word: &Word, policy: &Value, others: &[&Value]) -> Option<Self> {
-        let policy = Offloading::read(policy)?;
-        let is_alone =
-            word.is_steered_to_by(&policy) && !others.iter().any(|node| peering::admits(&policy, node));
+        let policy = OffloadPolicy::read(policy)?;
+        let is_alone = word.is_steered_to_by(&policy) && !others.iter().any(|node| policy.admits(node));
         (is_alone && matches!(word.mode(), Mode::Drain | Mode::Handover))
-            .then(|| Self::new(Side::Home, Kind::Offloading, &policy.meta, Reason::PolicyStranded))
+            .then(|| Self::new(Side::Home, Kind::OffloadPolicy, &policy.meta, Reason::PolicyStranded))
     }
 
     /// The namespace was made for that node, and the inventory shows nothing in it that anyone could miss.
@@ -87,14 +83,14 @@ impl Proof {
         let is_led_to = service["spec"]["selector"].entries().map(|(label, _)| label).eq([marks::RESOLVER]);
         let is_up = node["status"]["conditions"].item("type", marks::PATH_UP)["status"] == "True";
         let is_staying = node["metadata"]["annotations"][marks::UNPEERING].is_null();
-        (peering::forwarder::serves(relays) && is_led_to && is_up && is_staying).then(|| {
+        (is_available(relays) && is_led_to && is_up && is_staying).then(|| {
             Self::new(Side::Remote, Kind::Deployment, &Meta::read(forwarder), Reason::ForwarderReplaced)
         })
     }
 
     /// We made it, its home namespace is gone, and discovery shows nothing in it but copies. Or else, why it stays.
     pub fn abandoned(world: &World, turn: &mut Turn, place: &RemoteNamespace) -> Flow<Result<Self, String>> {
-        let Some(owner) = made_by(&world.config, place) else { return Ok(Err("it is not ours".into())) };
+        let Some(owner) = made_by(world.config, place) else { return Ok(Err("it is not ours".into())) };
         let home = Key::global(owner.home.namespace.clone());
         if turn.read(Request::get(Side::Home, Kind::Namespace, &home))?.is_some() {
             return turn.retry_soon();
@@ -103,7 +99,7 @@ impl Proof {
         let answer = turn.fetch(inventory::request(&place.meta.key.name, Query::default()))?;
         same_cluster(world, turn, Side::Remote, world.remote_id()?)?;
         let reason = Reason::NamespaceDeleted;
-        let objection = Inventory::read(&answer).objection(&world.config);
+        let objection = Inventory::read(&answer).objection(world.config);
         Ok(objection.map_or_else(|| Ok(Self::new(Side::Remote, Kind::Namespace, &place.meta, reason)), Err))
     }
 }
@@ -115,12 +111,12 @@ fn made_by<'a>(config: &Config, place: &'a RemoteNamespace) -> Option<&'a Owner>
 /// A part of the gateways or the relays, or something that a relay has made.
 fn carries_traffic(object: &Value) -> bool {
     let labels = &object["metadata"]["labels"];
-    matches!(labels[peering::COMPONENT].text(), "gateway" | "relay" | "capture")
+    matches!(labels[installed::COMPONENT].text(), "gateway" | "relay" | "capture")
         || [marks::RELAY, marks::STAND_IN].iter().any(|mark| !labels[mark].is_null())
 }
 
 fn is_installed(config: &Config, side: Side, object: &Value) -> bool {
-    object["metadata"]["labels"][marks::PEERING].text() == &*peering::label(config, side)
+    object["metadata"]["labels"][marks::PEERING].text() == &*installed::label(config, side)
 }
 
 #[cfg(test)]
@@ -130,8 +126,8 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::inventory::Gathering;
-    use crate::object::Node;
+    use crate::model::Node;
+    use crate::model::inventory::Gathering;
 
     fn config() -> Config {
         Config::new("edge", "home")
@@ -152,7 +148,7 @@ mod tests {
     #[test]
     fn the_word_covers_only_that_nodes_own_in_that_mode() {
         let pod = |node| json!({"spec": {"nodeName": node}});
-        let part = |node, component| json!({"metadata": {"labels": {marks::PEERING: node, peering::COMPONENT: component}}});
+        let part = |node, component| json!({"metadata": {"labels": {marks::PEERING: node, installed::COMPONENT: component}}});
         for (mode, side, kind, object, expected) in [
             (Mode::Keep, Side::Home, Kind::Pod, part("edge", "gateway"), true),
             (Mode::Drain, Side::Home, Kind::Pod, part("other", "gateway"), false),

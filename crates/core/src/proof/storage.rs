@@ -1,10 +1,9 @@
 //! The reasons to delete a remote claim, or the volume that records it.
 
-use super::{Proof, Reason, closed_to_us, same_cluster};
-use crate::api::{Kind, Request, Side};
+use super::{Proof, closed_to_us, same_cluster};
+use crate::api::{Kind, Meta, Reason, Request, Side};
 use crate::engine::{Flow, Turn};
-use crate::object::{Meta, RemoteClaim, Volume};
-use crate::world::World;
+use crate::model::{RemoteClaim, Volume, World};
 
 impl Proof {
     /// Home has released the volume, and its claim is gone. The remote claim goes first, and then the
@@ -24,7 +23,7 @@ impl Proof {
             None => turn.read(Request::get(Side::Remote, Kind::Claim, &volume.place))?,
         };
         same_cluster(world, turn, Side::Remote, &volume.remote)?;
-        let own = |claim: &RemoteClaim| claim.owner.is(&world.config) && claim.volume == volume.meta.key.name;
+        let own = |claim: &RemoteClaim| claim.owner.is(world.config) && claim.volume == volume.meta.key.name;
         Ok(match found.as_deref().and_then(RemoteClaim::read).filter(own) {
             Some(claim) if claim.meta.terminating => None,
             Some(claim) => Some(Self::new(Side::Remote, Kind::Claim, &claim.meta, Reason::ClaimDeleted)),

@@ -2,22 +2,12 @@
 
 use serde_json::{Value, json};
 
-use super::{CONTAINER_LISTS, EPHEMERAL, Need, hostname, links, metadata, references, single};
-use crate::Config;
-use crate::json::{Json, short_hash};
-use crate::object::{HomePod, Twin};
-
-/// What can be edited, and what a status is built from. The functions below need no more of a spec.
-pub fn outline(spec: &Value) -> Value {
-    let part = |whole: &Value, fields: [&str; 3]| -> Value {
-        fields.into_iter().filter_map(|field| Some((field, whole.get(field)?.clone()))).collect()
-    };
-    let mut outline = part(spec, [EPHEMERAL, "activeDeadlineSeconds", "readinessGates"]);
-    for list in CONTAINER_LISTS {
-        outline.append(list, spec[list].items().iter().map(|one| part(one, ["name", "image", "resources"])));
-    }
-    outline
-}
+use super::{hostname, links, references, single};
+use crate::api::{Json, short_hash};
+use crate::config::Config;
+use crate::model::{HomePod, Twin};
+use crate::spec;
+use crate::spec::{CONTAINER_LISTS, EPHEMERAL, Need, metadata};
 
 /// What was last sent, so that the remote's own changes, such as a mirrored image, are not fought.
 pub(super) fn digests(passed_on: &Value, spec: &Value) -> [(&'static str, String); 2] {
@@ -75,7 +65,7 @@ pub fn has_sizes(spec: &Value, sizes: &Value) -> bool {
         containers
             .items()
             .iter()
-            .all(|wanted| crate::json::includes(spec[list].item("name", wanted["name"].text()), wanted))
+            .all(|wanted| crate::api::includes(spec[list].item("name", wanted["name"].text()), wanted))
     })
 }
 
@@ -96,7 +86,7 @@ pub fn new_ephemerals<'a>(pod: &HomePod, spec: &'a Value, twin: &Twin) -> Vec<&'
 pub fn ephemeral(config: &Config, pod: &HomePod, container: &Value) -> (Value, Vec<Need>) {
     let mut added = json!({EPHEMERAL: [container]});
     links::give(config, pod, &mut added);
-    let needs = references::needs(&pod.meta.key.name, &added);
+    let needs = spec::needs(&pod.meta.key.name, &added);
     references::redirect(&pod.meta.key.name, &mut added);
     single::rename(config, &pod.meta.key, &mut added);
     (json!({"spec": added}), needs)

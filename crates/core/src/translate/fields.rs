@@ -1,11 +1,12 @@
 //! The rule for every field of a PodSpec. A field that is newer than this table is copied.
 
+use Rule::{Copied, Home, Host, Refused, Rewritten};
 use serde_json::Value;
 
-use super::{claim_of, security};
-use crate::json::Json;
-use crate::object::HomePod;
-use crate::{Config, marks};
+use crate::api::{Json, marks};
+use crate::config::Config;
+use crate::model::HomePod;
+use crate::spec::{CONTAINER_LISTS, claim_of, security};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rule {
@@ -17,8 +18,6 @@ pub enum Rule {
     Host,
     Refused(&'static str),
 }
-
-use Rule::{Copied, Home, Host, Refused, Rewritten};
 
 const CONTAINERS: Rule = Rewritten(
     "references lead to copies, the downward API gives home's values, and `KUBERNETES_SERVICE_HOST` leads home",
@@ -117,13 +116,6 @@ pub const RULES: &[(&str, Rule)] = &[
 const HOST_REMEDY: &str =
     "it would open the remote's node; the operator can allow that with --allow-host-access";
 
-/// Whether it is the pod of a DaemonSet that has not asked for this node by the key of its taint.
-pub(crate) fn is_needless(config: &Config, pod: &HomePod) -> bool {
-    pod.controller.as_deref() == Some("DaemonSet")
-        && !(config.tenant || pod.started || pod.record().is_some())
-        && pod.spec.unpack()["tolerations"].item("key", marks::NODE).is_null()
-}
-
 /// Why this pod cannot be offloaded, if it cannot.
 pub fn refusal(config: &Config, pod: &HomePod, spec: &Value) -> Option<String> {
     match pod.api_server.as_deref() {
@@ -153,7 +145,7 @@ fn refused_field(spec: &Value, host_access: bool) -> Option<String> {
         Refused(why) if is_set(&spec[name]) => Some(format!("spec.{name} is refused: {why}")),
         _ => None,
     });
-    let containers = super::CONTAINER_LISTS.iter().flat_map(|list| spec[list].items());
+    let containers = CONTAINER_LISTS.iter().flat_map(|list| spec[list].items());
     let mut ports = containers.flat_map(|container| container["ports"].items());
     let port = ports.find(|port| !host_access && port["hostPort"].as_u64() > Some(0));
     let port = port.map(|port| format!("hostPort {} is refused: {HOST_REMEDY}", port["hostPort"]));

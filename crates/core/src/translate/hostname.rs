@@ -2,14 +2,11 @@
 
 use serde_json::{Value, json};
 
-use super::{CONTAINER_LISTS, resolution};
-use crate::Config;
-use crate::json::{Json, clip};
-use crate::object::{HomePod, Key, Record};
-use crate::world::World;
+use crate::api::{Json, Key, Record, clip};
+use crate::config::Config;
+use crate::model::HomePod;
+use crate::spec::{CONTAINER_LISTS, HOSTS};
 
-/// The init container that corrects the hosts file, and the volume that holds the result.
-const HOSTS: &str = "holdfast-hosts";
 const HOSTS_FILE: &str = "/etc/hosts";
 /// The kernel's limit.
 const LONGEST_HOSTNAME: usize = 64;
@@ -26,13 +23,6 @@ const COMMANDS: [&str; 4] = [
     "/readinessProbe/exec/command/0",
 ];
 
-/// Whether every remote node is known to honour `hostnameOverride`, which is on from Kubernetes 1.35.
-pub fn can_override(world: &World) -> bool {
-    let minor = |version: &str| version.split('.').nth(1)?.parse::<u32>().ok();
-    let offers = world.remote_nodes.values().filter_map(|node| node.offer.as_ref());
-    offers.map(|offer| minor(&offer.version)).min().flatten() >= Some(35)
-}
-
 /// The host name that a kubelet gives a pod of this name, and its full name if it has a subdomain.
 fn names(spec: &Value, pod: &Key, domain: &str) -> Option<(String, String)> {
     let given = |field: &str| spec[field].as_str().filter(|name| !name.is_empty());
@@ -46,6 +36,7 @@ pub(super) fn keep_full_name(
     pod: &HomePod,
     record: &Record,
     can_override: bool,
+    has_partial_names: bool,
     spec: &mut Value,
 ) {
     let at_home = names(&pod.spec.unpack(), &pod.meta.key, &config.network.domain);
@@ -59,7 +50,7 @@ pub(super) fn keep_full_name(
     }
     // Members tell each other this name, so it must be one that they can resolve.
     let can_start = spec["setHostnameAsFQDN"] != true || remote.len() <= LONGEST_HOSTNAME;
-    if can_start && pod.controller.as_deref() == Some("StatefulSet") && resolution::is_partial(config) {
+    if can_start && pod.controller.as_deref() == Some("StatefulSet") && has_partial_names {
         return;
     }
     let mut line = format!("{full}\t{host}");
@@ -105,10 +96,6 @@ fn correct_hosts(spec: &mut Value, wrong: &str, right: &str) {
 fn lender(spec: &Value) -> Option<(&Value, &str)> {
     let mut containers = CONTAINER_LISTS.iter().flat_map(|list| spec[list].items());
     containers.find_map(|container| Some((container, shell_of(container)?)))
-}
-
-pub fn corrects_hosts(twin: &Value) -> bool {
-    !twin["initContainers"].item("name", HOSTS).is_null()
 }
 
 /// The edit that keeps the borrowed image that of its lender in the pod's `spec`.
@@ -163,7 +150,7 @@ mod tests {
             let metadata = json!({"namespace": "shop", "name": "db-0", "ownerReferences": [{"kind": owner, "controller": true}]});
             let (pod, mut spec) =
                 (HomePod::read(&json!({"metadata": metadata, "spec": original})), original.clone());
-            keep_full_name(&config, &pod, &record, false, &mut spec);
+            keep_full_name(&config, &pod, &record, false, dns.is_none(), &mut spec);
             assert_eq!(spec != original, corrected, "{owner}, {dns:?}");
         }
     }

@@ -2,21 +2,18 @@
 
 use serde_json::{Value, json};
 
-use super::{CONTAINER_LISTS, EPHEMERAL};
-use crate::Config;
-use crate::json::Json;
-use crate::object::HomePod;
+use crate::api::Json;
+use crate::config::Config;
+use crate::model::HomePod;
+use crate::spec::CONTAINER_LISTS;
 
 /// A name that every API server's certificate covers. A host alias leads it home.
 const API_NAME: &str = "kubernetes.default.svc";
-const TOKEN_PATH: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
-/// How admission names the volume that it adds. It would reuse home's.
-const TOKEN_VOLUME: &str = "kube-api-access-";
 
 pub fn remote_account(config: &Config, pod: &HomePod, spec: &Value) -> Option<String> {
     let account = spec["serviceAccountName"].as_str().unwrap_or("default");
     let mapped = config.remote.accounts.get(&pod.meta.key.sibling(account)).cloned();
-    mapped.or_else(|| crate::liqo::remote_account(config, pod, account))
+    mapped.or_else(|| pod.adaptation.as_ref()?.remote_account.clone())
 }
 
 pub fn wants_remote_api(pod: &HomePod) -> bool {
@@ -45,16 +42,4 @@ pub fn define(spec: &mut Value, variables: &[(String, String)]) {
             container.prepend("env", ours.map(|(name, value)| json!({"name": name, "value": value})));
         }
     }
-}
-
-/// Takes home's token away, so that the remote's admission mounts its own.
-pub fn lead_to_remote(spec: &mut Value) {
-    let is_token = |volume: &Value| volume["name"].text().starts_with(TOKEN_VOLUME);
-    spec.retain("volumes", |volume| !is_token(volume));
-    for list in CONTAINER_LISTS.into_iter().chain([EPHEMERAL]) {
-        for container in spec.items_mut(list) {
-            container.retain("volumeMounts", |mount| !is_token(mount) && mount["mountPath"] != TOKEN_PATH);
-        }
-    }
-    spec.set("automountServiceAccountToken", true);
 }

@@ -5,23 +5,20 @@
 
 use serde_json::{Value, json};
 
-use super::{CONTAINER_LISTS, EPHEMERAL, Need, Source, identity};
-use crate::Config;
-use crate::api::Kind;
-use crate::engine::Flow;
-use crate::json::Json;
-use crate::object::HomePod;
-use crate::reflection::BRIDGE;
-use crate::world::{CopyId, World};
+use super::identity;
+use crate::api::Json;
+use crate::config::Config;
+use crate::model::HomePod;
+use crate::spec::{CONTAINER_LISTS, EPHEMERAL, Need, Source};
 
 /// The ConfigMaps that have no source at home: for home's API server, and for a namespace's Services.
-const OF_API: &str = "holdfast-api-variables";
+pub const OF_API: &str = "holdfast-api-variables";
 pub const OF_SERVICES: &str = "holdfast-service-variables";
 
 /// Keeps them within a ConfigMap's size.
-const MOST_SERVICES: usize = 1000;
+pub const MOST_SERVICES: usize = 1000;
 
-type Variables = Vec<(String, String)>;
+pub type Variables = Vec<(String, String)>;
 
 fn has_links(config: &Config, spec: &Value) -> bool {
     config.is_single() && spec["enableServiceLinks"] != false
@@ -38,7 +35,7 @@ pub fn with_needs(config: &Config, pod: &HomePod, spec: &Value) -> Vec<Need> {
     let mut containers = CONTAINER_LISTS.into_iter().chain([EPHEMERAL]).flat_map(|list| spec[list].items());
     let api = !identity::wants_remote_api(pod) && containers.any(may_compete);
     let ours = [(OF_API, api), (OF_SERVICES, has_links(config, spec))].into_iter();
-    let ours = ours.filter(|(_, needed)| *needed && config.machines.is_none());
+    let ours = ours.filter(|(_, needed)| *needed);
     let ours = ours.map(|(name, _)| Need {
         source: Source::ConfigMap,
         name: name.into(),
@@ -75,35 +72,12 @@ pub(super) fn restore(spec: &mut Value) {
     }
 }
 
-/// What stands in for the source of this copy, if it is one of our ConfigMaps.
-pub fn source(world: &World, id: &CopyId) -> Flow<Option<Value>> {
-    let variables = match (id.source, &*id.home.name) {
-        (Source::ConfigMap, OF_API) => of_api(&world.config),
-        (Source::ConfigMap, OF_SERVICES) => of_copies(world, id)?,
-        _ => return Ok(None),
-    };
-    let mut source = json!({});
-    source.set("data", (!variables.is_empty()).then(|| variables.into_iter().collect::<Value>()));
-    Ok(Some(source))
-}
-
 /// Each of the remote's own for its API server must be covered, so they are named for port 443 whatever home's is.
-fn of_api(config: &Config) -> Variables {
+pub fn of_api(config: &Config) -> Variables {
     let (host, port) = identity::home_api(config);
     let all = variables("kubernetes", host, &json!({"spec": {"ports": [{"name": "https", "port": port}]}}));
     let usual = |name: String| name.replace(&format!("_{port}_TCP"), "_443_TCP");
     all.into_iter().flatten().map(|(name, value)| (usual(name), value)).collect()
-}
-
-fn of_copies(world: &World, id: &CopyId) -> Flow<Variables> {
-    let copies = &world.mirror(Kind::Service)?.copies;
-    copies.loaded_in(&id.place)?;
-    let each = copies.in_namespace(&id.place).filter_map(|copy| {
-        let home = Some(&copy.owner.home).filter(|home| home.namespace == id.home.namespace)?;
-        let address = copy.cluster_ip.as_deref().filter(|_| *home.name != *BRIDGE)?;
-        variables(&home.name, address, &copy.content.unpack())
-    });
-    Ok(each.take(MOST_SERVICES).flatten().collect())
 }
 
 /// For a pod that reaches home's own Services.
@@ -115,7 +89,7 @@ pub fn of_home<'a>(services: impl Iterator<Item = &'a Value>) -> Variables {
     each.take(MOST_SERVICES).flatten().collect()
 }
 
-fn variables(name: &str, address: &str, content: &Value) -> Option<Variables> {
+pub fn variables(name: &str, address: &str, content: &Value) -> Option<Variables> {
     let spelt = |name: &str| name.to_ascii_uppercase().replace('-', "_");
     let (stem, ports) = (spelt(name), content["spec"]["ports"].items());
     let host = if address.contains(':') { format!("[{address}]") } else { address.into() };

@@ -1,37 +1,34 @@
 //! Turns a home pod into its twin. Specs travel as JSON, so fields newer than this code survive.
 
-pub(crate) mod edits;
+pub mod edits;
 pub mod fields;
-pub(crate) mod hostname;
-pub(crate) mod identity;
-pub(crate) mod links;
-pub mod metadata;
+pub mod hostname;
+pub mod identity;
+pub mod links;
 pub mod readiness;
 mod references;
-pub(crate) mod resolution;
-pub(crate) mod scheduling;
-pub(crate) mod security;
-pub(crate) mod single;
-pub mod tolerations;
+pub mod resolution;
+pub mod scheduling;
+pub mod single;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-pub use references::{Need, Source, claim_of, needs, uses};
-pub(crate) use references::{reads_field, token_key, token_projections, walk_mut};
 use serde_json::{Value, json};
 
-use crate::json::{Json, clip};
-use crate::object::{Class, HomePod, Owner, Record};
-use crate::placement::is_dns_label;
-use crate::storage::Claims;
-use crate::time::Timestamp;
-use crate::{Config, marks};
+use crate::api::{Json, Record, Timestamp, clip, is_dns_label, marks};
+use crate::config::Config;
+use crate::model::liqo::Adaptation;
+use crate::model::{Class, HomePod, Owner};
+use crate::spec::{EPHEMERAL, claim_of, lead_to_remote, metadata, token_projections, tolerations};
 
-pub(crate) const CONTAINER_LISTS: [&str; 2] = ["initContainers", "containers"];
-pub(crate) const EPHEMERAL: &str = "ephemeralContainers";
+/// By home claim, the name of the remote one.
+pub type Claims = BTreeMap<Arc<str>, Arc<str>>;
+/// Where a home namespace's twins go.
+pub type PlaceOf<'a> = &'a dyn Fn(&Arc<str>) -> Arc<str>;
 
 /// What a twin finds on the remote.
-pub(crate) struct Surroundings {
+pub(crate) struct Surroundings<'a> {
     /// The UID of its namespace.
     pub place: Arc<str>,
     pub claims: Claims,
@@ -39,6 +36,9 @@ pub(crate) struct Surroundings {
     pub name_server: Option<std::net::IpAddr>,
     /// Whether its kubelet will honour `hostnameOverride`.
     pub overrides_hostname: bool,
+    /// Whether the remote's DNS, under names of its own, is all that it has.
+    pub has_partial_names: bool,
+    pub place_of: PlaceOf<'a>,
 }
 
 /// The twin to create for a pod that [`fields::refusal`] has passed.
@@ -70,7 +70,7 @@ pub(crate) fn twin(
     spec.set("serviceAccountName", account);
     spec.set("automountServiceAccountToken", false);
     if identity::wants_remote_api(pod) {
-        identity::lead_to_remote(&mut spec);
+        lead_to_remote(&mut spec);
     }
     for volume in spec.items_mut("volumes") {
         if let Some(remote) = claim_of(&key.name, volume).and_then(|claim| around.claims.get(&claim)) {
@@ -92,13 +92,32 @@ pub(crate) fn twin(
     if record.name != key.name {
         keep_hostname(&mut spec, &key.name);
     }
-    hostname::keep_full_name(config, pod, record, around.overrides_hostname, &mut spec);
+    hostname::keep_full_name(
+        config,
+        pod,
+        record,
+        around.overrides_hostname,
+        around.has_partial_names,
+        &mut spec,
+    );
     if pod.class != Class::Movable {
         gate(&mut spec);
     }
-    crate::liqo::adapt_twin(config, pod, &mut spec);
-    scheduling::place(config, &key.namespace, &mut spec);
+    pod.adaptation.iter().for_each(|adaptation| adapt(adaptation, &mut spec));
+    scheduling::place(config, around.place_of, &key.namespace, &mut spec);
     json!({"metadata": metadata, "spec": spec})
+}
+
+fn adapt(adaptation: &Adaptation, spec: &mut Value) {
+    spec.retain("tolerations", |toleration| toleration["key"] != adaptation.home_taint);
+    spec.set("runtimeClassName", adaptation.runtime_class.clone());
+    if adaptation.wants_no_token {
+        lead_to_remote(spec);
+        spec.set("automountServiceAccountToken", false);
+    }
+    if let Some(rule) = &adaptation.anti_affinity {
+        spec.slot("affinity").set("podAntiAffinity", rule.unpack());
+    }
 }
 
 fn twin_metadata(
@@ -141,7 +160,7 @@ pub(crate) fn restore_references(pod: &Arc<str>, spec: &mut Value, tokens: &Valu
 }
 
 /// Marks a twin's metadata as belonging to `pod`.
-pub(crate) fn identify(metadata: &mut Value, pod: &HomePod) {
+pub fn identify(metadata: &mut Value, pod: &HomePod) {
     metadata.slot("labels").set(marks::POD_UID, &*pod.meta.uid);
     let annotations = metadata.slot("annotations");
     annotations.set(marks::HOME_CREATED, pod.created.json());

@@ -2,32 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::api::{Kind, Patch, Request, Side};
-use crate::json::Json;
-use crate::marks;
-use crate::object::Twin;
-use crate::status::set_condition;
-use crate::time::Timestamp;
-
-/// The one readiness gate of a twin whose pod has any.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Gate {
-    /// Nothing until its condition is first written.
-    pub open: Option<bool>,
-    /// Whether it was open on the twin that the keeper made this one from.
-    pub was_open: bool,
-}
-
-impl Gate {
-    pub fn read(pod: &Value) -> Option<Self> {
-        pod["spec"]["readinessGates"].item("conditionType", marks::HOME_READY).as_object()?;
-        let condition = pod["status"]["conditions"].item("type", marks::HOME_READY);
-        Some(Self {
-            open: condition["status"].as_str().map(|status| status == "True"),
-            was_open: pod["metadata"]["annotations"][marks::WAS_READY] == "true",
-        })
-    }
-}
+use crate::api::{Json, Kind, Patch, Request, Side, Timestamp, marks, set_condition};
+use crate::model::Twin;
 
 /// Home's own gates would not do: the remote's controllers might take them for theirs.
 pub(super) fn gates(home: &Value) -> Option<Value> {

@@ -2,10 +2,11 @@
 
 use serde_json::Value;
 
-use super::references::{walk, walk_mut};
-use crate::json::Json;
-use crate::selector::{NAME_LABEL, only_twins};
-use crate::{Config, marks};
+use super::PlaceOf;
+use crate::api::{Json, NAME_LABEL, marks};
+use crate::config::Config;
+use crate::spec::selector::only_twins;
+use crate::spec::{walk, walk_mut};
 
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
@@ -19,7 +20,7 @@ const TERMS: [&[&str]; 5] = [
     &["topologySpreadConstraints", "*"],
 ];
 
-pub(crate) fn place(config: &Config, namespace: &str, spec: &mut Value) {
+pub(crate) fn place(config: &Config, place_of: PlaceOf, namespace: &str, spec: &mut Value) {
     let selector = spec.remove("nodeSelector");
     for key in ["kubernetes.io/os", "kubernetes.io/arch"] {
         if let Some(value) = selector.get(key) {
@@ -48,7 +49,7 @@ pub(crate) fn place(config: &Config, namespace: &str, spec: &mut Value) {
         &["namespaceSelector", "matchExpressions", "*", "values", "*"],
     ];
     for path in TERMS.iter().flat_map(|term| names.map(|name| [term, name].concat())) {
-        walk_mut(spec, &path, &mut |name| *name = (*config.place(&name.text().into())).into());
+        walk_mut(spec, &path, &mut |name| *name = (*place_of(&name.text().into())).into());
     }
     // At home no rule can reach the remote's own pods, whichever namespaces it selects.
     each_selector(spec, |selector| only_twins(config, "", selector));
@@ -122,7 +123,7 @@ mod tests {
         };
         let mut spec = term("shop", &["hash", "other"]);
         assert!(!selects_by_home_labels(&spec));
-        place(&config, "shop", &mut spec);
+        place(&config, &|namespace| config.place(namespace), "shop", &mut spec);
         let mut expected = term(&config.layout.place(&config, &"shop".into()), &["other"]);
         let ours = json!({marks::HOME: "home", marks::NODE: "edge"});
         each_selector(&mut expected, |selector| selector.set("matchLabels", ours.clone()));

@@ -4,11 +4,10 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::references::rename_all;
-use crate::Config;
-use crate::json::Json;
-use crate::object::Key;
-use crate::selector::{NAME_LABEL, only_twins, scope};
+use crate::api::{Json, Key, NAME_LABEL};
+use crate::config::Config;
+use crate::spec::rename_all;
+use crate::spec::selector::{only_twins, scope};
 
 /// Hashes every name in `spec` that is looked up in its namespace, so that none leads to another's object.
 /// Returns the old names by the new.
@@ -68,8 +67,8 @@ pub(super) fn confine(config: &Config, own: &str, term: &mut Value) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::placement::Layout;
-    use crate::selector::selects;
+    use crate::api::selects;
+    use crate::config::Layout;
 
     #[test]
     fn a_term_reaches_the_namespaces_that_it_did_at_home_and_no_other_tenant() {
@@ -88,7 +87,7 @@ mod tests {
             confine(&config("ours"), "a", &mut term);
             let reached = |home| -> String {
                 let labels = |namespace| {
-                    crate::object::Owner::marks(&config(home), &Key::new(namespace, "pod"))["labels"].take()
+                    crate::model::Owner::marks(&config(home), &Key::new(namespace, "pod"))["labels"].take()
                 };
                 ["a", "b", "c"]
                     .into_iter()

@@ -8,17 +8,19 @@ use std::io::Write;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
-use holdfast_core::json::Json;
-use holdfast_core::marks;
+use holdfast_core::api::{Json, marks};
 use holdfast_lab::real_nodes_possible;
-use tokio::time::sleep;
-
 use sighting::Sighting;
-use stage::{NODE, REPLICAS, Stage};
+use stage::{REPLICAS, Stage};
+use tokio::time::sleep;
 
 const KILLS: usize = 10;
 /// How long the link stays cut once the agent has noticed.
 const OUTAGE: Duration = Duration::from_secs(10);
+
+const NODE: &str = "holdfast";
+
+const PATIENCE: Duration = Duration::from_secs(120);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -73,7 +75,7 @@ async fn perform(args: &Args, is_done: &mut bool) -> Result<()> {
 
     let has_network = real && !args.machines;
     let play = async {
-        step(2, &format!("Offloading a Deployment to the virtual node \"{NODE}\""));
+        step(2, &format!("OffloadPolicy a Deployment to the virtual node \"{NODE}\""));
         stage.deploy().await?;
         let before = stage.until_pods_run().await?;
         sighting::print(&before);

@@ -3,11 +3,11 @@
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use holdfast_core::json::Json;
+use holdfast_core::api::Json;
 use holdfast_lab::{Cluster, IMAGE, Lab, eventually, write_program_image};
 use serde_json::json;
 
-use super::stage::{NODE, PATIENCE};
+use super::{NODE, PATIENCE};
 
 const OWN_IMAGE: &str = "lab.test/holdfast:demo";
 const SYSTEM: &str = "holdfast-system";

@@ -1,8 +1,7 @@
 //! What the two clusters say about each pod.
 
-use holdfast_core::json::{Json, clip};
-use holdfast_core::marks;
-use holdfast_core::object::HomePod;
+use holdfast_core::api::{Json, clip, marks};
+use holdfast_core::model::HomePod;
 use serde_json::Value;
 
 /// Everything about a pod that would change if it, its twin or its container were replaced.

@@ -4,22 +4,19 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use holdfast_core::json::Json;
-use holdfast_core::marks;
+use holdfast_core::api::{Json, marks};
 use holdfast_lab::{
     Cluster, ClusterSpec, IMAGE, Lab, Mode, Process, Proxy, Route, User, eventually, write_image,
 };
 use serde_json::{Value, json};
 
-use super::network;
 use super::sighting::Sighting;
+use super::{NODE, PATIENCE, network};
 
-pub const NODE: &str = "holdfast";
 pub const REPLICAS: usize = 3;
 const PODS: &str = "/api/v1/namespaces/default/pods";
 const OFFLOADED: &str = "/api/v1/namespaces/default/pods?labelSelector=app%3Dweb";
 const TWINS: &str = "/api/v1/pods?labelSelector=app%3Dweb";
-pub const PATIENCE: Duration = Duration::from_secs(120);
 
 /// Dropping it removes every process and file.
 pub struct Stage {

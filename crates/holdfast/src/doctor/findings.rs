@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use holdfast_agent::Connection;
-use holdfast_agent::checkup::deployments;
-use holdfast_agent::preflight::explain;
-use holdfast_core::api::{Failure, Kind, Query, Request, Side};
-use holdfast_core::checkup::{self, Check, Grade, health};
-use holdfast_core::json::Json;
-use holdfast_core::object::{HomePod, Key};
-use holdfast_core::{lease, marks};
+use holdfast_core::api::{Failure, Json, Key, Kind, Query, Request, Side, marks};
+use holdfast_core::model::HomePod;
+use holdfast_core::node::lease;
+use holdfast_core::ops::checkup;
+use holdfast_core::ops::checkup::{Check, Grade, health};
+use holdfast_runtime::Connection;
+use holdfast_runtime::checkup::deployments;
+use holdfast_runtime::preflight::explain;
 use serde_json::Value;
 
 use crate::clusters::{get, identify, list, name_of, virtual_nodes};
@@ -25,7 +25,7 @@ pub async fn peerings(
     for kind in [Kind::Deployment, Kind::Secret] {
         match home.ask(&Request::list(Side::Home, kind, "", ours.clone())).await {
             Ok(list) => objects.extend_from_slice(list["items"].items()),
-            // Each Node's own checks tell of missing rights.
+            // Each Node's own checks tell of missing permissions.
             Err(Failure::Refused(_)) => {}
             Err(failure) => return Err(explain(home, &failure)),
         }
@@ -97,7 +97,7 @@ impl Findings {
         Ok(Self { leader, pods, checks, installed })
     }
 
-    /// The kubelet port, and what the agent says of its rights and of the remote.
+    /// The kubelet port, and what the agent says of its permissions and of the remote.
     pub async fn ask_agent(&mut self, home: &Connection, node: &Value) -> Vec<Check> {
         if self.leader.is_none() || !node["metadata"]["annotations"][marks::DISCONNECTED].is_null() {
             return Vec::new();

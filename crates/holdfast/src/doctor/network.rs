@@ -4,16 +4,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures::future::join_all;
-use holdfast_agent::Connection;
-use holdfast_agent::tenant::forward::{dial, fetch};
-use holdfast_core::api::{Kind, Query, Request, Side};
-use holdfast_core::checkup::Check;
-use holdfast_core::checkup::health::trouble;
-use holdfast_core::checkup::network::{self, Summary, Told};
-use holdfast_core::json::Json;
-use holdfast_core::marks;
-use holdfast_core::network::COMPONENT;
-use holdfast_core::object::Meta;
+use holdfast_core::api::{Json, Kind, Meta, Query, Request, Side, marks};
+use holdfast_core::naming::installed::COMPONENT;
+use holdfast_core::ops::checkup::health::trouble;
+use holdfast_core::ops::checkup::network::{Summary, Told};
+use holdfast_core::ops::checkup::{Check, network};
+use holdfast_runtime::Connection;
+use holdfast_runtime::tenant::forward::{dial, fetch};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 

@@ -1,10 +1,9 @@
 //! `holdfast explain --to`.
 
 use anyhow::{Result, ensure};
-use holdfast_agent::Connection;
-use holdfast_core::api::{Kind, Query};
+use holdfast_core::api::{Key, Kind, Meta, Query};
 use holdfast_core::network::inquiry::{End, Finding, Target};
-use holdfast_core::object::{Key, Meta};
+use holdfast_runtime::Connection;
 use serde_json::Value;
 
 use crate::clusters::{get, list};

@@ -8,13 +8,16 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
-use holdfast_agent::{Connection, Credentials};
-use holdfast_core::api::{Kind, Query, Request, Side};
-use holdfast_core::json::Json;
-use holdfast_core::object::{Key, Meta};
-use holdfast_core::peering::docks::LinkKey;
-use holdfast_core::peering::{self, ANCHOR, Succession, Token};
-use holdfast_core::{Config, flags, marks};
+use holdfast_core::Config;
+use holdfast_core::api::{Json, Key, Kind, Meta, Query, Request, Side, marks};
+use holdfast_core::config::flags;
+use holdfast_core::model::{Token, stored_text};
+use holdfast_core::naming::installed;
+use holdfast_core::naming::installed::ANCHOR;
+use holdfast_core::ops::peering;
+use holdfast_core::ops::peering::docks::LinkKey;
+use holdfast_core::proof::Succession;
+use holdfast_runtime::{Connection, Credentials};
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
@@ -60,7 +63,7 @@ async fn cluster_entry(remote: &Connection, given: Option<&(String, u16)>) -> Re
 /// Oldest first.
 pub async fn anchors(remote: &Connection, config: &Config) -> Result<Vec<Value>> {
     let ours = Query::default().label(marks::PEERING, &config.suffix().into()).metadata();
-    let mut secrets = list(remote, Kind::Secret, &peering::remote_name(config), ours).await?;
+    let mut secrets = list(remote, Kind::Secret, &installed::remote_name(config), ours).await?;
     secrets.retain(|secret| name_of(secret).starts_with(ANCHOR));
     secrets.sort_by_key(|secret| Meta::read(secret).version);
     Ok(secrets)
@@ -68,7 +71,7 @@ pub async fn anchors(remote: &Connection, config: &Config) -> Result<Vec<Value>>
 
 /// Goes on once the remote refuses the agent's identity what lies outside its own namespaces.
 pub async fn verify_guard(remote: &Connection, config: &Config) -> Result<()> {
-    let account = peering::agent_account(config);
+    let account = installed::agent_account(config);
     let user = format!("system:serviceaccount:{}:{}", account.namespace, account.name);
     let trespass =
         Request::create(Side::Remote, Kind::Namespace, &Key::global("kube-holdfast-probe"), json!({}));
@@ -96,7 +99,7 @@ impl Credential {
         rotate: bool,
         stored: &Value,
     ) -> Result<Self> {
-        let (cluster, account) = (cluster_entry(remote, server).await?, peering::agent_account(config));
+        let (cluster, account) = (cluster_entry(remote, server).await?, installed::agent_account(config));
         let anchor = match anchors(remote, config).await?.last().filter(|_| !rotate) {
             Some(newest) => name_of(newest).to_owned(),
             None => {
@@ -115,7 +118,7 @@ impl Credential {
                 }
             });
         let (now, _) = remote.clocks().await?;
-        let kept = peering::stored_text(stored, "token").and_then(|token| Self::new(cluster.clone(), token));
+        let kept = stored_text(stored, "token").and_then(|token| Self::new(cluster.clone(), token));
         if let Some(kept) =
             kept.filter(|kept| kept.claims.anchor.as_ref() == Some(&anchor) && !kept.claims.is_due(now))
         {
@@ -140,7 +143,7 @@ impl Credential {
             .with_context(|| format!("{} is not from `holdfast peer --half remote`", file.display()))?;
         let Config { node, home_id, .. } = config;
         ensure!(
-            credential.claims.account == peering::agent_account(config),
+            credential.claims.account == installed::agent_account(config),
             "{} is for another home or node; have the remote's owner run `holdfast peer {node} --half remote --home-id {home_id}`",
             file.display()
         );
@@ -192,10 +195,10 @@ pub async fn revoke_others(remote: &Connection, config: &Config, by: Option<Succ
 /// A way to the remote as the chart's agent, and the file that it reads. Nothing if home holds no such credential.
 pub async fn borrow(home: &Connection, node: &str) -> Result<Option<(Arc<Connection>, NamedTempFile)>> {
     // Anyone could put a Secret of that name in a namespace of their own. Only an admin can write this.
-    let binding = get(home, Kind::ClusterRoleBinding, &Key::global(peering::home_name(node))).await?;
-    let namespace = binding["subjects"][0]["namespace"].as_str().unwrap_or(peering::HOME_NAMESPACE);
-    let secret = get(home, Kind::Secret, &Key::new(namespace, peering::secret_name(node))).await?;
-    let parts = peering::stored_cluster(&secret).zip(peering::stored_text(&secret, "token"));
+    let binding = get(home, Kind::ClusterRoleBinding, &Key::global(installed::home_name(node))).await?;
+    let namespace = binding["subjects"][0]["namespace"].as_str().unwrap_or(installed::HOME_NAMESPACE);
+    let secret = get(home, Kind::Secret, &Key::new(namespace, installed::secret_name(node))).await?;
+    let parts = peering::stored_cluster(&secret).zip(stored_text(&secret, "token"));
     let Some((cluster, token)) = parts else { return Ok(None) };
     let file = NamedTempFile::new().context("cannot make a temporary file; check TMPDIR")?;
     serde_json::to_writer(&file, &peering::kubeconfig(&cluster, json!({"token": token})))?;

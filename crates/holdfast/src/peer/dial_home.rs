@@ -1,13 +1,13 @@
 //! What `holdfast peer` does for a remote that dials home, beyond installing the chart.
 
 use anyhow::{Result, ensure};
-use holdfast_agent::Connection;
-use holdfast_agent::network::upkeep::new_pair;
-use holdfast_core::api::{Kind, Query, Side};
-use holdfast_core::json::{Json, clip};
-use holdfast_core::object::Key;
-use holdfast_core::peering::docks::{self, LinkKey};
-use holdfast_core::peering::{self, COMPONENT, direct};
+use holdfast_core::api::{Json, Key, Kind, Query, Side, clip};
+use holdfast_core::naming::installed::COMPONENT;
+use holdfast_core::ops::peering;
+use holdfast_core::ops::peering::docks::LinkKey;
+use holdfast_core::ops::peering::{direct, docks};
+use holdfast_runtime::Connection;
+use holdfast_runtime::network::upkeep::new_pair;
 
 use super::Peering;
 use super::credential::{Credential, anchors};

@@ -11,25 +11,29 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use credential::{Credential, revoke_others, verify_guard};
-use holdfast_agent::Connection;
-use holdfast_agent::network::upkeep::retire_forwarder;
-use holdfast_core::api::{Kind, Patch, Query, Request, Side};
-use holdfast_core::checkup::Grade;
-use holdfast_core::json::{Json, includes};
+use holdfast_core::Config;
+use holdfast_core::api::{
+    Json, Key, Kind, Meta, Patch, Query, Request, Side, includes, marks, parse_duration,
+};
+use holdfast_core::config::flags;
+use holdfast_core::config::flags::parse_node_name;
+use holdfast_core::model::HomePod;
+use holdfast_core::naming::installed;
 use holdfast_core::network::Ipv4Net;
-use holdfast_core::object::{HomePod, Key, Meta};
-use holdfast_core::peering::{Succession, gateways};
-use holdfast_core::placement::parse_node_name;
-use holdfast_core::preflight::{Findings, find_node, judge};
-use holdfast_core::time::parse_duration;
-use holdfast_core::{Config, flags, marks, peering, unpeer};
+use holdfast_core::ops::checkup::Grade;
+use holdfast_core::ops::peering::gateways;
+use holdfast_core::ops::preflight::{Findings, find_node, judge};
+use holdfast_core::ops::unpeer;
+use holdfast_core::proof::Succession;
+use holdfast_runtime::Connection;
+use holdfast_runtime::network::upkeep::retire_forwarder;
 use serde_json::{Value, json};
 
 use crate::clusters::{Clusters, ask, get, identify, list, name_of};
-use crate::doctor;
-use crate::helm::{self, Chart, Release};
-use crate::output::{self, UNWELL, progress};
+use crate::helm::{Chart, Release};
+use crate::output::{UNWELL, progress};
 use crate::waiting::until;
+use crate::{doctor, helm, output};
 
 /// A new Node's taints, and the news about its pods, have settled within this time.
 const SETTLING: Duration = Duration::from_secs(30);
@@ -137,7 +141,7 @@ pub async fn run(args: Args) -> Result<()> {
         }
     }
     let (config, namespace) =
-        (Config::new(&args.node, &home_id), namespace.unwrap_or(peering::HOME_NAMESPACE.into()));
+        (Config::new(&args.node, &home_id), namespace.unwrap_or(installed::HOME_NAMESPACE.into()));
     let peering = Peering { args: &args, config, chart, namespace };
     if args.dry_run {
         peering.print().await
@@ -149,8 +153,8 @@ pub async fn run(args: Args) -> Result<()> {
 impl Peering<'_> {
     fn release(&self, side: Side) -> Release {
         let (name, namespace) = match side {
-            Side::Home => (peering::home_name(&self.config.node), self.namespace.clone()),
-            Side::Remote => (peering::remote_name(&self.config), peering::remote_name(&self.config)),
+            Side::Home => (installed::home_name(&self.config.node), self.namespace.clone()),
+            Side::Remote => (installed::remote_name(&self.config), installed::remote_name(&self.config)),
         };
         let mut fixed = vec![
             ("side", side.to_string()),
@@ -166,13 +170,13 @@ impl Peering<'_> {
         let mut labels = json!({marks::SIDE: side.to_string()});
         if side == Side::Remote {
             labels.set(marks::PEERING, self.config.suffix());
-            labels.set(peering::POD_SECURITY, "restricted");
+            labels.set(installed::POD_SECURITY, "restricted");
         }
         json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.release(side).namespace, "labels": labels}})
     }
 
     fn secret(&self) -> Key {
-        Key::new(&*self.namespace, peering::secret_name(&self.config.node))
+        Key::new(&*self.namespace, installed::secret_name(&self.config.node))
     }
 
     async fn print(&self) -> Result<()> {
@@ -184,7 +188,7 @@ impl Peering<'_> {
                 self.check_dialling(side, &manifests, None)?;
                 network::range_in(&manifests)?;
                 if network::is_privileged(&manifests) {
-                    namespace.slot("metadata").slot("labels").set(peering::POD_SECURITY, gateways::LEVEL);
+                    namespace.slot("metadata").slot("labels").set(installed::POD_SECURITY, gateways::LEVEL);
                 }
                 let namespace = serde_saphyr::to_string(&namespace)?;
                 text += &format!("---\n# For the {side} cluster, from here on.\n{namespace}{manifests}");
@@ -271,15 +275,15 @@ impl Peering<'_> {
             self.wait_for_path(home).await?;
             if let Some(remote) = remote {
                 // The agent would do this too, a little later.
-                retire_forwarder(home, remote, &args.node, &peering::remote_name(config)).await?;
+                retire_forwarder(home, remote, &args.node, &installed::remote_name(config)).await?;
             }
         }
         if args.revoke_now && remote.is_some() && !(waits && home.is_some()) {
             progress(&format!(
                 "Links that were made with the earlier keys stay up. Once the agent has the new credential, end them on the remote:\n  \
                  kubectl delete pod -n {} -l '{} in (relay,capture)' --grace-period=5",
-                peering::remote_name(config),
-                peering::COMPONENT
+                installed::remote_name(config),
+                installed::COMPONENT
             ));
         }
         if let Some(address) = direct.filter(|_| home.is_none()) {
@@ -394,7 +398,7 @@ impl Peering<'_> {
     /// Any change to a pod makes its kubelet read the Secret again at once.
     async fn refresh_pods(&self, cluster: &Connection) -> Result<()> {
         let ((now, _), side) = (cluster.clocks().await?, cluster.side);
-        let ours = Query::default().label(marks::PEERING, &peering::label(&self.config, side)).metadata();
+        let ours = Query::default().label(marks::PEERING, &installed::label(&self.config, side)).metadata();
         for pod in list(cluster, Kind::Pod, &self.release(side).namespace, ours).await? {
             let request =
                 Request::annotate(side, Kind::Pod, &Meta::read(&pod), marks::MINTED_AT, now.micro_json());
@@ -421,7 +425,7 @@ impl Peering<'_> {
 
     async fn wait(&self, cluster: &Connection) -> Result<()> {
         let (Release { side, namespace, .. }, node) = (self.release(cluster.side), &*self.config.node);
-        let label = peering::label(&self.config, side);
+        let label = installed::label(&self.config, side);
         let remedy = format!(
             "on the {side} cluster, see `kubectl logs -n {namespace} -l {}={label}`, then run this again",
             marks::PEERING

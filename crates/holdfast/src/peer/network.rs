@@ -3,15 +3,18 @@
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
-use holdfast_agent::Connection;
-use holdfast_core::api::{Failure, Kind, Query, Side};
-use holdfast_core::json::{Json, clip};
+use holdfast_core::api::{Failure, Json, Key, Kind, Meta, Query, Side, clip, marks};
+use holdfast_core::config::flags;
+use holdfast_core::model::Token;
+use holdfast_core::naming::installed;
+use holdfast_core::naming::installed::{COMPONENT, POD_SECURITY};
 use holdfast_core::network::Ipv4Net;
-use holdfast_core::object::{Key, Meta};
-use holdfast_core::peering::gateways::{self, Rollout};
-use holdfast_core::peering::range::{self, Taken};
-use holdfast_core::peering::{self, COMPONENT, POD_SECURITY, Succession, Token, direct};
-use holdfast_core::{flags, marks};
+use holdfast_core::ops::peering;
+use holdfast_core::ops::peering::gateways::Rollout;
+use holdfast_core::ops::peering::range::Taken;
+use holdfast_core::ops::peering::{direct, gateways, range};
+use holdfast_core::proof::Succession;
+use holdfast_runtime::Connection;
 use serde_json::{Value, json};
 
 use super::Peering;
@@ -87,7 +90,7 @@ impl Peering<'_> {
     pub(super) async fn admit_capturers(&self, remote: &Connection) -> Result<()> {
         if is_privileged(&self.chart.render(&self.release(Side::Remote)).await?) {
             let namespace =
-                get(remote, Kind::Namespace, &Key::global(peering::remote_name(&self.config))).await?;
+                get(remote, Kind::Namespace, &Key::global(installed::remote_name(&self.config))).await?;
             ask(remote, &gateways::open(Side::Remote, &namespace)).await?;
         }
         Ok(())
@@ -95,7 +98,7 @@ impl Peering<'_> {
 
     /// The address of the direct path. Nothing if there is to be none, or the remote is slow to give one.
     pub(super) async fn find_direct(&self, remote: &Connection) -> Result<Option<String>> {
-        let key = Key::new(peering::remote_name(&self.config), direct::SERVICE);
+        let key = Key::new(installed::remote_name(&self.config), direct::SERVICE);
         let service = get(remote, Kind::Service, &key).await?;
         if service.is_null() {
             return Ok(None);
@@ -114,7 +117,7 @@ impl Peering<'_> {
 
     /// Replaces the relays one by one, once the agent has shown with `token` that it has changed the keys.
     pub(super) async fn end_links(&self, remote: &Connection, token: &Token) -> Result<()> {
-        let (namespace, label) = (&*token.account.namespace, peering::label(&self.config, Side::Remote));
+        let (namespace, label) = (&*token.account.namespace, installed::label(&self.config, Side::Remote));
         let remedy = "links that were made with the earlier keys are still up; see `holdfast doctor`, and run this again";
         let shown = async || {
             anyhow::Ok(Succession::acknowledged(token, &*ask(remote, &peering::receipt(token)).await?))

@@ -1,16 +1,13 @@
 //! What a peering still waits for.
 
 use anyhow::Result;
-use holdfast_agent::Connection;
-use holdfast_agent::checkup;
-use holdfast_agent::preflight::explain;
-use holdfast_core::api::Kind;
-use holdfast_core::checkup::health;
-pub use holdfast_core::checkup::health::trouble;
-use holdfast_core::json::{Json, clip};
-use holdfast_core::object::{Key, Meta};
-use holdfast_core::peering::gateways::is_ready;
-use holdfast_core::{lease, marks};
+use holdfast_core::api::{Json, Key, Kind, Meta, clip, marks};
+use holdfast_core::node::lease;
+use holdfast_core::ops::checkup::health;
+pub use holdfast_core::ops::checkup::health::trouble;
+use holdfast_core::ops::peering::gateways::is_ready;
+use holdfast_runtime::preflight::explain;
+use holdfast_runtime::{Connection, checkup};
 use serde_json::Value;
 
 use crate::clusters::get;

@@ -7,17 +7,18 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use holdfast_agent::listen;
-use holdfast_agent::system::read_small;
-use holdfast_agent::tenant::forward;
-use holdfast_agent::tenant::pki::Pki;
-use holdfast_core::api::Kind;
-use holdfast_core::time::{Timestamp, parse_duration};
-use holdfast_core::{flags, tenant};
+use holdfast_core::api::{Kind, Timestamp, parse_duration};
+use holdfast_core::config::flags;
+use holdfast_core::naming::tenants;
+use holdfast_runtime::listen;
+use holdfast_runtime::system::read_small;
+use holdfast_runtime::tenant::forward;
+use holdfast_runtime::tenant::pki::Pki;
 
 use super::Named;
 use crate::clusters::get;
-use crate::output::{self, Exit, Private};
+use crate::output;
+use crate::output::{Exit, Private};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -42,7 +43,7 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<()> {
     let (tenant, stop) = (args.named.open().await?, crate::stop_signal()?);
-    tenant.require_running().await?;
+    tenant.survey(|seen| tenant.require_running(seen)).await?;
     let (key, (now, _)) = (tenant.key(""), tenant.host.clocks().await?);
     let secret = get(&tenant.host, Kind::Secret, &key).await?;
     ensure!(
@@ -55,7 +56,7 @@ pub async fn run(args: Args) -> Result<()> {
         None => {
             let listener = listen((Ipv4Addr::LOCALHOST, args.port.unwrap_or(0)).into(), "--port")?;
             let address = listener.local_addr()?;
-            tokio::spawn(forward::relay(tenant.host.clone(), tenant.key("-0"), tenant::API_PORT, listener));
+            tokio::spawn(forward::relay(tenant.host.clone(), tenant.key("-0"), tenants::API_PORT, listener));
             format!("https://{address}")
         }
     };

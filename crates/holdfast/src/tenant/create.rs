@@ -1,11 +1,11 @@
 //! `holdfast tenant create`.
 
 use anyhow::{Result, ensure};
-use holdfast_agent::preflight::lacking;
-use holdfast_core::api::{Kind, Side};
-use holdfast_core::preflight::{Right, rare_rights};
-use holdfast_core::tenant::Order;
-use holdfast_core::{marks, tenant};
+use holdfast_core::api::{Kind, Side, marks};
+use holdfast_core::naming::tenants;
+use holdfast_core::ops::rbac::{PolicyRule, rare_rules};
+use holdfast_core::proof::Order;
+use holdfast_runtime::preflight::lacking;
 
 use super::Named;
 use crate::clusters::get;
@@ -32,7 +32,7 @@ pub async fn run(args: Args) -> Result<()> {
     let name = &args.named.name;
     let release = |namespace: &str| Release {
         side: Side::Remote,
-        name: tenant::stem(name),
+        name: tenants::stem(name),
         namespace: namespace.into(),
         fixed: vec![("name", name.clone())],
     };
@@ -46,7 +46,8 @@ pub async fn run(args: Args) -> Result<()> {
     }
     let tenant = args.named.open().await?;
     let host = &*tenant.host;
-    let release = Release { name: tenant.release_name().await?, ..release(host.within()) };
+    let release =
+        Release { name: tenant.survey(|seen| tenant.release_name(seen)).await?, ..release(host.within()) };
     for kind in [Kind::StatefulSet, Kind::Secret, Kind::ConfigMap] {
         let found = get(host, kind, &tenant.key("")).await?;
         let is_free = found.is_null() || found["metadata"]["labels"][marks::TENANT] == **name;
@@ -58,11 +59,11 @@ pub async fn run(args: Args) -> Result<()> {
         );
         if kind == Kind::StatefulSet && !found.is_null() {
             // Helm would start it.
-            tenant.require_running().await?;
+            tenant.survey(|seen| tenant.require_running(seen)).await?;
         }
     }
     // Nobody can give a right that they do not have.
-    let lacked = lacking(host, &rare_rights(), None).await?;
+    let lacked = lacking(host, &rare_rules(), None).await?;
     chart.switches.push(if lacked.is_empty() { "rareRights=true" } else { "rareRights=false" });
     if !lacked.is_empty() {
         output::progress(&format!(
@@ -76,7 +77,7 @@ pub async fn run(args: Args) -> Result<()> {
     // Helm would install the rest of the isolation, and then fail.
     for (kind, value) in [(Kind::Quota, "quota"), (Kind::LimitRange, "limitRange")] {
         if has(kind) && get(host, kind, &tenant.key("")).await?.is_null() {
-            let right = Right { kind, subresource: "", namespace: "", verbs: &["create"] };
+            let right = PolicyRule { kind, subresource: "", namespace: "", verbs: &["create"] };
             ensure!(
                 lacking(host, &[right], None).await?.is_empty(),
                 "you may not make a {}; have the host's admin run this, or pass --set isolation.{value}=null",
@@ -91,8 +92,7 @@ pub async fn run(args: Args) -> Result<()> {
     chart.install(&release, host).await?;
     if !has(Kind::NetworkPolicy) {
         // Helm keeps them, since it cannot tell this from an uninstall.
-        let policies = async || tenant.installed(Kind::NetworkPolicy).await;
-        tenant.clear(&Order::Open, Kind::NetworkPolicy, policies).await?;
+        tenant.execute(|seen| tenant.carry_out(seen, &Order::Open)).await?;
     }
-    tenant.start().await
+    tenant.resume().await
 }

@@ -3,21 +3,15 @@
 use std::fs::File;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail, ensure};
-use holdfast_agent::tenant::forward::dial;
-use holdfast_agent::tenant::snapshot::{self, RECEIVED, RESTORED};
-use holdfast_core::api::{Kind, Request, Side};
-use holdfast_core::json::Json;
-use holdfast_core::marks;
-use holdfast_core::peering::COMPONENT;
-use holdfast_core::tenant::{self, ETCD_PORT, Order, RESTORER};
-use holdfast_core::time::Timestamp;
-use serde_json::{Value, json};
+use anyhow::{Context, Result, ensure};
+use holdfast_core::naming::tenants::ETCD_PORT;
+use holdfast_core::proof::Order;
+use holdfast_runtime::tenant::forward::dial;
+use holdfast_runtime::tenant::snapshot;
 
-use super::{DATA, Named, Tenant};
-use crate::clusters::{ask, get, list};
-use crate::output::{self, Private};
-use crate::peer::progress::trouble;
+use super::Named;
+use crate::output;
+use crate::output::Private;
 
 #[derive(clap::Args)]
 pub struct Snapshot {
@@ -44,7 +38,7 @@ pub async fn snapshot(args: Snapshot) -> Result<()> {
         ensure!(is_spare, "{} exists and is not a snapshot; choose another file", args.file.display());
     }
     let (tenant, mut file) = (args.named.open().await?, Private::new(&args.file)?);
-    tenant.require_running().await?;
+    tenant.survey(|seen| tenant.require_running(seen)).await?;
     let etcd = dial(&tenant.host, &tenant.key("-0"), ETCD_PORT).await?;
     snapshot::download(etcd, file.draft.as_file_mut()).await.context("no snapshot was saved")?;
     file.save()?;
@@ -53,35 +47,6 @@ pub async fn snapshot(args: Snapshot) -> Result<()> {
         args.file.display()
     ));
     Ok(())
-}
-
-/// Takes the file, has etcd's own tool rebuild the data beside the live one, and only then swaps the two.
-fn restoring_pod(tenant: &Tenant, set: &Value, now: Timestamp) -> Value {
-    let mut spec = set["spec"]["template"]["spec"].clone();
-    let containers = spec.remove("initContainers");
-    let step = |name: &str, like: &str, field: &str, words: &[&str]| {
-        let mut step =
-            json!({"name": name, field: words, "volumeMounts": [{"name": "data", "mountPath": DATA}]});
-        for field in ["image", "imagePullPolicy", "securityContext", "resources", "terminationMessagePolicy"]
-        {
-            step.set(field, containers.item("name", like)[field].clone());
-        }
-        step
-    };
-    let (received, restored) = (format!("{DATA}/{RECEIVED}"), format!("--data-dir={DATA}/{RESTORED}"));
-    let receive =
-        step("receive", "certify", "args", &["tenant", "inside", "receive", &format!("--now={}", now.0)]);
-    spec.set(
-        "initContainers",
-        vec![
-            receive,
-            step("rebuild", "etcd", "command", &["etcdutl", "snapshot", "restore", &received, &restored]),
-        ],
-    );
-    spec.set("containers", vec![step("swap", "certify", "args", &["tenant", "inside", "swap"])]);
-    spec.set("volumes", json!([{"name": "data", "persistentVolumeClaim": {"claimName": format!("data-{}", tenant.key("-0").name)}}]));
-    spec.set("restartPolicy", "Never");
-    json!({"metadata": {"labels": {marks::TENANT: tenant.name, COMPONENT: RESTORER}}, "spec": spec})
 }
 
 pub async fn restore(args: Restore) -> Result<()> {
@@ -98,8 +63,8 @@ pub async fn restore(args: Restore) -> Result<()> {
         args.named.name
     );
     let tenant = args.named.open().await?;
-    let (set, host, key) = (tenant.control_plane().await?, &*tenant.host, tenant.key("-restore"));
-    tenant.require_upgraded(&set)?;
+    let host = &*tenant.host;
+    tenant.survey(|seen| tenant.require_upgraded(seen)).await?;
     output::line(&format!(
         "This replaces the etcd of tenant {} with {}, and restarts its control plane.",
         tenant.name,
@@ -110,48 +75,13 @@ pub async fn restore(args: Restore) -> Result<()> {
     );
     output::confirm(args.yes)?;
 
-    let restorers = tenant::installed(&tenant.name).label(COMPONENT, &RESTORER.into());
-    let clear = async || {
-        tenant
-            .clear(&Order::Restore, Kind::Pod, async || {
-                list(host, Kind::Pod, host.within(), restorers.clone()).await
-            })
-            .await
-    };
+    let clear = async || tenant.execute(|seen| tenant.carry_out(seen, &Order::Restore)).await;
     clear().await?;
-    tenant.scale(0).await?;
-    tenant.until_stopped().await?;
-    let reach = async |what: &str, has_come: fn(&Value) -> bool| {
-        tenant
-            .wait(async || {
-                let pod = get(host, Kind::Pod, &key).await?;
-                let status = &pod["status"];
-                if status["phase"] == "Failed" {
-                    let ends = ["initContainerStatuses", "containerStatuses"]
-                        .iter()
-                        .flat_map(|list| status[list].items());
-                    let words = ends
-                        .filter_map(|container| {
-                            container["state"]["terminated"]["message"].text().lines().last()
-                        })
-                        .next_back();
-                    bail!("{}", words.unwrap_or("its pod failed"));
-                }
-                Ok((!has_come(status)).then(|| {
-                    format!("{what}{}", trouble(&pod).map_or(String::new(), |why| format!(": {why}")))
-                }))
-            })
-            .await
-    };
     let replace = async {
         let (now, _) = host.clocks().await?;
-        ask(host, &Request::create(Side::Remote, Kind::Pod, &key, restoring_pod(&tenant, &set, now))).await?;
-        reach("the restoring pod", |status| {
-            !status["initContainerStatuses"][0]["state"]["running"].is_null()
-        })
-        .await?;
-        snapshot::upload(dial(host, &key, ETCD_PORT).await?, file).await?;
-        reach("etcd's data to be rebuilt", |status| status["phase"] == "Succeeded").await
+        tenant.execute(|seen| tenant.prepare_restore(seen, now)).await?;
+        snapshot::upload(dial(host, &tenant.key("-restore"), ETCD_PORT).await?, file).await?;
+        tenant.execute(|seen| tenant.finish_restore(seen)).await
     };
     let replaced = replace.await;
     replaced.and(clear().await).with_context(|| {
@@ -160,5 +90,5 @@ pub async fn restore(args: Restore) -> Result<()> {
             tenant.name
         )
     })?;
-    tenant.start().await
+    tenant.resume().await
 }

@@ -4,13 +4,12 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use anyhow::Result;
-use holdfast_agent::tenant::snapshot;
-use holdfast_agent::tenant::steward::Steward;
-use holdfast_agent::{Connection, Credentials};
-use holdfast_core::placement::Layout;
-use holdfast_core::time::{Timestamp, parse_duration};
-
-use super::{DATA, FILES};
+use holdfast_core::api::{Timestamp, parse_duration};
+use holdfast_core::config::Layout;
+use holdfast_core::naming::tenants::{DATA, FILES};
+use holdfast_runtime::tenant::snapshot;
+use holdfast_runtime::tenant::steward::Steward;
+use holdfast_runtime::{Connection, Credentials};
 
 #[derive(clap::Subcommand)]
 pub enum Step {

@@ -3,15 +3,14 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use holdfast_core::api::{Kind, Query};
-use holdfast_core::json::Json;
-use holdfast_core::object::Meta;
-use holdfast_core::{marks, tenant};
+use holdfast_core::api::{Json, Kind, Meta, Query, marks};
+use holdfast_core::ops::tenant;
 use serde_json::{Value, json};
 
 use super::Host;
 use crate::clusters::list;
-use crate::output::{self, Output};
+use crate::output;
+use crate::output::Output;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -8,27 +8,22 @@ mod list;
 mod removal;
 mod revoke;
 
+use std::ops::Deref;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
-use holdfast_agent::{Connection, Credentials};
-use holdfast_core::api::{Kind, Patch, Request, Side};
-use holdfast_core::json::{Json, clip};
-use holdfast_core::object::{Key, Meta};
-use holdfast_core::placement::Layout;
-use holdfast_core::time::parse_duration;
-use holdfast_core::{flags, marks, tenant};
-use serde_json::{Value, json};
+use anyhow::{Context, Result};
+use holdfast_core::api::{Side, marks, parse_duration};
+use holdfast_core::config::{Layout, flags};
+use holdfast_core::ops::executor::Executor;
+use holdfast_core::ops::plan::{Go, Seen};
+use holdfast_core::ops::tenant;
+use holdfast_core::ops::tenant::Tenant;
+use holdfast_runtime::{Connection, Credentials};
 
-use crate::clusters::{get, identify, list};
-use crate::peer::progress::trouble;
-use crate::waiting::until;
-
-/// Where the chart mounts the control plane's certificates, and its claim.
-pub const FILES: &str = "/run/tenant";
-const DATA: &str = "/data";
+use crate::clusters::identify;
+use crate::plans;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -100,8 +95,9 @@ pub struct Resume {
     named: Named,
 }
 
-struct Tenant {
-    name: String,
+/// A tenant, and the way to its host.
+struct Hosted {
+    tenant: Tenant,
     host: Arc<Connection>,
     timeout: Duration,
 }
@@ -113,7 +109,7 @@ pub async fn run(command: Command) -> Result<()> {
         Command::Connect(args) => connect::run(args).await,
         Command::Revoke(args) => revoke::run(args).await,
         Command::Pause(args) => removal::pause(args).await,
-        Command::Resume(Resume { named }) => named.open().await?.start().await,
+        Command::Resume(Resume { named }) => named.open().await?.resume().await,
         Command::Snapshot(args) => data::snapshot(args).await,
         Command::Restore(args) => data::restore(args).await,
         Command::Delete(args) => removal::delete(args).await,
@@ -122,161 +118,45 @@ pub async fn run(command: Command) -> Result<()> {
 }
 
 impl Named {
-    async fn open(&self) -> Result<Tenant> {
+    async fn open(&self) -> Result<Hosted> {
         let host = self.host.open().await?;
         identify(&host)
             .await
             .with_context(|| format!("cannot use namespace {}, which -n chooses", host.within()))?;
-        Ok(Tenant { name: self.name.clone(), host, timeout: self.timeout })
+        Ok(Hosted {
+            tenant: Tenant { name: self.name.clone(), namespace: host.within().into() },
+            host,
+            timeout: self.timeout,
+        })
     }
 }
 
-impl Tenant {
-    /// With `-0`, the control plane's pod.
-    fn key(&self, ending: &str) -> Key {
-        Key::new(self.host.within(), tenant::stem(&self.name) + ending)
+impl Deref for Hosted {
+    type Target = Tenant;
+    fn deref(&self) -> &Tenant {
+        &self.tenant
+    }
+}
+
+impl Hosted {
+    async fn survey<T>(&self, look: impl Fn(&Seen) -> Go<T>) -> Result<T> {
+        plans::survey(std::slice::from_ref(&self.host), look).await?.with_context(|| self.missing())
     }
 
-    fn missing(&self) -> String {
-        format!(
-            "namespace {} has no tenant named {}; `holdfast tenant list` shows them",
-            self.host.within(),
-            self.name
-        )
+    async fn execute(&self, plan: impl Fn(&Seen) -> Go) -> Result<()> {
+        let (namespace, label) = (&self.namespace, format!("{}={}", marks::TENANT, self.name));
+        let remedy =
+            format!("see `kubectl describe pods,pvc -n {namespace} -l {label}`, then run this again");
+        let executor = Executor::new(plan).within(self.timeout, &remedy);
+        plans::execute(std::slice::from_ref(&self.host), executor, std::future::pending()).await
     }
 
-    async fn control_plane(&self) -> Result<Arc<Value>> {
-        let set = get(&self.host, Kind::StatefulSet, &self.key("")).await?;
-        ensure!(set["metadata"]["labels"][marks::TENANT] == self.name, self.missing());
-        Ok(set)
-    }
-
-    async fn require_running(&self) -> Result<()> {
-        self.require_no_restore().await?;
-        ensure!(
-            self.control_plane().await?["spec"]["replicas"] != 0,
-            "tenant {0} is paused; `holdfast tenant resume {0} -n {1}` starts it",
-            self.name,
-            self.host.within()
-        );
-        Ok(())
-    }
-
-    /// An earlier chart's pod would restore without moving the revision on, and ignore a revocation.
-    fn require_upgraded(&self, set: &Value) -> Result<()> {
-        let api_server = set["spec"]["template"]["spec"]["initContainers"].item("name", "kube-apiserver");
-        ensure!(
-            api_server["args"].items().contains(&format!("--client-ca-file={FILES}/clients.crt").into()),
-            "tenant {0} runs an earlier release; upgrade it first with `holdfast tenant create {0} -n {1} --image IMAGE`",
-            self.name,
-            self.host.within()
-        );
-        Ok(())
-    }
-
-    /// Two pods must never have etcd's claim at once.
-    async fn require_no_restore(&self) -> Result<()> {
-        ensure!(
-            get(&self.host, Kind::Pod, &self.key("-restore")).await?.is_null(),
-            "a restore of this tenant has begun; run `holdfast tenant restore` again to finish it"
-        );
-        Ok(())
-    }
-
-    /// Helm may have installed it under any name.
-    async fn release_name(&self) -> Result<String> {
-        let service = get(&self.host, Kind::Service, &self.key("")).await?;
-        let named = service["metadata"]["annotations"]["meta.helm.sh/release-name"].as_str();
-        let is_its = service["metadata"]["labels"][marks::TENANT] == self.name;
-        Ok(named.filter(|name| is_its && flags::is_name(name)).map_or(tenant::stem(&self.name), Into::into))
-    }
-
-    async fn wait(&self, awaited: impl AsyncFn() -> Result<Option<String>>) -> Result<()> {
-        let (namespace, label) = (self.host.within(), format!("{}={}", marks::TENANT, self.name));
-        until(
-            self.timeout,
-            &format!("see `kubectl describe pods,pvc -n {namespace} -l {label}`, then run this again"),
-            awaited,
-        )
-        .await
-    }
-
-    async fn scale(&self, replicas: u8) -> Result<()> {
-        self.wait(async || {
-            let patch = json!({"spec": {"replicas": replicas}});
-            let request = Request::patch(
-                Side::Remote,
-                Kind::StatefulSet,
-                &Meta::read(&*self.control_plane().await?),
-                Patch::Merge,
-                patch,
-            );
-            match self.host.ask(&request).await {
-                Err(holdfast_core::api::Failure::Conflict) => Ok(Some("the StatefulSet to settle".into())),
-                outcome => outcome
-                    .map(|_| None)
-                    .map_err(|failure| holdfast_agent::preflight::explain(&self.host, &failure)),
-            }
-        })
-        .await
-    }
-
-    /// Returns once no agent of this tenant runs.
-    async fn until_stopped(&self) -> Result<()> {
-        self.wait(async || {
-            let set = get(&self.host, Kind::StatefulSet, &self.key("")).await?;
-            let has_heard = set["metadata"]["generation"] == set["status"]["observedGeneration"];
-            let is_gone = has_heard && get(&self.host, Kind::Pod, &self.key("-0")).await?.is_null();
-            Ok((!is_gone).then(|| "the control plane to stop".into()))
-        })
-        .await
-    }
-
-    async fn start(&self) -> Result<()> {
-        self.require_no_restore().await?;
-        self.scale(1).await?;
-        self.wait(async || self.awaited().await).await?;
+    async fn resume(&self) -> Result<()> {
+        self.execute(|seen| self.start(seen)).await?;
         crate::output::line(&format!(
             "Tenant {0} is running. To use it: holdfast tenant connect {0} -n {1} -- kubectl get nodes",
-            self.name,
-            self.host.within()
+            self.name, self.namespace
         ));
         Ok(())
-    }
-
-    async fn awaited(&self) -> Result<Option<String>> {
-        let (set, dns) =
-            (self.control_plane().await?, get(&self.host, Kind::Deployment, &self.key("-dns")).await?);
-        let (status, is_current) =
-            (&set["status"], set["metadata"]["generation"] == set["status"]["observedGeneration"]);
-        let part = match () {
-            () if !is_current
-                || status["readyReplicas"] != 1
-                || status["updatedReplicas"] != 1
-                || status["currentRevision"] != status["updateRevision"] =>
-            {
-                "control-plane"
-            }
-            () if dns["status"]["availableReplicas"].as_u64() < Some(1) => "dns",
-            () => return Ok(None),
-        };
-        let of_part = tenant::installed(&self.name).label(holdfast_core::peering::COMPONENT, &part.into());
-        let pods = list(&self.host, Kind::Pod, self.host.within(), of_part).await?;
-        let mut why = pods.iter().find_map(trouble).map(String::from);
-        if pods.is_empty() {
-            let about = holdfast_core::api::Query {
-                field: Some(("involvedObject.name", self.key("").name)),
-                ..Default::default()
-            };
-            let events = list(&self.host, Kind::Event, self.host.within(), about).await?;
-            why = events
-                .iter()
-                .rfind(|event| event["type"] == "Warning")
-                .map(|event| event["message"].text().into());
-        }
-        Ok(Some(format!(
-            "its {part} pod{}",
-            why.map_or(String::new(), |why| format!(": {}", clip(&why, 500)))
-        )))
     }
 }

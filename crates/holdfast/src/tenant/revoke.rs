@@ -1,11 +1,8 @@
 //! `holdfast tenant revoke`.
 
 use anyhow::{Context, Result, ensure};
-use holdfast_agent::tenant::pki::Pki;
-use holdfast_core::api::{Kind, Patch, Request, Side};
-use holdfast_core::marks;
-use holdfast_core::object::Meta;
-use holdfast_core::time::Timestamp;
+use holdfast_core::api::{Kind, Meta, Patch, Request, Side, Timestamp, marks};
+use holdfast_runtime::tenant::pki::Pki;
 
 use super::Named;
 use crate::clusters::{ask, get};
@@ -22,9 +19,16 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<()> {
     let tenant = args.named.open().await?;
-    let (set, host) = (tenant.control_plane().await?, &*tenant.host);
-    tenant.require_upgraded(&set)?;
-    tenant.require_no_restore().await?;
+    let host = &*tenant.host;
+    let was_running = tenant
+        .survey(|seen| {
+            tenant
+                .require_upgraded(seen)
+                .and(tenant.control_plane(seen))
+                .map(|set| set["spec"]["replicas"] != 0)
+        })
+        .await?;
+    tenant.survey(|seen| tenant.require_no_restore(seen)).await?;
     output::line(&format!(
         "This voids every kubeconfig and client certificate of tenant {}, and restarts its control plane. Its pods go on running.",
         tenant.name
@@ -32,9 +36,9 @@ pub async fn run(args: Args) -> Result<()> {
     output::confirm(args.yes)?;
 
     // Stopping ends the watches and shells that are open, and leaves nobody else to write the Secret.
-    tenant.scale(0).await?;
+
     let revoke = async {
-        tenant.until_stopped().await?;
+        tenant.execute(|seen| tenant.stop(seen)).await?;
         let (secret, (now, _)) = (get(host, Kind::Secret, &tenant.key("")).await?, host.clocks().await?);
         ensure!(
             secret["metadata"]["labels"][marks::TENANT] == tenant.name,
@@ -51,9 +55,9 @@ pub async fn run(args: Args) -> Result<()> {
     output::line(
         "Revoked. If one had leaked, look for service accounts, tokens and role bindings that were made with it.",
     );
-    if set["spec"]["replicas"] == 0 {
+    if !was_running {
         output::line(&format!("Tenant {} stays paused.", tenant.name));
         return Ok(());
     }
-    tenant.start().await
+    tenant.resume().await
 }

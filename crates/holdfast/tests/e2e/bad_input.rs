@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use holdfast_core::preflight::{HOME_RIGHTS, REMOTE_RIGHTS};
+use holdfast_core::ops::rbac::{HOME_RULES, REMOTE_RULES};
 use holdfast_lab::{Mode, Route, User, throughout};
 
 use crate::kit::*;
@@ -38,9 +38,9 @@ async fn each_mistake_gives_one_message_and_changes_nothing() -> Result<()> {
     agent.kill();
     // Either side may be given as the other, so that only the mistake stands in the way.
     tokio::try_join!(
-        grant(&pair.home, REMOTE_RIGHTS),
-        grant(&pair.remote, HOME_RIGHTS),
-        grant(&third, REMOTE_RIGHTS)
+        grant(&pair.home, REMOTE_RULES),
+        grant(&pair.remote, HOME_RULES),
+        grant(&third, REMOTE_RULES)
     )?;
     let (home, remote) = (&*agent_kubeconfig(&pair.home)?, &*agent_kubeconfig(&pair.remote)?);
     let marks = [&pair.home, &pair.remote, &third].map(|cluster| (cluster, cluster.audit().mark()));
@@ -49,7 +49,7 @@ async fn each_mistake_gives_one_message_and_changes_nothing() -> Result<()> {
     std::fs::write(&malformed, "clusters: [not: yaml")?;
     for (side, cluster) in clusters.into_iter().enumerate() {
         let of = |user| cluster.kubeconfig_for(&user, Route::Direct);
-        let lacks = format!("lacks rights on the {} cluster", cluster.name());
+        let lacks = format!("lacks permissions on the {} cluster", cluster.name());
         for (file, words) in [
             (missing.clone(), "No such file"),
             (malformed.clone(), "malformed"),

@@ -1,8 +1,8 @@
 //! Secrets and ConfigMaps on the remote.
 
 use anyhow::Result;
-use holdfast_core::json::Json;
-use holdfast_core::marks::REFLECT;
+use holdfast_core::api::Json;
+use holdfast_core::api::marks::REFLECT;
 use serde_json::{Value, json};
 
 use crate::kit::*;
@@ -165,7 +165,7 @@ async fn stripped(space: Space<'_>) -> Result<()> {
     assert_eq!(copy["metadata"]["ownerReferences"], Value::Null);
     let keys = ["labels", "annotations"].into_iter().flat_map(|map| copy["metadata"][map].entries());
     let foreign: Vec<_> =
-        keys.map(|(key, _)| key).filter(|key| !holdfast_core::marks::is_ours(key)).collect();
+        keys.map(|(key, _)| key).filter(|key| !holdfast_core::api::marks::is_ours(key)).collect();
     assert_eq!(foreign, ["team"]);
     Ok(())
 }

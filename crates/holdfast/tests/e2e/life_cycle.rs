@@ -2,8 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use futures::TryStreamExt;
-use holdfast_core::json::Json;
-use holdfast_core::marks;
+use holdfast_core::api::{Json, marks};
 use holdfast_lab::{Cluster, DeleteOptions, Event, RUN_FOR, STOP_AFTER, throughout};
 use serde_json::{Value, json};
 

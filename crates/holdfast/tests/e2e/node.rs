@@ -1,8 +1,7 @@
 //! The virtual Node, and a clean stop.
 
 use anyhow::{Result, ensure};
-use holdfast_core::json::Json;
-use holdfast_core::marks;
+use holdfast_core::api::{Json, marks};
 use holdfast_lab::{ClusterSpec, SimNodeSpec};
 use serde_json::{Value, json};
 

@@ -1,8 +1,7 @@
 //! Which pods are taken, where their twins go, and what is refused.
 
 use anyhow::{Result, ensure};
-use holdfast_core::json::Json;
-use holdfast_core::marks;
+use holdfast_core::api::{Json, marks};
 use holdfast_lab::throughout;
 use serde_json::{Value, json};
 
@@ -51,7 +50,7 @@ async fn the_same_layout_neither_uses_nor_touches_what_is_the_remotes_own() -> R
 async fn an_abandoned_suffixed_namespace_goes_unless_it_holds_a_claim() -> Result<()> {
     pin_layout("suffixed");
     let pair = Pair::start().await?;
-    grant(&pair.remote, holdfast_core::preflight::INVENTORY_RIGHTS).await?;
+    grant(&pair.remote, holdfast_core::ops::rbac::INVENTORY_RULES).await?;
     let _agent = serve(&pair, &["--orphan-quarantine", "3s"]).await?;
     let (_, empty) = Space::new(&pair, "empty").await?.run(&pod("web")).await?;
     let (_, stocked) = Space::new(&pair, "stocked").await?.run(&pod("web")).await?;

@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use holdfast_core::json::{Json, clip};
+use holdfast_core::api::{Json, clip};
 use holdfast_lab::{Cluster, ClusterSpec, IMAGE, Lab, Process, eventually};
 use serde_json::{Value, json};
 

@@ -2,8 +2,7 @@
 
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use holdfast_core::json::Json;
-use holdfast_core::marks;
+use holdfast_core::api::{Json, marks};
 use serde_json::{Value, json};
 
 use crate::kit::*;

@@ -1,17 +1,18 @@
 //! A way into a running container that costs far less than `kubectl exec`, and needs no API server.
 
-use std::fs::{self, File};
+use std::fs;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use holdfast_fence::host::system_program;
+use holdfast_fence::tools::output;
 
 use crate::netns::Netns;
-use crate::process::output;
 use crate::site::Site;
-use crate::tools::system_program;
 
 /// A container on a real node.
 #[derive(Clone)]

@@ -5,9 +5,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use holdfast_fence::host::system_program;
 use holdfast_fence::image::Layer;
-
-use crate::tools::system_program;
 
 /// The image that real nodes have. It sleeps by default, and is their pause image too.
 pub const IMAGE: &str = "lab.test/busybox:1";

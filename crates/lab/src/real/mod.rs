@@ -2,15 +2,12 @@
 
 mod container;
 mod image;
-mod network;
 mod node;
 mod policies;
 mod requirements;
-mod wire;
 
 pub use container::Container;
 pub use image::{IMAGE, postgres_home, write_image, write_postgres_image, write_program_image};
-pub(crate) use network::{Host, Lan, Network};
 pub use node::RealNode;
 pub(crate) use policies::Enforcer;
 pub use requirements::real_nodes_possible;

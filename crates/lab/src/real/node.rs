@@ -9,19 +9,21 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use holdfast_fence::cgroups::Cgroups;
+use holdfast_fence::host::{system_path, system_program};
 use holdfast_fence::runtime;
+use holdfast_fence::tools::output;
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
 use super::requirements::cgroup_parents;
-use super::{Container, Host, IMAGE, Lan, Network, image};
+use super::{Container, IMAGE, image};
 use crate::api::condition;
 use crate::control_plane::{ControlPlane, START_TIMEOUT};
 use crate::kubeconfig::{SYSTEM_GROUP, User};
+use crate::lan::{Host, Lan, Network};
 use crate::netns;
-use crate::process::{Process, output, tail};
+use crate::process::{Process, tail};
 use crate::sim::schedulable;
-use crate::tools::{system_path, system_program};
 use crate::wait::eventually;
 
 /// A node that runs real containers from [`IMAGE`].

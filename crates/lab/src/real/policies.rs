@@ -11,9 +11,9 @@ use serde_json::Value;
 use tokio::sync::Mutex;
 
 use super::RealNode;
-use super::network::nft;
 use crate::api::{Api, items, text};
 use crate::control_plane::ControlPlane;
+use crate::lan::nft;
 use crate::netns::Netns;
 
 const PERIOD: Duration = Duration::from_millis(500);

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use holdfast_fence::host::go_arch;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use super::{Ledger, now};
 use crate::api::{Api, condition};
-use crate::tools::go_arch;
 
 const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
 

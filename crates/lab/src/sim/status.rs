@@ -3,12 +3,12 @@
 
 use std::net::Ipv4Addr;
 
+use holdfast_fence::image::sha256;
 use serde_json::{Value, json};
 
 use super::now;
 use super::workload::{Container, Exit, State, Workload};
 use crate::api::{condition, items, text};
-use crate::tools::sha256;
 
 pub(super) fn render(pod: &Value, workload: &Workload, host_ip: Ipv4Addr) -> Value {
     let mut status = pod["status"].clone();

@@ -7,32 +7,10 @@ use tokio::time::Instant;
 
 use super::Link;
 use crate::mux::{Channel, Mux};
-use crate::wire::{Frame, HEAD, LARGEST_DATA};
+use crate::wire::{Broken, Frame, HEAD, LARGEST_DATA, Refusal};
 
 /// A write of up to this size does not wait behind bulk.
 pub(crate) const SMALL: usize = 4096;
-
-/// Why a stream was not connected. None of its data has been passed on.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Refusal {
-    /// As by a closed port.
-    #[error("{0}")]
-    Refused(String),
-    /// As by a firewall.
-    #[error("{0}")]
-    Denied(String),
-    /// Another link may do better.
-    #[error("{0}")]
-    Unable(String),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Broken {
-    #[error("the connection was reset")]
-    Reset,
-    #[error("the link was lost")]
-    LinkLost,
-}
 
 /// Dropping it before both directions have ended resets it.
 pub struct Stream {

@@ -1,18 +1,16 @@
 //! What convergence means for machines, besides what it means for any twin.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use holdfast_core::api::Kind;
+use holdfast_core::api::{Json, Key, Kind, marks};
+use holdfast_core::config::Settings;
 use holdfast_core::guest::written;
-use holdfast_core::json::Json;
-use holdfast_core::machines::{Settings, State, Summary};
-use holdfast_core::marks;
-use holdfast_core::object::Key;
+use holdfast_core::model::fleet::{State, Summary};
 use serde_json::Value;
 
-use super::Instance;
-use crate::acts::{ACCOUNT, SECRET, TOKEN};
-use crate::promises::uid;
-use crate::stage::{NODE, Stage};
+use crate::cloud::Instance;
+use crate::names::{ACCOUNT, NODE, SECRET, TOKEN};
+use crate::objects::uid;
+use crate::stage::Stage;
 
 fn ours(stage: &Stage) -> impl Iterator<Item = &Instance> {
     stage

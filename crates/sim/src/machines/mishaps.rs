@@ -1,18 +1,18 @@
 //! What befalls machines, and what their operator does about it.
 
-use holdfast_core::api::Kind;
+use holdfast_core::api::{Key, Kind, marks};
 use holdfast_core::guest::written;
-use holdfast_core::machines::{Launch, State, Summary, pronounce};
-use holdfast_core::marks;
-use holdfast_core::object::Key;
+use holdfast_core::model::fleet::{Launch, State, Summary, condemn};
 use strum::{IntoStaticStr, VariantNames};
 
-use super::host::Container;
-use super::{SETTLE, change, launch};
-use crate::promises::{recorded, uid};
+use crate::cloud::SETTLE;
+use crate::cloud::host::Container;
+use crate::names::NODE;
+use crate::objects::{recorded, uid};
 use crate::reach::Case;
 use crate::server::Call;
-use crate::stage::{NODE, Stage};
+use crate::stage::Stage;
+use crate::stage::driver::{change, launch};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, IntoStaticStr, VariantNames)]
 pub enum Mishap {
@@ -25,6 +25,7 @@ pub enum Mishap {
     /// The guest dies after this many more steps, or with none at once.
     CrashGuest(Option<usize>),
     RestartKubelet,
+    Hang,
     Silence,
     /// The driver denies knowing it, for a while.
     Hide,
@@ -85,6 +86,7 @@ impl Mishap {
                 Self::CrashGuest(None) => it.host.crash(),
                 Self::CrashGuest(steps) => it.host.steps_left = steps,
                 Self::RestartKubelet => it.host.restart_kubelet(),
+                Self::Hang => it.host.hangs = true,
                 Self::Silence => it.silent ^= true,
                 // Only a record leads to a machine that no listing shows.
                 Self::Hide if recorded(&pod) == &*it.machine.id && it.hidden + SETTLE < now => {
@@ -103,7 +105,7 @@ pub fn condemn_orphans(stage: &mut Stage) {
     let ids: Vec<&str> = orphans.iter().map(|orphan| &*orphan.machine).collect();
     if !ids.is_empty() {
         ids.iter().for_each(|id| _ = change(stage, id, None, |it| it.was_condemned = true));
-        let Call { side, kind, key, op } = pronounce(&node, &ids).into();
+        let Call { side, kind, key, op } = condemn(&node, &ids).into();
         let _ = stage.call(side, kind, &key, &op);
     }
 }

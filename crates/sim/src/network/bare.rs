@@ -3,10 +3,8 @@
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
-use holdfast_core::api::{Kind, Side};
-use holdfast_core::json::Json;
+use holdfast_core::api::{Json, Key, Kind, Side};
 use holdfast_core::network::{FOLDED, Protocol, ToHome, Verdict};
-use holdfast_core::object::Key;
 use serde_json::Value;
 
 use super::Run;
@@ -14,7 +12,7 @@ use super::checks::{ensure, is_behind, is_offloaded};
 use super::kubernetes::{Holder, SERVICE_PORTS};
 use super::rules::PORTS;
 use super::traffic::Outcome;
-use crate::promises::{pod_of, uid};
+use crate::objects::{pod_of, uid};
 
 fn address(text: &Value) -> Option<Ipv4Addr> {
     text.text().parse().ok()

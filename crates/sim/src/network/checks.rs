@@ -4,18 +4,15 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use holdfast_core::api::Kind;
-use holdfast_core::json::Json;
-use holdfast_core::marks;
+use holdfast_core::api::{Json, Key, Kind, marks};
 use holdfast_core::network::Verdict;
-use holdfast_core::object::Key;
 use serde_json::Value;
 
 use super::kubernetes::SERVICE_PORTS;
 use super::rules::PORTS;
 use super::{NAMESPACES, Run};
-use crate::promises::{has_status, uid};
-use crate::stage::NODE;
+use crate::names::NODE;
+use crate::objects::{has_status, uid};
 
 type Running = (Arc<Value>, IpAddr);
 

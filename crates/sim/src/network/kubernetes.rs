@@ -4,29 +4,23 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use fastrand::Rng;
-use holdfast_core::api::{Kind, Side};
-use holdfast_core::json::Json;
-use holdfast_core::marks;
-use holdfast_core::network::COMPONENT;
-use holdfast_core::object::Key;
-use holdfast_core::time::Instant;
+use holdfast_core::api::{Instant, Json, Key, Kind, Side, marks};
+use holdfast_core::naming::installed::COMPONENT;
 use serde_json::{Value, json};
 
 use super::rules::PORTS;
-use super::{GATEWAY_NAMESPACE, HOSTS, LAG};
-use crate::chores::{self, Chore};
-use crate::promises::{has_status, is_final, is_terminating, pod_of, uid};
-use crate::stage::{NODE, Stage};
+use super::{GATEWAY_NAMESPACE, LAG};
+use crate::chores;
+use crate::chores::Chore;
+use crate::names::{HOSTS, NODE, relay_pod};
+use crate::objects::{has_status, is_final, is_terminating, pod_of, uid};
+use crate::stage::Stage;
 
 pub const SERVICE_NAME: &str = "kubernetes.io/service-name";
 /// What Services offer, for each of [`PORTS`].
 pub const SERVICE_PORTS: [u16; 2] = [80, 90];
 /// Both clusters take their pods' addresses from these few.
 const POOL: u8 = 9;
-
-pub fn relay_pod(index: usize) -> (String, IpAddr) {
-    (format!("relay-{index}"), IpAddr::from([10, 0, 9, index as u8]))
-}
 
 pub fn pod(key: &Key, node: &str, app: &str) -> Value {
     let ports = json!([{"name": if app == "web" { "http" } else { "sql" }, "containerPort": PORTS[0]}]);

@@ -10,21 +10,19 @@ mod traffic;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use crate::names::HOSTS;
 use fastrand::Rng;
-use holdfast_core::api::{Failure, Kind, Side};
-use holdfast_core::network::{Cursor, FarEnd, Outpost, Relayed};
-use holdfast_core::object::Key;
-use holdfast_core::placement::Layout;
-use holdfast_core::time::Instant;
-use holdfast_core::{Core, marks};
+use holdfast_core::api::{Core, Failure, Instant, Key, Kind, Side, marks};
+use holdfast_core::config::{Layout, Relayed};
+use holdfast_core::network::{Cursor, FarEnd, Outpost};
 use kubernetes::Kubernetes;
 use rules::Rule;
 use serde_json::json;
 pub use traffic::Tally;
 
-use crate::stage::{CAPTURER, GATEWAYS, RELAYS, SEATS, Stage, Tamper, who};
+use crate::names::{CAPTURER, GATEWAYS, RELAYS, SEATS, who};
+use crate::stage::{Stage, Tamper};
 
-pub const HOSTS: [&str; 2] = ["h0", "h1"];
 pub const RELAY_NAMESPACE: &str = "peer";
 const GATEWAY_NAMESPACE: &str = "system";
 /// With the team that each belongs to.
@@ -68,7 +66,7 @@ pub fn run(seed: u64, tamper: Tamper) -> Result<Tally, String> {
     let played =
         run.play().and_then(|()| run.stage.truth.violation.take().map_or(Ok(()), |it| Err(it.to_string())));
     let trace = run.stage.trace.unwrap_or_default();
-    let tail = trace[trace.len().saturating_sub(40)..].join("\n");
+    let tail = trace.join("\n");
     played
         .map(|()| Tally { reach: run.stage.reach, ..run.tally })
         .map_err(|why| format!("{tail}\nseed {seed}: {why}"))
@@ -177,7 +175,7 @@ impl Run {
         let pod = Key::new(namespace, format!("p{}", random.u8(..3)));
         match random.u8(..13) {
             0..=4 if stage.home.get(Kind::Pod, &pod).is_none() => {
-                let node = [HOSTS[0], HOSTS[1], crate::stage::NODE, crate::stage::NODE][random.usize(..4)];
+                let node = [HOSTS[0], HOSTS[1], crate::names::NODE, crate::names::NODE][random.usize(..4)];
                 stage.create(Side::Home, Kind::Pod, &pod, kubernetes::pod(&pod, node, app));
             }
             0..=2 => stage.delete(Side::Home, Kind::Pod, &pod, None),

@@ -1,7 +1,7 @@
 //! NetworkPolicies that are generated together with their meaning, so that judging them needs no parser.
 
 use fastrand::Rng;
-use holdfast_core::json::Json;
+use holdfast_core::api::Json;
 use serde_json::{Value, json};
 
 use super::{APPS, NAMESPACES};
@@ -100,7 +100,7 @@ impl Rule {
             Peer::App(wanted) => app(other) == wanted && namespace(other) == namespace(own),
             Peer::Team(team) => in_team(team),
             Peer::AppOfTeam(wanted, team) => app(other) == wanted && in_team(team),
-            Peer::Unoffloaded => other["spec"]["nodeName"] != crate::stage::NODE,
+            Peer::Unoffloaded => other["spec"]["nodeName"] != crate::names::NODE,
         };
         peer && match self.ports {
             Ports::All => true,

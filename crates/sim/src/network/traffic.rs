@@ -4,18 +4,16 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use holdfast_core::api::{Kind, Side};
-use holdfast_core::json::Json;
-use holdfast_core::network::{Answer, Data, Protocol, Question, ToHome, Verdict};
-use holdfast_core::object::Key;
+use holdfast_core::api::{Json, Key, Kind, Side};
+use holdfast_core::network::{Answer, Data, Gateway, Protocol, Question, ToHome, Verdict};
 use serde_json::Value;
 
-use super::kubernetes::{Holder, SERVICE_NAME, relay_pod};
-use super::rules::{self, PORTS};
-use super::{HOSTS, LAG, Run};
-use crate::promises::{pod_of, uid};
+use super::kubernetes::{Holder, SERVICE_NAME};
+use super::rules::PORTS;
+use super::{LAG, Run, rules};
+use crate::names::{HOSTS, NODE, relay_pod};
+use crate::objects::{pod_of, uid};
 use crate::reach::Reach;
-use crate::stage::NODE;
 
 /// How long a caller may go on dialling an address that it has learnt.
 const MEMORY: Duration = Duration::from_secs(20);
@@ -71,6 +69,12 @@ impl Run {
         self.learnt.retain(|_, (_, at)| now - *at < MEMORY);
         for (_, pod) in self.stage.home.all(Kind::Pod).filter(|(_, pod)| pod["spec"]["nodeName"] == NODE) {
             let Some(address) = pod["status"]["podIP"].as_str() else { continue };
+            // A gateway cannot keep an address vacant after a pod that it has never seen.
+            let has_seen =
+                |gateway: &Gateway| gateway.callers().iter().any(|(caller, _)| *caller.uid == *uid(pod));
+            if !(0..2).all(|index| self.stage.gateway(index).is_some_and(has_seen)) {
+                continue;
+            }
             let learnt = self.learnt.entry(address.into()).or_insert((uid(pod).into(), now));
             learnt.1 = if learnt.0 == uid(pod) { now } else { learnt.1 };
         }

@@ -2,16 +2,15 @@
 
 use std::time::Duration;
 
-use holdfast_core::api::{Kind, Side};
-use holdfast_core::json::Json;
-use holdfast_core::marks;
-use holdfast_core::policy::OnPartition;
-use holdfast_core::time::Instant;
+use holdfast_core::api::{Instant, Json, Kind, Side, marks};
+use holdfast_core::config::OnPartition;
 
 use super::Driver;
-use crate::promises::{Promise, uid};
+use crate::names::KEEPER;
+use crate::objects::uid;
+use crate::promises::Promise;
 use crate::server::{Call, Op};
-use crate::stage::{KEEPER, Message};
+use crate::stage::Message;
 
 /// How long a remote must be silent to count as unreachable.
 const SILENCE: Duration = Duration::from_secs(11);

@@ -2,19 +2,17 @@
 
 use std::time::Duration;
 
-use holdfast_core::api::{Kind, Side};
-use holdfast_core::json::Json;
-use holdfast_core::marks;
-use holdfast_core::object::{Key, Verdict};
-use holdfast_core::unpeer::Mode;
+use holdfast_core::api::{Json, Key, Kind, Side, marks};
+use holdfast_core::model::{Mode, Verdict};
 
 use super::{BOUND, Driver, NEVER, TICK, brake};
 use crate::acts::Act;
+use crate::convergence;
 use crate::machines::mishaps::Mishap;
-use crate::promises::{Promise, Violation, is_ours};
-use crate::stage::{NODE, OPERATOR};
+use crate::names::{NODE, OPERATOR};
+use crate::objects::is_ours;
+use crate::promises::{Promise, Violation};
 use crate::weather::Step;
-use crate::{convergence, unpeering};
 
 const LONGEST_TIMER: Duration = Duration::from_secs(80);
 /// By then, tokens have been renewed, and what is kept only for late requests has gone.
@@ -143,7 +141,7 @@ impl Driver {
             }
             self.run_until(self.stage.now + TICK / 20);
         }
-        if let Err(what) = unpeering::check(&self.stage, mode) {
+        if let Err(what) = crate::convergence::unpeering::check(&self.stage, mode) {
             self.stage.truth.broken(Promise::Convergence, what);
         }
         // What is still on its way must do no harm either.

@@ -8,20 +8,17 @@ mod wire;
 use std::time::Duration;
 
 use fastrand::Rng;
-use holdfast_core::api::{Failure, Kind};
-use holdfast_core::json::Json;
-use holdfast_core::marks;
-use holdfast_core::object::{Key, version_of};
-use holdfast_core::time::Instant;
+use holdfast_core::api::{Failure, Instant, Json, Key, Kind, marks, version_of};
 
-use crate::acts::{Act, NAMESPACE};
+use crate::acts::Act;
 use crate::chores;
-use crate::machines::SETTLE;
-use crate::machines::host::Skip;
+use crate::cloud::SETTLE;
+use crate::cloud::host::Skip;
+use crate::names::{KEEPER, NAMESPACE, NODE, OPERATOR, SEATS};
 use crate::promises::{Promise, Violation};
 use crate::reach::{Case, Reach};
 use crate::server::Objects;
-use crate::stage::{KEEPER, Message, NODE, OPERATOR, SEATS, Stage, Tamper};
+use crate::stage::{Message, Stage, Tamper};
 use crate::weather::{Cut, Step, Weather};
 
 /// From the heal. It covers a watch that died unnoticed, the longest back-off and a quarantine.
@@ -271,7 +268,7 @@ impl Driver {
         }
         chores::node_controller(&mut self.stage, now - self.heartbeat.1);
         brake(&self.stage).inspect(|why| self.stage.reach.note(Case::Brake(why)));
-        self.stage.assert_invariants();
+        self.stage.check_sleepers();
     }
 }
 

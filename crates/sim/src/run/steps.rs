@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use holdfast_core::Input;
-use holdfast_core::api::{Failure, Side};
-use holdfast_core::unpeer::{Mode, Unpeering};
+use holdfast_core::api::{Failure, Input, Side};
+use holdfast_core::model::Mode;
+use holdfast_core::ops::unpeer::Unpeering;
 
 use super::failover::Hearing;
 use super::{Driver, NEVER, TICK};
+use crate::names::{NODE, OPERATOR, who};
 use crate::reach::Case;
-use crate::stage::{NODE, OPERATOR, who};
 use crate::weather::Step;
 
 impl Driver {

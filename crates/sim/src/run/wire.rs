@@ -3,9 +3,8 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use holdfast_core::api::{Failure, Kind, Side};
+use holdfast_core::api::{Failure, Instant, Kind, Side};
 use holdfast_core::guest::protocol::{LONGEST_POLL, pod_of};
-use holdfast_core::time::Instant;
 use strum::VariantArray;
 
 use super::failover::Hearing;

@@ -5,12 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use futures::StreamExt;
-use holdfast_core::api::{Failure, Kind, Patch, Side};
-use holdfast_core::io::WatchEvent;
-use holdfast_core::json::Json;
-use holdfast_core::marks;
-use holdfast_core::object::{Key, version_of};
-use holdfast_core::time::Timestamp;
+use holdfast_core::api::{Failure, Json, Key, Kind, Patch, Side, Timestamp, WatchEvent, marks, version_of};
 use holdfast_lab::{Cluster, ClusterSpec, Component, Lab, eventually};
 use holdfast_sim::Stage;
 use holdfast_sim::server::Op;

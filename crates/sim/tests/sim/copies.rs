@@ -1,10 +1,9 @@
 //! Copies that must not be made, and copies that follow a namespace's places.
 
-use holdfast_core::api::{Kind, Resource, Side};
-use holdfast_core::json::Json;
-use holdfast_core::marks;
+use holdfast_core::api::{Json, Kind, Resource, Side, marks};
 use holdfast_sim::Stage;
-use holdfast_sim::acts::{Act, SECRET, Shape, at_home};
+use holdfast_sim::acts::{Act, Shape};
+use holdfast_sim::names::{SECRET, at_home};
 use serde_json::json;
 
 use crate::scripted::pass;
@@ -19,7 +18,7 @@ fn withhold(stage: &mut Stage) {
 
 #[test]
 fn no_machine_is_launched_for_a_pod_whose_secret_may_not_leave_home() {
-    let mut stage = Stage::new(|config| config.use_machines(holdfast_sim::machines::settings(5, 0)));
+    let mut stage = Stage::new(|config| config.use_machines(holdfast_sim::cloud::settings(5, 0)));
     Act::CreatePod("a", MOUNTING).perform(&mut stage);
     withhold(&mut stage);
     stage.boot(0, 0);

@@ -1,9 +1,8 @@
 //! A confined agent lets the relays into each of its namespaces.
 
-use holdfast_core::api::{Failure, Kind, Side};
-use holdfast_core::network::Relayed;
-use holdfast_core::object::Key;
-use holdfast_core::peering::relays_entry;
+use holdfast_core::api::{Failure, Key, Kind, Side};
+use holdfast_core::config::Relayed;
+use holdfast_core::naming::installed::relays_entry;
 use holdfast_sim::acts::Act;
 use holdfast_sim::{Stage, Tamper};
 use serde_json::json;
@@ -35,7 +34,7 @@ fn a_namespace_from_before_the_network_is_opened_and_a_refusal_holds_no_pod_up()
     stage.create(Side::Remote, Kind::RoleBinding, &Key::new("peer", "network"), json!({}));
     stage.tamper.call = |_, call| {
         let is_relays = call.kind == Kind::RoleBinding && call.key.name.ends_with("-relay");
-        is_relays.then(|| Err(Failure::Refused("forbidden".into())))
+        is_relays.then(|| Err(Failure::refused("forbidden")))
     };
     stage.boot(0, 0);
     Act::CreatePod("b", PLAIN).perform(&mut stage);

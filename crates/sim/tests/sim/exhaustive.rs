@@ -7,15 +7,15 @@
 use std::fmt;
 use std::time::Duration;
 
-use holdfast_core::api::{Failure, Kind, Side};
-use holdfast_core::json::{Json, fingerprint};
-use holdfast_core::object::Class;
-use holdfast_core::placement::Layout;
+use holdfast_core::api::{Failure, Json, Kind, Side, fingerprint};
+use holdfast_core::config::Layout;
+use holdfast_core::model::Class;
 use holdfast_sim::acts::{Act, Shape};
-use holdfast_sim::chores::{self, Chore};
+use holdfast_sim::chores::Chore;
+use holdfast_sim::names::KEEPER;
 use holdfast_sim::server::{Call, Op};
-use holdfast_sim::stage::{KEEPER, Message, Stream};
-use holdfast_sim::{Stage, Tamper};
+use holdfast_sim::stage::{Message, Stream};
+use holdfast_sim::{Stage, Tamper, chores};
 use stateright::{Checker, Model, Property};
 
 /// A world that outgrows this fails, since its search would no longer be exhaustive.

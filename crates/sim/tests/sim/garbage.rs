@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use fastrand::Rng;
-use holdfast_core::io::WatchEvent;
-use holdfast_core::json::fingerprint;
+use holdfast_core::api::{WatchEvent, fingerprint};
 use holdfast_sim::{Run, Tamper};
 use serde_json::{Value, json};
 

@@ -1,7 +1,6 @@
 //! A remote namespace goes only when an inventory shows that nobody could miss anything in it.
 
-use holdfast_core::api::{Failure, Kind, Resource, Side};
-use holdfast_core::object::Key;
+use holdfast_core::api::{Failure, Key, Kind, Resource, Side};
 use holdfast_sim::acts::Act;
 use holdfast_sim::{Stage, Tamper};
 use serde_json::json;

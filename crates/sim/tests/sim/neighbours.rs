@@ -1,9 +1,6 @@
 //! The Nodes that home has besides ours.
 
-use holdfast_core::api::{Kind, Side};
-use holdfast_core::json::Json;
-use holdfast_core::object::Key;
-use holdfast_core::time::Instant;
+use holdfast_core::api::{Instant, Json, Key, Kind, Side};
 use holdfast_sim::Stage;
 use holdfast_sim::acts::Act;
 use serde_json::json;

@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use holdfast_core::api::{Kind, Side};
-use holdfast_core::io::WatchEvent;
-use holdfast_core::marks;
-use holdfast_core::network::Relayed;
-use holdfast_sim::acts::{Act, SERVICE, at_home};
+use holdfast_core::api::{Kind, Side, WatchEvent, marks};
+use holdfast_core::config::Relayed;
+use holdfast_sim::acts::Act;
+use holdfast_sim::names::{SERVICE, at_home};
 use holdfast_sim::network::{Tally, run};
 use holdfast_sim::{Stage, Tamper};
 use serde_json::json;
@@ -30,7 +29,7 @@ fn every_connection_ends_where_it_should() {
     assert!(sums.iter().all(|sum| *sum >= 20), "the worlds are too idle to show anything: {sums:?}");
 }
 
-fn assert_found(event: fn(&holdfast_core::io::Watch, WatchEvent) -> Option<WatchEvent>, fault: &str) {
+fn assert_found(event: fn(&holdfast_core::api::Watch, WatchEvent) -> Option<WatchEvent>, fault: &str) {
     let mut stories = (0..150).filter_map(|seed| run(seed, Tamper { event, ..Tamper::NONE }).err());
     assert!(stories.any(|story| story.lines().last().is_some_and(|last| last.contains(fault))));
 }

@@ -1,13 +1,13 @@
 //! Orphans after a restore that moves versions on, and while the operator adopts them.
 
-use holdfast_core::adoption::pronounce;
-use holdfast_core::api::{Failure, Kind, Side};
-use holdfast_core::json::Json;
-use holdfast_core::object::{Twin, Verdict};
-use holdfast_core::placement::Layout;
-use holdfast_core::{marks, tenant};
+use holdfast_core::api::{Failure, Json, Kind, Side, marks};
+use holdfast_core::config::Layout;
+use holdfast_core::model::{Twin, Verdict};
+use holdfast_core::ops::adoption::give_verdict;
+use holdfast_core::ops::tenant;
 use holdfast_sim::Stage;
-use holdfast_sim::acts::{Act, NAMESPACE, at_home};
+use holdfast_sim::acts::Act;
+use holdfast_sim::names::{NAMESPACE, at_home};
 use holdfast_sim::server::Call;
 use serde_json::{Value, json};
 
@@ -78,7 +78,7 @@ fn an_adoption_that_is_given_up_costs_neither_the_brake_nor_the_twin() {
     stage.boot(0, 0);
     pass(&mut stage, 100_000);
     let orphan = twins(&stage).pop().unwrap();
-    let Call { side, kind, key, op } = pronounce(&orphan, Verdict::Adopt).into();
+    let Call { side, kind, key, op } = give_verdict(&orphan, Verdict::Adopt).into();
     stage.call(side, kind, &key, &op).unwrap();
     pass(&mut stage, 5000);
     assert_eq!(brake(&stage), "HomeRestored");

@@ -2,13 +2,9 @@
 
 use std::sync::Arc;
 
-use holdfast_core::api::{Failure, Kind, Outcome, Patch, Side};
-use holdfast_core::io::{Watch, WatchEvent};
-use holdfast_core::json::Json;
-use holdfast_core::marks;
-use holdfast_core::object::version_of;
-use holdfast_core::unpeer::Mode;
-use holdfast_sim::acts::{ACCOUNT, SECRET, at_home};
+use holdfast_core::api::{Failure, Json, Kind, Outcome, Patch, Side, Watch, WatchEvent, marks, version_of};
+use holdfast_core::model::Mode;
+use holdfast_sim::names::{ACCOUNT, SECRET, at_home};
 use holdfast_sim::server::{Call, Op};
 use holdfast_sim::{Promise, Run, Stage, Tamper};
 use serde_json::{Value, json};
@@ -154,7 +150,7 @@ fn no_early_release() {
             None
         }
         (Side::Home, Op::Patch(Patch::Status, patch)) if patch["status"]["phase"] == "Failed" => {
-            stage.home.get(Kind::Pod, &call.key).map(|_| Err(Failure::Refused("planted".into())))
+            stage.home.get(Kind::Pod, &call.key).map(|_| Err(Failure::refused("planted")))
         }
         _ => None,
     });
@@ -209,7 +205,7 @@ fn a_frozen_leader_does_harm_once_its_writes_are_unconditional() {
 fn the_keeper_revives_released_pods_once_it_cannot_be_told() {
     let no_release = calls(|stage, call| match &call.op {
         Op::Patch(_, patch) if !patch["metadata"]["annotations"][marks::RELEASED].is_null() => {
-            stage.remote.get(call.kind, &call.key).map(|_| Err(Failure::Refused("planted".into())))
+            stage.remote.get(call.kind, &call.key).map(|_| Err(Failure::refused("planted")))
         }
         _ => None,
     });
@@ -319,7 +315,7 @@ fn a_drain_leaves_behind_what_it_cannot_list() {
 fn one_refused_half_takes_the_other_with_it() {
     let all_or_nothing = calls(|stage, call| {
         let is_write = (call.side, call.kind) == (Side::Home, Kind::Pod) && matches!(call.op, Op::Patch(..));
-        (is_write && stage.home.guards.is_some()).then(|| Err(Failure::Refused("planted".into())))
+        (is_write && stage.home.guards.is_some()).then(|| Err(Failure::refused("planted")))
     });
     assert_found(Promise::Convergence, "is refused, pod", all_or_nothing);
 }
@@ -367,7 +363,7 @@ fn the_brake_slips_once_some_orphans_are_not_counted() {
 #[test]
 fn a_restart_finds_what_nobody_was_woken_for() {
     let event = |watch: &Watch, event| {
-        Some(event).filter(|it| !(watch.kind == Kind::Offloading && matches!(it, WatchEvent::Changed(_))))
+        Some(event).filter(|it| !(watch.kind == Kind::OffloadPolicy && matches!(it, WatchEvent::Changed(_))))
     };
     assert_found(Promise::Convergence, "left undone", Tamper { event, ..Tamper::NONE });
 }

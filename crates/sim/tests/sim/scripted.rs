@@ -1,14 +1,11 @@
 //! Orders of events that random seeds meet too rarely.
 
-use holdfast_core::api::{Failure, Kind, Side};
-use holdfast_core::io::WatchEvent;
-use holdfast_core::json::Json;
-use holdfast_core::marks;
-use holdfast_core::object::{Class, Key};
-use holdfast_core::placement::Layout;
-use holdfast_core::time::Instant;
-use holdfast_sim::acts::{Act, Shape, at_home, place_of};
-use holdfast_sim::promises::has_status;
+use holdfast_core::api::{Failure, Instant, Json, Key, Kind, Side, WatchEvent, marks};
+use holdfast_core::config::Layout;
+use holdfast_core::model::Class;
+use holdfast_sim::acts::{Act, Shape};
+use holdfast_sim::names::{at_home, place_of};
+use holdfast_sim::objects::has_status;
 use holdfast_sim::server::{Call, Op, Server};
 use holdfast_sim::{Stage, Tamper, chores};
 use serde_json::json;
@@ -176,7 +173,7 @@ fn a_pod_whose_record_is_refused_has_one_token_minted_and_no_more() {
     let mut stage = offloaded(PLAIN);
     stage.trace = Some(Vec::new());
     stage.tamper.call = |_, call| {
-        (call.side == Side::Home && *call.key.name == *"b").then(|| Err(Failure::Refused("denied".into())))
+        (call.side == Side::Home && *call.key.name == *"b").then(|| Err(Failure::refused("denied")))
     };
     Act::CreatePod("b", Shape { token: true, ..PLAIN }).perform(&mut stage);
     pass(&mut stage, 200_000);
@@ -244,7 +241,7 @@ fn a_restart_keeps_the_caveat_on_names_until_the_policies_are_known() {
         has_status(stage.home.get(Kind::Pod, &at_home("a")).unwrap(), marks::HOME_NAMES, "False")
     };
     assert!(shown(&stage));
-    stage.tamper.event = |watch, event| (watch.kind != Kind::Offloading).then_some(event);
+    stage.tamper.event = |watch, event| (watch.kind != Kind::OffloadPolicy).then_some(event);
     stage.boot(0, 0);
     pass(&mut stage, 2000);
     assert!(shown(&stage));

@@ -1,6 +1,7 @@
 //! A fixed set of seeds, and a crash after every write.
 
-use holdfast_core::proof::Reason;
+use holdfast_core::api::Reason;
+use holdfast_core::model::Mode;
 use holdfast_sim::Run;
 use holdfast_sim::reach::Case;
 use holdfast_sim::soak::{Soak, World};
@@ -23,7 +24,11 @@ fn the_promises_hold_and_every_proof_and_fault_is_reached() {
         }
     }
     assert_eq!(soak.unreached(), [], "{soak}");
-    assert!(soak.twins > 6000, "the worlds are too idle to show anything: {soak}");
+    let unpeerings = Mode::ALL.map(|mode| soak.reach.count(Case::Unpeering(mode.name())));
+    assert!(
+        soak.twins > 6000 && soak.on_machines > 1500 && unpeerings.iter().all(|count| *count > 100),
+        "the worlds are too idle to show anything: {soak}"
+    );
 }
 
 #[test]

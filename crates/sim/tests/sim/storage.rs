@@ -1,14 +1,11 @@
 //! What home shows of a claim that the remote is slow with, or fails at.
 
-use holdfast_core::api::{Failure, Kind, Side};
-use holdfast_core::json::Json;
-use holdfast_core::marks;
-use holdfast_core::object::Key;
-use holdfast_core::time::Instant;
-use holdfast_sim::acts::{Act, CLAIM, Shape, at_home};
-use holdfast_sim::chores::{self, Chore};
+use holdfast_core::api::{Failure, Instant, Json, Key, Kind, Side, marks};
+use holdfast_sim::acts::{Act, Shape};
+use holdfast_sim::chores::Chore;
+use holdfast_sim::names::{CLAIM, at_home};
 use holdfast_sim::server::Op;
-use holdfast_sim::{Stage, Tamper};
+use holdfast_sim::{Stage, Tamper, chores};
 use serde_json::{Value, json};
 
 fn stage() -> Stage {
@@ -50,7 +47,7 @@ fn a_claim_that_the_remote_refuses_stays_unbound_across_a_restart() {
     let mut stage = stage();
     stage.tamper.call = |_, call| {
         matches!((call.kind, &call.op), (Kind::Claim, Op::Create(_)))
-            .then(|| Err(Failure::Refused("exceeded quota".into())))
+            .then(|| Err(Failure::refused("exceeded quota")))
     };
     for _ in 0..2 {
         pass(&mut stage, 60, true);

@@ -2,15 +2,12 @@
 
 use std::time::Duration;
 
-use holdfast_core::api::{Failure, Kind, Side};
-use holdfast_core::json::Json;
-use holdfast_core::marks;
-use holdfast_core::object::Class;
-use holdfast_core::time::Instant;
-use holdfast_sim::acts::{Act, Restarts, Shape, at_home};
-use holdfast_sim::promises::has_status;
+use holdfast_core::api::{Failure, Instant, Json, Kind, Side, marks};
+use holdfast_core::model::Class;
+use holdfast_sim::acts::{Act, Restarts, Shape};
+use holdfast_sim::names::{KEEPER, at_home};
+use holdfast_sim::objects::has_status;
 use holdfast_sim::server::Op;
-use holdfast_sim::stage::KEEPER;
 use holdfast_sim::{Stage, chores};
 use serde_json::{Value, json};
 

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 
 use super::server::{ECHO_PORT, REQUEST_BYTES, SOURCE_PORT};
-use crate::figures::median;
-use crate::rig::PATIENCE;
+use crate::load::PATIENCE;
+use crate::numbers::median;
 use crate::usage::millis;
 
 fn connect(to: IpAddr, port: u16) -> Result<TcpStream> {

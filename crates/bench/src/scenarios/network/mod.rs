@@ -9,12 +9,13 @@ use std::time::Duration;
 
 use anyhow::Result;
 use holdfast_lab::Container;
+use peering::{Path, Peering};
 use tokio::task::block_in_place;
 
 use crate::Setup;
-use crate::figures::{Figures, grouped};
+use crate::figures::Figures;
+use crate::numbers::grouped;
 use crate::usage::millis;
-use peering::{Path, Peering};
 
 const STREAM_MILLISECONDS: usize = 5000;
 const REQUESTS: usize = 5000;

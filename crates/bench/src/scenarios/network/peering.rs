@@ -6,13 +6,13 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use holdfast_core::json::Json;
+use holdfast_core::api::Json;
 use holdfast_lab::{Cluster, ClusterSpec, eventually, write_image};
 use serde_json::{Value, json};
 
 use super::{Pods, caller};
-use crate::load::{Load, pods};
-use crate::rig::{NODE, PATIENCE, Rig};
+use crate::load::{Load, PATIENCE, pods};
+use crate::rig::{NODE, Rig};
 use crate::{REPOSITORY, Setup, usage};
 
 const HOLDFAST_IMAGE: &str = "lab.test/holdfast:1";

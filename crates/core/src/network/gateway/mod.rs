@@ -13,14 +13,9 @@ use objects::{Service, Slice};
 use super::catalogue::{Catalogue, Cursor, Entry, Member, News, Resident};
 use super::passage::Caller;
 use super::policy::{Pod, Policy};
-use crate::api::{Kind, Query, Side};
-use crate::cache::{Cache, Change, Report};
-use crate::engine::{Cluster, Wire};
-use crate::io::{Core, Input, Output, Start};
-use crate::marks;
-use crate::object::{HomeNamespace, Key, Sibling};
-use crate::time::Instant;
-use crate::world::{paired, reindex};
+use crate::api::{Core, Input, Instant, Key, Kind, Output, Query, Side, Start, marks};
+use crate::engine::{Cache, Change, Changes, Group, Reach, Update, Watcher, Wire};
+use crate::model::{HomeNamespace, Sibling};
 
 /// Where the virtual node's pods run.
 #[derive(Clone, Copy, Debug, Hash)]
@@ -47,7 +42,7 @@ pub struct Gateway {
     node: Arc<str>,
     host: Arc<str>,
     beyond: Beyond,
-    home: Cluster,
+    home: Watcher,
     wire: Wire,
 
     offloaded: Cache<Pod>,
@@ -58,12 +53,9 @@ pub struct Gateway {
     services: Cache<Service>,
     slices: Cache<Slice>,
 
-    /// An address, and an offloaded pod that shows it.
-    holders: BTreeSet<(IpAddr, Key)>,
     /// By address, the last offloaded pod to give it up, and when.
     vacated: BTreeMap<IpAddr, (Arc<str>, Instant)>,
-    /// A Service, and a slice of it.
-    sliced: BTreeSet<(Key, Key)>,
+
     /// The entries that are out of date.
     stale: BTreeSet<Key>,
     catalogue: Catalogue,
@@ -92,11 +84,14 @@ impl Gateway {
             (Kind::Service, all()),
             (Kind::EndpointSlice, all()),
         ];
-        let home = Cluster::new(Side::Home, None);
+        let home = Watcher::new(Side::Home, None);
         let home =
             watches.into_iter().fold(home, |home, (kind, query)| home.watching(kind, "", query, Start::List));
-        let (offloaded, residents, namespaces, policies, siblings, services, slices) = Default::default();
-        let (wire, holders, vacated, sliced, stale, catalogue) = Default::default();
+        let offloaded =
+            Cache::<Pod>::grouped(Reach::Everywhere, |pod| pod.address.iter().map(Group::of).collect());
+        let slices = Cache::<Slice>::grouped(Reach::Everywhere, |slice| vec![Group::of(&slice.service)]);
+        let (residents, namespaces, policies, siblings, services) = Default::default();
+        let (wire, vacated, stale, catalogue) = Default::default();
         Self {
             node,
             host,
@@ -110,9 +105,7 @@ impl Gateway {
             siblings,
             services,
             slices,
-            holders,
             vacated,
-            sliced,
             stale,
             catalogue,
             sight: Sight::NotYet,
@@ -158,38 +151,39 @@ impl Gateway {
         each.collect()
     }
 
-    fn file(&mut self, now: Instant, kind: Kind, report: Report) {
+    fn file(&mut self, now: Instant, kind: Kind, update: Update) {
+        // It takes no turns, so it has nobody to wake.
+        let unheeded = &mut Changes::default();
         match kind {
             Kind::Pod => {
-                let changes = self.offloaded.take(report, |pod| Pod::read(pod));
+                let changes = self.offloaded.take(update, unheeded, |pod| Pod::read(pod));
                 changes.iter().for_each(|change| self.offloaded_changed(now, change));
             }
             Kind::Resident => {
-                let changes = self.residents.take(report, |pod| Pod::read(pod));
+                let changes = self.residents.take(update, unheeded, |pod| Pod::read(pod));
                 let moved =
                     |it: &Change<Pod>| it.alters(|pod| (&pod.meta.uid, pod.address, pod.meta.terminating));
                 self.changes += u64::from(self.beyond.dials_bare() && changes.iter().any(moved));
             }
-            Kind::Namespace => drop(self.namespaces.take(report, |it| Some(HomeNamespace::read(it)))),
-            Kind::NetworkPolicy => drop(self.policies.take(report, |it| Some(Policy::read(it)))),
+            Kind::Namespace => {
+                drop(self.namespaces.take(update, unheeded, |it| Some(HomeNamespace::read(it))))
+            }
+            Kind::NetworkPolicy => drop(self.policies.take(update, unheeded, |it| Some(Policy::read(it)))),
             Kind::Sibling => {
-                let changes = self.siblings.take(report, |node| Some(Sibling::read(node)));
+                let changes = self.siblings.take(update, unheeded, |node| Some(Sibling::read(node)));
                 if changes.iter().any(|change| change.alters(|node| &node.meta.key)) {
                     self.stale.extend(self.services.values().map(|service| service.meta.key.clone()));
                 }
             }
             Kind::Service => {
-                for change in self.services.take(report, |service| Service::read(service)) {
+                for change in self.services.take(update, unheeded, |service| Service::read(service)) {
                     self.stale.extend(change.both().map(|service| service.meta.key.clone()));
                 }
             }
             _ => {
                 // A cluster finds its own twins. A machine reaches another by way of home.
                 let found = self.beyond.range().map(|_| &*self.node);
-                for change in self.slices.take(report, |slice| Slice::read(slice, found)) {
-                    reindex(&mut self.sliced, &change, |slice| {
-                        Some((slice.service.clone(), slice.meta.key.clone()))
-                    });
+                for change in self.slices.take(update, unheeded, |slice| Slice::read(slice, found)) {
                     self.stale.extend(change.both().map(|slice| slice.service.clone()));
                 }
             }
@@ -197,7 +191,6 @@ impl Gateway {
     }
 
     fn offloaded_changed(&mut self, now: Instant, change: &Change<Pod>) {
-        reindex(&mut self.holders, change, |pod| Some((pod.address?, pod.meta.key.clone())));
         if self.beyond.dials_bare() && change.alters(|pod| (&pod.meta.uid, pod.address, &pod.place)) {
             self.changes += 1;
             let addresses = change.both().filter_map(|pod| pod.address).filter(|it| self.is_in_range(*it));
@@ -206,7 +199,7 @@ impl Gateway {
         let left = change.old.as_ref().filter(|_| change.alters(|pod| (&pod.meta.uid, pod.address)));
         let Some((old, address)) = left.and_then(|old| Some((old, old.address?))) else { return };
         // A second claimant that gives way leaves nothing vacant.
-        if paired(&self.holders, &address).all(|holder| *holder == old.meta.key) {
+        if self.offloaded.keys_in(Group::of(&address)).all(|holder| *holder == old.meta.key) {
             self.vacated.insert(address, (old.meta.uid.clone(), now));
         }
     }
@@ -221,7 +214,7 @@ impl Gateway {
             let pod = self.holder::<()>(now, address.into()).ok()?.meta.uid.clone();
             return Some(Entry { address: Some(address), pod: Some(pod), ..Entry::default() });
         }
-        let slices = paired(&self.sliced, key).filter_map(|slice| self.slices.last_known(slice));
+        let slices = self.slices.group(Group::of(key));
         let is_real = |host: &Arc<str>| self.siblings.last_known(&Key::global(host.clone())).is_none();
         let members = slices.flat_map(|slice| &slice.members);
         let members =
@@ -231,7 +224,7 @@ impl Gateway {
 
     fn review(&mut self, now: Instant) {
         for notice in std::mem::take(&mut self.home.notices) {
-            self.file(now, notice.kind, notice.report());
+            self.file(now, notice.kind, notice.update());
         }
         let pods = self.offloaded.loaded().and(self.residents.loaded());
         let rules = self.namespaces.loaded().and(self.policies.loaded()).and(self.siblings.loaded());
@@ -259,9 +252,9 @@ impl Core for Gateway {
             }
             Input::Watch { id, event } => {
                 if let Some((kind, namespace)) = self.home.watch_event(now, id, &event, &mut self.wire)
-                    && let Some(report) = Report::of(&event, &namespace)
+                    && let Some(update) = Update::of(&event, &namespace)
                 {
-                    self.file(now, kind, report);
+                    self.file(now, kind, update);
                 }
             }
             Input::Stop => self.stopping = true,

@@ -2,11 +2,10 @@
 
 use serde_json::Value;
 
-use crate::json::Json;
-use crate::marks;
+use crate::api::{Json, Key, Meta, marks};
+use crate::engine::cached;
+use crate::naming::SERVICE_NAME;
 use crate::network::catalogue::{Entry, Member};
-use crate::object::{Key, Meta, cached};
-use crate::reflection::SERVICE_NAME;
 
 #[derive(Clone, Hash)]
 pub struct Service {

@@ -5,14 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Gateway, Sight};
-use crate::network::addresses::REST;
+use crate::api::{Instant, Key};
+use crate::engine::Group;
+use crate::model::REST;
 use crate::network::catalogue::Member;
 use crate::network::passage::Verdict::{self, Deny, Pass, Refuse, Wait};
 use crate::network::passage::{Caller, Dial, Protocol, Target, ToHome, ToTwin};
 use crate::network::policy::{Connection, Party, Pod, Ruling};
-use crate::object::Key;
-use crate::time::Instant;
-use crate::world::paired;
 
 /// How long an address leads nowhere after its pod, since kube-proxy and callers learn of that late. It
 /// matters only where an agent has just restarted, or the range is full.
@@ -124,8 +123,8 @@ impl Gateway {
 
     /// The one offloaded pod that an address means.
     pub(super) fn holder<V>(&self, now: Instant, address: IpAddr) -> Step<&Pod, V> {
-        let keys = paired(&self.holders, &address).filter(|_| self.is_in_range(address));
-        let pods: Vec<&Arc<Pod>> = keys.filter_map(|key| self.offloaded.last_known(key)).collect();
+        let pods: Vec<&Arc<Pod>> =
+            self.offloaded.group(Group::of(&address)).filter(|_| self.is_in_range(address)).collect();
         let vacated = self.vacated.get(&address).filter(|(_, since)| now - *since < VACANCY);
         match (&pods[..], vacated) {
             ([pod], None) => Ok(pod),

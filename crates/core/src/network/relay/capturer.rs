@@ -7,15 +7,12 @@ use std::sync::Arc;
 
 use super::view::View;
 use super::{Post, Relay};
-use crate::io::{Core, Input, Output};
+use crate::api::{Core, Input, Instant, Key, Output};
+use crate::naming::home_endpoints;
 use crate::network::atlas::{FarEnd, Holder};
 use crate::network::bare::{Addresses, Translations, fold};
 use crate::network::catalogue::News;
 use crate::network::passage::{Protocol, ToHome, Verdict};
-use crate::object::Key;
-use crate::reflection::home_endpoints;
-use crate::time::Instant;
-use crate::world::paired;
 
 #[derive(Clone, Hash)]
 pub struct Capturer {
@@ -61,7 +58,8 @@ impl Capturer {
         self.addresses.update(now, &view.home);
         // Names lead to these, so they keep their meaning here.
         let services = view.cluster_ips.values().filter_map(|service| service.address);
-        let own: BTreeSet<IpAddr> = view.by_address.iter().filter_map(|it| it.0).chain(services).collect();
+        let own: BTreeSet<IpAddr> =
+            view.twins.values().filter_map(|twin| twin.address).chain(services).collect();
         let translations = self.addresses.all().filter(|(address, _)| !own.contains(&(*address).into()));
         let translations = translations.map(|(address, holder)| {
             (address, holder.and_then(|holder| counterpart(view, holder)).unwrap_or(fold(address)))
@@ -106,7 +104,7 @@ fn counterpart(view: &View, holder: &Holder) -> Option<Ipv4Addr> {
             copy.address.filter(|_| view.services.loaded_in(&copy.meta.key.namespace).is_ok())?
         }
         Holder::Offloaded(pod) => {
-            let twins = paired(&view.by_pod, pod).filter_map(|key| view.twins.last_known(key));
+            let twins = view.twins_for(pod);
             let twin = twins.max_by_key(|twin| (twin.address.is_some(), !twin.meta.terminating))?;
             twin.address.filter(|_| view.twins.loaded_in(&twin.meta.key.namespace).is_ok())?
         }

@@ -6,9 +6,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::objects::Origin;
-use crate::json::fingerprint;
-use crate::network::{DOORS, Protocol};
-use crate::time::Instant;
+use crate::api::{Instant, fingerprint};
+use crate::naming::DOORS;
+use crate::network::Protocol;
 
 /// How long a door that no slice names keeps its port, for kube-proxies that are behind.
 const REST: Duration = Duration::from_secs(600);

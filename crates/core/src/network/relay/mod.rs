@@ -17,24 +17,16 @@ use std::time::Duration;
 pub use capturer::{Captive, Capturer, Captures};
 use doors::Doors;
 use objects::{Origin, Role, Service, Slice, Twin, Writer};
-pub use slices::Remnant;
-pub use stand_ins::StandIn;
 use view::View;
 pub use zone::{Answer, Data, Question};
 
 use super::Protocol;
 use super::atlas::{FarEnd, Heard};
 use super::catalogue::News;
-use super::path::{Carrier, ClusterIp};
-use crate::api::{Kind, Query, Side};
-use crate::cache::{Change, Report, Via};
-use crate::engine::{self, Cluster, Engine, Urgency};
-use crate::io::{Core, Input, Level, Output, Start};
-use crate::json::short_hash;
-use crate::marks;
-use crate::object::{Key, Owner, RemoteNamespace};
-use crate::time::Instant;
-use crate::world::{paired, reindex};
+use crate::api::{Core, Input, Instant, Key, Kind, Level, Output, Query, Side, Start, marks, short_hash};
+use crate::engine;
+use crate::engine::{Change, Changes, Engine, Update, Urgency, Watcher};
+use crate::model::{Carrier, ClusterIp, Owner, RemoteNamespace};
 
 /// How long a new relay waits for home's catalogue before it serves without, as it must in a partition.
 const INTRODUCTION: Duration = Duration::from_secs(15);
@@ -60,7 +52,7 @@ impl Post {
     }
 
     fn suffix(&self) -> String {
-        crate::config::suffix(&self.home_id, &self.node)
+        crate::naming::suffix(&self.home_id, &self.node)
     }
 
     /// An object in the relay's own namespace.
@@ -88,8 +80,9 @@ impl engine::Subject for Standing {
 #[derive(Clone, Hash)]
 pub struct Relay {
     view: View,
-    remote: Cluster,
+    remote: Watcher,
     engine: Engine<Standing>,
+    changes: Changes,
     doors: Doors,
     /// A capturer's only watches.
     writes: bool,
@@ -107,7 +100,7 @@ pub struct Relay {
 
 impl Relay {
     pub fn new(post: Post) -> Self {
-        let mut remote = Cluster::new(Side::Remote, None);
+        let mut remote = Watcher::new(Side::Remote, None);
         for kind in [Kind::Pod, Kind::Service, Kind::EndpointSlice] {
             remote = remote.watching_ours(true, kind, Query::default(), Start::List);
         }
@@ -120,12 +113,13 @@ impl Relay {
             remote.follow(&post.within, true);
             remote.enumerated(true);
         }
-        let (doors, filed, now, next_tidy) = Default::default();
-        let (view, engine) = (View::new(post), Engine::new());
+        let (changes, doors, filed, now, next_tidy) = Default::default();
+        let (view, engine) = (View::new(post), Engine::default());
         Self {
             view,
             remote,
             engine,
+            changes,
             doors,
             writes: true,
             filed,
@@ -152,95 +146,54 @@ impl Relay {
         self.doors.edition
     }
 
+    /// No table holds what a gateway says of home, so these two follow its news.
     fn wake_all(&mut self) {
-        let view = &self.view;
-        let services = view.services.values().map(|service| &service.meta.key);
-        let all = services.chain(view.sliced.iter().map(|(service, _)| service)).chain(view.asked.keys());
-        all.for_each(|key| self.engine.wake(Standing(key.clone()), Urgency::Normal));
+        self.engine.wake_all();
+        self.view.asked.keys().for_each(|key| self.engine.wake(Standing(key.clone()), Urgency::Normal));
     }
 
     fn wake_origin(&mut self, service: &Key) {
         let asked = self.view.asked.iter().filter(|(_, (origin, _))| origin.service == *service);
-        let all = paired(&self.view.by_origin, service).chain(asked.map(|(key, _)| key));
+        let all = self.view.standing_for(service).map(|it| &it.meta.key).chain(asked.map(|(key, _)| key));
         all.for_each(|key| self.engine.wake(Standing(key.clone()), Urgency::Normal));
     }
 
-    fn file(&mut self, kind: Kind, report: Report) {
-        let view = &mut self.view;
+    fn file(&mut self, kind: Kind, update: Update) {
+        let (view, changes) = (&mut self.view, &mut self.changes);
         self.filed += 1;
         match kind {
             Kind::Pod => {
-                for change in view.twins.take(report, |pod| Twin::read(&view.post, pod)) {
-                    let may_run =
-                        |twin: &Twin| twin.address.is_some() || (twin.host.is_some() && !twin.host_network);
-                    reindex(&mut view.by_address, &change, |it| {
-                        may_run(it).then(|| (it.address, it.meta.key.clone()))
-                    });
-                    reindex(&mut view.by_pod, &change, |twin| {
-                        Some((twin.pod.clone(), twin.meta.key.clone()))
-                    });
-                }
+                view.twins.take(update, changes, |pod| Twin::read(&view.post, pod));
                 let is_relay =
                     |pod: &serde_json::Value| pod["metadata"]["labels"][marks::RESOLVER] == *view.post.node;
-                let changes = view.relays.take(report, |pod| is_relay(pod).then(|| Carrier::read(pod)));
-                if changes.iter().any(|change| change.alters(|relay| relay.serves)) {
-                    self.wake_all();
-                }
+                view.relays.take(update, changes, |pod| is_relay(pod).then(|| Carrier::read(pod)));
             }
             Kind::Service => {
-                view.cluster_ips.take(report, |service| Some(ClusterIp::read(service)));
-                for change in view.services.take(report, |service| Service::read(&view.post, service)) {
-                    reindex(&mut self.view.by_origin, &change, |it| {
-                        Some((it.origin.service.clone(), it.meta.key.clone()))
-                    });
-                    // Another relay may have made it, a moment ago.
-                    let made = change
-                        .new
-                        .iter()
-                        .filter(|it| self.ready && change.old.is_none() && it.role == Role::StandIn);
-                    self.view
-                        .asked
-                        .extend(made.map(|it| (it.meta.key.clone(), (it.origin.clone(), self.now))));
-                    for service in change.both() {
-                        self.engine.changed(Standing(service.meta.key.clone()), Urgency::Normal);
-                        self.wake_origin(&service.origin.service);
+                view.cluster_ips.take(update, changes, |service| Some(ClusterIp::read(service)));
+                let changed =
+                    view.services.take(update, changes, |service| Service::read(&view.post, service));
+                self.engine.follow(&changed, |service| Some(Standing(service.meta.key.clone())));
+                // Another relay may have made it, a moment ago.
+                let made =
+                    changed.iter().filter(|change| self.ready && change.old.is_none()).flat_map(|it| &it.new);
+                let made = made.filter(|service| service.role == Role::StandIn);
+                view.asked.extend(made.map(|it| (it.meta.key.clone(), (it.origin.clone(), self.now))));
+            }
+            Kind::EndpointSlice => {
+                let changed = view.slices.take(update, changes, |slice| Slice::read(&view.post, slice));
+                self.engine.follow(&changed, |slice| Some(Standing(slice.service.clone())));
+                for slice in changed.iter().flat_map(Change::both) {
+                    if let Writer::Relay { pod, doors, .. } = &slice.writer
+                        && *pod == view.post.pod
+                    {
+                        doors.iter().for_each(|(port, door)| self.doors.adopt(*port, door, self.now));
                     }
                 }
             }
-            Kind::EndpointSlice => {
-                let changes = view.slices.take(report, |slice| Slice::read(&view.post, slice));
-                changes.iter().for_each(|change| self.slice_changed(change));
-            }
             _ => {
-                let changes = view.places.take(report, |place| Some(RemoteNamespace::read(place)));
-                for change in changes.iter().filter(|change| change.alters(|place| &place.meta.uid)) {
-                    let name = change.both().map(|place| &place.meta.key.name).next();
-                    let name = name.filter(|name| **name != view.post.namespace);
-                    name.inspect(|name| self.remote.follow(name, change.new.is_some()));
-                }
-                if matches!(report, Report::Doubt(_) | Report::Synced(..)) {
-                    self.remote.enumerated(view.places.loaded().is_ok());
-                }
-            }
-        }
-        if matches!(report, Report::Synced(..)) {
-            self.engine.wake_waiting();
-        }
-    }
-
-    fn slice_changed(&mut self, change: &Change<Slice>) {
-        reindex(&mut self.view.sliced, change, |slice| Some((slice.service.clone(), slice.meta.key.clone())));
-        for slice in change.both() {
-            self.engine.changed(Standing(slice.service.clone()), Urgency::Normal);
-            match &slice.writer {
-                Writer::Relay { pod, doors, .. } if *pod == self.view.post.pod => {
-                    doors.iter().for_each(|(port, door)| self.doors.adopt(*port, door, self.now));
-                }
-                Writer::Relay { .. } => {}
-                Writer::Controller(_) => {
-                    let copy = self.view.services.last_known(&slice.service).cloned();
-                    copy.inspect(|copy| self.wake_origin(&copy.origin.service));
-                }
+                let changed = view.places.take(update, changes, |place| Some(RemoteNamespace::read(place)));
+                let is_other = |place: &RemoteNamespace| place.meta.key.name != view.post.namespace;
+                self.remote.follow_all(&view.places, update, &changed, is_other);
             }
         }
     }
@@ -254,11 +207,10 @@ impl Relay {
         if self.engine.set_running(may_write) || changed {
             self.wake_all();
         }
-        while !self.remote.notices.is_empty() {
-            for notice in std::mem::take(&mut self.remote.notices) {
-                self.file(notice.kind, notice.report());
-            }
+        while let Some(notice) = self.remote.notices.pop_front() {
+            self.file(notice.kind, notice.update());
         }
+        self.engine.take(self.now, &mut self.changes);
     }
 
     fn tidy(&mut self, now: Instant) {
@@ -306,21 +258,17 @@ impl Core for Relay {
             Input::Reply { id, outcome, .. } => {
                 if let Some((_, news)) = self.remote.probe_reply(now, id, &outcome, wire) {
                     changed = news.is_some();
-                } else if let Some(answered) = self.engine.reply(now, id, &outcome) {
-                    let (kind, namespace) = (answered.kind, &answered.namespace);
-                    if answered.cache_suspect {
-                        self.remote.relist(kind, namespace);
-                    }
-                    if let Some(object) = outcome.ok().filter(|_| self.remote.accepts(&answered, id)) {
-                        self.file(kind, Report::Present(Via::Reply, &object));
-                    }
+                } else if let Some(answered) = self.engine.reply(now, id, &outcome)
+                    && let Some(update) = self.remote.learn(id, &answered, &outcome)
+                {
+                    self.file(answered.kind, update);
                 }
             }
             Input::Watch { id, event } => {
                 if let Some((kind, namespace)) = self.remote.watch_event(now, id, &event, wire)
-                    && let Some(report) = Report::of(&event, &namespace)
+                    && let Some(update) = Update::of(&event, &namespace)
                 {
-                    self.file(kind, report);
+                    self.file(kind, update);
                 }
             }
             Input::Stop => self.stopping = true,
@@ -354,12 +302,12 @@ impl Core for Relay {
             let key = &subject.0;
             let flow = stand_ins::decide(&self.view, &mut turn, key)
                 .and_then(|()| slices::decide(&self.view, &mut self.doors, &mut turn, key));
-            let trouble = turn.trouble().map(|why| (crate::json::fingerprint(&why), why));
+            let trouble = turn.trouble().map(|why| (crate::api::fingerprint(&why), why));
             let told = std::mem::replace(turn.memo(), trouble.as_ref().map(|(digest, _)| *digest));
             if let Some((_, why)) = trouble.filter(|(digest, _)| told != Some(*digest)) {
                 self.engine.wire.log(Level::Warning, format!("Service {key} does not lead home: {why}"));
             }
-            self.engine.finish(subject, turn, flow);
+            self.engine.finish(subject, turn, flow, Vec::new());
         }
         std::mem::take(&mut self.engine.wire.outputs)
     }

@@ -3,18 +3,18 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::Post;
 use super::doors::Door;
-use crate::json::{Json, Packed};
-use crate::marks;
+use crate::api::{Json, Key, Meta, Packed, Phase, marks};
+use crate::engine::cached;
+use crate::model::Owner;
+use crate::naming::{BRIDGE, SERVICE_NAME, SIGNPOST, home_endpoints};
 use crate::network::catalogue::Member;
 pub use crate::network::catalogue::Origin;
 use crate::network::passage::{Caller, Port};
 use crate::network::policy::address;
-use crate::object::{Key, Meta, Owner, Phase, cached};
-use crate::reflection::{BRIDGE, SERVICE_NAME, home_endpoints, signpost};
 
 #[derive(Clone, Hash)]
 pub struct Twin {
@@ -79,7 +79,7 @@ impl Service {
         let (meta, metadata, spec) = (Meta::read(object), &object["metadata"], &object["spec"]);
         let (origin, role) =
             match Owner::read(object).filter(|owner| post.owns(owner)).map(|owner| owner.home) {
-                Some(home) if *home.name == *signpost::SIGNPOST => return None,
+                Some(home) if *home.name == *SIGNPOST => return None,
                 Some(home) if *home.name == *BRIDGE => {
                     (Origin { service: home_endpoints(), member: None }, Role::Bridge)
                 }
@@ -129,14 +129,14 @@ impl Slice {
         let writer = match labels[marks::RELAY].as_str() {
             Some(pod) if labels[marks::PEERING] == post.suffix() => Writer::Relay {
                 pod: pod.into(),
-                content: Packed::new(&super::slices::content(&object["ports"], &object["endpoints"], doors)),
+                content: Packed::new(&content(&object["ports"], &object["endpoints"], doors)),
                 doors: serde_json::from_str(doors.text()).unwrap_or_default(),
                 leads_somewhere: object["endpoints"]
                     .items()
                     .iter()
                     .any(|it| it["conditions"]["serving"] == true),
             },
-            _ if labels[super::slices::MANAGER] == "endpointslice-controller.k8s.io" => {
+            _ if labels[MANAGER] == "endpointslice-controller.k8s.io" => {
                 Writer::Controller(Member::all(object).collect())
             }
             _ => return None,
@@ -146,3 +146,10 @@ impl Slice {
 }
 
 cached!(Twin, Service, Slice);
+
+pub const MANAGER: &str = "endpointslice.kubernetes.io/managed-by";
+
+/// The part of a slice that a relay decides on, as a patch.
+pub fn content(ports: &Value, endpoints: &Value, doors: &Value) -> Value {
+    json!({"ports": ports.items(), "endpoints": endpoints.items(), "metadata": {"annotations": {marks::DOORS: doors}}})
+}

@@ -7,36 +7,19 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::doors::{Door, Doors};
-use super::objects::{Role, Service, Writer};
+use super::objects::{MANAGER, Role, Service, Writer, content};
 use super::stand_ins::PROBE;
 use super::view::View;
-use crate::api::{Kind, Patch, Request, Side};
+use crate::api::{Instant, Json, Key, Kind, Patch, Request, Side, marks, short_hash};
 use crate::engine::{Flow, Turn};
-use crate::json::{Json, short_hash};
-use crate::marks;
-use crate::network::DNS_PORT;
+use crate::naming::{DNS_PORT, SERVICE_NAME};
 use crate::network::catalogue::{Health, Member};
 use crate::network::passage::Port;
-use crate::object::{Key, Meta};
-use crate::proof::Proof;
-use crate::reflection::SERVICE_NAME;
-use crate::time::Instant;
+use crate::proof::{Proof, Remnant};
 
-pub const MANAGER: &str = "endpointslice.kubernetes.io/managed-by";
 /// The API takes no more endpoints in a slice. It takes 100 ports.
 const MOST_ENDPOINTS: usize = 1000;
 const MOST_PORTS: usize = 100;
-
-/// A slice that a relay has written.
-pub struct Remnant<'a> {
-    pub meta: &'a Meta,
-    pub relay: Key,
-}
-
-/// The part of a slice that a relay decides on, as a patch.
-pub fn content(ports: &Value, endpoints: &Value, doors: &Value) -> Value {
-    json!({"ports": ports.items(), "endpoints": endpoints.items(), "metadata": {"annotations": {marks::DOORS: doors}}})
-}
 
 fn port(named: &Port, number: u16) -> Value {
     json!({"name": named.name, "protocol": named.protocol, "port": number})
@@ -139,7 +122,7 @@ pub fn decide(view: &View, doors: &mut Doors, turn: &mut Turn, key: &Key) -> Flo
         let proof = match serves(pod)? {
             false => Proof::relay_left(turn, &remnant)?,
             true if wanted.iter().any(|(key, _)| *key == slice.meta.key) => None,
-            true => Proof::own_slice(post, &remnant),
+            true => Proof::own_slice(&post.key(&post.pod), &remnant),
         };
         if let Some(proof) = proof {
             turn.attempt(proof.delete(None), None)?;

@@ -9,14 +9,11 @@ use serde_json::{Value, json};
 
 use super::objects::{Origin, Role};
 use super::view::View;
-use crate::api::{Kind, Patch, Request, Side};
+use crate::api::{Json, Key, Kind, Patch, Request, Side, marks};
 use crate::engine::{Flow, Turn};
-use crate::json::Json;
-use crate::marks;
 use crate::network::Protocol;
 use crate::network::passage::Port;
-use crate::object::{Key, Meta};
-use crate::proof::Proof;
+use crate::proof::{Proof, StandIn};
 
 /// The name of the port that leads to a relay itself. It shows when the remote's proxies know the Service.
 pub const PROBE: &str = "probe";
@@ -24,12 +21,6 @@ pub const PROBE: &str = "probe";
 const MOST: usize = 2000;
 /// A Service in a namespace with twins is about to get a copy.
 const COPYING: Duration = Duration::from_secs(1);
-
-pub struct StandIn<'a> {
-    pub meta: &'a Meta,
-    /// Whether a catalogue that is being kept current lacks what it stands for.
-    pub is_obsolete: bool,
-}
 
 /// Nothing if home has no such thing.
 fn ports(view: &View, origin: &Origin) -> Option<Vec<Port>> {

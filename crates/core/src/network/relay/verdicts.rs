@@ -6,7 +6,6 @@ use std::sync::Arc;
 use super::Relay;
 use crate::network::passage::Verdict::{self, Pass, Refuse, Wait};
 use crate::network::passage::{ToHome, ToTwin};
-use crate::world::paired;
 
 const BLIND: &str = "the relay cannot watch the twins";
 
@@ -17,8 +16,7 @@ impl Relay {
         if view.twins.loaded_in(&asked.place).is_err() {
             return Wait(BLIND.into());
         }
-        let keys = paired(&view.by_pod, &asked.pod).filter(|key| key.namespace == asked.place);
-        let twins = keys.filter_map(|key| view.twins.last_known(key));
+        let twins = view.twins_for(&asked.pod).filter(|twin| twin.meta.key.namespace == asked.place);
         // The keeper's twin serves before home has recorded it.
         let best = twins.max_by_key(|twin| {
             (twin.address.is_some(), !twin.meta.terminating, Some(&twin.meta.uid) == asked.twin.as_ref())

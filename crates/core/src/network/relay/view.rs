@@ -1,18 +1,16 @@
 //! All that a relay knows, for its decisions to read.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 
 use super::Post;
 use super::objects::{Origin, Role, Service, Slice, Twin, Writer};
-use crate::cache::Cache;
+use crate::api::{Instant, Key};
+use crate::engine::{Cache, Group, Reach};
+use crate::model::{Carrier, ClusterIp, RemoteNamespace};
 use crate::network::atlas::Atlas;
 use crate::network::catalogue::Member;
-use crate::network::path::{Carrier, ClusterIp};
-use crate::object::{Key, RemoteNamespace};
-use crate::time::Instant;
-use crate::world::paired;
 
 #[derive(Clone, Hash)]
 pub struct View {
@@ -25,15 +23,6 @@ pub struct View {
     pub cluster_ips: Cache<ClusterIp>,
     pub slices: Cache<Slice>,
 
-    /// An address, and a twin that has it. A twin that may run before it shows one is under nothing.
-    pub by_address: BTreeSet<(Option<IpAddr>, Key)>,
-    /// A home pod's UID, and a twin of it.
-    pub by_pod: BTreeSet<(Arc<str>, Key)>,
-    /// A home Service, and one here that stands for it or for a member.
-    pub by_origin: BTreeSet<(Key, Key)>,
-    /// A Service, and a slice of it.
-    pub sliced: BTreeSet<(Key, Key)>,
-
     pub home: Atlas,
     /// The stand-ins that twins have lately asked for, and since when.
     pub asked: BTreeMap<Key, (Origin, Instant)>,
@@ -41,26 +30,36 @@ pub struct View {
 
 impl View {
     pub fn new(post: Post) -> Self {
-        let (by_address, by_pod, by_origin, sliced, home, asked) = Default::default();
+        let of_twin = |twin: &Arc<Twin>| {
+            // One that may run before it shows an address is under none.
+            let may_run = twin.address.is_some() || (twin.host.is_some() && !twin.host_network);
+            [Group::of(&twin.pod)].into_iter().chain(may_run.then(|| Group::of(&twin.address))).collect()
+        };
         Self {
-            places: Cache::optional(post.within.is_empty()),
-            twins: Cache::new(true),
-            relays: Cache::new(true),
-            services: Cache::new(true),
-            slices: Cache::new(true),
-            cluster_ips: Cache::new(true),
+            places: Cache::new(Reach::everywhere_if(post.within.is_empty())),
+            twins: Cache::grouped(Reach::Confined, of_twin),
+            relays: Cache::new(Reach::Confined),
+            services: Cache::grouped(Reach::Confined, |service| vec![Group::of(&service.origin.service)]),
+            slices: Cache::grouped(Reach::Confined, |slice| vec![Group::of(&slice.service)]),
+            cluster_ips: Cache::new(Reach::Confined),
             post,
-            by_address,
-            by_pod,
-            by_origin,
-            sliced,
-            home,
-            asked,
+            home: Atlas::default(),
+            asked: BTreeMap::new(),
         }
     }
 
+    /// By the home pod's UID.
+    pub fn twins_for(&self, pod: &Arc<str>) -> impl Iterator<Item = &Arc<Twin>> + use<'_> {
+        self.twins.group(Group::of(pod))
+    }
+
+    fn twins_at(&self, address: Option<IpAddr>) -> impl Iterator<Item = &Arc<Twin>> {
+        self.twins.group(Group::of(&address))
+    }
+
+    /// The Services here that stand for one at home, or for a member of it.
     pub fn standing_for(&self, service: &Key) -> impl Iterator<Item = &Arc<Service>> + use<'_> {
-        paired(&self.by_origin, service).filter_map(|key| self.services.last_known(key))
+        self.services.group(Group::of(service))
     }
 
     pub fn copies(&self, service: &Key) -> impl Iterator<Item = &Arc<Service>> + use<'_> {
@@ -68,7 +67,7 @@ impl View {
     }
 
     pub fn slices_of(&self, service: &Key) -> impl Iterator<Item = &Arc<Slice>> + use<'_> {
-        paired(&self.sliced, service).filter_map(|key| self.slices.last_known(key))
+        self.slices.group(Group::of(service))
     }
 
     /// The twins behind a copy.
@@ -81,8 +80,8 @@ impl View {
 
     /// The one twin that is calling from an address. An error says whether it may yet turn out to be one.
     pub fn caller(&self, address: IpAddr) -> Result<&Arc<Twin>, bool> {
-        let twins = paired(&self.by_address, &Some(address)).filter_map(|key| self.twins.last_known(key));
-        let mut twins: Vec<&Arc<Twin>> = twins.filter(|twin| !twin.host_network).collect();
+        let mut twins: Vec<&Arc<Twin>> =
+            self.twins_at(Some(address)).filter(|twin| !twin.host_network).collect();
         if twins.len() > 1 {
             twins.retain(|twin| !twin.meta.terminating);
         }
@@ -90,7 +89,7 @@ impl View {
         match twins[..] {
             [twin] => Ok(twin),
             [] => Err(self.twins.loaded().is_err()
-                || paired(&self.by_address, &None).next().is_some()
+                || self.twins_at(None).next().is_some()
                 || self.places.values().any(is_unseen)),
             _ => Err(true),
         }

@@ -8,12 +8,11 @@ use std::time::Duration;
 use super::objects::{Origin, Role, Service, Twin, Writer};
 use super::stand_ins::PROBE;
 use super::{Relay, Standing, slices};
+use crate::api::{Instant, Key};
 use crate::engine::Urgency;
+use crate::naming::home_endpoints;
 use crate::network::catalogue::{Entry, Health, Member};
 use crate::network::passage::Port;
-use crate::object::Key;
-use crate::reflection::home_endpoints;
-use crate::time::Instant;
 
 /// How long an answer waits for an address that is being set up, before it goes without or ahead.
 const SETTING_UP: Duration = Duration::from_secs(3);

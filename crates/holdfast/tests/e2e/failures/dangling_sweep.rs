@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use holdfast_core::json::Json;
+use holdfast_core::api::Json;
 use holdfast_lab::{Action, ClusterSpec, Rule};
 use serde_json::{Value, json};
 

@@ -1,8 +1,7 @@
 //! Writes that a cluster turns down, or never answers.
 
 use anyhow::{Result, anyhow, ensure};
-use holdfast_core::json::Json;
-use holdfast_core::marks;
+use holdfast_core::api::{Json, marks};
 use holdfast_lab::{AuditMark, Cluster, eventually};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use holdfast_core::Config;
 use holdfast_core::api::Side;
-use holdfast_core::object::Owner;
-use holdfast_core::preflight::{Right, needed};
-use holdfast_core::reflection::{BRIDGE, home_endpoints};
+use holdfast_core::model::Owner;
+use holdfast_core::naming::{BRIDGE, home_endpoints};
+use holdfast_core::ops::rbac::{PolicyRule, needed};
 use serde_json::Value;
 
 /// The remote namespace of the layout `single`.
@@ -33,10 +33,10 @@ pub fn is_single() -> bool {
     layout().starts_with("single")
 }
 
-pub fn remote_rights() -> Vec<Right> {
+pub fn remote_rights() -> Vec<PolicyRule> {
     let config = Config { layout: layout().parse().unwrap(), ..Config::new("", "") };
     let namespace = if is_single() { ONLY } else { "" };
-    needed(&config, Side::Remote).into_iter().map(|right| Right { namespace, ..right }).collect()
+    needed(&config, Side::Remote).into_iter().map(|right| PolicyRule { namespace, ..right }).collect()
 }
 
 /// What the copy of `name` is called beside this twin. A copy's own name stays as it is.
@@ -44,8 +44,8 @@ pub fn copy_name(twin: &Value, name: &str) -> Arc<str> {
     let Some(owner) = Owner::read(twin).filter(|owner| owner.hashed) else { return name.into() };
     let suffix = Config::new(&owner.node, &owner.home_id).suffix();
     if name == BRIDGE {
-        holdfast_core::hashed::name(&suffix, &home_endpoints())
-    } else if holdfast_core::hashed::is_ours(&suffix, name) {
+        holdfast_core::naming::hashed::name(&suffix, &home_endpoints())
+    } else if holdfast_core::naming::hashed::is_ours(&suffix, name) {
         name.into()
     } else {
         owner.remote_name(&name.into())

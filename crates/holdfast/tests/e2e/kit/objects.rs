@@ -1,7 +1,7 @@
 //! Building objects and reading them.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use holdfast_core::json::Json;
+use holdfast_core::api::Json;
 use serde_json::{Value, json};
 
 use super::pod;

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::sync::Once;
 
-use holdfast_core::json::{Json, clip};
+use holdfast_core::api::{Json, clip};
 use holdfast_lab::Cluster;
 use serde_json::Value;
 

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use holdfast_core::json::Json;
-use holdfast_core::marks::{HOME_NAME, SCOPE};
+use holdfast_core::api::Json;
+use holdfast_core::api::marks::{HOME_NAME, SCOPE};
 use holdfast_lab::{Cluster, DeleteOptions, Run, eventually, throughout};
 use serde_json::{Value, json};
 
@@ -92,7 +92,8 @@ impl<'a> Space<'a> {
 
     /// What the remote's simulated nodes have run for this namespace.
     pub fn runs(&self) -> Vec<Run> {
-        let home = |run: &Run| run.annotations.get(holdfast_core::marks::HOME_NAMESPACE) == Some(&self.name);
+        let home =
+            |run: &Run| run.annotations.get(holdfast_core::api::marks::HOME_NAMESPACE) == Some(&self.name);
         self.pair.remote.ledger().matching(home)
     }
 }

@@ -105,7 +105,7 @@ impl Terminal {
             "$ holdfast {line}  # {:.0?}\n{}{}",
             started.elapsed(),
             said.err,
-            holdfast_core::json::clip(&said.out, 3000)
+            holdfast_core::api::clip(&said.out, 3000)
         );
         Ok(said)
     }

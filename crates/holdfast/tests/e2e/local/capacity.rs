@@ -1,7 +1,7 @@
 //! What the Node offers, and how pods spread behind it.
 
 use anyhow::Result;
-use holdfast_core::json::Json;
+use holdfast_core::api::Json;
 use holdfast_lab::{ClusterSpec, SimNodeSpec};
 use serde_json::{Value, json};
 

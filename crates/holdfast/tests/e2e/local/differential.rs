@@ -2,8 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use futures::future::try_join_all;
-use holdfast_core::json::Json;
-use holdfast_core::marks;
+use holdfast_core::api::{Json, marks};
 use holdfast_lab::{ClusterSpec, Process, can_run, real_nodes_possible};
 use serde_json::{Value, json};
 

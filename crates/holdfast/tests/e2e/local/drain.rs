@@ -1,7 +1,7 @@
 //! The remote's admin upgrades its nodes, and nobody notices.
 
 use anyhow::Result;
-use holdfast_core::json::Json;
+use holdfast_core::api::Json;
 use holdfast_lab::{ClusterSpec, can_run, real_nodes_possible};
 use serde_json::{Value, json};
 

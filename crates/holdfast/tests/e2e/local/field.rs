@@ -4,7 +4,7 @@ use std::ops::Deref;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use holdfast_core::preflight::{HOME_RIGHTS, STATS_RIGHTS};
+use holdfast_core::ops::rbac::{HOME_RULES, STATS_RULES};
 use holdfast_lab::{ClusterSpec, Process, Route, eventually};
 use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
@@ -54,8 +54,8 @@ pub fn running(name: &str, script: &str) -> Value {
 impl Field {
     pub async fn start(home: ClusterSpec, remote: ClusterSpec) -> Result<Self> {
         let pair = Pair::with(home.networked(), remote).await?;
-        let remote_rights = [&remote_rights(), STATS_RIGHTS].concat();
-        tokio::try_join!(grant(&pair.home, HOME_RIGHTS), grant(&pair.remote, &remote_rights))?;
+        let remote_rights = [&remote_rights(), STATS_RULES].concat();
+        tokio::try_join!(grant(&pair.home, HOME_RULES), grant(&pair.remote, &remote_rights))?;
         Ok(Self(pair))
     }
 

@@ -1,7 +1,7 @@
 //! Pods drawn from a seed, each of which prints all that its containers can see.
 
 use fastrand::Rng;
-use holdfast_core::json::Json;
+use holdfast_core::api::Json;
 use holdfast_lab::IMAGE;
 use serde_json::{Value, json};
 

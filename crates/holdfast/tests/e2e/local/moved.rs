@@ -1,8 +1,8 @@
 //! What must follow when a policy gives a namespace another remote namespace.
 
 use anyhow::Result;
-use holdfast_core::json::Json;
-use holdfast_core::preflight::POLICY_RIGHTS;
+use holdfast_core::api::Json;
+use holdfast_core::ops::rbac::POLICY_RULES;
 use serde_json::{Value, json};
 
 use super::field::{Field, running};
@@ -15,7 +15,7 @@ pub async fn check(field: &Field) -> Result<Vec<String>> {
     let definition = concat!(env!("CARGO_MANIFEST_DIR"), "/../../charts/holdfast/crds/offloadpolicies.yaml");
     field.home.kubectl(&["create", "-f", definition]).await?;
     until(&field.home, "/apis/holdfast.dev/v1/offloadpolicies", |_| true).await?;
-    grant(&field.home, POLICY_RIGHTS).await?;
+    grant(&field.home, POLICY_RULES).await?;
     let (_dns, dns) = field.dns().await?;
     let _agent = field.serve(&[&dns, "--policies", &format!("--listen={}:10260", field.home.ip())]).await?;
 

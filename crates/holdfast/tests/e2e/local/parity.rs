@@ -1,8 +1,7 @@
 //! One manifest and one suite, on a real home node and offloaded.
 
 use anyhow::{Context, Result};
-use holdfast_core::json::Json;
-use holdfast_core::marks;
+use holdfast_core::api::{Json, marks};
 use holdfast_lab::{Cluster, ClusterSpec, can_run, real_nodes_possible};
 use serde_json::{Value, json};
 

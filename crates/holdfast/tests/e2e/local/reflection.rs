@@ -1,10 +1,8 @@
 //! Services, policies, budgets, Ingresses and listed kinds on the remote.
 
 use anyhow::Result;
-use holdfast_core::api::{Kind, Resource, Side};
-use holdfast_core::json::Json;
-use holdfast_core::marks;
-use holdfast_core::preflight::to_reflect;
+use holdfast_core::api::{Json, Kind, Resource, Side, marks};
+use holdfast_core::ops::rbac::to_reflect;
 use holdfast_lab::{Cluster, Method};
 use serde_json::{Value, json};
 

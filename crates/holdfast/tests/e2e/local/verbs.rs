@@ -4,7 +4,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use holdfast_core::json::Json;
+use holdfast_core::api::Json;
 use holdfast_lab::{ClusterSpec, IMAGE, Process, can_run, eventually, real_nodes_possible};
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};

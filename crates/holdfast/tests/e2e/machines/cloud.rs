@@ -12,11 +12,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use holdfast_agent::machines::Driver;
-use holdfast_agent::machines::local::{Local, Options};
-use holdfast_core::machines::State::Gone;
-use holdfast_core::machines::{Launch, Machine, Shape};
+use holdfast_core::api::Shape;
+use holdfast_core::model::fleet::State::Gone;
+use holdfast_core::model::fleet::{Launch, Machine};
 use holdfast_lab::{Process, eventually};
+use holdfast_runtime::machines::Driver;
+use holdfast_runtime::machines::local::{Local, Options};
 
 use super::yard::Yard;
 use crate::kit::PATIENCE;

@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use anyhow::Result;
-use holdfast_core::json::Json;
+use holdfast_core::api::Json;
 use holdfast_lab::{can_run, eventually};
 use serde_json::json;
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use holdfast_core::json::Json;
+use holdfast_core::api::Json;
 use holdfast_lab::{DeleteOptions, eventually, throughout};
 use serde_json::{Value, json};
 use tokio::time::sleep;

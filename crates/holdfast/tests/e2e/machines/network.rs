@@ -1,7 +1,7 @@
 //! Machines that have no route into home, as instances have none to its Services.
 
 use anyhow::{Result, ensure};
-use holdfast_core::json::Json;
+use holdfast_core::api::Json;
 use holdfast_fence::host::system_program;
 use holdfast_lab::eventually;
 use serde_json::json;

@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use holdfast_core::json::Json;
+use holdfast_core::api::Json;
 use holdfast_fence::cgroups::Cgroups;
 use holdfast_lab::{
     Cluster, ClusterSpec, IMAGE, Lab, Process, can_run, eventually, real_nodes_possible, write_image,
@@ -91,7 +91,7 @@ impl Drop for Yard {
         let logs = all_in(&self.state).into_iter().flat_map(|machine| files.map(|file| machine.0.join(file)));
         for log in logs.chain([self.log.lock().unwrap().clone()]) {
             let text = std::fs::read_to_string(&log).unwrap_or_default();
-            let lines: Vec<_> = text.lines().map(|line| holdfast_core::json::clip(line, 400)).collect();
+            let lines: Vec<_> = text.lines().map(|line| holdfast_core::api::clip(line, 400)).collect();
             eprintln!(
                 "--- end of {} ---\n{}",
                 log.display(),

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use anyhow::{Result, ensure};
-use holdfast_core::json::Json;
+use holdfast_core::api::Json;
 use holdfast_lab::eventually;
 use serde_json::json;
 

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use futures::future::{join_all, try_join_all};
-use holdfast_core::json::Json;
+use holdfast_core::api::Json;
 use holdfast_fence::host::system_program;
 use holdfast_lab::{Cluster, eventually};
 use serde_json::Value;

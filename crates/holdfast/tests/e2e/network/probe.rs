@@ -4,9 +4,10 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use Port::{Tcp, Udp};
 use anyhow::{Context, Result, ensure};
 use futures::future::try_join_all;
-use holdfast_core::json::Json;
+use holdfast_core::api::Json;
 use holdfast_lab::{Container, eventually};
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
@@ -21,7 +22,6 @@ pub enum Port {
     Tcp(u16),
     Udp(u16),
 }
-use Port::{Tcp, Udp};
 
 /// Every probe listens on these, and its Services have them.
 pub const PORTS: [Port; 5] = [Tcp(80), Tcp(81), Tcp(90), Udp(80), Udp(81)];

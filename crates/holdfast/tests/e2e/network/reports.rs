@@ -1,7 +1,7 @@
 //! What gateways and relays say of themselves, and what `status` and `doctor` make of it.
 
 use anyhow::{Context, Result, ensure};
-use holdfast_core::json::Json;
+use holdfast_core::api::Json;
 use holdfast_core::network::report::{Path, Report};
 use holdfast_lab::{Container, eventually};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};

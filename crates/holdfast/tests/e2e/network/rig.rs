@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use futures::future::try_join_all;
-use holdfast_core::json::Json;
+use holdfast_core::api::Json;
 use holdfast_fence::host::system_program;
 use holdfast_lab::{Cluster, ClusterSpec, Container, postgres_home, write_image, write_postgres_image};
 use serde_json::{Value, json};

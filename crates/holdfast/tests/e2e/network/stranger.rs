@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use anyhow::{Result, ensure};
 use futures::future::join_all;
-use holdfast_core::json::Json;
+use holdfast_core::api::Json;
 use holdfast_lab::Container;
 use serde_json::json;
 

@@ -5,8 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use holdfast_core::json::Json;
-use holdfast_core::marks;
+use holdfast_core::api::{Json, marks};
 use holdfast_lab::{Action, Cluster, Component, Method, Route, Rule, RuleHandle, SimNode, User, eventually};
 use serde_json::json;
 
@@ -149,7 +148,7 @@ async fn credentials_may_rotate_on_disk() -> Result<()> {
 #[tokio::test(flavor = "multi_thread")]
 async fn another_cluster_in_the_remotes_place_is_left_alone() -> Result<()> {
     let rig = Rig::start().await?;
-    // These rights need no binding, so the new cluster will not save the agent by refusing it.
+    // These permissions need no binding, so the new cluster will not save the agent by refusing it.
     let almighty = rig.remote.kubeconfig_for(&User::new(AGENT, &["system:masters"]), Route::Direct)?;
     let _agent = rig.agent_with(&rig.to_home.kubeconfig, &almighty, rig.port, &[])?;
     let mut steady = residents(&rig).await?;

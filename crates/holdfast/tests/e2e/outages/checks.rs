@@ -6,8 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use futures::StreamExt;
-use holdfast_core::json::Json;
-use holdfast_core::marks;
+use holdfast_core::api::{Json, marks};
 use holdfast_lab::{AuditEntry, AuditMark, Cluster, Event, Run, eventually, throughout};
 use serde_json::Value;
 use tokio::task::JoinHandle;

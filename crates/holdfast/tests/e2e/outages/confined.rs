@@ -1,7 +1,7 @@
 //! A confined agent's watches, of which there are more than one connection can carry.
 
 use anyhow::{Result, ensure};
-use holdfast_core::marks;
+use holdfast_core::api::marks;
 use holdfast_lab::{AuditMark, Mode, User, eventually};
 use serde_json::json;
 

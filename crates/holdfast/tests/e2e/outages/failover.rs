@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use holdfast_core::marks::ON_PARTITION;
+use holdfast_core::api::marks::ON_PARTITION;
 use holdfast_lab::{Mode, SimNode};
 use serde_json::{Value, json};
 

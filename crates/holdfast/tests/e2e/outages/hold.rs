@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use holdfast_core::marks;
+use holdfast_core::api::marks;
 use holdfast_lab::Mode;
 use serde_json::json;
 

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use holdfast_core::marks;
+use holdfast_core::api::marks;
 use holdfast_lab::{AuditMark, Mode, Route, STOP_AFTER, eventually};
 use serde_json::Value;
 
@@ -85,7 +85,7 @@ async fn always_twins_come_back_while_home_is_away_and_are_adopted() -> Result<(
         let mut refused = rig.remote.audit().since(AuditMark::default())?;
         // The rig's own wait for the role to apply lists pods with no query.
         refused.retain(|entry| entry.user == KEEPER && entry.code == 403 && entry.uri != "/api/v1/pods");
-        ensure!(refused.is_empty(), "the keeper lacked rights: {refused:?}");
+        ensure!(refused.is_empty(), "the keeper lacked permissions: {refused:?}");
         rig.no_name_ran_twice()
     }
     .await;

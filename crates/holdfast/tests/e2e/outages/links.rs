@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use holdfast_core::marks;
+use holdfast_core::api::marks;
 use holdfast_lab::{Event, Mode};
 
 use super::checks::{Steady, Watchdog, has_taint};

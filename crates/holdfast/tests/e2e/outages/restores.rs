@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use holdfast_core::marks;
+use holdfast_core::api::marks;
 use holdfast_lab::{Action, Method, Rule, eventually, throughout};
 use serde_json::json;
 

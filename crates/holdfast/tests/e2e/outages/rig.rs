@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use holdfast_core::json::Json;
-use holdfast_core::preflight::{HOME_RIGHTS, KEEPER_RIGHTS, SINGLE_RIGHTS};
+use holdfast_core::api::Json;
+use holdfast_core::ops::rbac::{HOME_RULES, KEEPER_RULES, SINGLE_RULES};
 use holdfast_lab::{Cluster, ClusterSpec, HttpProxy, Process, Proxy, Route, User, eventually};
 use serde_json::{Value, json};
 
@@ -66,7 +66,7 @@ impl Rig {
         let spec = |name, nodes| ClusterSpec::new(name).sim_nodes(nodes).impatient(NODE_GRACE, TOLERATION);
         let pair = Pair::with(spec("home", 1), spec("remote", 3)).await?;
         let there = remote_rights();
-        tokio::try_join!(pair.namespace(SHOP), grant(&pair.home, HOME_RIGHTS), grant(&pair.remote, &there))?;
+        tokio::try_join!(pair.namespace(SHOP), grant(&pair.home, HOME_RULES), grant(&pair.remote, &there))?;
         let (to_home, to_remote) = (tcp_link(&pair.home)?, tcp_link(&pair.remote)?);
         Ok(Self { to_home, to_remote, pair })
     }
@@ -86,9 +86,9 @@ impl Rig {
         )
     }
 
-    /// A remote identity with exactly the rights that the keeper asks for.
+    /// A remote identity with exactly the permissions that the keeper asks for.
     pub async fn keeper_kubeconfig(&self, route: impl Into<Route>) -> Result<PathBuf> {
-        let rules = KEEPER_RIGHTS.iter().chain(SINGLE_RIGHTS.iter().filter(|_| is_single())).map(|right| {
+        let rules = KEEPER_RULES.iter().chain(SINGLE_RULES.iter().filter(|_| is_single())).map(|right| {
             json!({"apiGroups": [right.kind.names().0], "resources": [right.resource()], "verbs": right.verbs})
         });
         let role = json!({"metadata": {"name": KEEPER}, "rules": rules.collect::<Value>()});

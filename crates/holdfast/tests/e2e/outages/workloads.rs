@@ -1,7 +1,7 @@
 //! What users run, and what operators do to nodes.
 
 use anyhow::{Result, ensure};
-use holdfast_core::json::Json;
+use holdfast_core::api::Json;
 use holdfast_lab::{Cluster, eventually};
 use serde_json::{Value, json};
 

@@ -1,9 +1,10 @@
 //! The chart as `peer --dry-run` renders it, which takes no cluster.
 
 use anyhow::Result;
-use holdfast_core::json::Json;
-use holdfast_core::peering::{keys, range};
-use holdfast_core::{Config, marks, peering};
+use holdfast_core::Config;
+use holdfast_core::api::{Json, marks};
+use holdfast_core::naming::installed;
+use holdfast_core::ops::peering::{keys, range};
 use serde_json::Value;
 
 use super::desk::*;
@@ -30,12 +31,13 @@ async fn it_renders_the_same_every_time_under_the_names_that_the_core_uses() -> 
             objects.iter().any(|object| object["kind"] == kind && name(object) == wanted)
         };
         assert!(
-            has("Deployment", &peering::home_name(node)) && has("Namespace", &peering::remote_name(&config))
+            has("Deployment", &installed::home_name(node))
+                && has("Namespace", &installed::remote_name(&config))
         );
-        assert!(has("ClusterRole", peering::entry(&config, &"place".into()).1["roleRef"]["name"].text()));
+        assert!(has("ClusterRole", installed::entry(&config, &"place".into()).1["roleRef"]["name"].text()));
         assert!(has(
             "ClusterRole",
-            peering::relays_entry(&config, &"place".into()).1["roleRef"]["name"].text()
+            installed::relays_entry(&config, &"place".into()).1["roleRef"]["name"].text()
         ));
         assert!(
             has("Secret", &keys::gateway_secret("", node).name)

@@ -1,9 +1,9 @@
 //! What a thief could do with the identities of a peering.
 
 use anyhow::Result;
-use holdfast_core::json::Json;
-use holdfast_core::marks;
-use holdfast_core::peering::{POD_SECURITY, Token};
+use holdfast_core::api::{Json, marks};
+use holdfast_core::model::Token;
+use holdfast_core::naming::installed::POD_SECURITY;
 use holdfast_lab::{Api, Cluster, Method, Route, User};
 use serde_json::{Value, json};
 
@@ -31,7 +31,7 @@ fn claim() -> Value {
 }
 
 async fn assert_no_admin(cluster: &Cluster, account: &str) -> Result<()> {
-    let rights = cluster
+    let permissions = cluster
         .kubectl(&[
             "auth",
             "can-i",
@@ -43,8 +43,8 @@ async fn assert_no_admin(cluster: &Cluster, account: &str) -> Result<()> {
             &format!("system:serviceaccount:{account}"),
         ])
         .await?;
-    assert!(rights.contains("namespaces"), "{rights}");
-    for line in rights.lines().filter(|line| !line.starts_with(' ')) {
+    assert!(permissions.contains("namespaces"), "{permissions}");
+    for line in permissions.lines().filter(|line| !line.starts_with(' ')) {
         assert!(
             !["*", "escalate", "impersonate", "clusterrolebindings", "nodes/proxy", "pods/exec"]
                 .iter()

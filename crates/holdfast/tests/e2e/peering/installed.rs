@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Result, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures::StreamExt;
-use holdfast_core::json::Json;
-use holdfast_core::marks;
+use holdfast_core::api::{Json, marks};
 use holdfast_lab::{Method, Route, User, can_run, eventually, real_nodes_possible, throughout};
 use serde_json::{Value, json};
 
@@ -115,7 +114,7 @@ async fn change_everything(desk: &Desk, shop: &Space<'_>, first_token: &str) -> 
     until_syncing(shop, "rotated").await?;
 
     // The shortest token that there is comes due after a minute.
-    let claims = holdfast_core::peering::Token::stored(&home.api().require(SECRET).await?).unwrap();
+    let claims = holdfast_core::model::Token::stored(&home.api().require(SECRET).await?).unwrap();
     let spec = json!({"expirationSeconds": 600, "boundObjectRef": {"apiVersion": "v1", "kind": "Secret", "name": claims.anchor}});
     let short = remote
         .api()
@@ -149,7 +148,7 @@ async fn change_everything(desk: &Desk, shop: &Space<'_>, first_token: &str) -> 
         desk.run(line).await?;
     }
     until(home, SECRET, |secret| held(secret, "token") != short).await?;
-    let renewed = holdfast_core::peering::Token::stored(&home.api().require(SECRET).await?).unwrap();
+    let renewed = holdfast_core::model::Token::stored(&home.api().require(SECRET).await?).unwrap();
     assert_eq!(
         (renewed.anchor, renewed.expires - renewed.issued),
         (claims.anchor, claims.expires - claims.issued)

@@ -1,7 +1,7 @@
 //! Unpeering an agent that was started by hand, running or not. The workers are simulated.
 
 use anyhow::Result;
-use holdfast_core::marks;
+use holdfast_core::api::marks;
 use serde_json::{Value, json};
 
 use super::desk::*;

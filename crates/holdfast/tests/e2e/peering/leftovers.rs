@@ -2,8 +2,9 @@
 //! hand, and the workers are simulated.
 
 use anyhow::Result;
-use holdfast_core::json::Json;
-use holdfast_core::{Config, marks, peering};
+use holdfast_core::Config;
+use holdfast_core::api::{Json, marks};
+use holdfast_core::naming::installed;
 use holdfast_lab::{Cluster, Process};
 use serde_json::{Value, json};
 
@@ -55,7 +56,7 @@ async fn nothing_of_anothers_is_lost_and_nothing_of_ours_is_left() -> Result<()>
             "a drain with no way to the remote",
             desk.attempt("unpeer virtual --drain --dry-run").await?.refuses("--leave-copies"),
         );
-        let own = peering::remote_name(&Config::new(NODE, &id));
+        let own = installed::remote_name(&Config::new(NODE, &id));
         snapshot(&desk, &own).await?;
         drained(&desk, &faults, "far", "--remote-kubeconfig $REMOTE").await?;
         faults.unless(stays(&desk, &own).await?, "a snapshot went with the chart's namespace");

@@ -1,8 +1,8 @@
 //! `status`, `explain`, `doctor` and the metrics.
 
 use anyhow::Result;
-use holdfast_core::checkup::health;
-use holdfast_core::json::Json;
+use holdfast_core::api::Json;
+use holdfast_core::ops::checkup::health;
 use holdfast_lab::Cluster;
 use serde_json::{Value, json};
 
@@ -80,6 +80,12 @@ pub async fn at_a_healthy_node(desk: &Desk, shop: &Space<'_>, pod: &Value, twin:
         "holdfast_pods{state=\"ready\"} 4",
     ] {
         assert!(pages.lines().any(|sample| sample == line), "{line} in {pages}");
+    }
+    for histogram in ["pod_start_duration", "status_lag", "request_duration"] {
+        assert!(
+            pages.contains(&format!("\nholdfast_{histogram}_seconds_bucket{{")),
+            "{histogram} in {pages}"
+        );
     }
     for file in ["alerts.yaml", "dashboard.json"] {
         let text = std::fs::read_to_string(format!("{CHART}/{file}"))?;

@@ -1,10 +1,11 @@
 //! How the pod network comes to a peering that has pods, and how it leaves. What it carries is tested elsewhere.
 
 use anyhow::{Result, ensure};
-use holdfast_core::json::Json;
+use holdfast_core::api::{Json, marks};
+use holdfast_core::model::Token;
+use holdfast_core::naming::installed::POD_SECURITY;
 use holdfast_core::network::Ipv4Net;
-use holdfast_core::peering::{POD_SECURITY, range};
-use holdfast_core::{marks, peering};
+use holdfast_core::ops::peering::range;
 use holdfast_lab::{Method, Route, User, eventually};
 use serde_json::{Value, json};
 
@@ -128,7 +129,7 @@ pub async fn hold_a_connection(desk: &Desk, twin: &Value) -> Result<()> {
 pub async fn rotate(desk: &Desk) -> Result<()> {
     let Pair { home, remote, .. } = &desk.pair;
     let first = home.api().require(GATEWAYS_SECRET).await?;
-    let own = peering::Token::stored(&first).unwrap().account.namespace;
+    let own = Token::stored(&first).unwrap().account.namespace;
     let relays = async || remote.api().require(&path_in(&own, "secrets/relay")).await;
     let before = [first, relays().await?];
     desk.peer("--rotate").await?;

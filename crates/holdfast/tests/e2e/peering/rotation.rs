@@ -1,8 +1,8 @@
 //! `peer --rotate`, with an agent that reads its credential from the file `edge.yaml`.
 
 use anyhow::{Result, ensure};
-use holdfast_core::json::Json;
-use holdfast_core::peering::ANCHOR;
+use holdfast_core::api::Json;
+use holdfast_core::naming::installed::ANCHOR;
 use holdfast_lab::{Method, Route, User, eventually};
 use serde_json::Value;
 

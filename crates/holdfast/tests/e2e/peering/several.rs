@@ -1,7 +1,7 @@
 //! One home with two virtual nodes. The workers are simulated, and the agents started by hand.
 
 use anyhow::Result;
-use holdfast_core::json::Json;
+use holdfast_core::api::Json;
 use holdfast_lab::{Action, Process, Rule, SimNodeSpec, User};
 use serde_json::{Value, json};
 

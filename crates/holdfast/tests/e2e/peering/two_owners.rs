@@ -3,8 +3,7 @@
 use std::os::unix::fs::PermissionsExt;
 
 use anyhow::{Result, ensure};
-use holdfast_core::json::Json;
-use holdfast_core::marks;
+use holdfast_core::api::{Json, marks};
 use holdfast_lab::{Component, can_run, eventually, real_nodes_possible};
 use serde_json::{Value, json};
 

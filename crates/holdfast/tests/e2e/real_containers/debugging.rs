@@ -1,8 +1,8 @@
 //! `kubectl debug` where the remote's pod security level is stricter than home's.
 
 use anyhow::{Result, ensure};
-use holdfast_core::json::Json;
-use holdfast_core::peering::POD_SECURITY;
+use holdfast_core::api::Json;
+use holdfast_core::naming::installed::POD_SECURITY;
 use holdfast_lab::IMAGE;
 use serde_json::{Value, json};
 

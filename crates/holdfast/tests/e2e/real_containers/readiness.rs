@@ -1,7 +1,7 @@
 //! A readiness gate at home, as the remote's Services see it.
 
 use anyhow::{Result, ensure};
-use holdfast_core::json::Json;
+use holdfast_core::api::Json;
 use serde_json::{Value, json};
 
 use crate::kit::*;

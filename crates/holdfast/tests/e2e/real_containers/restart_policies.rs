@@ -1,7 +1,7 @@
 //! Pods of the policy `Always` with a container that has a policy of its own.
 
 use anyhow::{Result, ensure};
-use holdfast_core::json::Json;
+use holdfast_core::api::Json;
 use holdfast_lab::IMAGE;
 use serde_json::{Value, json};
 

@@ -1,8 +1,9 @@
 //! The chart as `tenant create --dry-run` renders it, which takes no cluster.
 
 use anyhow::Result;
-use holdfast_core::json::Json;
-use holdfast_core::{marks, tenant};
+use holdfast_core::api::{Json, marks};
+use holdfast_core::naming::tenants;
+use holdfast_core::proof::INSTALLED;
 use serde_json::Value;
 
 use crate::kit::*;
@@ -20,10 +21,10 @@ async fn it_renders_the_same_every_time_and_only_what_a_delete_finds() -> Result
         let text = render(wanted, &["--isolate"]).await?.ok()?;
         assert_eq!(text, render(wanted, &["--isolate"]).await?.ok()?);
         let objects: Vec<Value> = serde_saphyr::from_multiple(&text)?;
-        assert!(objects.iter().any(|one| one["kind"] == "StatefulSet" && name(one) == tenant::stem(wanted)));
+        assert!(objects.iter().any(|one| one["kind"] == "StatefulSet" && name(one) == tenants::stem(wanted)));
         for object in &objects {
             assert_eq!(object["metadata"]["labels"][marks::TENANT], wanted, "{object}");
-            assert!(tenant::INSTALLED.iter().any(|kind| object["kind"] == kind.name()), "{object}");
+            assert!(INSTALLED.iter().any(|kind| object["kind"] == kind.name()), "{object}");
             assert!(object["kind"] != "Secret" || object["data"].entries().next().is_none(), "{object}");
         }
     }

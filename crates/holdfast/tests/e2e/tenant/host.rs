@@ -6,8 +6,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
-use holdfast_core::json::Json;
-use holdfast_core::marks;
+use holdfast_core::api::{Json, marks};
 use holdfast_lab::{Cluster, ClusterSpec, Lab, Process, Route, User, eventually, write_image};
 use serde_json::{Value, json};
 
@@ -155,7 +154,7 @@ impl Tenant<'_> {
     pub async fn until(&self, line: &str, test: impl Fn(&Value) -> bool) -> Result<Value> {
         eventually(PATIENCE, line, || async {
             let found = self.get(line).await?;
-            ensure!(test(&found), "{}", holdfast_core::json::clip(&found.to_string(), 6000));
+            ensure!(test(&found), "{}", holdfast_core::api::clip(&found.to_string(), 6000));
             Ok(found)
         })
         .await

@@ -9,8 +9,7 @@ pub mod protection;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use holdfast_core::json::Json;
-use holdfast_core::marks;
+use holdfast_core::api::{Json, marks};
 use holdfast_lab::{can_run, eventually, real_nodes_possible, throughout};
 use host::{EVICTION, Host, TEAM, Tenant};
 use serde_json::{Value, json};

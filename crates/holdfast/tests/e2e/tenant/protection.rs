@@ -1,10 +1,8 @@
 //! What keeps a tenant's pods, watchers and credentials safe through its commands.
 
 use anyhow::{Context, Result, ensure};
-use holdfast_core::json::Json;
-use holdfast_core::marks;
-use holdfast_core::object::version_of;
-use holdfast_core::peering::stored_text;
+use holdfast_core::api::{Json, marks, version_of};
+use holdfast_core::model::stored_text;
 use holdfast_lab::eventually;
 use serde_json::{Value, json};
 

@@ -4,8 +4,7 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
-use holdfast_core::json::Json;
-use holdfast_core::marks;
+use holdfast_core::api::{Json, marks};
 use holdfast_lab::{Cluster, ClusterSpec, IMAGE, Process, eventually, throughout, write_image};
 use serde_json::{Value, json};
 

@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
-use holdfast_core::json::Json;
-use holdfast_core::marks;
+use holdfast_core::api::{Json, marks};
 use holdfast_lab::IMAGE;
 use serde_json::{Value, json};
 
@@ -94,7 +93,7 @@ impl Facts {
     pub fn hold_in(&self, now: &Self) -> Result<()> {
         for (object, was) in &self.0 {
             let is = now.0.get(object).unwrap_or(&Value::Null);
-            ensure!(holdfast_core::json::includes(is, was), "{object} was {was}, and is {is}");
+            ensure!(holdfast_core::api::includes(is, was), "{object} was {was}, and is {is}");
         }
         Ok(())
     }

@@ -1,12 +1,11 @@
 //! Which pods get a machine, and what becomes of one that runs when the answer changes.
 
-use holdfast_core::api::{Kind, Side};
-use holdfast_core::io::WatchEvent;
-use holdfast_core::json::Json;
-use holdfast_core::machines::State;
-use holdfast_core::object::Class;
-use holdfast_sim::acts::{Act, Restarts, Shape, at_home};
+use holdfast_core::api::{Json, Kind, Side, WatchEvent};
+use holdfast_core::model::Class;
+use holdfast_core::model::fleet::State;
+use holdfast_sim::acts::{Act, Restarts, Shape};
 use holdfast_sim::machines::mishaps::Mishap;
+use holdfast_sim::names::at_home;
 use holdfast_sim::{Stage, Tamper};
 use serde_json::{Value, json};
 

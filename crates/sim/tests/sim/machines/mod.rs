@@ -4,14 +4,12 @@ mod admission;
 mod proofs;
 mod scripted;
 
-use holdfast_core::api::Kind;
+use holdfast_core::api::{Instant, Kind, marks};
 use holdfast_core::guest::protocol::{Order, Stamp, Wiring};
 use holdfast_core::guest::volume_path;
 use holdfast_core::guest::volumes::{File, Files};
-use holdfast_core::machines::State;
-use holdfast_core::marks;
-use holdfast_core::time::Instant;
-use holdfast_sim::machines::host::{Host, Skip};
+use holdfast_core::model::fleet::State;
+use holdfast_sim::cloud::host::{Host, Skip};
 use holdfast_sim::server::Op;
 use holdfast_sim::{Promise, Run, Tamper};
 use serde_json::json;

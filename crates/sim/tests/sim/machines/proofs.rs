@@ -1,15 +1,13 @@
 //! A machine is not given up on what a stale cache lacks.
 
-use holdfast_core::api::{Kind, Side};
-use holdfast_core::io::WatchEvent;
-use holdfast_core::json::Json;
-use holdfast_core::machines::State;
-use holdfast_core::marks;
+use holdfast_core::api::{Json, Kind, Side, WatchEvent, marks};
+use holdfast_core::model::fleet::State;
 use holdfast_sim::Stage;
-use holdfast_sim::acts::{Act, at_home};
+use holdfast_sim::acts::Act;
+use holdfast_sim::cloud::settings;
 use holdfast_sim::machines::mishaps::Mishap;
-use holdfast_sim::machines::settings;
-use holdfast_sim::promises::uid;
+use holdfast_sim::names::at_home;
+use holdfast_sim::objects::uid;
 use serde_json::{Value, json};
 
 use super::scripted::{JOB, pass, stage_with, states};

@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use holdfast_core::api::{Failure, Kind, Side};
-use holdfast_core::json::Json;
-use holdfast_core::machines::{Settings, State};
-use holdfast_core::object::Class;
-use holdfast_core::time::Instant;
-use holdfast_sim::acts::{Act, Shape, at_home};
+use holdfast_core::api::{Failure, Instant, Json, Kind, Side};
+use holdfast_core::config::Settings;
+use holdfast_core::model::Class;
+use holdfast_core::model::fleet::State;
+use holdfast_sim::acts::{Act, Shape};
+use holdfast_sim::cloud::settings;
 use holdfast_sim::machines::mishaps::Mishap;
-use holdfast_sim::machines::settings;
+use holdfast_sim::names::at_home;
 use holdfast_sim::server::Op;
 use holdfast_sim::stage::Message;
 use holdfast_sim::{Stage, Tamper, chores};
@@ -164,7 +164,7 @@ fn a_repeat_that_is_refused_for_want_of_rights_says_nothing_of_the_first_launch(
     });
     stage.tamper = calls(|_, call| {
         matches!((call.kind, &call.op), (Kind::Machine, Op::Create(_)))
-            .then(|| Err(Failure::Refused("UnauthorizedOperation: ".into())))
+            .then(|| Err(Failure::refused("UnauthorizedOperation: ")))
     });
     Act::DeletePod("a").perform(&mut stage);
     pass(&mut stage, 2, |_| false);

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 use holdfast_core::api::Kind;
-use holdfast_core::preflight::{POLICY_RIGHTS, Right};
+use holdfast_core::ops::rbac::{POLICY_RULES, PolicyRule};
 use holdfast_lab::eventually;
 use serde_json::json;
 
@@ -36,8 +36,9 @@ impl Ports {
         let configuration = json!({"metadata": {"name": NODE}, "webhooks": [webhook]});
         let path = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations";
         pair.home.api().create(path, &configuration).await?;
-        let right = Right { kind: Kind::Webhook, subresource: "", namespace: "", verbs: &["get", "patch"] };
-        grant(&pair.home, &[&[right], POLICY_RIGHTS].concat()).await?;
+        let right =
+            PolicyRule { kind: Kind::Webhook, subresource: "", namespace: "", verbs: &["get", "patch"] };
+        grant(&pair.home, &[&[right], POLICY_RULES].concat()).await?;
         let definitions = concat!(env!("CARGO_MANIFEST_DIR"), "/../../charts/holdfast/crds");
         pair.home.kubectl(&["apply", "-f", definitions]).await?;
         eventually(PATIENCE, "the definition", || {

@@ -5,8 +5,8 @@ mod crowd;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
-use holdfast_core::json::Json;
-use holdfast_core::preflight::SIGNING_RIGHTS;
+use holdfast_core::api::Json;
+use holdfast_core::ops::rbac::SIGNING_RULES;
 use holdfast_lab::{Api, Method, Route, User, eventually};
 use serde_json::json;
 
@@ -33,7 +33,7 @@ async fn anonymous(pair: &Pair, path: &str) -> Result<String> {
 #[tokio::test(flavor = "multi_thread")]
 async fn the_port_admits_whom_a_kubelet_would() -> Result<()> {
     let pair = Pair::start().await?;
-    grant(&pair.home, SIGNING_RIGHTS).await?;
+    grant(&pair.home, SIGNING_RULES).await?;
     let ports = crowd::Ports::prepare(&pair).await?;
     let flags = [&ports.flags()[..], &["--tls-signer=kubernetes.io/kubelet-serving".into()]].concat();
     let agent = serve(&pair, &flags.iter().map(String::as_str).collect::<Vec<_>>()).await?;

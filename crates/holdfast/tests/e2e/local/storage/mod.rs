@@ -3,8 +3,7 @@
 mod truth;
 
 use anyhow::Result;
-use holdfast_core::json::Json;
-use holdfast_core::marks;
+use holdfast_core::api::{Json, marks};
 use holdfast_lab::{Cluster, eventually};
 use serde_json::{Value, json};
 

@@ -1,8 +1,7 @@
 //! Home shows what the remote has made of a claim, and the remote sees what home was asked for.
 
 use anyhow::{Context, Result, ensure};
-use holdfast_core::json::Json;
-use holdfast_core::marks;
+use holdfast_core::api::{Json, marks};
 use holdfast_lab::{Cluster, eventually};
 use serde_json::{Value, json};
 

@@ -4,8 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use holdfast_core::json::Json;
-use holdfast_core::marks;
+use holdfast_core::api::{Json, marks};
 use holdfast_lab::{AuditMark, Event, IMAGE, Ledger, eventually};
 use serde_json::{Value, json};
 

@@ -1,0 +1,4 @@
+//! How a pod comes to the virtual Node.
+
+pub mod binding;
+pub mod steering;

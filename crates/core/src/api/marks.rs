@@ -1,0 +1,157 @@
+//! The names that holdfast puts on objects. Stored objects carry them, so they never change.
+
+pub const DOMAIN: &str = "holdfast.dev";
+
+/// Label and taint of the Node, and label of everything remote: the node's name.
+pub const NODE: &str = "holdfast.dev/node";
+/// Label of everything remote: the UID of home's `kube-system`.
+pub const HOME: &str = "holdfast.dev/home";
+/// Label of a twin and its template: the home pod's UID.
+pub const POD_UID: &str = "holdfast.dev/pod-uid";
+
+/// Label of everything remote under the layout `single`: a hashed name for its home namespace.
+pub const SCOPE: &str = "holdfast.dev/scope";
+/// On a twin under that layout: by hashed name, what its references are called at home.
+pub const HOME_REFERENCES: &str = "holdfast.dev/home-references";
+/// On the Node: the one remote namespace of that layout.
+pub const REMOTE_NAMESPACE: &str = "holdfast.dev/remote-namespace";
+/// Label of what the tenant chart installs, and of pods that run `holdfast dns`: the node's name.
+pub const TENANT: &str = "holdfast.dev/tenant";
+pub const RESOLVER: &str = "holdfast.dev/resolver";
+
+/// Annotation of everything remote: the format of these marks.
+pub const FORMAT: &str = "holdfast.dev/format";
+pub const CURRENT_FORMAT: u64 = 1;
+pub const HOME_NAMESPACE: &str = "holdfast.dev/home-namespace";
+pub const HOME_NAME: &str = "holdfast.dev/home-name";
+/// When the home pod was created, and its resource version when the twin was made.
+pub const HOME_CREATED: &str = "holdfast.dev/home-created";
+pub const HOME_VERSION: &str = "holdfast.dev/home-version";
+pub const HOME_ACCOUNT: &str = "holdfast.dev/home-service-account";
+/// The home pod's labels and annotations as the downward API prints them, if it asks for them whole.
+pub const HOME_LABELS: &str = "holdfast.dev/home-labels";
+pub const HOME_ANNOTATIONS: &str = "holdfast.dev/home-annotations";
+/// By remote claim, the home claim that it stands for.
+pub const HOME_CLAIMS: &str = "holdfast.dev/home-claims";
+/// A digest of the container resources that the twin was last given.
+pub const SIZED: &str = "holdfast.dev/sized";
+/// On a remote claim: the name of its volume at home.
+pub const HOME_VOLUME: &str = "holdfast.dev/home-volume";
+/// Before the hash of a label's key, where the key itself must stay at home.
+pub const RENAMED: &str = "label.holdfast.dev/";
+/// How long the home pod had been running when the twin was made, which counts against its deadline.
+pub const SECONDS_USED: &str = "holdfast.dev/seconds-used";
+/// `movable`, `stateful` or `run-once`.
+pub const CLASS: &str = "holdfast.dev/class";
+/// Which labels and annotations came from home, so that the remote's own are left alone.
+pub const SYNCED: &str = "holdfast.dev/synced";
+/// The token projections that a twin's token Secret stands in for.
+pub const TOKENS: &str = "holdfast.dev/tokens";
+/// On a twin or its template: the keeper must not revive it.
+pub const RELEASED: &str = "holdfast.dev/released";
+/// On a template: the keeper has seen its twin alive since writing it.
+pub const ARMED: &str = "holdfast.dev/armed";
+/// On an orphan: the operator's word, `delete` or `adopt`.
+pub const VERDICT: &str = "holdfast.dev/verdict";
+/// On a remote namespace: its home namespace is gone.
+pub const ABANDONED: &str = "holdfast.dev/abandoned";
+/// On a token Secret.
+pub const MINTED_FOR: &str = "holdfast.dev/minted-for";
+pub const MINTED_AT: &str = "holdfast.dev/minted-at";
+pub const EXPIRES_AT: &str = "holdfast.dev/expires-at";
+/// The readiness gate of a twin whose pod has some, and on the keeper's twins how it last stood.
+pub const HOME_READY: &str = "holdfast.dev/HomeReady";
+pub const WAS_READY: &str = "holdfast.dev/was-ready";
+/// The scheduling gate of a twin that may not start yet.
+pub const GATE: &str = "holdfast.dev/recorded";
+
+/// On a home pod.
+pub const RECORD: &str = "holdfast.dev/record";
+/// On a home pod: the UID of the orphan that it takes over. On a claim and its volume: the remote claim's name.
+pub const ADOPTS: &str = "holdfast.dev/adopts";
+/// On a home pod or namespace.
+pub const ON_PARTITION: &str = "holdfast.dev/on-partition";
+pub const PARTITION_READINESS: &str = "holdfast.dev/partition-readiness";
+/// On a home pod: `remote` makes in-cluster clients talk to the remote's API server.
+pub const API_SERVER: &str = "holdfast.dev/api-server";
+/// `false` keeps an object at home. `true` on a namespace reflects it even with no pod offloaded.
+pub const REFLECT: &str = "holdfast.dev/reflect";
+/// `true` on a Service or an Ingress makes it public on the remote.
+pub const EXPOSE: &str = "holdfast.dev/expose";
+/// The provisioner of the virtual storage classes, and the driver of their volumes.
+pub const PROVISIONER: &str = "remote.holdfast.dev";
+/// On a home volume: the UID of the remote claim that holds its data.
+pub const CLAIM_UID: &str = "holdfast.dev/claim-uid";
+/// Conditions of a home pod, False where it differs from a local one.
+pub const ROUTABLE: &str = "holdfast.dev/Routable";
+pub const HOME_NAMES: &str = "holdfast.dev/HomeNames";
+/// Condition of a home pod while home refuses its status.
+pub const STATUS_CURRENT: &str = "holdfast.dev/StatusCurrent";
+/// Condition of a home pod while the link is down.
+pub const POD_REACHABLE: &str = "holdfast.dev/RemoteReachable";
+
+/// On the Node: the percentage of the remote that the operator gave it.
+pub const SHARE: &str = "holdfast.dev/share";
+/// On the Node and on a volume: the UID of the remote's `kube-system`.
+pub const REMOTE_ID: &str = "holdfast.dev/remote-id";
+pub const FINALIZER: &str = "holdfast.dev/protect-pods";
+pub const UNREACHABLE: &str = "holdfast.dev/unreachable";
+/// Conditions of the Node.
+pub const REMOTE_REACHABLE: &str = "RemoteReachable";
+pub const PATH_UP: &str = "PathUp";
+pub const ORPHANS_HELD: &str = "OrphansHeld";
+pub const DELETION_HELD: &str = "DeletionHeld";
+
+/// On a remote namespace that was there before us.
+pub const LENT: &str = "holdfast.dev/lent";
+/// Label of all that the chart installs: at home the node's name, and on the remote its suffix.
+pub const PEERING: &str = "holdfast.dev/peering";
+/// Label of all that the chart installs: `home` or `remote`.
+pub const SIDE: &str = "holdfast.dev/side";
+/// Before a node's name, in the label of a home namespace whose pods are steered.
+pub const STEERED: &str = "offloading.holdfast.dev/";
+/// On the Node: the mode of `holdfast unpeer`, whether that cordoned it, and whether agents must keep off.
+pub const UNPEERING: &str = "holdfast.dev/unpeering";
+pub const CORDONED: &str = "holdfast.dev/cordoned";
+pub const DISCONNECTED: &str = "holdfast.dev/disconnected";
+/// On a home pod, claim, volume or workload: its own UID. As a label on the remote: the node's suffix.
+pub const HANDED_OVER: &str = "holdfast.dev/handed-over";
+/// On a home workload: what `replicas` or `suspend` was before the handover.
+pub const BEFORE_HANDOVER: &str = "holdfast.dev/before-handover";
+/// `true` on a home workload: the operator's word that nothing will scale it up again.
+pub const PAUSED: &str = "holdfast.dev/paused";
+
+/// On the Node: the range of its pods' addresses, where gateways and relays carry their traffic.
+pub const POD_RANGE: &str = "holdfast.dev/pod-range";
+/// Label of a relay's EndpointSlice: the relay's pod. Its annotation says where each port leads.
+pub const RELAY: &str = "holdfast.dev/relay";
+pub const DOORS: &str = "holdfast.dev/doors";
+/// On a Service's copy: the remote's load balancers or ingress controllers send it callers who are no twins.
+pub const PUBLIC: &str = "holdfast.dev/public";
+/// Label of a stand-in, and the annotation that says what it stands for.
+pub const STAND_IN: &str = "holdfast.dev/stand-in";
+
+/// Tags of a machine: the idempotency token of its launch, and a digest of that launch's parameters.
+pub const LAUNCH: &str = "holdfast.dev/launch";
+pub const SHAPE: &str = "holdfast.dev/shape";
+/// On a home pod: the architecture of its machine.
+pub const ARCHITECTURE: &str = "holdfast.dev/architecture";
+/// On the Node: a summary of its machines, and the warm pool's latest launch.
+pub const FLEET: &str = "holdfast.dev/fleet";
+pub const LAUNCHING: &str = "holdfast.dev/launching";
+/// Condition of a home pod while its machine's guest is silent.
+pub const GUEST_REACHABLE: &str = "holdfast.dev/GuestReachable";
+/// Condition of a home pod that runs on a machine although a NetworkPolicy restricts it.
+pub const POLICY_ENFORCED: &str = "holdfast.dev/NetworkPolicyEnforced";
+/// Condition of a home claim while its remote claim has no volume, or is lost.
+pub const REMOTE_BOUND: &str = "holdfast.dev/RemoteBound";
+
+/// On the twin of an isolated tenant's pod whose own NetworkPolicies say where it may go.
+pub const OWN_EGRESS: &str = "holdfast.dev/own-egress";
+/// On the Node: the kinds of `--reflect` that may have copies.
+pub const REFLECTED: &str = "holdfast.dev/reflected";
+
+/// Whether a label or annotation key is in our domain. Users' objects cannot pass such keys on.
+pub fn is_ours(key: &str) -> bool {
+    key.strip_prefix(DOMAIN).is_some_and(|rest| rest.starts_with('/'))
+}

@@ -1,0 +1,116 @@
+//! What the virtual Node offers: what the remote can still give to this node's twins.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::api::{Phase, Resources};
+use crate::config::Layout;
+use crate::engine::{Flow, patiently};
+use crate::model::{Offer, OnCluster, Quota};
+use crate::node::Offering;
+use crate::supply::reflection;
+
+/// A busy remote changes its room all the time, and each change would be a write to the Node.
+const PATIENCE: Duration = Duration::from_secs(5);
+const NO_HOME_API: (&str, &str) = (
+    "NoHomeAPI",
+    "home advertises no address of its API server, so twins cannot reach it; pass --home-api-server",
+);
+
+pub fn offering(world: &OnCluster) -> Offering {
+    let warning = reflection::leads_nowhere(world).then_some(NO_HOME_API);
+    patiently(PATIENCE, || {
+        let offers = || world.cluster.nodes.values().filter_map(|node| node.offer.as_ref());
+        let first = offers().next().map(|offer| &offer.architecture).filter(|first| !first.is_empty());
+        let oldest = offers().min_by_key(|offer| &offer.version);
+        Offering {
+            room: offered(world).ok(),
+            architecture: first
+                .filter(|first| offers().all(|it| it.architecture == **first))
+                .map(|it| it.to_string()),
+            kubelet: oldest.map(|offer| (offer.version.clone(), offer.architecture.clone())),
+            annotations: Vec::new(),
+            warning,
+        }
+    })
+}
+
+/// The capacity, and how much of it is allocatable. Home's scheduler subtracts our own pods itself.
+fn offered(world: &OnCluster) -> Flow<(Resources, Resources)> {
+    world.cluster.nodes.loaded()?;
+    world.cluster.neighbours.loaded()?;
+    world.cluster.quotas.loaded()?;
+    world.remote.places.loaded()?;
+    world.node.pods.loaded()?;
+    world.remote.twins.loaded()?;
+    world.home.siblings.loaded()?;
+    let offers: Vec<(&Arc<str>, &Offer)> = world
+        .cluster
+        .nodes
+        .values()
+        .filter_map(|node| Some((&node.meta.key.name, node.offer.as_ref()?)))
+        .collect();
+    let (mut capacity, mut free) = (Resources::zero(), Resources::zero());
+    for (name, offer) in &offers {
+        let mut room = offer.allocatable.clone();
+        world.cluster.occupied.get(*name).inspect(|occupied| room.subtract(occupied));
+        capacity.add(&offer.allocatable);
+        free.add(&room);
+    }
+    if world.config.is_single() {
+        // With no node to be seen, only a quota bounds it.
+        free = Resources::read(
+            &serde_json::json!({"cpu": "1000", "memory": "4Ti", "ephemeral-storage": "100Ti", "pods": "5000"}),
+        );
+        quota(world).inspect(|quota| free.raise_to(quota));
+        quota(world).inspect(|quota| free.limit_to(quota));
+    }
+    free.scale(share(world));
+    quota(world).inspect(|quota| free.limit_to(quota));
+    // A pod that is refused, or too large for any node, takes nothing there, so it must not keep others out.
+    for pod in world.node.pods.values().filter(|pod| pod.phase == Phase::Pending && !pod.started) {
+        let wanted = pod.requests();
+        let too_large =
+            !offers.is_empty() && !offers.iter().any(|(_, offer)| wanted.fits_in(&offer.allocatable));
+        if too_large || (pod.record().is_none() && world.refusal(pod).is_some()) {
+            free.add(&wanted);
+        }
+    }
+    free.raise_to(&world.config.declared);
+    capacity.raise_to(&free);
+    Ok((capacity, free))
+}
+
+/// Nodes of this home on one remote split equally what none of them was given.
+fn share(world: &OnCluster) -> (u128, u128) {
+    if let Some(percent) = world.config.share {
+        return (percent.into(), 100);
+    }
+    let others = world.home.siblings.values().filter(|node| {
+        node.meta.key.name != world.config.node
+            && node.remote_id.is_some()
+            && node.remote_id == world.link().id
+    });
+    let (given, equals) = others.fold((0, 1), |(given, equals), node| match node.share {
+        Some(percent) => (given + u128::from(percent), equals),
+        None => (given, equals + 1),
+    });
+    (100u128.saturating_sub(given), 100 * equals)
+}
+
+/// What the quotas of all our remote namespaces leave to us.
+fn quota(world: &OnCluster) -> Option<Resources> {
+    let owned = world.remote.places.values().filter(|place| place.is_ours(world.config));
+    let used = world.remote.twins.values().map(|twin| &twin.meta.key.namespace);
+    let only = if let Layout::Single(only) = &world.config.layout { Some(only) } else { None };
+    let places: BTreeSet<&Arc<str>> =
+        owned.map(|place| &place.meta.key.name).chain(used).chain(only).collect();
+    let left = places.into_iter().map(|place| {
+        let mut left = Resources::default();
+        world.cluster.quotas.in_namespace(place).for_each(|quota: &Arc<Quota>| left.tighten(&quota.allowed));
+        world.cluster.neighbours.in_namespace(place).for_each(|pod| left.subtract(&pod.requests()));
+        left
+    });
+    left.reduce(|all, next| all.widen(&next))
+}

@@ -1,0 +1,88 @@
+//! Files the cluster's objects, and keeps a subject for each of ours.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::subjects::Own;
+use crate::api::{Kind, Resources};
+use crate::backend::{Desk, Subject};
+use crate::engine::{Changes, Update};
+use crate::model::{
+    Cluster, ClusterIp, Copy, CopyId, Dependency, Neighbour, Quota, Reflected, ReflectionId, RemoteClaim,
+    RemoteNamespace, RemoteNode, Twin,
+};
+use crate::spec::Source;
+use crate::supply::events;
+
+pub fn file(cluster: &mut Cluster, desk: &mut Desk<Own>, kind: Kind, update: Update) {
+    let (config, supplied) = (desk.config, |dependency| Some(Subject::Backend(Own::Supply(dependency))));
+    match kind {
+        Kind::Pod => desk.file_twins(update, Twin::read),
+        Kind::Secret | Kind::ConfigMap => {
+            let (cache, source) = match kind {
+                Kind::Secret => (&mut cluster.secrets, Source::Secret),
+                _ => (&mut cluster.config_maps, Source::ConfigMap),
+            };
+            let changed = cache.take(update, desk.changes, |object| {
+                let mut copy = Copy::read(source, object).filter(|copy| copy.owner.is(config))?;
+                copy.owner.share_with(config);
+                Some(copy)
+            });
+            desk.engine.follow(&changed, |copy| supplied(Dependency::Copy(CopyId::of(copy))));
+        }
+        Kind::Namespace => {
+            let changed =
+                desk.remote.places.take(update, desk.changes, |place| Some(RemoteNamespace::read(place)));
+            desk.engine.follow(&changed, |place| {
+                supplied(Dependency::Place(place.meta.key.name.clone())).filter(|_| place.is_ours(config))
+            });
+            desk.remote
+                .watcher
+                .follow_all(&desk.remote.places, update, &changed, |place| place.is_ours(config));
+        }
+        Kind::Claim => {
+            let read = |claim: &Arc<Value>| RemoteClaim::read(claim).filter(|claim| claim.owner.is(config));
+            let changed = cluster.claims.take(update, desk.changes, read);
+            desk.engine.follow(&changed, |claim| supplied(Dependency::Volume(claim.volume.clone())));
+        }
+        Kind::Node => {
+            drop(cluster.nodes.take(update, desk.changes, |node| Some(RemoteNode::read(config, node))))
+        }
+        Kind::Quota => drop(cluster.quotas.take(update, desk.changes, |quota| Quota::read(quota))),
+        Kind::Resolver => drop(cluster.resolvers.take(update, desk.changes, |it| Some(ClusterIp::read(it)))),
+        Kind::Neighbour => {
+            let changed = cluster.neighbours.take(update, desk.changes, |pod| Neighbour::read(pod));
+            for change in changed.iter().filter(|change| change.alters(|pod| (&pod.node, &pod.requests))) {
+                change.old.iter().for_each(|pod| count(cluster, pod, Resources::subtract, desk.changes));
+                change.new.iter().for_each(|pod| count(cluster, pod, Resources::add, desk.changes));
+            }
+        }
+        Kind::Event => {
+            if let Update::Present(_, event) = update
+                && desk.engine.is_running()
+                && let Some(note) = events::relayed(&cluster.on(&desk.world()), event)
+            {
+                desk.engine.wire.relay(note);
+            }
+        }
+        kind => {
+            let Some(copies) = cluster.reflections.get_mut(&kind) else { return };
+            let changed = copies
+                .take(update, desk.changes, |it| Reflected::read(it).filter(|copy| copy.owner.is(config)));
+            desk.engine
+                .follow(&changed, |copy| supplied(Dependency::Reflection(ReflectionId::of(kind, copy))));
+        }
+    }
+}
+
+fn count(
+    cluster: &mut Cluster,
+    pod: &Neighbour,
+    apply: fn(&mut Resources, &Resources),
+    changes: &mut Changes,
+) {
+    let mut occupied = cluster.occupied.get(&pod.node).cloned().unwrap_or_default();
+    apply(&mut occupied, &pod.requests());
+    cluster.occupied.put(pod.node.clone(), Some(occupied).filter(|occupied| !occupied.is_nothing()), changes);
+}

@@ -1,0 +1,84 @@
+//! A remote that is a cluster: a twin is a pod, among copies of what it needs.
+
+mod capacity;
+mod edits;
+mod ingest;
+mod start;
+mod subjects;
+mod twins;
+mod watches;
+
+use serde_json::Value;
+pub use subjects::Own;
+
+use super::{Backend, Desk, Subject};
+use crate::api::{Key, Kind, Timestamp};
+use crate::config::Config;
+use crate::engine::{Changes, Filed, Flow, Reach, Turn, Update, Watcher};
+use crate::model::{Cluster, Dependency, HomePod, Remote, Supply, World};
+use crate::node::Offering;
+use crate::translate::{fields, links};
+
+impl Backend for Cluster {
+    type Subject = Own;
+
+    fn remote(&self, config: &Config) -> Remote {
+        let (twins, places) =
+            (Reach::confined_if(config.confined.is_some()), Reach::everywhere_if(!config.is_single()));
+        Remote::new(watches::on_remote(config), twins, places)
+    }
+
+    fn watch_home(&self, config: &Config, home: Watcher) -> Watcher {
+        watches::at_home(config, home)
+    }
+
+    fn judge(&self, config: &Config, pod: &mut HomePod, spec: &Value) {
+        pod.refused = fields::refusal(config, pod, spec).map(Into::into);
+        pod.needs = links::with_needs(config, pod, spec);
+    }
+
+    fn file(&mut self, desk: &mut Desk<Own>, kind: Kind, update: Update) {
+        ingest::file(self, desk, kind, update);
+    }
+
+    fn hear_of(&mut self, desk: &mut Desk<Own>, kind: Kind, Filed { key, came }: &Filed) {
+        if let Some((subject, came)) = Own::at_home(kind, key).zip(*came) {
+            desk.engine.hold(Subject::Backend(subject), came);
+        }
+    }
+
+    fn offering(&self, world: &World) -> Offering {
+        capacity::offering(&self.on(world))
+    }
+
+    fn needs(&self, world: &World, subject: &Subject<Own>) -> Vec<Own> {
+        subjects::needs(&self.on(world), subject)
+    }
+
+    fn decide(&mut self, world: &World, turn: &mut Turn, subject: &Own, changes: &mut Changes) -> Flow {
+        subjects::decide(self, world, turn, subject, changes)
+    }
+
+    fn explain(&self, world: &World, pod: &HomePod) -> Vec<(String, String)> {
+        let world = self.on(world);
+        let all = subjects::dependencies(pod).chain(subjects::volumes(&world, pod));
+        let named = all.filter_map(|dependency| {
+            let name = match &dependency {
+                Dependency::Place(name) => format!("namespace {name}"),
+                Dependency::Copy(id) => {
+                    format!("{} {}", id.source.kind().name(), id.source.remote_name(&id.home.name))
+                }
+                Dependency::Volume(name) => format!("volume {name}"),
+                Dependency::Reflection(_) => return None,
+            };
+            Some((name, Supply::describe(world.supply(&dependency))))
+        });
+        named.collect()
+    }
+
+    fn token_expiry(&self, world: &World) -> Option<Timestamp> {
+        let in_use = |home: &Key| world.node.pods.last_known(home).is_some_and(|pod| !pod.phase.is_final());
+        let secrets = self.secrets.values().filter(|copy| in_use(&copy.owner.home));
+        secrets.filter_map(|copy| Some(copy.minted.as_ref()?.expires)).min()
+    }
+}

@@ -1,0 +1,291 @@
+//! A remote that is a fleet: a twin is one machine, which the life cycle sees once a pod has claimed it.
+
+mod care;
+mod delivery;
+mod files;
+mod life;
+mod manifest;
+mod policies;
+mod pool;
+mod twin;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::{Backend, Desk, Subject};
+use crate::api::{Id, Instant, Key, Kind, Outcome, Query, Record, Request, Side, Start, Timestamp, marks};
+use crate::config::{Config, Settings};
+use crate::engine;
+use crate::engine::{Answered, Changes, Filed, Flow, Halt, Note, Reach, Turn, Update, Watcher, patiently};
+use crate::model::fleet::{Fleet, OnFleet, State, plan};
+use crate::model::{HomePod, Remote, Supply, Twin, World, fleet};
+use crate::node::Offering;
+use crate::pod::{Contact, Life, Status, TwinBackend};
+use crate::proof::{Proof, Survey};
+use crate::translate::fields;
+
+/// Each change of the fleet would be a write to the Node.
+const PATIENCE: Duration = Duration::from_secs(1);
+const TIDY_INTERVAL: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Own {
+    /// What a home pod's guest is to hold.
+    Delivery(Key),
+    /// By its ID.
+    Machine(Arc<str>),
+    /// The warm pool, under the node's name.
+    Pool(Arc<str>),
+}
+
+impl engine::Subject for Own {
+    fn share(&self) -> Option<&Arc<str>> {
+        let (Self::Delivery(Key { namespace: name, .. }) | Self::Machine(name) | Self::Pool(name)) = self;
+        Some(name)
+    }
+}
+
+#[derive(Clone, Hash)]
+pub struct Machines {
+    settings: Arc<Settings>,
+    fleet: Fleet,
+    /// Every machine that has a subject, and the key of the twin that it is.
+    filed: BTreeMap<Arc<str>, Option<Key>>,
+    /// The operator's word on the Node, as the twins have it.
+    verdict: Value,
+    is_trusted: bool,
+    next_tidy: Instant,
+}
+
+impl Machines {
+    pub fn new(settings: Arc<Settings>) -> Self {
+        let (fleet, filed, verdict, is_trusted, next_tidy) = Default::default();
+        Self { settings, fleet, filed, verdict, is_trusted, next_tidy }
+    }
+
+    fn on<'a>(&'a self, world: &World<'a>) -> OnFleet<'a> {
+        OnFleet { world: *world, fleet: &self.fleet, settings: &self.settings }
+    }
+
+    /// Keeps the twins in step with the fleet. Call this after anything that the fleet has been told.
+    fn review(&mut self, desk: &mut Desk<Own>) {
+        self.fleet.take_news(desk.changes).iter().for_each(|id| self.refile(desk, id));
+        if std::mem::replace(&mut self.is_trusted, self.fleet.is_listed()) != self.is_trusted {
+            desk.remote.twins.trust(self.is_trusted, desk.changes);
+            desk.refile_all(&Arc::default());
+        }
+    }
+
+    fn refile(&mut self, desk: &mut Desk<Own>, id: &Arc<str>) {
+        let entry = self.fleet.get(id);
+        let mut twin = entry.and_then(|entry| twin::of(&desk.world(), entry)).map(Arc::new);
+        let gone = twin.take_if(|_| entry.is_some_and(|entry| entry.machine.state == State::Gone));
+        let is_recorded = |twin: &Arc<Twin>| {
+            desk.world()
+                .pod_of(twin)
+                .and_then(|pod| pod.record())
+                .is_some_and(|it| it.uid.as_ref() == Some(id))
+        };
+        gone.filter(is_recorded).into_iter().for_each(|twin| desk.see_off(twin));
+        let key = twin.as_ref().map(|twin| twin.meta.key.clone());
+        let before = match entry {
+            Some(_) => self.filed.insert(id.clone(), key.clone()),
+            None => self.filed.remove(id),
+        };
+        if before.is_some() != entry.is_some() {
+            desk.engine.hold(Subject::Backend(Own::Machine(id.clone())), entry.is_some());
+        }
+        let left = before.flatten().filter(|before| key.as_ref() != Some(before));
+        for (key, twin) in left.map(|key| (key, None)).into_iter().chain(key.map(|key| (key, twin))) {
+            desk.remote.twins.put(key.clone(), twin, desk.changes);
+            desk.refile(&key);
+        }
+    }
+}
+
+impl Backend for Machines {
+    type Subject = Own;
+
+    fn remote(&self, _: &Config) -> Remote {
+        Remote::new(Watcher::new(Side::Remote, None), Reach::Everywhere, Reach::Nothing)
+    }
+
+    fn watch_home(&self, _: &Config, home: Watcher) -> Watcher {
+        home.watching(Kind::NetworkPolicy, "", Query::default(), Start::List)
+    }
+
+    fn judge(&self, config: &Config, pod: &mut HomePod, spec: &Value) {
+        let refused =
+            manifest::refusal(config, &self.settings, spec).or_else(|| fields::refusal(config, pod, spec));
+        pod.refused = refused.map(Into::into);
+    }
+
+    fn file(&mut self, _: &mut Desk<Own>, _: Kind, _: Update) {}
+
+    fn hear_of(&mut self, desk: &mut Desk<Own>, kind: Kind, filed: &Filed) {
+        if let Some(pod) = desk.node.pods.last_known(&filed.key).filter(|_| kind == Kind::Pod) {
+            plan::named_by(pod).for_each(|id| self.fleet.seek(id));
+        }
+        let verdict =
+            desk.node.last_known().map(|node| &node.whole["metadata"]["annotations"][marks::VERDICT]);
+        if let Some(verdict) = verdict.filter(|verdict| **verdict != self.verdict) {
+            self.verdict = verdict.clone();
+            self.filed.keys().cloned().collect::<Vec<_>>().iter().for_each(|id| self.refile(desk, id));
+        }
+    }
+
+    fn offering(&self, world: &World) -> Offering {
+        let world = &self.on(world);
+        let architecture = self.fleet.catalogue().ok().and_then(|all| all.architecture()).map(Into::into);
+        let room = fleet::capacity(world).ok().map(|all| (all.clone(), all));
+        Offering {
+            room,
+            architecture,
+            annotations: patiently(PATIENCE, || fleet::annotations(world)),
+            ..Offering::default()
+        }
+    }
+
+    fn needs(&self, world: &World, subject: &Subject<Own>) -> Vec<Own> {
+        match subject {
+            Subject::Node => vec![Own::Pool(world.config.node.clone())],
+            Subject::Pod(key) if world.node.pods.last_known(key).is_some() => {
+                vec![Own::Delivery(key.clone())]
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    fn decide(&mut self, world: &World, turn: &mut Turn, subject: &Own, changes: &mut Changes) -> Flow {
+        let world = &self.on(world);
+        match subject {
+            Own::Machine(id) => care::decide(world, turn, id),
+            Own::Pool(_) => pool::decide(world, turn),
+            Own::Delivery(key) => {
+                let flow = delivery::decide(world, turn, key);
+                self.fleet.deliveries.set(key, Supply::after(&flow, turn), changes);
+                flow.map(drop)
+            }
+        }
+    }
+
+    fn explain(&self, _: &World, pod: &HomePod) -> Vec<(String, String)> {
+        let machine = pod.record().and_then(|record| self.fleet.get(record.uid.as_ref()?));
+        let guest = machine.map(|entry| {
+            let state = if entry.is_blind() { "gives no status" } else { "answers" };
+            ("guest".into(), format!("{state}, on machine {} of type {}", entry.id(), entry.machine.kind))
+        });
+        let delivery =
+            || ("files and variables".into(), Supply::describe(self.fleet.deliveries.get(&pod.meta.key)));
+        guest.into_iter().chain(pod.is_placed().then(delivery)).collect()
+    }
+
+    fn token_expiry(&self, _: &World) -> Option<Timestamp> {
+        let held =
+            self.fleet.entries().filter_map(|entry| entry.guest()).flat_map(|(_, said)| said.held.values());
+        held.filter_map(|stamp| Some(Timestamp(stamp.tokens?.1))).min()
+    }
+
+    fn poll(&mut self, desk: &mut Desk<Own>) {
+        if desk.now >= self.next_tidy && desk.node.pods.loaded().is_ok() {
+            self.next_tidy = desk.now + TIDY_INTERVAL;
+            self.fleet.forget_old(desk.now, &plan::named(&self.on(&desk.world())));
+        }
+        let link_is_up = desk.world().remote_id().is_ok();
+        self.fleet.poll(desk.config, desk.now, link_is_up, &mut desk.engine.wire);
+        self.review(desk);
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        self.fleet.deadline()
+    }
+
+    fn sent(&mut self, now: Instant, request: &Request) {
+        self.fleet.note_sent(now, request);
+    }
+
+    fn replied(&mut self, desk: &mut Desk<Own>, id: Id, answered: Option<&Answered>, outcome: &Outcome) {
+        match answered {
+            Some(answered) => self.fleet.learn(desk.config, desk.now, answered, outcome),
+            None => self.fleet.reply(desk.config, desk.now, id, outcome, &mut desk.engine.wire, desk.changes),
+        }
+        self.review(desk);
+    }
+
+    fn doubt(&mut self, desk: &mut Desk<Own>) {
+        self.fleet.doubt();
+        self.review(desk);
+    }
+}
+
+impl TwinBackend for Machines {
+    fn obtain(&self, life: &mut Life, record: &Record, twins: Vec<Arc<Twin>>) -> Flow {
+        life::find_machine(&self.on(&life.world), life, record, &twins)
+    }
+
+    fn ungate(&self, life: &mut Life, twin: &Twin, twins: &[Arc<Twin>]) -> Flow {
+        life::allow(&self.on(&life.world), life, self.fleet.get(&twin.meta.uid).ok_or(Halt::Wait)?, twins)
+    }
+
+    fn survey(&self, life: &mut Life, _: &Key) -> Flow<Survey> {
+        Survey::of_machines(&self.on(&life.world), life.turn, life.pod)
+    }
+
+    fn delete(
+        &self,
+        _: &World,
+        turn: &mut Turn,
+        twin: &Twin,
+        proof: &Proof,
+        grace: Option<u64>,
+        note: Note,
+    ) -> Flow {
+        care::stop(turn, self.fleet.get(&twin.meta.uid).ok_or(Halt::Wait)?, proof, grace, note)
+    }
+
+    fn last_survey(&self, life: &mut Life, place: &Key) -> Flow<Survey> {
+        life::close_attempt(&self.on(&life.world), life)?;
+        self.survey(life, place)
+    }
+
+    fn discard(&self, life: &mut Life, twin: &Twin, proof: &Proof) -> Flow {
+        life::confirm_record(life)?;
+        life.delete(twin, proof, None)
+    }
+
+    fn finish(&self, life: &mut Life, twins: &[Arc<Twin>]) -> Flow {
+        life::finish(&self.on(&life.world), life, twins)
+    }
+
+    fn mirror(&self, life: &Life, status: &mut Status, twin: &Twin, record: Option<&Record>) {
+        match self.fleet.get(&twin.meta.uid) {
+            Some(entry) => life::mirror_machine(&self.on(&life.world), life, status, twin, entry, record),
+            None => status.mirror(twin, record, life.world.config),
+        }
+    }
+
+    fn follow_edits(&self, life: &mut Life, _: &Status, _: &Twin) -> Flow {
+        life::tell_shortfalls(&self.on(&life.world), life, &life.pod.spec.unpack());
+        Ok(())
+    }
+
+    fn loss(&self, uid: &str) -> Option<String> {
+        self.fleet.get(uid).map(|entry| twin::loss(entry).1)
+    }
+
+    fn contact(&self, twin: &Twin) -> Option<Contact> {
+        self.fleet.get(&twin.meta.uid).map(|entry| Contact {
+            address: entry.machine.guest(),
+            is_heard: entry.is_powered() && entry.report.is_some() && !entry.silent,
+            is_blind: entry.is_blind(),
+            takes_orders: entry.guest().is_some(),
+        })
+    }
+
+    fn has_contacts(&self) -> bool {
+        !self.filed.is_empty()
+    }
+}

@@ -1,0 +1,300 @@
+//! Staying in touch with one cluster: its probes and its watches.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::feeds::{Feed, Feeds};
+use super::{
+    Answered, Cache, Cached, Change, Link, LinkState, PROBE_INTERVAL, TIMEOUT, Transition, Update, Via, Wire,
+};
+use crate::api::{
+    Failure, Id, Instant, Kind, Lane, Level, Outcome, Output, Query, Request, Side, Start, Watch, WatchEvent,
+    cluster_id, version_of,
+};
+
+/// After a short break the watches go on at once. A list this much later finds what a restore in
+/// that break would have hidden, and a flaky link cannot make it a storm of lists.
+const RECHECK: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Hash)]
+struct Probe {
+    sent: Instant,
+    /// The link's version at that time.
+    floor: u64,
+    /// How many later probes have been answered promptly. A busy server may reorder one, so it takes two.
+    overtaken: u8,
+}
+
+#[derive(Clone, Copy, Hash)]
+enum Standing {
+    Doubted,
+    Barred,
+    Closed,
+    /// The namespaces to watch are all known.
+    Enumerated,
+}
+
+/// A change in how far a cache can be trusted.
+#[derive(Clone, Hash)]
+pub struct Notice {
+    pub kind: Kind,
+    namespace: Arc<str>,
+    standing: Standing,
+}
+
+impl Notice {
+    fn of(feed: &Feed, standing: Standing) -> Self {
+        Self { kind: feed.kind, namespace: feed.namespace.clone(), standing }
+    }
+    pub fn update(&self) -> Update<'_> {
+        match self.standing {
+            Standing::Doubted => Update::Doubt(&self.namespace),
+            Standing::Barred => Update::Barred(&self.namespace),
+            Standing::Closed => Update::Closed(&self.namespace),
+            Standing::Enumerated => Update::Synced(&self.namespace, 0),
+        }
+    }
+}
+
+#[derive(Clone, Hash)]
+pub struct Watcher {
+    side: Side,
+    /// The only namespace that we may look into, or else nothing.
+    within: Arc<str>,
+    pub link: Link,
+    probes: BTreeMap<Id, Probe>,
+    feeds: Feeds,
+    recheck: Option<Instant>,
+    /// What is watched in each of our namespaces, where we may not watch all at once.
+    patterns: Vec<Feed>,
+    /// For the owner to pass to its caches.
+    pub notices: VecDeque<Notice>,
+}
+
+impl Watcher {
+    pub fn new(side: Side, expected: Option<Arc<str>>) -> Self {
+        Self {
+            side,
+            within: Arc::default(),
+            link: Link::new(expected),
+            probes: BTreeMap::new(),
+            feeds: Feeds::default(),
+            recheck: None,
+            patterns: Vec::new(),
+            notices: VecDeque::new(),
+        }
+    }
+
+    pub fn within(self, namespace: &str) -> Self {
+        Self { within: namespace.into(), ..self }
+    }
+
+    pub fn watching(mut self, kind: Kind, namespace: &str, query: Query, afresh: Start) -> Self {
+        self.feeds.add(Feed::new(kind, namespace.into(), query, afresh));
+        self
+    }
+
+    /// Watches a kind wherever we may look or, if `confined`, in each that [`Watcher::follow`] is given.
+    pub fn watching_ours(mut self, confined: bool, kind: Kind, query: Query, afresh: Start) -> Self {
+        let feed = Feed::new(kind, self.within.clone(), query, afresh);
+        if confined {
+            self.patterns.push(feed)
+        } else {
+            self.feeds.add(feed)
+        }
+        self
+    }
+
+    /// Starts or stops the watches in one namespace.
+    pub fn follow(&mut self, namespace: &Arc<str>, ours: bool) {
+        let patterns = || self.patterns.iter().filter(|_| !namespace.is_empty());
+        let old = patterns().filter_map(|pattern| self.feeds.remove(namespace, pattern.kind));
+        self.notices.extend(old.map(|feed| Notice::of(&feed, Standing::Closed)));
+        for pattern in patterns().filter(|_| ours) {
+            let feed = Feed { namespace: namespace.clone(), ..pattern.clone() };
+            self.notices.push_back(Notice::of(&feed, Standing::Doubted));
+            self.feeds.add(feed);
+        }
+    }
+
+    /// Keeps up with a cache of namespaces, which has just taken `update` and made these changes of it.
+    pub fn follow_all<T: Cached>(
+        &mut self,
+        all: &Cache<T>,
+        update: Update,
+        changes: &[Change<T>],
+        is_ours: impl Fn(&T) -> bool,
+    ) {
+        for change in changes {
+            let [old, new] =
+                [&change.old, &change.new].map(|it| it.as_deref().filter(|it| is_ours(it)).map(T::meta));
+            if let Some(namespace) = old.or(new).filter(|_| old.map(|it| &it.uid) != new.map(|it| &it.uid)) {
+                self.follow(&namespace.key.name, new.is_some());
+            }
+        }
+        if matches!(update, Update::Doubt(_) | Update::Synced(..)) {
+            self.enumerated(all.loaded().is_ok());
+        }
+    }
+
+    /// Says whether every namespace of ours has been given to [`Watcher::follow`].
+    pub fn enumerated(&mut self, all: bool) {
+        let standing = if all { Standing::Enumerated } else { Standing::Doubted };
+        self.notices.extend(self.patterns.iter().map(|pattern| Notice::of(pattern, standing)));
+    }
+
+    pub fn poll(&mut self, now: Instant, wire: &mut Wire) -> Option<Transition> {
+        if self.link.probe_due(now) {
+            let id = wire.send(Request::identify(self.side, &self.within), Lane::Pulse, TIMEOUT);
+            self.probes.insert(id, Probe { sent: now, floor: self.link.version, overtaken: 0 });
+        }
+        let transition = self.link.tick(now).inspect(|transition| self.react(*transition, wire));
+        if self.recheck.take_if(|at| *at <= now).is_some() {
+            self.restart(|feed| feed.version.is_some());
+        }
+        if self.link.is_up() {
+            self.feeds.start_due(now, |feed| {
+                let (id, side, kind) = (wire.next_id(), self.side, feed.kind);
+                let (namespace, query) = (feed.namespace.clone(), feed.query.clone());
+                let start = feed.version.map_or(feed.afresh, Start::From);
+                wire.outputs.push(Output::Watch(Watch { id, side, kind, namespace, query, start }));
+                id
+            });
+        }
+        transition
+    }
+
+    pub fn has_listed(&self) -> bool {
+        self.feeds.all().all(|feed| feed.version.is_some())
+    }
+
+    pub fn deadline(&self) -> Instant {
+        let feeds = self.feeds.deadline().filter(|_| self.link.is_up());
+        feeds.into_iter().fold(self.link.deadline(), Instant::min)
+    }
+
+    /// The outer option says whether `id` was a probe of this cluster.
+    pub fn probe_reply(
+        &mut self,
+        now: Instant,
+        id: Id,
+        outcome: &Outcome,
+        wire: &mut Wire,
+    ) -> Option<(Instant, Option<Transition>)> {
+        let Probe { sent, floor, .. } = self.probes.remove(&id)?;
+        let prompt = outcome.is_ok() && now - sent < PROBE_INTERVAL;
+        let mut lost = false;
+        for (_, earlier) in self.probes.range_mut(..id).filter(|_| prompt) {
+            earlier.overtaken = earlier.overtaken.saturating_add(1);
+            lost |= earlier.overtaken >= 2;
+        }
+        let transition =
+            self.link.reply(now, floor, lost, outcome).inspect(|transition| self.react(*transition, wire));
+        if transition.is_some() && self.link.is_up() {
+            self.probes.retain(|earlier, _| *earlier > id);
+        }
+        // A cluster that is being set up answers before it has an ID.
+        if outcome.as_deref().is_ok_and(|answer| cluster_id(answer).is_some()) {
+            self.feeds.all_mut().for_each(|feed| feed.suspect &= sent < feed.not_before);
+        }
+        if transition == Some(Transition::Blip) {
+            self.recheck.get_or_insert(now + RECHECK);
+        }
+        Some((sent, transition))
+    }
+
+    pub fn react(&mut self, transition: Transition, wire: &mut Wire) {
+        let side = self.side;
+        let first_contact = self.feeds.all().all(|feed| feed.listed == Id(0));
+        let (level, message) = match (transition, &self.link.state) {
+            (_, LinkState::Down { why, .. }) => {
+                (Level::Warning, format!("the link to the {side} cluster is down: {why}"))
+            }
+            (Transition::Rewound, _) => {
+                (Level::Warning, format!("the {side} cluster's resource versions went backwards"))
+            }
+            (Transition::Blip, _) => {
+                (Level::Info, format!("the link to the {side} cluster was briefly broken"))
+            }
+            _ => (Level::Info, format!("the link to the {side} cluster is up")),
+        };
+        wire.log(level, message);
+        if transition != Transition::Down && !first_contact {
+            wire.outputs.push(Output::Reconnect(side));
+        }
+        for feed in self.feeds.all_mut() {
+            (feed.running, feed.failures, feed.not_before, feed.suspect) =
+                (None, 0, Instant::default(), false);
+            if transition != Transition::Blip || feed.version.is_none() {
+                feed.version = None;
+                self.notices.push_back(Notice::of(feed, Standing::Doubted));
+            }
+        }
+    }
+
+    fn restart(&mut self, chosen: impl Fn(&Feed) -> bool) {
+        for feed in self.feeds.all_mut().filter(|feed| chosen(feed)) {
+            (feed.running, feed.version) = (None, None);
+            self.notices.push_back(Notice::of(feed, Standing::Doubted));
+        }
+    }
+
+    /// What the reply to request `id` tells a cache, if anything.
+    pub fn learn<'a>(&mut self, id: Id, answered: &Answered, outcome: &'a Outcome) -> Option<Update<'a>> {
+        let feed = self.feeds.covering(answered.kind, &answered.namespace)?;
+        // One that follows a single name takes no other, which its watch would never update or remove.
+        let covers = !matches!(&feed.query.field, Some(("metadata.name", name)) if *name != answered.name);
+        let listed = feed.listed;
+        if answered.cache_suspect {
+            self.restart(|feed| feed.listed == listed);
+        }
+        let object = outcome.as_ref().ok().filter(|_| answered.is_object() && covers && listed < id)?;
+        Some(Update::Present(Via::Reply, object))
+    }
+
+    /// Follows a watch's progress. Returns its kind and namespace if `id` is a current watch of this cluster.
+    pub fn watch_event(
+        &mut self,
+        now: Instant,
+        id: Id,
+        event: &WatchEvent,
+        wire: &mut Wire,
+    ) -> Option<(Kind, Arc<str>)> {
+        let feed = self.feeds.watching(id)?;
+        let (_, started) = feed.running?;
+        match event {
+            WatchEvent::Listed(_) => {}
+            WatchEvent::Synced(version) | WatchEvent::Bookmark(version) => feed.version = Some(*version),
+            WatchEvent::Changed(object) | WatchEvent::Removed(object) => {
+                feed.version = Some(version_of(object))
+            }
+            WatchEvent::Ended => (feed.running, feed.not_before) = (None, started + Duration::from_secs(1)),
+            // Whatever broke may have been a restore, so only a new list will do, and only of the same cluster.
+            WatchEvent::Broken(failure) => {
+                feed.failures = if now - started > TIMEOUT { 1 } else { feed.failures.saturating_add(1) };
+                let pause = Duration::from_millis(100 << feed.failures.min(6));
+                let pause = if let Failure::Throttled(asked) = failure { pause.max(*asked) } else { pause };
+                // A new namespace refuses us until its role is bound, which says nothing of the cluster.
+                let barred = !self.patterns.is_empty()
+                    && !feed.namespace.is_empty()
+                    && matches!(failure, Failure::Refused(_));
+                (feed.running, feed.version, feed.not_before, feed.suspect) =
+                    (None, None, now + pause, !barred);
+                self.notices
+                    .push_back(Notice::of(feed, if barred { Standing::Barred } else { Standing::Doubted }));
+                let level = if feed.failures >= 4 && feed.failures.is_power_of_two() {
+                    Level::Warning
+                } else {
+                    Level::Debug
+                };
+                wire.log(level, format!("cannot watch {} {}: {failure}", self.side, feed.kind.resource()));
+            }
+        }
+        let watched = (feed.kind, feed.namespace.clone());
+        if matches!(event, WatchEvent::Synced(_) | WatchEvent::Ended | WatchEvent::Broken(_)) {
+            self.feeds.stir();
+        }
+        Some(watched)
+    }
+}

@@ -1,0 +1,144 @@
+//! The warm pool, and the cap that it shares with the pods.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::catalogue::Wish;
+use super::{Entry, Launch, OnFleet, catalogue};
+use crate::api::{Attempt, Json, Record, Shape, marks};
+use crate::engine::{Flow, Halt};
+use crate::model::{HomePod, Node, Supply};
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Launching {
+    pub number: u64,
+    /// Nothing once its machine has been listed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shape: Option<Shape>,
+}
+
+impl Launching {
+    pub fn of(node: &Node) -> Self {
+        serde_json::from_str(node.whole["metadata"]["annotations"][marks::LAUNCHING].text())
+            .unwrap_or_default()
+    }
+
+    pub fn token(&self, node: &Node) -> String {
+        Launch::token(&format!("pool-{}", node.meta.uid), self.number)
+    }
+}
+
+/// The tokens of the launches that home has recorded as under way.
+fn open_launches(world: &OnFleet) -> impl Iterator<Item = String> {
+    let of_pods = world.node.pods.values().filter(|pod| !pod.phase.is_final()).filter_map(|pod| {
+        let record = pod
+            .record()
+            .filter(|record| matches!(record.attempt.as_deref(), Some(Attempt::Launch { .. })))?;
+        Some(Launch::token(&pod.meta.uid, record.attempts))
+    });
+    let of_pool = world.node.last_known().map(|node| (node, Launching::of(node)));
+    of_pods.chain(of_pool.filter(|(_, open)| open.shape.is_some()).map(|(node, open)| open.token(node)))
+}
+
+/// The machines that a pod's record names, as its twin or as the one that it is claiming.
+pub fn named_by(pod: &HomePod) -> impl Iterator<Item = &Arc<str>> {
+    pod.record().into_iter().flat_map(named_in)
+}
+
+pub fn named_in(record: &Record) -> impl Iterator<Item = &Arc<str>> {
+    let claimed = if let Some(Attempt::Claim(id)) = record.attempt.as_deref() { Some(id) } else { None };
+    record.uid.iter().chain(claimed)
+}
+
+/// Every machine ID and token that home speaks of.
+pub fn named(world: &OnFleet) -> BTreeSet<Arc<str>> {
+    world
+        .node
+        .pods
+        .values()
+        .flat_map(|pod| named_by(pod))
+        .cloned()
+        .chain(open_launches(world).map(Into::into))
+        .collect()
+}
+
+/// Whether another launch may be recorded in place of `last`. An earlier agent may have sent any that is.
+pub fn has_room(world: &OnFleet, last: &str) -> bool {
+    let unseen = open_launches(world).filter(|token| token != last && world.fleet.launched(token).is_none());
+    world.fleet.billed() + unseen.count() < world.settings.cap
+}
+
+/// How many pods lack nothing but a machine.
+fn wanting(world: &OnFleet) -> usize {
+    let is_blocked =
+        |pod: &HomePod| matches!(world.fleet.deliveries.get(&pod.meta.key), Some(Supply::Blocked(_)));
+    let fits = |pod: &HomePod| {
+        world
+            .fleet
+            .catalogue()
+            .ok()
+            .is_none_or(|all| Wish::of(pod).and_then(|wish| all.suiting(world.settings, &wish)).is_ok())
+    };
+    let without = world.node.pods.values().filter(|pod| {
+        pod.is_placed() && !pod.meta.terminating && world.remote.twins_named(&pod.meta.key).next().is_none()
+    });
+    without.filter(|pod| !is_blocked(pod) && fits(pod)).take(world.settings.cap).count()
+}
+
+/// Whether a finished pod's machine is in the way. They yield in the order of their IDs, one to each pod that waits.
+pub fn must_yield(world: &OnFleet, id: &str) -> bool {
+    let finished = world
+        .node
+        .pods
+        .values()
+        .filter(|pod| pod.phase.is_final())
+        .filter_map(|pod| world.recorded_twin(pod));
+    let ahead = finished
+        .filter(|twin| *twin.meta.uid < *id && world.fleet.get(&twin.meta.uid).is_some_and(Entry::is_billed));
+    world.fleet.billed() >= world.settings.cap && ahead.count() < wanting(world)
+}
+
+/// How the warm machines differ from the pool that the operator asked for.
+pub struct Plan<'a> {
+    pub node: &'a Node,
+    /// The warm machines that no part of the pool needs, and no pod is claiming.
+    pub spare: Vec<&'a Entry>,
+    /// For each part that is short of a machine, what to launch.
+    pub lacking: Vec<Vec<Shape>>,
+    /// Why a part can have no machine.
+    pub faults: Vec<String>,
+}
+
+impl<'a> Plan<'a> {
+    pub fn of(world: &'a OnFleet) -> Flow<Self> {
+        let node = world.node.get()?.ok_or(Halt::Wait)?;
+        world.remote_id().and(world.node.pods.loaded()).and(world.remote.twins.loaded())?;
+        let used = world.fleet.entries().filter(|entry| entry.is_billed() && !entry.is_warm()).count();
+        let mut room = if node.unpeering.is_some() { 0 } else { world.settings.cap.saturating_sub(used) };
+        let claimed: BTreeSet<&Arc<str>> = world.node.pods.values().flat_map(|pod| named_by(pod)).collect();
+        room = room.saturating_sub(wanting(world));
+
+        let spare = world.fleet.entries().filter(|entry| entry.is_warm() && !claimed.contains(entry.id()));
+        let mut plan = Self { node, spare: spare.collect(), lacking: Vec::new(), faults: Vec::new() };
+        for warm in &world.settings.pool {
+            let suiting = match world.fleet.catalogue()?.suiting(world.settings, &Wish::warm(warm)) {
+                Ok(suiting) => suiting,
+                Err(why) => {
+                    plan.faults.push(why);
+                    continue;
+                }
+            };
+            let candidates =
+                catalogue::candidates(world.settings, &suiting, &Launching::of(node).token(node));
+            let wanted = warm.count.min(room);
+            room -= wanted;
+            let fitting = plan.spare.extract_if(.., |entry| entry.machine.is_among(&candidates));
+            if fitting.take(wanted).count() < wanted {
+                plan.lacking.push(candidates);
+            }
+        }
+        Ok(plan)
+    }
+}

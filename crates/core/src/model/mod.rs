@@ -1,0 +1,26 @@
+//! What an agent knows: one view of home, one of each virtual Node's objects there, and one of each remote.
+
+mod addresses;
+mod cluster;
+pub mod fleet;
+mod home;
+pub mod inventory;
+mod objects;
+mod orphans;
+pub mod path;
+mod placement;
+mod remote;
+pub mod report;
+mod supplies;
+mod virtual_node;
+mod world;
+
+pub use addresses::*;
+pub use cluster::*;
+pub use home::*;
+pub use objects::*;
+pub use orphans::*;
+pub use remote::*;
+pub use supplies::*;
+pub use virtual_node::*;
+pub use world::*;

@@ -1,0 +1,197 @@
+//! A pod bound to the virtual Node.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::CopyId;
+use super::liqo::{Adaptation, Liqo};
+use crate::api::{
+    Grace, Json, Meta, Packed, Phase, Record, Recorded, Resources, Timestamp, controller, marks,
+};
+use crate::config::{Config, Overrides};
+use crate::engine::cached;
+use crate::spec::{
+    Need, Source, claim_of, lead_to_remote, metadata, needs, outline, shows_start, token_projections,
+    tolerations,
+};
+
+/// What may be done about a lost twin.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Class {
+    /// Made again, even while the old one is stuck.
+    Movable,
+    /// Made again once the old one is gone.
+    Stateful,
+    /// Never made again.
+    RunOnce,
+}
+
+impl Class {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Movable => "movable",
+            Self::Stateful => "stateful",
+            Self::RunOnce => "run-once",
+        }
+    }
+
+    fn read(pod: &Value) -> Self {
+        let metadata = &pod["metadata"];
+        if can_end(&pod["spec"]) {
+            Self::RunOnce
+        } else if !metadata["ownerReferences"].item("kind", "StatefulSet").is_null()
+            || !metadata["labels"]["statefulset.kubernetes.io/pod-name"].is_null()
+        {
+            Self::Stateful
+        } else {
+            Self::Movable
+        }
+    }
+}
+
+/// Whether the restart policies let a part of the pod finish, or fail, for good. A container's
+/// `restartPolicyRules` only add restarts, and need a policy beside them.
+fn can_end(spec: &Value) -> bool {
+    let has = |policies: &[&str], one: &Value| policies.contains(&one["restartPolicy"].text());
+    let final_policies = ["Never", "OnFailure"];
+    has(&final_policies, spec)
+        || spec["containers"].items().iter().any(|container| has(&final_policies, container))
+        // One that is retried until it succeeds is an init container like any other.
+        || spec["initContainers"].items().iter().any(|container| has(&["Never"], container))
+}
+
+#[derive(Clone, Debug, Hash)]
+pub struct HomePod {
+    pub meta: Meta,
+    pub created: Timestamp,
+    pub grace: Option<Grace>,
+    pub has_finalizers: bool,
+    pub class: Class,
+    pub recorded: Recorded,
+    pub phase: Phase,
+    /// Whether home has shown that a container started.
+    pub started: bool,
+    /// Whether Kubernetes would evict it from a silent node.
+    pub evictable: bool,
+    pub overrides: Overrides,
+    pub adopts: Option<Arc<str>>,
+    /// Whether its twin is, or is about to be, the remote's own.
+    pub handed_over: bool,
+    /// Why its spec cannot be offloaded. Only a backend can tell.
+    pub refused: Option<Arc<str>>,
+    pub needs: Vec<Need>,
+    pub claims: Vec<Arc<str>>,
+    pub ready: bool,
+    pub address: Option<std::net::Ipv4Addr>,
+    requests: Packed,
+    /// The kind of its controller.
+    pub controller: Option<Arc<str>>,
+    /// Whose API server its in-cluster clients are to reach, if it says.
+    pub api_server: Option<Arc<str>>,
+    /// That of the machine which it asks for.
+    pub architecture: Option<Arc<str>>,
+    /// Whether home is new enough to store its containers' resources in its status.
+    pub resizable: bool,
+    pub adaptation: Option<Box<Adaptation>>,
+    /// The labels and annotations that the twin gets.
+    pub passed_on: Packed,
+    pub spec: Packed,
+    /// The part of the spec that every turn of a running pod reads; see [`outline`].
+    pub outline: Packed,
+    pub status: Packed,
+}
+
+impl HomePod {
+    pub fn read(pod: &Value) -> Self {
+        let (meta, metadata) = (Meta::read(pod), &pod["metadata"]);
+        let annotations = &metadata["annotations"];
+        let controller = controller(pod);
+        Self {
+            created: Timestamp::parse(&metadata["creationTimestamp"]).unwrap_or_default(),
+            grace: Grace::read(metadata),
+            has_finalizers: !metadata["finalizers"].items().is_empty(),
+            class: Class::read(pod),
+            recorded: annotations[marks::RECORD]
+                .as_str()
+                .map_or(Recorded::No, |text| Recorded::read(text, &meta.uid)),
+            phase: Phase::read(&pod["status"]),
+            started: shows_start(&pod["status"]),
+            evictable: tolerations::evictable(&pod["spec"]["tolerations"]),
+            overrides: Overrides::read(annotations),
+            adopts: annotations[marks::ADOPTS].as_str().map(Into::into),
+            handed_over: annotations[marks::HANDED_OVER] == *meta.uid,
+            refused: None,
+            adaptation: None,
+            needs: needs(&meta.key.name, &pod["spec"]),
+            claims: pod["spec"]["volumes"]
+                .items()
+                .iter()
+                .filter_map(|volume| claim_of(&meta.key.name, volume))
+                .collect(),
+            ready: pod["status"]["conditions"].item("type", "Ready")["status"] == "True",
+            address: pod["status"]["podIP"].text().parse().ok(),
+            requests: Packed::new(&Resources::requested_by(&pod["spec"]).json()),
+            controller: controller.map(|owner| owner["kind"].text().into()),
+            architecture: annotations[marks::ARCHITECTURE].as_str().map(Into::into),
+            api_server: annotations[marks::API_SERVER].as_str().map(Into::into),
+            // Both came with Kubernetes 1.33.
+            resizable: !metadata["generation"].is_null(),
+            passed_on: Packed::new(&metadata::passed_on(metadata)),
+            spec: Packed::new(&pod["spec"]),
+            outline: Packed::new(&outline(&pod["spec"])),
+            status: Packed::new(&pod["status"]),
+            meta,
+        }
+    }
+
+    /// As an agent sees it, which may heed another project's annotations.
+    pub fn adapted(liqo: Liqo, object: &Value) -> Self {
+        let mut pod = Self::read(object);
+        let Some(adaptation) = liqo.adaptation(object) else { return pod };
+        pod.api_server = pod.api_server.or(adaptation.wants_remote_api.then(|| "remote".into()));
+        if adaptation.wants_no_token {
+            let mut spec = object["spec"].clone();
+            lead_to_remote(&mut spec);
+            pod.needs.retain(|need| need.source != Source::Tokens || !token_projections(&spec).is_empty());
+        }
+        Self { adaptation: Some(adaptation.into()), ..pod }
+    }
+
+    /// Whether it is the pod of a DaemonSet that has not asked for this node by the key of its taint.
+    pub fn is_needless(&self, config: &Config) -> bool {
+        self.controller.as_deref() == Some("DaemonSet")
+            && !(config.tenant || self.started || self.record().is_some())
+            && self.spec.unpack()["tolerations"].item("key", marks::NODE).is_null()
+    }
+
+    /// The remote namespace that it is recorded in, until it has finished.
+    pub fn place(&self) -> Option<&Arc<str>> {
+        self.record().filter(|_| !self.phase.is_final()).map(|record| &record.namespace)
+    }
+
+    /// The copy that each of its needs calls for there.
+    pub fn copies(&self) -> impl Iterator<Item = (CopyId, &Need)> {
+        self.needs.iter().filter_map(|need| {
+            let (home, place) = (self.meta.key.sibling(need.name.clone()), self.place()?.clone());
+            Some((CopyId { source: need.source, home, place }, need))
+        })
+    }
+
+    pub fn requests(&self) -> Resources {
+        Resources::read(&self.requests.unpack())
+    }
+
+    pub fn is_placed(&self) -> bool {
+        self.record().is_some() && !self.phase.is_final() && !self.handed_over
+    }
+
+    pub fn record(&self) -> Option<&Record> {
+        match &self.recorded {
+            Recorded::Yes(record) => Some(record),
+            Recorded::No | Recorded::Newer(_) => None,
+        }
+    }
+}
+
+cached!(HomePod);

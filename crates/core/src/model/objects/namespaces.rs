@@ -1,0 +1,52 @@
+//! Namespaces, on both sides.
+
+use serde_json::Value;
+
+use super::Owner;
+use crate::api::{Json, Meta, Packed, marks};
+use crate::config::{Config, Overrides};
+use crate::engine::cached;
+
+#[derive(Clone, Debug, Hash)]
+pub struct HomeNamespace {
+    pub meta: Meta,
+    pub overrides: Overrides,
+    /// Whether its objects are reflected even while none of its pods is offloaded.
+    pub offered: bool,
+    pub labels: Packed,
+}
+
+impl HomeNamespace {
+    pub fn read(object: &Value) -> Self {
+        let (metadata, annotations) = (&object["metadata"], &object["metadata"]["annotations"]);
+        Self {
+            meta: Meta::read(object),
+            overrides: Overrides::read(annotations),
+            offered: annotations[marks::REFLECT].text().eq_ignore_ascii_case("true"),
+            labels: Packed::new(&metadata["labels"]),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Hash)]
+pub struct RemoteNamespace {
+    pub meta: Meta,
+    pub owner: Option<Owner>,
+    pub abandoned: bool,
+    /// Whether it was there before us, and so is never ours to delete.
+    pub lent: bool,
+}
+
+impl RemoteNamespace {
+    pub fn is_ours(&self, config: &Config) -> bool {
+        self.owner.as_ref().is_some_and(|owner| owner.is(config))
+    }
+
+    pub fn read(object: &Value) -> Self {
+        let [abandoned, lent] =
+            [marks::ABANDONED, marks::LENT].map(|key| !object["metadata"]["annotations"][key].is_null());
+        Self { meta: Meta::read(object), owner: Owner::read(object), abandoned, lent }
+    }
+}
+
+cached!(HomeNamespace, RemoteNamespace);

@@ -1,0 +1,97 @@
+//! Projections of what decides how much room the remote has.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use crate::api::{Json, Meta, Packed, Phase, Resources, marks};
+use crate::config::{Config, flags};
+use crate::engine::cached;
+use crate::spec::tolerations;
+
+#[derive(Clone, Debug, Hash)]
+pub struct RemoteNode {
+    pub meta: Meta,
+    /// Nothing if it takes no ordinary twin.
+    pub offer: Option<Offer>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Offer {
+    pub allocatable: Resources,
+    pub architecture: Arc<str>,
+    pub version: Arc<str>,
+}
+
+impl RemoteNode {
+    pub fn read(config: &Config, object: &Value) -> Self {
+        let (status, remote) = (&object["status"], &config.remote);
+        let open = status["conditions"].item("type", "Ready")["status"] == "True"
+            && tolerations::admits(&object["spec"], &remote.tolerations)
+            && remote.node_selector.iter().all(|(key, value)| object["metadata"]["labels"][key] == *value);
+        let offer = open.then(|| Offer {
+            allocatable: Resources::read(&status["allocatable"]),
+            architecture: status["nodeInfo"]["architecture"].text().into(),
+            version: status["nodeInfo"]["kubeletVersion"].text().into(),
+        });
+        Self { meta: Meta::read(object), offer }
+    }
+}
+
+/// A remote pod that is not this home's, and takes up room on a node.
+#[derive(Clone, Debug, Hash)]
+pub struct Neighbour {
+    pub meta: Meta,
+    pub node: Arc<str>,
+    pub requests: Packed,
+}
+
+impl Neighbour {
+    pub fn read(pod: &Value) -> Option<Self> {
+        let node = pod["spec"]["nodeName"].as_str().filter(|_| !Phase::read(&pod["status"]).is_final())?;
+        let requests = Packed::new(&Resources::requested_by(&pod["spec"]).json());
+        Some(Self { meta: Meta::read(pod), node: node.into(), requests })
+    }
+
+    pub fn requests(&self) -> Resources {
+        Resources::read(&self.requests.unpack())
+    }
+}
+
+#[derive(Clone, Debug, Hash)]
+pub struct Quota {
+    pub meta: Meta,
+    pub allowed: Resources,
+}
+
+impl Quota {
+    /// Nothing for one that covers only some pods.
+    pub fn read(object: &Value) -> Option<Self> {
+        let spec = &object["spec"];
+        (spec["scopes"].items().is_empty() && spec["scopeSelector"].is_null())
+            .then(|| Self { meta: Meta::read(object), allowed: Resources::allowed_by(&spec["hard"]) })
+    }
+}
+
+/// A virtual Node of this home.
+#[derive(Clone, Debug, Hash)]
+pub struct Sibling {
+    pub meta: Meta,
+    pub remote_id: Option<Arc<str>>,
+    pub share: Option<u8>,
+    pub range: Option<ipnet::Ipv4Net>,
+}
+
+impl Sibling {
+    pub fn read(object: &Value) -> Self {
+        let annotations = &object["metadata"]["annotations"];
+        Self {
+            meta: Meta::read(object),
+            remote_id: annotations[marks::REMOTE_ID].as_str().map(Into::into),
+            share: flags::share(annotations[marks::SHARE].text()).ok(),
+            range: annotations[marks::POD_RANGE].text().parse().ok(),
+        }
+    }
+}
+
+cached!(RemoteNode, Neighbour, Quota, Sibling);

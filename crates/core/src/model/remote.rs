@@ -1,0 +1,76 @@
+//! The part of a remote's view that every backend has.
+
+use std::sync::Arc;
+
+use super::{CopyId, Orphans, RemoteNamespace, Twin};
+use crate::api::{Instant, Key, Kind};
+use crate::config::Config;
+use crate::engine::{Cache, Group, Reach, Table, Watcher};
+
+#[derive(Clone, Hash)]
+pub struct Remote {
+    pub watcher: Watcher,
+    pub twins: Cache<Twin>,
+    /// Its namespaces, if it has any that we may see.
+    pub places: Cache<RemoteNamespace>,
+    /// By home pod, the last state of a twin that has gone.
+    pub departed: Table<Key, Arc<Twin>>,
+    pub orphans: Orphans,
+    /// Whether twins of another home have been seen under this node's name.
+    pub has_strangers: bool,
+}
+
+#[derive(Hash)]
+enum Twins<'a> {
+    Named(&'a Key),
+    Using(Kind, &'a Key),
+}
+
+impl Remote {
+    pub fn new(watcher: Watcher, twins: Reach, places: Reach) -> Self {
+        let of_twin = |twin: &Arc<Twin>| {
+            let using = |(kind, name): &(Kind, Arc<str>)| {
+                Group::of(&Twins::Using(*kind, &twin.meta.key.sibling(name.clone())))
+            };
+            twin.uses.iter().map(using).chain([Group::of(&Twins::Named(&twin.owner.home))]).collect()
+        };
+        let of_place = |place: &Arc<RemoteNamespace>| {
+            place
+                .owner
+                .iter()
+                .map(|owner| Group::of(&(&owner.home_id, &owner.node, &owner.home.namespace)))
+                .collect()
+        };
+        let (twins, places) = (Cache::grouped(twins, of_twin), Cache::grouped(places, of_place));
+        Self {
+            watcher,
+            twins,
+            places,
+            departed: Table::default(),
+            orphans: Orphans::default(),
+            has_strangers: false,
+        }
+    }
+
+    /// Every twin that bears this home name, whichever pod of that name it belongs to.
+    pub fn twins_named(&self, home: &Key) -> impl Iterator<Item = &Arc<Twin>> + use<'_> {
+        self.twins.group(Group::of(&Twins::Named(home)))
+    }
+
+    pub fn forget_old(&mut self, now: Instant) {
+        if self.twins.loaded().is_ok() {
+            let named = |home: &Key| self.twins.group(Group::of(&Twins::Named(home)));
+            self.orphans.forget_old(now, |home, uid| named(home).any(|twin| *twin.pod_uid == *uid));
+        }
+    }
+
+    /// The twins that refer to a copy.
+    pub fn twins_using(&self, config: &Config, id: &CopyId) -> impl Iterator<Item = &Arc<Twin>> + use<'_> {
+        self.twins.group(Group::of(&Twins::Using(id.source.kind(), &id.remote(config))))
+    }
+
+    /// The names of our remote namespaces that stand for a home namespace.
+    pub fn owned(&self, config: &Config, namespace: &Arc<str>) -> impl Iterator<Item = &Arc<str>> + use<'_> {
+        self.places.keys_in(Group::of(&(&config.home_id, &config.node, namespace))).map(|place| &place.name)
+    }
+}

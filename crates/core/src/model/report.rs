@@ -1,0 +1,93 @@
+//! What an agent says of itself. `holdfast status` and `explain` print these as JSON, so their fields stay.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::HomePod;
+use crate::api::Phase;
+
+pub const POD_STATES: [&str; 8] =
+    ["ready", "unready", "starting", "blocked", "terminating", "succeeded", "failed", "handedOver"];
+
+/// One of [`POD_STATES`].
+pub fn state_of(pod: &HomePod) -> &'static str {
+    match pod.phase {
+        _ if pod.handed_over => "handedOver",
+        _ if pod.meta.terminating => "terminating",
+        Phase::Succeeded => "succeeded",
+        Phase::Failed => "failed",
+        _ if pod.ready => "ready",
+        _ if !pod.status.unpack()["reason"].is_null() => "blocked",
+        Phase::Running => "unready",
+        Phase::Pending => "starting",
+    }
+}
+
+pub fn count_states<'a>(pods: impl Iterator<Item = &'a HomePod>) -> BTreeMap<String, usize> {
+    let mut counts: BTreeMap<String, usize> = POD_STATES.map(|state| (state.into(), 0)).into();
+    pods.for_each(|pod| *counts.entry(state_of(pod).into()).or_default() += 1);
+    counts
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Report {
+    pub version: String,
+    pub leading: bool,
+    pub home_up: bool,
+    pub remote_up: bool,
+    pub pods: BTreeMap<String, usize>,
+    /// These two are nothing until the twins are loaded.
+    pub twins: Option<usize>,
+    pub orphans: Option<usize>,
+    pub brake: Option<String>,
+    /// How many decisions wait for their turn or for a reply.
+    pub backlog: usize,
+    /// When the first token of a running pod expires, in seconds since 1970.
+    pub token_expiry: Option<i64>,
+    /// The same for the agent's own token for the remote.
+    pub credential_expiry: Option<i64>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Explanation {
+    pub pod: String,
+    pub node: String,
+    pub state: String,
+    /// `movable`, `stateful` or `run-once`.
+    pub class: String,
+    /// The ID of the twin's cluster, and its namespace and name there.
+    pub remote: Option<String>,
+    pub twin: Option<String>,
+    pub twin_uid: Option<String>,
+    pub twins_lost: u64,
+    /// What the agent knows, by subject.
+    pub known: BTreeMap<String, String>,
+    pub next: String,
+    pub why: Vec<String>,
+}
+
+impl Explanation {
+    /// As much as the pod itself tells.
+    pub fn of(pod: &HomePod, node: &str) -> Self {
+        let (record, status): (_, Value) = (pod.record(), pod.status.unpack());
+        let reason = status["reason"]
+            .as_str()
+            .map(|reason| format!("{reason}: {}", status["message"].as_str().unwrap_or("")));
+        Self {
+            pod: pod.meta.key.to_string(),
+            node: node.into(),
+            state: state_of(pod).into(),
+            class: pod.class.name().into(),
+            remote: record.map(|record| record.remote.to_string()),
+            twin: record.map(|record| record.place().to_string()),
+            twin_uid: record.and_then(|record| record.uid.as_deref().map(Into::into)),
+            twins_lost: record.map_or(0, |record| record.losses),
+            why: reason.into_iter().collect(),
+            ..Self::default()
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! The view of one virtual Node, and of the objects at home that are bound to it.
+
+use std::sync::Arc;
+
+use super::path::Path;
+use super::{Addresses, CopyId, HomePod, Node, Standing, Volume};
+use crate::api::Key;
+use crate::engine::{Cache, Changes, Filed, Flow, Group, Reach, Update, Var};
+
+#[derive(Clone, Hash)]
+pub struct VirtualNode {
+    object: Cache<Node>,
+    standing: Var<Option<Standing>>,
+    pub pods: Cache<HomePod>,
+    pub volumes: Cache<Volume>,
+    pub addresses: Addresses,
+    pub path: Path,
+}
+
+/// The groups of unfinished pods.
+#[derive(Hash)]
+pub(super) enum Pods<'a> {
+    RecordedIn(&'a str),
+    Using(&'a CopyId),
+    Mounting(&'a Key),
+}
+
+#[derive(Hash)]
+pub(super) enum Volumes<'a> {
+    /// By the remote claim.
+    At(&'a Key),
+    /// By the home namespace.
+    Promised(&'a str),
+}
+
+impl Default for VirtualNode {
+    fn default() -> Self {
+        let of_pod = |pod: &Arc<HomePod>| {
+            let claims = pod.claims.iter().filter(|_| !pod.phase.is_final());
+            (pod.place().into_iter().map(|place| Group::of(&Pods::RecordedIn(place))))
+                .chain(pod.copies().map(|(id, _)| Group::of(&Pods::Using(&id))))
+                .chain(claims.map(|name| Group::of(&Pods::Mounting(&pod.meta.key.sibling(name.clone())))))
+                .collect()
+        };
+        let of_volume = |volume: &Arc<Volume>| {
+            let promised = volume.is_promised().then(|| Volumes::Promised(&volume.holder.0.namespace));
+            promised.iter().chain([&Volumes::At(&volume.place)]).map(Group::of).collect()
+        };
+        let (object, standing, addresses, path) = Default::default();
+        let (pods, volumes) =
+            (Cache::grouped(Reach::Everywhere, of_pod), Cache::grouped(Reach::Everywhere, of_volume));
+        Self { object, standing, pods, volumes, addresses, path }
+    }
+}
+
+impl VirtualNode {
+    pub fn file_node(&mut self, update: Update, changes: &mut Changes) -> Vec<Filed> {
+        let filed = self.object.file(update, changes, |node| Some(Node::read(node)));
+        self.standing.set(self.last_known().map(|node| Standing::of(node)), changes);
+        filed
+    }
+
+    /// Ends the turn unless it is known whether there is a Node, and how it stands.
+    pub fn loaded(&self) -> Flow {
+        self.object.loaded()
+    }
+
+    pub fn last_known(&self) -> Option<&Arc<Node>> {
+        self.object.values().next()
+    }
+
+    pub fn get(&self) -> Flow<Option<&Arc<Node>>> {
+        self.loaded().map(|()| self.last_known())
+    }
+
+    /// As last known.
+    pub fn standing(&self) -> Option<&Standing> {
+        self.standing.get().as_ref()
+    }
+
+    pub fn is_unpeering(&self) -> bool {
+        self.standing().is_some_and(|node| node.unpeering.is_some())
+    }
+
+    /// The unfinished pods that mount this claim.
+    pub fn mounting(&self, claim: &Key) -> impl Iterator<Item = &Arc<HomePod>> + use<'_> {
+        self.pods.group(Group::of(&Pods::Mounting(claim)))
+    }
+
+    /// The volumes that record this remote claim.
+    pub fn volumes_at(&self, claim: &Key) -> impl Iterator<Item = &Arc<Volume>> + use<'_> {
+        self.volumes.group(Group::of(&Volumes::At(claim)))
+    }
+
+    /// The volumes of a home namespace whose remote claims are yet to be made or bound.
+    pub fn promised(&self, namespace: &str) -> impl Iterator<Item = &Arc<Volume>> + use<'_> {
+        self.volumes.group(Group::of(&Volumes::Promised(namespace)))
+    }
+}

@@ -1,0 +1,13 @@
+//! What things are called: on the remote, in DNS, and in the charts.
+
+pub mod dns;
+pub mod hashed;
+pub mod installed;
+mod layout;
+mod provider;
+mod services;
+pub mod tenants;
+
+pub use layout::*;
+pub use provider::*;
+pub use services::*;

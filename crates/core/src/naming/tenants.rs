@@ -1,0 +1,53 @@
+//! The names and numbers that a tenant's chart, its steward and its agent share.
+
+use serde_json::{Value, json};
+
+use super::installed::COMPONENT;
+use crate::api::{Json, Key, marks, short_hash};
+use crate::config::Config;
+
+pub const API_PORT: u16 = 6443;
+
+pub const ETCD_PORT: u16 = 2379;
+
+pub const METRICS_PORT: u16 = 9464;
+
+pub const WEBHOOK: &str = "holdfast-addresses";
+
+/// On the tenant's Secret: the IDs that its cluster has had. It gets a new one when its etcd is lost.
+pub const HOMES: &str = "holdfast.dev/homes";
+
+/// The component of the pod that rebuilds etcd's data.
+pub const RESTORER: &str = "restore";
+
+/// A restore moves a tenant's versions on by more than this, and a tenant never makes as many writes. So a twin's
+/// marks tell whether it is from before a restore.
+pub const LEAP: u64 = 1_000_000_000;
+
+/// The release, the StatefulSet, its Service and the Secret.
+pub fn stem(name: &str) -> String {
+    format!("tenant-{name}")
+}
+
+/// The labels of the control plane's pod. No twin can have them.
+pub fn control_plane(name: &str) -> Value {
+    json!({marks::TENANT: name, COMPONENT: "control-plane"})
+}
+
+/// What the reservation for a review stands for at home, and where it is.
+pub(crate) fn reserved(config: &Config, review: &Value) -> (Key, Key) {
+    let home = Key::new("default", format!("reserved-{}", short_hash(review["request"]["uid"].text())));
+    let place = Key::new(config.layout.within(), config.remote_name(&home));
+    (home, place)
+}
+
+pub fn homes(secret: &Value) -> Vec<&str> {
+    secret["metadata"]["annotations"][HOMES].text().split_whitespace().collect()
+}
+
+/// Where the chart mounts the control plane's certificates, and its claim.
+pub const FILES: &str = "/run/tenant";
+pub const DATA: &str = "/data";
+/// Where the restoring pod keeps things, under the claim's root. `etcd` is the live data.
+pub const RECEIVED: &str = "snapshot.db";
+pub const RESTORED: &str = "restored";

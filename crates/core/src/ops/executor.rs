@@ -1,0 +1,152 @@
+//! Carries a plan out, one pass after another.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use super::plan::{Go, Plan, Seen, Step};
+use crate::api::{Core, Failure, Id, Input, Instant, Lane, Level, Output, Request, Verb};
+use crate::engine::{TIMEOUT, Wire};
+
+const MOST_IN_FLIGHT: usize = 8;
+const PAUSE: Duration = Duration::from_secs(1);
+/// A server refuses some writes for a moment, as in a namespace that is being set up.
+const MOST_REFUSALS: u32 = 5;
+
+#[derive(Clone, Hash)]
+pub struct Executor<P> {
+    plan: P,
+    /// How long it goes on without a write that succeeds, and what the operator is to do then.
+    limit: Option<(Duration, String)>,
+    progressed: Option<Instant>,
+    wire: Wire,
+    seen: Seen,
+    queue: VecDeque<Request>,
+    flights: BTreeMap<Id, Request>,
+    not_before: Instant,
+
+    /// The last lines about a step and about a failure, so that neither is repeated.
+    said: [String; 2],
+    /// How many passes in a row have had a write refused, and whether this one has.
+    refusals: (u32, bool),
+    outcome: Option<Result<(), String>>,
+}
+
+impl<P: Plan> Executor<P> {
+    pub fn new(plan: P) -> Self {
+        let (limit, progressed, wire, seen, queue, flights, not_before, said, refusals, outcome) =
+            Default::default();
+        Self { plan, limit, progressed, wire, seen, queue, flights, not_before, said, refusals, outcome }
+    }
+
+    pub fn within(self, limit: Duration, remedy: &str) -> Self {
+        Self { limit: Some((limit, remedy.into())), ..self }
+    }
+
+    pub fn outcome(&self) -> Option<&Result<(), String>> {
+        self.outcome.as_ref()
+    }
+
+    fn say(&mut self, about_failure: bool, line: String) {
+        let said = &mut self.said[usize::from(about_failure)];
+        if *said != line {
+            said.clone_from(&line);
+            self.wire.log(Level::Info, line);
+        }
+    }
+
+    fn take(&mut self, now: Instant, step: Go) {
+        let (waited, Err(step)) = (now - *self.progressed.get_or_insert(now), step) else {
+            return self.outcome = Some(Ok(()));
+        };
+        if let (Some((limit, remedy)), Step::Wait(what) | Step::Write(what, _)) = (&self.limit, &step)
+            && waited >= *limit
+        {
+            let doing = if matches!(step, Step::Wait(_)) { "waiting for " } else { "" };
+            return self.outcome =
+                Some(Err(format!("gave up after {}s of {doing}{what}; {remedy}", limit.as_secs())));
+        }
+        if !matches!(step, Step::Read(_)) {
+            self.seen = Seen::default();
+            self.refusals = (if self.refusals.1 { self.refusals.0 + 1 } else { 0 }, false);
+        }
+        match step {
+            Step::Read(request) => self.queue.push_back(*request),
+            Step::Write(doing, requests) => {
+                self.say(false, doing);
+                self.queue.extend(requests);
+            }
+            Step::Wait(what) => {
+                // What is soon over is not mentioned, and not slept through.
+                if waited >= PAUSE {
+                    self.say(false, format!("waiting for {what}"));
+                }
+                self.not_before = now + (waited / 4).clamp(PAUSE / 10, PAUSE);
+            }
+            Step::Refuse(why) => self.outcome = Some(Err(why)),
+            Step::Gone => self.outcome = Some(Ok(())),
+        }
+    }
+
+    fn failed(&mut self, now: Instant, request: &Request, failure: &Failure) {
+        let line = match failure {
+            Failure::NotFound | Failure::Conflict | Failure::AlreadyExists => {
+                return self.not_before = self.not_before.max(now + PAUSE / 10);
+            }
+            Failure::Throttled(_) if matches!(request.verb, Verb::Evict(_)) => {
+                "waiting for a PodDisruptionBudget to allow more evictions".into()
+            }
+            _ => format!("cannot {request}: {failure}"),
+        };
+        self.not_before = now + PAUSE;
+        self.refusals.1 |= matches!(failure, Failure::Refused(_) | Failure::Unauthorized);
+        if self.refusals.1 && self.refusals.0 >= MOST_REFUSALS {
+            self.outcome = Some(Err(line));
+        } else {
+            self.say(true, line);
+        }
+    }
+}
+
+impl<P: Plan> Core for Executor<P> {
+    fn handle(&mut self, now: Instant, input: Input) {
+        match input {
+            Input::Reply { id, outcome, date } => {
+                let Some(request) = self.flights.remove(&id) else { return };
+
+                match outcome {
+                    _ if request.verb.is_read() => self.seen.add(&request, outcome, date),
+                    Err(failure) => self.failed(now, &request, &failure),
+                    Ok(_) => self.progressed = Some(now),
+                }
+            }
+            Input::Stop => drop(self.outcome.get_or_insert(Err("stopped before the end".into()))),
+            Input::Watch { .. } => {}
+        }
+    }
+
+    fn poll(&mut self, now: Instant) -> Vec<Output> {
+        if self.outcome.is_none()
+            && self.queue.is_empty()
+            && self.flights.is_empty()
+            && self.not_before <= now
+        {
+            let step = self.plan.next(&self.seen);
+            self.take(now, step);
+        }
+        while self.outcome.is_none()
+            && self.flights.len() < MOST_IN_FLIGHT
+            && let Some(request) = self.queue.pop_front()
+        {
+            self.flights.insert(self.wire.send(request.clone(), Lane::Work, TIMEOUT), request);
+        }
+        std::mem::take(&mut self.wire.outputs)
+    }
+
+    fn deadline(&self) -> Instant {
+        if self.outcome.is_none() && self.flights.is_empty() { self.not_before } else { Instant::NEVER }
+    }
+
+    fn stopped(&self) -> bool {
+        self.outcome.is_some()
+    }
+}

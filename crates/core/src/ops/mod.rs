@@ -1,0 +1,11 @@
+//! What the commands do, as plans made from what they have read.
+
+pub mod adoption;
+pub mod checkup;
+pub mod executor;
+pub mod peering;
+pub mod plan;
+pub mod preflight;
+pub mod rbac;
+pub mod tenant;
+pub mod unpeer;

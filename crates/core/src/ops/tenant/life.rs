@@ -1,0 +1,202 @@
+//! A tenant's life cycle, as plans. Its control plane stops first, so nothing is made again behind a removal.
+
+use serde_json::{Value, json};
+
+use super::{installed, made_by};
+use crate::api::{Json, Key, Kind, Meta, Query, Side, clip, is_name, marks};
+use crate::model::is_available;
+use crate::naming::installed::COMPONENT;
+use crate::naming::tenants;
+use crate::ops::checkup::health::trouble;
+use crate::ops::plan::{Go, Seen, merge, require, wait, write};
+use crate::proof::{INSTALLED, Order, Ordered, made_kinds, owns};
+
+#[derive(Clone)]
+pub struct Tenant {
+    pub name: String,
+    /// On the host.
+    pub namespace: String,
+}
+
+fn name_of(object: &Value) -> &str {
+    object["metadata"]["name"].text()
+}
+
+fn is_current(set: &Value) -> bool {
+    set["metadata"]["generation"] == set["status"]["observedGeneration"]
+}
+
+impl Tenant {
+    /// With `-0`, the control plane's pod.
+    pub fn key(&self, ending: &str) -> Key {
+        Key::new(&*self.namespace, tenants::stem(&self.name) + ending)
+    }
+
+    pub fn missing(&self) -> String {
+        format!(
+            "namespace {} has no tenant named {}; `holdfast tenant list` shows them",
+            self.namespace, self.name
+        )
+    }
+
+    pub(super) fn get<'a>(&self, seen: &'a Seen, kind: Kind, ending: &str) -> Go<&'a Value> {
+        seen.get(Side::Remote, kind, &self.key(ending))
+    }
+
+    fn list<'a>(&self, seen: &'a Seen, kind: Kind, query: Query) -> Go<&'a [Value]> {
+        seen.list_in(Side::Remote, kind, &self.namespace, query)
+    }
+
+    pub fn control_plane<'a>(&self, seen: &'a Seen) -> Go<&'a Value> {
+        let set = self.get(seen, Kind::StatefulSet, "")?;
+        require(set["metadata"]["labels"][marks::TENANT] == self.name, || self.missing()).map(|()| set)
+    }
+
+    pub fn require_running(&self, seen: &Seen) -> Go {
+        self.require_no_restore(seen)?;
+        require(self.control_plane(seen)?["spec"]["replicas"] != 0, || {
+            format!(
+                "tenant {0} is paused; `holdfast tenant resume {0} -n {1}` starts it",
+                self.name, self.namespace
+            )
+        })
+    }
+
+    /// An earlier chart's pod would restore without moving the revision on, and ignore a revocation.
+    pub fn require_upgraded(&self, seen: &Seen) -> Go {
+        let containers = &self.control_plane(seen)?["spec"]["template"]["spec"]["initContainers"];
+        let flag = format!("--client-ca-file={}/clients.crt", tenants::FILES);
+        require(containers.item("name", "kube-apiserver")["args"].items().contains(&flag.into()), || {
+            format!(
+                "tenant {0} runs an earlier release; upgrade it first with `holdfast tenant create {0} -n {1} --image IMAGE`",
+                self.name, self.namespace
+            )
+        })
+    }
+
+    /// Two pods must never have etcd's claim at once.
+    pub fn require_no_restore(&self, seen: &Seen) -> Go {
+        require(self.get(seen, Kind::Pod, "-restore")?.is_null(), || {
+            "a restore of this tenant has begun; run `holdfast tenant restore` again to finish it".into()
+        })
+    }
+
+    /// Helm may have installed it under any name.
+    pub fn release_name(&self, seen: &Seen) -> Go<String> {
+        let service = self.get(seen, Kind::Service, "")?;
+        let named = service["metadata"]["annotations"]["meta.helm.sh/release-name"].as_str();
+        let is_its = service["metadata"]["labels"][marks::TENANT] == self.name;
+        Ok(named.filter(|name| is_its && is_name(name)).map_or(tenants::stem(&self.name), Into::into))
+    }
+
+    fn named<'a>(&self, seen: &'a Seen, kind: Kind) -> Go<&'a [Value]> {
+        self.list(seen, kind, made_by(&self.name).metadata())
+    }
+
+    /// The twins or copies of one kind.
+    pub fn made(&self, seen: &Seen, kind: Kind) -> Go<Vec<Value>> {
+        let secret = self.get(seen, Kind::Secret, "")?;
+        Ok(self
+            .named(seen, kind)?
+            .iter()
+            .filter(|object| owns(&self.name, secret, object))
+            .cloned()
+            .collect())
+    }
+
+    fn installed<'a>(&self, seen: &'a Seen, kind: Kind) -> Go<&'a [Value]> {
+        self.list(seen, kind, installed(&self.name).metadata())
+    }
+
+    /// All that its chart has installed.
+    pub fn parts(&self, seen: &Seen) -> Go<Vec<String>> {
+        described(&INSTALLED, |kind| self.installed(seen, kind))
+    }
+
+    /// The pods and claims that bear its name, if its Secret no longer says which of them are its own.
+    pub fn doubtful(&self, seen: &Seen) -> Go<Vec<String>> {
+        let is_known = !tenants::homes(self.get(seen, Kind::Secret, "")?).is_empty();
+        described(if is_known { &[] } else { &[Kind::Pod, Kind::Claim] }, |kind| self.named(seen, kind))
+    }
+
+    fn scale(&self, seen: &Seen, replicas: u8) -> Go {
+        let set = self.control_plane(seen)?;
+        let patch = merge(Side::Remote, Kind::StatefulSet, set, json!({"spec": {"replicas": replicas}}));
+        let doing = if replicas == 0 { "stopping the control plane" } else { "starting the control plane" };
+        write(doing, (set["spec"]["replicas"] != replicas).then_some(patch))
+    }
+
+    /// Ends once no agent of this tenant runs.
+    pub fn stop(&self, seen: &Seen) -> Go {
+        self.scale(seen, 0)?;
+        let is_gone = is_current(self.control_plane(seen)?) && self.get(seen, Kind::Pod, "-0")?.is_null();
+        wait((!is_gone).then(|| "the control plane to stop".into()))
+    }
+
+    pub fn start(&self, seen: &Seen) -> Go {
+        self.require_no_restore(seen)?;
+        self.scale(seen, 1)?;
+        let set = self.control_plane(seen)?;
+        let status = &set["status"];
+        let is_up = is_current(set)
+            && status["readyReplicas"] == 1
+            && status["updatedReplicas"] == 1
+            && status["currentRevision"] == status["updateRevision"];
+        let part = match is_up {
+            false => "control-plane",
+            true if is_available(self.get(seen, Kind::Deployment, "-dns")?) => return Ok(()),
+            true => "dns",
+        };
+        let pods = self.list(seen, Kind::Pod, installed(&self.name).label(COMPONENT, &part.into()))?;
+        let mut why = pods.iter().find_map(trouble);
+        if pods.is_empty() {
+            let about = Query { field: Some(("involvedObject.name", self.key("").name)), ..Query::default() };
+            let warning =
+                self.list(seen, Kind::Event, about)?.iter().rfind(|event| event["type"] == "Warning");
+            why = warning.map(|event| event["message"].text());
+        }
+        wait([format!("its {part} pod{}", why.map_or(String::new(), |why| format!(": {}", clip(why, 500))))])
+    }
+
+    /// Goes on once nothing is left of what the order covers among `found`.
+    fn clear(&self, seen: &Seen, order: &Order, kind: Kind, found: &[Value]) -> Go {
+        let secret = self.get(seen, Kind::Secret, "")?;
+        let ordered = Ordered { name: &self.name, namespace: &self.namespace, secret, order };
+        let covered: Vec<_> =
+            found.iter().filter_map(|object| Some((object, ordered.removal(kind, object)?))).collect();
+        let staying = covered.iter().filter(|(object, _)| !Meta::read(object).terminating);
+        write(&format!("deleting {}", kind.resource()), staying.map(|(_, request)| request.clone()))?;
+        wait(covered.iter().map(|(object, _)| format!("{} {} to go", kind.name(), name_of(object))))
+    }
+
+    /// Removes what the operator's order covers.
+    pub fn carry_out(&self, seen: &Seen, order: &Order) -> Go {
+        let clear_installed = |kind| self.clear(seen, order, kind, self.installed(seen, kind)?);
+        let clear_made = |kind| self.clear(seen, order, kind, self.named(seen, kind)?);
+        match order {
+            Order::Pause(_) => self.stop(seen).and_then(|()| clear_made(Kind::Pod)),
+            Order::Restore => clear_installed(Kind::Pod),
+            Order::Open => clear_installed(Kind::NetworkPolicy),
+            Order::Delete { release } => {
+                self.clear(
+                    seen,
+                    order,
+                    Kind::Secret,
+                    self.list(seen, Kind::Secret, Query::revisions_of(release))?,
+                )?;
+                INSTALLED.into_iter().try_for_each(|kind| {
+                    clear_installed(kind)?;
+                    made_kinds().filter(|_| kind == Kind::Pod).try_for_each(clear_made)
+                })
+            }
+        }
+    }
+}
+
+fn described<'a>(kinds: &[Kind], list: impl Fn(Kind) -> Go<&'a [Value]>) -> Go<Vec<String>> {
+    let mut names = Vec::new();
+    for kind in kinds {
+        names.extend(list(*kind)?.iter().map(|object| format!("{} {}", kind.name(), name_of(object))));
+    }
+    Ok(names)
+}

@@ -1,0 +1,72 @@
+//! Restoring a tenant's etcd. The command sends the snapshot between the two plans here.
+
+use serde_json::{Value, json};
+
+use super::life::Tenant;
+use crate::api::{Json, Kind, Request, Side, Timestamp, marks};
+use crate::naming::installed::COMPONENT;
+use crate::naming::tenants::{DATA, RECEIVED, RESTORED, RESTORER};
+use crate::ops::checkup::health::trouble;
+use crate::ops::plan::{Go, Seen, require, wait, write};
+use crate::spec::containers;
+
+/// Takes the file, has etcd's own tool rebuild the data beside the live one, and only then swaps the two.
+fn restoring_pod(tenant: &Tenant, set: &Value, now: Timestamp) -> Value {
+    let mut spec = set["spec"]["template"]["spec"].clone();
+    let containers = spec.remove("initContainers");
+    let step = |name: &str, like: &str, field: &str, words: &[&str]| {
+        let mut step =
+            json!({"name": name, field: words, "volumeMounts": [{"name": "data", "mountPath": DATA}]});
+        for field in ["image", "imagePullPolicy", "securityContext", "resources", "terminationMessagePolicy"]
+        {
+            step.set(field, containers.item("name", like)[field].clone());
+        }
+        step
+    };
+    let (received, restored) = (format!("{DATA}/{RECEIVED}"), format!("--data-dir={DATA}/{RESTORED}"));
+    let receive =
+        step("receive", "certify", "args", &["tenant", "inside", "receive", &format!("--now={}", now.0)]);
+    spec.set(
+        "initContainers",
+        vec![
+            receive,
+            step("rebuild", "etcd", "command", &["etcdutl", "snapshot", "restore", &received, &restored]),
+        ],
+    );
+    spec.set("containers", vec![step("swap", "certify", "args", &["tenant", "inside", "swap"])]);
+    spec.set("volumes", json!([{"name": "data", "persistentVolumeClaim": {"claimName": format!("data-{}", tenant.key("-0").name)}}]));
+    spec.set("restartPolicy", "Never");
+    json!({"metadata": {"labels": {marks::TENANT: tenant.name, COMPONENT: RESTORER}}, "spec": spec})
+}
+
+impl Tenant {
+    /// Ends once a restoring pod waits for the snapshot. That of an earlier run must be gone first.
+    pub fn prepare_restore(&self, seen: &Seen, now: Timestamp) -> Go {
+        self.stop(seen)?;
+        let pod = restoring_pod(self, self.control_plane(seen)?, now);
+        let create = Request::create(Side::Remote, Kind::Pod, &self.key("-restore"), pod);
+        write(
+            "starting the restoring pod",
+            self.get(seen, Kind::Pod, "-restore")?.is_null().then_some(create),
+        )?;
+        self.reach(seen, "the restoring pod", |status| {
+            !status["initContainerStatuses"][0]["state"]["running"].is_null()
+        })
+    }
+
+    pub fn finish_restore(&self, seen: &Seen) -> Go {
+        self.reach(seen, "etcd's data to be rebuilt", |status| status["phase"] == "Succeeded")
+    }
+
+    fn reach(&self, seen: &Seen, what: &str, has_come: fn(&Value) -> bool) -> Go {
+        let pod = self.get(seen, Kind::Pod, "-restore")?;
+        let status = &pod["status"];
+        require(!pod.is_null() && status["phase"] != "Failed", || {
+            let ends = containers(status)
+                .filter_map(|it| it["state"]["terminated"]["message"].text().lines().last());
+            ends.last().unwrap_or("its pod has failed, or is gone").into()
+        })?;
+        let why = trouble(pod).map_or(String::new(), |why| format!(": {why}"));
+        wait((!has_come(status)).then(|| format!("{what}{why}")))
+    }
+}

@@ -1,0 +1,96 @@
+//! What would scale a home workload up again after a handover.
+
+use serde_json::Value;
+
+use super::scene::Scene;
+use super::workloads::Workload;
+use crate::api::{Json, Kind, Meta, Query, Side, controller, marks};
+use crate::ops::plan::{Go, annotation};
+
+/// Marks of tools whose state cannot be read here, by their keys' beginnings.
+const TOOLS: [(&str, &str); 5] = [
+    ("argocd.argoproj.io/instance", "Argo CD"),
+    ("argocd.argoproj.io/tracking-id", "Argo CD"),
+    ("configmanagement.gke.io/managed", "Config Sync"),
+    ("kapp.k14s.io/app", "kapp"),
+    ("objectset.rio.cattle.io/", "Fleet"),
+];
+const FLUX: [(&str, Kind, &str); 2] = [
+    ("kustomize.toolkit.fluxcd.io", Kind::FluxKustomization, "reconcile"),
+    ("helm.toolkit.fluxcd.io", Kind::FluxRelease, "driftDetection"),
+];
+
+/// What would do it, and how to pause that.
+pub fn of(scene: &Scene, workload: &Workload) -> Go<Option<String>> {
+    let (object, key, kind) = (workload.object, &workload.meta.key, workload.kind.name());
+    let list = |kind, namespace| scene.seen.list_in(Side::Home, kind, namespace, Query::default());
+    for scaler in list(Kind::Autoscaler, &key.namespace)? {
+        let (spec, target) = (&scaler["spec"], &scaler["spec"]["scaleTargetRef"]);
+        if target["kind"] == kind
+            && target["name"] == *key.name
+            && spec["behavior"]["scaleUp"]["selectPolicy"] != "Disabled"
+        {
+            let name = Meta::read(scaler).key;
+            return Ok(Some(format!(
+                "the autoscaler {name}; delete it, or set its spec.behavior.scaleUp.selectPolicy to Disabled"
+            )));
+        }
+    }
+    let on_word = format!(
+        "pause it, then run `kubectl annotate -n {} {} {} {}=true`",
+        key.namespace,
+        kind.to_lowercase(),
+        key.name,
+        marks::PAUSED
+    );
+    let is_paused = annotation(object, marks::PAUSED).eq_ignore_ascii_case("true");
+    let labels = &object["metadata"]["labels"];
+    for (group, source, switch) in FLUX {
+        let [namespace, name] = ["namespace", "name"].map(|part| labels[format!("{group}/{part}")].text());
+        let switch = format!("{group}/{switch}");
+        if name.is_empty() || labels[&switch] == "disabled" || annotation(object, &switch) == "disabled" {
+            continue;
+        }
+        match list(source, "")?
+            .iter()
+            .find(|one| one["metadata"]["name"] == name && one["metadata"]["namespace"] == namespace)
+        {
+            Some(found) if found["spec"]["suspend"] != true => {
+                return Ok(Some(format!("Flux's {} {namespace}/{name}; suspend it", source.name())));
+            }
+            None if !is_paused => return Ok(Some(format!("Flux; {on_word}"))),
+            _ => {}
+        }
+    }
+    let is_it =
+        |one: &Value| one["kind"] == kind && one["name"] == *key.name && one["namespace"] == *key.namespace;
+    let applications = list(Kind::ArgoApplication, "")?.iter();
+    let applications: Vec<&Value> =
+        applications.filter(|one| one["status"]["resources"].items().iter().any(is_it)).collect();
+    for application in &applications {
+        let automated = &application["spec"]["syncPolicy"]["automated"];
+        if !automated.is_null()
+            && automated["enabled"] != false
+            && annotation(application, "argocd.argoproj.io/skip-reconcile") != "true"
+        {
+            return Ok(Some(format!(
+                "Argo CD's Application {}; turn its automated sync off",
+                Meta::read(application).key
+            )));
+        }
+    }
+    let has_mark = |prefix: &str| {
+        ["labels", "annotations"]
+            .iter()
+            .any(|map| object["metadata"][map].entries().any(|(key, _)| key.starts_with(prefix)))
+    };
+    let tool = TOOLS
+        .iter()
+        .find(|(prefix, tool)| has_mark(prefix) && (*tool != "Argo CD" || applications.is_empty()));
+    // A CronJob leaves its Jobs as they are.
+    let owner = controller(object).map(|owner| owner["kind"].text()).filter(|kind| *kind != "CronJob");
+    let other = tool
+        .map(|(_, tool)| (*tool).to_owned())
+        .or(owner.map(|kind| format!("the controller of its {kind}")));
+    Ok(other.filter(|_| !is_paused).map(|other| format!("{other}; {on_word}")))
+}

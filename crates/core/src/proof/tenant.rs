@@ -1,0 +1,230 @@
+//! The reasons to delete a part of a tenant.
+
+use std::net::IpAddr;
+
+use serde_json::Value;
+
+use super::{Census, Proof};
+use crate::api::{Json, Kind, Meta, Reason, Request, Side, marks};
+use crate::config::Config;
+use crate::model::{Class, Owner, Reflection, Twin};
+use crate::naming::installed::COMPONENT;
+use crate::naming::tenants::homes;
+use crate::naming::{home_endpoints, tenants};
+
+impl Proof {
+    /// The Service that this agent made for this review, only to learn of a free address.
+    pub fn reservation(config: &Config, review: &Value, service: &Value) -> Option<Self> {
+        let (meta, owner) = (Meta::read(service), Owner::read(service)?);
+        let (home, place) = tenants::reserved(config, review);
+        (owner.is(config) && owner.home == home && meta.key == place).then(|| Self {
+            versioned: false,
+            ..Self::new(Side::Remote, Kind::Service, &meta, Reason::Reservation)
+        })
+    }
+
+    /// The tenant's own `kubernetes` Service, unless it shows the address of `front`, the host's Service for
+    /// that API server.
+    pub fn misaddressed(name: &str, api: &Value, front: &Value) -> Option<Self> {
+        let address = |service: &Value| service["spec"]["clusterIP"].text().parse::<IpAddr>().ok();
+        let (meta, right) = (Meta::read(api), address(front)?);
+        let leads_here = front["spec"]["selector"] == tenants::control_plane(name);
+        (meta.key == home_endpoints() && leads_here && address(api) != Some(right))
+            .then(|| Self::new(Side::Home, Kind::Service, &meta, Reason::Misaddressed))
+    }
+
+    /// An object that bears the marks of the tenant, and that the operator's order for it covers.
+    pub fn tenant_ordered(ordered: &Ordered, kind: Kind, object: &Value) -> Option<Self> {
+        let (meta, labels) = (Meta::read(object), &object["metadata"]["labels"]);
+        let is_made = owns(ordered.name, ordered.secret, object);
+        // A copy can bear any label but ours, Helm's included.
+        let is_copy = !labels[marks::NODE].is_null();
+        let is_installed = labels[marks::TENANT] == ordered.name && !is_copy;
+        let (is_covered, reason) = match ordered.order {
+            Order::Pause(census) => (
+                kind == Kind::Pod
+                    && is_made
+                    && Twin::read(object).is_some_and(|twin| !census.is_orphan(&twin))
+                    && !runs_once(object),
+                Reason::TenantPaused,
+            ),
+            Order::Restore => (
+                kind == Kind::Pod && is_installed && labels[COMPONENT] == tenants::RESTORER,
+                Reason::TenantRestored,
+            ),
+            Order::Open => (kind == Kind::NetworkPolicy && is_installed, Reason::TenantOpened),
+            Order::Delete { release } => (
+                (is_made && made_kinds().any(|made| made == kind))
+                    || (is_installed && INSTALLED.contains(&kind))
+                    || (kind == Kind::Secret
+                        && !is_copy
+                        && labels["owner"] == "helm"
+                        && labels["name"] == **release),
+                Reason::TenantDeleted,
+            ),
+        };
+        (is_covered && *meta.key.namespace == *ordered.namespace)
+            .then(|| Self { versioned: false, ..Self::new(Side::Remote, kind, &meta, reason) })
+    }
+}
+
+/// What the operator has said yes to.
+pub enum Order {
+    /// With the pods that the tenant had just before it stopped. Only their twins come back.
+    Pause(Census),
+    Restore,
+    /// The tenant's values turn its isolation off.
+    Open,
+    /// With the name of its Helm release.
+    Delete {
+        release: String,
+    },
+}
+
+/// An order, and the tenant that it is for.
+pub struct Ordered<'a> {
+    pub name: &'a str,
+    /// On the host.
+    pub namespace: &'a str,
+    pub secret: &'a Value,
+    pub order: &'a Order,
+}
+
+impl Ordered<'_> {
+    /// Nothing for an object that the order does not cover.
+    pub fn removal(&self, kind: Kind, object: &Value) -> Option<Request> {
+        Proof::tenant_ordered(self, kind, object).map(|proof| proof.delete(None))
+    }
+}
+
+/// What a tenant's agents make, pods first and data last.
+pub fn made_kinds() -> impl Iterator<Item = Kind> {
+    [Kind::Pod, Kind::Secret, Kind::ConfigMap].into_iter().chain(Reflection::usual()).chain([Kind::Claim])
+}
+
+/// What the chart installs, its workloads first and its Secret last, since that names the homes.
+pub const INSTALLED: [Kind; 13] = [
+    Kind::StatefulSet,
+    Kind::Deployment,
+    Kind::Pod,
+    Kind::Service,
+    Kind::NetworkPolicy,
+    Kind::Quota,
+    Kind::LimitRange,
+    Kind::ConfigMap,
+    Kind::RoleBinding,
+    Kind::Role,
+    Kind::ServiceAccount,
+    Kind::Claim,
+    Kind::Secret,
+];
+
+/// Whether an object is a twin or copy of this tenant's, and not of another home's under the same name.
+pub fn owns(name: &str, secret: &Value, object: &Value) -> bool {
+    Owner::read(object).is_some_and(|owner| *owner.node == *name && homes(secret).contains(&&*owner.home_id))
+}
+
+/// Whether nothing would start this twin again.
+pub fn runs_once(twin: &Value) -> bool {
+    twin["metadata"]["annotations"][marks::CLASS] == Class::RunOnce.name()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::api::Key;
+    use crate::api::Verb;
+    use crate::config::Layout;
+    use crate::proof::Census;
+
+    fn config(node: &str, home: &str) -> Config {
+        Config { layout: Layout::Single("team".into()), ..Config::new(node, home) }
+    }
+
+    fn labelled(labels: Value) -> Value {
+        json!({"metadata": {"namespace": "team", "name": "x", "labels": labels}})
+    }
+
+    fn twin(node: &str, home: &str, pod: &str) -> Value {
+        let mut metadata = Owner::marks(&config(node, home), &Key::new("shop", "web"));
+        metadata.set("namespace", "team");
+        metadata.slot("labels").set(marks::POD_UID, pod);
+        metadata.slot("annotations").set(marks::HOME_CREATED, "2025-01-01T00:00:00Z");
+        json!({"metadata": metadata})
+    }
+
+    #[test]
+    fn an_order_covers_only_what_it_names_of_its_own_tenant() {
+        let secret = json!({"metadata": {"annotations": {tenants::HOMES: "lost h"}}});
+        let pod = json!({"metadata": {"namespace": "shop", "name": "web", "uid": "p"}});
+        let census = Census::read(&json!({"metadata": {"resourceVersion": "1"}, "items": [pod]})).unwrap();
+        let orders = [Order::Pause(census), Order::Restore, Order::Delete { release: "tenant-a".into() }];
+        let mut elsewhere = twin("a", "h", "p");
+        elsewhere["metadata"]["namespace"] = "other".into();
+        let mut job = twin("a", "h", "p");
+        job["metadata"]["annotations"][marks::CLASS] = "run-once".into();
+        for (kind, object, expected) in [
+            (Kind::Pod, job, [false, false, true]),
+            (Kind::Pod, twin("a", "h", "p"), [true, false, true]),
+            (Kind::Pod, twin("a", "h", "orphan"), [false, false, true]),
+            (Kind::Pod, twin("a", "lost", "orphan"), [false, false, true]),
+            (Kind::Claim, twin("a", "h", "p"), [false, false, true]),
+            (Kind::Pod, twin("b", "h", "p"), [false; 3]),
+            (Kind::Pod, twin("a", "stranger", "p"), [false; 3]),
+            (Kind::Pod, elsewhere, [false; 3]),
+            (Kind::Pod, labelled(json!({marks::TENANT: "a", COMPONENT: "restore"})), [false, true, true]),
+            (Kind::Pod, labelled(tenants::control_plane("a")), [false, false, true]),
+            (Kind::Pod, labelled(tenants::control_plane("b")), [false; 3]),
+            (Kind::Secret, labelled(json!({"owner": "helm", "name": "tenant-a"})), [false, false, true]),
+            (Kind::Secret, labelled(json!({"owner": "helm", "name": "shop"})), [false; 3]),
+            (
+                Kind::Secret,
+                labelled(json!({"owner": "helm", "name": "tenant-a", marks::NODE: "b"})),
+                [false; 3],
+            ),
+            (Kind::Secret, labelled(json!({})), [false; 3]),
+        ] {
+            let covered = orders.each_ref().map(|order| {
+                let ordered = Ordered { name: "a", namespace: "team", secret: &secret, order };
+                Proof::tenant_ordered(&ordered, kind, &object).is_some()
+            });
+            assert_eq!(covered, expected, "{kind:?} {object}");
+        }
+    }
+
+    #[test]
+    fn only_the_reservation_of_this_review_is_released() {
+        let review = |uid: &str| json!({"request": {"uid": uid}});
+        let made = |config: &Config, uid| {
+            let Verb::Create(mut service) = crate::ops::tenant::reserve(config, &review(uid)).unwrap().verb
+            else {
+                panic!()
+            };
+            service["metadata"]["namespace"] = "team".into();
+            service
+        };
+        let own = config("a", "h");
+        let answers = [made(&own, "1"), made(&own, "2"), made(&config("b", "h"), "1"), labelled(json!({}))];
+        let released = answers.map(|service| Proof::reservation(&own, &review("1"), &service).is_some());
+        assert_eq!(released, [true, false, false, false]);
+    }
+
+    #[test]
+    fn only_the_api_service_is_misaddressed_and_only_beside_its_own_front() {
+        let at_home =
+            |name, ip| json!({"metadata": {"namespace": "default", "name": name}, "spec": {"clusterIP": ip}});
+        let front = |name, ip| json!({"spec": {"clusterIP": ip, "selector": tenants::control_plane(name)}});
+        for (api, front, expected) in [
+            (at_home("kubernetes", "10.0.0.1"), front("a", "10.0.0.9"), true),
+            (at_home("kubernetes", "10.0.0.9"), front("a", "10.0.0.9"), false),
+            (at_home("web", "10.0.0.1"), front("a", "10.0.0.9"), false),
+            (at_home("kubernetes", "10.0.0.1"), front("b", "10.0.0.9"), false),
+            (at_home("kubernetes", "10.0.0.1"), front("a", "None"), false),
+            (at_home("kubernetes", "10.0.0.1"), Value::Null, false),
+        ] {
+            assert_eq!(Proof::misaddressed("a", &api, &front).is_some(), expected, "{api} {front}");
+        }
+    }
+}

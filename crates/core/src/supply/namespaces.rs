@@ -1,0 +1,141 @@
+//! Remote namespaces: made when a pod needs one, and removed only when provably abandoned.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use crate::api::{Json, Key, Kind, Request, Side, fingerprint, marks};
+use crate::config::Layout;
+use crate::engine::{Flow, Halt, Note, Turn};
+use crate::model::{OnCluster, Owner, RemoteNamespace, Supply};
+use crate::naming::installed;
+use crate::proof::Proof;
+
+/// No watch of ours covers what others keep there. A look lists every kind, so a longer quarantine spaces them further.
+const LOOK_AGAIN: Duration = Duration::from_secs(60);
+
+/// A new role takes effect well within this time.
+const ENTRY_TIME: Duration = Duration::from_secs(10);
+
+pub fn decide(world: &OnCluster, turn: &mut Turn, name: &Arc<str>) -> Flow<Supply> {
+    world.remote_id()?;
+    world.node.pods.loaded()?;
+    if world.config.is_single() {
+        // The link is up only while that namespace exists.
+        return Ok(if **name == *world.config.layout.within() { Supply::Ready } else { Supply::Unused });
+    }
+    let key = Key::global(name.clone());
+    let place = world.remote.places.get(&key).known()?;
+    if let Some(place) = place.filter(|place| !place.meta.terminating) {
+        if world.remote.twins.is_barred(name) {
+            return enter(world, turn, place);
+        }
+        admit_relays(world, turn, place)?;
+    }
+    if place.is_none_or(|place| !place.meta.terminating) {
+        world.remote.twins.loaded_in(name)?;
+    }
+    world.policies_loaded()?;
+    let Some(home) = world.home_of(name) else {
+        return place.map_or(Ok(()), |place| collect(world, turn, place)).map(|()| Supply::Unused);
+    };
+    let Some(place) = place else {
+        let mut metadata = Owner::marks(world.config, &Key::new(home.clone(), ""));
+        metadata.slot("labels").set(installed::POD_SECURITY, world.config.confined.clone());
+        return turn.write(
+            Request::create(Side::Remote, Kind::Namespace, &key, json!({"metadata": metadata})),
+            None,
+        );
+    };
+    let ours =
+        place.owner.as_ref().is_some_and(|owner| owner.is(world.config) && owner.home.namespace == *home);
+    match () {
+        () if place.meta.terminating => {
+            Ok(Supply::Blocked(format!("remote namespace {name} is being deleted")))
+        }
+        // Under the `same` layout, a namespace that was there before is used as it is.
+        () if !ours
+            && (name != home || world.config.layout != Layout::Same || world.config.confined.is_some()) =>
+        {
+            Ok(Supply::Blocked(format!(
+                "remote namespace {name} belongs to someone else; its owner can lend it with `holdfast offload --lend`"
+            )))
+        }
+        () if ours && place.abandoned => turn.write(mark(place, Value::Null), None),
+        () => Ok(Supply::Ready),
+    }
+}
+
+/// Gives a confined identity its role in a namespace of ours. The remote lets it do that nowhere else.
+fn enter(world: &OnCluster, turn: &mut Turn, place: &RemoteNamespace) -> Flow<Supply> {
+    let name = &place.meta.key.name;
+    let (key, binding) = installed::entry(world.config, name);
+    if turn.read(Request::get(Side::Remote, Kind::RoleBinding, &key))?.is_none() {
+        // Whoever removed this one may have removed the relays' too.
+        *turn.memo() = None;
+        return turn.write(Request::create(Side::Remote, Kind::RoleBinding, &key, binding), None);
+    }
+    admit_relays(world, turn, place)?;
+    if !turn.held_for(&"barred", ENTRY_TIME) {
+        return Err(Halt::Wait);
+    }
+    Ok(Supply::Blocked(format!(
+        "the remote does not let the agent into namespace {name}; run `holdfast doctor`"
+    )))
+}
+
+/// Gives the relays their role there, before any twin asks them for a name. A remote whose half of the chart has no
+/// such role refuses, and that holds nothing else up.
+fn admit_relays(world: &OnCluster, turn: &mut Turn, place: &RemoteNamespace) -> Flow {
+    let (config, admitted) = (world.config, Some(fingerprint(&place.meta.uid)));
+    let is_ours = place.is_ours(config);
+    if config.network.relayed.is_none() || config.confined.is_none() || !is_ours || *turn.memo() == admitted {
+        return Ok(());
+    }
+    let (key, binding) = installed::relays_entry(config, &place.meta.key.name);
+    let look = Request::get(Side::Remote, Kind::RoleBinding, &key);
+    match turn.read(look.clone()) {
+        Ok(Some(_)) => *turn.memo() = admitted,
+        Ok(None) => turn.attempt(Request::create(Side::Remote, Kind::RoleBinding, &key, binding), None)?,
+        Err(Halt::Wait) if turn.refusal(&look).is_some() => {}
+        Err(halt) => return Err(halt),
+    }
+    Ok(())
+}
+
+fn collect(world: &OnCluster, turn: &mut Turn, place: &RemoteNamespace) -> Flow {
+    let name = &place.meta.key.name;
+    let owner =
+        place.owner.as_ref().filter(|owner| owner.is(world.config) && !place.meta.terminating && !place.lent);
+    let suffixed = |home: &&Arc<str>| Layout::Suffixed.place(world.config, home) == *name;
+    let Some(home) = owner.map(|owner| &owner.home.namespace).filter(suffixed) else { return Ok(()) };
+    if world.home.namespaces.get(&Key::global(home.clone())).known()?.is_some() {
+        return if place.abandoned { turn.write(mark(place, Value::Null), None) } else { Ok(()) };
+    }
+    if world.remote.twins.in_namespace(name).next().is_some()
+        || (place.abandoned && !turn.held_for(&place.meta, world.config.quarantine))
+    {
+        return Ok(());
+    }
+    turn.based_on(&(&place.meta, world.cluster.claims.in_namespace(name).count()));
+    // A look that keeps failing is given a rest too.
+    let verdict = match turn.trouble() {
+        Some(why) => Err(why),
+        None => Proof::abandoned(world, turn, place)?,
+    };
+    match verdict {
+        Ok(proof) if place.abandoned => turn.write(proof.delete(None), None),
+        Ok(_) => turn.write(mark(place, world.time(turn).json()), None),
+        Err(why) => {
+            let message = format!("remote namespace {name} stays, although {home} is gone at home: {why}");
+            turn.tell(Note::warning(Kind::Node, &world.about_node(), "NamespaceKept", message));
+            turn.wake_at(turn.now + LOOK_AGAIN.max(world.config.quarantine));
+            Ok(())
+        }
+    }
+}
+
+fn mark(place: &RemoteNamespace, value: Value) -> Request {
+    Request::annotate(Side::Remote, Kind::Namespace, &place.meta, marks::ABANDONED, value)
+}

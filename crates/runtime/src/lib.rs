@@ -1,0 +1,32 @@
+//! The shell around the core: it watches, sends and keeps time, and chooses nothing.
+
+pub mod checkup;
+mod client;
+mod connection;
+mod crypto;
+mod decode;
+pub mod dns;
+mod drive;
+pub mod guest;
+mod inventory;
+mod kubeconfig;
+pub mod kubelet;
+pub mod machines;
+mod metrics;
+pub mod monitor;
+mod multiplex;
+pub mod network;
+mod pool;
+pub mod preflight;
+pub mod renewal;
+mod rest;
+mod server;
+pub mod system;
+pub mod tenant;
+mod watch;
+pub mod webhook;
+
+pub use connection::Connection;
+pub use drive::{Asker, Questions, Remote, drive, drive_with, questions};
+pub use kubeconfig::Credentials;
+pub use server::listen;

@@ -1,0 +1,267 @@
+//! The core's requests as HTTP, and HTTP replies as outcomes.
+
+use std::error::Error;
+use std::time::{Duration, UNIX_EPOCH};
+
+use bytes::Bytes;
+use holdfast_core::api::{Failure, Json, Kind, Query, Request, Timestamp, Verb};
+use http::header::{ACCEPT, CONTENT_TYPE, DATE, RETRY_AFTER};
+use http::{Method, Response};
+use http_body_util::{BodyExt, Limited};
+use kube::Client;
+use kube::client::Body;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use crate::decode::Object;
+
+const PAGE: usize = 250;
+const LARGEST_REPLY: usize = 512 << 20;
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
+const JSON: &str = "application/json";
+
+pub fn unknown(error: &(dyn Error + 'static)) -> Failure {
+    let cause = std::iter::successors(Some(error), |error| Error::source(*error)).last().unwrap_or(error);
+    Failure::Unknown(cause.to_string().into())
+}
+
+/// serde's own message may quote the reply, and a reply may hold a Secret.
+pub fn unreadable(_: impl Error) -> Failure {
+    Failure::Unknown("the reply is not what an API server sends".into())
+}
+
+pub async fn within<T>(
+    limit: Duration,
+    call: impl Future<Output = Result<T, Failure>>,
+) -> Result<T, Failure> {
+    let late = |_| Err(Failure::Unknown(format!("no answer within {}s", limit.as_secs()).into()));
+    tokio::time::timeout(limit, call).await.unwrap_or_else(late)
+}
+
+pub fn escape(text: &str) -> impl std::fmt::Display {
+    utf8_percent_encode(text, RESERVED)
+}
+
+fn collection(kind: Kind, namespace: &str) -> String {
+    let root = if kind.names().0.is_empty() { "api" } else { "apis" };
+    let scope =
+        if namespace.is_empty() { String::new() } else { format!("/namespaces/{}", escape(namespace)) };
+    format!("/{root}/{}{scope}/{}", kind.api_version(), kind.resource())
+}
+
+/// A list or a watch. `shape` is what a metadata-only reply is called.
+pub fn select(
+    kind: Kind,
+    namespace: &str,
+    query: &Query,
+    options: &str,
+    shape: &str,
+) -> http::request::Builder {
+    let mut url = format!("{}?{options}", collection(kind, namespace));
+    let labels = query
+        .labels
+        .iter()
+        .map(|(key, value)| value.as_ref().map_or((*key).into(), |value| format!("{key}={value}")));
+    let labels: Vec<String> =
+        labels.chain(query.unlike.iter().map(|(key, value)| format!("{key}!={value}"))).collect();
+    if !labels.is_empty() {
+        url += &format!("&labelSelector={}", escape(&labels.join(",")));
+    }
+    if let Some((field, value)) = &query.field {
+        let value = value.replace('\\', "\\\\").replace(',', "\\,").replace('=', "\\=");
+        url += &format!("&fieldSelector={}", escape(&format!("{field}={value}")));
+    }
+    let accept = if query.metadata_only {
+        format!("{JSON};as={shape};g=meta.k8s.io;v=v1,{JSON}")
+    } else {
+        JSON.into()
+    };
+    http::Request::get(url).header(ACCEPT, accept)
+}
+
+/// Sends a request, and turns anything but success into a failure about the object `name`.
+pub async fn open(
+    client: &Client,
+    head: http::request::Builder,
+    body: Vec<u8>,
+    name: &str,
+) -> Result<Response<Body>, Failure> {
+    let request = head.body(Body::from(body)).map_err(|error| Failure::refused(error.to_string()))?;
+    let response = client.send(request).await.map_err(|error| match error {
+        // A plugin's output may hold a token.
+        kube::Error::Auth(_) => Failure::Unauthorized,
+        error => unknown(&error),
+    })?;
+    if response.status().is_success() {
+        return Ok(response);
+    }
+    let code = response.status().as_u16();
+    let wait = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse::<u64>().ok());
+    let mut status: Value = serde_json::from_slice(&read(response).await?.0).unwrap_or_default();
+    if wait.is_some() {
+        status.slot("details").set("retryAfterSeconds", wait);
+    }
+    Err(Failure::from_status(code, &status, name))
+}
+
+pub async fn read(response: Response<Body>) -> Result<(Bytes, Option<Timestamp>), Failure> {
+    let date =
+        response.headers().get(DATE).and_then(|date| httpdate::parse_http_date(date.to_str().ok()?).ok());
+    let date = date.and_then(|date| date.duration_since(UNIX_EPOCH).ok()).map(|since| Timestamp(0) + since);
+    // Each frame is let go at once, so that the connection can use its buffer again.
+    let (mut body, mut bytes) = (Limited::new(response.into_body(), LARGEST_REPLY), Vec::new());
+    while let Some(frame) = body.frame().await {
+        frame.map_err(|error| unknown(&*error))?.data_ref().inspect(|data| bytes.extend_from_slice(data));
+    }
+    Ok((bytes.into(), date))
+}
+
+pub fn object(json: &[u8]) -> Result<Value, Failure> {
+    serde_json::from_str(text(json)?).map(|Object(object)| object).map_err(unreadable)
+}
+
+/// Checking the whole at once is quicker than leaving each string to the parser.
+pub fn text(json: &[u8]) -> Result<&str, Failure> {
+    str::from_utf8(json).map_err(unreadable)
+}
+
+/// A request that the server is to judge and not carry out.
+#[derive(Clone, Copy)]
+pub struct Rehearsal<'a> {
+    pub as_user: Option<&'a str>,
+}
+
+/// It takes the body out of `request`, whose tree would otherwise be held until the reply.
+pub async fn exchange(
+    client: &Client,
+    request: &mut Request,
+    rehearsal: Option<Rehearsal<'_>>,
+) -> Result<(Value, Option<Timestamp>), Failure> {
+    let all = collection(request.kind, &request.key.namespace);
+    let one = format!("{all}/{}", escape(&request.key.name));
+    let (method, url, content, body) = match &mut request.verb {
+        Verb::Get | Verb::List(_) => (Method::GET, one, JSON, None),
+        Verb::Create(body) => (Method::POST, all, JSON, Some(body.take())),
+        Verb::Patch(how, body) => {
+            let url = how.subresource().map_or(one.clone(), |part| format!("{one}/{part}"));
+            let content = if how.is_strategic() {
+                "application/strategic-merge-patch+json"
+            } else {
+                "application/merge-patch+json"
+            };
+            (Method::PATCH, url, content, Some(body.take()))
+        }
+        Verb::Bind(body) => (Method::POST, one + "/binding", JSON, Some(body.take())),
+        Verb::Token(body) => (Method::POST, one + "/token", JSON, Some(body.take())),
+        Verb::Evict(deletion) => (Method::POST, one + "/eviction", JSON, Some(deletion.options().clone())),
+        Verb::Delete(deletion) => (Method::DELETE, one, JSON, Some(deletion.options().clone())),
+    };
+    let url = if rehearsal.is_some() { url + "?dryRun=All" } else { url };
+    let mut head =
+        http::Request::builder().method(method).uri(url).header(ACCEPT, JSON).header(CONTENT_TYPE, content);
+    if let Some(user) = rehearsal.and_then(|rehearsal| rehearsal.as_user) {
+        head = head.header("Impersonate-User", user);
+    }
+    let body =
+        body.map(|body| serde_json::to_vec(&body)).transpose().map_err(unreadable)?.unwrap_or_default();
+    let (bytes, date) = read(open(client, head, body, &request.key.name).await?).await?;
+    Ok((object(&bytes)?, date))
+}
+
+/// Reads a path that is not an object's, such as a discovery document.
+pub async fn document(client: &Client, path: &str) -> Result<Value, Failure> {
+    document_as(client, path, JSON).await
+}
+
+pub async fn document_as(client: &Client, path: &str, accept: &str) -> Result<Value, Failure> {
+    let (bytes, _) =
+        read(open(client, http::Request::get(path).header(ACCEPT, accept), Vec::new(), "").await?).await?;
+    serde_json::from_slice(&bytes).map_err(unreadable)
+}
+
+/// A consistent list, page by page.
+pub struct Pages<'a> {
+    client: &'a Client,
+    of: (Kind, &'a str, &'a Query),
+    size: usize,
+    /// The token for the next page, while there is one.
+    next: Option<String>,
+    pub version: u64,
+    pub date: Option<Timestamp>,
+}
+
+impl<'a> Pages<'a> {
+    pub fn new(client: &'a Client, kind: Kind, namespace: &'a str, query: &'a Query) -> Self {
+        Self {
+            client,
+            of: (kind, namespace, query),
+            size: PAGE,
+            next: Some(String::new()),
+            version: 0,
+            date: None,
+        }
+    }
+
+    pub fn of_one(self) -> Self {
+        Self { size: 1, ..self }
+    }
+
+    /// The items stay text, so that a page is never in memory as a tree.
+    pub async fn next(&mut self) -> Result<Option<Vec<Box<RawValue>>>, Failure> {
+        #[derive(Deserialize)]
+        struct Page {
+            metadata: Value,
+            items: Option<Vec<Box<RawValue>>>,
+        }
+        let Some(token) = self.next.take() else { return Ok(None) };
+        let resume = if token.is_empty() { token } else { format!("&continue={}", escape(&token)) };
+        let (kind, namespace, query) = self.of;
+        let head = select(
+            kind,
+            namespace,
+            query,
+            &format!("limit={}{resume}", self.size),
+            "PartialObjectMetadataList",
+        );
+        let (bytes, date) = read(open(self.client, head, Vec::new(), "").await?).await?;
+        let page: Page = serde_json::from_slice(&bytes).map_err(unreadable)?;
+        // Without this, any JSON at all would pass for an empty list.
+        let version = page.metadata["resourceVersion"].text().parse();
+        self.version = version.map_err(|_| Failure::Unknown("the list has no resource version".into()))?;
+        self.next = page.metadata["continue"].as_str().filter(|token| !token.is_empty()).map(Into::into);
+        self.date = date;
+        Ok(Some(page.items.unwrap_or_default()))
+    }
+}
+
+pub async fn list_whole(
+    client: &Client,
+    request: &Request,
+    query: &Query,
+) -> Result<(Value, Option<Timestamp>), Failure> {
+    let (mut pages, mut items) =
+        (Pages::new(client, request.kind, &request.key.namespace, query), Vec::new());
+    while let Some(page) = pages.next().await? {
+        for item in page {
+            items.push(object(item.get().as_bytes())?);
+        }
+    }
+    let mut list = json!({"metadata": {"resourceVersion": pages.version.to_string()}});
+    list.set("items", items);
+    Ok((list, pages.date))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_stay_text_in_a_url() {
+        let query = Query::named(&"a,b=c&watch=1".into());
+        let head = select(Kind::Pod, "../x", &query, "limit=1", "");
+        let expected = "/api/v1/namespaces/..%2Fx/pods?limit=1&fieldSelector=metadata.name%3Da%5C%2Cb%5C%3Dc%26watch%5C%3D1";
+        assert_eq!(head.uri_ref().unwrap(), expected);
+    }
+}

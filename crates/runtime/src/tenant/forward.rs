@@ -1,0 +1,79 @@
+//! Reaching a port of a pod by way of its cluster's API server.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use bytes::Bytes;
+use holdfast_core::api::Key;
+use holdfast_core::naming::tenants::API_PORT;
+use holdfast_core::proof::Census;
+use http_body_util::BodyExt;
+use hyper_util::rt::TokioIo;
+use k8s_openapi::api::core::v1::Pod;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpListener;
+use tokio_rustls::TlsConnector;
+
+use super::pki::Pki;
+use crate::Connection;
+
+pub async fn dial(
+    cluster: &Connection,
+    pod: &Key,
+    port: u16,
+) -> Result<impl AsyncRead + AsyncWrite + Unpin + Send + use<>> {
+    let pods = kube::Api::<Pod>::namespaced(cluster.work(), &pod.namespace);
+    let opened = tokio::time::timeout(Duration::from_secs(30), pods.portforward(&pod.name, &[port])).await?;
+    let mut forwarder = opened.map_err(|error| match error {
+        // A plugin's output may hold a token.
+        kube::Error::Auth(_) => anyhow!("the credentials were rejected"),
+        error => anyhow!("cannot port-forward to pod {pod}: {error}"),
+    })?;
+    let (stream, failure) =
+        (forwarder.take_stream(port).context("the port-forward has no stream")?, forwarder.take_error(port));
+    // Dropping either would end the stream.
+    tokio::spawn(async move { drop((forwarder.join().await, failure)) });
+    Ok(stream)
+}
+
+/// The body of a successful answer from the other end of `stream`. Of a list it asks for the metadata alone.
+pub async fn fetch(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    path: &str,
+) -> Result<Bytes> {
+    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
+    tokio::spawn(connection);
+    let request = http::Request::get(path)
+        .header("host", "127.0.0.1")
+        .header("accept", "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1");
+    let response = sender.send_request(request.body(String::new())?).await?;
+    ensure!(response.status().is_success(), "{path} answers {}", response.status());
+    Ok(response.into_body().collect().await?.to_bytes())
+}
+
+/// Asks a tenant's API server, in the host's pod `control_plane`, which pods it has.
+pub async fn census(host: &Connection, control_plane: &Key, pki: &Pki) -> Result<Census> {
+    let (config, name) = pki.client()?;
+    let stream = dial(host, control_plane, API_PORT).await?;
+    let stream = TlsConnector::from(Arc::new(config)).connect(name, stream).await?;
+    let list = serde_json::from_slice(&fetch(stream, "/api/v1/pods").await?)?;
+    Census::read(&list).context("its answer is not a list of its pods")
+}
+
+/// Each connection is forwarded afresh, so this outlasts the pod's restarts.
+pub async fn relay(cluster: Arc<Connection>, pod: Key, port: u16, listener: TcpListener) {
+    loop {
+        let Ok((mut caller, _)) = listener.accept().await else {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            continue;
+        };
+        let (cluster, pod, _) = (cluster.clone(), pod.clone(), caller.set_nodelay(true));
+        tokio::spawn(async move {
+            match dial(&cluster, &pod, port).await {
+                Ok(mut stream) => drop(tokio::io::copy_bidirectional(&mut caller, &mut stream).await),
+                Err(error) => tracing::warn!("{:?}", format!("{error:#}")),
+            }
+        });
+    }
+}

@@ -1,0 +1,119 @@
+//! The admission webhook. Its answers hold no secret, so it asks no caller who it is.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use holdfast_core::admission::steering;
+use holdfast_core::api::{Failure, Key, Kind, Request, Side};
+use holdfast_core::ops::tenant;
+use holdfast_core::{Agent, Config};
+use http::{Response, StatusCode};
+use http_body_util::{BodyExt, Limited};
+use hyper::body::Incoming;
+use serde_json::Value;
+use tokio::net::TcpListener;
+use tokio::time::{sleep, timeout};
+
+use crate::server::{Body, Lobby, PATIENCE, Peer, Port, reply};
+use crate::{Asker, Connection, kubelet, server};
+
+const LARGEST_REVIEW: usize = 4 << 20;
+/// Few connections at a time may hold more than this, or strangers could use up our memory.
+const USUAL_REVIEW: usize = 128 << 10;
+static LARGE_REVIEWS: LazyLock<Arc<Lobby>> = LazyLock::new(|| Lobby::new(32));
+const RECHECK: Duration = Duration::from_secs(10);
+
+pub struct Webhook {
+    /// The MutatingWebhookConfiguration.
+    pub name: String,
+    pub home: Arc<Connection>,
+    pub agent: Asker<Agent>,
+    /// For a tenant, whose webhook gives Services their addresses. Only its own pod can reach that.
+    pub host: Option<(Config, Arc<Connection>)>,
+    /// Set once the API server has been given our certificate.
+    pub trusted: Arc<AtomicBool>,
+}
+
+impl Port for Webhook {
+    async fn respond(&self, request: http::Request<Incoming>, peer: Arc<Peer>) -> Response<Body> {
+        let body = timeout(PATIENCE, receive(request.into_body(), &peer)).await.ok().flatten();
+        let Some(review) = body.and_then(|body| serde_json::from_slice(&body).ok()) else {
+            return reply(StatusCode::BAD_REQUEST, "text/plain", "send an AdmissionReview of at most 4 MiB");
+        };
+        if let Some((config, host)) = &self.host {
+            return server::json(&give_address(config, host, &review).await);
+        }
+        match self.agent.ask(move |agent, _| agent.admit(&review)).await {
+            Some(answer) => server::json(&answer),
+            None => reply(StatusCode::SERVICE_UNAVAILABLE, "text/plain", "the agent is stopping"),
+        }
+    }
+}
+
+async fn receive(body: Incoming, peer: &Peer) -> Option<Vec<u8>> {
+    let (mut body, mut received) = (Limited::new(body, LARGEST_REVIEW), Vec::new());
+    while received.len() <= USUAL_REVIEW {
+        let Some(frame) = body.frame().await else { return Some(received) };
+        received.extend(frame.ok()?.into_data().unwrap_or_default());
+    }
+    received.extend(LARGE_REVIEWS.enter(peer.address).hold(body.collect()).await?.ok()?.to_bytes());
+    Some(received)
+}
+
+async fn give_address(config: &Config, host: &Connection, review: &Value) -> Value {
+    let Some(request) = tenant::reserve(config, review) else { return tenant::admit(review, Ok(None)) };
+    let reservation = host.ask(&request).await;
+    if let Some(release) =
+        reservation.as_ref().ok().and_then(|made| tenant::free_address(config, review, made))
+    {
+        let _ = host.ask(&release).await;
+    }
+    tenant::admit(review, reservation.as_deref().map(Some).map_err(ToString::to_string))
+}
+
+impl Webhook {
+    /// Trouble here never stops the agent: its pods need it more than new ones need steering.
+    pub async fn serve(self, listener: TcpListener) {
+        let (webhook, mut listener) = (Arc::new(self), Err(Some(listener)));
+        let mut complaint = String::new();
+        loop {
+            let outcome = webhook.gain_trust(&mut listener).await.map_err(|error| format!("{error:#}"));
+            webhook.trusted.fetch_or(matches!(outcome, Ok(true)), Ordering::Relaxed);
+            match outcome {
+                Ok(true) => sleep(RECHECK).await,
+                Ok(false) => sleep(RECHECK / 20).await,
+                Err(error) => {
+                    if std::mem::replace(&mut complaint, error) != complaint {
+                        tracing::warn!(
+                            "cannot set up MutatingWebhookConfiguration {}: {complaint:?}",
+                            webhook.name
+                        );
+                    }
+                    sleep(RECHECK / 5).await;
+                }
+            }
+        }
+    }
+
+    /// `state` is the certificate that is being served, or else the port to serve it on.
+    async fn gain_trust(self: &Arc<Self>, state: &mut Result<String, Option<TcpListener>>) -> Result<bool> {
+        let configuration =
+            self.home.ask(&Request::get(Side::Home, Kind::Webhook, &Key::global(&*self.name))).await?;
+        if let Err(listener) = state {
+            let names = steering::server_names(&configuration);
+            ensure!(!names.is_empty(), "it has no webhook");
+            let (tls, certificate) = kubelet::self_signed(names)?;
+            listener.take().map(|listener| tokio::spawn(server::serve(self.clone(), listener, Some(tls))));
+            *state = Ok(certificate);
+        }
+        let Some(request) = steering::trust(&configuration, state.as_deref().unwrap_or("")) else {
+            return Ok(true);
+        };
+        match self.home.ask(&request).await {
+            Ok(_) | Err(Failure::Conflict) => Ok(false),
+            Err(failure) => Err(failure.into()),
+        }
+    }
+}
