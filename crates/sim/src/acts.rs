@@ -1,10 +1,10 @@
 //! What users, their controllers and both clusters' admins do.
 
+use crate::names::NAMESPACE;
+use crate::names::SERVICE;
 use holdfast_core::api::{Failure, Json, Key, Kind, Side, marks};
 use holdfast_core::model::{Class, Owner, Twin, Verdict};
-use holdfast_core::node::lease::NAMESPACE;
 use holdfast_core::ops::adoption::{give_home, give_verdict};
-use holdfast_core::ops::peering::direct::SERVICE;
 use serde_json::{Value, json};
 use strum::{IntoStaticStr, VariantNames};
 

@@ -70,7 +70,10 @@ fn again<'a>(orphan: &Twin, seen: &'a Seen) -> Go<Option<(Twin, &'a Value)>> {
 
 /// The plan of `holdfast orphans --delete`.
 pub fn condemn_orphan(orphan: &Twin, seen: &Seen) -> Go {
-    let unmarked = again(orphan, seen)?.filter(|(twin, _)| twin.verdict != Some(Verdict::Delete));
+    let found = again(orphan, seen)?;
+    let is_gone = seen.get(Side::Remote, Kind::Pod, &orphan.meta.key)?.is_null();
+    require(found.is_some() || is_gone, || "it has been adopted or replaced since it was listed".into())?;
+    let unmarked = found.filter(|(twin, _)| twin.verdict != Some(Verdict::Delete));
     write("marking the orphan", unmarked.map(|(twin, _)| give_verdict(&twin, Verdict::Delete)))
 }
 

@@ -1,10 +1,10 @@
 //! Carries a plan out, one pass after another.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use super::plan::{Go, Plan, Seen, Step};
-use crate::api::{Core, Failure, Id, Input, Instant, Lane, Level, Output, Request, Verb};
+use crate::api::{Core, Failure, Id, Input, Instant, Lane, Level, Output, Request, Verb, fingerprint};
 use crate::engine::{TIMEOUT, Wire};
 
 const MOST_IN_FLIGHT: usize = 8;
@@ -15,9 +15,11 @@ const MOST_REFUSALS: u32 = 5;
 #[derive(Clone, Hash)]
 pub struct Executor<P> {
     plan: P,
-    /// How long it goes on without a write that succeeds, and what the operator is to do then.
+    /// How long it goes on without progress, and what the operator is to do then.
     limit: Option<(Duration, String)>,
     progressed: Option<Instant>,
+    /// The writes that have succeeded. One that someone undoes is no progress when it is made again.
+    done: BTreeSet<u64>,
     wire: Wire,
     seen: Seen,
     queue: VecDeque<Request>,
@@ -33,9 +35,22 @@ pub struct Executor<P> {
 
 impl<P: Plan> Executor<P> {
     pub fn new(plan: P) -> Self {
-        let (limit, progressed, wire, seen, queue, flights, not_before, said, refusals, outcome) =
+        let (limit, progressed, done, wire, seen, queue, flights, not_before, said, refusals, outcome) =
             Default::default();
-        Self { plan, limit, progressed, wire, seen, queue, flights, not_before, said, refusals, outcome }
+        Self {
+            plan,
+            limit,
+            progressed,
+            done,
+            wire,
+            seen,
+            queue,
+            flights,
+            not_before,
+            said,
+            refusals,
+            outcome,
+        }
     }
 
     pub fn within(self, limit: Duration, remedy: &str) -> Self {
@@ -62,8 +77,9 @@ impl<P: Plan> Executor<P> {
             && waited >= *limit
         {
             let doing = if matches!(step, Step::Wait(_)) { "waiting for " } else { "" };
+            let cause = if self.said[1].is_empty() { String::new() } else { format!(" ({})", self.said[1]) };
             return self.outcome =
-                Some(Err(format!("gave up after {}s of {doing}{what}; {remedy}", limit.as_secs())));
+                Some(Err(format!("gave up after {}s of {doing}{what}{cause}; {remedy}", limit.as_secs())));
         }
         if !matches!(step, Step::Read(_)) {
             self.seen = Seen::default();
@@ -116,7 +132,11 @@ impl<P: Plan> Core for Executor<P> {
                 match outcome {
                     _ if request.verb.is_read() => self.seen.add(&request, outcome, date),
                     Err(failure) => self.failed(now, &request, &failure),
-                    Ok(_) => self.progressed = Some(now),
+                    Ok(_) => {
+                        if self.done.insert(fingerprint(&(&self.said[0], request.kind, &request.key))) {
+                            (self.progressed, self.said[1]) = (Some(now), String::new());
+                        }
+                    }
                 }
             }
             Input::Stop => drop(self.outcome.get_or_insert(Err("stopped before the end".into()))),

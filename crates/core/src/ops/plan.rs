@@ -89,7 +89,11 @@ impl Seen {
             Some(Ok(answer)) => Ok(answer),
             Some(Err(Failure::NotFound)) => Ok(&Value::Null),
             Some(Err(failure)) if optional && failure.is_unserved() => Ok(&Value::Null),
-            Some(Err(failure @ (Failure::Refused(_) | Failure::Unauthorized))) => {
+            Some(Err(Failure::Unauthorized)) => Err(Step::Refuse(format!(
+                "the {} cluster rejects the kubeconfig's credentials; renew them",
+                request.side
+            ))),
+            Some(Err(failure @ Failure::Refused(_))) => {
                 Err(Step::Refuse(format!("cannot {request}: {failure}; use a kubeconfig that may")))
             }
             Some(Err(failure)) => Err(Step::Wait(format!("the {} cluster: {failure}", request.side))),

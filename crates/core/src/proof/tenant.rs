@@ -2,6 +2,8 @@
 
 use std::net::IpAddr;
 
+use std::sync::Arc;
+
 use serde_json::Value;
 
 use super::{Census, Proof};
@@ -53,7 +55,7 @@ impl Proof {
                 Reason::TenantRestored,
             ),
             Order::Open => (kind == Kind::NetworkPolicy && is_installed, Reason::TenantOpened),
-            Order::Delete { release } => (
+            Order::Delete { release, .. } => (
                 (is_made && made_kinds().any(|made| made == kind))
                     || (is_installed && INSTALLED.contains(&kind))
                     || (kind == Kind::Secret
@@ -75,9 +77,11 @@ pub enum Order {
     Restore,
     /// The tenant's values turn its isolation off.
     Open,
-    /// With the name of its Helm release.
     Delete {
+        /// The name of its Helm release.
         release: String,
+        /// The UIDs by which this tenant is told from a later one of its name.
+        identity: Vec<Arc<str>>,
     },
 }
 
@@ -160,7 +164,11 @@ mod tests {
         let secret = json!({"metadata": {"annotations": {tenants::HOMES: "lost h"}}});
         let pod = json!({"metadata": {"namespace": "shop", "name": "web", "uid": "p"}});
         let census = Census::read(&json!({"metadata": {"resourceVersion": "1"}, "items": [pod]})).unwrap();
-        let orders = [Order::Pause(census), Order::Restore, Order::Delete { release: "tenant-a".into() }];
+        let orders = [
+            Order::Pause(census),
+            Order::Restore,
+            Order::Delete { release: "tenant-a".into(), identity: Vec::new() },
+        ];
         let mut elsewhere = twin("a", "h", "p");
         elsewhere["metadata"]["namespace"] = "other".into();
         let mut job = twin("a", "h", "p");

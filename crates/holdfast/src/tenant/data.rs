@@ -77,6 +77,7 @@ pub async fn restore(args: Restore) -> Result<()> {
 
     let clear = async || tenant.execute(|seen| tenant.carry_out(seen, &Order::Restore)).await;
     clear().await?;
+    tenant.scale_to(0).await?;
     let replace = async {
         let (now, _) = host.clocks().await?;
         tenant.execute(|seen| tenant.prepare_restore(seen, now)).await?;

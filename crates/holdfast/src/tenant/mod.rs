@@ -151,8 +151,13 @@ impl Hosted {
         plans::execute(std::slice::from_ref(&self.host), executor, std::future::pending()).await
     }
 
+    async fn scale_to(&self, replicas: u8) -> Result<()> {
+        self.execute(|seen| self.scale(seen, replicas)).await
+    }
+
     async fn resume(&self) -> Result<()> {
-        self.execute(|seen| self.start(seen)).await?;
+        self.scale_to(1).await?;
+        self.execute(|seen| self.await_start(seen)).await?;
         crate::output::line(&format!(
             "Tenant {0} is running. To use it: holdfast tenant connect {0} -n {1} -- kubectl get nodes",
             self.name, self.namespace

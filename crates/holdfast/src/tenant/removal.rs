@@ -100,9 +100,10 @@ pub async fn pause(args: Pause) -> Result<()> {
     output::confirm(args.yes)?;
     // The question may have been open for long.
     let census = if args.keep_pods { None } else { tenant.replaceable().await?.1 };
+    tenant.scale_to(0).await?;
     match census.map(Order::Pause) {
         Some(order) => tenant.execute(|seen| tenant.carry_out(seen, &order)).await?,
-        None => tenant.execute(|seen| tenant.stop(seen)).await?,
+        None => tenant.execute(|seen| tenant.await_stop(seen)).await?,
     }
     if !args.keep_pods {
         let mut left = tenant.survey(|seen| tenant.made(seen, Kind::Pod)).await?;
@@ -118,6 +119,7 @@ pub async fn pause(args: Pause) -> Result<()> {
 
 pub async fn delete(args: Delete) -> Result<()> {
     let tenant = args.named.open().await?;
+    let order = tenant.survey(|seen| tenant.deletion(seen)).await?;
     let parts = tenant.survey(|seen| tenant.parts(seen)).await?;
     ensure!(!parts.is_empty(), tenant.missing());
     output::line(&format!(
@@ -141,7 +143,6 @@ pub async fn delete(args: Delete) -> Result<()> {
     output::section(&left, &tenant.survey(|seen| tenant.doubtful(seen)).await?);
     output::confirm(args.yes)?;
 
-    let order = Order::Delete { release: tenant.survey(|seen| tenant.release_name(seen)).await? };
     tenant.execute(|seen| tenant.carry_out(seen, &order)).await?;
     output::line(&format!("Tenant {} is deleted.", tenant.name));
     Ok(())

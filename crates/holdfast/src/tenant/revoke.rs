@@ -36,9 +36,9 @@ pub async fn run(args: Args) -> Result<()> {
     output::confirm(args.yes)?;
 
     // Stopping ends the watches and shells that are open, and leaves nobody else to write the Secret.
-
+    tenant.scale_to(0).await?;
     let revoke = async {
-        tenant.execute(|seen| tenant.stop(seen)).await?;
+        tenant.execute(|seen| tenant.await_stop(seen)).await?;
         let (secret, (now, _)) = (get(host, Kind::Secret, &tenant.key("")).await?, host.clocks().await?);
         ensure!(
             secret["metadata"]["labels"][marks::TENANT] == tenant.name,

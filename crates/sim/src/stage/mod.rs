@@ -7,7 +7,7 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 use std::time::Duration;
 
-use holdfast_core::api::marks::NODE;
+use crate::names::NODE;
 use holdfast_core::api::{
     Core, Failure, Id, Input, Instant, Json, Key, Kind, Level, Outcome, Output, Reason, Side, Start,
     Timestamp, Verb, Watch, WatchEvent,

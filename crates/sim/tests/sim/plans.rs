@@ -1,12 +1,14 @@
 //! The commands' plans, killed at each of their writes and run again.
 
+use std::cell::Cell;
+
 use holdfast_core::api::{Json, Key, Kind, Side, Timestamp, marks};
 use holdfast_core::config::Layout;
 use holdfast_core::model::{Owner, Twin};
 use holdfast_core::naming::tenants;
 use holdfast_core::naming::tenants::HOMES;
-use holdfast_core::ops::adoption::adopt;
-use holdfast_core::ops::plan::{Go, Seen};
+use holdfast_core::ops::adoption::{adopt, condemn_orphan};
+use holdfast_core::ops::plan::{Go, Seen, merge, wait, write};
 use holdfast_core::ops::tenant::Tenant;
 use holdfast_core::proof::{Census, Order};
 use holdfast_core::{Agent, Config};
@@ -101,6 +103,23 @@ fn tenant() -> Tenant {
     Tenant { name: "a".into(), namespace: "team".into() }
 }
 
+fn run(calm: &mut Calm, plan: impl Fn(&Seen) -> Go) -> Result<(), String> {
+    calm.execute(plan, usize::MAX, controller).unwrap()
+}
+
+fn stopping() -> Calm {
+    let mut calm = host();
+    run(&mut calm, |seen| tenant().scale(seen, 0)).unwrap();
+    calm
+}
+
+/// As `holdfast tenant delete` would give it, before it asks.
+fn deletion() -> Order {
+    let order = Cell::new(None);
+    run(&mut host(), |seen| tenant().deletion(seen).map(|it| order.set(Some(it)))).unwrap();
+    order.take().unwrap()
+}
+
 #[test]
 fn a_pause_removes_only_the_twins_that_come_back() {
     let pods =
@@ -108,7 +127,7 @@ fn a_pause_removes_only_the_twins_that_come_back() {
     let order =
         Order::Pause(Census::read(&json!({"metadata": {"resourceVersion": "1"}, "items": pods})).unwrap());
     let writes = under_kills(
-        host,
+        stopping,
         |seen| tenant().carry_out(seen, &order),
         controller,
         |calm| {
@@ -116,12 +135,35 @@ fn a_pause_removes_only_the_twins_that_come_back() {
             assert_eq!(names(calm, Kind::Claim).len(), 7);
         },
     );
-    assert_eq!(writes, 2);
+    assert_eq!(writes, 1);
+}
+
+#[test]
+fn a_command_gives_way_to_a_later_one() {
+    let resumed = run(&mut stopping(), |seen| tenant().await_start(seen));
+    assert!(resumed.unwrap_err().starts_with("something else has stopped"));
+    let paused = run(&mut host(), |seen| tenant().await_stop(seen));
+    assert!(paused.unwrap_err().starts_with("something else has started"));
+}
+
+#[test]
+fn a_write_that_never_sticks_runs_out_of_time() {
+    let endless = |seen: &Seen| {
+        let set = tenant().control_plane(seen)?;
+        write("scaling", [merge(Side::Remote, Kind::StatefulSet, set, json!({"spec": {"replicas": 1}}))])
+    };
+    let is_undone = Cell::new(true);
+    let fight = |seen: &Seen| {
+        tenant().control_plane(seen)?;
+        if is_undone.replace(false) { endless(seen) } else { wait(["it to stick".into()]) }
+    };
+    let ended = host().execute(fight, 100, |_| is_undone.set(true));
+    assert!(ended.unwrap().unwrap_err().starts_with("gave up after 60s"));
 }
 
 #[test]
 fn a_delete_leaves_nothing_of_its_tenant_and_all_of_the_others() {
-    let order = Order::Delete { release: "tenant-a".into() };
+    let order = deletion();
     let writes = under_kills(
         host,
         |seen| tenant().carry_out(seen, &order),
@@ -133,6 +175,25 @@ fn a_delete_leaves_nothing_of_its_tenant_and_all_of_the_others() {
         },
     );
     assert_eq!(writes, 10);
+}
+
+#[test]
+fn a_delete_spares_a_tenant_that_is_installed_again() {
+    let (mut calm, order, key) = (host(), deletion(), hosted("tenant-a"));
+    calm.call(Side::Remote, Kind::StatefulSet, &key, &Op::Delete(json!({}))).unwrap();
+    let set = json!({"metadata": {"labels": {marks::TENANT: "a"}}, "spec": {"replicas": 1}});
+    calm.create(Side::Remote, Kind::StatefulSet, &key, set).unwrap();
+    let deleted = run(&mut calm, |seen| tenant().carry_out(seen, &order));
+    assert!(deleted.unwrap_err().starts_with("something has installed tenant a again"));
+    assert_eq!(names(&calm, Kind::StatefulSet), ["tenant-a", "tenant-b"]);
+}
+
+#[test]
+fn a_snapshot_goes_only_to_the_pod_that_its_own_run_has_made() {
+    let mut calm = stopping();
+    calm.execute(|seen: &Seen| tenant().prepare_restore(seen, Timestamp(0)), 1, controller);
+    let second = run(&mut calm, |seen| tenant().prepare_restore(seen, Timestamp(1)));
+    assert!(second.unwrap_err().contains("is not this command's"));
 }
 
 #[test]
@@ -148,12 +209,12 @@ fn a_restoring_pod_never_runs_beside_the_control_plane() {
         controller(calm);
     };
     under_kills(
-        host,
+        stopping,
         |seen| tenant().prepare_restore(seen, Timestamp(0)),
         meanwhile,
         |calm| {
-            let resumed = calm.execute(|seen: &Seen| tenant().start(seen), usize::MAX, controller);
-            assert!(resumed.unwrap().unwrap_err().starts_with("a restore of this tenant has begun"));
+            let resumed = run(calm, |seen| tenant().scale(seen, 1));
+            assert!(resumed.unwrap_err().starts_with("a restore of this tenant has begun"));
             assert!(names(calm, Kind::Pod).contains(&"web"));
         },
     );
@@ -179,6 +240,15 @@ fn orphaned() -> Calm {
     calm.call(Side::Home, Kind::Pod, &web(), &Op::Delete(json!({"gracePeriodSeconds": 0}))).unwrap();
     calm.settle();
     calm
+}
+
+#[test]
+fn an_orphan_that_is_adopted_meanwhile_is_not_reported_as_condemned() {
+    let mut calm = orphaned();
+    let orphan = Twin::read(calm.remote.get(Kind::Pod, &web()).unwrap()).unwrap();
+    run(&mut calm, |seen| adopt(&orphan, seen)).unwrap();
+    calm.settle();
+    assert!(run(&mut calm, |seen| condemn_orphan(&orphan, seen)).unwrap_err().contains("has been adopted"));
 }
 
 #[test]

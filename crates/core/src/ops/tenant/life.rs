@@ -1,5 +1,7 @@
 //! A tenant's life cycle, as plans. Its control plane stops first, so nothing is made again behind a removal.
 
+use std::sync::Arc;
+
 use serde_json::{Value, json};
 
 use super::{installed, made_by};
@@ -119,23 +121,49 @@ impl Tenant {
         described(if is_known { &[] } else { &[Kind::Pod, Kind::Claim] }, |kind| self.named(seen, kind))
     }
 
-    fn scale(&self, seen: &Seen, replicas: u8) -> Go {
+    /// What an install makes anew: Helm's records, the control plane and its Secret.
+    fn identity(&self, seen: &Seen, release: &str) -> Go<Vec<Arc<str>>> {
+        let records = self.list(seen, Kind::Secret, Query::revisions_of(release))?;
+        let parts = [self.get(seen, Kind::StatefulSet, "")?, self.get(seen, Kind::Secret, "")?];
+        Ok(records.iter().chain(parts).filter(|it| !it.is_null()).map(|it| Meta::read(it).uid).collect())
+    }
+
+    /// The order to delete the tenant that is there now.
+    pub fn deletion(&self, seen: &Seen) -> Go<Order> {
+        let release = self.release_name(seen)?;
+        Ok(Order::Delete { identity: self.identity(seen, &release)?, release })
+    }
+
+    /// A plan of its own, so that those which follow it never undo what someone else does next.
+    pub fn scale(&self, seen: &Seen, replicas: u8) -> Go {
+        if replicas > 0 {
+            self.require_no_restore(seen)?;
+        }
         let set = self.control_plane(seen)?;
         let patch = merge(Side::Remote, Kind::StatefulSet, set, json!({"spec": {"replicas": replicas}}));
         let doing = if replicas == 0 { "stopping the control plane" } else { "starting the control plane" };
         write(doing, (set["spec"]["replicas"] != replicas).then_some(patch))
     }
 
+    fn require_scale(&self, seen: &Seen, replicas: u8) -> Go {
+        require(self.control_plane(seen)?["spec"]["replicas"] == replicas, || {
+            format!(
+                "something else has {} tenant {} meanwhile, such as another command or a GitOps tool; stop that, and run this again",
+                if replicas == 0 { "started" } else { "stopped" },
+                self.name
+            )
+        })
+    }
+
     /// Ends once no agent of this tenant runs.
-    pub fn stop(&self, seen: &Seen) -> Go {
-        self.scale(seen, 0)?;
+    pub fn await_stop(&self, seen: &Seen) -> Go {
+        self.require_scale(seen, 0)?;
         let is_gone = is_current(self.control_plane(seen)?) && self.get(seen, Kind::Pod, "-0")?.is_null();
         wait((!is_gone).then(|| "the control plane to stop".into()))
     }
 
-    pub fn start(&self, seen: &Seen) -> Go {
-        self.require_no_restore(seen)?;
-        self.scale(seen, 1)?;
+    pub fn await_start(&self, seen: &Seen) -> Go {
+        self.require_scale(seen, 1)?;
         let set = self.control_plane(seen)?;
         let status = &set["status"];
         let is_up = is_current(set)
@@ -174,10 +202,16 @@ impl Tenant {
         let clear_installed = |kind| self.clear(seen, order, kind, self.installed(seen, kind)?);
         let clear_made = |kind| self.clear(seen, order, kind, self.named(seen, kind)?);
         match order {
-            Order::Pause(_) => self.stop(seen).and_then(|()| clear_made(Kind::Pod)),
+            Order::Pause(_) => self.await_stop(seen).and_then(|()| clear_made(Kind::Pod)),
             Order::Restore => clear_installed(Kind::Pod),
             Order::Open => clear_installed(Kind::NetworkPolicy),
-            Order::Delete { release } => {
+            Order::Delete { release, identity } => {
+                require(self.identity(seen, release)?.iter().all(|uid| identity.contains(uid)), || {
+                    format!(
+                        "something has installed tenant {} again meanwhile, such as a GitOps tool; stop that, and run this again",
+                        self.name
+                    )
+                })?;
                 self.clear(
                     seen,
                     order,

@@ -42,13 +42,20 @@ fn restoring_pod(tenant: &Tenant, set: &Value, now: Timestamp) -> Value {
 impl Tenant {
     /// Ends once a restoring pod waits for the snapshot. That of an earlier run must be gone first.
     pub fn prepare_restore(&self, seen: &Seen, now: Timestamp) -> Go {
-        self.stop(seen)?;
+        self.await_stop(seen)?;
         let pod = restoring_pod(self, self.control_plane(seen)?, now);
-        let create = Request::create(Side::Remote, Kind::Pod, &self.key("-restore"), pod);
-        write(
-            "starting the restoring pod",
-            self.get(seen, Kind::Pod, "-restore")?.is_null().then_some(create),
-        )?;
+        let (key, found) = (self.key("-restore"), self.get(seen, Kind::Pod, "-restore")?);
+        let create = Request::create(Side::Remote, Kind::Pod, &key, pod.clone());
+        write("starting the restoring pod", found.is_null().then_some(create))?;
+        // The snapshot holds every Secret. The arguments hold the time at which this run began.
+        let signs = |pod: &Value| {
+            let labels = &pod["metadata"]["labels"];
+            let receiver = pod["spec"]["initContainers"].item("name", "receive");
+            json!([labels[marks::TENANT], labels[COMPONENT], labels[marks::NODE], receiver["args"]])
+        };
+        require(signs(found) == signs(&pod), || {
+            format!("pod {key} is not this command's; let the other restore end, or delete that pod")
+        })?;
         self.reach(seen, "the restoring pod", |status| {
             !status["initContainerStatuses"][0]["state"]["running"].is_null()
         })
