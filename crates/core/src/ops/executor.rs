@@ -96,7 +96,7 @@ impl<P: Plan> Executor<P> {
                 if waited >= PAUSE {
                     self.say(false, format!("waiting for {what}"));
                 }
-                self.not_before = now + (waited / 4).clamp(PAUSE / 10, PAUSE);
+                self.not_before = now + waited.clamp(PAUSE / 4, PAUSE);
             }
             Step::Refuse(why) => self.outcome = Some(Err(why)),
             Step::Gone => self.outcome = Some(Ok(())),

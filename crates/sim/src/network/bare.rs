@@ -80,7 +80,7 @@ impl Run {
             let Some(Verdict::Pass(reached)) = outcome else { continue };
             let has_it = self.kubernetes.holders.get(&(Side::Home, to.into()))
                 == Some(&Holder::Pod(reached.clone()))
-                || self.learnt.get(&to.to_string()).is_some_and(|(pod, _)| *pod == reached);
+                || self.learnt.get(&to.to_string()).is_some_and(|(pod, ..)| *pod == reached);
             ensure(has_it, || format!("{to} leads {} to {reached}", uid(caller)))?;
         }
         Ok(())

@@ -53,8 +53,8 @@ pub struct Run {
     /// By far end: the gateway whose catalogue it follows.
     feeds: [Option<(usize, Cursor)>; ENDS.len()],
     outpost: Outpost,
-    /// What callers at home have lately learnt: an address, its pod's UID, and when.
-    learnt: BTreeMap<String, (String, Instant)>,
+    /// What callers at home have lately learnt: an address, its pod's UID, when, and whether every gateway has seen that pod.
+    learnt: BTreeMap<String, (String, Instant, bool)>,
     /// Of a hundred replies, how many are lost.
     mishaps: u8,
     tally: Tally,
@@ -66,7 +66,7 @@ pub fn run(seed: u64, tamper: Tamper) -> Result<Tally, String> {
     let played =
         run.play().and_then(|()| run.stage.truth.violation.take().map_or(Ok(()), |it| Err(it.to_string())));
     let trace = run.stage.trace.unwrap_or_default();
-    let tail = trace.join("\n");
+    let tail = trace[trace.len().saturating_sub(40)..].join("\n");
     played
         .map(|()| Tally { reach: run.stage.reach, ..run.tally })
         .map_err(|why| format!("{tail}\nseed {seed}: {why}"))

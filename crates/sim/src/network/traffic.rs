@@ -66,17 +66,16 @@ impl Run {
 
     pub(super) fn try_something(&mut self) -> Result<(), String> {
         let now = self.stage.now;
-        self.learnt.retain(|_, (_, at)| now - *at < MEMORY);
+        self.learnt.retain(|_, (_, at, _)| now - *at < MEMORY);
         for (_, pod) in self.stage.home.all(Kind::Pod).filter(|(_, pod)| pod["spec"]["nodeName"] == NODE) {
             let Some(address) = pod["status"]["podIP"].as_str() else { continue };
-            // A gateway cannot keep an address vacant after a pod that it has never seen.
             let has_seen =
                 |gateway: &Gateway| gateway.callers().iter().any(|(caller, _)| *caller.uid == *uid(pod));
-            if !(0..2).all(|index| self.stage.gateway(index).is_some_and(has_seen)) {
-                continue;
+            let is_seen = (0..2).all(|index| self.stage.gateway(index).is_some_and(has_seen));
+            let learnt = self.learnt.entry(address.into()).or_insert((uid(pod).into(), now, false));
+            if learnt.0 == uid(pod) {
+                (learnt.1, learnt.2) = (now, learnt.2 || is_seen);
             }
-            let learnt = self.learnt.entry(address.into()).or_insert((uid(pod).into(), now));
-            learnt.1 = if learnt.0 == uid(pod) { now } else { learnt.1 };
         }
         let (relay, port) = (self.random.usize(..2), PORTS[self.random.usize(..2)]);
         let stranger = self.kubernetes.holders.iter().find(|(_, holder)| **holder == Holder::Stranger);
@@ -90,7 +89,8 @@ impl Run {
         }
         let Some((caller, from)) = self.random.choice(self.running()) else { return Ok(()) };
         if caller["spec"]["nodeName"] != NODE {
-            let Some((address, (pod, _))) =
+            // A gateway cannot keep an address vacant after a pod that it has never seen.
+            let Some((address, (pod, _, true))) =
                 self.random.choice(&self.learnt).map(|(a, b)| (a.clone(), b.clone()))
             else {
                 return Ok(());
