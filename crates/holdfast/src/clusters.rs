@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail};
 use holdfast_core::api::{Failure, Json, Key, Kind, Query, Request, Side, cluster_id, marks};
 use holdfast_core::config::Layout;
+pub use holdfast_core::ops::plan::name_of;
 use holdfast_runtime::preflight::explain;
 use holdfast_runtime::{Connection, Credentials};
 use serde_json::Value;
@@ -114,17 +115,8 @@ pub async fn follow_layout(remote: &Connection, nodes: &[Value]) {
     }
 }
 
-pub fn name_of(object: &Value) -> &str {
-    object["metadata"]["name"].text()
-}
-
-/// Those with these names, or with none given, all.
-pub async fn virtual_nodes(home: &Connection, names: &[String]) -> Result<Vec<Value>> {
+pub async fn virtual_nodes(home: &Connection) -> Result<Vec<Value>> {
     let mut nodes = list(home, Kind::Node, "", Query::default().with_label(marks::NODE)).await?;
     nodes.retain(holdfast_core::naming::is_virtual);
-    if let Some(name) = names.iter().find(|name| !nodes.iter().any(|node| name_of(node) == *name)) {
-        bail!("home has no holdfast node named {name}; `holdfast status` lists them");
-    }
-    nodes.retain(|node| names.is_empty() || names.iter().any(|name| name == name_of(node)));
     Ok(nodes)
 }

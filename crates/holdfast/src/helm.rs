@@ -6,6 +6,7 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, anyhow, bail};
 use holdfast_core::api::{Json, Side};
+use holdfast_core::ops::peer::Release;
 use holdfast_runtime::Connection;
 use holdfast_runtime::system::read_small;
 use include_dir::{Dir, include_dir};
@@ -45,19 +46,16 @@ pub struct Chart<'a> {
     files: Vec<PathBuf>,
 }
 
-pub struct Release {
-    pub side: Side,
-    pub name: String,
-    pub namespace: String,
-    pub fixed: Vec<(&'static str, String)>,
-}
-
 pub fn manifest(path: &str) -> Result<Value> {
     let text = CHARTS
         .get_file(path)
         .and_then(|file| file.contents_utf8())
         .with_context(|| format!("the chart lacks {path}"))?;
     Ok(serde_saphyr::from_str(text)?)
+}
+
+pub fn objects(manifests: &str) -> Result<Vec<Value>> {
+    serde_saphyr::from_multiple(manifests).context("what Helm has rendered is not YAML")
 }
 
 fn read_values(file: &Path) -> Result<Vec<u8>> {
@@ -100,19 +98,11 @@ impl<'a> Chart<'a> {
         self.dir.path().join(format!("earlier-{}.json", release.side))
     }
 
-    fn suggested_values(&self, side: Side) -> PathBuf {
-        self.dir.path().join(format!("suggested-{side}.json"))
-    }
-
-    /// Values that take the place of the chart's defaults, and give way to all others.
-    pub fn suggest(&self, side: Side, values: &Value) -> Result<()> {
-        Ok(fs::write(self.suggested_values(side), values.to_string())?)
-    }
-
-    fn add_chart(&self, helm: &mut Command, release: &Release) {
+    fn add_chart(&self, helm: &mut Command, release: &Release) -> Result<()> {
         let (chart, values) = (self.dir.path().join(self.name), self.values);
         let preset = self.preset.as_ref().map(|preset| chart.join(format!("presets/{preset}.yaml")));
-        let own = [self.suggested_values(release.side), self.earlier_values(release)];
+        let own = [self.dir.path().join("suggested.json"), self.earlier_values(release)];
+        fs::write(&own[0], release.suggested.to_string())?;
         helm.arg(chart);
         for file in own.iter().filter(|file| file.exists()).chain(&preset).chain(&self.files) {
             helm.arg("--values").arg(file);
@@ -122,6 +112,7 @@ impl<'a> Chart<'a> {
         let literal =
             values.image.iter().map(|image| ("image", image.clone())).chain(release.fixed.iter().cloned());
         helm.args(literal.map(|(key, value)| format!("--set-literal={key}={value}")));
+        Ok(())
     }
 
     async fn run(&self, mut helm: Command) -> Result<String> {
@@ -164,14 +155,14 @@ impl<'a> Chart<'a> {
     /// Contacts no cluster.
     pub async fn render(&self, release: &Release) -> Result<String> {
         let mut helm = self.command(&["template", "--kube-version=1.31.0"], release, None)?;
-        self.add_chart(helm.args((release.side == Side::Home).then_some("--include-crds")), release);
+        self.add_chart(helm.args((release.side == Side::Home).then_some("--include-crds")), release)?;
         self.run(helm).await
     }
 
     pub async fn install(&self, release: &Release, cluster: &Connection) -> Result<()> {
         let mut helm =
             self.command(&["upgrade", "--install", "--skip-crds", "--reset-values"], release, Some(cluster))?;
-        self.add_chart(&mut helm, release);
+        self.add_chart(&mut helm, release)?;
         let Release { name, namespace, .. } = release;
         self.run(helm).await.map(drop).map_err(|error| match error.to_string().contains("is in progress") {
             true => anyhow!("{error}\nIf an earlier run was killed, run `kubectl delete secret -n {namespace} -l 'name={name},status in (pending-install,pending-upgrade)'`."),

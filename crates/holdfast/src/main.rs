@@ -16,13 +16,12 @@ mod options;
 mod orphans;
 mod output;
 mod peer;
-mod plans;
+
 mod relay;
 mod run;
 mod status;
 mod tenant;
 mod unpeer;
-mod waiting;
 
 use std::process::ExitCode;
 
@@ -134,10 +133,16 @@ fn main() -> ExitCode {
     };
     // Only our own lines: the client library logs whole replies, Secrets included.
     let lines = tracing_subscriber::fmt::layer().with_target(false).with_writer(std::io::stderr);
-    let lines = if cli.log_format == LogFormat::Json {
-        lines.json().flatten_event(true).boxed()
-    } else {
-        lines.boxed()
+    let lines = match cli.command {
+        _ if cli.log_format == LogFormat::Json => lines.json().flatten_event(true).boxed(),
+        Command::Tenant(tenant::Command::Inside(_)) => lines.boxed(),
+        // Here the log is a plan's progress, for the person who waits.
+        Command::Peer(_)
+        | Command::Offload(_)
+        | Command::Unoffload(_)
+        | Command::Unpeer(_)
+        | Command::Tenant(_) => lines.without_time().with_level(false).boxed(),
+        _ => lines.boxed(),
     };
     tracing_subscriber::registry().with(lines).with(Targets::new().with_target("holdfast", level)).init();
     let Err(error) = execute(cli.command) else { return ExitCode::SUCCESS };

@@ -9,17 +9,16 @@ use holdfast_core::config::flags::parse_node_name;
 use holdfast_core::model::fleet::{Summary, condemn};
 use holdfast_core::model::{Twin, Verdict, fleet};
 use holdfast_core::ops::adoption::{adopt, condemn_orphan, retract};
-use holdfast_core::ops::executor::Executor;
 use holdfast_core::ops::plan::{Go, Seen};
 use holdfast_core::ops::preflight::Mistake;
 use holdfast_core::proof::Census;
 use holdfast_runtime::Connection;
+use holdfast_runtime::plans::execute;
 use serde_json::{Value, json};
 
 use crate::clusters::{Clusters, ask, follow_layout, identify, name_of, virtual_nodes};
 use crate::output;
 use crate::output::Output;
-use crate::plans::execute;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -80,6 +79,12 @@ pub async fn run(args: Args) -> Result<()> {
 }
 
 impl Args {
+    async fn nodes(&self, home: &Connection) -> Vec<Value> {
+        let mut nodes = virtual_nodes(home).await.unwrap_or_default();
+        nodes.retain(|node| self.node_name.as_ref().is_none_or(|name| name == name_of(node)));
+        nodes
+    }
+
     fn chooses(&self, pod: &Key) -> bool {
         self.namespace.as_deref().is_none_or(|namespace| *pod.namespace == *namespace)
             && (self.pods.is_empty() || self.pods.iter().any(|name| *pod.name == **name))
@@ -96,7 +101,7 @@ impl Args {
 /// Only an agent can ask its driver, so this goes by what it has put on its Node. Says whether there is such a Node.
 async fn of_machines(args: &Args) -> Result<bool> {
     let Ok(home) = args.clusters.home.open().await else { return Ok(false) };
-    let nodes = virtual_nodes(&home, args.node_name.as_slice()).await.unwrap_or_default();
+    let nodes = args.nodes(&home).await;
     let fleets: Vec<_> = nodes.iter().filter_map(|node| Some((node, Summary::of(node)?))).collect();
     if fleets.is_empty() {
         return Ok(false);
@@ -137,8 +142,7 @@ async fn of_machines(args: &Args) -> Result<bool> {
 }
 
 async fn find(args: &Args, home: &Connection, remote: &Connection) -> Result<Vec<Twin>> {
-    let mut nodes = virtual_nodes(home, &[]).await.unwrap_or_default();
-    nodes.retain(|node| args.node_name.as_ref().is_none_or(|name| name == name_of(node)));
+    let nodes = args.nodes(home).await;
     follow_layout(remote, &nodes).await;
     let ids: [Arc<str>; 2] = [identify(home).await?.into(), identify(remote).await?.into()];
     ensure!(ids[0] != ids[1], Mistake::SameCluster);
@@ -168,8 +172,7 @@ async fn find(args: &Args, home: &Connection, remote: &Connection) -> Result<Vec
 
 async fn settle(orphan: &Twin, verdict: Verdict, connections: &[Arc<Connection>]) -> Result<()> {
     let run = async |plan: fn(&Twin, &Seen) -> Go| {
-        let executor = Executor::new(|seen: &Seen| plan(orphan, seen)).within(PATIENCE, "run this again");
-        execute(connections, executor, std::future::pending()).await
+        execute(connections, (PATIENCE, "run this again"), |seen| plan(orphan, seen)).await
     };
     if verdict == Verdict::Delete {
         return run(condemn_orphan).await;

@@ -14,6 +14,7 @@ use holdfast_core::naming::tenants;
 use holdfast_core::ops::preflight::{Findings, Mistake, judge};
 use holdfast_core::ops::rbac::{PolicyRule, SIGNING_RULES, needed};
 use holdfast_core::ops::tenant;
+use holdfast_core::ops::tenant::Tenant;
 use holdfast_core::supply::reflection::Listing;
 use holdfast_core::{Agent, Config};
 use holdfast_runtime::kubelet::{Issuer, Kubelet};
@@ -207,17 +208,12 @@ async fn prepare(args: Args, agent: Asker<Agent>) -> Result<(Vec<Arc<Connection>
     }
     let mut webhook_ip = node_ip;
     if let Some((life, host)) = args.tenant.zip(cluster) {
-        let (name, domain) = (args.node_name, config.network.domain.clone());
-        let steward = Steward {
-            name,
-            host: host.clone(),
-            dir: holdfast_core::naming::tenants::FILES.into(),
-            life,
-            domain,
-            pod_ip: node_ip,
-        };
-        steward.settle(&mut config, &home, WEBHOOK_PORT).await;
-        tokio::spawn(steward.keep_certifying(home.clone()));
+        let (tenant, domain) =
+            (Tenant { name: args.node_name, namespace: host.within().into() }, config.network.domain.clone());
+        let steward =
+            Steward { tenant, clusters: vec![host.clone(), home.clone()], life, domain, pod_ip: node_ip };
+        steward.settle(&mut config, WEBHOOK_PORT).await;
+        tokio::spawn(steward.keep_up(WEBHOOK_PORT));
         webhook_ip = Ipv4Addr::LOCALHOST.into();
     }
     if let Some(name) = webhook {

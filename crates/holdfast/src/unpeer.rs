@@ -3,23 +3,24 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context, Error, Result, anyhow, ensure};
 use holdfast_core::api::{Json, Key, Kind, Query, marks, parse_duration};
 use holdfast_core::config::Layout;
 use holdfast_core::config::flags::parse_node_name;
-use holdfast_core::model::{Mode, Token};
-use holdfast_core::naming::installed::agent_account;
+use holdfast_core::model::{Mode, Token, stored_text};
+use holdfast_core::naming::installed::{self, agent_account};
 use holdfast_core::ops::executor::Executor;
+use holdfast_core::ops::peering;
 use holdfast_core::ops::unpeer::{Unpeering, is_past_remote, may_have_copies};
 use holdfast_core::{Agent, Config};
-use holdfast_runtime::{Connection, drive, questions};
+use holdfast_runtime::{Connection, Credentials, drive, questions};
+use serde_json::json;
 use tempfile::NamedTempFile;
 
 use crate::clusters::{Clusters, ask, get, identify, list};
 use crate::doctor::findings::peerings;
 use crate::output;
-use crate::peer::credential;
-use crate::plans::{Unanswered, execute, survey};
+use holdfast_runtime::plans::execute;
 
 #[derive(clap::Args)]
 #[group(required = true, multiple = false)]
@@ -96,13 +97,8 @@ pub async fn run(args: Args) -> Result<()> {
         token.filter(|token| token.account == agent_account(&identity)).map(|_| "restricted".into());
 
     let connections: Vec<_> = [home.clone()].into_iter().chain(remote.clone()).collect();
-    let preview = survey(&connections, |seen| order.preview(seen)).await.map_err(|error| {
-        match error.is::<Unanswered>() {
-            true => anyhow!("{error} or, if the remote is gone for good, pass --abandon"),
-            false => error,
-        }
-    });
-    let Some(mut plan) = preview? else {
+    let patience = (Duration::from_secs(10), "try again or, if the remote is gone for good, pass --abandon");
+    let Some(mut plan) = execute(&connections, patience, |seen| order.preview(seen)).await? else {
         let was_there = !ask(&home, &order.find_trace()).await?["items"].items().is_empty();
         ensure!(was_there, "home has no node named {node}; `holdfast status` lists them");
         output::line(&format!("Node {node} is unpeered already."));
@@ -156,7 +152,16 @@ async fn is_half_made(home: &Connection, remote: Option<&Connection>, node: &Arc
 
 /// With two owners, the agent's credential is the only one that home's has.
 async fn agents_way(home: &Connection, node: &str) -> Result<Option<(Arc<Connection>, NamedTempFile)>> {
-    let Some((remote, file)) = credential::borrow(home, node).await? else { return Ok(None) };
+    // Anyone could put a Secret of that name in a namespace of their own. Only an admin can write this.
+    let binding = get(home, Kind::ClusterRoleBinding, &Key::global(installed::home_name(node))).await?;
+    let namespace = binding["subjects"][0]["namespace"].as_str().unwrap_or(installed::HOME_NAMESPACE);
+    let secret = get(home, Kind::Secret, &Key::new(namespace, installed::secret_name(node))).await?;
+    let Some((cluster, token)) = peering::stored_cluster(&secret).zip(stored_text(&secret, "token")) else {
+        return Ok(None);
+    };
+    let file = NamedTempFile::new().context("cannot make a temporary file; check TMPDIR")?;
+    serde_json::to_writer(&file, &peering::kubeconfig(&cluster, json!({"token": token})))?;
+    let remote = Connection::open(Credentials::issued(file.path())).await?;
     if let Err(failure) = remote.ask(&remote.identify()).await {
         output::progress(&format!("The agent's credential does not reach the remote from here: {failure}"));
         return Ok(None);
@@ -180,7 +185,7 @@ async fn carry_out(
         async { Some(drive(stand_in?, connections, questions().1, async { drop(is_finished.await) }).await) };
     let unpeering = async {
         let _finished = finished;
-        execute(connections, Executor::new(order), stop).await
+        drive(Executor::new(order), connections, questions().1, stop).await.end().map_err(Error::msg)
     };
     tokio::join!(unpeering, serving).0
 }

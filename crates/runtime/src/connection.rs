@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
-use holdfast_core::api::{Failure, Key, Kind, Lane, Outcome, Request, Side, Timestamp, Verb};
+use holdfast_core::api::{Failure, Kind, Lane, Outcome, Request, Side, Timestamp, Verb};
 use holdfast_core::config::Layout;
 use http::HeaderValue;
 use http::header::{CONNECTION, USER_AGENT};
@@ -180,7 +180,9 @@ impl Connection {
                     Ok((Box::pin(inventory::gather(client, &request, query)).await?, None))
                 }
                 Verb::List(query) => rest::list_whole(client, &request, query).await,
-                _ => rest::exchange(client, &mut request, None).await,
+                // It only adds a detail, and its kubelet may be out of reach.
+                Verb::Log => rest::within(PATIENCE / 10, rest::exchange(client, &mut request)).await,
+                _ => rest::exchange(client, &mut request).await,
             }
         })
         .await;
@@ -199,12 +201,6 @@ impl Connection {
         self.send(request.clone(), Lane::Work, PATIENCE).await.0
     }
 
-    /// Has the server judge a create, perhaps as another user's, and store nothing.
-    pub async fn rehearse(&self, request: &Request, as_user: Option<&str>) -> Result<Value, Failure> {
-        let rehearsal = Some(rest::Rehearsal { as_user });
-        Ok(rest::within(PATIENCE, rest::exchange(&self.work(), &mut request.clone(), rehearsal)).await?.0)
-    }
-
     /// The server's time, and that of this machine at about the same moment.
     pub async fn clocks(&self) -> Result<(Timestamp, Timestamp), Failure> {
         let (outcome, date) = self.send(self.identify(), Lane::Work, PATIENCE / 3).await;
@@ -215,19 +211,6 @@ impl Connection {
     /// Asks the agent of a virtual node, by way of this API server. `path` must be fit for a URL.
     pub async fn ask_agent(&self, node: &str, path: &str) -> Result<Value, Failure> {
         self.document(&format!("/api/v1/nodes/{}/proxy/holdfast/{path}", rest::escape(node))).await
-    }
-
-    pub async fn end_of_log(&self, pod: &Key) -> Result<String, Failure> {
-        let path = format!(
-            "/api/v1/namespaces/{}/pods/{}/log?tailLines=10",
-            rest::escape(&pod.namespace),
-            rest::escape(&pod.name)
-        );
-        let (bytes, _) = rest::within(PATIENCE / 10, async {
-            rest::read(rest::open(&self.work(), http::Request::get(path), Vec::new(), "").await?).await
-        })
-        .await?;
-        Ok(String::from_utf8_lossy(&bytes).into())
     }
 
     pub async fn document(&self, path: &str) -> Result<Value, Failure> {

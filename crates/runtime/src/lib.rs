@@ -16,6 +16,7 @@ mod metrics;
 pub mod monitor;
 mod multiplex;
 pub mod network;
+pub mod plans;
 mod pool;
 pub mod preflight;
 pub mod renewal;

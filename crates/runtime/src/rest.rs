@@ -127,22 +127,18 @@ pub fn text(json: &[u8]) -> Result<&str, Failure> {
     str::from_utf8(json).map_err(unreadable)
 }
 
-/// A request that the server is to judge and not carry out.
-#[derive(Clone, Copy)]
-pub struct Rehearsal<'a> {
-    pub as_user: Option<&'a str>,
-}
-
 /// It takes the body out of `request`, whose tree would otherwise be held until the reply.
-pub async fn exchange(
-    client: &Client,
-    request: &mut Request,
-    rehearsal: Option<Rehearsal<'_>>,
-) -> Result<(Value, Option<Timestamp>), Failure> {
+pub async fn exchange(client: &Client, request: &mut Request) -> Result<(Value, Option<Timestamp>), Failure> {
     let all = collection(request.kind, &request.key.namespace);
     let one = format!("{all}/{}", escape(&request.key.name));
+    let mut head = http::Request::builder();
     let (method, url, content, body) = match &mut request.verb {
         Verb::Get | Verb::List(_) => (Method::GET, one, JSON, None),
+        Verb::Log => (Method::GET, one + "/log?tailLines=10", JSON, None),
+        Verb::Rehearse(body, user) => {
+            head = user.iter().fold(head, |head, user| head.header("Impersonate-User", user));
+            (Method::POST, all + "?dryRun=All", JSON, Some(body.take()))
+        }
         Verb::Create(body) => (Method::POST, all, JSON, Some(body.take())),
         Verb::Patch(how, body) => {
             let url = how.subresource().map_or(one.clone(), |part| format!("{one}/{part}"));
@@ -158,16 +154,12 @@ pub async fn exchange(
         Verb::Evict(deletion) => (Method::POST, one + "/eviction", JSON, Some(deletion.options().clone())),
         Verb::Delete(deletion) => (Method::DELETE, one, JSON, Some(deletion.options().clone())),
     };
-    let url = if rehearsal.is_some() { url + "?dryRun=All" } else { url };
-    let mut head =
-        http::Request::builder().method(method).uri(url).header(ACCEPT, JSON).header(CONTENT_TYPE, content);
-    if let Some(user) = rehearsal.and_then(|rehearsal| rehearsal.as_user) {
-        head = head.header("Impersonate-User", user);
-    }
+    let head = head.method(method).uri(url).header(ACCEPT, JSON).header(CONTENT_TYPE, content);
     let body =
         body.map(|body| serde_json::to_vec(&body)).transpose().map_err(unreadable)?.unwrap_or_default();
     let (bytes, date) = read(open(client, head, body, &request.key.name).await?).await?;
-    Ok((object(&bytes)?, date))
+    let is_text = request.verb == Verb::Log;
+    Ok((if is_text { String::from_utf8_lossy(&bytes).into() } else { object(&bytes)? }, date))
 }
 
 /// Reads a path that is not an object's, such as a discovery document.

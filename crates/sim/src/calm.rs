@@ -90,7 +90,7 @@ impl Calm {
     /// Gives nothing in that case. `meanwhile` is for whatever else goes on.
     pub fn execute(
         &mut self,
-        plan: impl Plan,
+        plan: impl Plan<Outcome = ()>,
         fatal: usize,
         meanwhile: impl Fn(&mut Self),
     ) -> Option<Result<(), String>> {

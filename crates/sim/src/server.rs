@@ -32,7 +32,7 @@ pub enum Op {
 impl From<Request> for Call {
     fn from(Request { side, kind, key, verb }: Request) -> Self {
         let op = match verb {
-            Verb::Get => Op::Get,
+            Verb::Get | Verb::Log | Verb::Rehearse(..) => Op::Get,
             Verb::List(query) => Op::List(query),
             Verb::Create(body) => Op::Create(body),
             Verb::Patch(how, body) => Op::Patch(how, body),

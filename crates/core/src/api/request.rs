@@ -103,6 +103,10 @@ pub enum Verb {
     Patch(Patch, Value),
     /// A TokenRequest for the service account.
     Token(Value),
+    /// A create that the server judges, perhaps as this other user's, and does not store.
+    Rehearse(Value, Option<String>),
+    /// The last lines of the pod's log, as a string.
+    Log,
     /// A Binding of the pod to a node.
     Bind(Value),
     Delete(Deletion),
@@ -128,9 +132,9 @@ pub enum Action {
 impl Verb {
     pub fn action(&self) -> Action {
         match self {
-            Self::Get => Action::Get,
+            Self::Get | Self::Log => Action::Get,
             Self::List(_) => Action::List,
-            Self::Create(_) => Action::Create,
+            Self::Create(_) | Self::Rehearse(..) => Action::Create,
             Self::Patch(how, _) => Action::Patch(*how),
             Self::Token(_) => Action::Token,
             Self::Bind(_) => Action::Bind,
@@ -141,7 +145,7 @@ impl Verb {
 
     /// Whether the answer is evidence for the decision that asked for it.
     pub fn is_read(&self) -> bool {
-        matches!(self, Self::Get | Self::List(_) | Self::Token(_))
+        matches!(self, Self::Get | Self::List(_) | Self::Token(_) | Self::Rehearse(..) | Self::Log)
     }
 }
 
@@ -172,6 +176,12 @@ impl Request {
         Self { side, kind, key: key.clone(), verb: Verb::Create(body) }
     }
 
+    /// Turns a create into its rehearsal.
+    pub fn rehearsed(self, as_user: Option<String>) -> Self {
+        let Verb::Create(body) = self.verb else { return self };
+        Self { verb: Verb::Rehearse(body, as_user), ..self }
+    }
+
     /// Creates the object, or patches `held`, which is what was read. Nothing if that includes `wanted` already.
     pub fn upsert(side: Side, kind: Kind, key: &Key, held: &Value, wanted: Value) -> Option<Self> {
         if held.is_null() {
@@ -200,7 +210,7 @@ impl Request {
             Verb::Patch(_, order) if self.kind == Kind::Guest => order,
             Verb::Patch(_, body) | Verb::Bind(body) => &body["metadata"]["resourceVersion"],
             Verb::Delete(deletion) | Verb::Evict(deletion) => deletion.options(),
-            Verb::Get | Verb::List(_) | Verb::Create(_) | Verb::Token(_) => &Value::Null,
+            _ => &Value::Null,
         };
         fingerprint(&(&self.key, version))
     }
@@ -212,7 +222,7 @@ impl Request {
             Verb::Patch(_, body) | Verb::Bind(body) => body["metadata"]["uid"].is_string(),
             Verb::Delete(deletion) => deletion.options()["preconditions"]["uid"].is_string(),
             Verb::Evict(eviction) => eviction.options()["deleteOptions"]["preconditions"]["uid"].is_string(),
-            Verb::Get | Verb::List(_) | Verb::Create(_) | Verb::Token(_) => true,
+            verb => verb.is_read() || verb.action() == Action::Create,
         }
     }
 

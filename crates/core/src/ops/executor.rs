@@ -3,17 +3,18 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
-use super::plan::{Go, Plan, Seen, Step};
+use super::plan::{Plan, Seen, Step};
 use crate::api::{Core, Failure, Id, Input, Instant, Lane, Level, Output, Request, Verb, fingerprint};
 use crate::engine::{TIMEOUT, Wire};
 
 const MOST_IN_FLIGHT: usize = 8;
+const STOPPED: &str = "stopped before the end";
 const PAUSE: Duration = Duration::from_secs(1);
 /// A server refuses some writes for a moment, as in a namespace that is being set up.
 const MOST_REFUSALS: u32 = 5;
 
 #[derive(Clone, Hash)]
-pub struct Executor<P> {
+pub struct Executor<P: Plan> {
     plan: P,
     /// How long it goes on without progress, and what the operator is to do then.
     limit: Option<(Duration, String)>,
@@ -30,7 +31,7 @@ pub struct Executor<P> {
     said: [String; 2],
     /// How many passes in a row have had a write refused, and whether this one has.
     refusals: (u32, bool),
-    outcome: Option<Result<(), String>>,
+    outcome: Option<Result<P::Outcome, String>>,
 }
 
 impl<P: Plan> Executor<P> {
@@ -57,32 +58,42 @@ impl<P: Plan> Executor<P> {
         Self { limit: Some((limit, remedy.into())), ..self }
     }
 
-    pub fn outcome(&self) -> Option<&Result<(), String>> {
+    pub fn outcome(&self) -> Option<&Result<P::Outcome, String>> {
         self.outcome.as_ref()
+    }
+
+    pub fn end(self) -> Result<P::Outcome, String> {
+        self.outcome.unwrap_or(Err(STOPPED.into()))
     }
 
     fn say(&mut self, about_failure: bool, line: String) {
         let said = &mut self.said[usize::from(about_failure)];
-        if *said != line {
+        if *said != line && !line.is_empty() {
             said.clone_from(&line);
             self.wire.log(Level::Info, line);
         }
     }
 
-    fn take(&mut self, now: Instant, step: Go) {
-        let (waited, Err(step)) = (now - *self.progressed.get_or_insert(now), step) else {
-            return self.outcome = Some(Ok(()));
+    fn advance(&mut self, now: Instant) {
+        let waited = now - *self.progressed.get_or_insert(now);
+        self.seen.waited = waited;
+        let step = match self.plan.next(&self.seen) {
+            Ok(outcome) => return self.outcome = Some(Ok(outcome)),
+            Err(step) => step,
         };
+        // An operator who will not wait still wants the writes made.
+        let (doing, least) =
+            if matches!(step, Step::Wait(_)) { ("waiting for ", Duration::ZERO) } else { ("", 10 * PAUSE) };
         if let (Some((limit, remedy)), Step::Wait(what) | Step::Write(what, _)) = (&self.limit, &step)
-            && waited >= *limit
+            && waited >= least.max(*limit)
         {
-            let doing = if matches!(step, Step::Wait(_)) { "waiting for " } else { "" };
+            let what = if what.is_empty() { "writing" } else { what };
             let cause = if self.said[1].is_empty() { String::new() } else { format!(" ({})", self.said[1]) };
             return self.outcome =
                 Some(Err(format!("gave up after {}s of {doing}{what}{cause}; {remedy}", limit.as_secs())));
         }
         if !matches!(step, Step::Read(_)) {
-            self.seen = Seen::default();
+            self.seen.begin_pass();
             self.refusals = (if self.refusals.1 { self.refusals.0 + 1 } else { 0 }, false);
         }
         match step {
@@ -99,7 +110,6 @@ impl<P: Plan> Executor<P> {
                 self.not_before = now + waited.clamp(PAUSE / 4, PAUSE);
             }
             Step::Refuse(why) => self.outcome = Some(Err(why)),
-            Step::Gone => self.outcome = Some(Ok(())),
         }
     }
 
@@ -133,13 +143,14 @@ impl<P: Plan> Core for Executor<P> {
                     _ if request.verb.is_read() => self.seen.add(&request, outcome, date),
                     Err(failure) => self.failed(now, &request, &failure),
                     Ok(_) => {
+                        self.seen.written.insert((request.side, request.kind, request.key.clone()));
                         if self.done.insert(fingerprint(&(&self.said[0], request.kind, &request.key))) {
                             (self.progressed, self.said[1]) = (Some(now), String::new());
                         }
                     }
                 }
             }
-            Input::Stop => drop(self.outcome.get_or_insert(Err("stopped before the end".into()))),
+            Input::Stop => drop(self.outcome.get_or_insert(Err(STOPPED.into()))),
             Input::Watch { .. } => {}
         }
     }
@@ -150,8 +161,7 @@ impl<P: Plan> Core for Executor<P> {
             && self.flights.is_empty()
             && self.not_before <= now
         {
-            let step = self.plan.next(&self.seen);
-            self.take(now, step);
+            self.advance(now);
         }
         while self.outcome.is_none()
             && self.flights.len() < MOST_IN_FLIGHT

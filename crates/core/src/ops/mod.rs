@@ -3,6 +3,8 @@
 pub mod adoption;
 pub mod checkup;
 pub mod executor;
+pub mod offload;
+pub mod peer;
 pub mod peering;
 pub mod plan;
 pub mod preflight;

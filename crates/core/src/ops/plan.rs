@@ -5,9 +5,10 @@
 //! they happen in the order in which they are written. Every write is conditional, and those of one step do not
 //! depend on each other.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{Hash, Hasher};
 use std::sync::OnceLock;
+use std::time::Duration;
 
 use serde_json::Value;
 
@@ -18,12 +19,16 @@ use crate::model::inventory::Inventory;
 use crate::model::{HomePod, Twin, inventory};
 
 pub trait Plan {
+    type Outcome;
+
     /// Returns once there is nothing left to do.
-    fn next(&self, seen: &Seen) -> Go;
+    fn next(&mut self, seen: &Seen) -> Go<Self::Outcome>;
 }
 
-impl<F: Fn(&Seen) -> Go> Plan for F {
-    fn next(&self, seen: &Seen) -> Go {
+impl<T, F: FnMut(&Seen) -> Go<T>> Plan for F {
+    type Outcome = T;
+
+    fn next(&mut self, seen: &Seen) -> Go<T> {
         self(seen)
     }
 }
@@ -38,13 +43,11 @@ pub enum Step {
     Wait(String),
     /// Only the operator can go on from here.
     Refuse(String),
-    /// What the plan is about is not there, or no longer.
-    Gone,
 }
 
 pub type Go<T = ()> = Result<T, Step>;
 
-/// Ends the pass with these writes, if there are any.
+/// Ends the pass with these writes, if there are any. The operator is told what it is `doing`, unless that is empty.
 pub fn write(doing: &str, requests: impl IntoIterator<Item = Request>) -> Go {
     let requests: Vec<Request> = requests.into_iter().collect();
     if requests.is_empty() { Ok(()) } else { Err(Step::Write(doing.into(), requests)) }
@@ -64,8 +67,12 @@ pub fn merge(side: Side, kind: Kind, object: &Value, patch: Value) -> Request {
 #[derive(Clone, Default)]
 pub struct Seen {
     answers: BTreeMap<u64, Outcome>,
-    /// Home's time, as of its last answer.
-    pub(super) now: Timestamp,
+    /// Each side's time, as of its last answer.
+    times: [Timestamp; 2],
+    /// How long the run has gone on without progress.
+    pub(super) waited: Duration,
+    /// The objects that the run has changed.
+    pub(super) written: BTreeSet<(Side, Kind, Key)>,
     /// A pass runs again after every read, and must not project every pod each time.
     pub(super) pods: OnceLock<Vec<HomePod>>,
     pub(super) twins: OnceLock<Vec<Option<Twin>>>,
@@ -79,58 +86,90 @@ impl Hash for Seen {
 
 impl Seen {
     pub fn add(&mut self, request: &Request, outcome: Outcome, date: Option<Timestamp>) {
-        self.now = date.filter(|_| request.side == Side::Home).unwrap_or(self.now);
+        self.times[request.side as usize] = date.unwrap_or(self.time(request.side));
         self.answers.insert(fingerprint(request), outcome);
     }
 
-    fn answer(&self, request: Request, optional: bool) -> Go<&Value> {
-        match self.answers.get(&fingerprint(&request)) {
-            None => Err(Step::Read(request.into())),
-            Some(Ok(answer)) => Ok(answer),
-            Some(Err(Failure::NotFound)) => Ok(&Value::Null),
-            Some(Err(failure)) if optional && failure.is_unserved() => Ok(&Value::Null),
-            Some(Err(Failure::Unauthorized)) => Err(Step::Refuse(format!(
+    pub(super) fn begin_pass(&mut self) {
+        *self = Self { written: std::mem::take(&mut self.written), ..Self::default() };
+    }
+
+    pub fn time(&self, side: Side) -> Timestamp {
+        self.times[side as usize]
+    }
+
+    /// For a plan that judges a failure by itself.
+    pub fn outcome(&self, request: &Request) -> Go<&Outcome> {
+        self.answers.get(&fingerprint(request)).ok_or_else(|| Step::Read(request.clone().into()))
+    }
+
+    /// Null if the object is absent, or is of a custom kind that the cluster lacks.
+    pub fn read(&self, request: Request) -> Go<&Value> {
+        let group = request.kind.names().0;
+        // It came with Kubernetes 1.33.
+        let is_optional =
+            request.kind == Kind::ServiceCidr || (group.contains('.') && !group.ends_with(".k8s.io"));
+        match self.outcome(&request)? {
+            Ok(answer) => Ok(answer),
+            Err(Failure::NotFound) => Ok(&Value::Null),
+            Err(failure) if is_optional && failure.is_unserved() => Ok(&Value::Null),
+            Err(Failure::Unauthorized) => Err(Step::Refuse(format!(
                 "the {} cluster rejects the kubeconfig's credentials; renew them",
                 request.side
             ))),
-            Some(Err(failure @ Failure::Refused(_))) => {
+            Err(failure @ Failure::Refused(_)) => {
                 Err(Step::Refuse(format!("cannot {request}: {failure}; use a kubeconfig that may")))
             }
-            Some(Err(failure)) => Err(Step::Wait(format!("the {} cluster: {failure}", request.side))),
+            Err(failure) => Err(Step::Wait(format!("the {} cluster: {failure}", request.side))),
         }
     }
 
-    /// Null if it is absent.
     pub fn get(&self, side: Side, kind: Kind, key: &Key) -> Go<&Value> {
-        self.answer(Request::get(side, kind, key), false)
+        self.read(Request::get(side, kind, key))
     }
 
     pub fn list(&self, side: Side, kind: Kind, query: Query) -> Go<&[Value]> {
         self.list_in(side, kind, "", query)
     }
 
-    /// A custom kind that the cluster lacks has no objects.
     pub fn list_in(&self, side: Side, kind: Kind, namespace: &str, query: Query) -> Go<&[Value]> {
-        let custom = kind.names().0.contains('.') && !kind.names().0.ends_with(".k8s.io");
-        Ok(self.answer(Request::list(side, kind, namespace, query), custom)?["items"].items())
+        Ok(self.read(Request::list(side, kind, namespace, query))?["items"].items())
     }
 
     pub fn inventory(&self, namespace: &str, query: Query) -> Go<Inventory<'_>> {
-        self.answer(inventory::request(namespace, query), false).map(Inventory::read)
+        self.read(inventory::request(namespace, query)).map(Inventory::read)
     }
 
     /// Whether the server refuses this read.
     pub fn is_forbidden(&self, request: Request) -> Go<bool> {
-        match self.answers.get(&fingerprint(&request)) {
-            Some(Err(Failure::Refused(_))) => Ok(true),
-            _ => self.answer(request, false).map(|_| false),
+        match self.outcome(&request)? {
+            Err(Failure::Refused(_)) => Ok(true),
+            _ => self.read(request).map(|_| false),
         }
     }
 
+    /// Like [`write`], for an object that the server may not store as it is sent.
+    pub fn write_once(&self, request: Option<Request>) -> Go {
+        write("", request.filter(|it| !self.written.contains(&(it.side, it.kind, it.key.clone()))))
+    }
+
+    /// Like [`wait`], with a limit of its own.
+    pub fn wait_within(&self, limit: Duration, remedy: &str, awaited: Option<String>) -> Go {
+        let Some(what) = awaited else { return Ok(()) };
+        require(self.waited < limit, || {
+            format!("gave up after {}s of waiting for {what}; {remedy}", limit.as_secs())
+        })?;
+        Err(Step::Wait(what))
+    }
+
     pub fn id(&self, side: Side, within: &str) -> Go<&str> {
-        cluster_id(self.answer(Request::identify(side, within), false)?)
+        cluster_id(self.read(Request::identify(side, within))?)
             .ok_or(Step::Wait(format!("the {side} cluster to be set up")))
     }
+}
+
+pub fn name_of(object: &Value) -> &str {
+    object["metadata"]["name"].text()
 }
 
 pub fn annotation<'a>(object: &'a Value, key: &str) -> &'a str {

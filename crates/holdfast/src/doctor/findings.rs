@@ -40,7 +40,7 @@ pub async fn peerings(
                 .map(Into::into),
         );
     }
-    let mut nodes = virtual_nodes(home, &[]).await?;
+    let mut nodes = virtual_nodes(home).await?;
     let is_asked = |name: &str| names.is_empty() || names.iter().any(|asked| asked == name);
     nodes.retain(|node| is_asked(name_of(node)));
     begun.retain(|name| is_asked(name) && !nodes.iter().any(|node| name_of(node) == name));

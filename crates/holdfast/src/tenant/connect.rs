@@ -43,7 +43,7 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<()> {
     let (tenant, stop) = (args.named.open().await?, crate::stop_signal()?);
-    tenant.survey(|seen| tenant.require_running(seen)).await?;
+    tenant.execute(|seen| tenant.require_running(seen)).await?;
     let (key, (now, _)) = (tenant.key(""), tenant.host.clocks().await?);
     let secret = get(&tenant.host, Kind::Secret, &key).await?;
     ensure!(

@@ -1,15 +1,17 @@
 //! `holdfast tenant create`.
 
 use anyhow::{Result, ensure};
-use holdfast_core::api::{Kind, Side, marks};
+use holdfast_core::api::{Kind, Side};
 use holdfast_core::naming::tenants;
+use holdfast_core::ops::peer::Release;
 use holdfast_core::ops::rbac::{PolicyRule, rare_rules};
 use holdfast_core::proof::Order;
 use holdfast_runtime::preflight::lacking;
+use serde_json::json;
 
 use super::Named;
 use crate::clusters::get;
-use crate::helm::{Chart, Release, Values};
+use crate::helm::{Chart, Values, objects};
 use crate::output;
 
 #[derive(clap::Args)]
@@ -35,6 +37,7 @@ pub async fn run(args: Args) -> Result<()> {
         name: tenants::stem(name),
         namespace: namespace.into(),
         fixed: vec![("name", name.clone())],
+        suggested: json!({}),
     };
     if args.dry_run {
         let namespace = match &args.named.host.namespace {
@@ -46,23 +49,10 @@ pub async fn run(args: Args) -> Result<()> {
     }
     let tenant = args.named.open().await?;
     let host = &*tenant.host;
-    let release =
-        Release { name: tenant.survey(|seen| tenant.release_name(seen)).await?, ..release(host.within()) };
-    for kind in [Kind::StatefulSet, Kind::Secret, Kind::ConfigMap] {
-        let found = get(host, kind, &tenant.key("")).await?;
-        let is_free = found.is_null() || found["metadata"]["labels"][marks::TENANT] == **name;
-        ensure!(
-            is_free,
-            "the host has a {} {} that is not this tenant's; choose another name",
-            kind.name(),
-            tenant.key("")
-        );
-        if kind == Kind::StatefulSet && !found.is_null() {
-            // Helm would start it.
-            tenant.survey(|seen| tenant.require_running(seen)).await?;
-        }
-    }
-    // Nobody can give a right that they do not have.
+    let name =
+        tenant.execute(|seen| tenant.require_room(seen).and_then(|()| tenant.release_name(seen))).await?;
+    let release = Release { name, ..release(host.within()) };
+    // Nobody can grant a permission that they do not have.
     let lacked = lacking(host, &rare_rules(), None).await?;
     chart.switches.push(if lacked.is_empty() { "rareRights=true" } else { "rareRights=false" });
     if !lacked.is_empty() {
@@ -72,14 +62,14 @@ pub async fn run(args: Args) -> Result<()> {
         ));
     }
     chart.recall(&release, host).await?;
-    let manifests = chart.render(&release).await?;
-    let has = |kind: Kind| manifests.lines().any(|line| line.strip_prefix("kind: ") == Some(kind.name()));
+    let manifests = objects(&chart.render(&release).await?)?;
+    let has = |kind: Kind| manifests.iter().any(|object| object["kind"] == kind.name());
     // Helm would install the rest of the isolation, and then fail.
     for (kind, value) in [(Kind::Quota, "quota"), (Kind::LimitRange, "limitRange")] {
         if has(kind) && get(host, kind, &tenant.key("")).await?.is_null() {
-            let right = PolicyRule { kind, subresource: "", namespace: "", verbs: &["create"] };
+            let rule = PolicyRule { kind, subresource: "", namespace: "", verbs: &["create"] };
             ensure!(
-                lacking(host, &[right], None).await?.is_empty(),
+                lacking(host, &[rule], None).await?.is_empty(),
                 "you may not make a {}; have the host's admin run this, or pass --set isolation.{value}=null",
                 kind.name()
             );

@@ -38,7 +38,7 @@ pub async fn snapshot(args: Snapshot) -> Result<()> {
         ensure!(is_spare, "{} exists and is not a snapshot; choose another file", args.file.display());
     }
     let (tenant, mut file) = (args.named.open().await?, Private::new(&args.file)?);
-    tenant.survey(|seen| tenant.require_running(seen)).await?;
+    tenant.execute(|seen| tenant.require_running(seen)).await?;
     let etcd = dial(&tenant.host, &tenant.key("-0"), ETCD_PORT).await?;
     snapshot::download(etcd, file.draft.as_file_mut()).await.context("no snapshot was saved")?;
     file.save()?;
@@ -64,7 +64,7 @@ pub async fn restore(args: Restore) -> Result<()> {
     );
     let tenant = args.named.open().await?;
     let host = &*tenant.host;
-    tenant.survey(|seen| tenant.require_upgraded(seen)).await?;
+    tenant.execute(|seen| tenant.require_upgraded(seen)).await?;
     output::line(&format!(
         "This replaces the etcd of tenant {} with {}, and restarts its control plane.",
         tenant.name,

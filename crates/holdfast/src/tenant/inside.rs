@@ -6,7 +6,8 @@ use std::time::Duration;
 use anyhow::Result;
 use holdfast_core::api::{Timestamp, parse_duration};
 use holdfast_core::config::Layout;
-use holdfast_core::naming::tenants::{DATA, FILES};
+use holdfast_core::naming::tenants::DATA;
+use holdfast_core::ops::tenant::Tenant;
 use holdfast_runtime::tenant::snapshot;
 use holdfast_runtime::tenant::steward::Steward;
 use holdfast_runtime::{Connection, Credentials};
@@ -40,7 +41,8 @@ pub async fn run(step: Step) -> Result<()> {
             Step::Certify { name, life, domain, pod_ip } => {
                 let host = Connection::open(Credentials::own_pod()).await?;
                 host.keep_to(&Layout::Single(host.namespace().into()));
-                Steward { name, host, dir: FILES.into(), life, domain, pod_ip }.certify().await;
+                let tenant = Tenant { name, namespace: host.namespace() };
+                Steward { tenant, clusters: vec![host], life, domain, pod_ip }.certify().await;
                 Ok(())
             }
             Step::Receive { now } => snapshot::receive(DATA.as_ref(), Timestamp(now)).await,

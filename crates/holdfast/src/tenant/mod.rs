@@ -16,14 +16,14 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use holdfast_core::api::{Side, marks, parse_duration};
 use holdfast_core::config::{Layout, flags};
-use holdfast_core::ops::executor::Executor;
+
 use holdfast_core::ops::plan::{Go, Seen};
 use holdfast_core::ops::tenant;
 use holdfast_core::ops::tenant::Tenant;
+use holdfast_runtime::plans::execute;
 use holdfast_runtime::{Connection, Credentials};
 
 use crate::clusters::identify;
-use crate::plans;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -139,16 +139,11 @@ impl Deref for Hosted {
 }
 
 impl Hosted {
-    async fn survey<T>(&self, look: impl Fn(&Seen) -> Go<T>) -> Result<T> {
-        plans::survey(std::slice::from_ref(&self.host), look).await?.with_context(|| self.missing())
-    }
-
-    async fn execute(&self, plan: impl Fn(&Seen) -> Go) -> Result<()> {
+    async fn execute<T>(&self, plan: impl Fn(&Seen) -> Go<T>) -> Result<T> {
         let (namespace, label) = (&self.namespace, format!("{}={}", marks::TENANT, self.name));
         let remedy =
             format!("see `kubectl describe pods,pvc -n {namespace} -l {label}`, then run this again");
-        let executor = Executor::new(plan).within(self.timeout, &remedy);
-        plans::execute(std::slice::from_ref(&self.host), executor, std::future::pending()).await
+        execute(std::slice::from_ref(&self.host), (self.timeout, &remedy), plan).await
     }
 
     async fn scale_to(&self, replicas: u8) -> Result<()> {

@@ -6,6 +6,7 @@ use anyhow::{Result, anyhow, ensure};
 use holdfast_core::api::{Kind, Timestamp, marks};
 use holdfast_core::model::{Owner, Twin};
 use holdfast_core::naming::tenants;
+use holdfast_core::ops::plan::Seen;
 use holdfast_core::proof::{Census, Order, runs_once};
 use holdfast_runtime::tenant::forward::{census, dial, fetch};
 use holdfast_runtime::tenant::pki::Pki;
@@ -36,8 +37,8 @@ pub struct Delete {
     named: Named,
 }
 
-fn at_home(objects: &[Value]) -> impl Iterator<Item = String> {
-    objects.iter().filter_map(Owner::read).map(|owner| owner.home.to_string())
+fn at_home(objects: &[Value]) -> Vec<String> {
+    objects.iter().filter_map(Owner::read).map(|owner| owner.home.to_string()).collect()
 }
 
 impl Hosted {
@@ -61,7 +62,7 @@ impl Hosted {
 
     /// Its twins, and the evidence that each of them would come back. There is none to give if it has no twin.
     async fn replaceable(&self) -> Result<(Vec<Value>, Option<Census>)> {
-        let twins = self.survey(|seen| self.made(seen, Kind::Pod)).await?;
+        let twins = self.execute(|seen| self.made(seen, Kind::Pod)).await?;
         if twins.is_empty() {
             return Ok((twins, None));
         }
@@ -78,24 +79,21 @@ impl Hosted {
 
 pub async fn pause(args: Pause) -> Result<()> {
     let tenant = args.named.open().await?;
-    tenant.survey(|seen| tenant.control_plane(seen).map(drop)).await?;
+    tenant.execute(|seen| tenant.control_plane(seen).map(drop)).await?;
     output::line(&format!(
         "This stops the control plane of tenant {}. Its data, claims, Services and DNS stay.",
         tenant.name
     ));
     if args.keep_pods {
-        let count = tenant.survey(|seen| tenant.made(seen, Kind::Pod)).await?.len();
+        let count = tenant.execute(|seen| tenant.made(seen, Kind::Pod)).await?.len();
         output::line(&format!("Its {count} pods go on running, and their tokens are not refreshed."));
     } else {
         let (once, others): (Vec<_>, Vec<_>) = tenant.replaceable().await?.0.into_iter().partition(runs_once);
         output::section(
             "It removes these pods with their logs, and they start again on `resume`:",
-            &at_home(&others).collect::<Vec<_>>(),
+            &at_home(&others),
         );
-        output::section(
-            "These run only once, so they stay, and run to their end:",
-            &at_home(&once).collect::<Vec<_>>(),
-        );
+        output::section("These run only once, so they stay, and run to their end:", &at_home(&once));
     }
     output::confirm(args.yes)?;
     // The question may have been open for long.
@@ -106,11 +104,11 @@ pub async fn pause(args: Pause) -> Result<()> {
         None => tenant.execute(|seen| tenant.await_stop(seen)).await?,
     }
     if !args.keep_pods {
-        let mut left = tenant.survey(|seen| tenant.made(seen, Kind::Pod)).await?;
+        let mut left = tenant.execute(|seen| tenant.made(seen, Kind::Pod)).await?;
         left.retain(|twin| !runs_once(twin));
         output::section(
             "These pods came or went while it stopped, so they are left as they are:",
-            &at_home(&left).collect::<Vec<_>>(),
+            &at_home(&left),
         );
     }
     output::line(&format!("Tenant {} is paused.", tenant.name));
@@ -119,28 +117,31 @@ pub async fn pause(args: Pause) -> Result<()> {
 
 pub async fn delete(args: Delete) -> Result<()> {
     let tenant = args.named.open().await?;
-    let order = tenant.survey(|seen| tenant.deletion(seen)).await?;
-    let parts = tenant.survey(|seen| tenant.parts(seen)).await?;
+    let look = |seen: &Seen| {
+        let made = |kind| tenant.made(seen, kind).map(|objects| at_home(&objects));
+        Ok((
+            tenant.deletion(seen)?,
+            tenant.parts(seen)?,
+            made(Kind::Pod)?,
+            made(Kind::Claim)?,
+            tenant.doubtful(seen)?,
+        ))
+    };
+    let (order, parts, pods, claims, doubtful) = tenant.execute(look).await?;
     ensure!(!parts.is_empty(), tenant.missing());
     output::line(&format!(
         "This deletes tenant {} for good, with its etcd and all that is in it.",
         tenant.name
     ));
-    output::section(
-        "Its pods:",
-        &at_home(&tenant.survey(|seen| tenant.made(seen, Kind::Pod)).await?).collect::<Vec<_>>(),
-    );
-    output::section(
-        "Its claims, with their data:",
-        &at_home(&tenant.survey(|seen| tenant.made(seen, Kind::Claim)).await?).collect::<Vec<_>>(),
-    );
+    output::section("Its pods:", &pods);
+    output::section("Its claims, with their data:", &claims);
     output::section("On the host, its copies of Services, Secrets and the like, and:", &parts);
     let left = format!(
         "Its Secret does not say whether these are its own, so they stay. They and its copies have the label {}={}:",
         marks::NODE,
         tenant.name
     );
-    output::section(&left, &tenant.survey(|seen| tenant.doubtful(seen)).await?);
+    output::section(&left, &doubtful);
     output::confirm(args.yes)?;
 
     tenant.execute(|seen| tenant.carry_out(seen, &order)).await?;

@@ -85,7 +85,7 @@ impl LinkKey {
         config: &Config,
         held: &Value,
         token: &Token,
-        anchors: &[Value],
+        anchors: &[&Value],
     ) -> Option<Request> {
         let own = file(token.anchor.as_deref()?);
         let mut wanted =
@@ -124,7 +124,8 @@ mod tests {
         let secret = |data| json!({"metadata": {"labels": {marks::PEERING: config.suffix()}}, "data": data});
         let change = |data, anchors: &[&str]| {
             let anchors: Vec<_> = anchors.iter().map(|name| json!({"metadata": {"name": name}})).collect();
-            let verb = key.for_diallers(&config, &secret(data), &token, &anchors)?.verb;
+            let verb =
+                key.for_diallers(&config, &secret(data), &token, &anchors.iter().collect::<Vec<_>>())?.verb;
             if let Verb::Patch(_, patch) = verb {
                 Some(patch["data"].clone())
             } else {

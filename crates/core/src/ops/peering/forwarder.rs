@@ -3,9 +3,10 @@
 
 use serde_json::{Value, json};
 
-use crate::api::{Json, Kind, Meta, Request, Side};
+use crate::api::{Json, Key, Kind, Meta, Query, Request, Side};
 use crate::naming::installed::COMPONENT;
 use crate::naming::{DNS_PORT, DNS_SERVICE};
+use crate::ops::plan::{Go, Seen, write};
 use crate::proof::Proof;
 
 /// The flags of a relay that a forwarder takes too.
@@ -67,8 +68,16 @@ pub fn among(deployments: &[Value]) -> Option<&Value> {
 }
 
 /// Removes it once relays answer in its place, since it knows only the Services that have a copy.
-/// `service` and `node` are read after the `deployments`.
-pub fn remove(deployments: &[Value], service: &Value, node: &Value) -> Option<Request> {
+pub fn retire(seen: &Seen, node: &str, namespace: &str) -> Go {
+    let deployments = seen.list_in(Side::Remote, Kind::Deployment, namespace, Query::default())?;
+    if among(deployments).is_none() {
+        return Ok(());
+    }
+    let service = seen.get(Side::Remote, Kind::Service, &Key::new(namespace, DNS_SERVICE))?;
+    write("", remove(deployments, service, seen.get(Side::Home, Kind::Node, &Key::global(node))?))
+}
+
+fn remove(deployments: &[Value], service: &Value, node: &Value) -> Option<Request> {
     let relays = deployments.iter().find(|one| one["metadata"]["name"] == "relay")?;
     Proof::relieved(among(deployments)?, relays, service, node).map(|proof| proof.delete(None))
 }

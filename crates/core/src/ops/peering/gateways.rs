@@ -8,14 +8,13 @@ use crate::naming::installed::POD_SECURITY;
 /// The Pod Security level that they need.
 pub const LEVEL: &str = "privileged";
 
-/// The write that lets them into a namespace that `holdfast peer` has made. A level that somebody has chosen stands,
-/// and is the error.
-pub fn admit(namespace: &Value) -> Result<Option<Request>, &str> {
+/// Whether it is a namespace that `holdfast peer` has made, and has no level yet. A level that somebody has chosen
+/// stands, and is the error.
+pub fn needs_opening(namespace: &Value) -> Result<bool, &str> {
     let labels = &namespace["metadata"]["labels"];
     match labels[POD_SECURITY].as_str() {
         Some(level) if level != LEVEL => Err(level),
-        None if labels[marks::SIDE] == "home" => Ok(Some(open(Side::Home, namespace))),
-        _ => Ok(None),
+        level => Ok(level.is_none() && labels[marks::SIDE] == "home"),
     }
 }
 
@@ -80,7 +79,7 @@ mod tests {
 
     #[test]
     fn only_a_namespace_of_ours_with_no_level_is_opened() {
-        let outcome = |labels| admit(&json!({"metadata": {"labels": labels}})).map(|it| it.is_some()).ok();
+        let outcome = |labels| needs_opening(&json!({"metadata": {"labels": labels}})).ok();
         let cases = [
             json!({marks::SIDE: "home"}),
             json!({}),

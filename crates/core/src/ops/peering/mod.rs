@@ -17,28 +17,11 @@ use serde_json::{Value, json};
 
 use crate::api::{Json, Key, Kind, Meta, Patch, Request, Side, Verb, marks};
 use crate::config::Config;
-use crate::model::{Owner, stored_text};
-use crate::naming::installed::{ANCHOR, POD_SECURITY, remote_name};
-use crate::proof::Proof;
+use crate::model::stored_text;
+use crate::naming::installed::{ANCHOR, remote_name};
 
 /// An outage longer than this needs a new `holdfast peer`. A cluster may grant less.
 const TOKEN_LIFE: Duration = Duration::from_secs(30 * 24 * 3600);
-
-/// Marks a namespace of the remote's own as the place of a home namespace, on its owner's word.
-pub fn lend(config: &Config, home: &str, namespace: &Value) -> Request {
-    let mut metadata = Owner::marks(config, &Key::new(home, ""));
-    metadata.slot("annotations").set(marks::LENT, "true");
-    if namespace["metadata"]["labels"][POD_SECURITY].is_null() {
-        metadata.slot("labels").set(POD_SECURITY, config.confined.clone());
-    }
-    Request::patch(
-        Side::Remote,
-        Kind::Namespace,
-        &Meta::read(namespace),
-        Patch::Merge,
-        json!({"metadata": metadata}),
-    )
-}
 
 pub fn stored_cluster(secret: &Value) -> Option<Value> {
     let kubeconfig: Value = serde_json::from_str(&stored_text(secret, "kubeconfig")?).ok()?;
@@ -89,11 +72,6 @@ pub fn kubeconfig(cluster: &Value, user: Value) -> Value {
         "users": [{"name": "agent", "user": user}],
         "contexts": [{"name": "remote", "context": {"cluster": "remote", "user": "agent"}}],
     })
-}
-
-/// Removes the policy of the namespace that the operator has named. No pod depends on it.
-pub fn withdraw(named: &str, policy: &Value) -> Option<Request> {
-    Proof::unoffloaded(named, policy).map(|proof| proof.delete(None))
 }
 
 #[cfg(test)]

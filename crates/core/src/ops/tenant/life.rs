@@ -5,12 +5,12 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::{installed, made_by};
-use crate::api::{Json, Key, Kind, Meta, Query, Side, clip, is_name, marks};
+use crate::api::{Json, Key, Kind, Meta, Query, Side, clip, includes, is_name, marks};
 use crate::model::is_available;
 use crate::naming::installed::COMPONENT;
 use crate::naming::tenants;
 use crate::ops::checkup::health::trouble;
-use crate::ops::plan::{Go, Seen, merge, require, wait, write};
+use crate::ops::plan::{Go, Seen, merge, name_of, require, wait, write};
 use crate::proof::{INSTALLED, Order, Ordered, made_kinds, owns};
 
 #[derive(Clone)]
@@ -18,10 +18,6 @@ pub struct Tenant {
     pub name: String,
     /// On the host.
     pub namespace: String,
-}
-
-fn name_of(object: &Value) -> &str {
-    object["metadata"]["name"].text()
 }
 
 fn is_current(set: &Value) -> bool {
@@ -45,7 +41,7 @@ impl Tenant {
         seen.get(Side::Remote, kind, &self.key(ending))
     }
 
-    fn list<'a>(&self, seen: &'a Seen, kind: Kind, query: Query) -> Go<&'a [Value]> {
+    pub(super) fn list<'a>(&self, seen: &'a Seen, kind: Kind, query: Query) -> Go<&'a [Value]> {
         seen.list_in(Side::Remote, kind, &self.namespace, query)
     }
 
@@ -83,6 +79,35 @@ impl Tenant {
         })
     }
 
+    /// Before the chart is installed: nothing of another's is in its way, and Helm will not start a paused tenant.
+    pub fn require_room(&self, seen: &Seen) -> Go {
+        for kind in [Kind::StatefulSet, Kind::Secret, Kind::ConfigMap] {
+            let found = self.get(seen, kind, "")?;
+            require(found.is_null() || found["metadata"]["labels"][marks::TENANT] == self.name, || {
+                format!(
+                    "the host has a {} {} that is not this tenant's; choose another name",
+                    kind.name(),
+                    self.key("")
+                )
+            })?;
+        }
+        if self.get(seen, Kind::StatefulSet, "")?.is_null() { Ok(()) } else { self.require_running(seen) }
+    }
+
+    /// Gives its Secret the patch with a new authority for clients. Stopping ends the watches and shells that are
+    /// open, and leaves nobody else to write that Secret.
+    pub fn revoke(&self, seen: &Seen, patch: &Value) -> Go {
+        self.await_stop(seen)?;
+        let secret = self.secret(seen)?;
+        require(secret["metadata"]["labels"][marks::TENANT] == self.name, || {
+            format!("it has no Secret {}", self.key(""))
+        })?;
+        write(
+            "",
+            (!includes(secret, patch)).then(|| merge(Side::Remote, Kind::Secret, secret, patch.clone())),
+        )
+    }
+
     /// Helm may have installed it under any name.
     pub fn release_name(&self, seen: &Seen) -> Go<String> {
         let service = self.get(seen, Kind::Service, "")?;
@@ -97,7 +122,7 @@ impl Tenant {
 
     /// The twins or copies of one kind.
     pub fn made(&self, seen: &Seen, kind: Kind) -> Go<Vec<Value>> {
-        let secret = self.get(seen, Kind::Secret, "")?;
+        let secret = self.secret(seen)?;
         Ok(self
             .named(seen, kind)?
             .iter()
@@ -117,14 +142,14 @@ impl Tenant {
 
     /// The pods and claims that bear its name, if its Secret no longer says which of them are its own.
     pub fn doubtful(&self, seen: &Seen) -> Go<Vec<String>> {
-        let is_known = !tenants::homes(self.get(seen, Kind::Secret, "")?).is_empty();
+        let is_known = !tenants::homes(self.secret(seen)?).is_empty();
         described(if is_known { &[] } else { &[Kind::Pod, Kind::Claim] }, |kind| self.named(seen, kind))
     }
 
     /// What an install makes anew: Helm's records, the control plane and its Secret.
     fn identity(&self, seen: &Seen, release: &str) -> Go<Vec<Arc<str>>> {
         let records = self.list(seen, Kind::Secret, Query::revisions_of(release))?;
-        let parts = [self.get(seen, Kind::StatefulSet, "")?, self.get(seen, Kind::Secret, "")?];
+        let parts = [self.get(seen, Kind::StatefulSet, "")?, self.secret(seen)?];
         Ok(records.iter().chain(parts).filter(|it| !it.is_null()).map(|it| Meta::read(it).uid).collect())
     }
 
@@ -188,7 +213,7 @@ impl Tenant {
 
     /// Goes on once nothing is left of what the order covers among `found`.
     fn clear(&self, seen: &Seen, order: &Order, kind: Kind, found: &[Value]) -> Go {
-        let secret = self.get(seen, Kind::Secret, "")?;
+        let secret = self.secret(seen)?;
         let ordered = Ordered { name: &self.name, namespace: &self.namespace, secret, order };
         let covered: Vec<_> =
             found.iter().filter_map(|object| Some((object, ordered.removal(kind, object)?))).collect();

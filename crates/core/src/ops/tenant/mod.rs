@@ -2,19 +2,19 @@
 
 mod life;
 mod restore;
-
-pub use life::Tenant;
+mod steward;
 
 use std::sync::Arc;
 
+pub use life::Tenant;
 use serde_json::{Value, json};
+pub use steward::withdraw_trust;
 
 use crate::admission::steering;
-use crate::api::{Key, Kind, Query, Request, Side, Timestamp, is_dns_label, marks};
+use crate::api::{Kind, Query, Request, Side, Timestamp, is_dns_label, marks};
 use crate::config::{AllowList, Config, Routes};
 use crate::model::Owner;
-use crate::naming::home_endpoints;
-use crate::naming::tenants::{API_PORT, LEAP, WEBHOOK, reserved};
+use crate::naming::tenants::{LEAP, reserved};
 use crate::proof::Proof;
 
 /// The revision at which a restored etcd goes on. `known` is the highest that is known to have been used. The clock,
@@ -32,44 +32,6 @@ pub fn parse_name(text: &str) -> Result<String, String> {
 
 pub fn configure(config: &mut Config) {
     (config.tenant, config.namespaces, config.network.routes) = (true, AllowList::all(), Routes::to_all());
-}
-
-/// What a tenant's cluster is given, unless it has it.
-pub fn furniture(webhook_port: u16) -> [Request; 2] {
-    let class = json!({
-        "metadata": {"annotations": {"storageclass.kubernetes.io/is-default-class": "true"}},
-        "provisioner": marks::PROVISIONER, "volumeBindingMode": "WaitForFirstConsumer",
-    });
-    let needs_address = "object.spec.?clusterIP.orValue('') == '' && object.spec.?clusterIPs.orValue([]).size() == 0 && \
-        object.spec.type != 'ExternalName' && (oldObject == null || oldObject.spec.type == 'ExternalName')";
-    let webhook = json!({
-        "name": "addresses.holdfast.dev", "admissionReviewVersions": ["v1"], "sideEffects": "NoneOnDryRun", "failurePolicy": "Fail",
-        "clientConfig": {"url": format!("https://127.0.0.1:{webhook_port}/address")},
-        "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE", "UPDATE"], "resources": ["services"]}],
-        "matchConditions": [{"name": "needs-address", "expression": needs_address}],
-    });
-    [
-        Request::create(Side::Home, Kind::StorageClass, &Key::global("host"), class),
-        Request::create(Side::Home, Kind::Webhook, &Key::global(WEBHOOK), json!({"webhooks": [webhook]})),
-    ]
-}
-
-/// An API server gives its own Service the first address of the range, which on the host is the host's own.
-/// These writes give it that of `front`, the tenant's Service on the host, unless it has that.
-pub fn readdress(name: &str, service: &Value, front: &Value) -> Vec<Request> {
-    let (address, proof) = (&front["spec"]["clusterIP"], Proof::misaddressed(name, service, front));
-    if proof.is_none() && !service.is_null() {
-        return Vec::new();
-    }
-    let wanted = json!({
-        "metadata": {"labels": {"component": "apiserver", "provider": "kubernetes"}},
-        "spec": {"clusterIP": address, "ports": [{"name": "https", "port": 443, "targetPort": API_PORT}]},
-    });
-    proof
-        .map(|proof| proof.delete(None))
-        .into_iter()
-        .chain([Request::create(Side::Home, Kind::Service, &home_endpoints(), wanted)])
-        .collect()
 }
 
 /// Has the host choose a free address for a new Service. It is marked as the copy of a Service that home

@@ -2,7 +2,7 @@
 
 use super::scene::Scene;
 use super::{Preview, connect, count, removal};
-use crate::api::{Json, Record, marks};
+use crate::api::{Json, Record, Side, marks};
 use crate::model::Class;
 use crate::ops::plan::{Go, write};
 use crate::pod::Status;
@@ -44,7 +44,7 @@ pub fn next(scene: &Scene, word: &Word) -> Go {
     let pods = || scene.pods.iter().filter(|pod| !pod.is_idle_daemon());
     // A Job replaces a pod only once that has a final phase.
     let verdicts = pods().filter(|pod| !pod.phase.is_final()).filter_map(|pod| {
-        let mut status = Status::of(pod, scene.seen.now);
+        let mut status = Status::of(pod, scene.seen.time(Side::Home));
         status.disrupt(("RemoteAbandoned", "the operator has given the remote up"));
         status.request(None)
     });

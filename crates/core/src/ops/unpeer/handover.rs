@@ -314,7 +314,7 @@ fn scale_down(scene: &Scene, pending: &[&Workload]) -> Go {
         let elsewhere = workload.elsewhere(scene)?;
         // A ReplicaSet removes pending pods first, and then unready ones, whatever their cost.
         unready.extend(workload.live().filter(|_| elsewhere > 0).filter_map(|pod| {
-            let mut status = Status::of(pod, scene.seen.now);
+            let mut status = Status::of(pod, scene.seen.time(Side::Home));
             status.set("Ready", false, ("HandedOver", "its twin is the remote's own"));
             let pending = Request::patch(
                 Side::Home,

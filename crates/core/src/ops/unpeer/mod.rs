@@ -21,7 +21,7 @@ use scene::Scene;
 use serde_json::{Value, json};
 
 use super::plan::{Go, Plan, Seen, Step, annotation, merge, wait, write};
-use crate::api::{Json, Key, Kind, Meta, Query, Request, Side, Timestamp, marks};
+use crate::api::{Json, Key, Kind, Query, Request, Side, Timestamp, marks};
 use crate::model::Mode;
 use crate::node::lease;
 use crate::proof::Word;
@@ -52,9 +52,9 @@ pub struct Unpeering {
 }
 
 impl Unpeering {
-    /// The error is a [`Step::Read`], a [`Step::Refuse`] or [`Step::Gone`].
-    pub fn preview(&self, seen: &Seen) -> Go<Preview> {
-        let scene = Scene::survey(self, seen)?;
+    /// Nothing if there is no such Node.
+    pub fn preview(&self, seen: &Seen) -> Go<Option<Preview>> {
+        let Some(scene) = Scene::survey(self, seen)? else { return Ok(None) };
         let mut plan = Preview::default();
         match self.mode {
             Mode::Drain => drain::plan(&scene, &mut plan)?,
@@ -69,7 +69,7 @@ impl Unpeering {
                 _ => "An agent that was started by hand exits. If anything starts it again, it registers the node anew.".into(),
             });
         }
-        Ok(plan)
+        Ok(Some(plan))
     }
 
     /// A Node for a peering that was installed and never came up, so that it can be unpeered like any other.
@@ -104,8 +104,10 @@ impl Unpeering {
 }
 
 impl Plan for Unpeering {
-    fn next(&self, seen: &Seen) -> Go {
-        let scene = Scene::survey(self, seen)?;
+    type Outcome = ();
+
+    fn next(&mut self, seen: &Seen) -> Go {
+        let Some(scene) = Scene::survey(self, seen)? else { return Ok(()) };
         let word = cordon(&scene)?;
         match self.mode {
             Mode::Drain => drain::next(&scene, &word),
@@ -162,7 +164,11 @@ fn connect(scene: &Scene, connected: bool) -> Go {
     // An agent that has not heard yet would undo what follows. One that has gives its Lease up.
     let lease =
         scene.seen.get(Side::Home, Kind::Lease, &Key::new(lease::NAMESPACE, scene.order.node.clone()))?;
-    wait(lease::leader(lease, scene.seen.now).filter(|_| !connected).map(|_| "the agent to let go".into()))
+    wait(
+        lease::leader(lease, scene.seen.time(Side::Home))
+            .filter(|_| !connected)
+            .map(|_| "the agent to let go".into()),
+    )
 }
 
 /// Whether this Node's agent has ever reached a remote cluster.
@@ -174,10 +180,4 @@ pub fn may_have_copies(node: &Value) -> bool {
 pub fn is_past_remote(node: &Value) -> bool {
     annotation(node, marks::UNPEERING) == Mode::Drain.name()
         && !annotation(node, marks::DISCONNECTED).is_empty()
-}
-
-/// The write that calls an unpeering off. An agent undoes the rest.
-pub fn call_off(node: &Value) -> Option<Request> {
-    let request = Request::annotate(Side::Home, Kind::Node, &Meta::read(node), marks::UNPEERING, Value::Null);
-    (!annotation(node, marks::UNPEERING).is_empty()).then_some(request)
 }

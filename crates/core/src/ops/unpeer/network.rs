@@ -109,7 +109,8 @@ pub fn remove_relays(scene: &Scene, word: &Word) -> Go {
         }
         // One on a node that is down never confirms it.
         let is_due = |pod: &&Value| {
-            Timestamp::parse(&pod["metadata"]["deletionTimestamp"]).is_some_and(|end| scene.seen.now <= end)
+            Timestamp::parse(&pod["metadata"]["deletionTimestamp"])
+                .is_some_and(|end| scene.seen.time(Side::Home) <= end)
         };
         let stopping =
             stop(scene, word, Side::Remote, relays, DOING)?.iter().filter(|pod| is_used && is_due(pod));

@@ -51,11 +51,12 @@ pub struct Scene<'a> {
 }
 
 impl<'a> Scene<'a> {
-    pub fn survey(order: &'a Unpeering, seen: &'a Seen) -> Go<Self> {
+    /// Nothing once the Node is gone.
+    pub fn survey(order: &'a Unpeering, seen: &'a Seen) -> Go<Option<Self>> {
         let (name, mut config) = (&order.node, Config::new(&order.node, seen.id(Side::Home, "")?));
         let node = seen.get(Side::Home, Kind::Node, &Key::global(name.clone()))?;
         if node.is_null() {
-            return Err(Step::Gone);
+            return Ok(None);
         }
         if !is_virtual(node) {
             return Err(Step::Refuse(format!(
@@ -109,7 +110,7 @@ impl<'a> Scene<'a> {
         if matches!(order.mode, Mode::Drain | Mode::Keep) && scene.pods.iter().any(|pod| pod.handed_over) {
             return Err(Step::Refuse("a handover of this node has begun; finish it with --handover".into()));
         }
-        Ok(scene)
+        Ok(Some(scene))
     }
 
     /// Nothing if the remote is a cluster.

@@ -19,7 +19,10 @@ async fn facts(tenant: &Tenant<'_>) -> Result<Facts> {
     let made =
         tenant.host.cluster.kubectl(&["get", KINDS, "-n", TEAM, "-l", &tenant.made(), "-o", "json"]).await?;
     let made: Value = serde_json::from_str(&made)?;
-    Ok(Facts::of(&[tenant.get(&format!("{KINDS},persistentvolumes")).await?, made]))
+    // The release can lose a race for the API server's own Service, which this build then replaces.
+    let own =
+        tenant.get(&format!("{KINDS},persistentvolumes --field-selector=metadata.name!=kubernetes")).await?;
+    Ok(Facts::of(&[own, made]))
 }
 
 pub async fn upgrade(host: &Host, released: &Path) -> Result<()> {
@@ -44,6 +47,8 @@ pub async fn upgrade(host: &Host, released: &Path) -> Result<()> {
     tenant.apply(&bare("later", &json!({}), json!({}))).await?;
     tenant.until("pods", |pods| is_settled(pods, RUNNING + 1)).await?;
     before.hold_in(&facts(&tenant).await?)?;
+    let front = host.cluster.api().require(&path_in(TEAM, "services/tenant-a")).await?;
+    tenant.until("service kubernetes", |own| own["spec"]["clusterIP"] == front["spec"]["clusterIP"]).await?;
 
     let tenant = protection::revokes(tenant).await?;
     let version = protection::version(&tenant).await?;
