@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 
 use super::command::output;
-use super::{DNS, ETCD, HELM, KUBERNETES, Sources, TRAEFIK};
+use super::{ETCD, KUBERNETES, Sources};
 use crate::host::{go_arch, search, system_program};
 use crate::image::sha256;
 
@@ -88,30 +88,24 @@ impl Install<'_> {
             }
         }
         ensure!(cfg!(target_os = "linux"), "official releases are for Linux only; install micromamba");
-        if ETCD.contains(&program) {
-            self.etcd_release().await
-        } else if DNS.contains(&program) {
-            self.dns_release(program).await
-        } else if HELM.contains(&program) {
-            self.helm_release(program).await
-        } else if TRAEFIK.contains(&program) {
-            self.traefik_release(program).await
-        } else {
-            self.kubernetes_release(program).await
+        match program {
+            "etcd" | "etcdctl" => self.etcd_release().await,
+            "coredns" => self.dns_release(program).await,
+            "helm" => self.helm_release(program).await,
+            "traefik" => self.traefik_release(program).await,
+            _ => self.kubernetes_release(program).await,
         }
     }
 
     async fn conda(&self, micromamba: &Path, program: &str) -> Result<()> {
-        let (programs, packages) = if ETCD.contains(&program) {
-            (&ETCD[..], vec!["etcd>=3.4".to_owned()])
-        } else if DNS.contains(&program) {
-            (&DNS[..], vec!["coredns>=1.8.4".to_owned()])
-        } else if HELM.contains(&program) {
-            (&HELM[..], vec![format!("kubernetes-helm={HELM_RELEASE}")])
-        } else if TRAEFIK.contains(&program) {
-            (&TRAEFIK[..], vec!["traefik>=3".to_owned()])
-        } else {
-            (&KUBERNETES[..], ["server", "client"].map(|p| format!("kubernetes-{p}={}", self.version)).into())
+        let (programs, packages): (&[&str], _) = match program {
+            "etcd" | "etcdctl" => (&ETCD, vec!["etcd>=3.4".to_owned()]),
+            "coredns" => (&["coredns"], vec!["coredns>=1.8.4".to_owned()]),
+            "helm" => (&["helm"], vec![format!("kubernetes-helm={HELM_RELEASE}")]),
+            "traefik" => (&["traefik"], vec!["traefik>=3".to_owned()]),
+            _ => {
+                (&KUBERNETES, ["server", "client"].map(|p| format!("kubernetes-{p}={}", self.version)).into())
+            }
         };
         eprintln!("lab: installing {} from conda-forge (once)", packages.join(" "));
         let prefix = self.staging.join("env");
@@ -138,27 +132,26 @@ impl Install<'_> {
     async fn kubernetes_release(&self, program: &str) -> Result<()> {
         let url =
             format!("{}/v{}/bin/linux/{}/{program}", self.sources.kubernetes_url, self.version, go_arch());
-        let published = self.execute(curl(&format!("{url}.sha256"))?).await?;
-        let file = self.download(&url, published.split_whitespace().next().unwrap_or_default()).await?;
-        self.publish(&file, program)
+        self.publish(&self.download_checked(&url).await?, program)
     }
 
     async fn etcd_release(&self) -> Result<()> {
         let release = format!("{}/{ETCD_RELEASE}", self.sources.etcd_url);
         let name = format!("etcd-{ETCD_RELEASE}-linux-{}", go_arch());
-        self.unpack_listed(&release, &format!("{name}.tar.gz"), "SHA256SUMS").await?;
+        self.unpack(self.download_listed(&release, &format!("{name}.tar.gz"), "SHA256SUMS").await?).await?;
         ETCD.iter().try_for_each(|program| self.publish(&self.staging.join(&name).join(program), program))
     }
 
     async fn dns_release(&self, program: &str) -> Result<()> {
         let url = format!("{DNS_URL}/v{DNS_RELEASE}/coredns_{DNS_RELEASE}_linux_{}.tgz", go_arch());
-        self.unpack_checked(&url).await?;
+        self.unpack(self.download_checked(&url).await?).await?;
         self.publish(&self.staging.join(program), program)
     }
 
     async fn helm_release(&self, program: &str) -> Result<()> {
         let platform = format!("linux-{}", go_arch());
-        self.unpack_checked(&format!("{HELM_URL}/helm-v{HELM_RELEASE}-{platform}.tar.gz")).await?;
+        let url = format!("{HELM_URL}/helm-v{HELM_RELEASE}-{platform}.tar.gz");
+        self.unpack(self.download_checked(&url).await?).await?;
         self.publish(&self.staging.join(platform).join(program), program)
     }
 
@@ -166,29 +159,26 @@ impl Install<'_> {
         let (release, name) =
             (format!("{TRAEFIK_URL}/{TRAEFIK_RELEASE}"), format!("traefik_{TRAEFIK_RELEASE}"));
         let archive = format!("{name}_linux_{}.tar.gz", go_arch());
-        self.unpack_listed(&release, &archive, &format!("{name}_checksums.txt")).await?;
+        self.unpack(self.download_listed(&release, &archive, &format!("{name}_checksums.txt")).await?)
+            .await?;
         self.publish(&self.staging.join(program), program)
     }
 
-    async fn unpack_listed(&self, release: &str, archive: &str, list: &str) -> Result<()> {
+    async fn download_listed(&self, release: &str, archive: &str, list: &str) -> Result<PathBuf> {
         let sums = self.execute(curl(&format!("{release}/{list}"))?).await?;
         let published = sums.lines().find(|line| line.ends_with(archive)).and_then(|l| l.split(' ').next());
         let published = published.with_context(|| format!("{list} does not list {archive}"))?;
-        self.unpack(&format!("{release}/{archive}"), published).await
+        self.download(&format!("{release}/{archive}"), published).await
     }
 
-    async fn unpack_checked(&self, url: &str) -> Result<()> {
+    async fn download_checked(&self, url: &str) -> Result<PathBuf> {
         let published = self.execute(curl(&format!("{url}.sha256"))?).await?;
-        self.unpack(url, published.split_whitespace().next().unwrap_or_default()).await
+        self.download(url, published.split_whitespace().next().unwrap_or_default()).await
     }
 
-    async fn unpack(&self, url: &str, published: &str) -> Result<()> {
+    async fn unpack(&self, archive: PathBuf) -> Result<()> {
         let mut tar = Command::new(system_program("tar")?);
-        tar.arg("--no-same-owner")
-            .arg("-xzf")
-            .arg(self.download(url, published).await?)
-            .arg("-C")
-            .arg(&self.staging);
+        tar.arg("--no-same-owner").arg("-xzf").arg(archive).arg("-C").arg(&self.staging);
         self.execute(tar).await.map(drop)
     }
 

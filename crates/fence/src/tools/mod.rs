@@ -18,9 +18,8 @@ pub use command::output;
 pub const DEFAULT_VERSION: &str = "1.34.3";
 
 const ETCD: [&str; 2] = ["etcd", "etcdctl"];
-const DNS: [&str; 1] = ["coredns"];
-const HELM: [&str; 1] = ["helm"];
-const TRAEFIK: [&str; 1] = ["traefik"];
+/// Each is the only program of its release.
+const OTHERS: [&str; 3] = ["coredns", "helm", "traefik"];
 const KUBERNETES: [&str; 6] =
     ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet", "kube-proxy", "kubectl"];
 
@@ -92,7 +91,7 @@ impl Tools {
     /// The path of etcd, etcdctl, coredns, helm, traefik, kubectl, kubelet or a `kube-*` component.
     pub async fn path(&self, program: &str) -> Result<PathBuf> {
         ensure!(
-            [&ETCD[..], &DNS, &HELM, &TRAEFIK, &KUBERNETES].concat().contains(&program),
+            [&ETCD[..], &OTHERS, &KUBERNETES].concat().contains(&program),
             "the lab does not provide {program}"
         );
         let mut found = self.found.lock().await;
