@@ -13,7 +13,13 @@ pub mod udp;
 mod window;
 pub mod wire;
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
 pub use link::{Arrivals, Health, Link, LinkError, Stream};
 pub use tls::Identity;
 pub use window::Budget;
 pub use wire::{Broken, Refusal};
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use socket2::{SockRef, TcpKeepalive};
 use tokio::io::Interest;
-use tokio::net::TcpStream;
+use tokio::net::{TcpStream, ToSocketAddrs};
 use tokio::task::coop::consume_budget;
 use tokio::time::timeout;
 
@@ -38,6 +38,11 @@ pub fn tune(socket: &TcpStream) {
         .set_tcp_keepalive(&TcpKeepalive::new().with_time(PROBE * 4).with_interval(PROBE).with_retries(4));
     #[cfg(target_os = "linux")]
     let _ = socket.set_tcp_notsent_lowat(UNSENT);
+}
+
+/// A new connection, which has had [`tune`].
+pub async fn connect(to: impl ToSocketAddrs) -> io::Result<TcpStream> {
+    TcpStream::connect(to).await.inspect(tune)
 }
 
 pub fn reset(socket: TcpStream) {

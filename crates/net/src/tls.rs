@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::ring::{self, cipher_suite, kx_group};
 use rustls::crypto::{CryptoProvider, verify_tls13_signature};
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, SubjectPublicKeyInfoDer, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::version::TLS13;
@@ -13,34 +13,41 @@ use rustls::{ClientConfig, DigitallySignedStruct, Error, ServerConfig, Signature
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 /// One end of a link.
+#[derive(Clone)]
 pub struct Identity {
-    pub key: PrivateKeyDer<'static>,
+    pub key: Arc<PrivateKeyDer<'static>>,
     pub certificate: CertificateDer<'static>,
-    /// The other end must hold the key of one of these.
-    pub trusted: Vec<CertificateDer<'static>>,
+    /// The other end must hold one of these keys.
+    pub trusted: Vec<PublicKey>,
 }
 
-impl Clone for Identity {
-    fn clone(&self) -> Self {
-        Self {
-            key: self.key.clone_key(),
-            certificate: self.certificate.clone(),
-            trusted: self.trusted.clone(),
-        }
-    }
-}
+pub type PublicKey = SubjectPublicKeyInfoDer<'static>;
 
 impl Identity {
-    fn pin(&self) -> Pin {
-        Pin(self.trusted.iter().filter_map(|certificate| public_key(certificate).ok()).collect())
+    /// It trusts the keys in those of `peers` that can be read.
+    pub fn new(
+        key: PrivateKeyDer<'static>,
+        certificate: CertificateDer<'static>,
+        peers: &[CertificateDer],
+    ) -> Self {
+        Self { key: key.into(), certificate, trusted: peers.iter().flat_map(public_key).collect() }
     }
 
     pub fn acceptor(&self) -> Result<TlsAcceptor, Error> {
-        self.pin().acceptor(self.certificate.clone(), self.key.clone_key())
+        let config = ServerConfig::builder_with_provider(provider())
+            .with_protocol_versions(&[&TLS13])?
+            .with_client_cert_verifier(Arc::new(Pin(self.trusted.clone())))
+            .with_single_cert(vec![self.certificate.clone()], self.key.clone_key())?;
+        Ok(Arc::new(config).into())
     }
 
     pub fn connector(&self) -> Result<TlsConnector, Error> {
-        self.pin().connector(self.certificate.clone(), self.key.clone_key())
+        let config = ClientConfig::builder_with_provider(provider())
+            .with_protocol_versions(&[&TLS13])?
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(Pin(self.trusted.clone())))
+            .with_client_auth_cert(vec![self.certificate.clone()], self.key.clone_key())?;
+        Ok(Arc::new(config).into())
     }
 }
 
@@ -53,35 +60,15 @@ fn provider() -> Arc<CryptoProvider> {
     Arc::new(CryptoProvider { cipher_suites, kx_groups: vec![kx_group::X25519], ..ring::default_provider() })
 }
 
-fn public_key(certificate: &CertificateDer) -> Result<Vec<u8>, Error> {
-    Ok(ParsedCertificate::try_from(certificate)?.subject_public_key_info().to_vec())
+pub fn public_key(certificate: &CertificateDer) -> Result<PublicKey, Error> {
+    Ok(ParsedCertificate::try_from(certificate)?.subject_public_key_info())
 }
 
-/// The public keys that the other end may have, each as a SubjectPublicKeyInfo.
+/// The keys that the other end may have.
 #[derive(Debug)]
-pub struct Pin(pub Vec<Vec<u8>>);
+struct Pin(Vec<PublicKey>);
 
 impl Pin {
-    pub fn acceptor(
-        self,
-        own: CertificateDer<'static>,
-        key: PrivateKeyDer<'static>,
-    ) -> Result<TlsAcceptor, Error> {
-        let config = ServerConfig::builder_with_provider(provider()).with_protocol_versions(&[&TLS13])?;
-        Ok(Arc::new(config.with_client_cert_verifier(Arc::new(self)).with_single_cert(vec![own], key)?)
-            .into())
-    }
-
-    pub fn connector(
-        self,
-        own: CertificateDer<'static>,
-        key: PrivateKeyDer<'static>,
-    ) -> Result<TlsConnector, Error> {
-        let config = ClientConfig::builder_with_provider(provider()).with_protocol_versions(&[&TLS13])?;
-        let config = config.dangerous().with_custom_certificate_verifier(Arc::new(self));
-        Ok(Arc::new(config.with_client_auth_cert(vec![own], key)?).into())
-    }
-
     fn check(&self, certificate: &CertificateDer) -> Result<(), Error> {
         let is_pinned = self.0.contains(&public_key(certificate)?);
         if is_pinned { Ok(()) } else { Err(rustls::CertificateError::UnknownIssuer.into()) }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -13,8 +13,8 @@ use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::task::coop::consume_budget;
 use tokio::time::{Instant, sleep_until};
 
-use crate::Stream;
 use crate::tcp::SCRATCH;
+use crate::{Stream, lock};
 
 /// What may wait at a port, for one flow and for all. Each datagram counts a little more than its length.
 const QUEUE: usize = 256 << 10;
@@ -28,9 +28,8 @@ pub trait Datagrams: Sync {
 }
 
 async fn receive_from(socket: &UdpSocket) -> io::Result<(Bytes, SocketAddr)> {
-    let read = |scratch: &mut Vec<u8>| match socket.try_recv_from(scratch) {
-        Ok((count, from)) => Ok((Bytes::copy_from_slice(&scratch[..count]), from)),
-        Err(error) => Err(error),
+    let read = |scratch: &mut Vec<u8>| {
+        socket.try_recv_from(scratch).map(|(count, from)| (Bytes::copy_from_slice(&scratch[..count]), from))
     };
     loop {
         consume_budget().await;
@@ -59,10 +58,6 @@ impl Datagrams for UdpSocket {
 struct Activity {
     last: Mutex<Instant>,
     eviction: Notify,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// The flows of a process. When there are too many, the one that has been quiet for longest ends.

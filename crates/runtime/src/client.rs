@@ -4,11 +4,15 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use http::{Request, Response};
+use http_body_util::Full;
+use hyper::body::Incoming;
 use hyper_rustls::builderstates::WantsProtocols1;
 use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
 use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::TokioIo;
 use kube::client::{Body, ConfigExt};
 use kube::{Client, Config};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tower::{BoxError, Service, ServiceBuilder, ServiceExt, service_fn};
 
 use crate::crypto;
@@ -36,6 +40,16 @@ pub fn multiplexed(config: Config) -> kube::Result<Option<Multiplexed>> {
     let multiplexer = Multiplexer::new(tls(&config)?.enable_all_versions().wrap_connector(tcp(&config)));
     let sender = multiplexer.clone();
     Ok(Some((addressed(config, service_fn(move |request| sender.clone().send(request)))?, multiplexer)))
+}
+
+/// Sends one request on a connection of its own.
+pub async fn send_on(
+    connection: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    request: Request<Full<Bytes>>,
+) -> hyper::Result<Response<Incoming>> {
+    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(connection)).await?;
+    tokio::spawn(connection.with_upgrades());
+    sender.send_request(request).await
 }
 
 fn tls(config: &Config) -> kube::Result<HttpsConnectorBuilder<WantsProtocols1>> {

@@ -1,7 +1,7 @@
 //! The HTTP clients for one cluster, rebuilt when their connections or credentials go bad.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
@@ -17,7 +17,7 @@ use tokio::task::spawn_blocking;
 use crate::client::Multiplexed;
 use crate::kubeconfig::Credentials;
 use crate::multiplex::Multiplexer;
-use crate::{client, inventory, kubeconfig, rest};
+use crate::{client, inventory, kubeconfig, lock, rest};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 const ROTATION_CHECK: Duration = Duration::from_secs(2);
@@ -95,7 +95,7 @@ impl Connection {
     }
 
     fn clients(&self) -> Arc<Clients> {
-        self.clients.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        lock(&self.clients).clone()
     }
 
     pub fn origin(&self) -> String {
@@ -214,7 +214,7 @@ impl Connection {
     }
 
     pub async fn document(&self, path: &str) -> Result<Value, Failure> {
-        rest::within(Duration::from_secs(15), rest::document(&self.work(), path)).await
+        rest::within(Duration::from_secs(15), rest::document(&self.work(), path, rest::JSON)).await
     }
 
     /// Replaces the clients, and so every connection. On an error the old ones stay.
@@ -227,7 +227,7 @@ impl Connection {
             "{} now names another server; restart holdfast to use it",
             self.origin()
         );
-        *self.clients.lock().unwrap_or_else(PoisonError::into_inner) = Arc::new(new);
+        *lock(&self.clients) = Arc::new(new);
         Ok(())
     }
 
@@ -236,7 +236,7 @@ impl Connection {
         let old = self.clients();
         let model = old.clone();
         if let Ok(Ok(new)) = spawn_blocking(move || model.reconnected()).await {
-            let mut clients = self.clients.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut clients = lock(&self.clients);
             if Arc::ptr_eq(&clients, &old) {
                 *clients = Arc::new(new);
             }

@@ -18,7 +18,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 pub async fn gather(client: &Client, request: &Request, query: &Query) -> Result<Value, Failure> {
     let (mut gathering, mut kinds) = (Gathering::default(), Vec::new());
     for path in DISCOVERY {
-        match rest::document_as(client, path, AGGREGATED).await {
+        match rest::document(client, path, AGGREGATED).await {
             Ok(document) => kinds.extend(gathering.discover(&document)),
             Err(Failure::Refused(why)) => gathering.miss("any kind", &why.message),
             Err(failure) => return Err(failure),

@@ -27,7 +27,13 @@ pub mod tenant;
 mod watch;
 pub mod webhook;
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
 pub use connection::Connection;
 pub use drive::{Asker, Questions, Remote, drive, drive_with, questions};
 pub use kubeconfig::Credentials;
 pub use server::listen;
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

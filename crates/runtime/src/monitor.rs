@@ -4,18 +4,17 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use crate::metrics;
 use holdfast_core::api::{Instant, Side};
 use holdfast_core::model::Token;
 use holdfast_core::model::report::Report;
 use holdfast_core::{Agent, Keeper};
-use http::{Request, Response, StatusCode};
+use http::{Request, Response};
 use hyper::body::Incoming;
 use tokio::net::TcpListener;
 use tokio::time::timeout;
 
-use crate::server::{Body, Peer, Port, reply};
-use crate::{Asker, Connection, server};
+use crate::server::{Body, Peer, Port, probe};
+use crate::{Asker, Connection, metrics, server};
 
 /// A core answers nothing until its preflight is over.
 const PATIENCE: Duration = Duration::from_millis(800);
@@ -65,12 +64,10 @@ impl<C: Monitored> Port for Monitor<C> {
     async fn respond(&self, request: Request<Incoming>, _: Arc<Peer>) -> Response<Body> {
         let is_open = self.gate.as_ref().is_none_or(|gate| gate.load(Ordering::Relaxed));
         match request.uri().path() {
-            // The core shares this thread, so an answer shows that it is not stuck. No outage fails this.
-            "/healthz" => reply(StatusCode::OK, "text/plain", "ok"),
-            "/readyz" => match self.state().await {
-                Some((true, _)) if is_open => reply(StatusCode::OK, "text/plain", "ok"),
-                _ => reply(StatusCode::SERVICE_UNAVAILABLE, "text/plain", "still loading"),
-            },
+            "/readyz" => {
+                let is_ready = self.state().await.is_some_and(|(is_ready, _)| is_ready && is_open);
+                probe("/readyz", (!is_ready).then_some("still loading"))
+            }
             "/metrics" => {
                 let mut report = self.state().await.and_then(|(_, report)| report);
                 if let Some(remote) = self.connections.iter().find(|one| one.side == Side::Remote) {
@@ -80,7 +77,8 @@ impl<C: Monitored> Port for Monitor<C> {
                 report.inspect(|report| metrics::of_agent(&mut page, report));
                 metrics::respond(&page)
             }
-            _ => reply(StatusCode::NOT_FOUND, "text/plain", "try /healthz, /readyz or /metrics"),
+            // The core shares this thread, so an answer to `/healthz` shows that it is not stuck. No outage fails this.
+            path => probe(path, None),
         }
     }
 }

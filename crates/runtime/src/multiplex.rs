@@ -3,7 +3,7 @@
 //! Everything else keeps to HTTP/1.1, which costs both ends less CPU, and where a dead connection takes one request with it.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use http::{Request, Response, Uri};
@@ -15,6 +15,7 @@ use kube::client::Body;
 use tokio::sync::OnceCell;
 use tower::{BoxError, ServiceExt};
 
+use crate::lock;
 use crate::pool::{Connector, pool};
 
 /// Half of what an API server allows on one connection. A request past its limit would wait for a watch to end.
@@ -77,7 +78,7 @@ impl Multiplexer {
     }
 
     fn line(&self, http2: bool) -> Line {
-        let mut lines = self.lines.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut lines = lock(&self.lines);
         if let Some(line) = lines.iter().find(|line| Arc::strong_count(line) <= STREAMS) {
             return line.clone();
         }

@@ -36,7 +36,7 @@ pub(crate) async fn patiently<T>(
             tracing::warn!("waiting for the {} cluster at {host}:{port}: {failure}", connection.side);
         }
         tokio::time::sleep(Duration::from_secs(1)).await;
-        // A connection may have died unnoticed, and the credentials may have been put rule.
+        // A connection may have died unnoticed, and the credentials may have been put right.
         let _ = connection.rebuild().await;
     }
 }

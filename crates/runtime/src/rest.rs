@@ -3,9 +3,9 @@
 use std::error::Error;
 use std::time::{Duration, UNIX_EPOCH};
 
-use bytes::Bytes;
 use holdfast_core::api::{Failure, Json, Kind, Query, Request, Timestamp, Verb};
 use http::header::{ACCEPT, CONTENT_TYPE, DATE, RETRY_AFTER};
+use http::request::Builder;
 use http::{Method, Response};
 use http_body_util::{BodyExt, Limited};
 use kube::Client;
@@ -14,15 +14,18 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
+use tower::BoxError;
 
 use crate::decode::Object;
 
 const PAGE: usize = 250;
 const LARGEST_REPLY: usize = 512 << 20;
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
-const JSON: &str = "application/json";
+pub const JSON: &str = "application/json";
 
-pub fn unknown(error: &(dyn Error + 'static)) -> Failure {
+/// Names the innermost cause.
+pub fn unknown(error: impl Into<BoxError>) -> Failure {
+    let error: &(dyn Error + 'static) = &*error.into();
     let cause = std::iter::successors(Some(error), |error| Error::source(*error)).last().unwrap_or(error);
     Failure::Unknown(cause.to_string().into())
 }
@@ -52,13 +55,7 @@ fn collection(kind: Kind, namespace: &str) -> String {
 }
 
 /// A list or a watch. `shape` is what a metadata-only reply is called.
-pub fn select(
-    kind: Kind,
-    namespace: &str,
-    query: &Query,
-    options: &str,
-    shape: &str,
-) -> http::request::Builder {
+pub fn select(kind: Kind, namespace: &str, query: &Query, options: &str, shape: &str) -> Builder {
     let mut url = format!("{}?{options}", collection(kind, namespace));
     let labels = query
         .labels
@@ -81,19 +78,24 @@ pub fn select(
     http::Request::get(url).header(ACCEPT, accept)
 }
 
-/// Sends a request, and turns anything but success into a failure about the object `name`.
-pub async fn open(
-    client: &Client,
-    head: http::request::Builder,
-    body: Vec<u8>,
-    name: &str,
-) -> Result<Response<Body>, Failure> {
-    let request = head.body(Body::from(body)).map_err(|error| Failure::refused(error.to_string()))?;
-    let response = client.send(request).await.map_err(|error| match error {
+/// Any reply is a success here.
+pub async fn send(client: &Client, request: http::Request<Body>) -> Result<Response<Body>, Failure> {
+    client.send(request).await.map_err(|error| match error {
         // A plugin's output may hold a token.
         kube::Error::Auth(_) => Failure::Unauthorized,
-        error => unknown(&error),
-    })?;
+        error => unknown(error),
+    })
+}
+
+/// [`open`] for a request that has no body, and is about no one object.
+pub async fn get(client: &Client, head: Builder) -> Result<Response<Body>, Failure> {
+    open(client, head, Vec::new(), "").await
+}
+
+/// Sends a request, and turns anything but success into a failure about the object `name`.
+async fn open(client: &Client, head: Builder, body: Vec<u8>, name: &str) -> Result<Response<Body>, Failure> {
+    let request = head.body(Body::from(body)).map_err(|error| Failure::refused(error.to_string()))?;
+    let response = send(client, request).await?;
     if response.status().is_success() {
         return Ok(response);
     }
@@ -106,16 +108,16 @@ pub async fn open(
     Err(Failure::from_status(code, &status, name))
 }
 
-pub async fn read(response: Response<Body>) -> Result<(Bytes, Option<Timestamp>), Failure> {
+pub async fn read(response: Response<Body>) -> Result<(Vec<u8>, Option<Timestamp>), Failure> {
     let date =
         response.headers().get(DATE).and_then(|date| httpdate::parse_http_date(date.to_str().ok()?).ok());
     let date = date.and_then(|date| date.duration_since(UNIX_EPOCH).ok()).map(|since| Timestamp(0) + since);
     // Each frame is let go at once, so that the connection can use its buffer again.
     let (mut body, mut bytes) = (Limited::new(response.into_body(), LARGEST_REPLY), Vec::new());
     while let Some(frame) = body.frame().await {
-        frame.map_err(|error| unknown(&*error))?.data_ref().inspect(|data| bytes.extend_from_slice(data));
+        frame.map_err(unknown)?.data_ref().inspect(|data| bytes.extend_from_slice(data));
     }
-    Ok((bytes.into(), date))
+    Ok((bytes, date))
 }
 
 pub fn object(json: &[u8]) -> Result<Value, Failure> {
@@ -163,13 +165,8 @@ pub async fn exchange(client: &Client, request: &mut Request) -> Result<(Value, 
 }
 
 /// Reads a path that is not an object's, such as a discovery document.
-pub async fn document(client: &Client, path: &str) -> Result<Value, Failure> {
-    document_as(client, path, JSON).await
-}
-
-pub async fn document_as(client: &Client, path: &str, accept: &str) -> Result<Value, Failure> {
-    let (bytes, _) =
-        read(open(client, http::Request::get(path).header(ACCEPT, accept), Vec::new(), "").await?).await?;
+pub async fn document(client: &Client, path: &str, accept: &str) -> Result<Value, Failure> {
+    let (bytes, _) = read(get(client, http::Request::get(path).header(ACCEPT, accept)).await?).await?;
     serde_json::from_slice(&bytes).map_err(unreadable)
 }
 
@@ -210,14 +207,9 @@ impl<'a> Pages<'a> {
         let Some(token) = self.next.take() else { return Ok(None) };
         let resume = if token.is_empty() { token } else { format!("&continue={}", escape(&token)) };
         let (kind, namespace, query) = self.of;
-        let head = select(
-            kind,
-            namespace,
-            query,
-            &format!("limit={}{resume}", self.size),
-            "PartialObjectMetadataList",
-        );
-        let (bytes, date) = read(open(self.client, head, Vec::new(), "").await?).await?;
+        let options = format!("limit={}{resume}", self.size);
+        let head = select(kind, namespace, query, &options, "PartialObjectMetadataList");
+        let (bytes, date) = read(get(self.client, head).await?).await?;
         let page: Page = serde_json::from_slice(&bytes).map_err(unreadable)?;
         // Without this, any JSON at all would pass for an empty list.
         let version = page.metadata["resourceVersion"].text().parse();

@@ -24,17 +24,13 @@ const PAGE_TIMEOUT: Duration = Duration::from_secs(60);
 const LARGEST_EVENT: usize = 16 << 20;
 
 pub async fn run(connection: &Connection, watch: Watch, inputs: Sender<Input>) {
-    let event =
-        follow(connection, &watch, &inputs).await.map_or_else(WatchEvent::Broken, |()| WatchEvent::Ended);
+    let (client, multiplexer) = connection.for_watch(&watch.namespace).await;
+    let outcome = follow(&client, multiplexer.as_deref(), &watch, &inputs).await;
+    let event = outcome.map_or_else(WatchEvent::Broken, |()| WatchEvent::Ended);
     let _ = inputs.send(Input::Watch { id: watch.id, event }).await;
 }
 
-async fn follow(connection: &Connection, watch: &Watch, inputs: &Sender<Input>) -> Result<(), Failure> {
-    let (client, multiplexer) = connection.for_watch(&watch.namespace).await;
-    follow_with(&client, multiplexer.as_deref(), watch, inputs).await
-}
-
-pub async fn follow_with(
+pub async fn follow(
     client: &kube::Client,
     multiplexer: Option<&Multiplexer>,
     watch: &Watch,
@@ -69,12 +65,12 @@ pub async fn follow_with(
         span.as_secs()
     );
     let head = rest::select(watch.kind, &watch.namespace, &watch.query, &options, "PartialObjectMetadata");
-    let mut body = rest::within(PAGE_TIMEOUT, rest::open(client, head, Vec::new(), "")).await?.into_body();
+    let mut body = rest::within(PAGE_TIMEOUT, rest::get(client, head)).await?.into_body();
     let mut pending = Vec::new();
     while let Some(frame) = rest::within(span + PATIENCE, body.frame().map(Ok)).await? {
         let frame = frame.map_err(|error| {
             multiplexer.inspect(|multiplexer| multiplexer.note_cut());
-            rest::unknown(&error)
+            rest::unknown(error)
         })?;
         for piece in frame.data_ref().into_iter().flat_map(|data| data.split_inclusive(|byte| *byte == b'\n'))
         {

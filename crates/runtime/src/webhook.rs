@@ -76,16 +76,16 @@ async fn give_address(config: &Config, host: &Connection, review: &Value) -> Val
 impl Webhook {
     /// Trouble here never stops the agent: its pods need it more than new ones need steering.
     pub async fn serve(self, listener: TcpListener) {
-        let (webhook, mut listener) = (Arc::new(self), Err(Some(listener)));
-        let mut complaint = String::new();
+        let (webhook, mut listener) = (Arc::new(self), Some(listener));
+        let (mut certificate, mut complaint) = (String::new(), String::new());
         loop {
-            let outcome = webhook.gain_trust(&mut listener).await.map_err(|error| format!("{error:#}"));
+            let outcome = webhook.gain_trust(&mut listener, &mut certificate).await;
             webhook.trusted.fetch_or(matches!(outcome, Ok(true)), Ordering::Relaxed);
             match outcome {
                 Ok(true) => sleep(RECHECK).await,
                 Ok(false) => sleep(RECHECK / 20).await,
                 Err(error) => {
-                    if std::mem::replace(&mut complaint, error) != complaint {
+                    if std::mem::replace(&mut complaint, format!("{error:#}")) != complaint {
                         tracing::warn!(
                             "cannot set up MutatingWebhookConfiguration {}: {complaint:?}",
                             webhook.name
@@ -97,18 +97,22 @@ impl Webhook {
         }
     }
 
-    /// `state` is the certificate that is being served, or else the port to serve it on.
-    async fn gain_trust(self: &Arc<Self>, state: &mut Result<String, Option<TcpListener>>) -> Result<bool> {
+    /// Once it knows the names to serve under, it takes `listener` and sets `certificate`.
+    async fn gain_trust(
+        self: &Arc<Self>,
+        listener: &mut Option<TcpListener>,
+        certificate: &mut String,
+    ) -> Result<bool> {
         let configuration =
             self.home.ask(&Request::get(Side::Home, Kind::Webhook, &Key::global(&*self.name))).await?;
-        if let Err(listener) = state {
+        if listener.is_some() {
             let names = steering::server_names(&configuration);
             ensure!(!names.is_empty(), "it has no webhook");
-            let (tls, certificate) = kubelet::self_signed(names)?;
+            let (tls, served) = kubelet::self_signed(names)?;
             listener.take().map(|listener| tokio::spawn(server::serve(self.clone(), listener, Some(tls))));
-            *state = Ok(certificate);
+            *certificate = served;
         }
-        let Some(request) = steering::trust(&configuration, state.as_deref().unwrap_or("")) else {
+        let Some(request) = steering::trust(&configuration, certificate) else {
             return Ok(true);
         };
         match self.home.ask(&request).await {

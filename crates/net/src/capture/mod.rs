@@ -27,7 +27,7 @@ use std::fs::File;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use ipnet::Ipv4Net;
 use nix::sys::socket::{setsockopt, sockopt};
@@ -200,8 +200,4 @@ impl<T> Context<T> for io::Result<T> {
     fn context(self, doing: impl Display) -> Self {
         self.map_err(|error| io::Error::new(error.kind(), format!("{doing}: {error}")))
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::net::Ipv4Addr;
 use std::sync::{Arc, Mutex};
 
-use super::lock;
+use crate::lock;
 
 const IN_ALL: usize = 4096;
 const FOR_ONE_ADDRESS: usize = 1024;

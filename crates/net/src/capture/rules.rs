@@ -19,6 +19,11 @@ const AFTER_MESHES: i32 = -90;
 /// Ahead of `dstnat`, at which every translation is made.
 const BEFORE_TRANSLATION: i32 = -150;
 
+/// A chain that sees each packet as it comes in.
+fn filter(table: String, priority: i32, rules: Vec<Rule>) -> Chain {
+    Chain { table, kind: "filter", hook: NF_INET_PRE_ROUTING, priority, rules, has_map: false }
+}
+
 /// On the host: both ends see who really calls, unless kube-proxy asks for a masquerade.
 pub(super) fn keep_sources(table: String, device: &str) -> Chain {
     let rules = [Rule::new().leaving_by(device), Rule::new().entering_by(device)];
@@ -48,27 +53,13 @@ pub(super) fn translate(own: u16, callers: Callers) -> Chain {
 
 /// On the host, only a translation leads into the range. A pod's namespace may forward, and a neighbour would pass for the pod.
 pub(super) fn guard(own: u16, range: Ipv4Net) -> Chain {
-    Chain {
-        table: format!("holdfast-guard-{own}"),
-        kind: "filter",
-        hook: NF_INET_PRE_ROUTING,
-        priority: BEFORE_TRANSLATION,
-        rules: vec![Rule::new().to(range).drop()],
-        has_map: false,
-    }
+    filter(format!("holdfast-guard-{own}"), BEFORE_TRANSLATION, vec![Rule::new().to(range).drop()])
 }
 
 /// A SYN that is marked with the listener's port goes to that listener. The rest of the connection finds its own socket.
 pub(super) fn admit(port: u16) -> Chain {
     let rules = vec![Rule::new().marked(port.into()).protocol(IPPROTO_TCP).tproxy(port)];
-    Chain {
-        table: format!("admit-{port}"),
-        kind: "filter",
-        hook: NF_INET_PRE_ROUTING,
-        priority: i32::MAX,
-        rules,
-        has_map: false,
-    }
+    filter(format!("admit-{port}"), i32::MAX, rules)
 }
 
 /// Takes new callers, in a chain ahead of every older gateway's.
@@ -80,15 +71,7 @@ pub(super) fn take(
 ) -> io::Result<Chain> {
     let first = nftables.chains()?.iter().map(|chain| chain.priority).min().unwrap_or(i32::MAX);
     let new = || Rule::new().marked(0).to(range);
-    Ok(Chain {
-        table: format!("take-{udp_port}"),
-        kind: "filter",
-        hook: NF_INET_PRE_ROUTING,
-        priority: first.saturating_sub(1),
-        rules: vec![
-            new().bare_syn().log(log_group).drop(),
-            new().protocol(IPPROTO_UDP).tproxy(udp_port).set_mark(SETTLED),
-        ],
-        has_map: false,
-    })
+    let tcp = new().bare_syn().log(log_group).drop();
+    let udp = new().protocol(IPPROTO_UDP).tproxy(udp_port).set_mark(SETTLED);
+    Ok(filter(format!("take-{udp_port}"), first.saturating_sub(1), vec![tcp, udp]))
 }

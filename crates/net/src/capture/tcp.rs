@@ -11,7 +11,7 @@ use std::time::Duration;
 use nix::errno::Errno;
 use nix::libc;
 use nix::sys::socket::{setsockopt, sockopt};
-use socket2::{Domain, SockRef, Socket, Type};
+use socket2::{Domain, Socket, Type};
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
 use tokio::sync::oneshot;
 
@@ -19,7 +19,8 @@ use super::netfilter::{Attributes, Message};
 use super::netlink::{Netlink, messages, unless};
 use super::packet::{Ends, Sender, Syn};
 use super::places::{Place, Places};
-use super::{BACKLOG_BYTES, lock, rules};
+use super::{BACKLOG_BYTES, rules};
+use crate::{lock, tcp};
 
 /// Lets the kernel send its SYN-ACK four times. Nothing tells us of a caller that has given up.
 const HANDSHAKE: Duration = Duration::from_secs(8);
@@ -85,7 +86,7 @@ impl Porch {
         };
         if let Some(stream) = unwanted {
             // A reset, since a clean end would pass for an empty answer.
-            let _ = SockRef::from(&stream).set_linger(Some(Duration::ZERO));
+            tcp::reset(stream);
         }
     }
 

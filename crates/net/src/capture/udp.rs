@@ -1,7 +1,6 @@
 //! Incoming UDP. A flow's first datagrams come to one listener. Once accepted, it has a connected socket at the address
 //! that was dialled, which the kernel prefers to any gateway's listener.
 
-use std::cell::RefCell;
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, VecDeque};
 use std::io::{self, IoSliceMut, Read};
@@ -19,17 +18,15 @@ use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 use super::namespace::Namespace;
 use super::packet::{Ends, Sender};
 use super::places::{Place, Places};
-use super::{BACKLOG_BYTES, lock, rules};
+use super::{BACKLOG_BYTES, rules};
+use crate::lock;
+use crate::tcp::SCRATCH;
 
 /// What may wait of the datagrams that came to the listener: in all, and for one flow.
 const EARLY_BYTES: usize = 16 << 20;
 const EARLY_BYTES_OF_A_FLOW: usize = 256 << 10;
 /// What a datagram counts for beyond its length, so that empty ones are bounded too.
 const OVERHEAD_BYTES: usize = 128;
-
-thread_local! {
-    static SCRATCH: RefCell<Vec<u8>> = RefCell::new(vec![0; 1 << 16]);
-}
 
 /// The flows that are known.
 pub(super) struct Flows {
@@ -176,8 +173,15 @@ pub struct Datagrams {
 }
 
 impl Datagrams {
+    /// Tells the caller that the port is unreachable.
+    pub fn refuse(&self) {
+        self.known.flows.refusing.port_unreachable(self.known.ends);
+    }
+}
+
+impl crate::udp::Datagrams for Datagrams {
     /// The caller's next datagram, from its first on. It is cancel safe, and holds no buffer while it waits.
-    pub async fn recv(&self) -> io::Result<Bytes> {
+    async fn receive(&self) -> io::Result<Bytes> {
         let read = |buffer: &mut Vec<u8>| {
             let length = (&*SockRef::from(&self.socket)).read(buffer)?;
             Ok(Bytes::copy_from_slice(&buffer[..length]))
@@ -195,12 +199,7 @@ impl Datagrams {
         }
     }
 
-    pub async fn send(&self, datagram: &[u8]) -> io::Result<()> {
+    async fn deliver(&self, datagram: &[u8]) -> io::Result<()> {
         self.socket.send(datagram).await.map(drop)
-    }
-
-    /// Tells the caller that the port is unreachable.
-    pub fn refuse(&self) {
-        self.known.flows.refusing.port_unreachable(self.known.ends);
     }
 }

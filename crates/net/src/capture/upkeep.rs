@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 
 use super::host::Host;
-use super::lock;
+use crate::lock;
 
 const PERIOD: Duration = Duration::from_secs(1);
 

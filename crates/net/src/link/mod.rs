@@ -6,10 +6,9 @@ mod stream;
 use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::Duration;
 
-use crate::wire::Refusal;
 use rustls::pki_types::ServerName;
 pub(crate) use stream::SMALL;
 pub use stream::Stream;
@@ -19,8 +18,8 @@ use tokio::time::{Instant, MissedTickBehavior};
 use tokio_rustls::TlsStream;
 
 use crate::mux::{Event, Mux, TICK};
-use crate::wire::{Frame, HEAD, VERSION};
-use crate::{Budget, Identity};
+use crate::wire::{Frame, HEAD, Refusal, VERSION};
+use crate::{Budget, Identity, lock};
 
 /// In ticks, which stand still while this process does: a busy CPU here never condemns a link.
 const SILENT_AFTER: u32 = 8;
@@ -238,7 +237,7 @@ impl Link {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.0.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0.state)
     }
 
     fn with<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {

@@ -4,6 +4,7 @@ use std::io::ErrorKind;
 use std::process::Stdio;
 
 use holdfast_net::capture::Capture;
+use holdfast_net::udp::Datagrams;
 use tokio::process::{Child, Command};
 
 use crate::node::{Node, RANGE, attempt, flow, settings, soon, until};
@@ -29,15 +30,15 @@ async fn an_upgrade_cuts_nothing_and_the_last_gateway_leaves_nothing() {
     let mut arrivals = new.listen().await.unwrap();
     let mut second = node.connection(&mut arrivals).await;
     node.pod.udp_to("100.70.0.9:53").await.send(b"other").await.unwrap();
-    assert_eq!(flow(&mut arrivals).await.accept().await.unwrap().recv().await.unwrap(), "other");
+    assert_eq!(flow(&mut arrivals).await.accept().await.unwrap().receive().await.unwrap(), "other");
     drop(old_arrivals);
     talk(&mut held.accept().await.unwrap(), &mut waiting.await.unwrap().unwrap()).await;
     talk(&mut first.0, &mut first.1).await;
     caller.send(b"two").await.unwrap();
     for expected in ["one", "two"] {
-        assert_eq!(soon(datagrams.recv()).await.unwrap(), expected);
+        assert_eq!(soon(datagrams.receive()).await.unwrap(), expected);
     }
-    datagrams.send(b"three").await.unwrap();
+    datagrams.deliver(b"three").await.unwrap();
     assert_eq!(receive(&caller).await, b"three");
 
     old.close().await;

@@ -3,6 +3,7 @@
 use std::io::ErrorKind;
 use std::time::Duration;
 
+use holdfast_net::udp::Datagrams;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
 use tokio::net::{TcpStream, UdpSocket};
 
@@ -76,14 +77,14 @@ async fn datagrams_of_any_size_cross_and_can_be_refused() {
         assert_eq!((flow.from(), flow.to()), (caller.local_addr().unwrap(), at("100.70.0.10:53")));
         caller.send(b"early").await.unwrap();
         let flow = flow.accept().await.unwrap();
-        assert!(soon(flow.recv()).await.unwrap() == datagram);
+        assert!(soon(flow.receive()).await.unwrap() == datagram);
         tokio::select! {
             _ = arrivals.next() => panic!("one flow arrived twice"),
-            early = soon(flow.recv()) => assert_eq!(early.unwrap(), "early"),
+            early = soon(flow.receive()) => assert_eq!(early.unwrap(), "early"),
         }
         caller.send(&datagram).await.unwrap();
-        assert!(soon(flow.recv()).await.unwrap() == datagram);
-        flow.send(&datagram).await.unwrap();
+        assert!(soon(flow.receive()).await.unwrap() == datagram);
+        flow.deliver(&datagram).await.unwrap();
         assert!(receive(&caller).await == datagram);
         open.push((caller, flow));
     }
@@ -91,8 +92,8 @@ async fn datagrams_of_any_size_cross_and_can_be_refused() {
     let (caller, accepted) = open.pop().unwrap();
     // Dropping it would not do: another test's child process may have a copy for a moment.
     caller.connect(at("100.70.0.11:53")).await.unwrap();
-    accepted.send(b"late").await.unwrap();
-    assert_eq!(soon(accepted.recv()).await.unwrap_err().kind(), ErrorKind::ConnectionRefused);
+    accepted.deliver(b"late").await.unwrap();
+    assert_eq!(soon(accepted.receive()).await.unwrap_err().kind(), ErrorKind::ConnectionRefused);
 
     let caller = node.pod.udp_to("10.96.0.10:54").await;
     caller.send(b"anyone?").await.unwrap();

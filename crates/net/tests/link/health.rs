@@ -21,7 +21,11 @@ async fn each_end_must_hold_a_pinned_key() {
         assert!(matches!(ends, (Err(LinkError::Untrusted), Err(LinkError::Untrusted))));
     }
     let (near, far) = duplex(1 << 16);
-    let rotating = Identity { trusted: vec![stranger.certificate, gateway.certificate.clone()], ..relay };
+    let rotating = Identity::new(
+        relay.key.clone_key(),
+        relay.certificate,
+        &[stranger.certificate, gateway.certificate.clone()],
+    );
     tokio::try_join!(Link::dial(near, &gateway, "", budget()), Link::accept(far, &rotating, "", budget()))
         .unwrap();
 }

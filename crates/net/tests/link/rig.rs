@@ -14,10 +14,9 @@ pub const BYTES: usize = 64 << 20;
 
 pub fn identities() -> [Identity; 2] {
     let made = [(); 2].map(|()| rcgen::generate_simple_self_signed([]).unwrap());
-    [0, 1].map(|own| Identity {
-        key: PrivateKeyDer::Pkcs8(made[own].signing_key.serialize_der().into()),
-        certificate: made[own].cert.der().clone(),
-        trusted: vec![made[1 - own].cert.der().clone()],
+    [0, 1].map(|own| {
+        let key = PrivateKeyDer::Pkcs8(made[own].signing_key.serialize_der().into());
+        Identity::new(key, made[own].cert.der().clone(), &[made[1 - own].cert.der().clone()])
     })
 }
 

@@ -1,9 +1,8 @@
-//! The twins' name servers: a relay's, and a plain forwarder where there is no relay.
+//! What the twins' name servers have in common, and the plain forwarder that serves where there is no relay.
 
 mod forwarder;
 mod transport;
-mod zone;
 
 pub use forwarder::Forwarder;
 pub use transport::serve;
-pub use zone::Zone;
+pub(crate) use transport::{Responder, ask, reply};

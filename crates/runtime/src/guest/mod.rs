@@ -56,7 +56,8 @@ pub async fn run(dir: PathBuf) -> Result<()> {
     })?;
     // Holding the port shows that no other guest runs here.
     let listener = server::listen((Ipv4Addr::UNSPECIFIED, PORT).into(), "machine")?;
-    setup::prepare(&dir, &identity.pair()?, identity.dedicated)?;
+    let pair = identity.pair()?;
+    setup::prepare(&dir, &pair, identity.dedicated)?;
     let ledger =
         dir.join(LEDGER).try_exists()?.then(|| std::fs::read_to_string(dir.join(LEDGER))).transpose()?;
     let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id")?;
@@ -70,10 +71,10 @@ pub async fn run(dir: PathBuf) -> Result<()> {
 
     let ((orders, mut inbox), (publish, reports)) =
         (mpsc::channel(4), watch::channel(guest.report().clone()));
-    let own = identity.pair()?.own;
+    let (tls, own) = (pair.identity()?.acceptor()?, pair.own);
     let kubelet = Client::new(setup::KUBELET, Pair { peer: own.subject_public_key_info(), own })?;
     let server = Arc::new(Server { dir: dir.clone(), orders, reports, kubelet });
-    tokio::spawn(server::serve(server.clone(), listener, Some(identity.pair()?.acceptor()?)));
+    tokio::spawn(server::serve(server.clone(), listener, Some(tls)));
     let started = std::time::Instant::now();
     loop {
         let now = || Instant(0) + started.elapsed();
@@ -147,14 +148,8 @@ impl Server {
         peer.admit()?;
         let target = request.uri().to_string();
         if let Some(path) = target.strip_prefix("/kubelet") {
-            return relay::pass(
-                request,
-                path,
-                "the kubelet",
-                async |onward| self.kubelet.send(onward.map(|()| "".into())).await,
-                peer,
-            )
-            .await;
+            let send = async |onward: Request<()>| self.kubelet.send(onward.map(|()| "".into())).await;
+            return relay::pass(request, path, "the kubelet", send, peer).await;
         } else if let Some(after) =
             target.strip_prefix("/report?after=").and_then(|after| after.parse::<u64>().ok())
         {

@@ -1,7 +1,7 @@
 //! Authenticates and authorises every request.
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -20,8 +20,8 @@ use tokio::sync::Semaphore;
 
 use super::certificate::read_pem;
 use super::unavailable;
-use crate::Connection;
 use crate::crypto::provider;
+use crate::{Connection, lock};
 
 const AUTHORITY_LIFE: Duration = Duration::from_secs(60);
 /// Strangers must not be able to turn this port into a load on home.
@@ -140,8 +140,7 @@ impl Guard {
         request: Request,
         read: impl FnOnce(&Value) -> (T, Duration),
     ) -> Result<T, HttpError> {
-        let recent = || reviews.recent.lock().unwrap_or_else(PoisonError::into_inner);
-        let known = recent().get(self.now(), &request);
+        let known = lock(&reviews.recent).get(self.now(), &request);
         if let Some(answer) = known {
             return Ok(answer);
         }
@@ -152,7 +151,7 @@ impl Guard {
             .await
             .map_err(|_| unavailable(home, &Failure::Unknown("the review failed".into())))?;
         let (answer, life) = read(&review);
-        recent().put(self.now() + life, &request, answer.clone());
+        lock(&reviews.recent).put(self.now() + life, &request, answer.clone());
         Ok(answer)
     }
 

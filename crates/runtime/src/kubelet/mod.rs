@@ -5,7 +5,7 @@ mod guard;
 pub(crate) mod relay;
 mod tls;
 
-use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex};
 
 use anyhow::Result;
 pub use certificate::Issuer;
@@ -21,7 +21,7 @@ use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
 use crate::server::{Body, PATIENCE, Peer, Port, reply};
-use crate::{Asker, Connection, Remote, checkup, monitor, rest, server};
+use crate::{Asker, Connection, Remote, checkup, lock, monitor, rest, server};
 
 const NODES_AT_ONCE: usize = 8;
 /// A process serves one node.
@@ -122,7 +122,7 @@ impl Kubelet {
 
     async fn pods(&self) -> Result<Response<Body>, HttpError> {
         let head = rest::select(Kind::Pod, "", &Query::on_node(&self.config.node), "resourceVersion=0", "");
-        let list = rest::within(PATIENCE, rest::open(&self.home.work(), head, Vec::new(), "")).await;
+        let list = rest::within(PATIENCE, rest::get(&self.home.work(), head)).await;
         let body = list.map_err(|failure| unavailable(&self.home, &failure))?.into_body();
         Ok(reply(StatusCode::OK, "application/json", "").map(|_| server::body(body)))
     }
@@ -149,8 +149,7 @@ impl Kubelet {
             _ => {
                 let is_whole = answers.iter().all(Result::is_ok);
                 let pods = answers.into_iter().flatten().flatten().collect();
-                let mut meter = METER.lock().unwrap_or_else(PoisonError::into_inner);
-                Ok(meter.summary(&self.config.node, &pairs, pods, is_whole))
+                Ok(lock(&METER).summary(&self.config.node, &pairs, pods, is_whole))
             }
         }
     }

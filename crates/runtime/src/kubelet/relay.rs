@@ -65,11 +65,7 @@ pub async fn relay(
         Err(failure) => return Err(unavailable(remote, &failure)),
     }
     let send = async |onward: Request<()>| {
-        remote.work().send(onward.map(|()| kube::client::Body::empty())).await.map_err(|error| match error {
-            // A plugin's output may hold a token.
-            kube::Error::Auth(_) => Failure::Unauthorized,
-            error => rest::unknown(&error),
-        })
+        rest::send(&remote.work(), onward.map(|()| kube::client::Body::empty())).await
     };
     pass(request, &stream.url(&twin.key), "the remote", send, peer).await
 }

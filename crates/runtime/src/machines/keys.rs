@@ -77,20 +77,21 @@ impl Root {
 
     pub(super) fn derive(&self, role: &str, token: &str) -> Result<KeyPair, Failure> {
         let seed = hmac::sign(&self.0, format!("holdfast {role} {token}").as_bytes());
-        KeyPair::try_from([&PKCS8, seed.as_ref()].concat()).map_err(|error| rest::unknown(&error))
+        KeyPair::try_from([&PKCS8, seed.as_ref()].concat()).map_err(rest::unknown)
+    }
+
+    /// What the holder of the role `own` needs to talk with that of `peer`.
+    pub(super) fn pair(&self, own: &str, peer: &str, token: &str) -> Result<Pair, Failure> {
+        Ok(Pair { own: self.derive(own, token)?, peer: self.derive(peer, token)?.subject_public_key_info() })
     }
 
     pub(super) fn guest(&self, token: &str, dedicated: bool) -> Result<Identity, Failure> {
-        let (key, agent) =
-            (self.derive("guest", token)?, self.derive("agent", token)?.subject_public_key_info());
-        Ok(Identity { key: STANDARD.encode(key.serialized_der()), agent: STANDARD.encode(agent), dedicated })
+        let Pair { own, peer } = self.pair("guest", "agent", token)?;
+        Ok(Identity { key: STANDARD.encode(own.serialized_der()), agent: STANDARD.encode(peer), dedicated })
     }
 
     pub(super) fn towards(&self, token: &str) -> Result<Pair, Failure> {
-        Ok(Pair {
-            own: self.derive("agent", token)?,
-            peer: self.derive("guest", token)?.subject_public_key_info(),
-        })
+        self.pair("agent", "guest", token)
     }
 }
 
@@ -120,7 +121,11 @@ mod tests {
         let guest = |token| root.guest(token, false).unwrap().pair().unwrap();
         let listener = server::listen(([127, 0, 0, 1], 0).into(), "").unwrap();
         let address = listener.local_addr().unwrap();
-        tokio::spawn(server::serve(Arc::new(Open), listener, Some(guest("a").acceptor().unwrap())));
+        tokio::spawn(server::serve(
+            Arc::new(Open),
+            listener,
+            Some(guest("a").identity().unwrap().acceptor().unwrap()),
+        ));
         let opens =
             async |own, peer| Client::new(address, Pair { own, peer }).unwrap().document("/").await.is_ok();
         let (a, b) = (|| root.towards("a").unwrap(), || root.towards("b").unwrap());

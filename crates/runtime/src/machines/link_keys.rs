@@ -6,12 +6,13 @@ use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 use holdfast_core::api::{Failure, Key, Kind, Meta, Patch, Request, Side};
 use holdfast_net::Identity;
-use rcgen::{CertificateParams, KeyPair};
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use holdfast_net::tls::public_key;
+use rcgen::KeyPair;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::keys::Root;
+use super::pinned::Pair;
 use crate::Connection;
 use crate::preflight::patiently;
 
@@ -26,17 +27,9 @@ pub struct GuestKeys {
 
 impl GuestKeys {
     pub fn identity(&self) -> Result<Identity> {
-        identity(&KeyPair::try_from(STANDARD.decode(&self.key)?)?, STANDARD.decode(&self.gateway)?.into())
+        let peer = public_key(&STANDARD.decode(&self.gateway)?.into())?.to_vec();
+        Pair { own: KeyPair::try_from(STANDARD.decode(&self.key)?)?, peer }.identity()
     }
-}
-
-fn certificate(key: &KeyPair) -> Result<CertificateDer<'static>> {
-    Ok(CertificateParams::default().self_signed(key)?.into())
-}
-
-fn identity(own: &KeyPair, peer: CertificateDer<'static>) -> Result<Identity> {
-    let key = PrivateKeyDer::Pkcs8(own.serialize_der().into());
-    Ok(Identity { key, certificate: certificate(own)?, trusted: vec![peer] })
 }
 
 impl LinkRoot {
@@ -76,11 +69,11 @@ impl LinkRoot {
 
     /// The gateways' end of the links with the machine of the pod that has this UID.
     pub fn towards(&self, pod: &str) -> Result<Identity> {
-        identity(&self.0.derive("gateway", pod)?, certificate(&self.0.derive("outpost", pod)?)?)
+        self.0.pair("gateway", "outpost", pod)?.identity()
     }
 
     pub fn guest(&self, pod: &str) -> Result<GuestKeys> {
-        let (key, gateway) = (self.0.derive("outpost", pod)?, certificate(&self.0.derive("gateway", pod)?)?);
+        let (key, gateway) = (self.0.derive("outpost", pod)?, self.towards(pod)?.certificate);
         Ok(GuestKeys { key: STANDARD.encode(key.serialized_der()), gateway: STANDARD.encode(gateway) })
     }
 }

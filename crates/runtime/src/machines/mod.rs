@@ -126,14 +126,13 @@ impl Machines {
         };
         let Some(root) = root else { return Ok(order.to_string()) };
         let (keys, mut order) = (root.guest(order["pod"].text()), order.clone());
-        order.set(LINK_KEYS, json!(keys.map_err(|error| rest::unknown(&*error))?));
+        order.set(LINK_KEYS, json!(keys.map_err(rest::unknown)?));
         Ok(order.to_string())
     }
 
     /// The key holds its address and the token of its launch.
     pub(crate) fn guest(&self, key: &Key) -> Result<Client, Failure> {
-        let address: std::net::IpAddr = key.namespace.parse().map_err(|error| rest::unknown(&error))?;
-        Client::new((address, PORT).into(), self.root.towards(&key.name)?)
-            .map_err(|error| rest::unknown(&error))
+        let address: std::net::IpAddr = key.namespace.parse().map_err(rest::unknown)?;
+        Client::new((address, PORT).into(), self.root.towards(&key.name)?).map_err(rest::unknown)
     }
 }

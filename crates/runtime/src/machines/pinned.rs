@@ -2,21 +2,21 @@
 
 use std::net::SocketAddr;
 
+use anyhow::Result;
 use bytes::Bytes;
 use holdfast_core::api::{Failure, clip};
-use holdfast_net::tls::Pin;
+use holdfast_net::Identity;
 use http::{Method, Request, Response, StatusCode};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Incoming;
-use hyper_util::rt::TokioIo;
 use rcgen::{Certificate, CertificateParams, KeyPair};
-use rustls::Error;
 use rustls::pki_types::{PrivateKeyDer, ServerName};
 use serde_json::Value;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
-use tokio_rustls::{TlsAcceptor, TlsConnector};
+use tokio_rustls::TlsConnector;
 
+use crate::client;
 use crate::rest::{unknown, unreadable};
 use crate::server::PATIENCE;
 
@@ -30,16 +30,13 @@ pub struct Pair {
 }
 
 impl Pair {
-    pub fn certificate(&self) -> Result<Certificate, Error> {
-        CertificateParams::default().self_signed(&self.own).map_err(|error| Error::General(error.to_string()))
+    pub fn certificate(&self) -> Result<Certificate> {
+        Ok(CertificateParams::default().self_signed(&self.own)?)
     }
 
-    fn key(&self) -> PrivateKeyDer<'static> {
-        PrivateKeyDer::Pkcs8(self.own.serialize_der().into())
-    }
-
-    pub fn acceptor(&self) -> Result<TlsAcceptor, Error> {
-        Pin(vec![self.peer.clone()]).acceptor(self.certificate()?.into(), self.key())
+    pub fn identity(&self) -> Result<Identity> {
+        let key = PrivateKeyDer::Pkcs8(self.own.serialize_der().into()).into();
+        Ok(Identity { key, certificate: self.certificate()?.into(), trusted: vec![self.peer.clone().into()] })
     }
 }
 
@@ -50,9 +47,8 @@ pub struct Client {
 }
 
 impl Client {
-    pub fn new(address: SocketAddr, pair: Pair) -> Result<Self, Error> {
-        let (certificate, key) = (pair.certificate()?.into(), pair.key());
-        Ok(Self { address, tls: Pin(vec![pair.peer]).connector(certificate, key)? })
+    pub fn new(address: SocketAddr, pair: Pair) -> Result<Self> {
+        Ok(Self { address, tls: pair.identity()?.connector()? })
     }
 
     pub async fn send(&self, mut request: Request<Full<Bytes>>) -> Result<Response<Incoming>, Failure> {
@@ -61,21 +57,15 @@ impl Client {
             socket.set_nodelay(true)?;
             self.tls.connect(ServerName::IpAddress(self.address.ip().into()), socket).await
         };
-        let socket = timeout(PATIENCE / 3, connect).await.map_err(|late| unknown(&late))?;
-        let socket = TokioIo::new(socket.map_err(|error| unknown(&error))?);
-        let (mut sender, connection) =
-            hyper::client::conn::http1::handshake(socket).await.map_err(|error| unknown(&error))?;
-        tokio::spawn(connection.with_upgrades());
+        let socket = timeout(PATIENCE / 3, connect).await.map_err(unknown)?.map_err(unknown)?;
         request.headers_mut().insert(http::header::HOST, http::HeaderValue::from_static("machine"));
-        sender.send_request(request).await.map_err(|error| unknown(&error))
+        client::send_on(socket, request).await.map_err(unknown)
     }
 
     pub async fn exchange(&self, method: Method, path: &str, body: String) -> Result<Value, Failure> {
-        let request =
-            Request::builder().method(method).uri(path).body(body.into()).map_err(|error| unknown(&error))?;
+        let request = Request::builder().method(method).uri(path).body(body.into()).map_err(unknown)?;
         let (head, body) = self.send(request).await?.into_parts();
-        let body =
-            Limited::new(body, LARGEST_ANSWER).collect().await.map_err(|error| unknown(&*error))?.to_bytes();
+        let body = Limited::new(body, LARGEST_ANSWER).collect().await.map_err(unknown)?.to_bytes();
         let message = || clip(&String::from_utf8_lossy(&body), 500).into();
         match head.status {
             StatusCode::OK => serde_json::from_slice(&body).map_err(unreadable),

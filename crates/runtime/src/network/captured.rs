@@ -1,14 +1,11 @@
 //! Carries a connection or a flow that an end has captured.
 
-use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use holdfast_core::network::{Opening, Protocol, ToHome, ToTwin};
 use holdfast_net::capture::{Arrival, Attempt, Flow};
-use holdfast_net::udp::Datagrams;
-use holdfast_net::{Refusal, Stream, capture, tcp};
+use holdfast_net::{Refusal, Stream, tcp};
 
 use super::end::{End, Judge, answer};
 use super::header::Header;
@@ -36,18 +33,6 @@ pub fn ends(arrival: &Arrival) -> (Protocol, SocketAddr, SocketAddr) {
     match arrival {
         Arrival::Tcp(attempt) => (Protocol::Tcp, attempt.from(), attempt.to()),
         Arrival::Udp(flow) => (Protocol::Udp, flow.from(), flow.to()),
-    }
-}
-
-struct Captured(capture::Datagrams);
-
-impl Datagrams for Captured {
-    async fn receive(&self) -> io::Result<Bytes> {
-        self.0.recv().await
-    }
-
-    async fn deliver(&self, datagram: &[u8]) -> io::Result<()> {
-        self.0.send(datagram).await
     }
 }
 
@@ -117,12 +102,12 @@ impl<C: 'static> End<C> {
                 return Err(refusal);
             }
         };
-        let Ok(caller) = flow.accept().await.map(Captured) else { return Ok(()) };
+        let Ok(caller) = flow.accept().await else { return Ok(()) };
         let carried = tokio::select! {
             carried = self.offer(passage.clone(), |stream| self.carry_flow(&caller, stream)) => carried,
             () = self.outdated(passage, judge) => Ok(()),
         };
-        matches!(carried, Err(Refusal::Refused(_))).then(|| caller.0.refuse());
+        matches!(carried, Err(Refusal::Refused(_))).then(|| caller.refuse());
         carried
     }
 }

@@ -1,5 +1,6 @@
 //! What all ends have in common: a core to ask, links, and the connections on them.
 
+use std::future::pending;
 use std::io;
 use std::io::ErrorKind;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
@@ -14,6 +15,7 @@ use holdfast_net::{Arrivals, Budget, Health, Refusal, Stream, tcp};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::net::{TcpStream, UdpSocket};
 use tokio::sync::{Semaphore, watch};
+use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use super::echo;
@@ -21,7 +23,7 @@ use super::header::Header;
 use super::ledger::Ledger;
 use super::links::Links;
 use crate::server::Lobby;
-use crate::{Asker, Questions, questions};
+use crate::{Asker, Connection, drive, questions};
 
 const MOST_STREAMS: usize = 30_000;
 /// What the windows of fast streams may grow by, together.
@@ -39,7 +41,7 @@ const REVIEW: Duration = Duration::from_secs(2);
 /// After SIGTERM, callers take a moment to learn that they are to go elsewhere.
 const FAREWELL: Duration = Duration::from_secs(5);
 /// Stands for the source of whatever comes over a link.
-pub const FAR: IpAddr = IpAddr::V4(Ipv4Addr::UNSPECIFIED);
+const FAR: IpAddr = IpAddr::V4(Ipv4Addr::UNSPECIFIED);
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Progress {
@@ -48,16 +50,11 @@ pub struct Progress {
 }
 
 /// A core whose progress other tasks can wait for.
-pub struct Observed<C> {
+struct Observed<C> {
     core: C,
-    look: fn(&C) -> Progress,
+    is_ready: fn(&C) -> bool,
+    edition: fn(&C) -> u64,
     progress: watch::Sender<Progress>,
-}
-
-impl<C> AsMut<C> for Observed<C> {
-    fn as_mut(&mut self) -> &mut C {
-        &mut self.core
-    }
 }
 
 impl<C: Core> Core for Observed<C> {
@@ -66,7 +63,8 @@ impl<C: Core> Core for Observed<C> {
     }
 
     fn poll(&mut self, now: Instant) -> Vec<Output> {
-        let (outputs, progress) = (self.core.poll(now), (self.look)(&self.core));
+        let outputs = self.core.poll(now);
+        let progress = Progress { ready: (self.is_ready)(&self.core), edition: (self.edition)(&self.core) };
         self.progress.send_if_modified(|last| std::mem::replace(last, progress) != progress);
         outputs
     }
@@ -81,7 +79,7 @@ impl<C: Core> Core for Observed<C> {
 }
 
 pub struct End<C> {
-    pub asker: Asker<Observed<C>>,
+    asker: Asker<Observed<C>>,
     pub progress: watch::Receiver<Progress>,
     pub links: Arc<Links>,
     pub budget: Arc<Budget>,
@@ -108,8 +106,16 @@ impl Dialled {
 }
 
 impl<C: 'static> End<C> {
-    /// Also returns what is to be driven.
-    pub fn new(core: C, look: fn(&C) -> Progress) -> (Self, Observed<C>, Questions<Observed<C>>) {
+    /// Drives `core`, as the first of the tasks that it returns. The core is never told to stop.
+    pub fn start(
+        core: C,
+        is_ready: fn(&C) -> bool,
+        edition: fn(&C) -> u64,
+        cluster: Option<Arc<Connection>>,
+    ) -> (Arc<Self>, JoinSet<()>)
+    where
+        C: Core + Send,
+    {
         // Each connection and each door is a file.
         let _ = getrlimit(Resource::RLIMIT_NOFILE)
             .and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard));
@@ -123,7 +129,9 @@ impl<C: 'static> End<C> {
             ledger: Ledger::default(),
             waiting: Lobby::new(MOST_WAITING),
         };
-        (end, Observed { core, look, progress: sender }, questions)
+        let (core, mut tasks) = (Observed { core, is_ready, edition, progress: sender }, JoinSet::new());
+        tasks.spawn(async move { drop(drive(core, cluster.as_slice(), questions, pending()).await) });
+        (Arc::new(end), tasks)
     }
 
     /// Nothing once the core has stopped.

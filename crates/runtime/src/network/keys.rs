@@ -52,7 +52,7 @@ fn identity(secret: &Value) -> Result<Identity> {
     // The parser's own error could quote the key.
     let key = PrivateKeyDer::from_pem_slice(text(keys::KEY)?.as_bytes()).ok();
     let certificate = CertificateDer::from_pem_slice(text(keys::CERTIFICATE)?.as_bytes())?;
-    Ok(Identity { key: key.context("its key is malformed")?, certificate, trusted })
+    Ok(Identity::new(key.context("its key is malformed")?, certificate, &trusted))
 }
 
 impl Access {

@@ -1,7 +1,7 @@
 //! What is open, and what was refused.
 
 use std::collections::VecDeque;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use holdfast_core::api::clip;
@@ -9,6 +9,8 @@ use holdfast_core::network::Protocol;
 use holdfast_core::network::report::Refused;
 use holdfast_net::Refusal;
 use tokio::sync::watch;
+
+use crate::lock;
 
 const KEPT: usize = 20;
 /// No more than [`KEPT`] refusals are logged in this time.
@@ -52,10 +54,6 @@ impl Ledger {
         let _ = self.open.subscribe().wait_for(|open| open[Protocol::Tcp as usize] == 0).await;
     }
 
-    fn refusals(&self) -> MutexGuard<'_, Refusals> {
-        self.refusals.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     pub fn refused(&self, connection: String, refusal: &Refusal) {
         let kind = match refusal {
             Refusal::Refused(_) => 0,
@@ -65,7 +63,7 @@ impl Ledger {
         // Both may quote the other end.
         let [connection, reason] =
             [connection, refusal.to_string()].map(|it| clip(&it, 500).replace(char::is_control, " "));
-        let (mut refusals, now) = (self.refusals(), Instant::now());
+        let (mut refusals, now) = (lock(&self.refusals), Instant::now());
         refusals.counts[kind] += 1;
         refusals.period.take_if(|(began, _)| now - *began >= LOG_PERIOD);
         let (_, count) = refusals.period.get_or_insert((now, 0));
@@ -82,13 +80,13 @@ impl Ledger {
     }
 
     pub fn counts(&self) -> [u64; KINDS.len()] {
-        self.refusals().counts
+        lock(&self.refusals).counts
     }
 
     /// The newest first.
     pub fn latest(&self) -> Vec<Refused> {
         let aged =
             |(at, one): &(Instant, Refused)| Refused { seconds_ago: at.elapsed().as_secs(), ..one.clone() };
-        self.refusals().latest.iter().map(aged).collect()
+        lock(&self.refusals).latest.iter().map(aged).collect()
     }
 }

@@ -10,7 +10,7 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 /// For streams that were opened before word of the draining arrived.
-const CROSSING: Duration = Duration::from_secs(2);
+pub const CROSSING: Duration = Duration::from_secs(2);
 /// How long a connection waits for a link that is being dialled again.
 const REDIALLING: Duration = Duration::from_secs(3);
 
@@ -123,6 +123,11 @@ impl Links {
             table.draining = true;
             table.all.iter().for_each(|one| one.link.drain());
         });
+    }
+
+    /// Does [`retire`] to each link that is `outdated`.
+    pub fn retire(&self, outdated: impl Fn(&Linked) -> bool) {
+        self.now().all.iter().filter(|one| outdated(one)).for_each(|one| retire(one.link.clone()));
     }
 
     pub async fn close(&self) {

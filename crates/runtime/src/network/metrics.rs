@@ -1,32 +1,35 @@
 //! The probes and metrics that both ends serve.
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 use holdfast_core::network::Protocol;
 use holdfast_core::network::report::Path;
-use http::{Response, StatusCode};
+use http::{Request, Response};
+use hyper::body::Incoming;
 use prometheus_client::metrics::{counter::Counter, gauge::Gauge};
 use prometheus_client::registry::Registry;
 
 use super::end::End;
 use super::ledger::KINDS;
 use crate::metrics::{self, family};
-use crate::server::{Body, reply};
+use crate::server::{Body, Peer, Port, probe};
 
-/// `fault` says why it is not ready.
-pub fn respond<C>(end: &End<C>, path: &str, fault: Option<String>) -> Response<Body> {
-    match (path, fault) {
-        ("/healthz", _) | ("/readyz", None) => reply(StatusCode::OK, "text/plain", "ok"),
-        ("/readyz", Some(why)) => reply(StatusCode::SERVICE_UNAVAILABLE, "text/plain", why),
-        ("/metrics", _) => metrics::respond(&page(end)),
-        _ => reply(StatusCode::NOT_FOUND, "text/plain", "try /healthz, /readyz or /metrics"),
+impl<C: 'static> Port for End<C> {
+    async fn respond(&self, request: Request<Incoming>, _: Arc<Peer>) -> Response<Body> {
+        respond(self, request.uri().path(), fault(self))
     }
 }
 
+/// `fault` says why it is not ready.
+pub fn respond<C>(end: &End<C>, path: &str, fault: Option<&str>) -> Response<Body> {
+    if path == "/metrics" { metrics::respond(&page(end)) } else { probe(path, fault) }
+}
+
 /// What keeps either end from being ready.
-pub fn fault<C>(end: &End<C>) -> Option<String> {
+pub fn fault<C>(end: &End<C>) -> Option<&'static str> {
     let draining = end.links.now().draining.then_some("it is draining");
-    draining.or((!end.progress.borrow().ready).then_some("it is still loading")).map(Into::into)
+    draining.or((!end.progress.borrow().ready).then_some("it is still loading"))
 }
 
 fn page<C>(end: &End<C>) -> Registry {

@@ -10,8 +10,9 @@ mod end;
 mod far_end;
 #[cfg(target_os = "linux")]
 pub mod gateway;
+mod greeting;
 mod header;
-pub mod keys;
+mod keys;
 mod ledger;
 mod links;
 mod metrics;
@@ -25,7 +26,10 @@ pub mod upkeep;
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
+use tokio::net::TcpListener;
 use tokio::task::JoinSet;
+
+use crate::server;
 
 /// Where a relay takes links.
 pub const LINK_PORT: u16 = 7443;
@@ -40,4 +44,23 @@ async fn present<T>(latest: &keys::Latest<T>) -> Arc<T> {
 /// None of the tasks is meant to end, and a process that went on without one would look healthy.
 async fn supervise(tasks: &mut JoinSet<()>) -> Result<()> {
     Err(anyhow!("a task has ended, which is a bug in holdfast: {:?}", tasks.join_next().await))
+}
+
+/// Serves the monitor's port beside `tasks`, until `stop` has resolved and the end's connections have ended.
+async fn run_until_drained<C: 'static>(
+    end: &Arc<end::End<C>>,
+    mut tasks: JoinSet<()>,
+    monitor: Option<TcpListener>,
+    stop: impl Future<Output = ()>,
+) -> Result<()> {
+    if let Some(listener) = monitor {
+        tasks.spawn(server::serve(end.clone(), listener, None));
+    }
+    let outcome = tokio::select! {
+        outcome = supervise(&mut tasks) => outcome,
+        () = end.drained(stop) => Ok(()),
+    };
+    tasks.shutdown().await;
+    end.links.close().await;
+    outcome
 }

@@ -9,32 +9,19 @@ use holdfast_core::network::{Diversion, OUTPOST_PORT, Outpost};
 use holdfast_net::capture::Callers;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
-use tokio::task::JoinSet;
 
-use super::end::{End, Progress};
+use super::end::End;
 use super::far_end::Credentials;
 use super::tap::Tap;
 use super::{captured, far_end, tap};
 use crate::machines::link_keys::GuestKeys;
-use crate::{drive, server};
+use crate::server;
 
 /// What a guest needs to join the network. It comes with its pod's manifest.
 #[derive(Serialize, Deserialize)]
 pub struct Invitation {
     pub keys: GuestKeys,
     pub awaited: Vec<Ipv4Addr>,
-}
-
-struct Shell {
-    end: End<Outpost>,
-}
-
-impl far_end::Shell for Shell {
-    type Core = Outpost;
-
-    fn end(&self) -> &End<Outpost> {
-        &self.end
-    }
 }
 
 /// Returns once the pod's calls are captured. What it returns carries them, and ends only in an error.
@@ -50,24 +37,23 @@ pub async fn open(
     let first = core.diversion(Default::default());
     tap.translate(first.translations.clone())?;
 
-    let (end, core, questions) = End::new(core, |core| Progress { ready: true, edition: core.edition() });
-    let (shell, mut tasks) = (Arc::new(Shell { end }), JoinSet::new());
+    let (end, mut tasks) = End::start(core, |_| true, Outpost::edition, None);
     let (_, identity) = watch::channel(Some(Arc::new(invitation.keys.identity()?)));
-    tasks.spawn(async move { drop(drive(core, &[], questions, std::future::pending()).await) });
-    far_end::start(&mut tasks, &shell, listener, Credentials { name: "machine".into(), identity });
-    let ((latest, news), asking) = (watch::channel(Arc::new(first)), shell.clone());
-    tasks.spawn(async move { tap::follow(&asking.end, Outpost::diversion, &latest).await });
+    let own = Credentials { name: "machine".into(), identity };
+    far_end::start(&mut tasks, &end, listener, own, far_end::refuse);
+    let (latest, news) = watch::channel(Arc::new(first));
+    tasks.spawn(tap::follow(end.clone(), Outpost::diversion, latest));
     Ok(async move {
-        let applied = |taken: Arc<Diversion>| shell.end.ask(move |core, _| core.diverted(&taken));
+        let applied = |taken: Arc<Diversion>| end.ask(move |core, _| core.diverted(&taken));
         let carry = tap.run(
             news,
             |it| it.translations.clone(),
             applied,
             |arrival| {
-                let ((protocol, _, to), salt, shell) =
-                    (captured::ends(&arrival), fastrand::u64(..), shell.clone());
+                let ((protocol, _, to), salt, end) =
+                    (captured::ends(&arrival), fastrand::u64(..), end.clone());
                 let judge = move |core: &mut Outpost, now| core.outbound(now, protocol, to, salt);
-                tokio::spawn(async move { shell.end.take(arrival, judge).await });
+                tokio::spawn(async move { end.take(arrival, judge).await });
             },
         );
         tokio::select! { Err(error) = carry => error, Err(error) = super::supervise(&mut tasks) => error }

@@ -68,9 +68,9 @@ impl Tap {
 
 /// Keeps `latest` as the core has it.
 pub async fn follow<C: 'static, T: Send + Sync + 'static>(
-    end: &End<C>,
+    end: Arc<End<C>>,
     look: fn(&mut C, Instant) -> T,
-    latest: &watch::Sender<Arc<T>>,
+    latest: watch::Sender<Arc<T>>,
 ) {
     let mut progress = end.progress.clone();
     while let Some(now) = end.ask(look).await {

@@ -3,9 +3,11 @@
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv6Addr};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use tokio::sync::Notify;
+
+use crate::lock;
 
 pub(crate) struct Lobby {
     size: usize,
@@ -36,14 +38,10 @@ impl Lobby {
         Arc::new(Self { size, seated: Mutex::default() })
     }
 
-    fn seated(&self) -> MutexGuard<'_, Vec<Arc<Occupant>>> {
-        self.seated.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// Room is made at the cost of the address that has most, so a crowd displaces only itself.
     pub fn enter(self: &Arc<Self>, address: IpAddr) -> Seat {
         let occupant = Arc::new(Occupant { source: source(address), eviction: Notify::new() });
-        let mut seated = self.seated();
+        let mut seated = lock(&self.seated);
         seated.push(occupant.clone());
         if seated.len() > self.size {
             let mut counts = BTreeMap::<IpAddr, usize>::new();
@@ -68,7 +66,7 @@ impl Seat {
 
     /// Notes that its occupant is not idle.
     pub fn stir(&self) {
-        let mut seated = self.lobby.seated();
+        let mut seated = lock(&self.lobby.seated);
         if let Some(own) = seated.iter().position(|one| Arc::ptr_eq(one, &self.occupant)) {
             seated[own..].rotate_left(1);
         }
@@ -76,7 +74,7 @@ impl Seat {
 
     /// Frees the seat, and lets the work that it held go on.
     pub fn leave(&self) {
-        self.lobby.seated().retain(|one| !Arc::ptr_eq(one, &self.occupant));
+        lock(&self.lobby.seated).retain(|one| !Arc::ptr_eq(one, &self.occupant));
     }
 }
 
@@ -107,6 +105,6 @@ mod tests {
         let _more = enter("fd00::5");
         assert_eq!(crowd.each_ref().map(is_evicted), [false, true, false]);
         let _flood: Vec<Seat> = (0..100).map(|_| enter("fd00::6")).collect();
-        assert_eq!(([&server, &proven].map(is_evicted), lobby.seated().len()), ([false; 2], 4));
+        assert_eq!(([&server, &proven].map(is_evicted), lock(&lobby.seated).len()), ([false; 2], 4));
     }
 }

@@ -103,6 +103,15 @@ pub(crate) fn json(body: &impl serde::Serialize) -> Response<Body> {
     reply(StatusCode::OK, "application/json", serde_json::to_vec(body).unwrap_or_default())
 }
 
+/// For any path of a monitor's port but `/metrics`. `fault` says why the process is not ready.
+pub(crate) fn probe(path: &str, fault: Option<&str>) -> Response<Body> {
+    match (path, fault) {
+        ("/healthz", _) | ("/readyz", None) => reply(StatusCode::OK, "text/plain", "ok"),
+        ("/readyz", Some(why)) => reply(StatusCode::SERVICE_UNAVAILABLE, "text/plain", why),
+        _ => reply(StatusCode::NOT_FOUND, "text/plain", "try /healthz, /readyz or /metrics"),
+    }
+}
+
 pub(crate) async fn serve(port: Arc<impl Port>, listener: TcpListener, tls: Option<TlsAcceptor>) {
     let (lobby, slots) = (Lobby::new(MOST_CONNECTIONS), Arc::new(Semaphore::new(MOST_CONNECTIONS)));
     loop {

@@ -9,14 +9,13 @@ use holdfast_core::api::Key;
 use holdfast_core::naming::tenants::API_PORT;
 use holdfast_core::proof::Census;
 use http_body_util::BodyExt;
-use hyper_util::rt::TokioIo;
 use k8s_openapi::api::core::v1::Pod;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
 use tokio_rustls::TlsConnector;
 
 use super::pki::Pki;
-use crate::Connection;
+use crate::{Connection, client};
 
 pub async fn dial(
     cluster: &Connection,
@@ -42,12 +41,10 @@ pub async fn fetch(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     path: &str,
 ) -> Result<Bytes> {
-    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
-    tokio::spawn(connection);
     let request = http::Request::get(path)
         .header("host", "127.0.0.1")
         .header("accept", "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1");
-    let response = sender.send_request(request.body(String::new())?).await?;
+    let response = client::send_on(stream, request.body("".into())?).await?;
     ensure!(response.status().is_success(), "{path} answers {}", response.status());
     Ok(response.into_body().collect().await?.to_bytes())
 }

@@ -12,13 +12,13 @@ use holdfast_core::api::{Json, Timestamp};
 use holdfast_core::naming::tenants::{ETCD_PORT, RECEIVED, RESTORED};
 use holdfast_core::ops::tenant::revision_after;
 use http_body_util::BodyExt;
-use hyper_util::rt::TokioIo;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::timeout;
 
 use super::bolt::Database;
+use crate::client;
 
 const SILENCE: Duration = Duration::from_secs(60);
 const DIGEST: u64 = 32;
@@ -28,11 +28,9 @@ pub async fn download(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     file: &mut File,
 ) -> Result<()> {
-    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
-    tokio::spawn(connection);
     let request =
-        http::Request::post("/v3/maintenance/snapshot").header("host", "127.0.0.1").body("{}".to_owned())?;
-    let response = timeout(SILENCE, sender.send_request(request)).await??;
+        http::Request::post("/v3/maintenance/snapshot").header("host", "127.0.0.1").body("{}".into())?;
+    let response = timeout(SILENCE, client::send_on(stream, request)).await??;
     ensure!(response.status().is_success(), "etcd answers {}", response.status());
     let (mut body, mut pending) = (response.into_body(), Vec::new());
     while let Some(frame) = timeout(SILENCE, body.frame()).await? {

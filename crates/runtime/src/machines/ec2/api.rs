@@ -79,17 +79,10 @@ impl Api {
             .extend_pairs(named)
             .extend_pairs(parameters)
             .finish();
-        let request = self.signed(body, self.credentials().await?).map_err(|error| unknown(&*error))?;
-        let response = self
-            .http
-            .call(request.try_into().map_err(|error| unknown(&error))?)
-            .await
-            .map_err(|error| unknown(&error))?;
+        let request = self.signed(body, self.credentials().await?).map_err(unknown)?;
+        let response = self.http.call(request.try_into().map_err(unknown)?).await.map_err(unknown)?;
         let status = response.status().as_u16();
-        let body = Limited::new(response.into_body(), LARGEST_REPLY)
-            .collect()
-            .await
-            .map_err(|error| unknown(&*error))?;
+        let body = Limited::new(response.into_body(), LARGEST_REPLY).collect().await.map_err(unknown)?;
         let answer = judge(action, status, &String::from_utf8_lossy(&body.to_bytes()));
         if answer == Err(Failure::Unauthorized) {
             *self.credentials.lock().await = None;
@@ -194,7 +187,6 @@ fn cause(code: &str) -> Cause {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use holdfast_core::api::Cause;
 
     #[test]
     fn only_ec2s_own_word_is_an_answer() {

@@ -9,20 +9,17 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use holdfast_core::network::{Captive, Capturer, Captures, Post};
 use holdfast_net::capture::Callers;
-use http::{Request, Response};
-use hyper::body::Incoming;
 use sandboxes::Sandbox;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::task::{AbortHandle, JoinSet, spawn_blocking};
 use tokio::time::sleep;
 
-use super::end::{End, Progress};
+use super::end::End;
 use super::far_end::Credentials;
 use super::tap::Tap;
-use super::{captured, far_end, keys, metrics, tap};
-use crate::server::{Body, Peer, Port};
-use crate::{Connection, drive, server};
+use super::{captured, far_end, keys, tap};
+use crate::Connection;
 
 /// A twin's containers start a moment after its sandbox, so a new twin is looked for often.
 const SEEKING: Duration = Duration::from_millis(50);
@@ -32,22 +29,8 @@ const RETRY: Duration = Duration::from_secs(10);
 
 struct Shell {
     node: Arc<str>,
-    end: End<Capturer>,
+    end: Arc<End<Capturer>>,
     captures: watch::Sender<Arc<Captures>>,
-}
-
-impl far_end::Shell for Shell {
-    type Core = Capturer;
-
-    fn end(&self) -> &End<Capturer> {
-        &self.end
-    }
-}
-
-impl Port for Shell {
-    async fn respond(&self, request: Request<Incoming>, _: Arc<Peer>) -> Response<Body> {
-        metrics::respond(&self.end, request.uri().path(), metrics::fault(&self.end))
-    }
 }
 
 /// Runs until `stop` has resolved and its connections have ended.
@@ -61,27 +44,13 @@ pub async fn run(
     let own =
         Credentials { name: post.pod.clone(), identity: keys::of_relay(remote.clone(), &post.namespace) };
     let node = post.node.clone();
-    let (end, core, questions) = End::new(Capturer::new(post, host), |core| Progress {
-        ready: core.is_ready(),
-        edition: core.edition(),
-    });
-    let shell = Arc::new(Shell { node, end, captures: watch::Sender::default() });
-    let mut tasks = JoinSet::new();
-    tasks.spawn(async move { drop(drive(core, &[remote], questions, std::future::pending()).await) });
-    far_end::start(&mut tasks, &shell, links, own);
-    let asking = shell.clone();
-    tasks.spawn(async move { tap::follow(&asking.end, Capturer::captures, &asking.captures).await });
-    tasks.spawn(shell.clone().follow_twins());
-    if let Some(listener) = monitor {
-        tasks.spawn(server::serve(shell.clone(), listener, None));
-    }
-    let outcome = tokio::select! {
-        outcome = super::supervise(&mut tasks) => outcome,
-        () = shell.end.drained(stop) => Ok(()),
-    };
-    tasks.shutdown().await;
-    shell.end.links.close().await;
-    outcome
+    let core = Capturer::new(post, host);
+    let (end, mut tasks) = End::start(core, Capturer::is_ready, Capturer::edition, Some(remote));
+    far_end::start(&mut tasks, &end, links, own, far_end::refuse);
+    let captures = watch::Sender::default();
+    tasks.spawn(tap::follow(end.clone(), Capturer::captures, captures.clone()));
+    tasks.spawn(Arc::new(Shell { node, end: end.clone(), captures }).follow_twins());
+    super::run_until_drained(&end, tasks, monitor, stop).await
 }
 
 impl Shell {

@@ -10,7 +10,6 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use super::{API_SERVER, End, PATIENCE, RELAYS, is_spare, live};
-use crate::network::links::retire;
 
 /// As many as the chart runs.
 const DOCKS: usize = 2;
@@ -68,18 +67,14 @@ async fn search(end: Arc<End>, addresses: Arc<Addresses>) {
 
 /// Returns whether it has found a dock with which there was no live link.
 async fn dial(end: &End, addresses: &Arc<Addresses>, turn: usize) -> Result<bool> {
-    let (identity, socket) = (end.identity(turn)?, TcpStream::connect(&addresses.home).await?);
-    tcp::tune(&socket);
+    let (identity, socket) = (end.identity(turn)?, tcp::connect(&addresses.home).await?);
     let hello = live(&end.links.now()).iter().fold(end.name.clone(), |hello, dock| hello + " " + dock);
     let (link, arrivals) = Link::dial(socket, &identity, &hello, end.budget.clone()).await?;
     let dock = link.name().clone();
     if is_spare(&hello, &dock) {
         return Ok(false);
     }
-    let earlier = end.links.now().all.clone().into_iter();
-    earlier
-        .filter(|one| one.peer == dock && one.link.health() == Health::Silent)
-        .for_each(|one| retire(one.link));
+    end.links.retire(|one| one.peer == dock && one.link.health() == Health::Silent);
     end.add(&dock, link);
     tokio::spawn(serve(arrivals, addresses.clone()));
     Ok(true)

@@ -1,25 +1,23 @@
 //! The end at home. It takes links and opens streams on them, and never dials anything.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
-use holdfast_net::{Link, LinkError, Refusal, tcp};
+use holdfast_net::{Link, Refusal, tcp};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use super::{API_SERVER, End, PATIENCE, RELAYS, is_spare};
-use crate::network::far_end::accept;
+use crate::network::greeting::{accept, take_links};
 use crate::server::Lobby;
 
-/// Of callers that have yet to show a key.
-const MOST_STRANGERS: usize = 256;
 /// On each of the two ports that anybody at home can reach. Both fit into the budget of streams, and of open files.
 pub(super) const MOST_CALLERS: usize = if cfg!(test) { 8 } else { 3000 };
 /// Each has buffers of its own.
 const MOST_LINKS: usize = 64;
-const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
+const LONG_ABSENCE: Duration = Duration::from_secs(10);
 
 pub struct Ports {
     pub links: TcpListener,
@@ -30,46 +28,20 @@ pub struct Ports {
 
 /// Runs until `stop` has resolved and its connections have ended.
 pub async fn run(end: Arc<End>, ports: Ports, stop: impl Future<Output = ()>) -> Result<()> {
-    let mut tasks = JoinSet::new();
-    tasks.spawn(take_links(end.clone(), ports.links));
+    let (mut tasks, greeter) = (JoinSet::new(), end.clone());
+    tasks.spawn(take_links(ports.links, PATIENCE, move |socket| greet(greeter.clone(), socket)));
     tasks.spawn(pass_on(end.clone(), ports.api_server, API_SERVER));
     tasks.spawn(pass_on(end.clone(), ports.relays, RELAYS));
     tasks.spawn(tell_of_absence(end.clone()));
     end.run(tasks, ports.monitor, stop).await
 }
 
-async fn take_links(end: Arc<End>, listener: TcpListener) {
-    let (lobby, mut greetings, mut complained) =
-        (Lobby::new(MOST_STRANGERS), JoinSet::new(), None::<Instant>);
-    loop {
-        tokio::select! {
-            (socket, caller) = accept(&listener) => {
-                // The Service leads to it for as long as its pod exists, and the dialler is to try another.
-                if !end.links.now().draining {
-                    let (seat, greeting) = (lobby.enter(caller.ip()), greet(end.clone(), socket));
-                    greetings.spawn(async move { (caller, seat.hold(timeout(PATIENCE, greeting)).await) });
-                }
-            }
-            Some(greeted) = greetings.join_next() => {
-                if let Ok((caller, Some(Ok(Err(error))))) = greeted
-                    && complained.is_none_or(|at| at.elapsed() >= COMPLAINT_INTERVAL)
-                {
-                    tracing::warn!("no link with {}: {error:#}", caller.ip());
-                    complained = Some(Instant::now());
-                }
-            }
-        }
-    }
-}
-
 async fn greet(end: Arc<End>, socket: TcpStream) -> Result<()> {
-    tcp::tune(&socket);
-    let (link, mut arrivals) =
-        match Link::accept(socket, &end.identity(0)?, &end.name, end.budget.clone()).await {
-            // A load balancer's probe.
-            Err(LinkError::Closed | LinkError::Io(_)) => return Ok(()),
-            accepted => accepted?,
-        };
+    // The Service leads to it for as long as its pod exists, and the dialler is to try another.
+    if end.links.now().draining {
+        return Ok(());
+    }
+    let (link, mut arrivals) = Link::accept(socket, &end.identity(0)?, &end.name, end.budget.clone()).await?;
     let hello = link.name().clone();
     if is_spare(&hello, &end.name) {
         return Ok(());
@@ -104,7 +76,7 @@ async fn pass_on(end: Arc<End>, listener: TcpListener, header: &'static [u8]) {
 async fn tell_of_absence(end: Arc<End>) {
     let linked = || end.links.until(|table| (!table.peers().is_empty()).then_some(()));
     loop {
-        if timeout(COMPLAINT_INTERVAL, linked()).await.is_err() {
+        if timeout(LONG_ABSENCE, linked()).await.is_err() {
             tracing::warn!("no dialler has a link with this dock; see the diallers' log on the remote");
             linked().await;
         }

@@ -23,9 +23,9 @@ use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use super::links::{Linked, Links, Table};
+use super::links::{CROSSING, Linked, Links, Table};
 use crate::server;
-use crate::server::{Body, Peer, Port, reply};
+use crate::server::{Body, Peer, Port, probe, reply};
 
 /// The headers of the only two streams that a dialler takes.
 const API_SERVER: &[u8] = b"api-server";
@@ -33,8 +33,6 @@ const RELAYS: &[u8] = b"relays";
 const MOST_STREAMS: usize = 8192;
 /// What the windows of fast streams may grow by, together.
 const WINDOWS: usize = 64 << 20;
-/// For streams that were opened before word of the draining arrived.
-const CROSSING: Duration = Duration::from_secs(2);
 const PATIENCE: Duration = Duration::from_secs(6);
 
 /// What a dock and a dialler have in common.
@@ -100,7 +98,7 @@ fn read_key(file: &Path) -> Result<Identity> {
     // The parser's own error could quote the key.
     let parts = PrivateKeyDer::from_pem_slice(&pem).ok().zip(CertificateDer::from_pem_slice(&pem).ok());
     let (key, certificate) = parts.context("it is malformed")?;
-    Ok(Identity { key, trusted: vec![certificate.clone()], certificate })
+    Ok(Identity::new(key, certificate.clone(), &[certificate]))
 }
 
 fn live(table: &Table) -> Vec<Arc<str>> {
@@ -118,17 +116,13 @@ impl Port for End {
         let table = self.links.now();
         let usable = table.all.iter().filter(|one| one.is_usable()).count();
         match request.uri().path() {
-            "/readyz" if usable == 0 || table.draining => {
-                reply(StatusCode::SERVICE_UNAVAILABLE, "text/plain", "it has no link, or is draining")
-            }
-            "/healthz" | "/readyz" => reply(StatusCode::OK, "text/plain", "ok"),
             "/metrics" => {
                 let name = "holdfast_dock_links";
                 let help = "The links between docks and diallers that carry traffic.";
                 let page = format!("# HELP {name} {help}\n# TYPE {name} gauge\n{name} {usable}\n");
                 reply(StatusCode::OK, "text/plain; version=0.0.4", page)
             }
-            _ => reply(StatusCode::NOT_FOUND, "text/plain", "try /healthz, /readyz or /metrics"),
+            path => probe(path, (usable == 0 || table.draining).then_some("it has no link, or is draining")),
         }
     }
 }

@@ -8,12 +8,12 @@ use anyhow::{Context, Result, anyhow};
 use holdfast_core::network::report::Path;
 use holdfast_net::{Health, Link, tcp};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpStream;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 
 use super::roster::Roster;
 use super::{Shell, forward, homeward};
+use crate::lock;
 use crate::network::LINK_PORT;
 use crate::network::end::serve;
 use crate::network::links::{Linked, Links, retire};
@@ -55,7 +55,7 @@ pub async fn through_api_server(shell: Arc<Shell>) {
         // That leaves the link up, for as long as the pod drains.
         for (pod, task) in kept.extract_if(.., |pod, _| !pods.contains_key(pod)) {
             task.abort();
-            shell.failures().remove(&(Path::ApiServer, pod));
+            lock(&shell.failures).remove(&(Path::ApiServer, pod));
         }
         for (pod, links) in pods {
             kept.entry(pod.clone()).or_insert_with(|| tasks.spawn(keep(shell.clone(), links.clone(), pod)));
@@ -87,16 +87,12 @@ pub async fn directly(shell: Arc<Shell>, address: Arc<str>) {
             roster.relays.iter().all(|(relay, ready)| !ready || table.has_live(relay, Path::Direct))
         };
         if (is_covered && live() > 0) || table.borrow().draining {
-            shell.failures().remove(&(Path::Direct, address.clone()));
+            lock(&shell.failures).remove(&(Path::Direct, address.clone()));
             pause = FIRST_PAUSE;
             let _ = tokio::select! { changed = roster.changed() => changed, changed = table.changed() => changed };
             continue;
         }
-        let connect = async {
-            let socket = TcpStream::connect(&*address).await.context("cannot connect")?;
-            tcp::tune(&socket);
-            Ok(socket)
-        };
+        let connect = async { tcp::connect(&*address).await.context("cannot connect") };
         shell.dial(&shell.end.links, Path::Direct, &address, connect).await;
         let held = live();
         tokio::select! {
@@ -124,13 +120,13 @@ impl Shell {
             Ok(greeted) => greeted,
             Err(error) => {
                 let why = format!("{error:#}");
-                if self.failures().insert((path, target.clone()), why.clone()).is_none() {
+                if lock(&self.failures).insert((path, target.clone()), why.clone()).is_none() {
                     tracing::warn!("cannot make the {} link with {target}: {why:?}", path.name());
                 }
                 return None;
             }
         };
-        self.failures().remove(&(path, target.clone()));
+        lock(&self.failures).remove(&(path, target.clone()));
         let shell = self.clone();
         tokio::spawn(serve(arrivals, move |stream, opening| {
             let shell = shell.clone();

@@ -35,7 +35,7 @@ pub async fn dial(client: &kube::Client, namespace: &str, pod: &str, port: u16) 
             kube::Error::Api(status) => {
                 anyhow!("the remote's API server will not forward to it: {}", status.message)
             }
-            error => anyhow!("cannot forward to it by way of the remote's API server: {}", unknown(&error)),
+            error => anyhow!("cannot forward to it by way of the remote's API server: {}", unknown(error)),
         })?;
     Ok(Forwarded { socket: connection.into_stream(), unread: Bytes::new(), greeted: [false; 2] })
 }

@@ -9,24 +9,21 @@ use holdfast_core::api::Key;
 use holdfast_core::network::report::Path;
 use holdfast_core::network::{Beyond, Caller, Gateway, OUTPOST_PORT, Opening, ToHome};
 use holdfast_net::{Health, Link, tcp};
-use http::{Request, Response};
-use hyper::body::Incoming;
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpListener;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::timeout;
 
 use super::dial::{PATIENCE, redial};
 use super::homeward;
+use crate::Connection;
 use crate::machines::link_keys::LinkRoot;
-use crate::network::end::{End, Progress, serve};
-use crate::network::links::{Linked, retire};
-use crate::network::{metrics, supervise};
-use crate::server::{Body, Peer, Port};
-use crate::{Connection, drive, server};
+use crate::network::end::{End, serve};
+use crate::network::links::Linked;
+use crate::network::run_until_drained;
 
 struct Shell {
     host: String,
-    end: End<Gateway>,
+    end: Arc<End<Gateway>>,
     root: LinkRoot,
 }
 
@@ -40,26 +37,9 @@ pub async fn run(
 ) -> Result<()> {
     let root = LinkRoot::fill_in(&home, secret).await?;
     let core = Gateway::new(node, &host, Beyond::Machines);
-    let (end, core, questions) =
-        End::new(core, |core| Progress { ready: core.is_ready(), edition: core.edition() });
-    let (shell, mut tasks) = (Arc::new(Shell { host, end, root }), JoinSet::new());
-    tasks.spawn(async move { drop(drive(core, &[home], questions, std::future::pending()).await) });
-    tasks.spawn(shell.clone().follow_pods());
-    if let Some(listener) = monitor {
-        tasks.spawn(server::serve(shell.clone(), listener, None));
-    }
-    let outcome = tokio::select! {
-        outcome = supervise(&mut tasks) => outcome,
-        () = shell.end.drained(stop) => Ok(()),
-    };
-    shell.end.links.close().await;
-    outcome
-}
-
-impl Port for Shell {
-    async fn respond(&self, request: Request<Incoming>, _: Arc<Peer>) -> Response<Body> {
-        metrics::respond(&self.end, request.uri().path(), metrics::fault(&self.end))
-    }
+    let (end, mut tasks) = End::start(core, Gateway::is_ready, Gateway::edition, Some(home));
+    tasks.spawn(Arc::new(Shell { host, end: end.clone(), root }).follow_pods());
+    run_until_drained(&end, tasks, monitor, stop).await
 }
 
 impl Shell {
@@ -70,13 +50,7 @@ impl Shell {
         while let Some(pods) = self.end.ask(|core, _| core.callers()).await {
             for ((caller, _), task) in kept.extract_if(.., |pod, _| !pods.contains(pod)) {
                 task.abort();
-                self.end
-                    .links
-                    .now()
-                    .all
-                    .iter()
-                    .filter(|one| one.peer == caller.uid)
-                    .for_each(|one| retire(one.link.clone()));
+                self.end.links.retire(|one| one.peer == caller.uid);
             }
             for pod in pods {
                 kept.entry(pod.clone()).or_insert_with(|| tasks.spawn(self.clone().keep(pod)));
@@ -102,14 +76,10 @@ impl Shell {
     }
 
     async fn dial(self: &Arc<Self>, caller: &Caller, address: IpAddr) -> Result<Link> {
-        let socket = TcpStream::connect((address, OUTPOST_PORT)).await?;
-        tcp::tune(&socket);
+        let socket = tcp::connect((address, OUTPOST_PORT)).await?;
         let (identity, name) = (self.root.towards(&caller.uid)?, Path::Direct.with_host(&self.host));
         let (link, arrivals) = Link::dial(socket, &identity, &name, self.end.budget.clone()).await?;
-        let earlier = self.end.links.now().all.clone().into_iter();
-        earlier
-            .filter(|one| one.peer == caller.uid && one.link.health() != Health::Ended)
-            .for_each(|one| retire(one.link));
+        self.end.links.retire(|one| one.peer == caller.uid && one.link.health() != Health::Ended);
         self.end.links.add(Linked { link: link.clone(), peer: caller.uid.clone(), path: Path::Direct });
         let (shell, caller) = (self.clone(), caller.clone());
         tokio::spawn(serve(arrivals, move |stream, opening| {

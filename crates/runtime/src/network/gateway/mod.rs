@@ -9,7 +9,7 @@ mod roster;
 mod self_test;
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use anyhow::{Context, Result};
 use holdfast_core::network::report::Path;
@@ -19,13 +19,12 @@ use holdfast_net::capture::{Arrival, Capture};
 use roster::Roster;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
-use tokio::task::JoinSet;
 
-use super::end::{End, Progress};
+use super::end::End;
 use super::keys::{Access, Latest};
 use super::links::Links;
 use super::{captured, keys};
-use crate::{Connection, drive, server};
+use crate::{Connection, server};
 
 pub struct Settings {
     pub capture: CaptureSettings,
@@ -41,7 +40,7 @@ pub struct Settings {
 
 struct Shell {
     settings: Settings,
-    end: End<Gateway>,
+    end: Arc<End<Gateway>>,
     /// The links to those. They only bring calls home, so they are no path for the Node.
     capturers: Arc<Links>,
     capture: Capture,
@@ -57,10 +56,6 @@ struct Shell {
 impl Shell {
     async fn access(&self) -> Arc<Access> {
         super::present(&self.access).await
-    }
-
-    fn failures(&self) -> MutexGuard<'_, BTreeMap<(Path, Arc<str>), String>> {
-        self.failures.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     async fn take(self: &Arc<Self>) -> Result<()> {
@@ -91,14 +86,14 @@ pub async fn run(
     stop: impl Future<Output = ()>,
 ) -> Result<()> {
     let CaptureSettings { node, range, .. } = &settings.capture;
+    let capture = Capture::open(settings.capture.clone()).await;
+    let capture = capture.with_context(|| format!("cannot take the range {range} on this node"))?;
     let core =
         Gateway::new(node, &settings.host, Beyond::Cluster { range: *range, bare: settings.bare_addresses });
-    let (end, core, questions) =
-        End::new(core, |core| Progress { ready: core.is_ready(), edition: core.edition() });
-    let capture = Capture::open(settings.capture.clone()).await;
+    let (end, mut tasks) = End::start(core, Gateway::is_ready, Gateway::edition, Some(home.clone()));
     let shell = Arc::new(Shell {
-        capture: capture.with_context(|| format!("cannot take the range {range} on this node"))?,
-        access: keys::of_gateway(home.clone(), &settings.namespace, node),
+        capture,
+        access: keys::of_gateway(home, &settings.namespace, node),
         settings,
         end,
         capturers: Arc::default(),
@@ -107,8 +102,6 @@ pub async fn run(
         failures: Mutex::default(),
         testing: Default::default(),
     });
-    let mut tasks = JoinSet::new();
-    tasks.spawn(async move { drop(drive(core, &[home], questions, std::future::pending()).await) });
     tasks.spawn(roster::follow(shell.clone()));
     tasks.spawn(dial::through_api_server(shell.clone()));
     if let Some(address) = shell.settings.direct.clone() {

@@ -9,6 +9,7 @@ use http::{Request, Response};
 use hyper::body::Incoming;
 
 use super::Shell;
+use crate::lock;
 use crate::network::metrics;
 use crate::server::{Body, Peer, Port, json};
 
@@ -20,7 +21,7 @@ impl Port for Shell {
                 let _turn = self.testing.lock().await;
                 json(&self.self_test().await)
             }
-            path => metrics::respond(&self.end, path, self.fault()),
+            path => metrics::respond(&self.end, path, self.fault().as_deref()),
         }
     }
 }
@@ -32,7 +33,7 @@ impl Shell {
             () if self.end.links.now().peers().is_empty() => Some("it has no link to a relay"),
             () => self.listening.get().is_none().then_some("it takes no connections yet"),
         };
-        metrics::fault(&self.end).or_else(|| self.capture.fault()).or(why.map(Into::into))
+        metrics::fault(&self.end).map(Into::into).or_else(|| self.capture.fault()).or(why.map(Into::into))
     }
 
     fn report(&self, with_refusals: bool) -> Report {
@@ -50,7 +51,7 @@ impl Shell {
             round_trip_seconds: one.link.round_trip().map(|time| time.as_secs_f64()),
             failure: None,
         });
-        let down = self.failures().clone().into_iter().map(|((path, relay), why)| LinkReport {
+        let down = lock(&self.failures).clone().into_iter().map(|((path, relay), why)| LinkReport {
             relay: relay.to_string(),
             path,
             state: "down".into(),

@@ -54,7 +54,7 @@ pub async fn follow(shell: Arc<Shell>) {
             shell.end.links.until(|table| table.peers().is_empty().then_some(())).await;
         };
         let outcome = tokio::select! {
-            outcome = crate::watch::follow_with(&access.remote, None, &wanted, &inputs) => outcome,
+            outcome = crate::watch::follow(&access.remote, None, &wanted, &inputs) => outcome,
             () = take(events, &shell.roster) => Ok(()),
             () = unlinked => Ok(()),
         };

@@ -16,7 +16,7 @@ use tokio::time::sleep;
 
 use super::Shell;
 use crate::network::end::answer;
-use crate::network::far_end::accept;
+use crate::network::greeting::accept;
 use crate::network::header::Header;
 
 const RETRY: Duration = Duration::from_secs(1);

@@ -1,6 +1,7 @@
 //! A relay's name server. Its core answers for home's cluster domain, and the remote's DNS for the rest.
 
 use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
@@ -11,8 +12,8 @@ use holdfast_core::network::{Answer, Data, Question, Relay};
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
-use super::transport::{Responder, ask, reply};
-use crate::Asker;
+use crate::dns::{Responder, ask, reply};
+use crate::network::end::End;
 
 const TTL: u32 = 5;
 /// Resolvers ask again after 5 s. Silence makes them do so, where a failure would send them down their search path.
@@ -21,13 +22,13 @@ const PROBING: Duration = Duration::from_secs(2);
 const PAUSE: Duration = Duration::from_millis(50);
 const MOST_ALIASES: usize = 8;
 
-pub struct Zone<C> {
-    pub relay: Asker<C>,
+pub struct Zone {
+    pub relay: Arc<End<Relay>>,
     /// The remote's cluster DNS.
     pub upstream: SocketAddr,
 }
 
-impl<C: AsMut<Relay> + 'static> Responder for Zone<C> {
+impl Responder for Zone {
     async fn respond(&self, asked: &Message, caller: IpAddr, framed: bool) -> Option<Message> {
         let Query { mut name, query_type, .. } = asked.queries.first()?.clone();
         let mut answer = reply(asked, ResponseCode::NoError);
@@ -68,7 +69,7 @@ impl<C: AsMut<Relay> + 'static> Responder for Zone<C> {
     }
 }
 
-impl<C: AsMut<Relay> + 'static> Zone<C> {
+impl Zone {
     /// Never gives [`Answer::Wait`].
     async fn resolve(&self, caller: IpAddr, name: &Name, kind: RecordType) -> Option<Answer> {
         let question = match kind {
@@ -79,8 +80,7 @@ impl<C: AsMut<Relay> + 'static> Zone<C> {
         };
         loop {
             let name = name.to_ascii();
-            match self.relay.ask(move |core, now| core.as_mut().resolve(now, caller, &name, question)).await?
-            {
+            match self.relay.ask(move |core, now| core.resolve(now, caller, &name, question)).await? {
                 Answer::Wait => sleep(PAUSE).await,
                 answer => return Some(answer),
             }
