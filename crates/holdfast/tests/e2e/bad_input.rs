@@ -9,18 +9,10 @@ use holdfast_lab::{Mode, Route, User, throughout};
 use crate::kit::*;
 
 /// Runs an agent that has to give up, with `words` in its one line.
-async fn rejected(
-    pair: &Pair,
-    [home, remote]: [&Path; 2],
-    node: &str,
-    flags: &[&str],
-    words: &str,
-) -> Result<()> {
-    let mut command = holdfast();
-    command.args(["run", "--node-name", node, "--listen", &format!("127.0.0.1:{}", pair.port)]).args(flags);
-    command.arg("--kubeconfig").arg(home).arg("--remote-kubeconfig").arg(remote);
+async fn rejected(pair: &Pair, files: [&Path; 2], node: &str, flags: &[&str], words: &str) -> Result<()> {
+    let mut command = run_command(node, pair.port, files);
     // Working credentials lie ready, and must not be fallen back on.
-    let agent = pair.lab.spawn("rejected", command.env("KUBECONFIG", pair.home.kubeconfig()))?;
+    let agent = pair.lab.spawn("rejected", command.args(flags).env("KUBECONFIG", pair.home.kubeconfig()))?;
     let (status, said) = (agent.wait(PATIENCE).await?, agent.log());
     let is_clear = said.lines().count() == 1 && said.starts_with("error: ") && said.contains(words);
     ensure!(status.code() == Some(1) && is_clear, "expected {words:?}, but got {status} and: {said}");

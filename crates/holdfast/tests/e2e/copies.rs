@@ -108,11 +108,9 @@ async fn required(space: Space<'_>) -> Result<()> {
 /// The owner's no wins, however the pod refers to the object and however the no is spelt.
 async fn withheld(space: Space<'_>) -> Result<()> {
     let (_, twin) = space.run(&tokenless(pod("first"))).await?;
-    let secret =
-        space.create("secrets", &annotated(holding("secrets", "creds", "private"), REFLECT, "false")).await?;
-    space
-        .create("configmaps", &annotated(holding("configmaps", "settings", "private"), REFLECT, "no"))
-        .await?;
+    let private = |resource, name, no| annotated(holding(resource, name, "private"), REFLECT, no);
+    let secret = space.create("secrets", &private("secrets", "creds", "false")).await?;
+    space.create("configmaps", &private("configmaps", "settings", "no")).await?;
     let volume = |source: &str, reference: Value| json!({"volumes": [{"name": "a", source: reference}]});
     let pods = [
         ("required", volume("secret", json!({"secretName": "creds"}))),
@@ -132,7 +130,7 @@ async fn withheld(space: Space<'_>) -> Result<()> {
 async fn withdrawn(space: Space<'_>) -> Result<()> {
     space.furnish().await?;
     let (pod, twin) = space.run(&tokenless(mounting_pod("web"))).await?;
-    space.patch("secrets/creds", annotated(json!({}), REFLECT, "false")).await?;
+    space.annotate("secrets/creds", REFLECT, "false").await?;
     until_copies(space.pair, &twin, &["settings"]).await?;
     space.told(&pod, "CopyWithdrawn", "creds").await?;
     untouched(&space.pair.remote, &[twin], A_WHILE).await?;
@@ -154,9 +152,8 @@ async fn stripped(space: Space<'_>) -> Result<()> {
             "kubernetes.io/service-account.name": "default",
         },
     });
-    space
-        .create("secrets", &json!({"metadata": metadata, "type": "kubernetes.io/service-account-token"}))
-        .await?;
+    let token = json!({"metadata": metadata, "type": "kubernetes.io/service-account-token"});
+    space.create("secrets", &token).await?;
     let source = space.until("secrets/creds", |secret| secret["data"]["token"].is_string()).await?;
     let (_, twin) = space.run(&mounting_pod("web")).await?;
 

@@ -97,9 +97,7 @@ async fn live_edits(space: Space<'_>) -> Result<()> {
     assert_eq!(container(&edited)["containerID"], container(&twin)["containerID"]);
 
     let image = "lab.test/busybox:2";
-    space
-        .patch("pods/web", json!([{"op": "replace", "path": "/spec/containers/0/image", "value": image}]))
-        .await?;
+    space.patch("pods/web", new_image(image)).await?;
     let pod = space.until("pods/web", |pod| container(pod)["image"] == image && is_ready(pod)).await?;
     assert_eq!(container(&pod)["restartCount"], 1);
     assert_eq!(uid(&space.pair.twin_of(&pod).await?), uid(&twin));
@@ -109,8 +107,8 @@ async fn live_edits(space: Space<'_>) -> Result<()> {
 async fn stateful_set_is_gated(space: Space<'_>) -> Result<()> {
     let remote = &space.pair.remote;
     let mut events = remote.api().watch("/api/v1/pods?labelSelector=app%3Ddb").await?;
-    let slow = json!({"spec": {"template": {"metadata": {"annotations": {STOP_AFTER: "600000"}}}}});
-    space.create("statefulsets", &merged(replicated("db", 1), slow)).await?;
+    let slow = annotated(json!({}), STOP_AFTER, "600000");
+    space.create("statefulsets", &templated(replicated("db", 1), slow)).await?;
     let born = tokio::time::timeout(PATIENCE, events.try_next()).await??.context("the watch ended")?.object;
     assert_eq!(born["spec"]["schedulingGates"], json!([{"name": marks::GATE}]));
     let first = space.until("pods/db-0", is_ready).await?;
@@ -127,9 +125,8 @@ async fn always_twin_lost(space: Space<'_>) -> Result<()> {
     let (pod, mut twin) = space.run(&pod("web")).await?;
     for (restarts, options) in [(1, DeleteOptions::default()), (2, DeleteOptions::grace(0))] {
         space.pair.remote.api().delete_with(&path_of(&twin), &options).await?;
-        let now = space
-            .until("pods/web", |pod| container(pod)["restartCount"] == restarts && is_ready(pod))
-            .await?;
+        let is_remade = |pod: &Value| container(pod)["restartCount"] == restarts && is_ready(pod);
+        let now = space.until("pods/web", is_remade).await?;
         let remade = space.pair.twin_of(&pod).await?;
         assert_ne!(uid(&remade), uid(&twin));
         assert_eq!((uid(&now), phase(&now)), (uid(&pod), "Running"));
@@ -141,7 +138,7 @@ async fn always_twin_lost(space: Space<'_>) -> Result<()> {
 
 async fn run_once_twin_lost(space: Space<'_>) -> Result<()> {
     for (name, options) in [("evicted", DeleteOptions::default()), ("vanished", DeleteOptions::grace(0))] {
-        let (pod, twin) = space.run(&pod_with(name, json!({"restartPolicy": "Never"}))).await?;
+        let (pod, twin) = space.run(&once(name)).await?;
         space.pair.remote.api().delete_with(&path_of(&twin), &options).await?;
         let failed = until(&space.pair.home, &path_of(&pod), |pod| phase(pod) != "Running").await?;
         assert_eq!((phase(&failed), failed["status"]["reason"].text()), ("Failed", "TwinLost"), "{name}");
@@ -151,9 +148,7 @@ async fn run_once_twin_lost(space: Space<'_>) -> Result<()> {
 }
 
 async fn finished_twin_deleted(space: Space<'_>) -> Result<()> {
-    space
-        .create("pods", &annotated(pod_with("task", json!({"restartPolicy": "Never"})), RUN_FOR, "200"))
-        .await?;
+    space.create("pods", &annotated(once("task"), RUN_FOR, "200")).await?;
     let pod = space.until("pods/task", |pod| phase(pod) == "Succeeded").await?;
     space.pair.remote.api().delete(&path_of(&space.pair.twin_of(&pod).await?)).await?;
     tokio::try_join!(

@@ -21,7 +21,6 @@ mod orphans;
 mod outages;
 mod placement;
 mod real_containers;
-mod support;
 mod tokens;
 
 use ahead::tenant;

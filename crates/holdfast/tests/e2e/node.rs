@@ -47,10 +47,8 @@ async fn the_node_is_marked_sized_and_kept_alive_and_sigterm_leaves_its_pods() -
     until(&pair.home, &path, |now| now["spec"]["renewTime"].text() > lease["spec"]["renewTime"].text())
         .await?;
 
-    let (pod, twin) = Space::new(&pair, "shop")
-        .await?
-        .run(&pod_with("web", json!({"containers": [{"resources": {"requests": {"cpu": "1"}}}]})))
-        .await?;
+    let web = pod_with("web", json!({"containers": [{"resources": {"requests": {"cpu": "1"}}}]}));
+    let (pod, twin) = Space::new(&pair, "shop").await?.run(&web).await?;
     until_idle(&pair).await?;
     let requests = Requests::from_now(&pair);
     assert_eq!(agent.terminate(PATIENCE).await?.code(), Some(0));

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use holdfast_core::api::{Json, marks};
-use holdfast_lab::{eventually, throughout};
+use holdfast_lab::throughout;
 use serde_json::{Value, json};
 
 use crate::kit::*;
@@ -60,13 +60,12 @@ async fn many_orphans_are_held_until_the_operator_settles_them() -> Result<()> {
     shop.furnish().await?;
     for number in 0..12 {
         let name = format!("web-{number:02}");
-        shop.create("pods", &merged(mounting_pod(&name), json!({"metadata": {"labels": {"app": name}}})))
-            .await?;
+        shop.create("pods", &labelled(mounting_pod(&name), &name)).await?;
     }
     shop.create("services", &service("web-03")).await?;
     let pods = shop.ready_pods(12).await?;
     let twins = pair.remote.api().list("/api/v1/pods").await?;
-    until(&pair.remote, &beside(&twins[3], "services/web-03"), |_| true).await?;
+    until_there(&pair.remote, &beside(&twins[3], "services/web-03")).await?;
     assert_eq!(orphans(&pair, &[]).await?, "No orphans found.\n");
     agent.kill();
     for pod in &pods {
@@ -115,19 +114,14 @@ async fn failed_adoptions_change_nothing(shop: &Space<'_>, twins: &[Value]) -> R
     let quota = json!({"metadata": {"name": "full"}, "spec": {"hard": {"pods": "0"}}});
     shop.create("resourcequotas", &quota).await?;
     shop.until("resourcequotas/full", |quota| quota["status"]["hard"]["pods"] == "0").await?;
-    let dry_run = shop.path("pods?dryRun=All");
-    eventually(PATIENCE, "the quota to count", || async {
-        ensure!(pair.home.api().create(&dry_run, &pod("probe")).await.is_err());
-        Ok(())
-    })
-    .await?;
+    until_refuses(&pair.home, &shop.name, &pod("probe"), "exceeded quota").await?;
     let said = orphans(pair, &["--adopt"]).await.unwrap_err().to_string();
     assert!(said.contains("12 of 12 orphans are not settled"), "{said}");
     faults.unless(said.contains("no longer has: Service shop/web-03"), "a Service would be lost");
     shop.delete("resourcequotas/full").await?;
 
     let now = pair.remote.api().list("/api/v1/pods").await?;
-    let is_marked = |twin: &Value| !twin["metadata"]["annotations"][marks::VERDICT].is_null();
+    let is_marked = |twin: &Value| !annotation(twin, marks::VERDICT).is_null();
     faults.unless(!now.iter().any(is_marked), "the marks stay");
     // All of them bear the mark at once if the command is killed.
     for verdict in ["adopt".into(), Value::Null] {
@@ -136,10 +130,8 @@ async fn failed_adoptions_change_nothing(shop: &Space<'_>, twins: &[Value]) -> R
             pair.remote.api().patch(&path_of(twin), &marked).await?;
         }
         let braked = throughout(A_WHILE / 4, "the brake is on", || async {
-            ensure!(
-                condition(&pair.home.api().require(NODE_PATH).await?, marks::ORPHANS_HELD)["status"]
-                    == "True"
-            );
+            let node = pair.home.api().require(NODE_PATH).await?;
+            ensure!(condition(&node, marks::ORPHANS_HELD)["status"] == "True");
             Ok(())
         });
         faults.note("the marks take the brake off", braked.await);

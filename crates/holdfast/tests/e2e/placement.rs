@@ -7,20 +7,13 @@ use serde_json::{Value, json};
 
 use crate::kit::*;
 
-async fn remote_namespace(pair: &Pair, name: &str) -> Result<()> {
-    pair.remote.api().create("/api/v1/namespaces", &json!({"metadata": {"name": name}})).await?;
-    until(&pair.remote, &format!("{}/serviceaccounts/default", namespace_path(name)), |_| true)
-        .await
-        .map(drop)
-}
-
 #[tokio::test(flavor = "multi_thread")]
 async fn the_same_layout_neither_uses_nor_touches_what_is_the_remotes_own() -> Result<()> {
     pin_layout("same");
     let pair = Pair::start().await?;
     let _agent = serve(&pair, &[]).await?;
     let (shop, remote) = (Space::new(&pair, "shop").await?, pair.remote.api());
-    remote_namespace(&pair, "shop").await?;
+    add_namespace(&pair.remote, "shop").await?;
     let own_secret =
         remote.create(&shop.path("secrets"), &holding("secrets", "creds", "the remote's")).await?;
     remote.create(&shop.path("pods"), &pod_with("taken", json!({"nodeSelector": null}))).await?;
@@ -55,15 +48,13 @@ async fn an_abandoned_suffixed_namespace_goes_unless_it_holds_a_claim() -> Resul
     let (_, empty) = Space::new(&pair, "empty").await?.run(&pod("web")).await?;
     let (_, stocked) = Space::new(&pair, "stocked").await?.run(&pod("web")).await?;
     assert!(namespace_of(&empty).starts_with("empty-"));
-    let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
-    let claim = json!({"metadata": {"name": "data"}, "spec": spec});
-    pair.remote.api().create(&beside(&stocked, "persistentvolumeclaims"), &claim).await?;
+    pair.remote.api().create(&beside(&stocked, "persistentvolumeclaims"), &claim("data", "")).await?;
     let [empty, stocked] = [empty, stocked].map(|twin| namespace_path(namespace_of(&twin)));
 
     for name in ["stocked", "empty"] {
         pair.home.api().delete(&namespace_path(name)).await?;
     }
-    let is_marked = |namespace: &Value| namespace["metadata"]["annotations"][marks::ABANDONED].is_string();
+    let is_marked = |namespace: &Value| annotation(namespace, marks::ABANDONED).is_string();
     until(&pair.remote, &empty, is_marked).await?;
     until_gone(&pair.home, &namespace_path("stocked")).await?;
     until_gone(&pair.remote, &empty).await?;
@@ -118,13 +109,7 @@ async fn pod_security(space: Space<'_>) -> Result<()> {
         space.pair.remote.api().patch(&namespace_path(namespace_of(&twin)), &patch).await
     };
     enforce("restricted").await?;
-    // Admission reads namespaces from a cache.
-    let trial = beside(&twin, "pods?dryRun=All");
-    holdfast_lab::eventually(PATIENCE, "the policy to apply", || async {
-        ensure!(space.pair.remote.api().create(&trial, &pod("trial")).await.is_err(), "it does not");
-        Ok(())
-    })
-    .await?;
+    until_refuses(&space.pair.remote, namespace_of(&twin), &pod("trial"), "PodSecurity").await?;
     space.refused(&pod("web"), "RemoteRefused", "violates PodSecurity").await?;
     if !is_single() {
         Space::new(space.pair, "lenient").await?.run(&pod("web")).await?;
@@ -138,17 +123,15 @@ async fn host_access(space: Space<'_>) -> Result<()> {
     space.refused(&path, "NotOffloaded", "--allow-host-access").await?;
     let port = pod_with("port", json!({"containers": [{"ports": [{"containerPort": 80, "hostPort": 80}]}]}));
     space.refused(&port, "NotOffloaded", "hostPort").await?;
-    space
-        .refused(&pod_with("network", json!({"hostNetwork": true})), "NotOffloaded", "hostNetwork")
-        .await
-        .map(drop)
+    let network = pod_with("network", json!({"hostNetwork": true}));
+    space.refused(&network, "NotOffloaded", "hostNetwork").await.map(drop)
 }
 
 /// Whoever can edit a pod can edit its record, and must gain nothing by it.
 async fn forged_record(space: Space<'_>) -> Result<()> {
     let pair = space.pair;
     let (_, neighbour) = Space::new(pair, "victim").await?.run(&pod("web")).await?;
-    remote_namespace(pair, "remotes-own").await?;
+    add_namespace(&pair.remote, "remotes-own").await?;
     space.furnish().await?;
     let requests = Requests::from_now(pair);
     for (name, target) in [("one", namespace_of(&neighbour)), ("two", "remotes-own")] {

@@ -20,7 +20,7 @@ async fn dangling_sweep() -> Result<()> {
     let agent = serve(&pair, &[]).await?;
     let shop = Space::new(&pair, "shop").await?;
     shop.create("deployments", &replicated("web", 3)).await?;
-    shop.create("pods", &pod_with("once", json!({"restartPolicy": "Never"}))).await?;
+    shop.create("pods", &once("once")).await?;
     let pods = shop.ready_pods(4).await?;
     let twins = pair.remote.api().list("/api/v1/pods").await?;
 

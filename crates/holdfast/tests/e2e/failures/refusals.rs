@@ -8,8 +8,6 @@ use tokio::net::TcpListener;
 
 use crate::kit::*;
 
-const ADMISSION: &str = "/apis/admissionregistration.k8s.io/v1";
-
 #[tokio::test(flavor = "multi_thread")]
 async fn a_write_that_is_refused_or_hangs_holds_up_no_other() -> Result<()> {
     let pair = Pair::start().await?;
@@ -29,23 +27,21 @@ async fn guard(space: &Space<'_>, part: &str, probe: Value) -> Result<String> {
     let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["pods", "pods/status"]});
     let constraints = json!({"resourceRules": [rule], "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": name}}});
     let validation = json!({"expression": format!("object.{part} == oldObject.{part}"), "message": "that part is guarded"});
-    let policy = json!({"metadata": {"name": name}, "spec": {"matchConstraints": constraints, "validations": [validation]}});
+    let policy = object(name, json!({"matchConstraints": constraints, "validations": [validation]}));
     api.create(&format!("{ADMISSION}/validatingadmissionpolicies"), &policy).await?;
     let bindings = format!("{ADMISSION}/validatingadmissionpolicybindings");
-    let binding =
-        json!({"metadata": {"name": name}, "spec": {"policyName": name, "validationActions": ["Deny"]}});
-    api.create(&bindings, &binding).await?;
-    eventually(PATIENCE, "the policy to hold", || async {
-        let answer = space.patch("pods/web/status?dryRun=All", probe.clone()).await;
-        ensure!(answer.is_err_and(|error| format!("{error:#}").contains("guarded")));
-        Ok(())
-    })
-    .await?;
+    api.create(&bindings, &object(name, json!({"policyName": name, "validationActions": ["Deny"]}))).await?;
+    let attempt = || space.patch("pods/web/status?dryRun=All", probe.clone());
+    until_true("the policy to hold", async || Ok(fails_with(attempt().await, "guarded"))).await?;
     Ok(format!("{bindings}/{name}"))
 }
 
+fn shows_loss(pod: &Value) -> bool {
+    container(pod)["state"]["waiting"]["reason"] == "TwinLost"
+}
+
 async fn until_remade(space: &Space<'_>) -> Result<Value> {
-    let pod = space.until("pods/web", |pod| is_ready(pod) && container(pod)["restartCount"] == 1).await?;
+    let pod = space.until("pods/web", is_back).await?;
     let twin = space.pair.twin_of(&pod).await?;
     ensure!(container(&pod)["containerID"] == container(&twin)["containerID"], "it shows another twin");
     Ok(pod)
@@ -57,15 +53,12 @@ async fn status_refused(space: Space<'_>) -> Result<()> {
     let binding = guard(&space, "status.containerStatuses", probe).await?;
     force_delete(&space.pair.remote, &twin).await?;
 
-    space
-        .until("pods/web", |pod| !is_ready(pod) && condition(pod, marks::STATUS_CURRENT)["status"] == "False")
-        .await?;
+    let is_outdated = |pod: &Value| condition(pod, marks::STATUS_CURRENT)["status"] == "False";
+    space.until("pods/web", |pod| !is_ready(pod) && is_outdated(pod)).await?;
     space.told(&pod, "StatusRefused", "that part is guarded").await?;
     let remade =
         until(&space.pair.remote, &path_of(&twin), |now| uid(now) != uid(&twin) && is_ready(now)).await?;
-    space
-        .until("pods/web", |pod| pod["metadata"]["annotations"][marks::RECORD].text().contains(uid(&remade)))
-        .await?;
+    space.until("pods/web", |pod| annotation(pod, marks::RECORD).text().contains(uid(&remade))).await?;
 
     space.pair.home.api().delete(&binding).await?;
     let pod = until_remade(&space).await?;
@@ -79,9 +72,7 @@ async fn record_refused(space: Space<'_>) -> Result<()> {
     let binding = guard(&space, "metadata.annotations", probe).await?;
     force_delete(&space.pair.remote, &twin).await?;
 
-    space
-        .until("pods/web", |pod| !is_ready(pod) && container(pod)["state"]["waiting"]["reason"] == "TwinLost")
-        .await?;
+    space.until("pods/web", |pod| !is_ready(pod) && shows_loss(pod)).await?;
     space.told(&pod, "RecordRefused", "that part is guarded").await?;
     space.pair.home.api().delete(&binding).await?;
     until_remade(&space).await.map(drop)
@@ -113,7 +104,7 @@ async fn no_room_for_the_record(space: Space<'_>) -> Result<()> {
 
 fn stuck(name: &str) -> Value {
     let pod = pod_with(name, json!({"nodeName": NODE, "automountServiceAccountToken": false}));
-    merged(pod, json!({"metadata": {"labels": {"app": "stuck"}}}))
+    labelled(pod, "stuck")
 }
 
 /// A webhook on the remote that takes connections for pods labelled `app=stuck`, and never answers.
@@ -147,19 +138,17 @@ async fn creates_hang(space: Space<'_>) -> Result<()> {
     for number in 0..STUCK {
         space.create("pods", &stuck(&format!("stuck-{number}"))).await?;
     }
+    let is_told = |pod: &Value| pod["status"]["reason"] == "RemoteRefused";
     eventually(PATIENCE, "every pod to say why it waits", || async {
-        let pods = space.pair.home.api().list(&space.path("pods")).await?;
-        let told = pods.iter().filter(|pod| pod["status"]["reason"] == "RemoteRefused").count();
+        // The first waits for its own request to time out, and costs far less to poll than the list.
+        ensure!(is_told(&space.get("pods/stuck-0").await?), "the first does not");
+        let told = space.list("pods").await?.into_iter().filter(is_told).count();
         ensure!(told == STUCK, "{told} do");
         Ok(())
     })
     .await?;
     force_delete(&space.pair.remote, &twin).await?;
-    space
-        .until("pods/healthy", |pod| {
-            container(pod)["state"]["waiting"]["reason"] == "TwinLost" || container(pod)["restartCount"] == 1
-        })
-        .await?;
+    space.until("pods/healthy", |pod| shows_loss(pod) || container(pod)["restartCount"] == 1).await?;
     for name in ["healthy", "stuck-99"] {
         space.delete(&format!("pods/{name}")).await?;
         until_gone(&space.pair.home, &pod_path(namespace_of(&healthy), name)).await?;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use holdfast_lab::{Audit, AuditEntry, AuditMark, eventually, throughout};
 
-use super::{AGENT, PATIENCE, Pair};
+use super::{AGENT, PATIENCE, Pair, until_true};
 
 /// The requests of the user [`AGENT`] from the moment this was made.
 pub struct Requests([(Audit, AuditMark); 2]);
@@ -36,12 +36,9 @@ impl Requests {
 
     /// Waits until a new agent has listed the pods of both clusters, and so can act.
     pub async fn until_watching(&self) -> Result<()> {
-        eventually(PATIENCE, "the agent to watch pods on both sides", || async {
-            let watches = |entry: &AuditEntry| entry.verb == "watch" && entry.resource == "pods";
-            anyhow::ensure!(self.by_side()?.iter().all(|side| side.iter().any(watches)), "it does not");
-            Ok(())
-        })
-        .await
+        let watches = |entry: &AuditEntry| entry.verb == "watch" && entry.resource == "pods";
+        let on_both = async || anyhow::Ok(self.by_side()?.iter().all(|side| side.iter().any(watches)));
+        until_true("the agent to watch pods on both sides", on_both).await
     }
 }
 

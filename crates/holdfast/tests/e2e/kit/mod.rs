@@ -1,21 +1,25 @@
-//! What the tests build on, besides the pair of clusters.
+//! What the tests build on.
 
 mod audit;
 mod checks;
 mod layout;
 mod objects;
+mod pair;
 mod postmortem;
 mod rights;
+mod setup;
 mod space;
 mod terminal;
+mod waits;
 
 pub use audit::*;
 pub use checks::*;
 pub use layout::*;
 pub use objects::*;
+pub use pair::*;
 pub use postmortem::*;
 pub use rights::*;
+pub use setup::*;
 pub use space::*;
 pub use terminal::*;
-
-pub use crate::support::*;
+pub use waits::*;

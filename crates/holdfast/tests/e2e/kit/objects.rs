@@ -2,9 +2,10 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use holdfast_core::api::Json;
+use holdfast_lab::IMAGE;
 use serde_json::{Value, json};
 
-use super::pod;
+use super::NODE;
 
 /// `base` with `extra` merged in. Arrays merge by position.
 pub fn merged(mut base: Value, extra: Value) -> Value {
@@ -32,6 +33,19 @@ pub fn annotated(object: Value, key: &str, value: &str) -> Value {
     merged(object, json!({"metadata": {"annotations": {key: value}}}))
 }
 
+pub fn object(name: &str, spec: Value) -> Value {
+    json!({"metadata": {"name": name}, "spec": spec})
+}
+
+pub fn labelled(object: Value, app: &str) -> Value {
+    merged(object, json!({"metadata": {"labels": {"app": app}}}))
+}
+
+/// A run-once pod, which runs until it is stopped unless it is told otherwise.
+pub fn once(name: &str) -> Value {
+    pod_with(name, json!({"restartPolicy": "Never"}))
+}
+
 /// A pod that mounts the Secret `creds` and the ConfigMap `settings`.
 pub fn mounting_pod(name: &str) -> Value {
     let spec = json!({
@@ -52,6 +66,34 @@ pub fn replicated(name: &str, replicas: usize) -> Value {
     let labels = json!({"app": name});
     let template = json!({"metadata": {"labels": labels}, "spec": pod(name)["spec"]});
     json!({"metadata": {"name": name}, "spec": {"replicas": replicas, "selector": {"matchLabels": labels}, "template": template}})
+}
+
+/// A workload with `extra` merged into its pods.
+pub fn templated(workload: Value, extra: Value) -> Value {
+    merged(workload, json!({"spec": {"template": extra}}))
+}
+
+/// `limit` holds `minAvailable` or `maxUnavailable`.
+pub fn budget(app: &str, limit: Value) -> Value {
+    object(app, merged(limit, json!({"selector": {"matchLabels": {"app": app}}})))
+}
+
+pub fn claim(name: &str, class: &str) -> Value {
+    let size = json!({"requests": {"storage": "1Gi"}});
+    object(name, json!({"storageClassName": class, "accessModes": ["ReadWriteOnce"], "resources": size}))
+}
+
+pub fn offload_policy(spec: Value) -> Value {
+    merged(json!({"apiVersion": "holdfast.dev/v1", "kind": "OffloadPolicy"}), object("default", spec))
+}
+
+pub fn eviction(pod: &Value) -> Value {
+    json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name(pod)}})
+}
+
+/// The patch that gives a pod's first container this image.
+pub fn new_image(image: &str) -> Value {
+    json!([{"op": "replace", "path": "/spec/containers/0/image", "value": image}])
 }
 
 /// A Service for the pods of [`replicated`].
@@ -85,6 +127,23 @@ pub fn phase(pod: &Value) -> &str {
     pod["status"]["phase"].text()
 }
 
+pub fn message(pod: &Value) -> &str {
+    pod["status"]["message"].text()
+}
+
+pub fn node_of(pod: &Value) -> &str {
+    pod["spec"]["nodeName"].text()
+}
+
+pub fn annotation<'a>(object: &'a Value, key: &str) -> &'a Value {
+    &object["metadata"]["annotations"][key]
+}
+
+/// Whether a pod is Ready after one restart.
+pub fn is_back(pod: &Value) -> bool {
+    is_ready(pod) && container(pod)["restartCount"] == 1
+}
+
 pub fn is_terminating(object: &Value) -> bool {
     !object["metadata"]["deletionTimestamp"].is_null()
 }
@@ -105,4 +164,45 @@ pub fn beside(object: &Value, tail: &str) -> String {
 
 pub fn namespace_path(name: &str) -> String {
     format!("/api/v1/namespaces/{name}")
+}
+
+pub fn pods(namespace: &str) -> String {
+    format!("/api/v1/namespaces/{namespace}/pods")
+}
+
+pub fn pod_path(namespace: &str, name: &str) -> String {
+    format!("{}/{name}", pods(namespace))
+}
+
+/// The path of a pod that was read from either cluster.
+pub fn path_of(pod: &Value) -> String {
+    pod_path(pod["metadata"]["namespace"].text(), pod["metadata"]["name"].text())
+}
+
+pub fn uid(object: &Value) -> &str {
+    object["metadata"]["uid"].text()
+}
+
+/// A pod that the scheduler will put on the virtual node.
+pub fn pod(name: &str) -> Value {
+    json!({
+        "metadata": {"name": name},
+        "spec": {
+            "nodeSelector": {"holdfast.dev/node": NODE},
+            "tolerations": [{"key": "holdfast.dev/node", "operator": "Exists"}],
+            "containers": [{"name": "main", "image": IMAGE}],
+        },
+    })
+}
+
+pub fn condition<'a>(object: &'a Value, kind: &str) -> &'a Value {
+    object["status"]["conditions"].item("type", kind)
+}
+
+pub fn is_ready(object: &Value) -> bool {
+    condition(object, "Ready")["status"] == "True"
+}
+
+pub fn container(pod: &Value) -> &Value {
+    &pod["status"]["containerStatuses"][0]
 }

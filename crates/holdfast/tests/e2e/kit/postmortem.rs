@@ -1,6 +1,7 @@
 //! What a failed test says. A long log is read from its end, so the cause comes last.
 
 use std::cell::RefCell;
+use std::path::Path;
 use std::sync::Once;
 
 use holdfast_core::api::{Json, clip};
@@ -34,6 +35,13 @@ impl Drop for LastWord {
     fn drop(&mut self) {
         PANIC.take().inspect(|panic| eprintln!("{panic}"));
     }
+}
+
+/// The harness shows it only for a failed test.
+pub fn print_log_tail(path: &Path, count: usize) {
+    let log = std::fs::read_to_string(path).unwrap_or_default();
+    let lines: Vec<_> = log.lines().map(|line| clip(line, 1000)).collect();
+    eprintln!("--- end of {} ---\n{}", path.display(), lines[lines.len().saturating_sub(count)..].join("\n"));
 }
 
 /// A line for each of the first few pods that do not serve: where it is, and what it waits for.

@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use holdfast_core::ops::rbac::{HOME_RULES, PolicyRule};
-use holdfast_lab::{Cluster, Process, Route, User, eventually};
+use holdfast_lab::{Cluster, Process, Route, User};
 use serde_json::{Value, json};
 
-use super::{NODE_PATH, PATIENCE, Pair, is_ready, until};
+use super::*;
 
 pub const AGENT: &str = "least-privileged";
 const RBAC: &str = "rbac.authorization.k8s.io";
@@ -39,37 +39,46 @@ pub async fn serve(pair: &Pair, flags: &[&str]) -> Result<Process> {
 pub async fn grant(cluster: &Cluster, permissions: &[PolicyRule]) -> Result<()> {
     for namespace in permissions.iter().map(|right| right.namespace).collect::<BTreeSet<_>>() {
         let permissions: Vec<_> = permissions.iter().filter(|right| right.namespace == namespace).collect();
-        let rule = |right: &&PolicyRule| json!({"apiGroups": [right.kind.names().0], "resources": [right.resource()], "verbs": right.verbs});
-        let metadata = json!({"generateName": "agent-"});
-        let role = json!({"metadata": metadata, "rules": permissions.iter().map(rule).collect::<Value>()});
-        let role = cluster.api().create(&format!("/apis/{RBAC}/v1/clusterroles"), &role).await?;
-        let binding = json!({
-            "metadata": metadata,
-            "roleRef": {"apiGroup": RBAC, "kind": "ClusterRole", "name": role["metadata"]["name"]},
-            "subjects": [{"kind": "User", "name": AGENT}],
+        let rules = permissions.iter().copied().map(rule).collect();
+        bind(cluster, namespace, &add_role(cluster, rules).await?, json!({"kind": "User", "name": AGENT}))
+            .await?;
+        let (right, (group, resource, _)) = (permissions[0], permissions[0].kind.names());
+        let attributes = json!({
+            "group": group, "resource": resource, "subresource": right.subresource,
+            "namespace": namespace, "verb": right.verbs[0],
         });
-        let bindings = match namespace {
-            "" => "clusterrolebindings".into(),
-            _ => format!("namespaces/{namespace}/rolebindings"),
-        };
-        cluster.api().create(&format!("/apis/{RBAC}/v1/{bindings}"), &binding).await?;
-        until_allowed(cluster, permissions[0]).await?;
+        until_allowed(cluster, AGENT, attributes).await?;
     }
     Ok(())
 }
 
+pub fn rule(right: &PolicyRule) -> Value {
+    json!({"apiGroups": [right.kind.names().0], "resources": [right.resource()], "verbs": right.verbs})
+}
+
+/// Makes a cluster role, and returns its name.
+pub async fn add_role(cluster: &Cluster, rules: Value) -> Result<String> {
+    let role = json!({"metadata": {"generateName": "agent-"}, "rules": rules});
+    Ok(name(&cluster.api().create(&format!("/apis/{RBAC}/v1/clusterroles"), &role).await?).into())
+}
+
+/// With no namespace, it holds everywhere.
+pub async fn bind(cluster: &Cluster, namespace: &str, role: &str, subject: Value) -> Result<()> {
+    let binding = json!({
+        "metadata": {"generateName": "agent-"},
+        "roleRef": {"apiGroup": RBAC, "kind": "ClusterRole", "name": role},
+        "subjects": [subject],
+    });
+    let bindings = match namespace {
+        "" => format!("/apis/{RBAC}/v1/clusterrolebindings"),
+        _ => path_in(namespace, "rolebindings"),
+    };
+    cluster.api().create(&bindings, &binding).await.map(drop)
+}
+
 /// The authorizer learns of a binding through a watch, a moment after it is made.
-async fn until_allowed(cluster: &Cluster, right: &PolicyRule) -> Result<()> {
-    let (group, resource, _) = right.kind.names();
-    let review = json!({"spec": {"user": AGENT, "resourceAttributes": {
-        "group": group, "resource": resource, "subresource": right.subresource,
-        "namespace": right.namespace, "verb": right.verbs[0],
-    }}});
-    eventually(PATIENCE, "the grant to take effect", || async {
-        let answer =
-            cluster.api().create("/apis/authorization.k8s.io/v1/subjectaccessreviews", &review).await?;
-        ensure!(answer["status"]["allowed"] == true, "{}", answer["status"]);
-        Ok(())
-    })
-    .await
+pub async fn until_allowed(cluster: &Cluster, user: &str, attributes: Value) -> Result<()> {
+    let review = json!({"spec": {"user": user, "resourceAttributes": attributes}});
+    let ask = || cluster.api().create("/apis/authorization.k8s.io/v1/subjectaccessreviews", &review);
+    until_true("the grant to take effect", async || Ok(ask().await?["status"]["allowed"] == true)).await
 }

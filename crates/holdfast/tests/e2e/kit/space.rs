@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use holdfast_core::api::Json;
-use holdfast_core::api::marks::{HOME_NAME, SCOPE};
-use holdfast_lab::{Cluster, DeleteOptions, Run, eventually, throughout};
+use holdfast_core::api::marks::{HOME_NAME, HOME_NAMESPACE, SCOPE};
+use holdfast_lab::{Cluster, DeleteOptions, Run, eventually};
 use serde_json::{Value, json};
 
 use super::*;
@@ -36,6 +36,18 @@ impl<'a> Space<'a> {
 
     pub async fn patch(&self, tail: &str, patch: Value) -> Result<Value> {
         self.pair.home.api().patch(&self.path(tail), &patch).await
+    }
+
+    pub async fn annotate(&self, tail: &str, key: &str, value: &str) -> Result<Value> {
+        self.patch(tail, annotated(json!({}), key, value)).await
+    }
+
+    pub async fn get(&self, tail: &str) -> Result<Value> {
+        self.pair.home.api().require(&self.path(tail)).await
+    }
+
+    pub async fn list(&self, tail: &str) -> Result<Vec<Value>> {
+        self.pair.home.api().list(&self.path(tail)).await
     }
 
     pub async fn delete(&self, tail: &str) -> Result<()> {
@@ -68,9 +80,7 @@ impl<'a> Space<'a> {
     /// Creates a pod and waits until it is Pending with no twin, for this reason and with these words.
     pub async fn refused(&self, pod: &Value, reason: &str, words: &str) -> Result<Value> {
         self.create("pods", pod).await?;
-        let explains = |pod: &Value| {
-            pod["status"]["reason"] == reason && pod["status"]["message"].text().contains(words)
-        };
+        let explains = |pod: &Value| pod["status"]["reason"] == reason && message(pod).contains(words);
         let pod = self.until(&format!("pods/{}", name(pod)), explains).await?;
         assert_eq!(phase(&pod), "Pending");
         assert_eq!(self.pair.twins_of(&pod).await?, [] as [Value; 0]);
@@ -82,7 +92,7 @@ impl<'a> Space<'a> {
     pub async fn told(&self, object: &Value, reason: &str, words: &str) -> Result<()> {
         let query = format!("events?fieldSelector=reason%3D{reason},involvedObject.uid%3D{}", uid(object));
         let says = |event: &Value| event["message"].text().contains(words);
-        self.until(&query, |events| events["items"].items().iter().any(says)).await.map(drop)
+        until_any(&self.pair.home, &self.path(&query), says).await.map(drop)
     }
 
     /// Waits until the namespace holds exactly `count` pods, all Ready.
@@ -90,11 +100,30 @@ impl<'a> Space<'a> {
         self.pair.explained(until_all_ready(&self.pair.home, &self.path("pods"), count).await).await
     }
 
+    /// Home's kubectl, in this namespace.
+    pub async fn kubectl_command(&self, args: &[&str]) -> Result<std::process::Command> {
+        let mut command = self.pair.home.kubectl_command().await?;
+        command.args(["-n", &self.name]).args(args);
+        Ok(command)
+    }
+
+    pub async fn kubectl(&self, args: &[&str]) -> Result<String> {
+        self.pair.home.kubectl(&[&["-n", &self.name], args].concat()).await
+    }
+
+    pub async fn sh(&self, pod: &str, script: &str) -> Result<String> {
+        Ok(self.kubectl(&["exec", pod, "-c", "main", "--", "sh", "-c", script]).await?.trim().into())
+    }
+
+    /// Waits until a script in the pod prints this.
+    pub async fn prints(&self, pod: &str, script: &str, expected: &str) -> Result<()> {
+        let what = format!("{script:?} in {}/{pod}", self.name);
+        until_prints(&what, expected, async || self.sh(pod, script).await).await
+    }
+
     /// What the remote's simulated nodes have run for this namespace.
     pub fn runs(&self) -> Vec<Run> {
-        let home =
-            |run: &Run| run.annotations.get(holdfast_core::api::marks::HOME_NAMESPACE) == Some(&self.name);
-        self.pair.remote.ledger().matching(home)
+        self.pair.remote.ledger().matching(|run| run.annotations.get(HOME_NAMESPACE) == Some(&self.name))
     }
 }
 
@@ -103,48 +132,25 @@ pub fn path_in(namespace: &str, tail: &str) -> String {
         Some("daemonsets" | "deployments" | "replicasets" | "statefulsets") => "apis/apps/v1",
         Some("endpointslices") => "apis/discovery.k8s.io/v1",
         Some("ingresses" | "networkpolicies") => "apis/networking.k8s.io/v1",
-        Some("jobs") => "apis/batch/v1",
+        Some("cronjobs" | "jobs") => "apis/batch/v1",
         Some("poddisruptionbudgets") => "apis/policy/v1",
         Some("offloadpolicies") => "apis/holdfast.dev/v1",
         Some("namespaceoffloadings") => "apis/offloading.liqo.io/v1beta1",
         Some("roles" | "rolebindings") => "apis/rbac.authorization.k8s.io/v1",
-        Some("widgets") => "apis/example.com/v1",
+        Some("gadgets" | "volumesnapshots" | "widgets") => "apis/example.com/v1",
         _ => "api/v1",
     };
     format!("/{api}/namespaces/{namespace}/{tail}")
 }
 
-pub async fn until_all_ready(cluster: &Cluster, path: &str, count: usize) -> Result<Vec<Value>> {
-    eventually(PATIENCE, &format!("{count} Ready pods in {path}"), || async {
-        let pods = cluster.api().list(path).await?;
-        let ready = pods.iter().filter(|pod| is_ready(pod) && !is_terminating(pod)).count();
-        ensure!(
-            pods.len() == count && ready == count,
-            "{ready} of {} are Ready{}",
-            pods.len(),
-            unready(&pods)
-        );
-        Ok(pods)
-    })
-    .await
+pub async fn sh_in(cluster: &Cluster, pod: &Value, script: &str) -> Result<String> {
+    cluster.kubectl(&["exec", "-n", namespace_of(pod), name(pod), "--", "sh", "-c", script]).await
 }
 
 pub async fn force_delete(cluster: &Cluster, pod: &Value) -> Result<()> {
     let deleted = cluster.api().delete_with(&path_of(pod), &DeleteOptions::grace(0)).await?;
     ensure!(deleted.is_some(), "{} was not there", name(pod));
     Ok(())
-}
-
-/// Shows that for `duration` these pods are neither deleted nor replaced, and keep their phase.
-pub async fn untouched(cluster: &Cluster, pods: &[Value], duration: Duration) -> Result<()> {
-    throughout(duration, "the pods stay as they are", || async {
-        for pod in pods {
-            let now = cluster.api().require(&path_of(pod)).await?;
-            ensure!(uid(&now) == uid(pod) && phase(&now) == phase(pod) && !is_terminating(&now), "{now}");
-        }
-        Ok(())
-    })
-    .await
 }
 
 /// Waits until the Secrets and ConfigMaps in the twin's namespace are exactly these.

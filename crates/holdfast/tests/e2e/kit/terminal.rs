@@ -6,8 +6,10 @@ use std::process::{Command, Stdio};
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
+use holdfast_core::api::clip;
 use holdfast_lab::{Lab, Tools};
 use serde_json::Value;
+use tokio::io::AsyncWriteExt;
 
 use super::{PATIENCE, holdfast};
 
@@ -22,13 +24,18 @@ pub struct Said {
 }
 
 impl Said {
-    pub async fn by(mut command: Command) -> Result<Self> {
-        command.stdin(Stdio::null());
-        let output = tokio::time::timeout(
-            PATIENCE * 3,
-            tokio::process::Command::from(command).kill_on_drop(true).output(),
-        )
-        .await??;
+    pub async fn by(command: Command) -> Result<Self> {
+        Self::hearing(command, None).await
+    }
+
+    pub async fn hearing(command: Command, input: Option<&str>) -> Result<Self> {
+        let mut command = tokio::process::Command::from(command);
+        command.stdin(if input.is_some() { Stdio::piped() } else { Stdio::null() });
+        let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true).spawn()?;
+        if let Some((mut stdin, input)) = child.stdin.take().zip(input) {
+            stdin.write_all(input.as_bytes()).await?;
+        }
+        let output = tokio::time::timeout(PATIENCE * 3, child.wait_with_output()).await??;
         let [out, err] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into());
         Ok(Self { code: output.status.code().unwrap_or(-1), out, err })
     }
@@ -47,6 +54,13 @@ impl Said {
     }
 }
 
+/// What curl prints. It takes any certificate.
+pub async fn curl(args: &[&str]) -> Result<String> {
+    let mut curl = Command::new("curl");
+    curl.args(["-ks", "--noproxy", "*"]).args(args);
+    Ok(Said::by(curl).await?.out)
+}
+
 /// `PATH`, with Helm on it.
 pub async fn path_with_helm() -> Result<OsString> {
     let helm = Tools::new(None).await?.path("helm").await?;
@@ -58,10 +72,8 @@ pub async fn path_with_helm() -> Result<OsString> {
 
 /// Packs the binary under test as [`OWN_IMAGE`].
 pub async fn pack_image(lab: &Lab) -> Result<PathBuf> {
-    let (archive, mut pack) = (
-        lab.dir().join("holdfast.tar"),
-        Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/image-archive.sh")),
-    );
+    let archive = lab.dir().join("holdfast.tar");
+    let mut pack = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/image-archive.sh"));
     pack.arg(holdfast().get_program()).arg(OWN_IMAGE).arg(&archive);
     Said::by(pack).await?.ok().map(|_| archive)
 }
@@ -89,29 +101,25 @@ impl Terminal {
         let file =
             |word| self.files.iter().find(|(short, _)| *short == word).map(|(_, file)| file.as_os_str());
         command.args(line.split_whitespace().map(|word| file(word).unwrap_or(word.as_ref())));
-        command
-            .env_clear()
-            .env("PATH", &self.path)
-            .env("HOME", &self.dir)
-            .env("KUBECONFIG", &self.kubeconfig)
-            .current_dir(&self.dir);
+        command.env_clear().env("PATH", &self.path).env("KUBECONFIG", &self.kubeconfig);
+        command.env("HOME", &self.dir).current_dir(&self.dir);
         command
     }
 
     pub async fn attempt(&self, line: &str) -> Result<Said> {
         let started = Instant::now();
         let said = Said::by(self.typed(holdfast(), line)).await?;
-        println!(
-            "$ holdfast {line}  # {:.0?}\n{}{}",
-            started.elapsed(),
-            said.err,
-            holdfast_core::api::clip(&said.out, 3000)
-        );
+        println!("$ holdfast {line}  # {:.0?}\n{}{}", started.elapsed(), said.err, clip(&said.out, 3000));
         Ok(said)
     }
 
     pub async fn run(&self, line: &str) -> Result<String> {
         self.attempt(line).await?.ok()
+    }
+
+    /// The command must fail, and say these words.
+    pub async fn refuses(&self, line: &str, words: &str) -> Result<()> {
+        self.attempt(line).await?.refuses(words)
     }
 
     pub async fn json(&self, line: &str) -> Result<Value> {

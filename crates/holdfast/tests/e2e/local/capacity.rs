@@ -1,7 +1,6 @@
 //! What the Node offers, and how pods spread behind it.
 
 use anyhow::Result;
-use holdfast_core::api::Json;
 use holdfast_lab::{ClusterSpec, SimNodeSpec};
 use serde_json::{Value, json};
 
@@ -12,11 +11,8 @@ fn wanting(name: &str, requests: Value) -> Value {
 }
 
 async fn until_offered(pair: &Pair, node: &str, resource: &str, amount: &str) -> Result<()> {
-    until(&pair.home, &format!("/api/v1/nodes/{node}"), |node| {
-        node["status"]["allocatable"][resource] == amount
-    })
-    .await
-    .map(drop)
+    let offers = |node: &Value| node["status"]["allocatable"][resource] == amount;
+    until(&pair.home, &format!("/api/v1/nodes/{node}"), offers).await.map(drop)
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -24,9 +20,8 @@ async fn the_node_offers_what_the_remote_can_give() -> Result<()> {
     pin_layout("suffixed");
     let pair = Pair::with(ClusterSpec::new("home").sim_nodes(1), ClusterSpec::new("remote")).await?;
     for name in ["one", "two"] {
-        pair.remote
-            .add_sim_node(SimNodeSpec::new(name).capacity("cpu", "4").capacity("example.com/gpu", "1"))
-            .await?;
+        let worker = SimNodeSpec::new(name).capacity("cpu", "4").capacity("example.com/gpu", "1");
+        pair.remote.add_sim_node(worker).await?;
     }
     let agent = serve(&pair, &[]).await?;
     let shop = Space::new(&pair, "shop").await?;
@@ -34,7 +29,7 @@ async fn the_node_offers_what_the_remote_can_give() -> Result<()> {
 
     shop.create("pods", &wanting("large", json!({"cpu": "7"}))).await?;
     let large = shop.until("pods/large", |pod| pod["status"]["reason"] == "RemoteUnschedulable").await?;
-    assert!(large["status"]["message"].text().contains("Insufficient cpu"), "{large}");
+    assert!(message(&large).contains("Insufficient cpu"), "{large}");
     shop.told(&large, "FailedScheduling", "on the remote").await?;
     let hog =
         merged(wanting("hog", json!({"cpu": "3"})), json!({"spec": {"nodeName": NODE, "hostPID": true}}));
@@ -49,24 +44,7 @@ async fn the_node_offers_what_the_remote_can_give() -> Result<()> {
     pair.remote.api().create(&pods("default"), &neighbour).await?;
     until_offered(&pair, NODE, "cpu", "6").await?;
 
-    let sibling = |name: &str| {
-        let mut command = holdfast();
-        command.args([
-            "run",
-            "--node-name",
-            name,
-            "--listen",
-            &format!("127.0.0.1:{}", pair.lab.free_port()?),
-        ]);
-        pair.spawn_agent(
-            command
-                .arg("--kubeconfig")
-                .arg(pair.home.kubeconfig())
-                .arg("--remote-kubeconfig")
-                .arg(pair.remote.kubeconfig()),
-        )
-    };
-    let _siblings = [sibling("second")?, sibling("third")?];
+    let _siblings = [pair.agent_of("second", &[])?, pair.agent_of("third", &[])?];
     for node in [NODE, "second", "third"] {
         until_offered(&pair, node, "cpu", "2").await?;
     }

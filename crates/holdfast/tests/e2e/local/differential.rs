@@ -83,9 +83,8 @@ async fn compare(spaces: &[(&str, Space<'_>)], pod: &Value) -> Result<Vec<String
 async fn view(space: &Space<'_>, node: &str, pod: &Value) -> Result<Vec<String>> {
     let (home, tail) = (space.pair.home.api(), format!("pods/{}", name(pod)));
     let tolerations = json!([{"key": marks::NODE, "operator": "Exists"}]);
-    space
-        .create("pods", &merged(pod.clone(), json!({"spec": {"nodeName": node, "tolerations": tolerations}})))
-        .await?;
+    let placed = merged(pod.clone(), json!({"spec": {"nodeName": node, "tolerations": tolerations}}));
+    space.create("pods", &placed).await?;
     let pod = space.until(&tail, |pod| matches!(phase(pod), "Succeeded" | "Failed")).await?;
     ensure!(phase(&pod) == "Succeeded", "it failed: {}", pod["status"]);
     let mut log = String::new();

@@ -1,13 +1,11 @@
 //! Two clusters on the lab's network, with real nodes, and an agent beside home's API server.
 
 use std::ops::Deref;
-use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use holdfast_core::ops::rbac::{HOME_RULES, STATS_RULES};
-use holdfast_lab::{ClusterSpec, Process, Route, eventually};
+use holdfast_lab::{ClusterSpec, Process, Route};
 use serde_json::{Value, json};
-use tokio::io::AsyncWriteExt;
 
 use crate::kit::*;
 
@@ -20,35 +18,10 @@ impl Deref for Field {
     }
 }
 
-/// What a command printed, and how it ended.
-#[derive(Debug)]
-pub struct Said {
-    pub code: Option<i32>,
-    pub out: String,
-    pub err: String,
-}
-
-pub async fn said(command: std::process::Command, input: &str) -> Result<Said> {
-    use std::process::Stdio;
-    let mut command = tokio::process::Command::from(command);
-    let mut child = command
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped())
-        .kill_on_drop(true)
-        .spawn()?;
-    child.stdin.take().unwrap().write_all(input.as_bytes()).await?;
-    let output = tokio::time::timeout(PATIENCE, child.wait_with_output()).await??;
-    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-    Ok(Said { code: output.status.code(), out: text(&output.stdout), err: text(&output.stderr) })
-}
-
 /// A pod whose one container runs this script, and stops at once when asked to.
 pub fn running(name: &str, script: &str) -> Value {
-    pod_with(
-        name,
-        json!({"terminationGracePeriodSeconds": 1, "containers": [{"command": ["sh", "-c", script]}]}),
-    )
+    let main = json!({"command": ["sh", "-c", script]});
+    pod_with(name, json!({"terminationGracePeriodSeconds": 1, "containers": [main]}))
 }
 
 impl Field {
@@ -80,52 +53,11 @@ impl Field {
 
     /// Runs `holdfast dns` on a remote node, and gives the agent's flag for it.
     pub async fn dns(&self) -> Result<(Process, String)> {
-        let (node, home) =
-            (&self.remote.real_nodes()[0], self.home.api().require(&namespace_path("kube-system")).await?);
+        let (node, home) = (&self.remote.real_nodes()[0], self.home_id().await?);
         let mut command = node.command(holdfast().get_program())?;
-        command.args([
-            "dns",
-            "--layout",
-            &layout(),
-            "--node-name",
-            NODE,
-            "--home-id",
-            uid(&home),
-            "--listen",
-            &format!("{}:53", node.ip()),
-        ]);
+        command.args(["dns", "--layout", &layout(), "--node-name", NODE, "--home-id", &home]);
+        command.args(["--listen", &format!("{}:53", node.ip())]);
         let dns = self.lab.spawn("dns", command.args(["--upstream", &self.remote.ip().to_string()]))?;
         Ok((dns, format!("--remote-dns={}", node.ip())))
-    }
-}
-
-impl Space<'_> {
-    /// Home's kubectl, in this namespace.
-    pub async fn kubectl_command(&self, args: &[&str]) -> Result<std::process::Command> {
-        let mut command = self.pair.home.kubectl_command().await?;
-        command.args(["-n", &self.name]).args(args);
-        Ok(command)
-    }
-
-    pub async fn kubectl(&self, args: &[&str]) -> Result<String> {
-        self.pair.home.kubectl(&[&["-n", &self.name], args].concat()).await
-    }
-
-    pub async fn sh(&self, pod: &str, script: &str) -> Result<String> {
-        Ok(self.kubectl(&["exec", pod, "-c", "main", "--", "sh", "-c", script]).await?.trim().into())
-    }
-
-    /// Waits until a script in the pod prints this.
-    pub async fn prints(&self, pod: &str, script: &str, expected: &str) -> Result<()> {
-        eventually(PATIENCE, &format!("{script:?} in {}/{pod}", self.name), || async {
-            let printed = self.sh(pod, script).await;
-            if !printed.as_ref().is_ok_and(|printed| printed == expected) {
-                // Each try starts a kubectl.
-                tokio::time::sleep(Duration::from_millis(500)).await;
-                anyhow::bail!("it printed {printed:?}, not {expected:?}");
-            }
-            Ok(())
-        })
-        .await
     }
 }

@@ -45,17 +45,12 @@ const FIELDS: [&str; 6] = [
 pub fn surroundings() -> Vec<(&'static str, Value)> {
     let settings = json!({"REDIS_PORT": "6379", "KUBERNETES_SERVICE_PORT": "6443", "PLAIN": "$(REDIS_PORT)"});
     let creds = json!({"PORT": "1", "SERVICE_HOST": "elsewhere", "PLAIN": "two words"});
+    let ports = json!([{}, {"name": "dns", "port": 53, "protocol": "UDP"}]);
     vec![
         ("configmaps", json!({"metadata": {"name": "settings"}, "data": settings})),
         ("secrets", json!({"metadata": {"name": "creds"}, "stringData": creds})),
         ("services", service("redis")),
-        (
-            "services",
-            merged(
-                service("web-api"),
-                json!({"spec": {"ports": [{}, {"name": "dns", "port": 53, "protocol": "UDP"}]}}),
-            ),
-        ),
+        ("services", merged(service("web-api"), json!({"spec": {"ports": ports}}))),
         ("services", merged(service("db"), json!({"spec": {"clusterIP": "None"}}))),
     ]
 }

@@ -12,9 +12,7 @@ const PLACE: &str = "shop-eu";
 
 /// Gives all that does not follow.
 pub async fn check(field: &Field) -> Result<Vec<String>> {
-    let definition = concat!(env!("CARGO_MANIFEST_DIR"), "/../../charts/holdfast/crds/offloadpolicies.yaml");
-    field.home.kubectl(&["create", "-f", definition]).await?;
-    until(&field.home, "/apis/holdfast.dev/v1/offloadpolicies", |_| true).await?;
+    define_policies(&field.home).await?;
     grant(&field.home, POLICY_RULES).await?;
     let (_dns, dns) = field.dns().await?;
     let _agent = field.serve(&[&dns, "--policies", &format!("--listen={}:10260", field.home.ip())]).await?;
@@ -25,18 +23,17 @@ pub async fn check(field: &Field) -> Result<Vec<String>> {
         json!({"metadata": {"name": "fence"}, "spec": {"podSelector": {}, "ingress": [{"from": from}]}});
     let alias = json!({"type": "ExternalName", "externalName": "web.shop.svc.cluster.local"});
     other.create("networkpolicies", &fence).await?;
-    other.create("services", &json!({"metadata": {"name": "alias"}, "spec": alias})).await?;
+    other.create("services", &object("alias", alias)).await?;
     let (_, caller) = other.run(&running("caller", "sleep 9999")).await?;
 
-    let spec = json!({"pods": "Both", "remoteNamespace": PLACE});
-    let policy = json!({"apiVersion": "holdfast.dev/v1", "kind": "OffloadPolicy", "metadata": {"name": "default"}, "spec": spec});
-    shop.create("offloadpolicies", &policy).await?;
+    shop.create("offloadpolicies", &offload_policy(json!({"pods": "Both", "remoteNamespace": PLACE})))
+        .await?;
     shop.create("services", &service("web")).await?;
     // The agent labels the namespace once it knows the policy.
     let is_steered = |namespace: &Value| namespace["metadata"]["labels"].to_string().contains("offloading");
     until(&field.home, &namespace_path("shop"), is_steered).await?;
     let server = running("server", "echo web >/tmp/index.html; exec httpd -f -h /tmp");
-    let (_, twin) = shop.run(&merged(server, json!({"metadata": {"labels": {"app": "web"}}}))).await?;
+    let (_, twin) = shop.run(&labelled(server, "web")).await?;
     assert_eq!(namespace_of(&twin), PLACE);
 
     // This time nothing else about the namespace changes.

@@ -2,25 +2,11 @@
 
 use anyhow::{Context, Result};
 use holdfast_core::api::{Json, marks};
-use holdfast_lab::{Cluster, ClusterSpec, can_run, real_nodes_possible};
+use holdfast_lab::{ClusterSpec, can_run, real_nodes_possible};
 use serde_json::{Value, json};
 
-use super::field::{Field, running, said};
-use super::storage::install_class;
+use super::field::{Field, running};
 use crate::kit::*;
-
-/// A disk that a claim of the class `disk` can bind.
-async fn disk(pair: &Pair, cluster: &Cluster) -> Result<()> {
-    let spec = json!({
-        "storageClassName": "disk", "accessModes": ["ReadWriteOnce"], "capacity": {"storage": "1Gi"},
-        "hostPath": {"path": pair.lab.dir().join(format!("disk-{}", cluster.name())), "type": "DirectoryOrCreate"},
-    });
-    cluster
-        .api()
-        .create("/api/v1/persistentvolumes", &json!({"metadata": {"name": "disk"}, "spec": spec}))
-        .await
-        .map(drop)
-}
 
 #[tokio::test(flavor = "multi_thread")]
 async fn one_manifest_passes_one_suite_at_home_and_offloaded() -> Result<()> {
@@ -31,21 +17,18 @@ async fn one_manifest_passes_one_suite_at_home_and_offloaded() -> Result<()> {
     let field = Field::start(spec("home"), spec("remote")).await?;
     let ((_dns, dns), [home_pods, remote_pods]) = (field.dns().await?, field.routes());
     let agent = field.serve(&[&dns, &home_pods, &remote_pods, "--remote-storage-class=disk"]).await?;
-    tokio::try_join!(disk(&field, &field.home), disk(&field, &field.remote), install_class(&field))?;
+    for cluster in [&field.home, &field.remote] {
+        let path = field.lab.dir().join(format!("disk-{}", cluster.name()));
+        add_disk(cluster, "disk", json!({"path": path, "type": "DirectoryOrCreate"})).await?;
+    }
+    add_virtual_class(&field.home).await?;
     let (near, far) = (Space::new(&field, "near").await?, Space::new(&field, "far").await?);
-    near.pair
-        .home
-        .api()
-        .patch(&namespace_path("near"), &annotated(json!({}), marks::REFLECT, "true"))
-        .await?;
+    field.home.api().patch(&namespace_path("near"), &annotated(json!({}), marks::REFLECT, "true")).await?;
     let (at_home, offloaded) = tokio::try_join!(
         suite(&near, "{kubernetes.io/hostname: home-node-1}", "disk"),
         suite(&far, "{holdfast.dev/node: virtual}", "holdfast"),
     )?;
-    assert_eq!(
-        (at_home["spec"]["nodeName"].text(), offloaded["spec"]["nodeName"].text()),
-        ("home-node-1", NODE)
-    );
+    assert_eq!((node_of(&at_home), node_of(&offloaded)), ("home-node-1", NODE));
     let conditions = |pod: &Value| {
         pod["status"]["conditions"].items().iter().map(|c| c["type"].text().to_owned()).collect()
     };
@@ -74,30 +57,14 @@ async fn one_manifest_passes_one_suite_at_home_and_offloaded() -> Result<()> {
 /// Returns the Deployment's pod.
 async fn suite(space: &Space<'_>, nodes: &str, class: &str) -> Result<Value> {
     let manifest = include_str!("parity.yaml").replace("$NODES", nodes).replace("$CLASS", class);
-    let applied = said(space.kubectl_command(&["apply", "-f", "-"]).await?, &manifest).await?;
-    assert_eq!(applied.code, Some(0), "{applied:?}");
+    Said::hearing(space.kubectl_command(&["apply", "-f", "-"]).await?, Some(&manifest)).await?.ok()?;
     space.kubectl(&["rollout", "status", "deployment/web"]).await?;
     let db = space.until("pods/db-0", is_ready).await?;
-    let pod = space
-        .pair
-        .home
-        .api()
-        .list(&space.path("pods?labelSelector=app%3Dweb"))
-        .await?
-        .pop()
-        .context("no pod")?;
+    let pod = space.list("pods?labelSelector=app%3Dweb").await?.pop().context("no pod")?;
     let (web, namespace) = (name(&pod), &*space.name);
 
-    let identity = [
-        web,
-        web,
-        namespace,
-        uid(&pod),
-        pod["spec"]["nodeName"].text(),
-        pod["status"]["podIP"].text(),
-        web,
-        namespace,
-    ];
+    let identity =
+        [web, web, namespace, uid(&pod), node_of(&pod), pod["status"]["podIP"].text(), web, namespace];
     let script = "echo $(hostname) $POD $SPACE $UID $NODE $IP $(cat /about/name) $(cat /about/namespace)";
     assert_eq!(space.sh(web, script).await?, identity.join(" "));
     let labels = format!("app=\"web\"\npod-template-hash={}", pod["metadata"]["labels"]["pod-template-hash"]);
@@ -105,25 +72,18 @@ async fn suite(space: &Space<'_>, nodes: &str, class: &str) -> Result<Value> {
     assert_eq!(space.sh(web, "echo $key $(cat /settings/key)").await?, "open sesame verbose");
     assert_eq!(space.kubectl(&["logs", web, "-c", "sidecar"]).await?, "published\n");
 
-    for host in [
-        "web".into(),
-        format!("web.{namespace}"),
-        format!("web.{namespace}.svc.cluster.local"),
-        "$WEB_SERVICE_HOST".into(),
-    ] {
+    let service = format!("web.{namespace}");
+    for host in ["web", &service, &format!("{service}.svc.cluster.local"), "$WEB_SERVICE_HOST"] {
         space.prints("db-0", &format!("timeout 2 wget -qO- http://{host}"), "web").await?;
     }
-    space
-        .prints(web, &format!("timeout 2 wget -qO- http://db-0.db.{namespace}.svc.cluster.local"), "run")
-        .await?;
+    let member = format!("db-0.db.{namespace}.svc.cluster.local");
+    space.prints(web, &format!("timeout 2 wget -qO- http://{member}"), "run").await?;
     let records =
         format!("nslookup -type=srv _http._tcp.db.{namespace}.svc.cluster.local | grep -o 'db-0[a-z.]*'");
-    space.prints(web, &records, &format!("db-0.db.{namespace}.svc.cluster.local")).await?;
+    space.prints(web, &records, &member).await?;
     let job = space.until("jobs/check", |job| condition(job, "Complete")["status"] == "True").await?;
-    assert_eq!(
-        (job["status"]["succeeded"].as_u64(), &*space.kubectl(&["logs", "job/check"]).await?),
-        (Some(1), "web\n")
-    );
+    assert_eq!(job["status"]["succeeded"], 1);
+    assert_eq!(space.kubectl(&["logs", "job/check"]).await?, "web\n");
     reaches_home_as_itself(space, web).await?;
 
     // A label reaches the file, and makes the kubelet refresh the ConfigMap too.
@@ -150,8 +110,7 @@ async fn reaches_home_as_itself(space: &Space<'_>, pod: &str) -> Result<()> {
     };
     let authority = space.pair.lab.dir().join(format!("{}.crt", space.name));
     std::fs::write(&authority, account("ca.crt").await?)?;
-    let address =
-        space.pair.home.api().require(&space.path(&format!("pods/{pod}"))).await?["status"]["podIP"].clone();
+    let address = space.get(&format!("pods/{pod}")).await?["status"]["podIP"].clone();
     let args = [
         "--kubeconfig=/dev/null",
         &format!("--cache-dir={}", authority.with_extension("cache").display()),

@@ -1,7 +1,7 @@
 //! Services, policies, budgets, Ingresses and listed kinds on the remote.
 
 use anyhow::Result;
-use holdfast_core::api::{Json, Kind, Resource, Side, marks};
+use holdfast_core::api::{Json, Resource, Side, marks};
 use holdfast_core::ops::rbac::to_reflect;
 use holdfast_lab::{Cluster, Method};
 use serde_json::{Value, json};
@@ -9,20 +9,10 @@ use serde_json::{Value, json};
 use crate::kit::*;
 
 async fn define_widgets(cluster: &Cluster, side: Side) -> Result<()> {
-    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-    let spec = json!({
-        "group": "example.com", "scope": "Namespaced", "names": {"plural": "widgets", "kind": "Widget"},
-        "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}],
-    });
-    let definition = json!({"metadata": {"name": "widgets.example.com"}, "spec": spec});
-    cluster.api().create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", &definition).await?;
-    until(cluster, "/apis", |groups| !groups["groups"].item("name", "example.com").is_null()).await?;
+    define(cluster, "Widget").await?;
     let [group, version, resource, kind] = ["example.com", "v1", "widgets", "Widget"].map(String::from);
-    grant(
-        cluster,
-        &[to_reflect(Kind::Listed(Box::leak(Box::new(Resource { group, version, resource, kind }))), side)],
-    )
-    .await
+    let widgets = Resource { group, version, resource, kind }.into_kind();
+    grant(cluster, &[to_reflect(widgets, side)]).await
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -60,19 +50,11 @@ async fn what_surrounds_a_pod_follows_it() -> Result<()> {
     assert!(writes.is_empty(), "a restart wrote {writes:?}");
 
     agent.kill();
-    let _agent = start_agent(
-        &pair,
-        &flags.into_iter().filter(|flag| !flag.starts_with("--reflect")).collect::<Vec<_>>(),
-    )?;
+    let without: Vec<_> = flags.into_iter().filter(|flag| !flag.starts_with("--reflect")).collect();
+    let _agent = start_agent(&pair, &without)?;
     let only_own = |list: &Value| list["items"].items().iter().map(name).eq(["own"]);
     until(&pair.remote, "/apis/example.com/v1/widgets", only_own).await?;
-    until(&pair.home, NODE_PATH, |node| node["metadata"]["annotations"]["holdfast.dev/reflected"].is_null())
-        .await
-        .map(drop)
-}
-
-fn labelled(pod: Value, app: &str) -> Value {
-    merged(pod, json!({"metadata": {"labels": {"app": app}}}))
+    until(&pair.home, NODE_PATH, |node| annotation(node, "holdfast.dev/reflected").is_null()).await.map(drop)
 }
 
 fn addresses(slices: &Value) -> Vec<&str> {
@@ -85,13 +67,8 @@ fn addresses(slices: &Value) -> Vec<&str> {
 async fn services(space: Space<'_>) -> Result<()> {
     let remote = &space.pair.remote;
     space.create("services", &service("web")).await?;
-    let near = space
-        .pair
-        .run(
-            &space.name,
-            &labelled(pod_with("near", json!({"nodeSelector": null, "tolerations": null})), "web"),
-        )
-        .await?;
+    let near = labelled(pod_with("near", json!({"nodeSelector": null, "tolerations": null})), "web");
+    let near = space.pair.run(&space.name, &near).await?;
     let (_, twin) = space.run(&labelled(pod("far"), "web")).await?;
     let of = |service: &str| format!("endpointslices?labelSelector=kubernetes.io%2Fservice-name%3D{service}");
     let (path, slices) = (beside(&twin, "services/web"), beside(&twin, &of(&copy_name(&twin, "web"))));
@@ -103,17 +80,15 @@ async fn services(space: Space<'_>) -> Result<()> {
         twin["spec"]["hostAliases"][1],
         json!(has_aliases.then(|| json!({"ip": copy["spec"]["clusterIP"], "hostnames": names})))
     );
-    let bridge = until(remote, &beside(&twin, "endpointslices/holdfast-home-api"), |_| true).await?;
+    let bridge = until_there(remote, &beside(&twin, "endpointslices/holdfast-home-api")).await?;
     assert_eq!(
         (&bridge["endpoints"][0]["addresses"][0], &bridge["ports"][0]["port"]),
         (&json!("10.9.9.9"), &json!(6443))
     );
 
     // A pod of the remote's own with the same labels is not one of them.
-    remote
-        .api()
-        .create(&beside(&twin, "pods"), &labelled(pod_with("own", json!({"nodeSelector": null})), "web"))
-        .await?;
+    let own = labelled(pod_with("own", json!({"nodeSelector": null})), "web");
+    remote.api().create(&beside(&twin, "pods"), &own).await?;
     until(remote, &beside(&twin, "pods/own"), is_ready).await?;
     let both = [near["status"]["podIP"].text(), twin["status"]["podIP"].text()];
     until(remote, &slices, |slices| addresses(slices) == both).await?;
@@ -132,33 +107,17 @@ async fn services(space: Space<'_>) -> Result<()> {
     space.create("services", &merged(service("web"), json!({"spec": {"clusterIP": "None"}}))).await?;
     until(remote, &path, |copy| copy["spec"]["clusterIP"] == "None").await?;
     if has_aliases {
-        space
-            .told(
-                &space.pair.home.api().require(&space.path("pods/far")).await?,
-                "StaleAlias",
-                "web.services",
-            )
-            .await?;
+        space.told(&space.get("pods/far").await?, "StaleAlias", "web.services").await?;
     }
-    space
-        .told(
-            &space.patch("services/web", annotated(json!({}), marks::REFLECT, "no")).await?,
-            "InvalidAnnotation",
-            marks::REFLECT,
-        )
-        .await?;
-    space.patch("services/web", annotated(json!({}), marks::REFLECT, "false")).await?;
+    let misspelt = space.annotate("services/web", marks::REFLECT, "no").await?;
+    space.told(&misspelt, "InvalidAnnotation", marks::REFLECT).await?;
+    space.annotate("services/web", marks::REFLECT, "false").await?;
     until_gone(remote, &path).await?;
 
     let own =
         remote.api().create(&beside(&twin, "services"), &named_as_copy(&twin, service("taken"))).await?;
-    space
-        .told(
-            &space.create("services", &service("taken")).await?,
-            "NotReflected",
-            "the remote has its own Service",
-        )
-        .await?;
+    let taken = space.create("services", &service("taken")).await?;
+    space.told(&taken, "NotReflected", "the remote has its own Service").await?;
     space.run(&pod("unhindered")).await?;
     space.delete("services/taken").await?;
     assert_eq!(remote.api().require(&beside(&twin, "services/taken")).await?, own);
@@ -177,7 +136,7 @@ async fn bridge(space: Space<'_>) -> Result<()> {
         "/api/v1/events?fieldSelector=reason%3DNotReflected,involvedObject.uid%3D{}",
         uid(&namespace)
     );
-    until(&space.pair.home, &query, |events| !events["items"].items().is_empty()).await?;
+    until_any(&space.pair.home, &query, |_| true).await?;
     space.refused(&pod("stranded"), "AwaitingDependency", "leads to home's API server").await?;
     remote.api().delete(&bridge).await?;
     space.until("pods/stranded", is_ready).await.map(drop)
@@ -199,8 +158,8 @@ async fn exposure(space: Space<'_>) -> Result<()> {
     assert_eq!(remote.api().get(&beside(&twin, "ingresses/web")).await?, None);
 
     let expose = async |on: &str| {
-        space.patch("services/web", annotated(json!({}), marks::EXPOSE, on)).await?;
-        space.patch("ingresses/web", annotated(json!({}), marks::EXPOSE, on)).await
+        space.annotate("services/web", marks::EXPOSE, on).await?;
+        space.annotate("ingresses/web", marks::EXPOSE, on).await
     };
     expose("true").await?;
     until(remote, &beside(&twin, "services/web"), |copy| copy["spec"]["type"] == "LoadBalancer").await?;
@@ -213,9 +172,9 @@ async fn exposure(space: Space<'_>) -> Result<()> {
     remote.api().patch(&beside(&twin, "services/web/status"), &balancer).await?;
     space.told(&original, "Exposed", "192.0.2.7").await?;
 
-    space.patch("secrets/site", annotated(json!({}), marks::REFLECT, "false")).await?;
+    space.annotate("secrets/site", marks::REFLECT, "false").await?;
     until_copies(space.pair, &twin, &[]).await?;
-    space.patch("secrets/site", annotated(json!({}), marks::REFLECT, "true")).await?;
+    space.annotate("secrets/site", marks::REFLECT, "true").await?;
     until_copies(space.pair, &twin, &["site"]).await?;
 
     expose("false").await?;
@@ -242,7 +201,7 @@ async fn annotations(space: Space<'_>) -> Result<()> {
         [true, false, false, false]
     );
     for exposed in [true, false] {
-        space.patch("services/web", annotated(json!({}), marks::EXPOSE, &exposed.to_string())).await?;
+        space.annotate("services/web", marks::EXPOSE, &exposed.to_string()).await?;
         until(remote, &path, |copy| has(copy, ORDER) == exposed).await?;
     }
     Ok(())
@@ -259,10 +218,7 @@ async fn same_address(space: Space<'_>) -> Result<()> {
     space.delete("services/web").await?;
     until_gone(remote, &path).await?;
     space.create("services", &service("web")).await?;
-    assert_eq!(
-        until(remote, &path, |_| true).await?["spec"]["clusterIP"],
-        twin["spec"]["hostAliases"][1]["ip"]
-    );
+    assert_eq!(until_there(remote, &path).await?["spec"]["clusterIP"], twin["spec"]["hostAliases"][1]["ip"]);
     Ok(())
 }
 
@@ -302,7 +258,7 @@ async fn policies(space: Space<'_>) -> Result<()> {
     space.create("networkpolicies", &by_label).await?;
     let (_, tracked) = space.run(&merged(pod("tracked"), json!({"metadata": {"labels": labels}}))).await?;
     let selector =
-        until(remote, &beside(&twin, "networkpolicies/kapp"), |_| true).await?["spec"]["podSelector"].take();
+        until_there(remote, &beside(&twin, "networkpolicies/kapp")).await?["spec"]["podSelector"].take();
     let selects = |twin: &Value| {
         selector["matchLabels"].entries().all(|(key, value)| twin["metadata"]["labels"][key] == *value)
     };
@@ -318,11 +274,9 @@ async fn policies(space: Space<'_>) -> Result<()> {
 
 async fn budgets(space: Space<'_>) -> Result<()> {
     let remote = &space.pair.remote;
-    let budget = json!({"metadata": {"name": "web"}, "spec": {"maxUnavailable": "25%", "selector": {"matchLabels": {"app": "web"}}}});
-    space.create("poddisruptionbudgets", &budget).await?;
-    let slow =
-        json!({"spec": {"template": {"metadata": {"annotations": {holdfast_lab::STOP_AFTER: "8000"}}}}});
-    space.create("deployments", &merged(replicated("web", 4), slow)).await?;
+    space.create("poddisruptionbudgets", &budget("web", json!({"maxUnavailable": "25%"}))).await?;
+    let slow = annotated(json!({}), holdfast_lab::STOP_AFTER, "8000");
+    space.create("deployments", &templated(replicated("web", 4), slow)).await?;
     let pods = space.ready_pods(4).await?;
     let twins = [space.pair.twin_of(&pods[0]).await?, space.pair.twin_of(&pods[1]).await?];
     assert_eq!(twins[0]["metadata"]["annotations"]["cluster-autoscaler.kubernetes.io/safe-to-evict"], "true");
@@ -338,23 +292,10 @@ async fn budgets(space: Space<'_>) -> Result<()> {
     remote.api().create(&greedy, &replicated("web", 0)).await?;
     untouched(remote, &twins, A_WHILE).await?;
     for (twin, expected) in twins.iter().zip([201, 429]) {
-        let eviction =
-            json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name(twin)}});
-        assert_eq!(
-            remote
-                .api()
-                .raw(Method::POST, &format!("{}/eviction", path_of(twin)), Some(&eviction))
-                .await?
-                .code,
-            expected
-        );
+        let path = format!("{}/eviction", path_of(twin));
+        assert_eq!(remote.api().raw(Method::POST, &path, Some(&eviction(twin))).await?.code, expected);
     }
-    space
-        .until(&format!("pods/{}", name(&pods[0])), |pod| {
-            is_ready(pod) && container(pod)["restartCount"] == 1
-        })
-        .await
-        .map(drop)
+    space.pair.until_pod(&pods[0], is_back).await.map(drop)
 }
 
 async fn widgets(space: Space<'_>) -> Result<()> {
@@ -372,5 +313,5 @@ async fn widgets(space: Space<'_>) -> Result<()> {
     // These are for when the kind is dropped from the list.
     space.create("widgets", &widget("shared")).await?;
     remote.api().create(&beside(&twin, "widgets"), &widget("own")).await?;
-    until(remote, &path, |_| true).await.map(drop)
+    until_there(remote, &path).await.map(drop)
 }

@@ -14,23 +14,13 @@ async fn nothing_is_lost_in_translation() -> Result<()> {
     let pair =
         Pair::with(ClusterSpec::new("home").sim_nodes(1), ClusterSpec::new("remote").sim_nodes(1)).await?;
     for name in ["one", "two", "three"] {
-        pair.remote
-            .add_sim_node(SimNodeSpec::new(name).label("pool", "guests").taint("guests", "NoSchedule"))
-            .await?;
+        let worker = SimNodeSpec::new(name).label("pool", "guests").taint("guests", "NoSchedule");
+        pair.remote.add_sim_node(worker).await?;
     }
-    let remote = pair.remote.api();
-    remote
-        .create(
-            "/apis/scheduling.k8s.io/v1/priorityclasses",
-            &json!({"metadata": {"name": "guest"}, "value": -5}),
-        )
-        .await?;
-    remote
-        .create(
-            "/apis/node.k8s.io/v1/runtimeclasses",
-            &json!({"metadata": {"name": "sandbox"}, "handler": "runc"}),
-        )
-        .await?;
+    let priority = json!({"metadata": {"name": "guest"}, "value": -5});
+    pair.remote.api().create("/apis/scheduling.k8s.io/v1/priorityclasses", &priority).await?;
+    let runtime = json!({"metadata": {"name": "sandbox"}, "handler": "runc"});
+    pair.remote.api().create("/apis/node.k8s.io/v1/runtimeclasses", &runtime).await?;
     let flags = [
         "--remote-node-selector=pool=guests",
         "--remote-toleration=guests:NoSchedule",
@@ -75,14 +65,9 @@ async fn remote_defaults(space: Space<'_>) -> Result<()> {
     remote.api().create(&beside(&first, "limitranges"), &limits).await?;
     // Admission reads them from a cache.
     let trial = beside(&first, "pods?dryRun=All");
-    holdfast_lab::eventually(PATIENCE, "the defaults to apply", || async {
-        anyhow::ensure!(
-            remote.api().create(&trial, &pod("trial")).await?["status"]["qosClass"] == "Burstable",
-            "they do not"
-        );
-        Ok(())
-    })
-    .await?;
+    let attempt = async || remote.api().create(&trial, &pod("trial")).await;
+    until_true("the defaults to apply", async || Ok(attempt().await?["status"]["qosClass"] == "Burstable"))
+        .await?;
     let (pod, twin) = space.run(&pod("web")).await?;
     assert_eq!([&pod, &twin].map(|pod| pod["status"]["qosClass"].text()), ["BestEffort", "Burstable"]);
     Ok(())
@@ -99,7 +84,7 @@ async fn two_writers(space: Space<'_>) -> Result<()> {
     space.patch("pods/web", json!({"metadata": {"labels": {"tier": "a"}}})).await?;
     space.until("pods/web", is_ready).await?;
     force_delete(&space.pair.remote, &space.pair.twin_of(&pod).await?).await?;
-    let pod = space.until("pods/web", |pod| container(pod)["restartCount"] == 1 && is_ready(pod)).await?;
+    let pod = space.until("pods/web", is_back).await?;
     assert_eq!(
         (condition(&pod, GATE)["status"].text(), pod["metadata"]["labels"]["tier"].text()),
         ("True", "a")
@@ -128,33 +113,27 @@ async fn anti_affinity(space: Space<'_>) -> Result<()> {
         json!({"labelSelector": {"matchLabels": {"app": "web"}}, "topologyKey": "kubernetes.io/hostname"});
     let apart =
         json!({"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}});
-    space
-        .create("deployments", &merged(replicated("web", 3), json!({"spec": {"template": {"spec": apart}}})))
-        .await?;
+    space.create("deployments", &templated(replicated("web", 3), json!({"spec": apart}))).await?;
     space.ready_pods(3).await?;
     assert_eq!(space.runs().iter().map(|run| &run.node).collect::<BTreeSet<_>>().len(), 3);
     space.patch("deployments/web", json!({"spec": {"replicas": 4}})).await?;
-    let crowded_out = |pod: &Value| pod["status"]["message"].text().contains("anti-affinity");
-    space.until("pods", |pods| pods["items"].items().iter().any(crowded_out)).await.map(drop)
+    until_any(&space.pair.home, &space.path("pods"), |pod| message(pod).contains("anti-affinity"))
+        .await
+        .map(drop)
 }
 
 /// The remote's own pods neither repel a twin nor attract it.
 async fn strangers(space: Space<'_>) -> Result<()> {
     let (remote, labels) = (&space.pair.remote, json!({"app": "stranger"}));
-    until(remote, "/api/v1/namespaces/default/serviceaccounts/default", |_| true).await?;
+    until_there(remote, "/api/v1/namespaces/default/serviceaccounts/default").await?;
     for node in ["one", "two", "three"] {
         let stranger = pod_with(node, json!({"nodeSelector": null, "nodeName": node}));
-        remote
-            .api()
-            .create(&pods("default"), &merged(stranger, json!({"metadata": {"labels": labels}})))
-            .await?;
+        remote.api().create(&pods("default"), &labelled(stranger, "stranger")).await?;
     }
     let with = |name, kind: &str, namespaces: Value| {
         let term = json!({"labelSelector": {"matchLabels": labels}, "namespaceSelector": namespaces, "topologyKey": "kubernetes.io/hostname"});
-        pod_with(
-            name,
-            json!({"nodeName": NODE, "affinity": {kind: {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}}),
-        )
+        let affinity = json!({kind: {"requiredDuringSchedulingIgnoredDuringExecution": [term]}});
+        pod_with(name, json!({"nodeName": NODE, "affinity": affinity}))
     };
     let but_one = json!({"matchExpressions": [{"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": ["a"]}]});
     space.run(&with("all", "podAntiAffinity", json!({}))).await?;

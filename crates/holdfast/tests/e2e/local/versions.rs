@@ -24,26 +24,18 @@ async fn apart(home: &str, remote: &str) -> Result<()> {
     if !can_run(real_nodes_possible()) {
         return Ok(());
     }
-    let field = Field::start(
-        ClusterSpec::new("home").version(home).sim_nodes(1),
-        ClusterSpec::new("remote").version(remote).real_nodes(1),
-    )
-    .await?;
+    let home = ClusterSpec::new("home").version(home).sim_nodes(1);
+    let field = Field::start(home, ClusterSpec::new("remote").version(remote).real_nodes(1)).await?;
     let _agent = field.serve(&field.routes().each_ref().map(String::as_str)).await?;
     let shop = Space::new(&field, "shop").await?;
     shop.create("services", &service("web")).await?;
     let main = json!({"readinessProbe": {"tcpSocket": {"port": 80}, "periodSeconds": 1, "timeoutSeconds": 5}, "resources": {"requests": {"cpu": "10m"}}});
-    let web = merged(
-        running("web", "echo up; exec httpd -f"),
-        json!({"metadata": {"labels": {"app": "web"}}, "spec": {"containers": [main]}}),
-    );
-    let (pod, _) = shop.run(&web).await?;
+    let web = merged(running("web", "echo up; exec httpd -f"), json!({"spec": {"containers": [main]}}));
+    let (pod, _) = shop.run(&labelled(web, "web")).await?;
     shop.until("endpointslices", |slices| slices["items"][0]["endpoints"][0]["conditions"]["ready"] == true)
         .await?;
-    assert_eq!(
-        (&*shop.kubectl(&["logs", "web"]).await?, &*shop.sh("web", "hostname").await?),
-        ("up\n", "web")
-    );
+    assert_eq!(shop.kubectl(&["logs", "web"]).await?, "up\n");
+    assert_eq!(shop.sh("web", "hostname").await?, "web");
 
     // Longer than the pause before a drifted copy is written again.
     eventually(PATIENCE, "writes to stop", || async {

@@ -91,12 +91,8 @@ fn post(path: &str, service: &str, body: &str) -> Result<String> {
 }
 
 fn error(status: u16, code: &str) -> Option<(u16, String)> {
-    Some((
-        status,
-        format!(
-            "<Response><Errors><Error><Code>{code}</Code><Message>planted</Message></Error></Errors></Response>"
-        ),
-    ))
+    let error = format!("<Error><Code>{code}</Code><Message>planted</Message></Error>");
+    Some((status, format!("<Response><Errors>{error}</Errors></Response>")))
 }
 
 impl Cloud {
@@ -104,21 +100,11 @@ impl Cloud {
         let _moto =
             yard.lab.spawn("moto", yard.home.command(moto()?)?.args(["-H", "127.0.0.1", "-p", "5000"]))?;
         let call = |service: &str, body: &str| yard.home.enter(|| post("/", service, body));
-        let vpc = eventually(PATIENCE, "moto", || async {
-            call("ec2", "Action=CreateVpc&CidrBlock=172.30.0.0/16")
-        })
-        .await?;
-        let subnet = call(
-            "ec2",
-            &format!("Action=CreateSubnet&CidrBlock=172.30.0.0/24&VpcId={}", between(&vpc, "vpcId")),
-        )?;
-        let group = call(
-            "ec2",
-            &format!(
-                "Action=CreateSecurityGroup&GroupName=db&GroupDescription=db&VpcId={}",
-                between(&vpc, "vpcId")
-            ),
-        )?;
+        let create_vpc = || async { call("ec2", "Action=CreateVpc&CidrBlock=172.30.0.0/16") };
+        let vpc = eventually(PATIENCE, "moto", create_vpc).await?;
+        let in_vpc = |action: &str| call("ec2", &format!("Action={action}&VpcId={}", between(&vpc, "vpcId")));
+        let subnet = in_vpc("CreateSubnet&CidrBlock=172.30.0.0/24")?;
+        let group = in_vpc("CreateSecurityGroup&GroupName=db&GroupDescription=db")?;
         let image = call("ec2", "Action=DescribeImages&Filter.1.Name=architecture&Filter.1.Value.1=x86_64")?;
         // moto knows neither EC2's resources nor its condition keys, so only the policy's actions are put to the test.
         let mut policy: serde_json::Value =
@@ -193,19 +179,12 @@ fn converse(mut socket: TcpStream, state: &Mutex<State>, local: &Local, programs
     let answer = if ["DescribeInstanceTypes", "DescribeSubnets"].iter().any(|action| body.contains(action)) {
         Some(forward(&head, &body)?)
     } else {
-        tokio::runtime::Builder::new_current_thread().build()?.block_on(answer(
-            &mut state.lock().unwrap(),
-            local,
-            &head,
-            &body,
-        ))?
+        let runtime = tokio::runtime::Builder::new_current_thread().build()?;
+        runtime.block_on(answer(&mut state.lock().unwrap(), local, &head, &body))?
     };
     let Some((status, reply)) = answer else { return Ok(()) };
-    Ok(write!(
-        socket,
-        "HTTP/1.1 {status} X\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{reply}",
-        reply.len()
-    )?)
+    let length = reply.len();
+    Ok(write!(socket, "HTTP/1.1 {status} X\r\nConnection: close\r\nContent-Length: {length}\r\n\r\n{reply}")?)
 }
 
 /// Nothing if the reply is lost.

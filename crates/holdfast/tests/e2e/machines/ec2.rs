@@ -4,7 +4,7 @@ use std::process::Command;
 
 use anyhow::Result;
 use holdfast_core::api::Json;
-use holdfast_lab::{can_run, eventually};
+use holdfast_lab::can_run;
 use serde_json::json;
 
 use super::cloud::{Cloud, ENDPOINT, PROGRAMS, moto};
@@ -30,14 +30,8 @@ async fn instances_are_chosen_launched_once_and_terminated() -> Result<()> {
     let cloud = Cloud::start(&yard, programs).await?;
     let run = |secret: &str| {
         let mut command = yard.run()?;
-        command.args([
-            "--machines=ec2",
-            "--ec2-region=us-east-1",
-            "--ec2-endpoint",
-            ENDPOINT,
-            "--ec2-spot-fallback",
-            "--max-machines=2",
-        ]);
+        command.args(["--machines=ec2", "--ec2-region=us-east-1", "--ec2-endpoint", ENDPOINT]);
+        command.args(["--ec2-spot-fallback", "--max-machines=2"]);
         command.args(["--ec2-subnets", &cloud.subnet, "--ec2-images", &cloud.image]);
         command.args(["--ec2-allow-security-groups", &cloud.group]);
         command.args(["--ec2-programs-url", PROGRAMS, "--ec2-programs-sha256", &sum[..64]]);
@@ -58,7 +52,7 @@ async fn instances_are_chosen_launched_once_and_terminated() -> Result<()> {
         (pod_with("greedy", privileged), "--allow-host-access"),
     ] {
         yard.create("pods", &greedy).await?;
-        yard.until("pods/greedy", |pod| pod["status"]["message"].text().contains(remedy)).await?;
+        yard.until("pods/greedy", |pod| message(pod).contains(remedy)).await?;
         yard.delete("pods/greedy").await?;
     }
     assert!(launches().is_empty());
@@ -69,10 +63,7 @@ async fn instances_are_chosen_launched_once_and_terminated() -> Result<()> {
     let sized = json!({"containers": [{"resources": {"requests": {"memory": "300Mi"}}}]});
     let web = annotated(pod_with("web", sized), "pod.elotl.co/security-groups", &cloud.group);
     yard.create("pods", &brisk(annotated(web, "pod.elotl.co/volume-size", "30Gi"))).await?;
-    eventually(PATIENCE, "a launch", || async {
-        (cloud.instances() == 1).then_some(()).ok_or(anyhow::anyhow!("there is none"))
-    })
-    .await?;
+    until_true("a launch", async || Ok(cloud.instances() == 1)).await?;
     agent.kill();
     let _agent = yard.spawn(&mut run(&cloud.key[1])?)?;
     let web = yard.until("pods/web", is_ready).await?;
@@ -88,17 +79,11 @@ async fn instances_are_chosen_launched_once_and_terminated() -> Result<()> {
         assert!(launches().iter().all(|launch| launch[name] == value && launch["UserData"].len() < 16 << 10));
     }
     yard.until_fleet(1, 0).await?;
-    assert_eq!(
-        yard.holdfast("status -o json").await?.ok()?.parse::<serde_json::Value>()?["items"][0]["machines"]["hourlyCost"],
-        0.0104
-    );
+    let status: serde_json::Value = yard.holdfast("status -o json").await?.ok()?.parse()?;
+    assert_eq!(status["items"][0]["machines"]["hourlyCost"], 0.0104);
 
     let spot = |name: &str| {
-        let pod = annotated(
-            brisk(pod_with(name, json!({"restartPolicy": "Never"}))),
-            "pod.elotl.co/launch-type",
-            "spot",
-        );
+        let pod = annotated(brisk(once(name)), "pod.elotl.co/launch-type", "spot");
         annotated(pod, "pod.elotl.co/instance-type", "m6i.large")
     };
     let is_spot = || {

@@ -1,5 +1,6 @@
 //! Agents, guests, kubelets and machines that die.
 
+use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -37,29 +38,20 @@ async fn a_long_outage_and_a_stuck_volume_cost_nothing() -> Result<()> {
     machine.restart("holdfast guest").await?;
     machine.restart("kubelet").await?;
     let agent = yard.agent(&[])?;
-    yard.home
-        .api()
-        .patch(&path_in("default", "configmaps/settings"), &json!({"data": {"key": "quiet"}}))
-        .await?;
+    let quiet = json!({"data": {"key": "quiet"}});
+    yard.home.api().patch(&path_in("default", "configmaps/settings"), &quiet).await?;
     yard.until_prints("web", "cat /creds/key /settings/key", "open sesamequiet").await?;
     assert_eq!(machine.processes("sleep 9999"), work);
 
     // With the container deaf and then the agent frozen, the machine is there to be looked at after its teardown.
     machine.signal("sh -c trap", "-STOP")?;
     yard.home.api().delete_with(&path_of(&pod), &DeleteOptions::grace(4)).await?;
-    eventually(PATIENCE, "the guest to be told", || async {
-        ensure!(!std::fs::read_to_string(machine.0.join("disk/ledger.json"))?.contains(r#""stop":null"#));
-        Ok(())
-    })
-    .await?;
+    let ledger = || std::fs::read_to_string(machine.0.join("disk/ledger.json"));
+    until_true("the guest to be told", async || Ok(!ledger()?.contains(r#""stop":null"#))).await?;
     agent.freeze().await?;
-    eventually(PATIENCE, "the teardown", || async {
-        ensure!(machine.volumes()?.is_empty() && machine.processes("sleep 9999").is_empty());
-        Ok(())
-    })
-    .await?;
-    let on_disk =
-        std::process::Command::new("grep").args(["-rlD", "skip", "open sesame"]).arg(&machine.0).output()?;
+    let has_stopped = || machine.processes("sleep 9999").is_empty();
+    until_true("the teardown", async || Ok(machine.volumes()?.is_empty() && has_stopped())).await?;
+    let on_disk = Command::new("grep").args(["-rlD", "skip", "open sesame"]).arg(&machine.0).output()?;
     assert_eq!(String::from_utf8_lossy(&on_disk.stdout), "");
     agent.thaw()?;
     until_gone(&yard.home, &path_of(&pod)).await?;
@@ -93,22 +85,18 @@ async fn a_job_runs_once_and_a_lost_machine_is_told_from_a_silent_one() -> Resul
     assert_eq!((said.lines().count(), all_in(&yard.state)), (1, vec![machine.clone()]));
     machine.restart("holdfast guest").await?;
     machine.restart("kubelet").await?;
-    assert_eq!(
-        eventually(PATIENCE, "the log", || async {
-            let again = yard.home.kubectl(&["logs", name(done)]).await?;
-            ensure!(again.starts_with("ran"), "it is {again}");
-            Ok(again)
-        })
-        .await?,
-        said
-    );
+    let again = eventually(PATIENCE, "the log", || async {
+        let again = yard.home.kubectl(&["logs", name(done)]).await?;
+        ensure!(again.starts_with("ran"), "it is {again}");
+        Ok(again)
+    });
+    assert_eq!(again.await?, said);
 
     let pod = yard.start_pod(&brisk(crate::kit::pod("web"))).await?;
     let first = yard.machine_of(&pod);
     first.signal("holdfast guest", "-STOP")?;
-    let held = yard
-        .until("pods/web", |pod| condition(pod, "holdfast.dev/GuestReachable")["status"] == "False")
-        .await?;
+    let is_silent = |pod: &Value| condition(pod, "holdfast.dev/GuestReachable")["status"] == "False";
+    let held = yard.until("pods/web", is_silent).await?;
     assert_eq!((phase(&held), is_ready(&held)), ("Running", false));
     first.signal("holdfast guest", "-CONT")?;
     assert_eq!(container(&yard.until("pods/web", is_ready).await?), container(&pod));
@@ -117,16 +105,13 @@ async fn a_job_runs_once_and_a_lost_machine_is_told_from_a_silent_one() -> Resul
     assert_eq!((uid(&again), &container(&again)["restartCount"]), (uid(&pod), &json!(1)));
 
     // By now the job's kubelet has had a long time to run it again.
-    let runs = std::process::Command::new("find")
-        .arg(machine.0.join("disk/pod-logs"))
-        .args(["-name", "*.log"])
-        .output()?;
+    let runs = Command::new("find").arg(machine.0.join("disk/pod-logs")).args(["-name", "*.log"]).output()?;
     assert_eq!(String::from_utf8_lossy(&runs.stdout).lines().count(), 1);
     assert_eq!(yard.home.api().require(&path_of(done)).await?["status"], done["status"]);
 
     // A pod that goes unseen leaves an orphan, which only the quarantine or the operator removes.
     agent.kill();
-    yard.home.api().delete_with(&path_of(&pod), &DeleteOptions::grace(0)).await?;
+    force_delete(&yard.home, &pod).await?;
     let _agent = yard.agent(&FLAGS)?;
     eventually(PATIENCE, "the orphan", || async {
         let listed = yard.holdfast("orphans").await?.ok()?;

@@ -3,7 +3,6 @@
 use anyhow::{Result, ensure};
 use holdfast_core::api::Json;
 use holdfast_fence::host::system_program;
-use holdfast_lab::eventually;
 use serde_json::json;
 
 use super::yard::*;
@@ -41,11 +40,8 @@ pub async fn gateways_bring_a_pod_home(yard: &Yard, earlier: &str) -> Result<()>
     // Its very first call is not repeated.
     let first = json!({"name": "first", "image": holdfast_lab::IMAGE, "command": ["sh", "-c", "wget -qO- http://db/hostname"]});
     let pod = yard.start_pod(&brisk(pod_with("joined", json!({"initContainers": [first]})))).await?;
-    ensure!(
-        pod["status"]["initContainerStatuses"][0]["restartCount"] == 0,
-        "its first call failed: {}",
-        pod["status"]
-    );
+    let first = &pod["status"]["initContainerStatuses"][0];
+    ensure!(first["restartCount"] == 0, "its first call failed: {first}");
     let db = yard.until("pods/db", is_ready).await?;
     for (url, wanted) in [("db", "db"), (db["status"]["podIP"].text(), "db"), (earlier, earlier)] {
         yard.until_prints("joined", &fetch(url), wanted).await?;
@@ -59,12 +55,8 @@ pub async fn gateways_bring_a_pod_home(yard: &Yard, earlier: &str) -> Result<()>
     // The node's own address is the caller, which no network plugin would stop.
     let spec = json!({"podSelector": {"matchLabels": {"app": "db"}}, "policyTypes": ["Ingress"]});
     let policies = "/apis/networking.k8s.io/v1/namespaces/default/networkpolicies";
-    home.api().create(policies, &json!({"metadata": {"name": "guard"}, "spec": spec})).await?;
-    eventually(PATIENCE, "the policy to hold", || async {
-        ensure!(yard.sh("joined", &fetch("db")).await.is_err());
-        Ok(())
-    })
-    .await?;
+    home.api().create(policies, &object("guard", spec)).await?;
+    until_true("the policy to hold", async || Ok(yard.sh("joined", &fetch("db")).await.is_err())).await?;
     home.api().delete(&format!("{policies}/guard")).await?;
     yard.until_prints("joined", &fetch("db"), "db").await?;
     yard.delete("pods/joined").await

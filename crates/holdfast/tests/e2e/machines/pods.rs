@@ -1,6 +1,6 @@
 //! What a pod on a machine sees, and what its user and its operator do.
 
-use std::io::{Read, Write};
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -41,7 +41,7 @@ fn rich_pod() -> Value {
             "readinessProbe": {"httpGet": {"path": "/passwd", "port": 80}, "periodSeconds": 1},
         }],
     });
-    brisk(merged(pod_with("web", spec), json!({"metadata": {"labels": {"app": "web"}}})))
+    brisk(labelled(pod_with("web", spec), "web"))
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -55,10 +55,7 @@ async fn a_pod_has_its_files_its_streams_and_homes_services() -> Result<()> {
     let pull = json!({"metadata": {"name": "registry"}, "type": "kubernetes.io/dockerconfigjson", "stringData": {".dockerconfigjson": auths}});
     yard.create("secrets", &pull).await?;
     yard.create("pods", &rich_pod()).await?;
-    yard.until("pods/web", |pod| {
-        pod["status"]["message"].text().contains(r#"Secret "creds" does not exist"#)
-    })
-    .await?;
+    yard.until("pods/web", |pod| message(pod).contains(r#"Secret "creds" does not exist"#)).await?;
     assert!(all_in(&yard.state).is_empty(), "a machine was launched for a pod that cannot start");
     yard.create("secrets", &holding("secrets", "creds", "pa$(NAME)")).await?;
     let web = yard.until("pods/web", is_ready).await?;
@@ -90,25 +87,10 @@ async fn a_pod_has_its_files_its_streams_and_homes_services() -> Result<()> {
     assert_eq!(home.kubectl(&["logs", "web", "-c", "main"]).await?, "started\n");
     let (port, mut forward) = (yard.lab.free_port()?, home.kubectl_command().await?);
     let _forward = yard.lab.spawn("forward", forward.args(["port-forward", "web", &format!("{port}:80")]))?;
-    eventually(PATIENCE, "the forwarded port", || async {
-        let (mut socket, mut page) = (std::net::TcpStream::connect(("127.0.0.1", port))?, String::new());
-        socket.write_all(b"GET /passwd HTTP/1.0\r\n\r\n")?;
-        socket.read_to_string(&mut page)?;
-        ensure!(page.contains("root:x"), "{page}");
-        Ok(())
-    })
-    .await?;
-    eventually(PATIENCE, "usage figures", || async {
-        let figures = home.kubectl(&["get", "--raw", &format!("{NODE_PATH}/proxy/metrics/resource")]).await?;
-        ensure!(
-            figures.contains(
-                r#"container_memory_working_set_bytes{container="main",namespace="default",pod="web"}"#
-            ),
-            "{figures}"
-        );
-        Ok(())
-    })
-    .await?;
+    let url = format!("http://127.0.0.1:{port}/passwd");
+    until_true("the forwarded port", async || Ok(curl(&[&url]).await?.contains("root:x"))).await?;
+    let series = r#"container_memory_working_set_bytes{container="main",namespace="default",pod="web"}"#;
+    until(home, &format!("{NODE_PATH}/proxy/metrics/resource"), |page| page.text().contains(series)).await?;
 
     // A pod at home and one on a machine call each other through their Services, by name.
     let local = json!({"metadata": {"name": "db", "labels": {"app": "db"}}, "spec": {"nodeName": home.real_nodes()[0].name(), "containers": [{"name": "main", "image": IMAGE}]}});
@@ -121,34 +103,21 @@ async fn a_pod_has_its_files_its_streams_and_homes_services() -> Result<()> {
     network::gateways_bring_a_pod_home(&yard, "web").await?;
 
     // containerd takes plain HTTP from a registry on its own loopback. Only the right password gets as far as a 404.
-    let (registry, mut serve) = (yard.lab.dir().join("registry.conf"), std::process::Command::new("nsenter"));
+    let (registry, mut serve) = (yard.lab.dir().join("registry.conf"), Command::new("nsenter"));
     std::fs::write(&registry, "/:u:p\n")?;
-    serve.arg(format!("--net=/proc/{guest}/ns/net")).args([
-        "busybox",
-        "httpd",
-        "-f",
-        "-p",
-        "127.0.0.1:5000",
-        "-h",
-        "/proc/sys/net",
-        "-c",
-    ]);
+    serve.arg(format!("--net=/proc/{guest}/ns/net")).args(["busybox", "httpd", "-f"]);
+    serve.args(["-p", "127.0.0.1:5000", "-h", "/proc/sys/net", "-c"]);
     let _registry = yard.lab.spawn("registry", serve.arg(registry))?;
     home.kubectl(&["set", "image", "pod/web", "main=localhost:5000/private:1"]).await?;
     let failure = |pod: &Value| container(pod)["state"]["waiting"]["message"].text().to_owned();
-    let pulled = failure(
-        &yard
-            .until("pods/web", |pod| {
-                failure(pod).contains("failed to resolve") && !failure(pod).contains("connection refused")
-            })
-            .await?,
-    );
+    let was_answered = |why: String| why.contains("failed to resolve") && !why.contains("connection refused");
+    let pulled = failure(&yard.until("pods/web", |pod| was_answered(failure(pod))).await?);
     assert!(pulled.ends_with("not found"), "{pulled}");
 
     let talker = json!({"containers": [{"stdin": true, "stdinOnce": true, "command": ["sh", "-c", "read line; echo got $line"]}]});
     yard.start_pod(&pod_with("talker", talker)).await?;
     let kubectl = home.kubectl_command().await?;
-    let mut attach = std::process::Command::new("sh");
+    let mut attach = Command::new("sh");
     attach
         .args(["-c", r#"echo hello | "$@" attach -i talker"#, "-"])
         .arg(kubectl.get_program())
@@ -156,22 +125,13 @@ async fn a_pod_has_its_files_its_streams_and_homes_services() -> Result<()> {
     attach.envs(kubectl.get_envs().filter_map(|(name, value)| Some((name, value?))));
     assert!(Said::by(attach).await?.ok()?.contains("got hello"));
 
-    for (name, spec, words) in [
-        (
-            "claims",
-            json!({"volumes": [{"name": "v", "nfs": {"server": "s", "path": "/"}}]}),
-            "a machine has no nfs",
-        ),
-        (
-            "breaks",
-            json!({"containers": [{"securityContext": {"capabilities": {"add": ["SYS_ADMIN"]}}}]}),
-            "would open this host",
-        ),
-    ] {
+    let nfs = json!({"volumes": [{"name": "v", "nfs": {"server": "s", "path": "/"}}]});
+    let admin = json!({"containers": [{"securityContext": {"capabilities": {"add": ["SYS_ADMIN"]}}}]});
+    for (name, spec, words) in
+        [("claims", nfs, "a machine has no nfs"), ("breaks", admin, "would open this host")]
+    {
         yard.create("pods", &pod_with(name, spec)).await?;
-        let refused = yard
-            .until(&format!("pods/{name}"), |pod| pod["status"]["message"].text().contains(words))
-            .await?;
+        let refused = yard.until(&format!("pods/{name}"), |pod| message(pod).contains(words)).await?;
         assert_eq!((phase(&refused), all_in(&yard.state).len()), ("Pending", 2));
     }
     a_policy_is_never_passed_over_in_silence(&yard).await?;
@@ -192,15 +152,15 @@ async fn a_pod_over_its_disk_limit_is_evicted(yard: &Yard) -> Result<()> {
 
 async fn a_policy_is_never_passed_over_in_silence(yard: &Yard) -> Result<()> {
     let spec = json!({"podSelector": {"matchLabels": {"app": "web"}}});
-    let policy = yard.create("networkpolicies", &json!({"metadata": {"name": "deny"}, "spec": spec})).await?;
-    yard.create("pods", &merged(pod("guarded"), json!({"metadata": {"labels": {"app": "web"}}}))).await?;
-    let refused = |pod: &Value| pod["status"]["message"].text().contains(r#"NetworkPolicy "deny""#);
+    let policy = yard.create("networkpolicies", &object("deny", spec)).await?;
+    yard.create("pods", &labelled(pod("guarded"), "web")).await?;
+    let refused = |pod: &Value| message(pod).contains(r#"NetworkPolicy "deny""#);
     assert_eq!(phase(&yard.until("pods/guarded", refused).await?), "Pending");
     let web =
         yard.until("pods/web", |pod| condition(pod, marks::POLICY_ENFORCED)["status"] == "False").await?;
     for object in [&web, &policy] {
         let query = format!("events?fieldSelector=reason%3DNotEnforced,involvedObject.uid%3D{}", uid(object));
-        yard.until(&query, |events| !events["items"].items().is_empty()).await?;
+        until_any(&yard.home, &path_in("default", &query), |_| true).await?;
     }
     assert_eq!(all_in(&yard.state).len(), 2);
     Ok(())

@@ -53,14 +53,7 @@ impl Folder {
     pub async fn restart(&self, command: &str) -> Result<()> {
         let old = self.processes(command);
         self.signal(command, "-KILL")?;
-        eventually(PATIENCE, command, || async {
-            self.processes(command)
-                .into_iter()
-                .find(|pid| !old.contains(pid))
-                .map(drop)
-                .context("it is not back")
-        })
-        .await
+        until_true(command, async || Ok(self.processes(command).iter().any(|pid| !old.contains(pid)))).await
     }
 
     /// The mount points below the guest's root.
@@ -84,19 +77,12 @@ pub struct Yard {
     pub lab: Lab,
 }
 
-/// The harness shows this only for a failed test.
 impl Drop for Yard {
     fn drop(&mut self) {
         let files = ["console.log", "disk/holdfast.log", "disk/kubelet.log"];
         let logs = all_in(&self.state).into_iter().flat_map(|machine| files.map(|file| machine.0.join(file)));
         for log in logs.chain([self.log.lock().unwrap().clone()]) {
-            let text = std::fs::read_to_string(&log).unwrap_or_default();
-            let lines: Vec<_> = text.lines().map(|line| holdfast_core::api::clip(line, 400)).collect();
-            eprintln!(
-                "--- end of {} ---\n{}",
-                log.display(),
-                lines[lines.len().saturating_sub(12)..].join("\n")
-            );
+            print_log_tail(&log, 12);
         }
     }
 }
@@ -108,11 +94,8 @@ impl Yard {
             return Ok(None);
         }
         let lab = Lab::new()?;
-        let home = lab
-            .cluster(adjust(
-                ClusterSpec::new("home").sim_nodes(1).networked().impatient(NODE_GRACE, EVICTION_DELAY),
-            ))
-            .await?;
+        let spec = ClusterSpec::new("home").sim_nodes(1).networked().impatient(NODE_GRACE, EVICTION_DELAY);
+        let home = lab.cluster(adjust(spec)).await?;
         let (state, image, kubelet) =
             (lab.dir().join("state"), lab.dir().join("image.tar"), home.tools().path("kubelet").await?);
         write_image(&image, &[IMAGE], &[])?;
@@ -176,12 +159,7 @@ impl Yard {
     }
 
     pub async fn until_prints(&self, pod: &str, script: &str, wanted: &str) -> Result<()> {
-        eventually(PATIENCE, script, || async {
-            let said = self.sh(pod, script).await?;
-            ensure!(said.trim() == wanted, "it prints {said:?}");
-            Ok(())
-        })
-        .await
+        until_prints(script, wanted, async || self.sh(pod, script).await).await
     }
 
     pub fn machine_of(&self, pod: &Value) -> Folder {
@@ -190,8 +168,7 @@ impl Yard {
 
     pub async fn until_fleet(&self, machines: usize, warm: usize) -> Result<Value> {
         let fleet = |node: &Value| {
-            serde_json::from_str(node["metadata"]["annotations"]["holdfast.dev/fleet"].text())
-                .unwrap_or(json!({}))
+            serde_json::from_str(annotation(node, "holdfast.dev/fleet").text()).unwrap_or(json!({}))
         };
         let node = until(&self.home, NODE_PATH, |node| {
             fleet(node)["machines"] == machines && fleet(node)["warm"] == warm
@@ -201,8 +178,8 @@ impl Yard {
 }
 
 pub fn machine_id(pod: &Value) -> String {
-    let record: Value = serde_json::from_str(pod["metadata"]["annotations"]["holdfast.dev/record"].text())
-        .unwrap_or_default();
+    let record: Value =
+        serde_json::from_str(annotation(pod, "holdfast.dev/record").text()).unwrap_or_default();
     record["uid"].text().into()
 }
 

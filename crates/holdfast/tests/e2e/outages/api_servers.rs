@@ -9,13 +9,9 @@ use holdfast_core::api::{Json, marks};
 use holdfast_lab::{Action, Cluster, Component, Method, Route, Rule, RuleHandle, SimNode, User, eventually};
 use serde_json::json;
 
-use super::checks::{ALL_PODS, Steady, writes_since};
-use super::rig::{Rig, SHOP, bind, http_link};
-use super::workloads::once;
-use crate::kit::{
-    AGENT, NODE, NODE_PATH, ONLY, PATIENCE, condition, is_ready, is_single, path_of, pod, pods, until,
-    until_gone,
-};
+use super::checks::{Steady, writes_since};
+use super::rig::{Rig, SHOP, empower, http_link};
+use crate::kit::*;
 
 /// A pod of each restart policy.
 async fn residents(rig: &Rig) -> Result<Steady<'_>> {
@@ -82,7 +78,7 @@ async fn errors_are_retried_and_never_taken_as_a_verdict() -> Result<()> {
         until_hit(&rule, 2).await?;
         link.clear();
         println!("{name}: {} requests were throttled in 6 s", rule.hits());
-        until(&rig.home, &path_of(&pod), is_ready).await?;
+        rig.until_pod(&pod, is_ready).await?;
         rig.ran(&pod, 1)?;
     }
 
@@ -104,7 +100,7 @@ async fn errors_are_retried_and_never_taken_as_a_verdict() -> Result<()> {
         until_hit(rule, 2).await?;
     }
     remote.clear();
-    until(&rig.home, &path_of(&newcomer), is_ready).await?;
+    rig.until_pod(&newcomer, is_ready).await?;
     still_works(&rig, &steady).await?;
     rig.until_paired().await
 }
@@ -113,7 +109,7 @@ async fn errors_are_retried_and_never_taken_as_a_verdict() -> Result<()> {
 async fn account(cluster: &Cluster, name: &str) -> Result<User> {
     let user = cluster.service_account("default", name).await?;
     let subject = json!({"kind": "ServiceAccount", "namespace": "default", "name": name});
-    bind(cluster, "cluster-admin", subject, &user).await?;
+    empower(cluster, "cluster-admin", subject, &user).await?;
     Ok(user)
 }
 
@@ -134,11 +130,7 @@ async fn credentials_may_rotate_on_disk() -> Result<()> {
         cluster.api().delete("/api/v1/namespaces/default/serviceaccounts/old").await?;
     }
     for (_, _, old) in &sides {
-        eventually(PATIENCE, "the old token to be refused", || async {
-            ensure!(old.raw(Method::GET, ALL_PODS, None).await?.code == 401);
-            Ok(())
-        })
-        .await?;
+        until_void(old).await?;
     }
     still_works(&rig, &steady).await?;
     ensure!(agent.exit_status().is_none(), "the agent quit");
@@ -164,9 +156,7 @@ async fn another_cluster_in_the_remotes_place_is_left_alone() -> Result<()> {
 
     // Work is waiting when it first answers, and to it every twin is absent.
     rig.home.api().delete(&path_of(&doomed)).await?;
-    let mut waiting = pod("waiting");
-    waiting["spec"]["nodeName"] = NODE.into();
-    rig.home.api().create(&pods(SHOP), &waiting).await?;
+    rig.home.api().create(&pods(SHOP), &pod_with("waiting", json!({"nodeName": NODE}))).await?;
     for part in parts {
         rig.remote.start(part).await?;
     }

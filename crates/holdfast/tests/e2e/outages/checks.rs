@@ -12,12 +12,7 @@ use serde_json::Value;
 use tokio::task::JoinHandle;
 
 use super::rig::{KEEPER, Rig};
-use crate::kit::{
-    AGENT, NODE_PATH, PATIENCE, condition, container, is_ready, is_terminating, name, path_of, uid, until,
-};
-
-pub const ALL_PODS: &str = "/api/v1/pods";
-pub const ALL_TWINS: &str = "/api/v1/pods?labelSelector=holdfast.dev%2Fpod-uid";
+use crate::kit::*;
 
 /// Fails unless `now` is the very pod that `before` was, with the same container still running.
 pub fn undisturbed(before: &Value, now: &Value) -> Result<()> {
@@ -62,7 +57,7 @@ impl<'a> Steady<'a> {
     /// Waits until they are all Ready, or all not, and checks them.
     pub async fn until_ready(&self, ready: bool) -> Result<()> {
         for pod in &self.pods {
-            until(&self.rig.home, &path_of(pod), |pod| is_ready(pod) == ready).await?;
+            self.rig.until_pod(pod, |pod| is_ready(pod) == ready).await?;
         }
         self.check().await
     }
@@ -186,8 +181,7 @@ impl Rig {
     /// Waits for an Event about the object with this name.
     pub async fn until_told(&self, object: &str, reason: &str) -> Result<Value> {
         let path = format!("/api/v1/events?fieldSelector=involvedObject.name%3D{object},reason%3D{reason}");
-        eventually(PATIENCE, &path, || async { self.home.api().list(&path).await?.pop().context("none") })
-            .await
+        until_any(&self.home, &path, |_| true).await
     }
 
     /// Waits until home shows the loss of a twin, and a Ready replacement in its place.
@@ -203,7 +197,7 @@ impl Rig {
 
     /// Waits until a run-once pod has failed for the loss of its twin.
     pub async fn until_lost(&self, pod: &Value) -> Result<()> {
-        let now = until(&self.home, &path_of(pod), |pod| pod["status"]["phase"] == "Failed").await?;
+        let now = self.until_pod(pod, |pod| pod["status"]["phase"] == "Failed").await?;
         ensure!(now["status"]["reason"] == "TwinLost", "it failed with {}", now["status"]);
         ensure!(condition(&now, "DisruptionTarget")["status"] == "True", "it failed with {}", now["status"]);
         self.ran(pod, 1)
@@ -219,13 +213,8 @@ impl Rig {
                 let twin = twins.iter().find(|twin| is_twin_of(twin, pod));
                 let twin = twin.with_context(|| format!("{} has no twin: {}", name(pod), pod["status"]))?;
                 let shown = |pod| (is_ready(pod), container(pod)["containerID"].clone());
-                ensure!(
-                    shown(pod) == shown(twin),
-                    "{} shows {}, not {}",
-                    name(pod),
-                    pod["status"],
-                    twin["status"]
-                );
+                let (ours, theirs) = (&pod["status"], &twin["status"]);
+                ensure!(shown(pod) == shown(twin), "{} shows {ours}, not {theirs}", name(pod));
             }
             for twin in &twins {
                 let has_pod = pods.iter().any(|pod| is_twin_of(twin, pod));

@@ -6,7 +6,7 @@ use holdfast_lab::{AuditMark, Mode, User, eventually};
 use serde_json::json;
 
 use super::rig::{Rig, SHOP};
-use crate::kit::{PATIENCE, annotated, namespace_of, path_in, pin_layout, pod, service};
+use crate::kit::*;
 
 const TEAMS: usize = 12;
 const COPIES: &str = "/api/v1/services?fieldSelector=metadata.name%3Dweb";

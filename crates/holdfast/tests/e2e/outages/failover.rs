@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 
 use super::checks::Steady;
 use super::rig::{Rig, SHOP};
-use super::workloads::{DEPLOYMENTS, HOME_NODE, STATEFUL_SETS, once, template};
-use crate::kit::{NODE, annotated, is_terminating, name, path_of, until, until_gone};
+use super::workloads::{DEPLOYMENTS, HOME_NODE, STATEFUL_SETS, template};
+use crate::kit::*;
 
 /// Longer than any delay that the policies here name.
 const A_WHILE: Duration = Duration::from_secs(6);
@@ -31,8 +31,7 @@ async fn with_policy(rig: &Rig, namespace: &str, app: &str, policy: &str) -> Res
 async fn until_evicted(rig: &Rig, pods: &[Value]) -> Result<()> {
     for pod in pods {
         rig.until_told(name(pod), "FailedOver").await?;
-        until(&rig.home, &path_of(pod), |pod| is_terminating(pod) && pod["status"]["phase"] == "Running")
-            .await?;
+        rig.until_pod(pod, |pod| is_terminating(pod) && phase(pod) == "Running").await?;
     }
     Ok(())
 }
@@ -64,9 +63,8 @@ async fn a_node_fails_over_but_holds_what_must_not_run_twice() -> Result<()> {
 
     // The taint is the operator's word that nothing runs there, so make it true first.
     rig.remote.sim_nodes().iter().for_each(SimNode::power_off);
-    rig.home
-        .kubectl(&["taint", "node", NODE, "node.kubernetes.io/out-of-service=nodeshutdown:NoExecute"])
-        .await?;
+    let taint = "node.kubernetes.io/out-of-service=nodeshutdown:NoExecute";
+    rig.home.kubectl(&["taint", "node", NODE, taint]).await?;
     rig.until_serving(SHOP, "db", HOME_NODE, 2).await?;
     for pod in web.iter().chain([&batch]) {
         until_gone(&rig.home, &path_of(pod)).await?;

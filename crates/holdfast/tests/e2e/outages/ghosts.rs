@@ -3,10 +3,10 @@
 use anyhow::{Result, ensure};
 use holdfast_lab::{Action, Component, DeleteOptions, Method, Mode, Rule, eventually};
 
-use super::checks::{ALL_TWINS, Steady};
+use super::checks::Steady;
 use super::rig::{Rig, SHOP, http_link};
 use super::workloads::REMOTE_NODES;
-use crate::kit::{NODE, PATIENCE, is_terminating, path_of, pod, until_gone};
+use crate::kit::*;
 
 #[tokio::test(flavor = "multi_thread")]
 async fn twins_on_a_deleted_remote_node_are_made_again() -> Result<()> {

@@ -9,8 +9,8 @@ use serde_json::json;
 
 use super::checks::{Steady, Watchdog};
 use super::rig::{EVICTION_DELAY, Rig, SHOP};
-use super::workloads::{STATEFUL_SETS, once, template};
-use crate::kit::{NODE, annotated, condition, container, is_ready, path_of, pod, until, until_gone};
+use super::workloads::{STATEFUL_SETS, template};
+use crate::kit::*;
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_long_cut_recreates_nothing_and_is_caught_up_on() -> Result<()> {
@@ -31,16 +31,13 @@ async fn a_long_cut_recreates_nothing_and_is_caught_up_on() -> Result<()> {
     println!("a black-holed link showed on the Node after {:.1?}", cut.elapsed());
     ensure!(rig.until_told(NODE, "RemoteUnreachable").await?["type"] == "Warning");
     for pod in held.pods.iter().chain(&direct.pods) {
-        until(&rig.home, &path_of(pod), |pod| condition(pod, marks::POD_REACHABLE)["status"] == "False")
-            .await?;
+        rig.until_pod(pod, |pod| condition(pod, marks::POD_REACHABLE)["status"] == "False").await?;
     }
     held.until_ready(false).await?;
     println!("with 4 s of grace, the pods were unready after {:.1?}", cut.elapsed());
 
     rig.home.api().delete(&path_of(&doomed)).await?;
-    let containers =
-        json!([{"op": "replace", "path": "/spec/containers/0/image", "value": "lab.test/busybox:2"}]);
-    rig.home.api().patch(&path_of(&edited), &containers).await?;
+    rig.home.api().patch(&path_of(&edited), &new_image("lab.test/busybox:2")).await?;
     rig.home.api().patch(&path_of(&edited), &json!({"metadata": {"labels": {"tier": "gold"}}})).await?;
     agent.kill();
     let _agent = rig.linked_agent(&flags)?;
@@ -51,14 +48,14 @@ async fn a_long_cut_recreates_nothing_and_is_caught_up_on() -> Result<()> {
     rig.to_remote.set(Mode::Pass)?;
     let healed = Instant::now();
     until_gone(&rig.home, &path_of(&doomed)).await?;
-    until(&rig.home, &path_of(&edited), |pod| container(pod)["image"] == "lab.test/busybox:2").await?;
+    rig.until_pod(&edited, |pod| container(pod)["image"] == "lab.test/busybox:2").await?;
     println!("the delete and the edit were carried out {:.1?} after the heal", healed.elapsed());
     ensure!(rig.twin_of(&edited).await?["metadata"]["labels"]["tier"] == "gold");
     rig.until_reachable(true).await?;
     rig.until_told(NODE, "RemoteReachable").await?;
     for pod in held.pods.iter().chain(&direct.pods) {
         let cleared = |pod: &_| is_ready(pod) && condition(pod, marks::POD_REACHABLE).is_null();
-        until(&rig.home, &path_of(pod), cleared).await?;
+        rig.until_pod(pod, cleared).await?;
     }
     held.check().await?;
     direct.check().await?;

@@ -9,8 +9,8 @@ use serde_json::Value;
 
 use super::checks::serves;
 use super::rig::{KEEPER, Rig, SHOP};
-use super::workloads::{REMOTE_NODES, STATEFUL_SETS, drain, once, template};
-use crate::kit::{NODE, PATIENCE, annotated, beside, is_terminating, path_of, pod, uid, until, until_gone};
+use super::workloads::{REMOTE_NODES, STATEFUL_SETS, drain, template};
+use crate::kit::*;
 
 async fn until_armed(rig: &Rig, pods: &[Value]) -> Result<()> {
     for pod in pods {

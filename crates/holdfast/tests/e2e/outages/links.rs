@@ -8,8 +8,7 @@ use holdfast_lab::{Event, Mode};
 
 use super::checks::{Steady, Watchdog, has_taint};
 use super::rig::{EVICTION_DELAY, Rig, SHOP};
-use super::workloads::once;
-use crate::kit::{NODE_PATH, condition, is_ready, name, path_of, pod, until, until_gone};
+use crate::kit::*;
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_slow_link_does_not_flap() -> Result<()> {
@@ -20,11 +19,8 @@ async fn a_slow_link_does_not_flap() -> Result<()> {
     let readiness = Watchdog::on_readiness(&rig, &web.pods).await?;
     let link = Watchdog::start(&rig.home, "/api/v1/nodes", |Event { object: node, .. }| {
         let state = condition(node, marks::REMOTE_REACHABLE);
-        ensure!(
-            state["status"] != "False" && !has_taint(node, marks::UNREACHABLE),
-            "{} had {state}",
-            name(node)
-        );
+        let is_down = state["status"] == "False" || has_taint(node, marks::UNREACHABLE);
+        ensure!(!is_down, "{} had {state}", name(node));
         Ok(())
     })
     .await?;

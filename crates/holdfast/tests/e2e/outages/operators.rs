@@ -8,8 +8,8 @@ use holdfast_lab::STOP_AFTER;
 
 use super::checks::Steady;
 use super::rig::{Rig, SHOP};
-use super::workloads::{HOME_NODE, STATEFUL_SETS, drain, once, template};
-use crate::kit::{NODE, NODE_PATH, annotated, condition, is_ready, is_terminating, pod, until};
+use super::workloads::{HOME_NODE, STATEFUL_SETS, drain, template};
+use crate::kit::*;
 
 /// The pods of a missing Node are collected within this time, which no flag shortens.
 const COLLECTION: Duration = Duration::from_secs(62);

@@ -9,8 +9,7 @@ use serde_json::json;
 
 use super::checks::{Steady, undisturbed};
 use super::rig::{Rig, SHOP, http_link};
-use super::workloads::once;
-use crate::kit::{NODE, NODE_PATH, PATIENCE, condition, is_ready, namespace_path, path_of, pod, pods, until};
+use crate::kit::*;
 
 #[tokio::test(flavor = "multi_thread")]
 async fn after_a_restore_of_home_the_brake_holds_even_one_orphan() -> Result<()> {
@@ -21,10 +20,8 @@ async fn after_a_restore_of_home_the_brake_holds_even_one_orphan() -> Result<()>
     let snapshot = rig.home.snapshot().await?;
     // A restore shows only until the versions catch up, and the restart alone makes a few dozen.
     for number in 0..300 {
-        rig.home
-            .api()
-            .patch(&namespace_path(SHOP), &json!({"metadata": {"labels": {"n": number.to_string()}}}))
-            .await?;
+        let change = json!({"metadata": {"labels": {"n": number.to_string()}}});
+        rig.home.api().patch(&namespace_path(SHOP), &change).await?;
     }
     let orphan = rig.twin_of(&rig.run(SHOP, &pod("late")).await?).await?;
 
@@ -59,7 +56,7 @@ async fn after_a_restore_of_the_remote_only_always_twins_run_again() -> Result<(
     ensure!(!twin["spec"]["schedulingGates"].is_null(), "the twin has no gate");
     let snapshot = rig.remote.snapshot().await?;
     remote.clear();
-    until(&rig.home, &path_of(&gated), is_ready).await?;
+    rig.until_pod(&gated, is_ready).await?;
     let (late, batch) = (rig.run(SHOP, &pod("late")).await?, rig.run(SHOP, &once("batch")).await?);
 
     rig.remote.restore(&snapshot).await?;

@@ -10,7 +10,7 @@ use holdfast_core::ops::rbac::{HOME_RULES, KEEPER_RULES, SINGLE_RULES};
 use holdfast_lab::{Cluster, ClusterSpec, HttpProxy, Process, Proxy, Route, User, eventually};
 use serde_json::{Value, json};
 
-use crate::kit::{NODE, ONLY, PATIENCE, Pair, agent_user, grant, holdfast, is_single, remote_rights};
+use crate::kit::*;
 
 const NODE_GRACE: Duration = Duration::from_secs(12);
 const TOLERATION: Duration = Duration::from_secs(4);
@@ -77,24 +77,16 @@ impl Rig {
     }
 
     pub fn keeper(&self, kubeconfig: &Path) -> Result<Process> {
-        self.lab.spawn(
-            KEEPER,
-            holdfast()
-                .args(["keeper", "--kubeconfig"])
-                .arg(kubeconfig)
-                .args(is_single().then(|| format!("--namespace={ONLY}"))),
-        )
+        let within = is_single().then(|| format!("--namespace={ONLY}"));
+        self.lab.spawn(KEEPER, holdfast().args(["keeper", "--kubeconfig"]).arg(kubeconfig).args(within))
     }
 
     /// A remote identity with exactly the permissions that the keeper asks for.
     pub async fn keeper_kubeconfig(&self, route: impl Into<Route>) -> Result<PathBuf> {
-        let rules = KEEPER_RULES.iter().chain(SINGLE_RULES.iter().filter(|_| is_single())).map(|right| {
-            json!({"apiGroups": [right.kind.names().0], "resources": [right.resource()], "verbs": right.verbs})
-        });
-        let role = json!({"metadata": {"name": KEEPER}, "rules": rules.collect::<Value>()});
-        self.remote.api().create("/apis/rbac.authorization.k8s.io/v1/clusterroles", &role).await?;
+        let rights = KEEPER_RULES.iter().chain(SINGLE_RULES.iter().filter(|_| is_single()));
+        let role = add_role(&self.remote, rights.map(rule).collect()).await?;
         let (user, subject) = (User::new(KEEPER, &[]), json!({"kind": "User", "name": KEEPER}));
-        bind(&self.remote, KEEPER, subject, &user).await?;
+        empower(&self.remote, &role, subject, &user).await?;
         self.remote.kubeconfig_for(&user, route)
     }
 
@@ -108,20 +100,8 @@ impl Rig {
 }
 
 /// Binds a cluster role to `subject`, and waits until `user`, who is that subject, has it.
-pub async fn bind(cluster: &Cluster, role: &str, subject: Value, user: &User) -> Result<()> {
-    let binding = json!({
-        "metadata": {"name": subject["name"]},
-        "roleRef": {"kind": "ClusterRole", "name": role},
-        "subjects": [subject],
-    });
-    cluster.api().create("/apis/rbac.authorization.k8s.io/v1/clusterrolebindings", &binding).await?;
+pub async fn empower(cluster: &Cluster, role: &str, subject: Value, user: &User) -> Result<()> {
+    bind(cluster, "", role, subject).await?;
     let api = cluster.api_for(user, Route::Direct)?;
-    eventually(PATIENCE, "the role to apply", || api.list("/api/v1/pods")).await.map(drop)
-}
-
-/// Waits until the process has logged `text`.
-pub async fn until_logged(process: &Process, text: &str) -> Result<()> {
-    let check =
-        || async { process.log().contains(text).then_some(()).with_context(|| format!("no {text:?}")) };
-    process.ready(PATIENCE, check).await
+    eventually(PATIENCE, "the role to apply", || api.list(ALL_PODS)).await.map(drop)
 }

@@ -7,10 +7,9 @@ use holdfast_core::api::Json;
 use holdfast_lab::{Component, RUN_FOR, eventually, throughout};
 use serde_json::{Value, json};
 
-use super::checks::{ALL_TWINS, writes_since};
+use super::checks::writes_since;
 use super::rig::{Rig, SHOP};
-use super::workloads::once;
-use crate::kit::{NODE, PATIENCE, annotated, name, path_of, pods, seeded, until, until_gone};
+use crate::kit::*;
 
 const ROUNDS: usize = 15;
 const PODS_PER_ROUND: usize = 10;
@@ -44,14 +43,10 @@ async fn each_of_150_pods_starts_exactly_once_despite_crashes() -> Result<()> {
         // Counting progress, not time, puts each crash in the midst of the work on a machine of any speed.
         let (writes, runs) = (rng.usize(1..2 * PODS_PER_ROUND), all.len() - rng.usize(..PODS_PER_ROUND));
         for (writes, runs) in [(writes, 0), (0, runs)] {
-            eventually(PATIENCE, &format!("{writes} writes and {runs} runs"), || async {
-                ensure!(
-                    rig.remote.ledger().runs().len() >= runs
-                        && writes_since(&rig.remote, mark)?.len() >= writes
-                );
-                Ok(())
-            })
-            .await?;
+            let has_run = || rig.remote.ledger().runs().len() >= runs;
+            let is_reached =
+                async || anyhow::Ok(has_run() && writes_since(&rig.remote, mark)?.len() >= writes);
+            until_true(&format!("{writes} writes and {runs} runs"), is_reached).await?;
             agent.kill();
             unseen += delete_finished_twins(&rig).await?;
             agent = rig.linked_agent(&[])?;
@@ -69,11 +64,8 @@ async fn each_of_150_pods_starts_exactly_once_despite_crashes() -> Result<()> {
     agent.kill();
     let _agent = rig.linked_agent(&[])?;
     throughout(Duration::from_secs(4), "no twin comes back", || async {
-        ensure!(
-            rig.remote.ledger().runs().len() == all.len(),
-            "there were {} runs",
-            rig.remote.ledger().runs().len()
-        );
+        let runs = rig.remote.ledger().runs().len();
+        ensure!(runs == all.len(), "there were {runs} runs");
         Ok(())
     })
     .await?;

@@ -8,9 +8,9 @@ use holdfast_lab::{Event, Mode, Process, eventually};
 use serde_json::{Value, json};
 
 use super::checks::{Steady, Watchdog};
-use super::rig::{EVICTION_DELAY, Rig, SHOP, until_logged};
-use super::workloads::{STATEFUL_SETS, once, template};
-use crate::kit::{PATIENCE, agent_kubeconfig, is_ready, merged, path_of, pod, uid, until, until_gone};
+use super::rig::{EVICTION_DELAY, Rig, SHOP};
+use super::workloads::{STATEFUL_SETS, template};
+use crate::kit::*;
 
 const SLICES: &str = "/apis/discovery.k8s.io/v1/namespaces/shop/endpointslices";
 const REPLICAS: usize = 3;
@@ -106,7 +106,7 @@ async fn a_frozen_leader_that_wakes_up_does_no_harm() -> Result<()> {
         kept,
         rig.run(SHOP, &pod("reused")).await?,
         rig.run(SHOP, &once("unheard-of")).await?,
-        until(&rig.home, &path_of(&db), |pod| uid(pod) != uid(&db) && is_ready(pod)).await?,
+        rig.until_pod(&db, |pod| uid(pod) != uid(&db) && is_ready(pod)).await?,
     ];
     let remade = rig.until_remade(&lost).await?;
     rig.until_lost(&batch).await?;

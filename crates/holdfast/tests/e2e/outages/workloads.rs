@@ -6,19 +6,12 @@ use holdfast_lab::{Cluster, eventually};
 use serde_json::{Value, json};
 
 use super::rig::{Rig, SHOP};
-use crate::kit::{NODE, PATIENCE, is_ready, is_terminating, name, phase, pod, pods};
+use crate::kit::*;
 
 pub const DEPLOYMENTS: &str = "deployments";
 pub const STATEFUL_SETS: &str = "statefulsets";
 pub const HOME_NODE: &str = "home-sim-1";
 pub const REMOTE_NODES: [&str; 3] = ["remote-sim-1", "remote-sim-2", "remote-sim-3"];
-
-/// A run-once pod, which runs until it is stopped unless it is told otherwise.
-pub fn once(name: &str) -> Value {
-    let mut pod = pod(name);
-    pod["spec"]["restartPolicy"] = "Never".into();
-    pod
-}
 
 /// The template of an app whose pods may run at home as well as on the virtual node.
 pub fn template(app: &str) -> Value {
@@ -29,17 +22,8 @@ pub fn template(app: &str) -> Value {
     pod
 }
 
-pub fn apps(namespace: &str, kind: &str) -> String {
-    format!("/apis/apps/v1/namespaces/{namespace}/{kind}")
-}
-
 pub fn is_final(pod: &Value) -> bool {
     ["Succeeded", "Failed"].contains(&phase(pod))
-}
-
-pub async fn cordon(cluster: &Cluster, node: &str, closed: bool) -> Result<()> {
-    let patch = json!({"spec": {"unschedulable": closed}});
-    cluster.api().patch(&format!("/api/v1/nodes/{node}"), &patch).await.map(drop)
 }
 
 pub async fn drain(cluster: &Cluster, node: &str) -> Result<()> {
@@ -58,10 +42,7 @@ impl Rig {
         let (app, labels) = (name(&template), &template["metadata"]["labels"]);
         let spec = json!({"replicas": replicas, "selector": {"matchLabels": labels}, "template": template});
         cordon(&self.home, HOME_NODE, true).await?;
-        self.home
-            .api()
-            .create(&apps(namespace, kind), &json!({"metadata": {"name": app}, "spec": spec}))
-            .await?;
+        self.home.api().create(&path_in(namespace, kind), &object(app, spec)).await?;
         let pods = self.until_serving(namespace, app, NODE, replicas).await?;
         cordon(&self.home, HOME_NODE, false).await?;
         Ok(pods)
@@ -73,7 +54,7 @@ impl Rig {
     }
 
     pub async fn scale(&self, namespace: &str, deployment: &str, replicas: usize) -> Result<()> {
-        let path = format!("{}/{deployment}", apps(namespace, DEPLOYMENTS));
+        let path = path_in(namespace, &format!("deployments/{deployment}"));
         self.home.api().patch(&path, &json!({"spec": {"replicas": replicas}})).await.map(drop)
     }
 

@@ -25,32 +25,14 @@ async fn refused(api: &Api, verb: &str, path: &str, body: Value, words: &str) {
     assert!(why.contains(words), "{verb} {path} {body}: {why}");
 }
 
-fn claim() -> Value {
-    let spec = json!({"storageClassName": "", "accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Mi"}}});
-    json!({"metadata": {"name": "bystander"}, "spec": spec})
-}
-
 async fn assert_no_admin(cluster: &Cluster, account: &str) -> Result<()> {
-    let permissions = cluster
-        .kubectl(&[
-            "auth",
-            "can-i",
-            "--list",
-            "--no-headers",
-            "-n",
-            "kube-system",
-            "--as",
-            &format!("system:serviceaccount:{account}"),
-        ])
-        .await?;
+    let user = format!("--as=system:serviceaccount:{account}");
+    let permissions =
+        cluster.kubectl(&["auth", "can-i", "--list", "--no-headers", "-n", "kube-system", &user]).await?;
     assert!(permissions.contains("namespaces"), "{permissions}");
+    let mighty = ["*", "escalate", "impersonate", "clusterrolebindings", "nodes/proxy", "pods/exec"];
     for line in permissions.lines().filter(|line| !line.starts_with(' ')) {
-        assert!(
-            !["*", "escalate", "impersonate", "clusterrolebindings", "nodes/proxy", "pods/exec"]
-                .iter()
-                .any(|word| line.contains(word)),
-            "{line}"
-        );
+        assert!(!mighty.iter().any(|word| line.contains(word)), "{line}");
     }
     Ok(())
 }
@@ -74,16 +56,14 @@ pub async fn on_the_remote(desk: &Desk, token: &str, place: &str) -> Result<()> 
     let labels = |level: &str| json!({marks::HOME: ours["metadata"]["labels"][marks::HOME], marks::NODE: NODE, POD_SECURITY: level});
     let namespace = |name: &str, level| json!({"metadata": {"name": name, "labels": labels(level)}});
     let binding = |user: Value| json!({"metadata": {"name": "more"}, "roleRef": {"kind": "ClusterRole", "name": format!("{own}-twins")}, "subjects": [user]});
-    let (agent, stranger) = (
-        json!({"kind": "ServiceAccount", "namespace": own, "name": "agent"}),
-        json!({"kind": "User", "name": "thief"}),
-    );
+    let agent = json!({"kind": "ServiceAccount", "namespace": own, "name": "agent"});
+    let stranger = json!({"kind": "User", "name": "thief"});
     let exposed = |spec| merged(service("open"), json!({"spec": spec}));
     let (claims, by_name) =
         (path_in(place, "persistentvolumeclaims"), json!({"spec": {"volumeName": "owners"}}));
-    api.create(&claims, &claim()).await?;
+    api.create(&claims, &claim("bystander", "")).await?;
     for (verb, path, body, words) in [
-        ("create", claims.clone(), merged(claim(), by_name.clone()), "by name"),
+        ("create", claims.clone(), merged(claim("bystander", ""), by_name.clone()), "by name"),
         ("patch", format!("{claims}/bystander"), by_name, "by name"),
         ("create", NAMESPACES.into(), namespace("payroll", "baseline"), "namespace name"),
         ("create", NAMESPACES.into(), namespace(&format!("x{place}"), "privileged"), "no laxer"),
@@ -131,6 +111,10 @@ pub async fn of_the_network(desk: &Desk, token: &str, place: &str) -> Result<()>
     relay.create(&format!("{slices}?dryRun=All"), &slice("web", marks::RELAY)).await?;
     let anothers = relay.list(&format!("{slices}?labelSelector=!holdfast.dev%2Frelay")).await?.remove(0);
     let (anothers, none) = (format!("{slices}/{}", name(&anothers)), || Value::Null);
+    let public = stand_in(json!({"externalIPs": ["192.0.2.1"]}));
+    let taken = json!({"metadata": {"labels": {marks::RELAY: "mine"}}});
+    let (slices_in, of_relays) =
+        (|namespace| path_in(namespace, "endpointslices"), "EndpointSlices of relays");
     for (api, verb, path, body, words) in [
         (&agent, "create", bindings.clone(), binding("twins", "relay"), "its own role"),
         (&agent, "create", bindings, binding("doors", "gateway"), "its own role"),
@@ -140,38 +124,14 @@ pub async fn of_the_network(desk: &Desk, token: &str, place: &str) -> Result<()>
         (&relay, "create", services.clone(), service("plain"), "only stand-ins"),
         (&relay, "delete", format!("{services}/dns"), none(), "only stand-ins"),
         (&relay, "create", services.clone(), stand_in(json!({"type": "NodePort"})), "plain ClusterIP"),
-        (
-            &relay,
-            "create",
-            services.clone(),
-            stand_in(json!({"externalIPs": ["192.0.2.1"]})),
-            "plain ClusterIP",
-        ),
+        (&relay, "create", services.clone(), public, "plain ClusterIP"),
         (&relay, "create", services, stand_in(json!({"selector": {"a": "b"}})), "plain ClusterIP"),
         (&relay, "create", path_in(place, "services"), stand_in(json!({})), "forbidden"),
-        (&relay, "create", slices, slice("web", "other"), "EndpointSlices of relays"),
-        (
-            &relay,
-            "create",
-            path_in(own, "endpointslices"),
-            slice("dns", marks::RELAY),
-            "EndpointSlices of relays",
-        ),
-        (
-            &relay,
-            "patch",
-            anothers.clone(),
-            json!({"metadata": {"labels": {marks::RELAY: "mine"}}}),
-            "EndpointSlices of relays",
-        ),
-        (&relay, "delete", anothers, none(), "EndpointSlices of relays"),
-        (
-            &relay,
-            "create",
-            path_in("default", "endpointslices"),
-            slice("kubernetes", marks::RELAY),
-            "forbidden",
-        ),
+        (&relay, "create", slices, slice("web", "other"), of_relays),
+        (&relay, "create", slices_in(own), slice("dns", marks::RELAY), of_relays),
+        (&relay, "patch", anothers.clone(), taken, of_relays),
+        (&relay, "delete", anothers, none(), of_relays),
+        (&relay, "create", slices_in("default"), slice("kubernetes", marks::RELAY), "forbidden"),
         (&relay, "get", path_in(own, "secrets"), none(), "forbidden"),
         (&relay, "get", path_in(place, "secrets"), none(), "forbidden"),
         (&relay, "get", pods("default"), none(), "forbidden"),
@@ -192,49 +152,36 @@ pub async fn at_home(desk: &Desk) -> Result<()> {
     assert_no_admin(home, &format!("{SYSTEM}:{RELEASE}")).await?;
     let api = home.api_for(&home.service_account(SYSTEM, RELEASE).await?, Route::Direct)?;
     let agent = home.api().list(&parts(SYSTEM, "agent")).await?.remove(0);
-    let (label, hook) = (
-        json!({"metadata": {"labels": {"a": "b"}}}),
-        format!("/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/{RELEASE}"),
-    );
+    let label = json!({"metadata": {"labels": {"a": "b"}}});
+    let hook = format!("{ADMISSION}/mutatingwebhookconfigurations/{RELEASE}");
     let widened =
         merged(api.require(&hook).await?, json!({"webhooks": [{"rules": [{"resources": ["secrets"]}]}]}));
     let disk = json!({"metadata": {"name": "root"}, "spec": {"accessModes": ["ReadWriteOnce"], "capacity": {"storage": "1"}, "hostPath": {"path": "/"}}});
     let bound =
         json!({"spec": {"boundObjectRef": {"apiVersion": "v1", "kind": "Pod", "name": name(&agent)}}});
     let claims = path_in("default", "persistentvolumeclaims");
-    home.api().create(&claims, &claim()).await?;
+    home.api().create(&claims, &claim("bystander", "")).await?;
     home.api().create(&pods("default"), &pod_with("bystander", json!({"schedulerName": "none"}))).await?;
     let bystanders = [format!("{claims}/bystander"), pod_path("default", "bystander")];
     let [of_claim, of_pod] = bystanders.each_ref().map(|path| format!("{path}/status"));
-    api.patch(
-        &of_claim,
-        &json!({"status": {"conditions": [{"type": marks::REMOTE_BOUND, "status": "False"}]}}),
-    )
-    .await?;
+    let unbound = json!({"status": {"conditions": [{"type": marks::REMOTE_BOUND, "status": "False"}]}});
+    api.patch(&of_claim, &unbound).await?;
     api.patch(&of_pod, &json!({"status": {"reason": "AwaitingDependency", "message": "why"}})).await?;
     let disowned = json!({"metadata": {"ownerReferences": [{"apiVersion": "v1", "kind": "Secret", "name": "none", "uid": "0"}]}});
+    let lease = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/home-node-1";
+    let own_token = path_in(SYSTEM, &format!("serviceaccounts/{RELEASE}/token"));
     for (verb, path, body, words) in [
         ("patch", of_claim, disowned, "capacity of a claim"),
         ("patch", of_pod.clone(), label.clone(), "pods of its own node"),
         ("patch", of_pod, json!({"status": {"phase": "Failed"}}), "pods of its own node"),
         ("patch", "/api/v1/nodes/home-node-1".into(), label.clone(), "its own Node"),
-        (
-            "patch",
-            "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/home-node-1".into(),
-            label.clone(),
-            "its own Node",
-        ),
+        ("patch", lease.into(), label.clone(), "its own Node"),
         ("delete", path_of(&agent), Value::Null, "pods of its own node"),
         ("patch", namespace_path("shop"), label, "its own label"),
         ("patch", hook.clone(), json!({"webhooks": widened["webhooks"]}), "only the caBundle"),
         ("create", "/api/v1/persistentvolumes".into(), disk, "its own volumes"),
         ("create", path_in("shop", "serviceaccounts/default/token"), json!({"spec": {}}), "end with a pod"),
-        (
-            "create",
-            path_in(SYSTEM, &format!("serviceaccounts/{RELEASE}/token")),
-            bound,
-            "none of the system's",
-        ),
+        ("create", own_token, bound, "none of the system's"),
         ("create", pods("default"), pod("stray"), "forbidden"),
     ] {
         refused(&api, verb, &path, body, words).await;
@@ -254,18 +201,15 @@ pub async fn of_certificates(desk: &Desk, faults: &Faults) -> Result<()> {
     let is_own = |request: &Value| {
         name(request).starts_with("holdfast-") && request["status"]["certificate"].is_string()
     };
-    let all = until(home, REQUESTS, |all| all["items"].items().iter().any(is_own)).await?;
-    let own = &all["items"].items().iter().find(|request| is_own(request)).unwrap()["spec"];
+    let own = until_any(home, REQUESTS, is_own).await?["spec"].take();
     let spec = json!({"request": own["request"], "signerName": own["signerName"], "usages": own["usages"]});
-    let request = json!({"metadata": {"name": "anothers"}, "spec": spec});
+    let request = object("anothers", spec);
     home.api().create(REQUESTS, &request).await?;
     let approval = json!({"status": {"conditions": [{"type": "Approved", "status": "True"}]}});
-    let says =
-        |outcome: Result<Value>, words| outcome.is_err_and(|error| format!("{error:#}").contains(words));
     let approved = api.patch(&format!("{REQUESTS}/anothers/approval"), &approval).await;
-    faults.unless(says(approved, "its own requests"), "the agent may approve another's request");
+    faults.unless(fails_with(approved, "its own requests"), "the agent may approve another's request");
     let other = json!({"metadata": {"name": "other"}, "spec": {"signerName": "example.com/other"}});
     let asked = api.create(REQUESTS, &merged(request, other)).await;
-    faults.unless(says(asked, "its signer"), "the agent may ask another signer");
+    faults.unless(fails_with(asked, "its signer"), "the agent may ask another signer");
     Ok(())
 }

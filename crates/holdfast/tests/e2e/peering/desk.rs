@@ -68,10 +68,8 @@ impl Desk {
     pub async fn unpeer_with_kills(&self, flags: &str, most_kills: usize) -> Result<String> {
         let (mut seen, started, mut kills) = (BTreeSet::new(), Instant::now(), 0);
         loop {
-            let process = self
-                .pair
-                .lab
-                .spawn("unpeer", &mut self.typed(holdfast(), &format!("unpeer {NODE} --yes {flags}")))?;
+            let mut unpeer = self.typed(holdfast(), &format!("unpeer {NODE} --yes {flags}"));
+            let process = self.pair.lab.spawn("unpeer", &mut unpeer)?;
             while process.exit_status().is_none() {
                 let log = process.log();
                 ensure!(started.elapsed() < PATIENCE * 2, "it does not end:\n{log}");
@@ -99,13 +97,8 @@ impl Desk {
     pub async fn containers(&self) -> Result<BTreeMap<String, Value>> {
         let pods = self.pair.remote.api().list("/api/v1/pods?labelSelector=!holdfast.dev%2Fpeering").await?;
         let facts = |pod| {
-            json!([
-                name(pod),
-                container(pod)["containerID"],
-                container(pod)["restartCount"],
-                phase(pod),
-                is_terminating(pod)
-            ])
+            let main = container(pod);
+            json!([name(pod), main["containerID"], main["restartCount"], phase(pod), is_terminating(pod)])
         };
         Ok(pods.iter().map(|pod| (uid(pod).into(), facts(pod))).collect())
     }
@@ -128,10 +121,6 @@ pub fn job(name: &str) -> Value {
 /// The path of the pods of one of the chart's components.
 pub fn parts(namespace: &str, component: &str) -> String {
     format!("{}?labelSelector=app.kubernetes.io%2Fcomponent%3D{component}", pods(namespace))
-}
-
-pub fn node_of(pod: &Value) -> &str {
-    pod["spec"]["nodeName"].text()
 }
 
 /// What a cluster still holds under a label of ours, but for what is on its way out.

@@ -6,7 +6,7 @@ use anyhow::{Result, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures::StreamExt;
 use holdfast_core::api::{Json, marks};
-use holdfast_lab::{Method, Route, User, can_run, eventually, real_nodes_possible, throughout};
+use holdfast_lab::{Route, User, can_run, real_nodes_possible, throughout};
 use serde_json::{Value, json};
 
 use super::desk::*;
@@ -24,7 +24,7 @@ async fn no_container_restarts_from_install_to_handover() -> Result<()> {
     let desk = Desk::with_real_nodes().await?;
     let shop = Space::new(&desk.pair, "shop").await?;
     desk.run("doctor --remote-kubeconfig $REMOTE").await?;
-    desk.attempt("peer virtual --remote-kubeconfig $REMOTE").await?.refuses("--image")?;
+    desk.refuses("peer virtual --remote-kubeconfig $REMOTE", "--image").await?;
     assert_no_remains(&desk.pair.remote).await?;
     let without = format!("--set network.enabled=false,dns.clusterIP={}", network::dns_address(&desk).await?);
     desk.peer(&format!("--image {OWN_IMAGE} --preset k3s {without}")).await?;
@@ -66,8 +66,8 @@ async fn no_container_restarts_from_install_to_handover() -> Result<()> {
 
 async fn furnish(shop: &Space<'_>) -> Result<Vec<Value>> {
     shop.hold("secrets", "creds", "open sesame").await?;
-    let env = json!({"spec": {"template": {"spec": {"containers": [{"envFrom": [{"secretRef": {"name": "creds"}}]}]}}}});
-    shop.create("deployments", &merged(plain("web", 2), env)).await?;
+    let env = json!({"spec": {"containers": [{"envFrom": [{"secretRef": {"name": "creds"}}]}]}});
+    shop.create("deployments", &templated(plain("web", 2), env)).await?;
     shop.create("services", &service("web")).await?;
     shop.create("networkpolicies", &network::policy()).await?;
     shop.create("statefulsets", &plain("db", 1)).await?;
@@ -84,12 +84,8 @@ async fn stay_ready(shop: &Space<'_>) -> Result<()> {
         futures::stream::select(api.watch(&shop.path("pods")).await?, api.watch("/api/v1/nodes").await?);
     while let Some(event) = events.next().await {
         let object = event?.object;
-        ensure!(
-            is_ready(&object) && !is_terminating(&object),
-            "{} turned unready: {}",
-            name(&object),
-            object["status"]
-        );
+        let serves = is_ready(&object) && !is_terminating(&object);
+        ensure!(serves, "{} turned unready: {}", name(&object), object["status"]);
     }
     bail!("the watches ended")
 }
@@ -97,29 +93,21 @@ async fn stay_ready(shop: &Space<'_>) -> Result<()> {
 /// Shows that an agent works: an idle one would restart nothing either.
 async fn until_syncing(shop: &Space<'_>, word: &str) -> Result<()> {
     shop.patch("pods/db-0", json!({"metadata": {"labels": {"word": word}}})).await?;
-    until_all_ready(&shop.pair.remote, &format!("/api/v1/pods?labelSelector=word%3D{word}"), 1)
-        .await
-        .map(drop)
+    until_all_ready(&shop.pair.remote, &format!("{ALL_PODS}?labelSelector=word%3D{word}"), 1).await.map(drop)
 }
 
 async fn change_everything(desk: &Desk, shop: &Space<'_>, first_token: &str) -> Result<()> {
     let Pair { home, remote, .. } = &desk.pair;
     network::rotate(desk).await?;
     let thief = remote.api_for(&User::token(first_token), Route::Direct)?;
-    eventually(PATIENCE, "the first credential to be void", || async {
-        ensure!(thief.raw(Method::GET, "/api/v1/nodes", None).await?.code == 401);
-        Ok(())
-    })
-    .await?;
+    until_void(&thief).await?;
     until_syncing(shop, "rotated").await?;
 
     // The shortest token that there is comes due after a minute.
     let claims = holdfast_core::model::Token::stored(&home.api().require(SECRET).await?).unwrap();
     let spec = json!({"expirationSeconds": 600, "boundObjectRef": {"apiVersion": "v1", "kind": "Secret", "name": claims.anchor}});
-    let short = remote
-        .api()
-        .create(&path_in(&claims.account.namespace, "serviceaccounts/agent/token"), &json!({"spec": spec}))
-        .await?;
+    let tokens = path_in(&claims.account.namespace, "serviceaccounts/agent/token");
+    let short = remote.api().create(&tokens, &json!({"spec": spec})).await?;
     let short = short["status"]["token"].text();
     home.api().patch(SECRET, &json!({"data": {"token": BASE64_STANDARD.encode(short)}})).await?;
 
@@ -201,26 +189,17 @@ async fn hand_over(
     let Pair { home, remote, .. } = &desk.pair;
     let place = namespace_of(twin);
     home.kubectl(&["autoscale", "-n", "shop", "deployment", "web", "--min=2", "--max=3"]).await?;
-    desk.attempt("unpeer virtual --handover --yes --remote-kubeconfig $REMOTE")
-        .await?
-        .refuses("autoscaler shop/web")?;
+    desk.refuses("unpeer virtual --handover --yes --remote-kubeconfig $REMOTE", "autoscaler shop/web")
+        .await?;
     home.kubectl(&["delete", "-n", "shop", "hpa", "web"]).await?;
     let history = home.api().watch(&shop.path("pods")).await?;
     let said = desk.unpeer_with_kills("--handover --remote-kubeconfig $REMOTE", 99).await?;
     network::has_left_only_a_name_server(desk, twin).await?;
     network::policy_is_handed_over(desk, place).await?;
 
-    let owners = |list: &Value| {
-        list["items"]
-            .items()
-            .iter()
-            .map(|pod| pod["metadata"]["ownerReferences"][0]["kind"].clone())
-            .collect::<Value>()
-    };
-    until(remote, &pods(place), |list| {
-        owners(list) == json!(["StatefulSet", "Job", "ReplicaSet", "ReplicaSet"])
-    })
-    .await?;
+    let owner = |pod: &Value| pod["metadata"]["ownerReferences"][0]["kind"].clone();
+    let owners = ["StatefulSet", "Job", "ReplicaSet", "ReplicaSet"];
+    until(remote, &pods(place), |list| list["items"].items().iter().map(owner).eq(owners)).await?;
     throughout(A_WHILE, "the containers stay", || async {
         ensure!(desk.containers().await? == *containers, "{:#?}", desk.containers().await?);
         Ok(())
@@ -234,18 +213,13 @@ async fn hand_over(
     until(remote, &path_in(place, "jobs/report"), |job| job["status"]["succeeded"] == 1).await?;
 
     let events: Vec<_> = history.take_until(tokio::time::sleep(A_WHILE / 4)).collect().await;
-    assert_eq!(
-        events.iter().flatten().filter(|event| event.kind == "ADDED").count(),
-        PODS,
-        "home has started a copy"
-    );
+    let added = events.iter().flatten().filter(|event| event.kind == "ADDED");
+    assert_eq!(added.count(), PODS, "home has started a copy");
     shop.ready_pods(0).await?;
-    let web = home.api().require(&shop.path("deployments/web")).await?;
-    assert_eq!(
-        (&web["spec"]["replicas"], web["metadata"]["annotations"][marks::BEFORE_HANDOVER].text()),
-        (&json!(0), r#"{"replicas":2}"#)
-    );
-    assert_eq!(home.api().require(&shop.path("jobs/report")).await?["spec"]["suspend"], true);
+    let web = shop.get("deployments/web").await?;
+    assert_eq!(web["spec"]["replicas"], 0);
+    assert_eq!(annotation(&web, marks::BEFORE_HANDOVER), r#"{"replicas":2}"#);
+    assert_eq!(shop.get("jobs/report").await?["spec"]["suspend"], true);
     let successor = remote.api().require(&pod_path(place, "db-2")).await?;
     assert_eq!(successor["spec"]["dnsPolicy"], "ClusterFirst");
     let left = remains(remote, marks::PEERING).await?;

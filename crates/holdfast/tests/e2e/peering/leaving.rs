@@ -10,11 +10,11 @@ use crate::kit::*;
 /// Two pods of a Deployment on the virtual node, which may also run at home.
 async fn offloaded(space: &Space<'_>) -> Result<Vec<Value>> {
     let home = &space.pair.home;
-    home.kubectl(&["cordon", "home-sim-1"]).await?;
-    let tolerant = json!({"spec": {"template": {"spec": {"tolerations": pod("")["spec"]["tolerations"]}}}});
-    space.create("deployments", &merged(plain("web", 2), tolerant)).await?;
+    cordon(home, "home-sim-1", true).await?;
+    let tolerant = json!({"spec": {"tolerations": pod("")["spec"]["tolerations"]}});
+    space.create("deployments", &templated(plain("web", 2), tolerant)).await?;
     let pods = space.ready_pods(2).await?;
-    home.kubectl(&["uncordon", "home-sim-1"]).await?;
+    cordon(home, "home-sim-1", false).await?;
     Ok(pods)
 }
 
@@ -30,20 +30,14 @@ async fn an_agent_that_was_started_by_hand_is_unpeered_too() -> Result<()> {
     // A split Deployment, and an agent that runs.
     let split = Space::new(&desk.pair, "split").await?;
     let twin = desk.pair.twin_of(&offloaded(&split).await?[0]).await?;
-    home.kubectl(&["cordon", NODE]).await?;
-    split
-        .patch(
-            "deployments/web",
-            json!({"metadata": {"labels": {"kapp.k14s.io/app": "1"}}, "spec": {"replicas": 3}}),
-        )
-        .await?;
+    cordon(home, NODE, true).await?;
+    let managed = json!({"metadata": {"labels": {"kapp.k14s.io/app": "1"}}, "spec": {"replicas": 3}});
+    split.patch("deployments/web", managed).await?;
     let local: Vec<Value> =
         split.ready_pods(3).await?.into_iter().filter(|pod| node_of(pod) != NODE).collect();
     let containers = desk.containers().await?;
-    desk.attempt("unpeer virtual --handover --yes").await?.refuses("pass --remote-kubeconfig")?;
-    desk.attempt("unpeer virtual --handover --yes --remote-kubeconfig $HOME")
-        .await?
-        .refuses("leads to cluster")?;
+    desk.refuses("unpeer virtual --handover --yes", "pass --remote-kubeconfig").await?;
+    desk.refuses("unpeer virtual --handover --yes --remote-kubeconfig $HOME", "leads to cluster").await?;
     let plan = desk.attempt("unpeer virtual --handover --yes --remote-kubeconfig $REMOTE").await?;
     assert!(
         plan.out.contains("is split: 2 on the remote and 1 elsewhere")
@@ -51,7 +45,7 @@ async fn an_agent_that_was_started_by_hand_is_unpeered_too() -> Result<()> {
         "{plan:?}"
     );
     plan.refuses("scaled up again by kapp")?;
-    split.patch("deployments/web", annotated(json!({}), marks::PAUSED, "true")).await?;
+    split.annotate("deployments/web", marks::PAUSED, "true").await?;
     desk.unpeer_with_kills("--handover --remote-kubeconfig $REMOTE", 99).await?;
     assert!(agent.wait(PATIENCE).await?.success() && agent.log().contains("has removed the node"));
     until(remote, &beside(&twin, "deployments/web"), |web| web["status"]["readyReplicas"] == 2).await?;
@@ -62,9 +56,8 @@ async fn an_agent_that_was_started_by_hand_is_unpeered_too() -> Result<()> {
     let (agent, shop) = (serve(&desk.pair, &[]).await?, Space::new(&desk.pair, "shop").await?);
     let twin = desk.pair.twin_of(&offloaded(&shop).await?[0]).await?;
     let place = namespace_of(&twin);
-    remote
-        .kubectl(&["create", "cronjob", "owners", "-n", place, "--image=i", "--schedule=0 0 30 2 *"])
-        .await?;
+    let schedule = ["create", "cronjob", "owners", "-n", place, "--image=i", "--schedule=0 0 30 2 *"];
+    remote.kubectl(&schedule).await?;
     agent.kill();
     desk.unpeer_with_kills("--drain --remote-kubeconfig $REMOTE", 2).await?;
     assert!(!is_terminating(&remote.api().require(&format!("/api/v1/namespaces/{place}")).await?));

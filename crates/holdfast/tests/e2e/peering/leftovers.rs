@@ -21,18 +21,16 @@ async fn nothing_of_anothers_is_lost_and_nothing_of_ours_is_left() -> Result<()>
     let Pair { home, remote, lab, .. } = &desk.pair;
     let steps = async {
         tokio::try_join!(define(home, "Widget"), define(remote, "Widget"), define(remote, "VolumeSnapshot"))?;
-        home.kubectl(&["apply", "-f", &format!("{CHART}/crds")]).await?;
-        let id = uid(&home.api().require(&namespace_path("kube-system")).await?).to_owned();
+        define_policies(home).await?;
+        let id = desk.pair.home_id().await?;
         let theirs = format!(
             "peer virtual --half remote --home-id {id} --kubeconfig $REMOTE --remote-server {}",
             remote.addr()
         );
         desk.run(&format!("{theirs} --image i --set reflect={{widgets.example.com}} --credential edge.yaml"))
             .await?;
-        faults.note(
-            "the remote's half alone",
-            desk.attempt("doctor --remote-kubeconfig $REMOTE").await?.refuses("half made"),
-        );
+        let doctor = desk.refuses("doctor --remote-kubeconfig $REMOTE", "half made").await;
+        faults.note("the remote's half alone", doctor);
         desk.run("peer virtual --half home --credential-only --credential edge.yaml").await?;
         looking::finds(&desk, &faults, "half made").await?;
 
@@ -52,10 +50,8 @@ async fn nothing_of_anothers_is_lost_and_nothing_of_ours_is_left() -> Result<()>
         agent.wait(PATIENCE).await?;
 
         let agent = start(&desk, remote.kubeconfig(), &[]).await?;
-        faults.note(
-            "a drain with no way to the remote",
-            desk.attempt("unpeer virtual --drain --dry-run").await?.refuses("--leave-copies"),
-        );
+        let drain = desk.refuses("unpeer virtual --drain --dry-run", "--leave-copies").await;
+        faults.note("a drain with no way to the remote", drain);
         let own = installed::remote_name(&Config::new(NODE, &id));
         snapshot(&desk, &own).await?;
         drained(&desk, &faults, "far", "--remote-kubeconfig $REMOTE").await?;
@@ -66,14 +62,10 @@ async fn nothing_of_anothers_is_lost_and_nothing_of_ours_is_left() -> Result<()>
         handed_over(&desk, &faults).await?;
 
         desk.run(&format!("{theirs} --image i --timeout 0")).await?;
-        faults.note(
-            "undoing a half",
-            desk.run("unpeer virtual --drain --yes --remote-kubeconfig $REMOTE").await,
-        );
-        faults.unless(
-            remains(remote, marks::SIDE).await? == [format!("Namespace {own}")],
-            "the remote's half is left",
-        );
+        let undone = desk.run("unpeer virtual --drain --yes --remote-kubeconfig $REMOTE").await;
+        faults.note("undoing a half", undone);
+        let left = remains(remote, marks::SIDE).await?;
+        faults.unless(left == [format!("Namespace {own}")], "the remote's half is left");
         Ok(())
     };
     faults.verdict(steps.await)
@@ -82,22 +74,7 @@ async fn nothing_of_anothers_is_lost_and_nothing_of_ours_is_left() -> Result<()>
 async fn start(desk: &Desk, remote: &std::path::Path, flags: &[&str]) -> Result<Process> {
     let (pair, usual) = (&desk.pair, ["--policies", "--orphan-quarantine=1s", REFLECT]);
     let agent = pair.agent_with(pair.home.kubeconfig(), remote, pair.port, &[&usual, flags].concat())?;
-    let is_open = |node: &Value| is_ready(node) && node["spec"]["taints"].items().len() == 1;
-    agent.ready(PATIENCE, || until(&pair.home, NODE_PATH, is_open)).await.map(|_| agent)
-}
-
-async fn define(cluster: &Cluster, kind: &str) -> Result<()> {
-    let plural = kind.to_lowercase() + "s";
-    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-    let spec = json!({
-        "group": "example.com", "scope": "Namespaced", "names": {"plural": plural, "kind": kind},
-        "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}],
-    });
-    let definition = json!({"metadata": {"name": format!("{plural}.example.com")}, "spec": spec});
-    cluster.api().create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", &definition).await?;
-    until(cluster, "/apis/example.com/v1", |found| !found["resources"].item("name", &plural).is_null())
-        .await
-        .map(drop)
+    agent.ready(PATIENCE, || until_open(&pair.home, NODE)).await.map(|_| agent)
 }
 
 fn custom(kind: &str, name: &str) -> Value {
@@ -110,14 +87,14 @@ async fn reflected(desk: &Desk, name: &str) -> Result<String> {
     space.create("widgets", &custom("Widget", "copied")).await?;
     space.create("services", &service("web")).await?;
     let (_, twin) = space.run(&pod("first")).await?;
-    until(&desk.pair.remote, &beside(&twin, "widgets/copied"), |_| true).await?;
+    until_there(&desk.pair.remote, &beside(&twin, "widgets/copied")).await?;
     space.delete("pods/first").await?;
     space.ready_pods(0).await.map(|_| namespace_of(&twin).into())
 }
 
 /// The remote's owner puts a snapshot there. Returns its path.
 async fn snapshot(desk: &Desk, place: &str) -> Result<String> {
-    let path = format!("/apis/example.com/v1/namespaces/{place}/volumesnapshots");
+    let path = path_in(place, "volumesnapshots");
     desk.pair.remote.api().create(&path, &custom("VolumeSnapshot", "backup")).await.map(|_| path + "/backup")
 }
 
@@ -153,40 +130,29 @@ async fn abandoned(desk: &Desk, faults: &Faults) -> Result<()> {
         !all["items"].items().iter().any(|place| name(place) == empty && !is_terminating(place))
     })
     .await?;
-    faults.unless(
-        is_kept_for(desk, &stocked, "VolumeSnapshot backup").await?,
-        "the agent destroyed a snapshot",
-    );
+    let is_kept = is_kept_for(desk, &stocked, "VolumeSnapshot backup").await?;
+    faults.unless(is_kept, "the agent destroyed a snapshot");
 
-    let roles = remote
-        .api()
-        .list("/apis/rbac.authorization.k8s.io/v1/clusterroles?labelSelector=holdfast.dev%2Fpeering")
-        .await?;
+    let all_roles = "/apis/rbac.authorization.k8s.io/v1/clusterroles";
+    let roles = remote.api().list(&format!("{all_roles}?labelSelector=holdfast.dev%2Fpeering")).await?;
     let role = roles.iter().find(|role| name(role).ends_with("-twins")).unwrap();
-    let path = format!("/apis/rbac.authorization.k8s.io/v1/clusterroles/{}", name(role));
+    let path = format!("{all_roles}/{}", name(role));
     let narrow: Value =
         role["rules"].items().iter().filter(|rule| rule["resources"] != json!(["*"])).cloned().collect();
     remote.api().patch(&path, &json!({"rules": narrow})).await?;
     home.api().delete(&namespace_path("barred")).await?;
-    faults.unless(
-        is_kept_for(desk, &barred, "forbidden").await?,
-        "a forbidden list was taken for an empty one",
-    );
+    let is_kept = is_kept_for(desk, &barred, "forbidden").await?;
+    faults.unless(is_kept, "a forbidden list was taken for an empty one");
     remote.api().patch(&path, &json!({"rules": role["rules"]})).await?;
 
     // An aggregated API whose Service does not exist.
     let services = "/apis/apiregistration.k8s.io/v1/apiservices";
     let spec = json!({"group": "down.example.com", "version": "v1", "groupPriorityMinimum": 1, "versionPriority": 1, "service": {"namespace": "default", "name": "missing"}});
-    remote
-        .api()
-        .create(services, &json!({"metadata": {"name": "v1.down.example.com"}, "spec": spec}))
-        .await?;
+    remote.api().create(services, &object("v1.down.example.com", spec)).await?;
     until(remote, "/apis", |found| !found["groups"].item("name", "down.example.com").is_null()).await?;
     home.api().delete(&namespace_path("clouded")).await?;
-    faults.unless(
-        is_kept_for(desk, &clouded, "down.example.com/v1").await?,
-        "failed discovery was taken for no kinds",
-    );
+    let is_kept = is_kept_for(desk, &clouded, "down.example.com/v1").await?;
+    faults.unless(is_kept, "failed discovery was taken for no kinds");
     remote.api().delete(&format!("{services}/v1.down.example.com")).await.map(drop)
 }
 
@@ -194,10 +160,7 @@ async fn abandoned(desk: &Desk, faults: &Faults) -> Result<()> {
 async fn unlistable(desk: &Desk, faults: &Faults) -> Result<()> {
     let (remote, place) = (&desk.pair.remote, reflected(desk, "unlisted").await?);
     define(remote, "Gadget").await?;
-    remote
-        .api()
-        .create(&format!("/apis/example.com/v1/namespaces/{place}/gadgets"), &custom("Gadget", "any"))
-        .await?;
+    remote.api().create(&path_in(&place, "gadgets"), &custom("Gadget", "any")).await?;
     let path = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/gadgets.example.com";
     let sound = remote.api().require(path).await?["spec"]["versions"][0].take();
     let config = json!({"service": {"namespace": "default", "name": "missing"}});
@@ -254,21 +217,15 @@ fn schedule(name: &str, pod: Value) -> Value {
     let pod = merged(pod, json!({"spec": {"restartPolicy": "Never"}}));
     let spec =
         json!({"schedule": "0 0 30 2 *", "jobTemplate": {"spec": {"template": {"spec": pod["spec"]}}}});
-    json!({"metadata": {"name": name}, "spec": spec})
+    object(name, spec)
 }
 
 /// Runs a pod with an ephemeral volume. Returns its twin, and the path of the remote claim.
 async fn with_scratch(space: &Space<'_>) -> Result<(Value, String)> {
     let Pair { home, remote, .. } = space.pair;
-    home.kubectl(&["apply", "-f", &format!("{CHART}/../../deploy/storage-class.yaml")]).await?;
-    let (modes, size) = (json!(["ReadWriteOnce"]), json!({"storage": "1Gi"}));
-    let disk = json!({"storageClassName": "disk", "accessModes": modes, "capacity": size, "hostPath": {"path": "/unused"}});
-    remote
-        .api()
-        .create("/api/v1/persistentvolumes", &json!({"metadata": {"name": "disk"}, "spec": disk}))
-        .await?;
-    let claim =
-        json!({"storageClassName": "holdfast", "accessModes": modes, "resources": {"requests": size}});
+    add_virtual_class(home).await?;
+    add_disk(remote, "disk", json!({"path": "/unused"})).await?;
+    let claim = claim("", "holdfast")["spec"].take();
     let volume = json!({"name": "scratch", "ephemeral": {"volumeClaimTemplate": {"spec": claim}}});
     let (_, twin) = space.run(&pod_with("busy", json!({"volumes": [volume]}))).await?;
     let name = twin["spec"]["volumes"][0]["persistentVolumeClaim"]["claimName"].text();
@@ -279,8 +236,6 @@ async fn with_scratch(space: &Space<'_>) -> Result<(Value, String)> {
 async fn handed_over(desk: &Desk, faults: &Faults) -> Result<()> {
     let Pair { home, remote, .. } = &desk.pair;
     let shop = Space::new(&desk.pair, "shop").await?;
-    let schedules = |namespace: &str| format!("/apis/batch/v1/namespaces/{namespace}/cronjobs");
-    let budget = |name: &str, limit: Value| json!({"metadata": {"name": name}, "spec": merged(limit, json!({"selector": {"matchLabels": {"app": name}}}))});
     shop.create("widgets", &custom("Widget", "copied")).await?;
     shop.create("deployments", &replicated("web", 4)).await?;
     shop.create("poddisruptionbudgets", &budget("web", json!({"maxUnavailable": 1}))).await?;
@@ -293,23 +248,20 @@ async fn handed_over(desk: &Desk, faults: &Faults) -> Result<()> {
     let private = annotated(holding("configmaps", "settings", "private"), marks::REFLECT, "false");
     shop.create("configmaps", &private).await?;
     let rooted = pod_with("rooted", json!({"hostPID": true}));
-    let lenient = merged(
-        mounting_pod("nightly"),
-        json!({"spec": {"volumes": [{}, {"configMap": {"optional": true}}]}}),
-    );
+    let optional = json!({"spec": {"volumes": [{}, {"configMap": {"optional": true}}]}});
+    let lenient = merged(mounting_pod("nightly"), optional);
     for cron in [
         schedule("nightly", lenient),
         schedule("private", mounting_pod("private")),
         schedule("rooted", rooted),
     ] {
-        home.api().create(&schedules("shop"), &cron).await?;
+        shop.create("cronjobs", &cron).await?;
     }
     let (twin, scratch) = with_scratch(&shop).await?;
     shop.ready_pods(9).await?;
-    let policy = json!({"apiVersion": "holdfast.dev/v1", "kind": "OffloadPolicy", "metadata": {"name": "default"}, "spec": {"pods": "Remote"}});
-    shop.create("offloadpolicies", &policy).await?;
+    shop.create("offloadpolicies", &offload_policy(json!({"pods": "Remote"}))).await?;
     for copy in ["widgets/copied", "poddisruptionbudgets/web", "poddisruptionbudgets/split"] {
-        until(remote, &beside(&twin, copy), |_| true).await?;
+        until_there(remote, &beside(&twin, copy)).await?;
     }
 
     let plan = desk.run("unpeer virtual --handover --dry-run --remote-kubeconfig $REMOTE").await?;
@@ -326,11 +278,11 @@ async fn handed_over(desk: &Desk, faults: &Faults) -> Result<()> {
     let found = json!([
         limits(remote.api().require(&beside(&twin, "poddisruptionbudgets/web")).await?),
         limits(remote.api().require(&beside(&twin, "poddisruptionbudgets/split")).await?),
-        limits(home.api().require(&shop.path("poddisruptionbudgets/split")).await?),
+        limits(shop.get("poddisruptionbudgets/split").await?),
     ]);
     faults.unless(found == json!([[null, 1], [1, null], [1, null]]), format!("the budgets are {found}"));
     let suspended = async |cluster: &Cluster, namespace| -> Result<Value> {
-        let all = cluster.api().list(&schedules(namespace)).await?;
+        let all = cluster.api().list(&path_in(namespace, "cronjobs")).await?;
         Ok(all.iter().map(|cron| (name(cron), cron["spec"]["suspend"].clone())).collect())
     };
     let found = json!([suspended(home, "shop").await?, suspended(remote, namespace_of(&twin)).await?]);

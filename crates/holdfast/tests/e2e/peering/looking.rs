@@ -21,10 +21,8 @@ pub async fn at_a_healthy_node(desk: &Desk, shop: &Space<'_>, pod: &Value, twin:
         ["leader", "tokenExpiry", "credentialExpiry"].iter().all(|field| status[field].is_string()),
         "{status}"
     );
-    assert_eq!(
-        serde_saphyr::from_str::<Value>(&desk.run("status -n default -o yaml").await?)?["items"][0]["pods"]["ready"],
-        0
-    );
+    let elsewhere: Value = serde_saphyr::from_str(&desk.run("status -n default -o yaml").await?)?;
+    assert_eq!(elsewhere["items"][0]["pods"]["ready"], 0);
 
     let told = desk.json(&format!("explain {} -A", name(pod))).await?;
     assert_eq!((told["twinUid"].text(), told["next"].text()), (uid(twin), "nothing"));
@@ -34,14 +32,11 @@ pub async fn at_a_healthy_node(desk: &Desk, shop: &Space<'_>, pod: &Value, twin:
     assert!(told.contains("ConfigMap settings: missing at home") && told.contains("twin: absent"), "{told}");
     shop.delete("pods/needy").await?;
     shop.ready_pods(4).await?;
-    desk.attempt("explain needy").await?.refuses("namespace default has no pod")?;
+    desk.refuses("explain needy", "namespace default has no pod").await?;
 
     let checks = desk.json("doctor").await?;
-    let results: Value = checks["items"]
-        .items()
-        .iter()
-        .map(|check| (check["check"].text(), check["result"].clone()))
-        .collect();
+    let results: Value =
+        checks["items"].items().iter().map(|it| (it["check"].text(), it["result"].clone())).collect();
     let names = [
         "node",
         "scheduling",
@@ -67,11 +62,8 @@ pub async fn at_a_healthy_node(desk: &Desk, shop: &Space<'_>, pod: &Value, twin:
 
     let mut pages = String::new();
     for part in desk.pair.home.api().list(&pods(SYSTEM)).await? {
-        pages += &desk
-            .pair
-            .home
-            .kubectl(&["get", "--raw", &format!("{}:9464/proxy/metrics", path_of(&part))])
-            .await?;
+        let path = format!("{}:9464/proxy/metrics", path_of(&part));
+        pages += desk.pair.home.api().require(&path).await?.text();
     }
     for line in [
         "holdfast_leader 1",
@@ -89,14 +81,10 @@ pub async fn at_a_healthy_node(desk: &Desk, shop: &Space<'_>, pod: &Value, twin:
     }
     for file in ["alerts.yaml", "dashboard.json"] {
         let text = std::fs::read_to_string(format!("{CHART}/{file}"))?;
-        for metric in text
-            .split(|c: char| !c.is_ascii_lowercase() && c != '_')
-            .filter(|word| word.starts_with("holdfast_"))
-        {
-            assert!(
-                pages.lines().any(|sample| sample.split([' ', '{']).next() == Some(metric)),
-                "{file} uses {metric}"
-            );
+        let words = text.split(|c: char| !c.is_ascii_lowercase() && c != '_');
+        for metric in words.filter(|word| word.starts_with("holdfast_")) {
+            let is_served = pages.lines().any(|sample| sample.split([' ', '{']).next() == Some(metric));
+            assert!(is_served, "{file} uses {metric}");
         }
     }
     Ok(())
@@ -117,12 +105,12 @@ pub async fn finds(desk: &Desk, faults: &Faults, words: &str) -> Result<()> {
 pub async fn at_a_node_that_takes_no_pod(desk: &Desk, faults: &Faults) -> Result<()> {
     let (home, space) = (&desk.pair.home, Space::new(&desk.pair, "looked-at").await?);
     let taint = "example.com/not-vetted";
-    home.kubectl(&["cordon", NODE]).await?;
+    cordon(home, NODE, true).await?;
     finds(desk, faults, "cordoned").await?;
-    home.kubectl(&["uncordon", NODE]).await?;
+    cordon(home, NODE, false).await?;
     home.kubectl(&["taint", "node", NODE, &format!("{taint}:NoSchedule")]).await?;
     finds(desk, faults, taint).await?;
-    faults.note("offload", desk.attempt("offload namespace looked-at --timeout 0").await?.refuses(taint));
+    faults.note("offload", desk.refuses("offload namespace looked-at --timeout 0", taint).await);
     home.kubectl(&["taint", "node", NODE, &format!("{taint}-")]).await?;
     desk.run("unoffload namespace looked-at").await?;
     let unmatched =
@@ -158,15 +146,14 @@ pub async fn at_failing_parts(desk: &Desk, faults: &Faults) -> Result<()> {
     }
     for (cluster, deployment, _) in &broken {
         let has_failed = |pod: &Value| !container(pod)["state"]["waiting"]["message"].is_null();
-        until(cluster, &pods(namespace_of(deployment)), |all| all["items"].items().iter().any(has_failed))
-            .await?;
+        until_any(cluster, &pods(namespace_of(deployment)), has_failed).await?;
     }
     finds(desk, faults, "lab.test/missing:1").await?;
     finds(desk, faults, "the agent, ").await?;
     for (cluster, deployment, _) in &broken {
         set(cluster, deployment, &deployment["spec"]["template"]["spec"]).await?;
     }
-    home.kubectl(&["cordon", NODE]).await?;
+    cordon(home, NODE, true).await?;
     for (cluster, deployment, _) in &broken {
         let count = deployment["spec"]["replicas"].as_u64().unwrap() as usize;
         until_all_ready(cluster, &parts(namespace_of(deployment), health::component(deployment)), count)
@@ -174,7 +161,7 @@ pub async fn at_failing_parts(desk: &Desk, faults: &Faults) -> Result<()> {
     }
     let peered = desk.attempt("peer virtual --remote-kubeconfig $REMOTE --timeout 2s").await?;
     faults.note("peer", peered.refuses("cordoned"));
-    home.kubectl(&["uncordon", NODE]).await.map(drop)
+    cordon(home, NODE, false).await
 }
 
 pub async fn with_no_agent(desk: &Desk) -> Result<()> {

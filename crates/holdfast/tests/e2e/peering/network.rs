@@ -20,22 +20,20 @@ pub async fn dns_address(desk: &Desk) -> Result<String> {
     Ok(format!("{}53", first["spec"]["clusterIP"].text()))
 }
 
-async fn within(desk: &Desk, twin: &Value, script: &str) -> Result<String> {
-    desk.pair.remote.kubectl(&["exec", "-n", namespace_of(twin), name(twin), "--", "sh", "-c", script]).await
-}
-
 /// Has the twin look a name up from now on. Like any resolver, it asks twice.
 pub async fn keep_resolving(desk: &Desk, twin: &Value) -> Result<()> {
     let ask = "nslookup -type=a -timeout=2 web.shop.svc.cluster.local. 2>&1";
     let each =
         format!("if said=$({ask} || {ask}); then echo ok; else date +%T; echo $said; fi >>/tmp/lookups");
-    within(desk, twin, &format!("(while sleep 0.3; do {each}; done) >/dev/null 2>&1 &")).await.map(drop)
+    sh_in(&desk.pair.remote, twin, &format!("(while sleep 0.3; do {each}; done) >/dev/null 2>&1 &"))
+        .await
+        .map(drop)
 }
 
 /// Waits for one more answer, and shows that none has been missing.
 pub async fn has_resolved(desk: &Desk, twin: &Value) -> Result<()> {
     let script = "touch /tmp/lookups; mv /tmp/lookups /tmp/so-far; until [ -s /tmp/lookups ]; do sleep 0.1; done; cat /tmp/so-far /tmp/lookups";
-    let lookups = within(desk, twin, script).await?;
+    let lookups = sh_in(&desk.pair.remote, twin, script).await?;
     let failed: Vec<&str> = lookups.lines().filter(|line| *line != "ok").collect();
     ensure!(failed.is_empty(), "a twin was left with no name server: {failed:#?}");
     Ok(())
@@ -50,14 +48,14 @@ async fn remote_deployments(desk: &Desk) -> Result<Vec<String>> {
 /// To a peering that has had only a forwarder, on a home that already uses the default range.
 pub async fn arrives(desk: &Desk, shop: &Space<'_>) -> Result<()> {
     let (home, on) = (&desk.pair.home, "peer virtual --remote-kubeconfig $REMOTE --set network.enabled=true");
-    assert!(home.api().list(&shop.path("pods")).await?.iter().all(|pod| pod["status"]["podIP"].is_null()));
+    assert!(shop.list("pods").await?.iter().all(|pod| pod["status"]["podIP"].is_null()));
     let ranges: Vec<Ipv4Net> = range::candidates(NODE).collect();
     let user = merged(service("user"), json!({"spec": {"externalIPs": [ranges[0].hosts().next()]}}));
     home.api().create(&path_in("default", "services"), &user).await?;
-    desk.attempt(&format!("{on} --pod-range {}", ranges[0])).await?.refuses("of Service default/user")?;
+    desk.refuses(&format!("{on} --pod-range {}", ranges[0]), "of Service default/user").await?;
     let level = |level: Value| json!({"metadata": {"labels": {POD_SECURITY: level}}});
     home.api().patch(&namespace_path(SYSTEM), &level("baseline".into())).await?;
-    desk.attempt(on).await?.refuses("--set network.enabled=false")?;
+    desk.refuses(on, "--set network.enabled=false").await?;
     home.api().patch(&namespace_path(SYSTEM), &level(Value::Null)).await?;
 
     desk.run(on).await?;
@@ -118,9 +116,8 @@ pub async fn has_left_only_a_name_server(desk: &Desk, twin: &Value) -> Result<()
 pub async fn hold_a_connection(desk: &Desk, twin: &Value) -> Result<()> {
     let script =
         "(sleep 3600 | nc holdfast-virtual.holdfast-system.svc.cluster.local. 443) >/dev/null 2>&1 &";
-    within(desk, twin, script).await?;
-    let is_made = |all: &Value| !all["items"].items().is_empty();
-    until(&desk.pair.remote, "/api/v1/services?labelSelector=holdfast.dev%2Fstand-in", is_made)
+    sh_in(&desk.pair.remote, twin, script).await?;
+    until_any(&desk.pair.remote, "/api/v1/services?labelSelector=holdfast.dev%2Fstand-in", |_| true)
         .await
         .map(drop)
 }
@@ -138,15 +135,13 @@ pub async fn rotate(desk: &Desk) -> Result<()> {
         assert!(held(&after[side], "key") != held(&before[side], "key"));
         assert_eq!(held(&after[side], "trusted"), held(&after[other], "certificate"));
     }
-    let status = async |secret| {
+    let status = async |secret: &Value| {
         let api = remote.api_for(&User::token(&held(secret, "token")), Route::Direct)?;
         anyhow::Ok(api.raw(Method::GET, &pods(&own), None).await?.code)
     };
-    eventually(PATIENCE, "the gateways' first token to be void", || async {
-        ensure!((status(&before[0]).await?, status(&after[0]).await?) == (401, 200));
-        Ok(())
-    })
-    .await
+    let is_replaced =
+        async || anyhow::Ok((status(&before[0]).await?, status(&after[0]).await?) == (401, 200));
+    until_true("the gateways' first token to be void", is_replaced).await
 }
 
 /// With a stranger that bears a twin's labels in mind, no rule may admit more than it did.
@@ -164,10 +159,8 @@ pub async fn policy_is_handed_over(desk: &Desk, place: &str) -> Result<()> {
 }
 
 pub fn policy() -> Value {
-    let (ingress, egress) = (
-        json!([{"from": [{"namespaceSelector": {}}]}]),
-        json!([{"ports": [{"port": 53, "protocol": "UDP"}]}]),
-    );
+    let ingress = json!([{"from": [{"namespaceSelector": {}}]}]);
+    let egress = json!([{"ports": [{"port": 53, "protocol": "UDP"}]}]);
     let spec = json!({"podSelector": {"matchLabels": {"app": "web"}}, "ingress": ingress, "egress": egress});
-    json!({"metadata": {"name": "web"}, "spec": spec})
+    object("web", spec)
 }

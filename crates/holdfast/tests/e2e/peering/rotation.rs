@@ -1,9 +1,9 @@
 //! `peer --rotate`, with an agent that reads its credential from the file `edge.yaml`.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use holdfast_core::api::Json;
 use holdfast_core::naming::installed::ANCHOR;
-use holdfast_lab::{Method, Route, User, eventually};
+use holdfast_lab::{Route, User};
 use serde_json::Value;
 
 use super::desk::*;
@@ -35,11 +35,7 @@ pub async fn waits_for_the_agent(desk: &Desk, faults: &Faults, theirs: &str) -> 
     std::fs::rename(file("new.yaml"), file("edge.yaml"))?;
     desk.run(&format!("{theirs} --credential-only")).await?;
     assert_eq!(anchors().await?, 1);
-    eventually(PATIENCE, "the first credential to be void", || async {
-        ensure!(first.raw(Method::GET, "/api/v1/nodes", None).await?.code == 401);
-        Ok(())
-    })
-    .await?;
+    until_void(&first).await?;
 
     let urgent = desk
         .attempt(&format!("{theirs} --credential-only --rotate --revoke-now --credential new.yaml"))

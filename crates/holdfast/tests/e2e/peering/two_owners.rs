@@ -18,9 +18,9 @@ async fn halves_liqo_a_drain_and_an_abandon() -> Result<()> {
     }
     let desk = Desk::with_real_nodes().await?;
     let astray = format!(
-        "peer astray --remote-kubeconfig $REMOTE --image {OWN_IMAGE} --remote-server 127.0.0.1:1 --timeout 8s --set agent.replicas=1"
+        "peer astray --remote-kubeconfig $REMOTE --image {OWN_IMAGE} --remote-server 127.0.0.1:1 --timeout 20s --set agent.replicas=1"
     );
-    desk.attempt(&astray).await?.refuses("waiting for the remote cluster at 127.0.0.1:1")?;
+    desk.refuses(&astray, "waiting for the remote cluster at 127.0.0.1:1").await?;
     desk.run("unpeer astray --drain --yes --remote-kubeconfig $REMOTE").await?;
     tokio::try_join!(assert_no_remains(&desk.pair.home), assert_no_remains(&desk.pair.remote))?;
     peer_in_halves(&desk).await?;
@@ -31,17 +31,13 @@ async fn halves_liqo_a_drain_and_an_abandon() -> Result<()> {
 }
 
 async fn peer_in_halves(desk: &Desk) -> Result<()> {
-    let Pair { home, remote, lab, .. } = &desk.pair;
-    std::fs::write(
-        lab.dir().join("values.yaml"),
-        format!(
-            "image: {OWN_IMAGE}\nliqo: true\nagent: {{replicas: 1, webhookPort: 443}}\nnetwork: {{direct: {{type: NodePort}}}}\nremote: {{namespaces: [team-*]}}\n"
-        ),
-    )?;
-    let id = uid(&home.api().require(&namespace_path("kube-system")).await?).to_owned();
-    desk.attempt("peer virtual --half home -f values.yaml")
-        .await?
-        .refuses(&format!("--half remote --home-id {id}"))?;
+    let Pair { remote, lab, .. } = &desk.pair;
+    let values = format!(
+        "image: {OWN_IMAGE}\nliqo: true\nagent: {{replicas: 1, webhookPort: 443}}\nnetwork: {{direct: {{type: NodePort}}}}\nremote: {{namespaces: [team-*]}}\n"
+    );
+    std::fs::write(lab.dir().join("values.yaml"), values)?;
+    let id = desk.pair.home_id().await?;
+    desk.refuses("peer virtual --half home -f values.yaml", &format!("--half remote --home-id {id}")).await?;
     // The remote's owner uses GitOps.
     let theirs = format!("peer virtual --half remote --home-id {id} --kubeconfig $REMOTE");
     let manifests = lab.dir().join("remote.yaml");
@@ -49,33 +45,19 @@ async fn peer_in_halves(desk: &Desk) -> Result<()> {
     remote.kubectl(&["apply", "-f", &manifests.to_string_lossy()]).await?;
     desk.run(&format!("{theirs} --credential-only --credential edge.yaml")).await?;
     assert_eq!(lab.dir().join("edge.yaml").metadata()?.permissions().mode() & 0o077, 0);
-    desk.attempt("peer other --half home --credential edge.yaml")
-        .await?
-        .refuses("for another home or node")?;
+    desk.refuses("peer other --half home --credential edge.yaml", "for another home or node").await?;
     desk.run("peer virtual --half home --credential edge.yaml -f values.yaml").await.map(drop)
 }
 
 async fn from_liqo(desk: &Desk, legacy: &Space<'_>) -> Result<()> {
     let remote = &desk.pair.remote;
     // What Liqo has left on the remote.
-    remote.kubectl(&["create", "namespace", "legacy-old"]).await?;
+    add_namespace(remote, "legacy-old").await?;
     let disk = desk.pair.lab.dir().join("disk");
     std::fs::create_dir(&disk)?;
     std::fs::write(disk.join("ledger"), "years of data")?;
-    let size = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
-    let volume =
-        json!({"accessModes": ["ReadWriteOnce"], "capacity": {"storage": "1Gi"}, "hostPath": {"path": disk}});
-    remote
-        .api()
-        .create("/api/v1/persistentvolumes", &json!({"metadata": {"name": "disk"}, "spec": volume}))
-        .await?;
-    remote
-        .api()
-        .create(
-            &path_in("legacy-old", "persistentvolumeclaims"),
-            &json!({"metadata": {"name": "old"}, "spec": size}),
-        )
-        .await?;
+    add_disk(remote, "", json!({"path": disk})).await?;
+    remote.api().create(&path_in("legacy-old", "persistentvolumeclaims"), &claim("old", "")).await?;
 
     desk.run("offload namespace legacy --remote-namespace legacy-old --lend --remote-kubeconfig $REMOTE")
         .await?;
@@ -90,19 +72,14 @@ async fn from_liqo(desk: &Desk, legacy: &Space<'_>) -> Result<()> {
         namespace["metadata"]["labels"]["offloading.holdfast.dev/virtual"] == "remote"
     })
     .await?;
-    let claim =
-        json!({"metadata": {"name": "data"}, "spec": merged(size, json!({"storageClassName": RELEASE}))});
-    legacy.create("persistentvolumeclaims", &annotated(claim, marks::ADOPTS, "old")).await?;
+    legacy.create("persistentvolumeclaims", &annotated(claim("data", RELEASE), marks::ADOPTS, "old")).await?;
     legacy.create("services", &annotated(service("private"), "liqo.io/skip-reflection", "true")).await?;
     legacy.create("services", &service("public")).await?;
     let mount = json!({"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}], "containers": [{"volumeMounts": [{"name": "data", "mountPath": "/data"}]}]});
     let (_, twin) = legacy.run(&bare("books", mount)).await?;
     assert_eq!(namespace_of(&twin), "legacy-old");
-    assert_eq!(
-        desk.pair.home.kubectl(&["exec", "-n", "legacy", "books", "--", "cat", "/data/ledger"]).await?,
-        "years of data"
-    );
-    until(remote, &beside(&twin, "services/public"), |_| true).await?;
+    assert_eq!(legacy.kubectl(&["exec", "books", "--", "cat", "/data/ledger"]).await?, "years of data");
+    until_there(remote, &beside(&twin, "services/public")).await?;
     assert_eq!(remote.api().get(&beside(&twin, "services/private")).await?, None);
 
     // A manifest that was written for Liqo's node, in a namespace with no policy.
@@ -122,15 +99,11 @@ async fn named_places(desk: &Desk) -> Result<()> {
         json!({"pods": "Remote", "onPartition": "failover"}),
         json!({"pods": "Remote", "remoteNamespace": "A"}),
     ] {
-        let policy = json!({"apiVersion": "holdfast.dev/v1", "kind": "OffloadPolicy", "metadata": {"name": "default"}, "spec": wrong});
-        assert!(
-            format!("{:#}", team.create("offloadpolicies", &policy).await.unwrap_err())
-                .contains("is invalid")
-        );
+        assert!(fails_with(team.create("offloadpolicies", &offload_policy(wrong)).await, "is invalid"));
     }
     desk.run("offload namespace team --remote-namespace payroll").await?;
     team.create("pods", &bare("barred", json!({}))).await?;
-    team.until("pods/barred", |pod| pod["status"]["message"].text().contains("remote.namespaces")).await?;
+    team.until("pods/barred", |pod| message(pod).contains("remote.namespaces")).await?;
     team.delete("pods/barred").await?;
     desk.run("offload namespace team --remote-namespace team-a").await?;
     assert_eq!(namespace_of(&team.run(&bare("first", json!({}))).await?.1), "team-a");
@@ -157,20 +130,20 @@ async fn drain(desk: &Desk, shop: &Space<'_>) -> Result<()> {
     let Pair { home, remote, .. } = &desk.pair;
     desk.run("offload namespace shop").await?;
     shop.create("deployments", &plain("web", 3)).await?;
-    shop.create("poddisruptionbudgets", &json!({"metadata": {"name": "web"}, "spec": {"minAvailable": 2, "selector": {"matchLabels": {"app": "web"}}}})).await?;
+    shop.create("poddisruptionbudgets", &budget("web", json!({"minAvailable": 2}))).await?;
     shop.create("jobs", &job("long")).await?;
     let work = shop.ready_pods(4).await?.remove(0);
 
-    desk.attempt("unpeer virtual --yes").await?.refuses("--drain|--keep|--handover|--abandon")?;
-    desk.attempt("unpeer virtual --drain --yes").await?.refuses("pod default/pinned has no controller")?;
+    desk.refuses("unpeer virtual --yes", "--drain|--keep|--handover|--abandon").await?;
+    desk.refuses("unpeer virtual --drain --yes", "pod default/pinned has no controller").await?;
     assert_eq!(home.api().require(NODE_PATH).await?["spec"]["unschedulable"], Value::Null);
     for (namespace, pod) in [("default", "pinned"), ("legacy", "books"), ("team", "first")] {
         home.api().delete(&pod_path(namespace, pod)).await?;
     }
-    desk.attempt("unpeer virtual --drain --remote-kubeconfig $REMOTE").await?.refuses("pass --yes")?;
+    desk.refuses("unpeer virtual --drain --remote-kubeconfig $REMOTE", "pass --yes").await?;
     let meanwhile = async {
         eventually(PATIENCE, "web to be at home", || async {
-            let pods = home.api().list(&shop.path("pods?labelSelector=app%3Dweb")).await?;
+            let pods = shop.list("pods?labelSelector=app%3Dweb").await?;
             assert!(
                 pods.iter().filter(|pod| is_ready(pod) && !is_terminating(pod)).count() >= 2,
                 "the budget was broken"
@@ -185,7 +158,7 @@ async fn drain(desk: &Desk, shop: &Space<'_>) -> Result<()> {
         assert_eq!(home.api().require(NODE_PATH).await?["spec"]["unschedulable"], true);
         untouched(home, std::slice::from_ref(&work), A_WHILE).await?;
         let twin = desk.pair.twin_of(&work).await?;
-        remote.kubectl(&["exec", "-n", namespace_of(&twin), name(&twin), "--", "touch", "/tmp/done"]).await
+        sh_in(remote, &twin, "touch /tmp/done").await
     };
     tokio::try_join!(desk.unpeer_with_kills("--drain --remote-kubeconfig $REMOTE", 99), meanwhile)?;
     let job = shop.until("jobs/long", |job| job["status"]["succeeded"] == 1).await?;
@@ -199,7 +172,7 @@ async fn drain(desk: &Desk, shop: &Space<'_>) -> Result<()> {
         "Bound"
     );
     assert!(desk.run("unpeer virtual --drain").await?.contains("already"));
-    desk.attempt("unpeer virtuel --drain").await?.refuses("no node named virtuel")
+    desk.refuses("unpeer virtuel --drain", "no node named virtuel").await
 }
 
 async fn abandon(desk: &Desk, shop: &Space<'_>) -> Result<()> {
@@ -214,7 +187,7 @@ async fn abandon(desk: &Desk, shop: &Space<'_>) -> Result<()> {
     desk.run("offload namespace shop").await?;
     shop.create("statefulsets", &plain("db", 1)).await?;
     let twin = desk.pair.twin_of(&shop.until("pods/db-0", is_ready).await?).await?;
-    desk.attempt("unpeer virtual --abandon --yes").await?.refuses("last saw the remote answer")?;
+    desk.refuses("unpeer virtual --abandon --yes", "last saw the remote answer").await?;
 
     remote.real_nodes()[0].power_off().await?;
     remote.stop(Component::ApiServer);

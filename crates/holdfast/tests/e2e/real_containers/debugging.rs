@@ -9,34 +9,15 @@ use serde_json::{Value, json};
 use crate::kit::*;
 
 pub async fn refused_profile(space: Space<'_>) -> Result<()> {
-    let Pair { home, remote, .. } = space.pair;
+    let remote = &space.pair.remote;
     let (_, twin) = space.run(&pod("web")).await?;
     let level = json!({"metadata": {"labels": {POD_SECURITY: "baseline"}}});
     remote.api().patch(&namespace_path(namespace_of(&twin)), &level).await?;
-    // The API server reads the level from a cache.
-    let refuses = || async {
-        let flags =
-            ["run", "probe", "--privileged", "--dry-run=server", "--image", IMAGE, "-n", namespace_of(&twin)];
-        ensure!(remote.kubectl(&flags).await.is_err_and(|error| error.to_string().contains("PodSecurity")));
-        Ok(())
-    };
-    holdfast_lab::eventually(PATIENCE, "the level to hold", refuses).await?;
+    let privileged = pod_with("probe", json!({"containers": [{"securityContext": {"privileged": true}}]}));
+    until_refuses(remote, namespace_of(&twin), &privileged, "PodSecurity").await?;
 
     let debug = async |profile: &str, attach: &str| {
-        let flags = [
-            "debug",
-            "web",
-            "-n",
-            &space.name,
-            "--image",
-            IMAGE,
-            "--profile",
-            profile,
-            "-c",
-            profile,
-            attach,
-        ];
-        home.kubectl(&flags).await
+        space.kubectl(&["debug", "web", "--image", IMAGE, "--profile", profile, "-c", profile, attach]).await
     };
     let state =
         |pod: &Value, name| pod["status"]["ephemeralContainerStatuses"].item("name", name)["state"].clone();

@@ -10,8 +10,6 @@ pub async fn mistyped(space: Space<'_>) -> Result<()> {
     let main = json!({"image": "lab.test/typo:1", "imagePullPolicy": "Never", "command": ["sh", "-c", "sleep 3600"]});
     space.create("pods", &pod_with("web", json!({"subdomain": "all", "containers": [main]}))).await?;
     space.until("pods/web", |pod| pod["status"].to_string().contains("ErrImageNeverPull")).await?;
-    space
-        .patch("pods/web", json!([{"op": "replace", "path": "/spec/containers/0/image", "value": IMAGE}]))
-        .await?;
+    space.patch("pods/web", new_image(IMAGE)).await?;
     space.until("pods/web", |pod| is_ready(pod) && pod["status"]["reason"].is_null()).await.map(drop)
 }

@@ -8,8 +8,8 @@ mod restart_policies;
 use std::io::Write;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
-use holdfast_lab::{ClusterSpec, can_run, eventually, real_nodes_possible};
+use anyhow::Result;
+use holdfast_lab::{ClusterSpec, can_run, real_nodes_possible};
 use serde_json::{Value, json};
 
 use crate::kit::*;
@@ -46,11 +46,7 @@ async fn reads_a_home_secret(shop: Space<'_>) -> Result<()> {
     ]);
     let (pod, twin) =
         shop.run(&merged(mounting_pod("web"), json!({"spec": {"containers": [{"env": env}]}}))).await?;
-    let print = async |command: &str| {
-        pair.remote
-            .kubectl(&["exec", "-n", namespace_of(&twin), name(&twin), "--", "sh", "-c", command])
-            .await
-    };
+    let print = async |command: &str| sh_in(&pair.remote, &twin, command).await;
     let account =
         async |file: &str| print(&format!("cat /var/run/secrets/kubernetes.io/serviceaccount/{file}")).await;
 
@@ -96,11 +92,7 @@ async fn a_real_job_completes_exactly_once() -> Result<()> {
     }
     let pod = batch.ready_pods(1).await?.remove(0);
     let twin = pair.twin_of(&pod).await?;
-    eventually(PATIENCE, "the work to start", || async {
-        ensure!(!std::fs::read_to_string(&tally)?.is_empty(), "the tally is empty");
-        Ok(())
-    })
-    .await?;
+    until_true("the work to start", async || Ok(!std::fs::read_to_string(&tally)?.is_empty())).await?;
 
     // The work ends unseen.
     agent.kill();
@@ -111,7 +103,7 @@ async fn a_real_job_completes_exactly_once() -> Result<()> {
     assert_eq!((&job["status"]["succeeded"], &job["status"]["failed"]), (&json!(1), &Value::Null));
     until_idle(&pair).await?;
     assert_eq!(std::fs::read_to_string(&tally)?, "start\ngo\nend\n");
-    let pods = pair.home.api().list(&batch.path("pods")).await?;
+    let pods = batch.list("pods").await?;
     assert_eq!(pods.iter().map(|pod| (uid(pod), phase(pod))).collect::<Vec<_>>(), [(uid(&pod), "Succeeded")]);
     assert_eq!(container(&pods[0])["state"]["terminated"]["exitCode"], 0);
     Ok(())

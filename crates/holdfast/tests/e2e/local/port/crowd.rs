@@ -1,15 +1,12 @@
 //! Strangers who hold connections open keep nobody else from a port.
 
 use std::net::TcpStream;
-use std::process::Command;
 
 use anyhow::{Result, ensure};
 use holdfast_core::api::Kind;
 use holdfast_core::ops::rbac::{POLICY_RULES, PolicyRule};
-use holdfast_lab::eventually;
 use serde_json::json;
 
-use super::said;
 use crate::kit::*;
 
 /// More than a port has room for.
@@ -21,40 +18,20 @@ pub struct Ports {
 }
 
 async fn code(url: &str) -> Result<String> {
-    let mut curl = Command::new("curl");
-    curl.args(["-ks", "--noproxy", "*", "-o", "/dev/null", "-w", "%{http_code}", "-d", "{}", url]);
-    Ok(said(curl, "").await?.out)
+    curl(&["-o", "/dev/null", "-w", "%{http_code}", "-d", "{}", url]).await
 }
 
 impl Ports {
-    pub async fn prepare(pair: &Pair) -> Result<Self> {
+    /// Also gives the agent's flags for them.
+    pub async fn prepare(pair: &Pair) -> Result<(Self, Vec<String>)> {
         let ports = Self { metrics: pair.lab.free_port()?, webhook: pair.lab.free_port()? };
-        let webhook = json!({
-            "name": "steer.holdfast.dev", "admissionReviewVersions": ["v1"], "sideEffects": "None",
-            "clientConfig": {"url": format!("https://127.0.0.1:{}/", ports.webhook)},
-        });
-        let configuration = json!({"metadata": {"name": NODE}, "webhooks": [webhook]});
-        let path = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations";
-        pair.home.api().create(path, &configuration).await?;
+        let mut flags = add_webhook(&pair.home, NODE, ports.webhook, json!({})).await?.to_vec();
+        flags.push(format!("--metrics-listen=127.0.0.1:{}", ports.metrics));
         let right =
             PolicyRule { kind: Kind::Webhook, subresource: "", namespace: "", verbs: &["get", "patch"] };
         grant(&pair.home, &[&[right], POLICY_RULES].concat()).await?;
-        let definitions = concat!(env!("CARGO_MANIFEST_DIR"), "/../../charts/holdfast/crds");
-        pair.home.kubectl(&["apply", "-f", definitions]).await?;
-        eventually(PATIENCE, "the definition", || {
-            pair.home.api().list("/apis/holdfast.dev/v1/offloadpolicies")
-        })
-        .await?;
-        Ok(ports)
-    }
-
-    pub fn flags(&self) -> [String; 4] {
-        [
-            "--policies".into(),
-            format!("--metrics-listen=127.0.0.1:{}", self.metrics),
-            format!("--webhook-listen=127.0.0.1:{}", self.webhook),
-            format!("--webhook={NODE}"),
-        ]
+        define_policies(&pair.home).await?;
+        Ok((ports, flags))
     }
 
     pub async fn check(&self, pair: &Pair) -> Result<()> {
@@ -63,11 +40,7 @@ impl Ports {
         Space::new(pair, "crowd").await?.refused(&idle, "NotOffloaded", "hostPID").await?;
         // The API server would keep the connection of an earlier call, so it makes none.
         let webhook = format!("https://127.0.0.1:{}/", self.webhook);
-        eventually(PATIENCE, "the webhook", || async {
-            ensure!(code(&webhook).await? == "200");
-            Ok(())
-        })
-        .await?;
+        until_true("the webhook", async || Ok(code(&webhook).await? == "200")).await?;
         let mut shut_out = Vec::new();
         for (scheme, port) in [("https", pair.port), ("https", self.webhook), ("http", self.metrics)] {
             let call = || async {

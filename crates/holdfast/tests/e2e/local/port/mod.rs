@@ -2,15 +2,12 @@
 
 mod crowd;
 
-use std::process::Command;
-
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use holdfast_core::api::Json;
 use holdfast_core::ops::rbac::SIGNING_RULES;
 use holdfast_lab::{Api, Method, Route, User, eventually};
 use serde_json::json;
 
-use super::field::said;
 use crate::kit::*;
 
 async fn code(api: &Api, path: &str) -> Result<u16> {
@@ -18,24 +15,15 @@ async fn code(api: &Api, path: &str) -> Result<u16> {
 }
 
 async fn anonymous(pair: &Pair, path: &str) -> Result<String> {
-    let mut curl = Command::new("curl");
-    curl.args([
-        "-ks",
-        "--noproxy",
-        "*",
-        "-w",
-        " %{http_code}",
-        &format!("https://127.0.0.1:{}{path}", pair.port),
-    ]);
-    Ok(said(curl, "").await?.out)
+    curl(&["-w", " %{http_code}", &format!("https://127.0.0.1:{}{path}", pair.port)]).await
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_port_admits_whom_a_kubelet_would() -> Result<()> {
     let pair = Pair::start().await?;
     grant(&pair.home, SIGNING_RULES).await?;
-    let ports = crowd::Ports::prepare(&pair).await?;
-    let flags = [&ports.flags()[..], &["--tls-signer=kubernetes.io/kubelet-serving".into()]].concat();
+    let (ports, mut flags) = crowd::Ports::prepare(&pair).await?;
+    flags.push("--tls-signer=kubernetes.io/kubelet-serving".into());
     let agent = serve(&pair, &flags.iter().map(String::as_str).collect::<Vec<_>>()).await?;
     let shop = Space::new(&pair, "shop").await?;
     let (_, twin) = shop.run(&pod("web")).await?;
@@ -60,41 +48,22 @@ async fn the_port_admits_whom_a_kubelet_would() -> Result<()> {
         assert_eq!(code(&port(&stranger)?, "/pods").await?, 401);
     }
     let server = format!("--server=https://127.0.0.1:{}", pair.port);
-    let foreign = pair
-        .remote
-        .kubectl(&[&server, "--insecure-skip-tls-verify", "get", "--raw", "/pods"])
-        .await
-        .unwrap_err();
+    let get = [&server, "--insecure-skip-tls-verify", "get", "--raw", "/pods"];
+    let foreign = pair.remote.kubectl(&get).await.unwrap_err();
     assert!(format!("{foreign:#}").contains("logged in"), "the remote's admin got {foreign:#}");
 
     let rule =
         json!({"apiGroups": [""], "resources": ["nodes/proxy"], "resourceNames": [NODE], "verbs": ["get"]});
-    let binding = json!({
-        "metadata": {"name": "reader"}, "roleRef": {"kind": "ClusterRole", "name": "reader"},
-        "subjects": [{"kind": "ServiceAccount", "namespace": "shop", "name": "reader"}],
-    });
-    let rbac = "/apis/rbac.authorization.k8s.io/v1";
-    pair.home
-        .api()
-        .create(&format!("{rbac}/clusterroles"), &json!({"metadata": {"name": "reader"}, "rules": [rule]}))
-        .await?;
-    pair.home.api().create(&format!("{rbac}/clusterrolebindings"), &binding).await?;
+    let subject = json!({"kind": "ServiceAccount", "namespace": "shop", "name": "reader"});
+    bind(&pair.home, "", &add_role(&pair.home, json!([rule])).await?, subject).await?;
     let reader = pair.home.service_account("shop", "reader").await?;
-    let can_read = [
-        "auth",
-        "can-i",
-        "get",
-        "nodes/virtual",
-        "--subresource=proxy",
-        "--as=system:serviceaccount:shop:reader",
-    ];
-    eventually(PATIENCE, "the role to apply", || pair.home.kubectl(&can_read)).await?;
+    let reading = json!({"verb": "get", "resource": "nodes", "subresource": "proxy", "name": NODE});
+    until_allowed(&pair.home, "system:serviceaccount:shop:reader", reading).await?;
     let reader = port(&reader)?;
     assert_eq!(reader.list("/pods").await?.iter().map(path_of).collect::<Vec<_>>(), [shop.path("pods/web")]);
-    assert_eq!(
-        (code(&reader, "/exec/shop/web/main?command=id").await?, code(&reader, "/stats/summary").await?),
-        (403, 403)
-    );
+    for path in ["/exec/shop/web/main?command=id", "/stats/summary"] {
+        assert_eq!(code(&reader, path).await?, 403, "{path}");
+    }
     assert_eq!(code(&port(&User::new("nobody", &[]))?, "/pods").await?, 403);
 
     // Not even home's admin reaches anything but a recorded twin.
@@ -132,14 +101,9 @@ async fn the_port_admits_whom_a_kubelet_would() -> Result<()> {
     let remotes_admin =
         pair.remote.api_for(&User::admin(), Route::Via(([127, 0, 0, 1], pair.port).into()))?;
     assert_eq!(eventually(PATIENCE, "the port", || code(&remotes_admin, "/healthz")).await?, 200);
-    std::fs::write(
-        &certificate,
-        format!("\u{feff}{}", std::fs::read_to_string(file("server.crt"))?.replace('\n', "\r\n")),
-    )?;
+    let from_windows = std::fs::read_to_string(file("server.crt"))?.replace('\n', "\r\n");
+    std::fs::write(&certificate, format!("\u{feff}{from_windows}"))?;
     std::fs::copy(file("server.key"), &key)?;
-    eventually(PATIENCE, "the rotated certificate", || async {
-        ensure!(code(&admin, "/healthz").await? == 401, "home's authority still counts");
-        Ok(())
-    })
-    .await
+    // Home's authority no longer counts for callers.
+    until_true("the rotated certificate", async || Ok(code(&admin, "/healthz").await? == 401)).await
 }

@@ -9,28 +9,13 @@ use serde_json::{Value, json};
 
 use crate::kit::*;
 
-const VOLUMES: &str = "/api/v1/persistentvolumes";
-
-pub async fn install_class(pair: &Pair) -> Result<()> {
-    pair.home
-        .kubectl(&["apply", "-f", concat!(env!("CARGO_MANIFEST_DIR"), "/../../deploy/storage-class.yaml")])
-        .await
-        .map(drop)
-}
-
-fn claim(class: &str) -> Value {
-    let spec = json!({"storageClassName": class, "accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
-    json!({"metadata": {"name": "data"}, "spec": spec})
-}
-
 fn mounting(name: &str) -> Value {
     pod_with(name, json!({"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]}))
 }
 
 async fn add_disks(cluster: &Cluster, class: &str, count: usize) -> Result<()> {
-    let spec = json!({"storageClassName": class, "accessModes": ["ReadWriteOnce"], "capacity": {"storage": "1Gi"}, "hostPath": {"path": "/unused"}});
     for _ in 0..count {
-        cluster.api().create(VOLUMES, &json!({"metadata": {"generateName": "disk-"}, "spec": spec})).await?;
+        add_disk(cluster, class, json!({"path": "/unused"})).await?;
     }
     Ok(())
 }
@@ -46,7 +31,7 @@ async fn data_outlives_everything_but_its_claim() -> Result<()> {
     let pair = Pair::start().await?;
     let _agent = serve(&pair, &["--remote-storage-class=disk"]).await?;
     tokio::try_join!(
-        install_class(&pair),
+        add_virtual_class(&pair.home),
         add_disks(&pair.remote, "disk", 5),
         add_disks(&pair.home, "local", 1)
     )?;
@@ -62,7 +47,7 @@ async fn data_outlives_everything_but_its_claim() -> Result<()> {
 
 async fn kept_until_the_claim_goes(space: Space<'_>) -> Result<()> {
     let Pair { home, remote, .. } = space.pair;
-    space.create("persistentvolumeclaims", &claim("holdfast")).await?;
+    space.create("persistentvolumeclaims", &claim("data", "holdfast")).await?;
     let (pod, twin) = space.run(&mounting("one")).await?;
     let bound = space.until("persistentvolumeclaims/data", |claim| phase(claim) == "Bound").await?;
     let data = remote.api().require(&mounted_by(&twin)).await?;
@@ -81,21 +66,20 @@ async fn kept_until_the_claim_goes(space: Space<'_>) -> Result<()> {
 
 async fn lost(space: Space<'_>) -> Result<()> {
     let Pair { home, remote, .. } = space.pair;
-    space.create("persistentvolumeclaims", &claim("holdfast")).await?;
+    space.create("persistentvolumeclaims", &claim("data", "holdfast")).await?;
     let (_, twin) = space.run(&mounting("one")).await?;
     remote.api().delete(&mounted_by(&twin)).await?;
     space.delete("pods/one").await?;
     until_gone(remote, &mounted_by(&twin)).await?;
     space.refused(&mounting("two"), "AwaitingDependency", "which held the data, is gone").await?;
-    let bound = home.api().require(&space.path("persistentvolumeclaims/data")).await?;
+    let bound = space.get("persistentvolumeclaims/data").await?;
     home.kubectl(&["annotate", "pv", bound["spec"]["volumeName"].text(), &format!("{}-", marks::CLAIM_UID)])
         .await?;
     space.until("pods/two", is_ready).await.map(drop)
 }
 
 async fn ephemeral(space: Space<'_>) -> Result<()> {
-    let volume =
-        json!({"name": "scratch", "ephemeral": {"volumeClaimTemplate": {"spec": claim("holdfast")["spec"]}}});
+    let volume = json!({"name": "scratch", "ephemeral": {"volumeClaimTemplate": {"spec": claim("data", "holdfast")["spec"]}}});
     let (_, twin) = space.run(&pod_with("web", json!({"volumes": [volume]}))).await?;
     let path = mounted_by(&twin);
     eventually(PATIENCE, "the remote claim", || space.pair.remote.api().require(&path)).await?;
@@ -105,11 +89,9 @@ async fn ephemeral(space: Space<'_>) -> Result<()> {
 
 async fn not_virtual(space: Space<'_>) -> Result<()> {
     let hasty = json!({"metadata": {"name": "hasty"}, "provisioner": marks::PROVISIONER});
-    space.pair.home.api().create("/apis/storage.k8s.io/v1/storageclasses", &hasty).await?;
-    let hasty = space
-        .create("persistentvolumeclaims", &merged(claim("hasty"), json!({"metadata": {"name": "hasty"}})))
-        .await?;
+    space.pair.home.api().create(STORAGE_CLASSES, &hasty).await?;
+    let hasty = space.create("persistentvolumeclaims", &claim("hasty", "hasty")).await?;
     space.told(&hasty, "ProvisioningFailed", "WaitForFirstConsumer").await?;
-    space.create("persistentvolumeclaims", &claim("local")).await?;
+    space.create("persistentvolumeclaims", &claim("data", "local")).await?;
     space.refused(&mounting("web"), "AwaitingDependency", marks::PROVISIONER).await.map(drop)
 }

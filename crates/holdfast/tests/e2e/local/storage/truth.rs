@@ -5,22 +5,25 @@ use holdfast_core::api::{Json, marks};
 use holdfast_lab::{Cluster, eventually};
 use serde_json::{Value, json};
 
-use super::{VOLUMES, add_disks, claim, mounted_by, mounting};
+use super::{add_disks, mounted_by, mounting};
 use crate::kit::*;
 
 const DATA: &str = "persistentvolumeclaims/data";
 
 pub async fn check(pair: &Pair) -> Result<()> {
-    let outcomes =
-        tokio::join!(never(pair), given_up(pair), fails_late(pair), followed(pair), unheeded(pair));
-    let failures: Vec<_> = <[_; 5]>::from(outcomes).into_iter().filter_map(Result::err).collect();
-    ensure!(failures.is_empty(), "{failures:#?}");
-    Ok(())
+    all([
+        Box::pin(never(pair)),
+        Box::pin(given_up(pair)),
+        Box::pin(fails_late(pair)),
+        Box::pin(followed(pair)),
+        Box::pin(unheeded(pair)),
+    ])
+    .await
 }
 
 async fn add_class(cluster: &Cluster, name: &str, class: Value) -> Result<()> {
     let class = merged(json!({"metadata": {"name": name}, "allowVolumeExpansion": true}), class);
-    cluster.api().create("/apis/storage.k8s.io/v1/storageclasses", &class).await.map(drop)
+    cluster.api().create(STORAGE_CLASSES, &class).await.map(drop)
 }
 
 /// A namespace with a virtual class of its name, which stands for the remote's class of that name.
@@ -45,7 +48,7 @@ async fn both_say(space: &Space<'_>, reason: &str, words: &str) -> Result<Value>
 }
 
 async fn stays_pending(space: &Space<'_>, words: &str) -> Result<Value> {
-    space.create("persistentvolumeclaims", &claim(&space.name)).await?;
+    space.create("persistentvolumeclaims", &claim("data", &space.name)).await?;
     space.create("pods", &mounting("web")).await?;
     let claim = both_say(space, "ProvisioningFailed", words).await?;
     ensure!(phase(&claim) == "Pending", "the claim is {}", phase(&claim));
@@ -82,7 +85,7 @@ async fn fails_late(pair: &Pair) -> Result<()> {
     let (space, api) = (space(pair, "late", json!({})).await?, pair.remote.api());
     let class = json!({"provisioner": "example.com/disks", "volumeBindingMode": "WaitForFirstConsumer"});
     add_class(&pair.remote, "late", class).await?;
-    space.create("persistentvolumeclaims", &claim("late")).await?;
+    space.create("persistentvolumeclaims", &claim("data", "late")).await?;
     let pod = space.create("pods", &mounting("web")).await?;
     let twin = eventually(PATIENCE, "the twin", || pair.twin_of(&pod)).await?;
     let remote = api.require(&mounted_by(&twin)).await?;
@@ -101,7 +104,7 @@ async fn fails_late(pair: &Pair) -> Result<()> {
         "storageClassName": "late", "accessModes": ["ReadWriteOnce"], "capacity": {"storage": "2Gi"},
         "hostPath": {"path": "/unused"}, "claimRef": about,
     });
-    api.create(VOLUMES, &json!({"metadata": {"name": "late"}, "spec": disk})).await?;
+    api.create(VOLUMES, &object("late", disk)).await?;
     all_is_well(&space).await?;
     space.until(DATA, |claim| claim["status"]["capacity"]["storage"] == "2Gi").await.map(drop)
 }
@@ -114,7 +117,7 @@ async fn followed(pair: &Pair) -> Result<()> {
         "metadata": {"labels": {"backup": "daily", "tier": "gold"}, "annotations": {"example.com/iops": "3000"}},
         "spec": {"resources": {"limits": {"storage": "5Gi"}}},
     });
-    space.create("persistentvolumeclaims", &merged(claim("roomy"), asked)).await?;
+    space.create("persistentvolumeclaims", &merged(claim("data", "roomy"), asked)).await?;
     let path = mounted_by(&space.run(&mounting("web")).await?.1);
     let made = remote.api().require(&path).await?;
     let Value::Object(annotations) = &made["metadata"]["annotations"] else { anyhow::bail!("{made}") };
@@ -140,10 +143,8 @@ async fn followed(pair: &Pair) -> Result<()> {
             && claim["spec"]["resources"]["requests"]["storage"] == "3Gi"
     })
     .await?;
-    remote
-        .api()
-        .patch(&format!("{path}/status"), &json!({"status": {"capacity": {"storage": "3Gi"}}}))
-        .await?;
+    let grown = json!({"status": {"capacity": {"storage": "3Gi"}}});
+    remote.api().patch(&format!("{path}/status"), &grown).await?;
     space.until(DATA, |claim| claim["status"]["capacity"]["storage"] == "3Gi").await.map(drop)
 }
 

@@ -6,11 +6,9 @@ use holdfast_lab::{DeleteOptions, RUN_FOR, STOP_AFTER};
 use serde_json::{Value, json};
 
 use super::{Soak, pause};
-use crate::kit::{annotated, path_of, pods};
+use crate::kit::*;
 use crate::outages::rig::{Rig, SHOP};
-use crate::outages::workloads::{
-    DEPLOYMENTS, HOME_NODE, STATEFUL_SETS, apps, cordon, is_final, once, template,
-};
+use crate::outages::workloads::{DEPLOYMENTS, HOME_NODE, STATEFUL_SETS, is_final, template};
 
 pub const SECRET: &str = "/api/v1/namespaces/shop/secrets/settings";
 pub const DB_REPLICAS: usize = 3;
@@ -60,7 +58,7 @@ async fn act(rig: &Rig, mut rng: Rng, step: u32) -> Result<&'static str> {
         8..10 => rig.scale(SHOP, "web", rng.usize(2..8)).await.map(|()| "scaled the Deployment")?,
         10 => {
             let patch = json!({"spec": {"template": annotated(json!({}), "edition", &step.to_string())}});
-            api.patch(&format!("{}/web", apps(SHOP, DEPLOYMENTS)), &patch).await?;
+            api.patch(&path_in(SHOP, "deployments/web"), &patch).await?;
             "rolled the Deployment"
         }
         11..13 => {

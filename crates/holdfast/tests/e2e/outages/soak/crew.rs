@@ -8,8 +8,8 @@ use holdfast_lab::Process;
 
 use super::faults::Links;
 use super::{Soak, pause};
-use crate::kit::PATIENCE;
-use crate::outages::rig::{Rig, until_logged};
+use crate::kit::*;
+use crate::outages::rig::Rig;
 
 const FLAGS: [&str; 4] = ["--partition-grace", "5s", "--orphan-quarantine", "10s"];
 

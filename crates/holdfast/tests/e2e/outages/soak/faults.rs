@@ -6,13 +6,11 @@ use anyhow::{Context, Result};
 use fastrand::Rng;
 use holdfast_core::api::{Json, marks};
 use holdfast_lab::{Action, Component, HttpProxy, Method, Mode, Proxy, Rule, eventually};
-use serde_json::json;
 
 use super::{Soak, pause};
-use crate::kit::{PATIENCE, name, path_of};
-use crate::outages::checks::ALL_TWINS;
+use crate::kit::*;
 use crate::outages::rig::{Link, Rig, SHOP, http_link};
-use crate::outages::workloads::{REMOTE_NODES, cordon, drain};
+use crate::outages::workloads::{REMOTE_NODES, drain};
 
 const SLOW: Duration = Duration::from_secs(2);
 const MODES: [Mode; 4] = [Mode::BlackHole, Mode::Drop, Mode::OneWay, Mode::Delay(SLOW)];
@@ -88,11 +86,10 @@ pub async fn disrupt_twins(soak: &Soak<'_>, mut rng: Rng) -> Result<()> {
 async fn remove_twin(rig: &Rig, mut rng: Rng) -> Result<&'static str> {
     let api = rig.remote.api();
     let mut twins = api.list(ALL_TWINS).await?;
-    twins.retain(|twin| twin["metadata"]["annotations"][marks::HOME_NAMESPACE].text() == SHOP);
+    twins.retain(|twin| annotation(twin, marks::HOME_NAMESPACE).text() == SHOP);
     let twin = rng.choice(twins).context("there is no twin")?;
     if rng.bool() {
         return api.delete(&path_of(&twin)).await.map(|_| "delete of a twin");
     }
-    let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name(&twin)}});
-    api.create(&format!("{}/eviction", path_of(&twin)), &eviction).await.map(|_| "eviction of a twin")
+    api.create(&format!("{}/eviction", path_of(&twin)), &eviction(&twin)).await.map(|_| "eviction of a twin")
 }

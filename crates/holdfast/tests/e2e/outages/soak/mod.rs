@@ -16,7 +16,7 @@ use anyhow::Result;
 use fastrand::Rng;
 
 use super::rig::Rig;
-use crate::kit::seeded;
+use crate::kit::*;
 use crew::Crew;
 use faults::Links;
 use promises::Promises;

@@ -10,12 +10,10 @@ use serde_json::{Value, json};
 
 use super::Soak;
 use super::churn::{DB_REPLICAS, SECRET};
-use crate::kit::{NODE, PATIENCE, is_ready, is_terminating, name, path_of, pod, uid, until};
-use crate::outages::checks::{ALL_PODS, ALL_TWINS, Steady, Watchdog, serves, undisturbed, writes_since};
+use crate::kit::*;
+use crate::outages::checks::{Steady, Watchdog, serves, undisturbed, writes_since};
 use crate::outages::rig::{Rig, SHOP};
-use crate::outages::workloads::{
-    DEPLOYMENTS, REMOTE_NODES, STATEFUL_SETS, apps, cordon, is_final, once, template,
-};
+use crate::outages::workloads::{DEPLOYMENTS, REMOTE_NODES, STATEFUL_SETS, is_final, template};
 
 /// The home namespace whose pods nobody touches.
 const CALM: &str = "calm";
@@ -86,7 +84,7 @@ impl<'a> Promises<'a> {
             .await?;
             rig.home.api().delete(&path_of(task)).await?;
         }
-        until(&rig.home, &format!("{}/web", apps(SHOP, DEPLOYMENTS)), |web| {
+        until(&rig.home, &path_in(SHOP, "deployments/web"), |web| {
             let counts = ["replicas", "updatedReplicas", "readyReplicas"];
             counts.iter().all(|count| web["status"][count] == web["spec"]["replicas"])
         })

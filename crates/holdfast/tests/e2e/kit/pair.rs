@@ -6,14 +6,16 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use holdfast_core::api::{Json, clip};
-use holdfast_lab::{Cluster, ClusterSpec, IMAGE, Lab, Process, eventually};
+use holdfast_core::api::Json;
+use holdfast_lab::{Cluster, ClusterSpec, Lab, Process};
 use serde_json::{Value, json};
 
-use crate::kit::{LastWord, ONLY, ailments, is_single, layout};
+use super::*;
 
 pub const NODE: &str = "virtual";
 pub const NODE_PATH: &str = "/api/v1/nodes/virtual";
+pub const ALL_PODS: &str = "/api/v1/pods";
+pub const ALL_TWINS: &str = "/api/v1/pods?labelSelector=holdfast.dev%2Fpod-uid";
 pub const HOLDFAST: &str = env!("CARGO_BIN_EXE_holdfast");
 /// An upper bound for a loaded machine, not a claim about speed.
 pub const PATIENCE: Duration = Duration::from_secs(180);
@@ -37,13 +39,7 @@ impl Drop for AgentLogs {
     fn drop(&mut self) {
         let paths = self.0.get_mut().unwrap();
         for path in &paths[paths.len().saturating_sub(2)..] {
-            let log = std::fs::read_to_string(path).unwrap_or_default();
-            let lines: Vec<_> = log.lines().collect();
-            eprintln!(
-                "--- end of {} ---\n{}",
-                path.display(),
-                lines[lines.len().saturating_sub(30)..].join("\n")
-            );
+            print_log_tail(path, 30);
         }
     }
 }
@@ -51,6 +47,13 @@ impl Drop for AgentLogs {
 /// The binary under test. `HOLDFAST_BIN` names another, such as a release build, by its absolute path.
 pub fn holdfast() -> Command {
     Command::new(std::env::var_os("HOLDFAST_BIN").unwrap_or(HOLDFAST.into()))
+}
+
+pub fn run_command(node: &str, port: u16, [home, remote]: [&Path; 2]) -> Command {
+    let mut command = holdfast();
+    command.args(["run", "--node-name", node, "--listen", &format!("127.0.0.1:{port}")]);
+    command.arg("--kubeconfig").arg(home).arg("--remote-kubeconfig").arg(remote);
+    command
 }
 
 /// Every run makes the same choices, unless `HOLDFAST_SEED` asks for others.
@@ -81,10 +84,13 @@ impl Pair {
     }
 
     pub fn agent_with(&self, home: &Path, remote: &Path, port: u16, flags: &[&str]) -> Result<Process> {
-        let mut command = holdfast();
-        command.args(["run", "--node-name", NODE, "--listen", &format!("127.0.0.1:{port}")]);
-        command.arg("--kubeconfig").arg(home).arg("--remote-kubeconfig").arg(remote).args(flags);
-        self.spawn_agent(&mut command)
+        self.spawn_agent(run_command(NODE, port, [home, remote]).args(flags))
+    }
+
+    /// The agent of another virtual node.
+    pub fn agent_of(&self, node: &str, flags: &[&str]) -> Result<Process> {
+        let kubeconfigs = [self.home.kubeconfig(), self.remote.kubeconfig()];
+        self.spawn_agent(run_command(node, self.lab.free_port()?, kubeconfigs).args(flags))
     }
 
     pub fn spawn_agent(&self, command: &mut Command) -> Result<Process> {
@@ -106,9 +112,11 @@ impl Pair {
 
     /// Makes a home namespace that can take pods.
     pub async fn namespace(&self, name: &str) -> Result<()> {
-        self.home.api().create("/api/v1/namespaces", &json!({"metadata": {"name": name}})).await?;
-        let account = format!("/api/v1/namespaces/{name}/serviceaccounts/default");
-        eventually(PATIENCE, &account, || self.home.api().require(&account)).await.map(drop)
+        add_namespace(&self.home, name).await
+    }
+
+    pub async fn home_id(&self) -> Result<String> {
+        Ok(uid(&self.home.api().require(&namespace_path("kube-system")).await?).into())
     }
 
     /// Creates a pod at home and waits until it is Ready.
@@ -124,11 +132,13 @@ impl Pair {
         bail!("{}\n{}\n{error:#}", ailments(&self.home).await, ailments(&self.remote).await)
     }
 
+    /// Waits until a home pod, as it is by now, passes `test`.
+    pub async fn until_pod(&self, pod: &Value, test: impl Fn(&Value) -> bool) -> Result<Value> {
+        until(&self.home, &path_of(pod), test).await
+    }
+
     pub async fn twins_of(&self, pod: &Value) -> Result<Vec<Value>> {
-        self.remote
-            .api()
-            .list(&format!("/api/v1/pods?labelSelector=holdfast.dev%2Fpod-uid%3D{}", uid(pod)))
-            .await
+        self.remote.api().list(&format!("{ALL_TWINS}%3D{}", uid(pod))).await
     }
 
     pub async fn twin_of(&self, pod: &Value) -> Result<Value> {
@@ -136,68 +146,4 @@ impl Pair {
         ensure!(twins.len() <= 1, "the pod has {} twins", twins.len());
         twins.pop().context("the pod has no twin")
     }
-}
-
-pub fn pods(namespace: &str) -> String {
-    format!("/api/v1/namespaces/{namespace}/pods")
-}
-
-pub fn pod_path(namespace: &str, name: &str) -> String {
-    format!("{}/{name}", pods(namespace))
-}
-
-/// The path of a pod that was read from either cluster.
-pub fn path_of(pod: &Value) -> String {
-    pod_path(pod["metadata"]["namespace"].text(), pod["metadata"]["name"].text())
-}
-
-pub fn uid(object: &Value) -> &str {
-    object["metadata"]["uid"].text()
-}
-
-/// A pod that the scheduler will put on the virtual node.
-pub fn pod(name: &str) -> Value {
-    json!({
-        "metadata": {"name": name},
-        "spec": {
-            "nodeSelector": {"holdfast.dev/node": NODE},
-            "tolerations": [{"key": "holdfast.dev/node", "operator": "Exists"}],
-            "containers": [{"name": "main", "image": IMAGE}],
-        },
-    })
-}
-
-pub fn condition<'a>(object: &'a Value, kind: &str) -> &'a Value {
-    object["status"]["conditions"].item("type", kind)
-}
-
-pub fn is_ready(object: &Value) -> bool {
-    condition(object, "Ready")["status"] == "True"
-}
-
-pub fn container(pod: &Value) -> &Value {
-    &pod["status"]["containerStatuses"][0]
-}
-
-/// Waits until the object at `path` passes `test`, and returns it.
-pub async fn until(cluster: &Cluster, path: &str, test: impl Fn(&Value) -> bool) -> Result<Value> {
-    eventually(PATIENCE, path, || async {
-        let object = cluster.api().require(path).await?;
-        ensure!(
-            test(&object),
-            "it has annotations {} and status {}",
-            clip(&object["metadata"]["annotations"].to_string(), 2000),
-            object["status"]
-        );
-        Ok(object)
-    })
-    .await
-}
-
-pub async fn until_gone(cluster: &Cluster, path: &str) -> Result<()> {
-    eventually(PATIENCE, &format!("{path} to go"), || async {
-        let object = cluster.api().get(path).await?;
-        object.map_or(Ok(()), |object| bail!("it is still there, with status {}", object["status"]))
-    })
-    .await
 }
