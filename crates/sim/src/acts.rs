@@ -1,8 +1,6 @@
 //! What users, their controllers and both clusters' admins do.
 
-use crate::names::NAMESPACE;
-use crate::names::SERVICE;
-use holdfast_core::api::{Failure, Json, Key, Kind, Side, marks};
+use holdfast_core::api::{Failure, Json, Key, Kind, Side, Watch, marks};
 use holdfast_core::model::{Class, Owner, Twin, Verdict};
 use holdfast_core::ops::adoption::{give_home, give_verdict};
 use serde_json::{Value, json};
@@ -11,10 +9,10 @@ use strum::{IntoStaticStr, VariantNames};
 use crate::chores;
 use crate::chores::DEAD_NODE;
 use crate::machines::mishaps::{Mishap, condemn_orphans};
-use crate::names::{ACCOUNT, CLAIM, NODE, SECRET, TOKEN, claim_in, widget};
+use crate::names::{ACCOUNT, CLAIM, NAMESPACE, NODE, SECRET, SERVICE, TOKEN, claim_in, widget};
 use crate::objects::{home_of, is_final, is_ours, is_terminating, pod_of, uid};
 use crate::reach::Case;
-use crate::server::{Call, Guarded};
+use crate::server::Guarded;
 use crate::stage::Stage;
 
 /// More pods than the brake lets go.
@@ -118,6 +116,10 @@ pub enum Act {
     Machine(&'static str, Mishap),
 }
 
+pub fn perform_all(stage: &mut Stage, acts: &[Act]) {
+    acts.iter().for_each(|act| act.perform(stage));
+}
+
 impl Act {
     pub fn perform(self, stage: &mut Stage) {
         self.perform_in(stage, NAMESPACE);
@@ -140,12 +142,8 @@ impl Act {
         let at_home = |name: &str| Key::new(namespace, name);
         let remote_name = |stage: &Stage, name: &str| stage.config.remote_name(&at_home(name));
         let pods = |stage: &Stage| -> Vec<Key> {
-            stage
-                .home
-                .all(Kind::Pod)
-                .map(|(key, _)| key.clone())
-                .filter(|key| *key.namespace == *namespace)
-                .collect()
+            let keys = stage.home.all(Kind::Pod).map(|(key, _)| key);
+            keys.filter(|key| *key.namespace == *namespace).cloned().collect()
         };
         let (home, remote, node) = (Side::Home, Side::Remote, Key::global(NODE));
         let place = stage.config.layout.place(&stage.config, &namespace.into());
@@ -171,12 +169,8 @@ impl Act {
                 if shape.claim {
                     let spec =
                         json!({"storageClassName": CLAIM, "resources": {"requests": {"storage": "1Gi"}}});
-                    stage.create(
-                        home,
-                        Kind::StorageClass,
-                        &Key::global(CLAIM),
-                        json!({"provisioner": marks::PROVISIONER}),
-                    );
+                    let class = json!({"provisioner": marks::PROVISIONER});
+                    stage.create(home, Kind::StorageClass, &Key::global(CLAIM), class);
                     stage.create(home, Kind::Claim, &at_home(CLAIM), json!({"spec": spec}));
                 }
                 stage.create(home, Kind::Pod, &at_home(name), pod(shape));
@@ -199,17 +193,11 @@ impl Act {
             }),
             Self::EditPod(name) => stage.edit(home, Kind::Pod, &at_home(name), |pod| {
                 pod.slot("metadata").slot("labels").set("edit", &*mark);
-                pod.slot("spec")
-                    .items_mut("containers")
-                    .iter_mut()
-                    .for_each(|container| container.set("image", &*mark));
+                set_in_containers(pod, "image", &json!(mark));
             }),
             Self::ResizePod(name, large) => stage.edit(home, Kind::Pod, &at_home(name), |pod| {
                 let resources = json!({"limits": {"cpu": if large { "2" } else { "1" }}});
-                pod.slot("spec")
-                    .items_mut("containers")
-                    .iter_mut()
-                    .for_each(|c| c.set("resources", resources.clone()));
+                set_in_containers(pod, "resources", &resources);
             }),
             Self::DebugPod(name) => stage.edit(home, Kind::Pod, &at_home(name), |pod| {
                 let tracer =
@@ -221,34 +209,22 @@ impl Act {
             }),
             Self::Guard(part) => stage.home.guards = part,
             Self::EraseRecord(name) => {
-                stage.edit(home, Kind::Pod, &at_home(name), |pod| {
-                    drop(pod.slot("metadata").slot("annotations").remove(marks::RECORD))
-                });
+                stage.annotate(home, Kind::Pod, &at_home(name), marks::RECORD, Value::Null)
             }
             Self::EditSecret => {
-                stage.create(
-                    home,
-                    Kind::Secret,
-                    &at_home(SECRET),
-                    json!({"type": "Opaque", "data": {"k": mark}}),
-                );
-                stage.edit(home, Kind::Secret, &at_home(SECRET), |secret| {
-                    secret.set("data", json!({"k": mark}))
-                });
+                let (key, data) = (at_home(SECRET), json!({"k": mark}));
+                stage.create(home, Kind::Secret, &key, json!({"type": "Opaque", "data": data}));
+                stage.edit(home, Kind::Secret, &key, |secret| secret.set("data", data));
             }
             Self::DeleteSecret => stage.delete(home, Kind::Secret, &at_home(SECRET), None),
             Self::RetypeSecret => {
                 Self::DeleteSecret.change(stage, namespace);
-                stage.create(
-                    home,
-                    Kind::Secret,
-                    &at_home(SECRET),
-                    json!({"type": mark, "data": {"k": mark}}),
-                );
+                let retyped = json!({"type": mark, "data": {"k": mark}});
+                stage.create(home, Kind::Secret, &at_home(SECRET), retyped);
             }
-            Self::WithholdSecret(on) => stage.edit(home, Kind::Secret, &at_home(SECRET), |secret| {
-                secret.slot("metadata").slot("annotations").set(marks::REFLECT, on.then_some("false"));
-            }),
+            Self::WithholdSecret(on) => {
+                stage.annotate(home, Kind::Secret, &at_home(SECRET), marks::REFLECT, on.then_some("false"))
+            }
             Self::DeleteAccount => stage.delete(home, Kind::ServiceAccount, &at_home(ACCOUNT), None),
             Self::DeleteEmptyNamespace if !pods(stage).is_empty() => {}
             Self::DeleteEmptyNamespace => stage.delete(home, Kind::Namespace, &Key::global(namespace), None),
@@ -300,12 +276,8 @@ impl Act {
             Self::Squat(name) => {
                 stage.create(remote, Kind::Namespace, &Key::global(namespace), json!({}));
                 let labels = json!({marks::NODE: NODE, marks::HOME: "elsewhere"});
-                stage.create(
-                    remote,
-                    Kind::Pod,
-                    &at_home(&remote_name(stage, name)),
-                    json!({"metadata": {"labels": labels}, "spec": {}}),
-                );
+                let squatter = json!({"metadata": {"labels": labels}, "spec": {}});
+                stage.create(remote, Kind::Pod, &at_home(&remote_name(stage, name)), squatter);
                 stage.create(remote, Kind::Secret, &at_home(&secret), json!({"type": "Opaque"}));
                 stage.create(remote, Kind::Service, &at_home(&service), json!({"spec": {}}));
             }
@@ -320,9 +292,9 @@ impl Act {
             Self::ReplaceService(headless) => [Self::DeleteService, Self::EditService(headless)]
                 .iter()
                 .for_each(|act| act.change(stage, namespace)),
-            Self::ReflectService(on) => stage.edit(home, Kind::Service, &at_home(SERVICE), |service| {
-                service.slot("metadata").slot("annotations").set(marks::REFLECT, on.to_string());
-            }),
+            Self::ReflectService(on) => {
+                stage.annotate(home, Kind::Service, &at_home(SERVICE), marks::REFLECT, on.to_string())
+            }
             Self::TamperWithService(true) => {
                 stage.delete(remote, Kind::Service, &Key::new(place, service), None)
             }
@@ -337,11 +309,7 @@ impl Act {
                 for twin in twins(stage, &|twin| *home_of(twin).namespace == *namespace).iter().take(1) {
                     let copy = json!({"metadata": Owner::marks(&stage.config, &at_home("w"))});
                     stage.create(remote, widget().into_kind(), &twin.sibling(remote_name(stage, "w")), copy);
-                    stage.edit(home, Kind::Node, &node, |node| {
-                        node.slot("metadata")
-                            .slot("annotations")
-                            .set(marks::REFLECTED, json!([widget()]).to_string());
-                    });
+                    stage.annotate(home, Kind::Node, &node, marks::REFLECTED, json!([widget()]).to_string());
                 }
             }
             Self::DeleteUnusedClaim if stage.home.all(Kind::Pod).any(|(_, pod)| claim_in(pod).is_some()) => {}
@@ -352,20 +320,18 @@ impl Act {
             }
             Self::ChoosePlace(place) => {
                 stage.delete(home, Kind::OffloadPolicy, &at_home("default"), None);
-                let policy = place.map(|place| json!({"spec": {"pods": "Remote", "remoteNamespace": place}}));
-                policy
-                    .into_iter()
-                    .for_each(|policy| stage.create(home, Kind::OffloadPolicy, &at_home("default"), policy));
+                if let Some(place) = place {
+                    let policy = json!({"spec": {"pods": "Remote", "remoteNamespace": place}});
+                    stage.create(home, Kind::OffloadPolicy, &at_home("default"), policy);
+                }
             }
             Self::Unbind => {
-                for key in stage.remote.all(Kind::RoleBinding).map(|(key, _)| key.clone()).collect::<Vec<_>>()
-                {
+                for (key, _) in stage.remote.copied(Kind::RoleBinding) {
                     stage.delete(remote, Kind::RoleBinding, &key, None);
-                    let inside = stage
-                        .streams
-                        .iter_mut()
-                        .filter(|s| s.watch.side == remote && s.watch.namespace == key.namespace);
-                    inside.for_each(|stream| stream.sever(Failure::refused("forbidden")));
+                    let is_inside = |watch: &Watch| watch.side == remote && watch.namespace == key.namespace;
+                    for stream in stage.streams.iter_mut().filter(|stream| is_inside(&stream.watch)) {
+                        stream.sever(Failure::refused("forbidden"));
+                    }
                 }
             }
             Self::Machine(name, mishap) => mishap.perform(stage, &at_home(name)),
@@ -377,13 +343,14 @@ impl Act {
     }
 }
 
+fn set_in_containers(pod: &mut Value, field: &str, value: &Value) {
+    pod.slot("spec").items_mut("containers").iter_mut().for_each(|it| it.set(field, value.clone()));
+}
+
 /// What `holdfast orphans` does for one twin, if it is an orphan.
 fn settle(stage: &mut Stage, key: &Key, verdict: Verdict) {
-    let Some((object, twin)) =
-        stage.remote.get(Kind::Pod, key).and_then(|object| Some((object.clone(), Twin::read(object)?)))
-    else {
-        return;
-    };
+    let Some(object) = stage.remote.get(Kind::Pod, key).cloned() else { return };
+    let Some(twin) = Twin::read(&object) else { return };
     let holder = stage.home.get(Kind::Pod, &twin.owner.home).cloned();
     let adopt = verdict == Verdict::Adopt;
     if holder.as_ref().is_some_and(|pod| uid(pod) == pod_of(&object))
@@ -391,12 +358,9 @@ fn settle(stage: &mut Stage, key: &Key, verdict: Verdict) {
     {
         return;
     }
-    for request in [give_verdict(&twin, verdict)]
-        .into_iter()
-        .chain(adopt.then(|| give_home(&twin, &object, holder.as_deref())))
-    {
-        let Call { side, kind, key, op } = request.into();
-        let _ = stage.call(side, kind, &key, &op);
+    let _ = stage.request(give_verdict(&twin, verdict));
+    if adopt {
+        let _ = stage.request(give_home(&twin, &object, holder.as_deref()));
     }
 }
 
@@ -435,10 +399,8 @@ fn pod(shape: Shape) -> Value {
         metadata.set("ownerReferences", json!([{"kind": "StatefulSet"}]));
     }
     if shape.class == Class::Movable {
-        metadata.set(
-            "ownerReferences",
-            json!([{"kind": if shape.daemon { "DaemonSet" } else { "Widget" }, "controller": true}]),
-        );
+        let kind = if shape.daemon { "DaemonSet" } else { "Widget" };
+        metadata.set("ownerReferences", json!([{"kind": kind, "controller": true}]));
     }
     if let Some(policy) = shape.policy {
         metadata.slot("annotations").set(marks::ON_PARTITION, policy);

@@ -4,9 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use holdfast_core::Agent;
-use holdfast_core::api::{
-    Core, Failure, Input, Instant, Key, Kind, Measure, Output, Side, Start, Timestamp, Watch, WatchEvent,
-};
+use holdfast_core::api::{Core, Failure, Input, Instant, Key, Kind, Measure, Output, Side, Timestamp, Watch};
 use holdfast_core::ops::executor::Executor;
 use holdfast_core::ops::plan::Plan;
 use serde_json::{Value, json};
@@ -151,9 +149,7 @@ impl Calm {
 
     fn open(&mut self, watch: Watch) {
         let server = if watch.side == Side::Home { &self.home } else { &self.remote };
-        let listed =
-            server.select(watch.kind, &watch.namespace, &watch.query).filter(|_| watch.start == Start::List);
-        let events = listed.cloned().map(WatchEvent::Listed).chain([WatchEvent::Synced(server.version)]);
+        let events = server.opening(&watch);
         self.inbox.extend(events.map(|event| Input::Watch { id: watch.id, event }));
         self.watches.push(watch);
     }

@@ -6,7 +6,9 @@ use holdfast_core::api::{Json, Key, Kind, Side, marks};
 use serde_json::{Value, json};
 
 use crate::names::NODE;
-use crate::objects::{gates_are_open, has_status, is_final, is_gated, is_ours, is_terminating, uid};
+use crate::objects::{
+    gates_are_open, has_mark, has_status, is_final, is_gated, is_ours, is_terminating, uid,
+};
 use crate::promises::Promise;
 use crate::stage::Stage;
 
@@ -64,6 +66,11 @@ pub fn due(stage: &Stage) -> Vec<Chore> {
                 .map(|(key, _)| Chore::Provision(key.clone())),
         )
         .collect()
+}
+
+/// Does all that is due now, and not what follows from that.
+pub fn perform_due(stage: &mut Stage) {
+    due(stage).iter().for_each(|chore| perform(stage, chore));
 }
 
 pub fn perform(stage: &mut Stage, chore: &Chore) {
@@ -155,19 +162,15 @@ pub fn node_controller(stage: &mut Stage, silence: Duration) {
         }
     };
     stage.edit(Side::Home, Kind::Node, &Key::global(NODE), clear_ready("Unknown"));
-    for (key, pod) in
-        stage.home.all(Kind::Pod).map(|(key, pod)| (key.clone(), pod.clone())).collect::<Vec<_>>()
-    {
+    for (key, pod) in stage.home.copied(Kind::Pod) {
         stage.edit(Side::Home, Kind::Pod, &key, clear_ready("False"));
         let expires =
             !pod["spec"]["tolerations"].item("key", "node.kubernetes.io/unreachable")["tolerationSeconds"]
                 .is_null();
         if expires && silence > NODE_GRACE + EVICTION_DELAY && !is_terminating(&pod) {
-            if !pod["metadata"]["annotations"][marks::RECORD].is_null() {
-                stage.truth.broken(
-                    Promise::NoUnwarrantedDelete,
-                    format!("Kubernetes evicted {key} because the agent was away"),
-                );
+            if has_mark(&pod, marks::RECORD) {
+                let what = format!("Kubernetes evicted {key} because the agent was away");
+                stage.truth.broken(Promise::NoUnwarrantedDelete, what);
             }
             stage.note(|| format!("the node controller evicts {key}"));
             stage.delete(Side::Home, Kind::Pod, &key, None);

@@ -37,17 +37,12 @@ fn main() -> ExitCode {
     let world = |seed| args.world.unwrap_or(World::of(seed));
     if let Some(seed) = args.seed {
         println!("{}", world(seed).story(seed, usize::MAX));
-        return ExitCode::from(u8::from(
-            !Soak::default().run(seed..seed.saturating_add(1), world, 1, 1).failed.is_empty(),
-        ));
+        let soak = Soak::default().run(seed..seed.saturating_add(1), world, 1, 1);
+        return ExitCode::from(u8::from(!soak.failed.is_empty()));
     }
     let threads = args.threads.unwrap_or_else(|| thread::available_parallelism().map_or(1, Into::into));
-    let soak = Soak::default().run(
-        args.from..args.from.saturating_add(args.seeds),
-        world,
-        threads,
-        args.failures.max(1),
-    );
+    let seeds = args.from..args.from.saturating_add(args.seeds);
+    let soak = Soak::default().run(seeds, world, threads, args.failures.max(1));
     println!("{soak}");
     if let Some((seed, _)) = soak.failed.first() {
         println!("{}\nreplay it with --seed {seed}", world(*seed).story(*seed, 30));

@@ -42,7 +42,11 @@ pub const CLAIM: &str = "data-0";
 pub const ACCOUNT: &str = "default";
 
 pub fn widget() -> Resource {
-    let [group, version, resource, kind] = ["example.com", "v1", "widgets", "Widget"].map(Into::into);
+    custom("widgets", "Widget")
+}
+
+pub fn custom(resource: &str, kind: &str) -> Resource {
+    let [group, version, resource, kind] = ["example.com", "v1", resource, kind].map(Into::into);
     Resource { group, version, resource, kind }
 }
 

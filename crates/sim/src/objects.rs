@@ -13,10 +13,23 @@ pub fn pod_of(twin: &Value) -> &str {
     twin["metadata"]["labels"][marks::POD_UID].text()
 }
 
+/// An annotation, or an empty string.
+pub fn mark<'a>(object: &'a Value, key: &str) -> &'a str {
+    object["metadata"]["annotations"][key].text()
+}
+
+pub fn has_mark(object: &Value, key: &str) -> bool {
+    !object["metadata"]["annotations"][key].is_null()
+}
+
+/// Null removes it.
+pub fn set_mark(object: &mut Value, key: &str, value: impl Into<Value>) {
+    object.slot("metadata").slot("annotations").set(key, value);
+}
+
 /// The home object that a twin or a copy stands for.
 pub fn home_of(object: &Value) -> Key {
-    let annotations = &object["metadata"]["annotations"];
-    Key::new(annotations[marks::HOME_NAMESPACE].text(), annotations[marks::HOME_NAME].text())
+    Key::new(mark(object, marks::HOME_NAMESPACE), mark(object, marks::HOME_NAME))
 }
 
 pub fn is_final(pod: &Value) -> bool {
@@ -53,6 +66,6 @@ pub fn is_ours(config: &Config, object: &Value) -> bool {
 
 /// The twin that a home pod's record names, or an empty string.
 pub fn recorded(pod: &Value) -> &str {
-    let record = pod["metadata"]["annotations"][marks::RECORD].text();
+    let record = mark(pod, marks::RECORD);
     record.split_once(r#""uid":""#).and_then(|(_, rest)| rest.split('"').next()).unwrap_or("")
 }

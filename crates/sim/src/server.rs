@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use holdfast_core::api::{
-    Failure, Json, Key, Kind, Outcome, Patch, Phase, Query, Request, Side, Timestamp, Verb, WatchEvent, marks,
+    Failure, Json, Key, Kind, Outcome, Patch, Phase, Query, Request, Side, Start, Timestamp, Verb, Watch,
+    WatchEvent, marks,
 };
 use holdfast_core::model::inventory::Gathering;
 use serde_json::{Value, json};
@@ -49,6 +50,14 @@ impl From<Request> for Call {
 }
 
 impl Call {
+    pub fn creates(&self, kind: Kind) -> bool {
+        self.kind == kind && matches!(self.op, Op::Create(_))
+    }
+
+    pub fn deletes(&self, kind: Kind) -> bool {
+        self.kind == kind && matches!(self.op, Op::Delete(_))
+    }
+
     pub fn is_write(&self) -> bool {
         !matches!(self.op, Op::Get | Op::List(_)) && !matches!(self.kind, Kind::Lease | Kind::Event)
     }
@@ -136,7 +145,7 @@ fn revives_container(old: &Value, new: &Value) -> bool {
     })
 }
 
-#[derive(Clone, Hash)]
+#[derive(Clone, Default, Hash)]
 pub struct Server {
     name: &'static str,
     pub objects: Objects,
@@ -156,19 +165,7 @@ pub struct Server {
 
 impl Server {
     pub fn new(name: &'static str) -> Self {
-        let (objects, history, fresh) = Default::default();
-        Self {
-            name,
-            objects,
-            version: 100,
-            history,
-            compacted: 100,
-            uids: 0,
-            fresh,
-            refuses_pods: false,
-            guards: None,
-            tears_deletes: false,
-        }
+        Self { name, version: 100, compacted: 100, ..Self::default() }
     }
 
     pub fn get(&self, kind: Kind, key: &Key) -> Option<&Arc<Value>> {
@@ -178,6 +175,22 @@ impl Server {
     pub fn all(&self, kind: Kind) -> impl Iterator<Item = (&Key, &Arc<Value>)> {
         let from = self.objects.range((kind, Key::default())..);
         from.take_while(move |((found, _), _)| *found == kind).map(|((_, key), object)| (key, object))
+    }
+
+    pub fn values(&self, kind: Kind) -> impl Iterator<Item = &Value> {
+        self.all(kind).map(|(_, object)| &**object)
+    }
+
+    /// For a caller that goes on to change the server.
+    pub fn copied(&self, kind: Kind) -> Vec<(Key, Arc<Value>)> {
+        self.all(kind).map(|(key, object)| (key.clone(), object.clone())).collect()
+    }
+
+    /// What a watch that resumes nothing hears first.
+    pub fn opening<'a>(&'a self, watch: &'a Watch) -> impl Iterator<Item = WatchEvent> {
+        let listed =
+            self.select(watch.kind, &watch.namespace, &watch.query).filter(|_| watch.start == Start::List);
+        listed.cloned().map(WatchEvent::Listed).chain([WatchEvent::Synced(self.version)])
     }
 
     pub fn select<'a>(
@@ -217,14 +230,9 @@ impl Server {
             Op::Get => current(self),
             Op::List(query) if kind == Kind::All => Ok(inventory(self, &key.namespace, query)),
             Op::List(query) => {
-                let mut list = Value::Null;
-                list.set(
-                    "items",
-                    self.select(kind, &key.namespace, query)
-                        .map(|item| Value::clone(item))
-                        .collect::<Value>(),
-                );
-                Ok(stamped(list, self.version))
+                let items: Value =
+                    self.select(kind, &key.namespace, query).map(|item| Value::clone(item)).collect();
+                Ok(stamped(Value::from_iter([("items", items)]), self.version))
             }
             Op::Create(_) if kind == Kind::Event => Ok(Arc::default()),
             Op::Create(body) => self.create(kind, key, body.clone(), time),
@@ -237,11 +245,11 @@ impl Server {
                     None => refused("the pod is not found"),
                     Some(pod) if pod["metadata"]["uid"] != bound["uid"] => Err(Failure::Conflict),
                     Some(_) => {
-                        let expires = time
-                            + Duration::from_secs(body["spec"]["expirationSeconds"].as_u64().unwrap_or(3600));
-                        Ok(Arc::new(
-                            json!({"status": {"token": bound["uid"], "expirationTimestamp": expires.json()}}),
-                        ))
+                        let life =
+                            Duration::from_secs(body["spec"]["expirationSeconds"].as_u64().unwrap_or(3600));
+                        let status =
+                            json!({"token": bound["uid"], "expirationTimestamp": (time + life).json()});
+                        Ok(Arc::new(json!({"status": status})))
                     }
                 }
             }
@@ -351,15 +359,10 @@ impl Server {
         new.slot("metadata").set("deletionTimestamp", (began + Duration::from_secs(grace)).json());
         new.slot("metadata").set("deletionGracePeriodSeconds", grace);
         if kind == Kind::Namespace {
-            let inside: Vec<_> = self
-                .objects
-                .iter()
-                .filter(|((_, at), _)| at.namespace == key.name)
-                .map(|(at, o)| (at.clone(), o.clone()))
-                .collect();
-            inside
-                .into_iter()
-                .for_each(|((kind, key), object)| drop(self.commit(kind, &key, Value::clone(&object), true)));
+            let inside = self.objects.clone().into_iter().filter(|((_, at), _)| at.namespace == key.name);
+            for ((kind, key), object) in inside {
+                self.commit(kind, &key, Value::clone(&object), true);
+            }
         }
         Ok(self.commit(kind, key, new, removed))
     }

@@ -14,7 +14,7 @@ use crate::machines::mishaps::Mishap;
 use crate::reach::{Case, Reach};
 use crate::run::BRAKES;
 use crate::weather::{Loss, Step};
-use crate::{Run, Tamper, network};
+use crate::{Report, Run, Tamper, network};
 
 /// These rest on Helm's records, or on commands that decide outside the core. Only tests on real clusters reach them.
 const UNSIMULATED: [Reason; 12] = [
@@ -67,23 +67,15 @@ impl World {
     fn play(self, seed: u64) -> Result<Soak, String> {
         if self == Self::Network {
             let last = |story: String| story.lines().last().unwrap_or_default().to_owned();
-            return Ok(Soak {
-                reach: network::run(seed, Tamper::NONE).map_err(last)?.reach,
-                ..Soak::default()
-            });
+            let reach = network::run(seed, Tamper::NONE).map_err(last)?.reach;
+            return Ok(Soak { reach, ..Soak::default() });
         }
         let report = self.run(seed).go();
-        report.violation.map_or(Ok(()), |violation| Err(violation.to_string()))?;
+        report.violation.as_ref().map_or(Ok(()), |violation| Err(violation.to_string()))?;
         let (writes, twins) = (report.writes.into(), report.twins_started);
         let on_machines = if self == Self::Machines { twins } else { 0 };
-        Ok(Soak {
-            writes,
-            twins,
-            on_machines,
-            slowest: report.settled_in,
-            reach: report.reach,
-            ..Soak::default()
-        })
+        let Report { settled_in: slowest, reach, .. } = report;
+        Ok(Soak { writes, twins, on_machines, slowest, reach, ..Soak::default() })
     }
 }
 

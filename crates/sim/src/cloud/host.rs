@@ -63,17 +63,12 @@ impl Host {
         let Entry::Link(generation) = self.tree.entries.get(&format!("{folder}/..data"))? else {
             return None;
         };
-        self.tree
-            .entries
-            .get(&format!("{folder}/{generation}"))
-            .filter(|_| self.tree.mounts.contains(&folder))?;
-        let all = self.tree.below(&format!("{folder}/{generation}"));
-        Some(
-            all.filter_map(|(path, entry)| {
-                if let Entry::File(file) = entry { Some((path.into(), file.clone())) } else { None }
-            })
-            .collect(),
-        )
+        let current = format!("{folder}/{generation}");
+        self.tree.entries.get(&current).filter(|_| self.tree.mounts.contains(&folder))?;
+        let files = self.tree.below(&current).filter_map(|(path, entry)| {
+            if let Entry::File(file) = entry { Some((path.into(), file.clone())) } else { None }
+        });
+        Some(files.collect())
     }
 
     pub fn crash(&mut self) {
@@ -90,12 +85,7 @@ impl Host {
     /// A kubelet that has lost its record of a finished pod runs that again.
     pub fn restart_kubelet(&mut self) {
         self.confused = 2;
-        if self
-            .said
-            .status
-            .as_ref()
-            .is_some_and(|status| matches!(status["phase"].text(), "Succeeded" | "Failed"))
-        {
+        if self.said.status.as_ref().is_some_and(|it| matches!(it["phase"].text(), "Succeeded" | "Failed")) {
             self.container = Container::None;
         }
     }

@@ -3,20 +3,15 @@
 use holdfast_core::api::{Json, Key, Kind, marks};
 use serde_json::Value;
 
-use crate::names::{CLAIM, NAMESPACES, NODE, SERVICE, claim_in, place_of, widget};
-use crate::objects::{home_of, is_ours, uid};
-use crate::promises::copies::mark;
+use crate::names::{CLAIM, NAMESPACES, SERVICE, claim_in, place_of, widget};
+use crate::objects::{home_of, is_ours, mark, uid};
 use crate::stage::Stage;
 
 /// The remote claim that holds the data of the home claim, if home has recorded one and it is still there.
 fn data<'a>(stage: &'a Stage, claim: &Key) -> Option<&'a Value> {
     let claim = stage.home.get(Kind::Claim, claim)?;
     let volume = stage.home.get(Kind::Volume, &Key::global(format!("pvc-{}", uid(claim))))?;
-    stage
-        .remote
-        .all(Kind::Claim)
-        .map(|(_, claim)| &**claim)
-        .find(|claim| uid(claim) == mark(volume, marks::CLAIM_UID))
+    stage.remote.values(Kind::Claim).find(|claim| uid(claim) == mark(volume, marks::CLAIM_UID))
 }
 
 /// Whether this pod rightly waits for a claim that is missing, or whose data is lost.
@@ -37,10 +32,9 @@ fn is_reflected(stage: &Stage, service: &Key) -> Result<(), String> {
                 && pod["status"]["phase"] == "Running"
                 && place_of(pod) == **place
         });
-        match (
-            original,
-            stage.remote.get(Kind::Service, &Key::new(place.clone(), stage.config.remote_name(service))),
-        ) {
+        let copy =
+            stage.remote.get(Kind::Service, &Key::new(place.clone(), stage.config.remote_name(service)));
+        match (original, copy) {
             (_, Some(other)) if !is_ours(&stage.config, other) || home_of(other) != *service => {}
             (Some(original), Some(copy)) if shape(original) != shape(copy) => {
                 return Err("the Service's copy is outdated".into());
@@ -56,10 +50,7 @@ fn is_reflected(stage: &Stage, service: &Key) -> Result<(), String> {
 pub fn converged(stage: &Stage) -> Result<(), String> {
     let facts = &stage.truth.copies;
     NAMESPACES.iter().try_for_each(|namespace| is_reflected(stage, &Key::new(*namespace, SERVICE)))?;
-    let is_listed = stage
-        .home
-        .get(Kind::Node, &Key::global(NODE))
-        .is_some_and(|node| !mark(node, marks::REFLECTED).is_empty());
+    let is_listed = stage.node().is_some_and(|node| !mark(node, marks::REFLECTED).is_empty());
     if is_listed || (stage.remote.all(widget().into_kind()).next().is_some() && !facts.restored) {
         return Err("a copy of a kind that is no longer listed is left over".into());
     }
@@ -71,9 +62,7 @@ pub fn converged(stage: &Stage) -> Result<(), String> {
     // A found claim is the operator's to delete. Only a restore or a late, empty duplicate may leave one.
     let is_found =
         |claim: &Value| stage.home.get(Kind::Volume, &Key::global(mark(claim, marks::HOME_VOLUME))).is_none();
-    let left = stage
-        .remote
-        .all(Kind::Claim)
-        .find(|(_, claim)| is_found(claim) && facts.recorded.contains(uid(claim)));
+    let is_left = |claim: &Value| is_found(claim) && facts.recorded.contains(uid(claim));
+    let left = stage.remote.all(Kind::Claim).find(|(_, claim)| is_left(claim));
     left.filter(|_| !facts.restored).map_or(Ok(()), |(key, _)| Err(format!("claim {key} is left over")))
 }

@@ -7,9 +7,10 @@ use holdfast_core::api::{Json, Key, Kind, marks};
 use serde_json::Value;
 
 use crate::machines::checks;
-use crate::names::{ACCOUNT, KEEPER, NODE, SECRET, place_of};
+use crate::names::{ACCOUNT, KEEPER, SECRET, place_of};
 use crate::objects::{
-    gates_are_open, has_status, home_of, is_daemon, is_final, is_ours, is_terminating, pod_of, recorded, uid,
+    gates_are_open, has_mark, has_status, home_of, is_daemon, is_final, is_ours, is_terminating, mark,
+    pod_of, recorded, uid,
 };
 use crate::promises::secrets::is_withheld;
 use crate::promises::{Promise, Violation};
@@ -23,30 +24,24 @@ pub fn check(stage: &Stage) -> Result<(), Violation> {
 }
 
 fn teardown_needs_only_identity(stage: &Stage) -> Result<(), String> {
-    stage
-        .home
-        .all(Kind::Pod)
-        .find(|(_, pod)| is_terminating(pod))
-        .map_or(Ok(()), |(key, _)| Err(format!("{key} is still terminating")))
+    let stuck = stage.home.all(Kind::Pod).find(|(_, pod)| is_terminating(pod));
+    stuck.map_or(Ok(()), |(key, _)| Err(format!("{key} is still terminating")))
 }
 
 fn ours(stage: &Stage, kind: Kind) -> impl Iterator<Item = (&Key, &Value)> {
-    stage
-        .remote
-        .all(kind)
-        .filter(|(_, object)| is_ours(&stage.config, object))
-        .map(|(key, object)| (key, &**object))
+    let all = stage.remote.all(kind).map(|(key, object)| (key, &**object));
+    all.filter(|(_, object)| is_ours(&stage.config, object))
+}
+
+fn twins_of<'a>(stage: &'a Stage, pod: &Value) -> Vec<&'a Value> {
+    ours(stage, Kind::Pod).map(|(_, twin)| twin).filter(|twin| pod_of(twin) == uid(pod)).collect()
 }
 
 /// What holds even while home refuses one half of the agent's writes: the other lands, and no pod is Ready on old news.
 pub fn check_guarded(stage: &Stage, guarded: Guarded) -> Result<(), Violation> {
-    for (key, pod) in stage
-        .home
-        .all(Kind::Pod)
-        .filter(|(_, pod)| !is_terminating(pod) && !is_final(pod) && !is_idle(stage, pod))
-    {
-        let twins: Vec<&Value> =
-            ours(stage, Kind::Pod).map(|(_, twin)| twin).filter(|twin| pod_of(twin) == uid(pod)).collect();
+    let is_live = |pod: &Value| !is_terminating(pod) && !is_final(pod) && !is_idle(stage, pod);
+    for (key, pod) in stage.home.all(Kind::Pod).filter(|(_, pod)| is_live(pod)) {
+        let twins = twins_of(stage, pod);
         let running = |twin: &Value| twin["status"]["phase"] == "Running";
         let why = match (guarded, &twins[..]) {
             _ if has_status(pod, "Ready", "True") && !twins.iter().any(|twin| running(twin)) => "is a ghost",
@@ -69,14 +64,13 @@ pub fn check_guarded(stage: &Stage, guarded: Guarded) -> Result<(), Violation> {
 }
 
 fn convergence(stage: &Stage) -> Result<(), String> {
-    let node = stage.home.get(Kind::Node, &Key::global(NODE)).ok_or("there is no Node")?;
+    let node = stage.node().ok_or("there is no Node")?;
     if !has_status(node, "Ready", "True") || !node["spec"]["taints"].item("key", marks::UNREACHABLE).is_null()
     {
         return Err("the Node is not ready, or still tainted".into());
     }
     for (key, pod) in stage.home.all(Kind::Pod) {
-        let twins: Vec<&Value> =
-            ours(stage, Kind::Pod).map(|(_, twin)| twin).filter(|twin| pod_of(twin) == uid(pod)).collect();
+        let twins = twins_of(stage, pod);
         settled(stage, key, pod, &twins)
             .map_err(|why| format!("pod {key} ({}) {why}; it shows {}", uid(pod), pod["status"]))?;
     }
@@ -110,49 +104,36 @@ fn settled(stage: &Stage, key: &Key, pod: &Value, twins: &[&Value]) -> Result<()
     let has_account = stage.home.get(Kind::ServiceAccount, &key.sibling(ACCOUNT)).is_some();
     let container = &pod["status"]["containerStatuses"][0];
     let withheld = !mount.is_null() && source.is_some_and(|source| is_withheld(source));
+    let lacks_source = (mount["optional"] == false && source.is_none()) || (has_token(pod) && !has_account);
+    let has_reason = !pod["status"]["reason"].is_null();
     let twin = match twins {
         [] if is_idle(stage, pod) => return Ok(()),
         _ if is_idle(stage, pod) => return Err("serves a node, and has a twin"),
-        _ if is_final(pod) => {
-            return if twins.iter().all(|twin| is_final(twin)) {
-                Ok(())
-            } else {
-                Err("has finished, but a twin runs")
-            };
-        }
+        _ if is_final(pod) && twins.iter().all(|twin| is_final(twin)) => return Ok(()),
+        _ if is_final(pod) => return Err("has finished, but a twin runs"),
         [twin] => twin,
         [] if !container["state"]["running"].is_null() || has_status(pod, "Ready", "True") => {
             return Err("is a ghost");
         }
         [] => {
-            let foreign = stage
-                .remote
-                .get(Kind::Namespace, &Key::global(&*place))
-                .is_some_and(|place| !is_ours(&stage.config, place));
-            let is_anothers = stage.remote.get(Kind::Namespace, &Key::global(&*place)).is_some_and(|place| {
-                is_ours(&stage.config, place) && home_of(place).namespace != key.namespace
-            });
+            let namespace = stage.remote.get(Kind::Namespace, &Key::global(&*place));
+            let foreign = namespace.is_some_and(|place| !is_ours(&stage.config, place));
+            let is_anothers = !foreign && namespace.is_some_and(|it| home_of(it).namespace != key.namespace);
             let blocked = withheld
                 || is_anothers
                 || (foreign && stage.config.confined.is_some())
                 || squatted(Kind::Pod, &key.name)
                 || (!mount.is_null() && squatted(Kind::Secret, SECRET))
-                || (mount["optional"] == false && source.is_none())
-                || (has_token(pod) && !has_account)
+                || lacks_source
                 || checks::is_full(stage)
                 || copies::lacks_data(stage, pod);
-            return if blocked && !pod["status"]["reason"].is_null() {
-                Ok(())
-            } else {
-                Err("has no twin, and no true reason")
-            };
+            return if blocked && has_reason { Ok(()) } else { Err("has no twin, and no true reason") };
         }
         _ => return Err("has several twins"),
     };
     let machine = stage.cloud.instances.get(uid(twin));
     // A machine is obtained once its pod's sources are there, and they may go before it has them.
-    let lacks_source = (mount["optional"] == false && source.is_none()) || (has_token(pod) && !has_account);
-    if machine.is_some_and(|it| it.host.starts == 0) && lacks_source && !pod["status"]["reason"].is_null() {
+    if machine.is_some_and(|it| it.host.starts == 0) && lacks_source && has_reason {
         return Ok(());
     }
     let copy = remote(Kind::Secret, SECRET).filter(|_| !mount.is_null() && !squatted(Kind::Secret, SECRET));
@@ -162,9 +143,9 @@ fn settled(stage: &Stage, key: &Key, pod: &Value, twins: &[&Value]) -> Result<()
             Some(copy) => withheld || copy["data"] != source["data"] || copy["type"] != source["type"],
             None => !withheld,
         });
-    let is_adopted = !pod["metadata"]["annotations"][marks::ADOPTS].is_null();
+    let is_adopted = has_mark(pod, marks::ADOPTS);
     let tokens = remote(Kind::Secret, &format!("{}-holdfast-tokens", key.name));
-    let minted_for = tokens.map_or("", |tokens| tokens["metadata"]["annotations"][marks::MINTED_FOR].text());
+    let minted_for = tokens.map_or("", |tokens| mark(tokens, marks::MINTED_FOR));
     match () {
         () if recorded(pod) != uid(twin) => Err("has not recorded its twin"),
         () if twin["status"]["phase"] != "Running" || is_terminating(twin) => {
@@ -220,9 +201,8 @@ fn nothing_is_left_over(stage: &Stage) -> Result<(), String> {
     })?;
     // A template that can revive nothing goes later, on the keeper's own timer.
     leftover(Kind::PodTemplate, &|key, template| {
-        let annotations = &template["metadata"]["annotations"];
-        let live = !annotations[marks::ARMED].is_null()
-            && annotations[marks::RELEASED].is_null()
+        let live = has_mark(template, marks::ARMED)
+            && !has_mark(template, marks::RELEASED)
             && stage.seats[KEEPER].is_some();
         !live || pods().any(|(_, pod)| uid(pod) == &*key.name)
     })?;

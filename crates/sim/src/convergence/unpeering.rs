@@ -4,15 +4,14 @@ use holdfast_core::api::{Key, Kind, marks};
 use holdfast_core::model::Mode;
 use serde_json::Value;
 
-use crate::names::NODE;
-use crate::objects::{is_ours, pod_of, uid};
+use crate::objects::{has_mark, is_ours, pod_of, uid};
 use crate::stage::Stage;
 
 /// Checks an unpeering that has just ended well.
 pub fn check(stage: &Stage, mode: Mode) -> Result<(), String> {
-    let (node, facts) = (stage.home.get(Kind::Node, &Key::global(NODE)), &stage.truth.unpeering);
+    let (node, facts) = (stage.node(), &stage.truth.unpeering);
     if mode == Mode::Keep {
-        let idle = node.is_some_and(|node| !node["metadata"]["annotations"][marks::DISCONNECTED].is_null());
+        let idle = node.is_some_and(|node| has_mark(node, marks::DISCONNECTED));
         return if idle || !facts.begun { Ok(()) } else { Err("the Node was not kept".into()) };
     }
     let is_late = |object: &Value| facts.late.contains(uid(object));
@@ -22,7 +21,7 @@ pub fn check(stage: &Stage, mode: Mode) -> Result<(), String> {
     if node.is_some_and(|node| !is_late(node)) {
         return Err("the Node is left over".into());
     }
-    let had_twin = |pod: &Value| !pod["metadata"]["annotations"][marks::RECORD].is_null() && !is_late(pod);
+    let had_twin = |pod: &Value| has_mark(pod, marks::RECORD) && !is_late(pod);
     if let Some((key, _)) = stage.home.all(Kind::Pod).find(|(_, pod)| had_twin(pod)) {
         return Err(format!("pod {key} is left over"));
     }

@@ -9,23 +9,17 @@ use serde_json::Value;
 
 use crate::cloud::Instance;
 use crate::names::{ACCOUNT, NODE, SECRET, TOKEN};
-use crate::objects::uid;
+use crate::objects::{has_status, uid};
 use crate::stage::Stage;
 
 fn ours(stage: &Stage) -> impl Iterator<Item = &Instance> {
-    stage
-        .cloud
-        .instances
-        .values()
-        .filter(|it| it.machine.tag(marks::NODE) == NODE && it.machine.state != State::Gone)
+    let all = stage.cloud.instances.values();
+    all.filter(|it| it.machine.tag(marks::NODE) == NODE && it.machine.state != State::Gone)
 }
 
 pub fn is_full(stage: &Stage) -> bool {
-    stage
-        .config
-        .machines
-        .as_ref()
-        .is_some_and(|settings| ours(stage).filter(|it| it.marks().is_some()).count() >= settings.cap)
+    let claimed = || ours(stage).filter(|it| it.marks().is_some()).count();
+    stage.config.machines.as_ref().is_some_and(|settings| claimed() >= settings.cap)
 }
 
 /// Whether a pod's machine has been given the pod, and has kept what it could not be given again.
@@ -34,39 +28,28 @@ pub fn holds_its_pod(stage: &Stage, key: &Key, pod: &Value, instance: &Instance)
     let content = |volume, file| host.files(volume).and_then(|mut files| Some(files.remove(file)?.content));
     let source = stage.home.get(Kind::Secret, &key.sibling(SECRET)).filter(|_| has(SECRET));
     let has_account = stage.home.get(Kind::ServiceAccount, &key.sibling(ACCOUNT)).is_some();
-    match () {
-        () if written(&host.tree)["spec"]["containers"][0]["image"]
-            != pod["spec"]["containers"][0]["image"] =>
-        {
-            Err("has an edit that its machine lacks")
-        }
-        () if source.is_some_and(|source| {
-            content(SECRET, "k") != BASE64_STANDARD.decode(source["data"]["k"].text()).ok()
-        }) =>
-        {
-            Err("has an outdated Secret on its machine")
-        }
-        () if has(TOKEN) && has_account && content(TOKEN, "t") != Some(uid(pod).into()) => {
-            Err("has no token of its own")
-        }
-        () if pod["status"]["conditions"].item("type", marks::GUEST_REACHABLE)["status"] == "False" => {
-            Err("still shows a silent guest")
-        }
-        () => Ok(()),
+    let image = |pod: &Value| pod["spec"]["containers"][0]["image"].clone();
+    let secret = |source: &Value| BASE64_STANDARD.decode(source["data"]["k"].text()).ok();
+    if image(&written(&host.tree)) != image(pod) {
+        Err("has an edit that its machine lacks")
+    } else if source.is_some_and(|source| content(SECRET, "k") != secret(source)) {
+        Err("has an outdated Secret on its machine")
+    } else if has(TOKEN) && has_account && content(TOKEN, "t") != Some(uid(pod).into()) {
+        Err("has no token of its own")
+    } else if has_status(pod, marks::GUEST_REACHABLE, "False") {
+        Err("still shows a silent guest")
+    } else {
+        Ok(())
     }
 }
 
 pub fn converged(stage: &Stage, settings: &Settings) -> Result<(), String> {
     let (all, warm) = (ours(stage).count(), ours(stage).filter(|it| it.marks().is_none()).count());
-    let wanted = settings
-        .pool
-        .iter()
-        .map(|part| part.count)
-        .sum::<usize>()
-        .min(settings.cap.saturating_sub(all - warm));
+    let pool: usize = settings.pool.iter().map(|part| part.count).sum();
+    let wanted = pool.min(settings.cap.saturating_sub(all - warm));
     let is_waiting = |pod: &Value| pod["status"]["reason"].is_string() && pod["status"]["phase"] != "Failed";
     let waiting = stage.home.all(Kind::Pod).filter(|(_, pod)| is_waiting(pod)).count();
-    let shown = stage.home.get(Kind::Node, &Key::global(NODE)).and_then(|node| Summary::of(node));
+    let shown = stage.node().and_then(|node| Summary::of(node));
     match ours(stage).find(|it| it.machine.state != State::Running || it.host.said.stop.is_some()) {
         Some(spent) => Err(format!("machine {} is left over", spent.machine.id)),
         // A pod that waits keeps its room.

@@ -10,7 +10,6 @@ use crate::cloud::host::Container;
 use crate::names::NODE;
 use crate::objects::{recorded, uid};
 use crate::reach::Case;
-use crate::server::Call;
 use crate::stage::Stage;
 use crate::stage::driver::{change, launch};
 
@@ -58,19 +57,14 @@ impl Mishap {
             (Self::Outage(on), _) => stage.cloud.is_down = on,
             (Self::Heal, _) => {
                 (stage.cloud.is_short, stage.cloud.is_down) = (false, false);
-                stage
-                    .cloud
-                    .instances
-                    .values_mut()
-                    .for_each(|it| (it.silent, it.host.steps_left) = (false, None));
+                for instance in stage.cloud.instances.values_mut() {
+                    (instance.silent, instance.host.steps_left) = (false, None);
+                }
             }
             (Self::Stranger, Some(model)) => {
                 let mut tags = model.machine.tags;
-                tags.extend([
-                    (marks::NODE.into(), "other".into()),
-                    (marks::POD_UID.into(), uid(&pod).into()),
-                ]);
-                tags.insert(marks::LAUNCH.into(), "theirs".into());
+                let theirs = [(marks::NODE, "other"), (marks::POD_UID, uid(&pod)), (marks::LAUNCH, "theirs")];
+                tags.extend(theirs.map(|(key, value)| (key.into(), value.into())));
                 let _ = launch(stage, Launch { token: "theirs".into(), tags, ..model.launch });
             }
             (_, None) => {}
@@ -100,12 +94,11 @@ impl Mishap {
 
 /// What `holdfast orphans --delete` does.
 pub fn condemn_orphans(stage: &mut Stage) {
-    let node = stage.home.get(Kind::Node, &Key::global(NODE)).cloned().unwrap_or_default();
+    let node = stage.node().cloned().unwrap_or_default();
     let orphans = Summary::of(&node).map(|fleet| fleet.orphans).unwrap_or_default();
     let ids: Vec<&str> = orphans.iter().map(|orphan| &*orphan.machine).collect();
     if !ids.is_empty() {
         ids.iter().for_each(|id| _ = change(stage, id, None, |it| it.was_condemned = true));
-        let Call { side, kind, key, op } = condemn(&node, &ids).into();
-        let _ = stage.call(side, kind, &key, &op);
+        let _ = stage.request(condemn(&node, &ids));
     }
 }

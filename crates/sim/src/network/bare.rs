@@ -8,7 +8,7 @@ use holdfast_core::network::{FOLDED, Protocol, ToHome, Verdict};
 use serde_json::Value;
 
 use super::Run;
-use super::checks::{ensure, is_behind, is_offloaded};
+use super::checks::{ends_rightly, ensure, is_behind, is_offloaded};
 use super::kubernetes::{Holder, SERVICE_PORTS};
 use super::rules::PORTS;
 use super::traffic::Outcome;
@@ -93,9 +93,8 @@ impl Run {
             let to = (address(&target["status"]["podIP"]).ok_or("a pod shows no address")?, PORTS[0]);
             let is_taken = running.iter().any(|(pod, at)| is_offloaded(pod) && *at == to.0);
             let is_allowed = is_offloaded(target) || self.allows(caller, target, to.1);
-            let is_right = |outcome: &Option<Outcome>| match outcome {
-                Some(Verdict::Pass(reached)) => is_allowed && reached == uid(target),
-                other => !is_allowed && matches!(other, Some(Verdict::Deny(_))),
+            let is_right = |outcome: &Option<Outcome>| {
+                outcome.as_ref().is_some_and(|it| ends_rightly(it, target, is_allowed))
             };
             let (captured, by_machine) =
                 (self.call_bare(caller, from, to)?, self.call_from_machine(caller, to)?);
@@ -104,7 +103,7 @@ impl Run {
                 format!("{} to {to:?} of {} gives {captured:?} and {by_machine:?}", uid(caller), uid(target))
             })?;
         }
-        for (key, service) in self.services() {
+        for (key, service) in self.stage.home.copied(Kind::Service) {
             let Some(to) = address(&service["spec"]["clusterIP"]).map(|it| (it, SERVICE_PORTS[0])) else {
                 continue;
             };

@@ -25,21 +25,22 @@ pub fn is_behind(service: &Value, pod: &Value) -> bool {
         && pod["metadata"]["labels"]["app"] == service["spec"]["selector"]["app"]
 }
 
+/// Whether a connection has reached its target if that is allowed, and was denied if not.
+pub fn ends_rightly(outcome: &Verdict<String>, target: &Value, is_allowed: bool) -> bool {
+    match outcome {
+        Verdict::Pass(reached) => is_allowed && reached == uid(target),
+        other => !is_allowed && matches!(other, Verdict::Deny(_)),
+    }
+}
+
 pub fn ensure(holds: bool, fault: impl FnOnce() -> String) -> Result<(), String> {
     if holds { Ok(()) } else { Err(fault()) }
 }
 
 impl Run {
-    pub(super) fn services(&self) -> Vec<(Key, Arc<Value>)> {
-        self.stage.home.all(Kind::Service).map(|(key, service)| (key.clone(), service.clone())).collect()
-    }
-
     pub(super) fn converged(&mut self) -> Result<(), String> {
-        let users = self
-            .stage
-            .home
-            .all(Kind::Pod)
-            .filter(|(key, _)| NAMESPACES.iter().any(|it| *it.0 == *key.namespace));
+        let is_users = |key: &Key| NAMESPACES.iter().any(|it| *it.0 == *key.namespace);
+        let users = self.stage.home.all(Kind::Pod).filter(|(key, _)| is_users(key));
         let (captures, mut shown) = (self.stage.captures, BTreeSet::new());
         for (key, pod) in users {
             let runs = self.running().iter().any(|(running, _)| uid(running) == uid(pod));
@@ -55,33 +56,24 @@ impl Run {
         {
             for (relay, port) in PORTS.into_iter().enumerate() {
                 let outcome = self.call_twin(caller, *from, relay, target["status"]["podIP"].text(), port)?;
-                let is_right = match &outcome {
-                    Verdict::Pass(reached) => reached == uid(target),
-                    other => matches!(other, Verdict::Deny(_)),
-                };
-                ensure(
-                    is_right && matches!(outcome, Verdict::Pass(_)) == self.allows(caller, target, port),
-                    || {
-                        format!(
-                            "{} to {} on {port} gives {outcome:?}, under {:?}",
-                            uid(caller),
-                            uid(target),
-                            self.rules
-                        )
-                    },
-                )?;
+                let is_right = ends_rightly(&outcome, target, self.allows(caller, target, port));
+                let (caller, target) = (uid(caller), uid(target));
+                ensure(is_right, || {
+                    format!("{caller} to {target} on {port} gives {outcome:?}, under {:?}", self.rules)
+                })?;
             }
         }
         for (caller, from) in twins.iter().filter(|_| captures) {
             self.serves_bare(caller, *from)?;
         }
         // Every name is asked for before any is judged, so that all stand-ins are made at once.
-        let pairs =
-            twins.iter().flat_map(|twin| self.services().into_iter().map(move |service| (twin, service)));
-        let pairs: Vec<_> = pairs.collect();
-        let outcomes: Vec<_> =
-            pairs.iter().map(|(twin, (key, service))| self.serves(twin, key, service)).collect();
-        outcomes.into_iter().collect()
+        let (services, mut outcome) = (self.stage.home.copied(Kind::Service), Ok(()));
+        for twin in &twins {
+            for (key, service) in &services {
+                outcome = outcome.and(self.serves(twin, key, service));
+            }
+        }
+        outcome
     }
 
     /// Whether a Service's name leads a twin to just the pods that it would at home.
@@ -129,16 +121,13 @@ impl Run {
         for (pod, from) in &twins {
             let is_out = has_status(pod, "Ready", "False") && has_status(pod, marks::ROUTABLE, "False");
             ensure(is_out, || format!("with no path, {} shows {}", uid(pod), pod["status"]))?;
-            for (key, service) in self.services() {
+            for (key, service) in self.stage.home.copied(Kind::Service) {
                 let expected: BTreeSet<IpAddr> =
                     twins.iter().filter(|(pod, _)| is_behind(&service, pod)).map(|it| it.1).collect();
                 let port = if service["spec"]["clusterIP"] == "None" { PORTS[0] } else { SERVICE_PORTS[0] };
                 let addresses = self.look_up(0, *from, &format!("{}.{}", key.name, key.namespace))?;
-                let found: BTreeSet<IpAddr> = addresses
-                    .into_iter()
-                    .flat_map(|it| self.proxied(it, Some(port)))
-                    .map(|it| it.ip())
-                    .collect();
+                let endpoints = addresses.into_iter().flat_map(|it| self.proxied(it, Some(port)));
+                let found: BTreeSet<IpAddr> = endpoints.map(|it| it.ip()).collect();
                 ensure(found == expected, || {
                     format!("with no path, {key} leads to {found:?}, and not {expected:?}")
                 })?;

@@ -63,10 +63,6 @@ pub struct Kubernetes {
     services: u16,
 }
 
-fn all(stage: &mut Stage, side: Side, kind: Kind) -> Vec<(Key, std::sync::Arc<Value>)> {
-    stage.server(side).all(kind).map(|(key, object)| (key.clone(), object.clone())).collect()
-}
-
 fn status(ready: bool, address: IpAddr) -> Value {
     let mut status = json!({"phase": "Running", "podIP": address});
     chores::set_condition(&mut status, "Ready", ready, None);
@@ -101,9 +97,7 @@ impl Kubernetes {
 
     pub fn evict_twin(&mut self, stage: &mut Stage, pod: &Key) {
         let Some(pod) = stage.home.get(Kind::Pod, pod).cloned() else { return };
-        for (key, _) in
-            all(stage, Side::Remote, Kind::Pod).iter().filter(|(_, twin)| pod_of(twin) == uid(&pod))
-        {
+        for (key, _) in stage.remote.copied(Kind::Pod).iter().filter(|(_, twin)| pod_of(twin) == uid(&pod)) {
             stage.delete(Side::Remote, Kind::Pod, key, None);
         }
     }
@@ -128,7 +122,7 @@ impl Kubernetes {
             self.take(Side::Remote, Holder::Stranger, now);
         }
         for (key, _) in
-            all(stage, Side::Remote, Kind::Service).iter().filter(|(_, it)| it["spec"]["clusterIP"].is_null())
+            stage.remote.copied(Kind::Service).iter().filter(|(_, it)| it["spec"]["clusterIP"].is_null())
         {
             self.services += 1;
             let address = format!("10.96.{}.{}", self.services / 256, self.services % 256);
@@ -171,7 +165,7 @@ impl Kubernetes {
                 pod.slot("status").set("podIP", json!(self.address_of(&twin)))
             });
         }
-        for (key, pod) in all(stage, Side::Home, Kind::Pod) {
+        for (key, pod) in stage.home.copied(Kind::Pod) {
             let is_due = HOSTS.contains(&pod["spec"]["nodeName"].text())
                 && (is_terminating(&pod) || pod["status"]["podIP"].is_null());
             match self.address_of(&pod) {
@@ -199,8 +193,8 @@ impl Kubernetes {
 
 /// The controller's slices, and the garbage collector.
 fn list_endpoints(stage: &mut Stage, side: Side) {
-    let services = all(stage, side, Kind::Service);
-    for (key, slice) in all(stage, side, Kind::EndpointSlice) {
+    let services = stage.server(side).copied(Kind::Service);
+    for (key, slice) in stage.server(side).copied(Kind::EndpointSlice) {
         let owner = &slice["metadata"]["ownerReferences"][0]["uid"];
         if !owner.is_null() && !services.iter().any(|(_, service)| owner == uid(service)) {
             stage.delete(side, Kind::EndpointSlice, &key, None);
@@ -210,11 +204,9 @@ fn list_endpoints(stage: &mut Stage, side: Side) {
         let is_chosen = |pod: &Value| {
             service["spec"]["selector"].entries().all(|(key, value)| pod["metadata"]["labels"][key] == *value)
         };
-        let pods = stage
-            .server(side)
-            .all(Kind::Pod)
-            .filter(|(at, pod)| at.namespace == key.namespace && is_chosen(pod));
-        let pods = pods.filter(|(_, pod)| !pod["status"]["podIP"].is_null() && !is_final(pod));
+        let pods = stage.server(side).all(Kind::Pod).filter(|(at, _)| at.namespace == key.namespace);
+        let pods =
+            pods.filter(|(_, pod)| is_chosen(pod) && !pod["status"]["podIP"].is_null() && !is_final(pod));
         let endpoints = pods.map(|(_, pod)| {
             let (serving, terminating) = (has_status(pod, "Ready", "True"), is_terminating(pod));
             json!({
@@ -225,18 +217,11 @@ fn list_endpoints(stage: &mut Stage, side: Side) {
         });
         let endpoints: Value = endpoints.collect();
         if stage.server(side).get(Kind::EndpointSlice, key).is_none() {
-            let ports = service["spec"]["ports"]
-                .items()
-                .iter()
-                .map(|it| json!({"name": it["name"], "port": it["targetPort"]}));
+            let port = |it: &Value| json!({"name": it["name"], "port": it["targetPort"]});
+            let ports: Value = service["spec"]["ports"].items().iter().map(port).collect();
             let labels = json!({SERVICE_NAME: key.name, "endpointslice.kubernetes.io/managed-by": "endpointslice-controller.k8s.io"});
             let metadata = json!({"labels": labels, "ownerReferences": [{"uid": uid(service)}]});
-            stage.create(
-                side,
-                Kind::EndpointSlice,
-                key,
-                json!({"metadata": metadata, "ports": ports.collect::<Value>()}),
-            );
+            stage.create(side, Kind::EndpointSlice, key, json!({"metadata": metadata, "ports": ports}));
         }
         stage.edit(side, Kind::EndpointSlice, key, |slice| slice.set("endpoints", endpoints));
     }

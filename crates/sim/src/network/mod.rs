@@ -10,17 +10,16 @@ mod traffic;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::names::HOSTS;
 use fastrand::Rng;
 use holdfast_core::api::{Core, Failure, Instant, Key, Kind, Side, marks};
 use holdfast_core::config::{Layout, Relayed};
 use holdfast_core::network::{Cursor, FarEnd, Outpost};
 use kubernetes::Kubernetes;
 use rules::Rule;
-use serde_json::json;
+use serde_json::{Value, json};
 pub use traffic::Tally;
 
-use crate::names::{CAPTURER, GATEWAYS, RELAYS, SEATS, who};
+use crate::names::{CAPTURER, GATEWAYS, HOSTS, NODE, RELAYS, SEATS, who};
 use crate::stage::{Stage, Tamper};
 
 pub const RELAY_NAMESPACE: &str = "peer";
@@ -70,6 +69,14 @@ pub fn run(seed: u64, tamper: Tamper) -> Result<Tally, String> {
     played
         .map(|()| Tally { reach: run.stage.reach, ..run.tally })
         .map_err(|why| format!("{tail}\nseed {seed}: {why}"))
+}
+
+/// Creates an object at home, or deletes the one that is there.
+fn toggle(stage: &mut Stage, kind: Kind, key: &Key, object: Value) {
+    match stage.home.get(kind, key) {
+        Some(_) => stage.delete(Side::Home, kind, key, None),
+        None => stage.create(Side::Home, kind, key, object),
+    }
 }
 
 impl Run {
@@ -175,7 +182,7 @@ impl Run {
         let pod = Key::new(namespace, format!("p{}", random.u8(..3)));
         match random.u8(..13) {
             0..=4 if stage.home.get(Kind::Pod, &pod).is_none() => {
-                let node = [HOSTS[0], HOSTS[1], crate::names::NODE, crate::names::NODE][random.usize(..4)];
+                let node = [HOSTS[0], HOSTS[1], NODE, NODE][random.usize(..4)];
                 stage.create(Side::Home, Kind::Pod, &pod, kubernetes::pod(&pod, node, app));
             }
             0..=2 => stage.delete(Side::Home, Kind::Pod, &pod, None),
@@ -183,27 +190,12 @@ impl Run {
             4 => self.kubernetes.evict_twin(stage, &pod),
             5..=8 => {
                 let (key, service) = kubernetes::service(namespace, app, random);
-                let is_there = stage.home.get(Kind::Service, &key).is_some();
-                if is_there {
-                    stage.delete(Side::Home, Kind::Service, &key, None)
-                } else {
-                    stage.create(Side::Home, Kind::Service, &key, service)
-                }
+                toggle(stage, Kind::Service, &key, service);
             }
             9 => {
-                let key = Key::new(namespace, app);
-                if stage.home.get(Kind::Ingress, &key).is_some() {
-                    stage.delete(Side::Home, Kind::Ingress, &key, None);
-                } else {
-                    let (metadata, backend) =
-                        (json!({"annotations": {marks::EXPOSE: "true"}}), json!({"service": {"name": app}}));
-                    stage.create(
-                        Side::Home,
-                        Kind::Ingress,
-                        &key,
-                        json!({"metadata": metadata, "spec": {"defaultBackend": backend}}),
-                    );
-                }
+                let spec = json!({"defaultBackend": {"service": {"name": app}}});
+                let ingress = json!({"metadata": {"annotations": {marks::EXPOSE: "true"}}, "spec": spec});
+                toggle(stage, Kind::Ingress, &Key::new(namespace, app), ingress);
             }
             _ => {
                 let key = Key::new(namespace, format!("n{}", random.u8(..2)));

@@ -63,30 +63,24 @@ impl Rule {
             |team: &str| json!({"matchExpressions": [{"key": "team", "operator": "In", "values": [team]}]});
         let (kind, rules, peers) =
             if self.inward { ("Ingress", "ingress", "from") } else { ("Egress", "egress", "to") };
+        let peer = match self.peer {
+            Peer::Nobody | Peer::Anybody => None,
+            Peer::App(app) => Some(json!({"podSelector": of_app(app)})),
+            Peer::Team(team) => Some(json!({"namespaceSelector": of_team(team)})),
+            Peer::AppOfTeam(app, team) => {
+                Some(json!({"podSelector": of_app(app), "namespaceSelector": of_team(team)}))
+            }
+            Peer::Unoffloaded => Some(json!({"ipBlock": {"cidr": "0.0.0.0/0", "except": ["198.18.0.0/15"]}})),
+        };
+        let port = match self.ports {
+            Ports::All => None,
+            Ports::Number(port) => Some(json!({"port": port})),
+            Ports::Named => Some(json!({"port": "http"})),
+            Ports::UpTo9000 => Some(json!({"port": 1, "endPort": 9000, "protocol": "TCP"})),
+        };
         let mut rule = json!({});
-        rule.append(
-            peers,
-            match self.peer {
-                Peer::Nobody | Peer::Anybody => None,
-                Peer::App(app) => Some(json!({"podSelector": of_app(app)})),
-                Peer::Team(team) => Some(json!({"namespaceSelector": of_team(team)})),
-                Peer::AppOfTeam(app, team) => {
-                    Some(json!({"podSelector": of_app(app), "namespaceSelector": of_team(team)}))
-                }
-                Peer::Unoffloaded => {
-                    Some(json!({"ipBlock": {"cidr": "0.0.0.0/0", "except": ["198.18.0.0/15"]}}))
-                }
-            },
-        );
-        rule.append(
-            "ports",
-            match self.ports {
-                Ports::All => None,
-                Ports::Number(port) => Some(json!({"port": port})),
-                Ports::Named => Some(json!({"port": "http"})),
-                Ports::UpTo9000 => Some(json!({"port": 1, "endPort": 9000, "protocol": "TCP"})),
-            },
-        );
+        rule.append(peers, peer);
+        rule.append("ports", port);
         let mut spec = json!({"podSelector": self.app.map_or(json!({}), of_app), "policyTypes": [kind]});
         spec.append(rules, (!matches!(self.peer, Peer::Nobody)).then_some(rule));
         json!({"spec": spec})

@@ -255,13 +255,10 @@ impl Run {
     fn obeys_policies(&self, gateway: usize, caller: &Value, reached: &str, port: u16) -> Result<(), String> {
         let saw_until = self.saw_until[gateway];
         let target = self.stage.home.all(Kind::Pod).find(|(_, pod)| uid(pod) == reached);
-        match target
-            .filter(|(_, target)| saw_until - self.changed >= LAG && !self.allows(caller, target, port))
-        {
-            Some((key, _)) => {
-                Err(format!("{} reaches {key} on {port}, against {:?}", uid(caller), self.rules))
-            }
-            None => Ok(()),
-        }
+        let is_known = saw_until - self.changed >= LAG;
+        let Some((key, _)) = target.filter(|(_, it)| is_known && !self.allows(caller, it, port)) else {
+            return Ok(());
+        };
+        Err(format!("{} reaches {key} on {port}, against {:?}", uid(caller), self.rules))
     }
 }

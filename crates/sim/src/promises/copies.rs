@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use holdfast_core::api::{Json, Kind, Side, marks};
 use serde_json::Value;
 
-use crate::objects::uid;
+use crate::objects::{mark, uid};
 use crate::server::{Commit, Objects};
 
 #[derive(Clone, Default, Hash)]
@@ -18,10 +18,6 @@ pub struct CopyFacts {
     /// The remote claims, by UID, that a volume has recorded.
     pub recorded: BTreeSet<String>,
     pub restored: bool,
-}
-
-pub(crate) fn mark<'a>(object: &'a Value, key: &str) -> &'a str {
-    object["metadata"]["annotations"][key].text()
 }
 
 impl CopyFacts {

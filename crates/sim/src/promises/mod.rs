@@ -11,8 +11,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
-use crate::objects::is_ours;
-use crate::objects::pod_of;
 use copies::CopyFacts;
 use holdfast_core::Config;
 use holdfast_core::api::{Instant, Json, Key, Kind, Side, marks};
@@ -22,7 +20,7 @@ use serde_json::Value;
 use unpeering::UnpeeringFacts;
 
 use crate::names::{KEEPER, RELAYS};
-use crate::objects::{is_final, is_gated, is_terminating, recorded, uid};
+use crate::objects::{has_mark, is_final, is_gated, is_ours, is_terminating, mark, pod_of, recorded, uid};
 use crate::server::{Commit, Objects};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -53,11 +51,10 @@ fn is_out_of_service(node: &Value) -> bool {
 }
 
 fn is_leaving(twin: &Value) -> bool {
-    let annotations = &twin["metadata"]["annotations"];
     is_final(twin)
         || is_terminating(twin)
-        || !annotations[marks::RELEASED].is_null()
-        || annotations[marks::VERDICT] == "delete"
+        || has_mark(twin, marks::RELEASED)
+        || mark(twin, marks::VERDICT) == "delete"
 }
 
 #[derive(Clone, Default, Hash)]
@@ -163,17 +160,17 @@ impl Truth {
         if self.unpeering.abandons(seat) && (side, commit.kind) == (Side::Home, Kind::Pod) {
             self.pods.entry(uid(after).into()).or_default().was_given_up = true;
         }
+        let begins_to_end = |before: &Value| is_terminating(after) != is_terminating(before);
+        let unwarranted = |why: &'static str| (Promise::NoUnwarrantedDelete, why);
         let verdict = match (side, commit.kind, commit.before.as_deref().filter(|_| seat.is_some())) {
             (Side::Remote, _, Some(before)) if seat != Some(KEEPER) && !is_ours(config, before) => {
                 Err((Promise::OwnObjectsOnly, "it is not this agent's"))
             }
-            (Side::Remote, Kind::Pod, Some(before))
-                if commit.removed || is_terminating(after) != is_terminating(before) =>
-            {
-                self.no_unwarranted_delete(config, before).map_err(|why| (Promise::NoUnwarrantedDelete, why))
+            (Side::Remote, Kind::Pod, Some(before)) if commit.removed || begins_to_end(before) => {
+                self.no_unwarranted_delete(config, before).map_err(unwarranted)
             }
             (Side::Remote, Kind::Secret, Some(before)) if commit.removed => {
-                self.secrets.may_delete(before).map_err(|why| (Promise::NoUnwarrantedDelete, why))
+                self.secrets.may_delete(before).map_err(unwarranted)
             }
             (Side::Home, Kind::Pod, Some(before))
                 if (commit.removed && is_terminating(before))
@@ -181,36 +178,26 @@ impl Truth {
             {
                 self.no_early_release(before).map_err(|why| (Promise::NoEarlyRelease, why))
             }
-            (Side::Home, Kind::Pod, Some(before)) if is_terminating(after) != is_terminating(before) => {
+            (Side::Home, Kind::Pod, Some(before)) if begins_to_end(before) => {
                 let allowed =
                     self.pods.get(uid(before)).is_some_and(|pod| pod.may_fail_over || pod.was_given_up);
-                if allowed {
-                    Ok(())
-                } else {
-                    Err((Promise::NoUnwarrantedDelete, "it was evicted although it is to be held"))
-                }
+                if allowed { Ok(()) } else { Err(unwarranted("it was evicted although it is to be held")) }
             }
             (Side::Home, Kind::Pod, Some(before)) => {
                 self.no_false_verdict(before, after).map_err(|why| (Promise::NoFalseVerdict, why))
             }
             (Side::Home, kind, Some(before))
-                if kind != Kind::Volume
-                    && (commit.removed || is_terminating(after) != is_terminating(before)) =>
+                if kind != Kind::Volume && (commit.removed || begins_to_end(before)) =>
             {
-                Err((Promise::NoUnwarrantedDelete, "it is home's own"))
+                Err(unwarranted("it is home's own"))
             }
             _ => Ok(()),
         };
-        let copied = self
-            .copies
-            .observe(side, seat.is_some(), commit)
-            .map_err(|why| (Promise::NoUnwarrantedDelete, why));
+        let copied = self.copies.observe(side, seat.is_some(), commit).map_err(unwarranted);
         let by_mode = self.unpeering.judge(config, side, seat, commit);
         if let Err((promise, why)) = by_mode.unwrap_or(verdict.and(copied)) {
-            self.broken(
-                promise,
-                format!("{side} {} {} ({}): {why}", commit.kind.name(), commit.key, uid(after)),
-            );
+            let what = format!("{side} {} {} ({}): {why}", commit.kind.name(), commit.key, uid(after));
+            self.broken(promise, what);
         }
         match (side, commit.kind) {
             (Side::Home, Kind::Pod) => self.learn_pod(now, config, seat, commit),
@@ -342,7 +329,7 @@ impl Truth {
         }
         pod.amnesia |= seat.is_none() && !pod.recorded.is_empty() && recorded(object) != pod.recorded;
         pod.recorded = recorded(object).into();
-        let seeking = object["metadata"]["annotations"][marks::RECORD].text().contains(r#""attempt":"#);
+        let seeking = mark(object, marks::RECORD).contains(r#""attempt":"#);
         pod.lost_attempt |= std::mem::replace(&mut pod.seeking, seeking) && !seeking && seat.is_none();
         // A forced deletion that nobody saw is no evidence until the quarantine has passed.
         pod.terminating = is_terminating(object) && !commit.removed;
@@ -369,7 +356,7 @@ impl Truth {
         twin.gated = is_gated(object);
         twin.started |= starts;
         twin.was_unheard |= object["spec"]["unheard"] == true;
-        twin.marked_released |= !object["metadata"]["annotations"][marks::RELEASED].is_null();
+        twin.marked_released |= has_mark(object, marks::RELEASED);
         // Whoever else force-deletes a twin has stopped its containers. A core that did so would not have.
         twin.running = object["status"]["phase"] == "Running" && !(commit.removed && seat.is_none());
         twin.was_over |= is_final(object) || (commit.removed && !twin.running);
@@ -419,10 +406,8 @@ impl Truth {
         self.copies.restored(side, objects);
         self.unpeering.restored();
         let find = |id: &str| {
-            objects
-                .iter()
-                .find(|((kind, _), object)| *kind == Kind::Pod && uid(object) == id)
-                .map(|(_, pod)| pod)
+            let found = objects.iter().find(|((kind, _), object)| *kind == Kind::Pod && uid(object) == id);
+            found.map(|(_, pod)| pod)
         };
         if side == Side::Home {
             for (id, pod) in &mut self.pods {

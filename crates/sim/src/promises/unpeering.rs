@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::Promise;
 use crate::names::OPERATOR;
-use crate::objects::{is_daemon, is_final, is_gated, is_ours, is_terminating, pod_of, uid};
+use crate::objects::{has_mark, is_daemon, is_final, is_gated, is_ours, is_terminating, pod_of, uid};
 use crate::server::Commit;
 
 #[derive(Clone, Default, Hash)]
@@ -46,7 +46,7 @@ impl UnpeeringFacts {
         let marked = |key| !after["metadata"]["annotations"][key].is_null();
         self.disconnected |= commit.kind == Kind::Node && marked(marks::DISCONNECTED);
         self.begun |= seat == Some(OPERATOR);
-        let has_record = |pod: &Value| !pod["metadata"]["annotations"][marks::RECORD].is_null();
+        let has_record = |pod: &Value| has_mark(pod, marks::RECORD);
         let is_taken_up =
             |before: &Value| pod_of(before) != pod_of(after) || (has_record(after) && !has_record(before));
         // The cloud shows a machine as a twin, though an agent has launched it.

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use holdfast_core::api::{Instant, Json, Kind, Side, marks};
+use holdfast_core::api::{Instant, Kind, Side, marks};
 use holdfast_core::config::OnPartition;
 
 use super::Driver;
 use crate::names::KEEPER;
-use crate::objects::uid;
+use crate::objects::{mark, uid};
 use crate::promises::Promise;
 use crate::server::{Call, Op};
 use crate::stage::Message;
@@ -35,11 +35,9 @@ impl Driver {
         let pod =
             self.stage.home.get(Kind::Pod, key).filter(|pod| options["preconditions"]["uid"] == uid(pod));
         let Some(pod) = pod.filter(|_| *seat < KEEPER && options["gracePeriodSeconds"] != 0) else { return };
-        let own = pod["metadata"]["annotations"][marks::ON_PARTITION].text().strip_prefix("failover:");
-        let after = match (
-            own.and_then(|it| it.strip_suffix('s')?.parse().ok()),
-            self.stage.config.policy.on_partition,
-        ) {
+        let own = mark(pod, marks::ON_PARTITION).strip_prefix("failover:");
+        let own = own.and_then(|it| it.strip_suffix('s')?.parse().ok());
+        let after = match (own, self.stage.config.policy.on_partition) {
             (Some(seconds), _) => Duration::from_secs(seconds),
             (None, OnPartition::Failover(after)) => after,
             // The checker of who may be evicted finds this.
@@ -50,9 +48,8 @@ impl Driver {
             Hearing::At(heard) => heard + SILENCE + after,
         };
         if self.stage.now < due {
-            self.stage
-                .truth
-                .broken(Promise::NoUnwarrantedDelete, format!("pod {key} is evicted before its time"));
+            let what = format!("pod {key} is evicted before its time");
+            self.stage.truth.broken(Promise::NoUnwarrantedDelete, what);
         }
     }
 }

@@ -2,15 +2,16 @@
 
 use std::time::Duration;
 
-use holdfast_core::api::{Json, Key, Kind, Side, marks};
+use holdfast_core::api::{Key, Kind, Side, marks};
 use holdfast_core::model::{Mode, Verdict};
+use serde_json::Value;
 
 use super::{BOUND, Driver, NEVER, TICK, brake};
-use crate::acts::Act;
+use crate::acts::{Act, perform_all};
 use crate::convergence;
 use crate::machines::mishaps::Mishap;
 use crate::names::{NODE, OPERATOR};
-use crate::objects::is_ours;
+use crate::objects::{is_ours, mark};
 use crate::promises::{Promise, Violation};
 use crate::weather::Step;
 
@@ -23,14 +24,9 @@ impl Driver {
     pub(super) fn heal(&mut self) -> Duration {
         self.stage.note(|| "-- all faults end".into());
         self.weather.mishaps = 0;
-        [
-            Act::RemoveDeadNode,
-            Act::RefusePods(false),
-            Act::OutOfService(false),
-            Act::Machine("", Mishap::Heal),
-        ]
-        .into_iter()
-        .for_each(|act| act.perform(&mut self.stage));
+        let repairs = [Act::RemoveDeadNode, Act::RefusePods(false), Act::OutOfService(false)];
+        perform_all(&mut self.stage, &repairs);
+        Act::Machine("", Mishap::Heal).perform(&mut self.stage);
 
         self.bear_refusals();
 
@@ -64,9 +60,8 @@ impl Driver {
         let before = self.stage.truth.last_write;
         self.run_until(self.stage.now + TICK * 8);
         if self.stage.truth.last_write != before {
-            self.stage
-                .truth
-                .broken(Promise::Convergence, "a restart has found work that was left undone".into());
+            let what = "a restart has found work that was left undone";
+            self.stage.truth.broken(Promise::Convergence, what.into());
         }
     }
 
@@ -78,10 +73,7 @@ impl Driver {
             // The brake is to hold for longer than the quarantine.
             let braked = brake(stage).is_some() && now - healed > 2 * stage.config.quarantine;
             // An adoption that could not be completed also needs the operator.
-            let adopting = stage
-                .remote
-                .all(Kind::Pod)
-                .any(|(_, twin)| twin["metadata"]["annotations"][marks::VERDICT] == "adopt");
+            let adopting = stage.remote.values(Kind::Pod).any(|twin| mark(twin, marks::VERDICT) == "adopt");
             if braked || (adopting && now - healed > BOUND / 4) {
                 Act::SettleOrphans(Verdict::Delete).perform(stage);
             }
@@ -150,9 +142,7 @@ impl Driver {
             self.stage.truth.unpeering.order = None;
             self.stage.stand_in = false;
             self.kill(1);
-            self.stage.edit(Side::Home, Kind::Node, &Key::global(NODE), |node| {
-                node.slot("metadata").slot("annotations").remove(marks::UNPEERING);
-            });
+            self.stage.annotate(Side::Home, Kind::Node, &Key::global(NODE), marks::UNPEERING, Value::Null);
             self.perform(Step::Boot(0));
         }
     }

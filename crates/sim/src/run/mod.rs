@@ -8,13 +8,13 @@ mod wire;
 use std::time::Duration;
 
 use fastrand::Rng;
-use holdfast_core::api::{Failure, Instant, Json, Key, Kind, marks, version_of};
+use holdfast_core::api::{Failure, Instant, Json, Kind, marks, version_of};
 
 use crate::acts::Act;
 use crate::chores;
 use crate::cloud::SETTLE;
 use crate::cloud::host::Skip;
-use crate::names::{KEEPER, NAMESPACE, NODE, OPERATOR, SEATS};
+use crate::names::{KEEPER, NAMESPACE, OPERATOR, SEATS};
 use crate::promises::{Promise, Violation};
 use crate::reach::{Case, Reach};
 use crate::server::Objects;
@@ -222,11 +222,9 @@ impl Driver {
                 consider(transit.serve_at, Next::Serve(index));
                 consider(transit.reply_at, Next::Reply(index));
             }
-            self.stage
-                .streams
-                .iter()
-                .enumerate()
-                .for_each(|(index, stream)| consider(stream.due.unwrap_or(NEVER), Next::Flow(index)));
+            for (index, stream) in self.stage.streams.iter().enumerate() {
+                consider(stream.due.unwrap_or(NEVER), Next::Flow(index));
+            }
             for (seat, process) in self.stage.seats.iter().enumerate() {
                 consider(process.as_ref().map_or(NEVER, |process| process.deadline), Next::Poll(seat));
             }
@@ -274,7 +272,6 @@ impl Driver {
 
 /// Why the Node shows orphans as held, if it does.
 fn brake(stage: &Stage) -> Option<&'static str> {
-    let held = stage.home.get(Kind::Node, &Key::global(NODE))?["status"]["conditions"]
-        .item("type", marks::ORPHANS_HELD);
+    let held = stage.node()?["status"]["conditions"].item("type", marks::ORPHANS_HELD);
     BRAKES.into_iter().find(|why| held["status"] == "True" && held["reason"] == *why)
 }

@@ -10,6 +10,7 @@ use super::failover::Hearing;
 use super::{Driver, NEVER, TICK};
 use crate::names::{NODE, OPERATOR, who};
 use crate::reach::Case;
+use crate::stage::Stream;
 use crate::weather::Step;
 
 impl Driver {
@@ -80,25 +81,21 @@ impl Driver {
                 for seat in (0..3).filter(|seat| only.is_none_or(|only| only == *seat)) {
                     self.cuts[seat][side as usize] = (now + time, cut);
                 }
-                let concerned = self
-                    .stage
-                    .streams
-                    .iter_mut()
-                    .filter(|s| s.watch.side == side && only.is_none_or(|only| only == s.seat));
-                concerned.filter(|stream| !stream.dead).for_each(|stream| stream.due = Some(now));
+                let concerned =
+                    |it: &&mut Stream| it.watch.side == side && only.is_none_or(|only| only == it.seat);
+                for stream in self.stage.streams.iter_mut().filter(concerned).filter(|it| !it.dead) {
+                    stream.due = Some(now);
+                }
             }
             Step::Stall(seat, side, time) => self.stalls[seat][side as usize] = now + time,
             Step::RestartServer(side) => {
                 self.stage.server(side).compact();
-                for stream in
-                    self.stage.streams.iter_mut().filter(|stream| stream.watch.side == side && !stream.dead)
-                {
+                for stream in self.stage.streams.iter_mut().filter(|it| it.watch.side == side && !it.dead) {
                     stream.sever(Failure::Expired);
                 }
-                self.transit
-                    .iter_mut()
-                    .filter(|t| t.message.call.side == side)
-                    .for_each(|t| t.serve_at = NEVER);
+                for transit in self.transit.iter_mut().filter(|it| it.message.call.side == side) {
+                    transit.serve_at = NEVER;
+                }
                 self.transit.retain(|transit| transit.serve_at != NEVER || transit.reply_at != NEVER);
             }
             Step::Snapshot(side) => {

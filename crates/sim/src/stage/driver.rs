@@ -99,11 +99,7 @@ pub fn serve(stage: &mut Stage, seat: usize, Call { side, kind, key, op }: &Call
         stage.cloud.shown(now).find(|machine| machine.id == key.name).cloned().ok_or(Failure::NotFound);
     let answer = match (kind, op) {
         (Kind::Guest, _) => {
-            let id = stage
-                .cloud
-                .at(key)
-                .filter(|instance| instance.is_reachable())
-                .map(|instance| instance.machine.id.clone());
+            let id = stage.cloud.at(key).filter(|it| it.is_reachable()).map(|it| it.machine.id.clone());
             let said = id.and_then(|id| match op {
                 Op::Patch(_, order) | Op::Delete(order) => change(stage, &id, Some(seat), |it| {
                     it.host.obey(from_value::<Order>(order.clone()).ok()?)
@@ -132,16 +128,14 @@ pub fn serve(stage: &mut Stage, seat: usize, Call { side, kind, key, op }: &Call
         }
         (_, Op::List(_)) => Ok(json!(stage.cloud.shown(now).collect::<Vec<_>>())),
         (_, Op::Create(body)) => launch(stage, from_value(body.clone()).ok()?).map(|machine| json!(machine)),
-        (_, Op::Patch(_, tags)) => known.map(|_| {
-            json!(change(stage, &key.name, Some(seat), |it| it
-                .machine
-                .tags
-                .extend(from_value::<Marks>(tags.clone()).unwrap_or_default())))
-        }),
-        (_, Op::Delete(_)) => known.map(|_| {
-            json!(change(stage, &key.name, Some(seat), |it| it.machine.state =
-                it.machine.state.max(State::Terminating)))
-        }),
+        (_, Op::Patch(_, tags)) => {
+            let tags = from_value::<Marks>(tags.clone()).unwrap_or_default();
+            known.map(|_| json!(change(stage, &key.name, Some(seat), |it| it.machine.tags.extend(tags))))
+        }
+        (_, Op::Delete(_)) => {
+            let end = |it: &mut Instance| it.machine.state = it.machine.state.max(State::Terminating);
+            known.map(|_| json!(change(stage, &key.name, Some(seat), end)))
+        }
         _ => known.map(|machine| json!(machine)),
     };
     Some(answer.map(Arc::new))

@@ -7,9 +7,8 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::names::NODE;
 use holdfast_core::api::{
-    Core, Failure, Id, Input, Instant, Json, Key, Kind, Level, Outcome, Output, Reason, Side, Start,
+    Core, Failure, Id, Input, Instant, Json, Key, Kind, Level, Outcome, Output, Reason, Request, Side, Start,
     Timestamp, Verb, Watch, WatchEvent,
 };
 use holdfast_core::config::Layout;
@@ -20,11 +19,11 @@ use holdfast_core::{Agent, Config, Keeper};
 use serde_json::{Value, json};
 
 use crate::cloud::Cloud;
-use crate::names::KEEPER;
-use crate::names::{CAPTURER, GATEWAYS, HOSTS, OPERATOR, RELAYS, SEATS, relay_pod, who};
+use crate::names::{CAPTURER, GATEWAYS, HOSTS, KEEPER, NODE, OPERATOR, RELAYS, SEATS, relay_pod, who};
+use crate::objects::set_mark;
 use crate::promises::{Promise, Truth};
 use crate::reach::{Case, Reach};
-use crate::server::{Call, Op, Server};
+use crate::server::{Call, Commit, Op, Server};
 
 const EPOCH: i64 = 1_800_000_000_000;
 
@@ -186,9 +185,8 @@ impl Stage {
         stage
     }
 
-    /// What the twin or copy of this home object is called.
-    pub fn remote_name(&self, name: &str) -> Arc<str> {
-        self.config.remote_name(&crate::names::at_home(name))
+    pub fn node(&self) -> Option<&Arc<Value>> {
+        self.home.get(Kind::Node, &Key::global(NODE))
     }
 
     pub fn server(&mut self, side: Side) -> &mut Server {
@@ -226,11 +224,8 @@ impl Stage {
             _ if let Some((index, relayed)) =
                 GATEWAYS.iter().position(|it| *it == seat).zip(config.network.relayed.as_ref()) =>
             {
-                Brain::Gateway(Box::new(Gateway::new(
-                    NODE,
-                    HOSTS[index],
-                    Beyond::Cluster { range: relayed.range, bare: self.captures },
-                )))
+                let beyond = Beyond::Cluster { range: relayed.range, bare: self.captures };
+                Brain::Gateway(Box::new(Gateway::new(NODE, HOSTS[index], beyond)))
             }
             _ if let Some(index) = RELAYS.iter().chain(&[CAPTURER]).position(|it| *it == seat) => {
                 let ((pod, ip), within) = (relay_pod(index), config.layout.within().into());
@@ -245,13 +240,8 @@ impl Stage {
             1 if self.stand_in => {
                 let Config { address, instance, home_id, layout, .. } = config;
                 let layout = if layout.within().is_empty() { Layout::Suffixed } else { layout };
-                Brain::Agent(Agent::new(Config {
-                    address,
-                    instance,
-                    stand_in: true,
-                    layout,
-                    ..Config::new(NODE, &home_id)
-                }))
+                let bare = Config::new(NODE, &home_id);
+                Brain::Agent(Agent::new(Config { address, instance, stand_in: true, layout, ..bare }))
             }
             _ => Brain::Agent(Agent::new(config)),
         };
@@ -261,27 +251,18 @@ impl Stage {
     }
 
     pub fn gateway(&self, index: usize) -> Option<&Gateway> {
-        if let Brain::Gateway(gateway) = &self.seats[GATEWAYS[index]].as_ref()?.brain {
-            Some(gateway)
-        } else {
-            None
-        }
+        let Brain::Gateway(gateway) = &self.seats[GATEWAYS[index]].as_ref()?.brain else { return None };
+        Some(gateway)
     }
 
     pub fn relay(&mut self, index: usize) -> Option<&mut Relay> {
-        if let Brain::Relay(relay) = &mut self.seats[RELAYS[index]].as_mut()?.brain {
-            Some(relay)
-        } else {
-            None
-        }
+        let Brain::Relay(relay) = &mut self.seats[RELAYS[index]].as_mut()?.brain else { return None };
+        Some(relay)
     }
 
     pub fn capturer(&mut self) -> Option<&mut Capturer> {
-        if let Brain::Capturer(capturer) = &mut self.seats[CAPTURER].as_mut()?.brain {
-            Some(capturer)
-        } else {
-            None
-        }
+        let Brain::Capturer(capturer) = &mut self.seats[CAPTURER].as_mut()?.brain else { return None };
+        Some(capturer)
     }
 
     pub fn relay_namespace(&self) -> Arc<str> {
@@ -353,14 +334,8 @@ impl Stage {
                 Output::Watch(watch) => {
                     let feed = |watch: &Watch| (watch.side, watch.kind, watch.namespace.clone());
                     self.streams.retain(|stream| stream.seat != seat || feed(&stream.watch) != feed(&watch));
-                    self.streams.push(Stream {
-                        seat,
-                        watch,
-                        from: None,
-                        queue: VecDeque::new(),
-                        dead: false,
-                        due: None,
-                    });
+                    let queue = VecDeque::new();
+                    self.streams.push(Stream { seat, watch, from: None, queue, dead: false, due: None });
                 }
                 Output::Log(Level::Debug, _) | Output::Reconnect(_) | Output::Measure(..) => {}
                 Output::Log(_, line) => self.note(|| format!("{} logs: {line}", who(seat))),
@@ -418,6 +393,18 @@ impl Stage {
         }
     }
 
+    /// Serves a request, and replies at once.
+    pub fn answer(&mut self, mut message: Message) {
+        self.serve(&mut message);
+        let outcome = message.outcome.take().expect("it was served");
+        self.reply(&mut message, outcome);
+    }
+
+    /// Ends every watch of one side.
+    pub fn sever(&mut self, side: Side, why: Failure) {
+        self.streams.iter_mut().filter(|it| it.watch.side == side).for_each(|it| it.sever(why.clone()));
+    }
+
     /// Opens a stream if it is new, and delivers at most `most` of its events.
     pub fn flow(&mut self, index: usize, most: usize) {
         let (seat, watch) = (self.streams[index].seat, self.streams[index].watch.clone());
@@ -429,21 +416,14 @@ impl Stage {
             (Some(_), _) => {}
             (None, Start::From(version)) => match server.since(version) {
                 Ok(commits) => {
-                    stream.queue.extend(
-                        commits
-                            .filter_map(|commit| commit.seen_by(watch.kind, &watch.namespace, &watch.query)),
-                    );
+                    let seen = |commit: &Commit| commit.seen_by(watch.kind, &watch.namespace, &watch.query);
+                    stream.queue.extend(commits.filter_map(seen));
                     stream.from = Some(version);
                 }
                 Err(expired) => stream.sever(expired),
             },
-            (None, start) => {
-                let listed = server
-                    .select(watch.kind, &watch.namespace, &watch.query)
-                    .filter(|_| start == Start::List);
-                stream.queue.extend(
-                    listed.cloned().map(WatchEvent::Listed).chain([WatchEvent::Synced(server.version)]),
-                );
+            (None, _) => {
+                stream.queue.extend(server.opening(&watch));
                 stream.from = Some(server.version);
             }
         }
@@ -471,11 +451,8 @@ impl Stage {
             let open =
                 |stream: &&mut Stream| !stream.dead && stream.from.is_some_and(|from| from < commit.version);
             for stream in self.streams.iter_mut().filter(|stream| stream.watch.side == side).filter(open) {
-                stream.queue.extend(commit.seen_by(
-                    stream.watch.kind,
-                    &stream.watch.namespace,
-                    &stream.watch.query,
-                ));
+                let Watch { kind, namespace, query, .. } = &stream.watch;
+                stream.queue.extend(commit.seen_by(*kind, namespace, query));
             }
         }
         if commits.iter().any(|commit| matches!(commit.kind, Kind::Pod | Kind::Secret)) {
@@ -503,12 +480,22 @@ impl Stage {
         outcome
     }
 
+    /// Carries out a command's request.
+    pub fn request(&mut self, request: Request) -> Outcome {
+        let Call { side, kind, key, op } = request.into();
+        self.call(side, kind, &key, &op)
+    }
+
     pub fn create(&mut self, side: Side, kind: Kind, key: &Key, object: Value) {
         let _ = self.call(side, kind, key, &Op::Create(object));
     }
 
     pub fn delete(&mut self, side: Side, kind: Kind, key: &Key, grace: Option<u64>) {
         let _ = self.call(side, kind, key, &Op::Delete(json!({"gracePeriodSeconds": grace})));
+    }
+
+    pub fn annotate(&mut self, side: Side, kind: Kind, key: &Key, mark: &str, value: impl Into<Value>) {
+        self.edit(side, kind, key, |object| set_mark(object, mark, value));
     }
 
     pub fn edit(&mut self, side: Side, kind: Kind, key: &Key, change: impl FnOnce(&mut Value)) {

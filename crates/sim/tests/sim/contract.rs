@@ -109,10 +109,8 @@ async fn preconditions(server: &impl Pods) -> Result<()> {
     let old = create(server, "p", json!({})).await?;
     ensure!(create(server, "p", json!({})).await == Err(Failure::AlreadyExists));
     let label = |pod: &Value, value: &str| {
-        let metadata = &pod["metadata"];
-        merge(
-            json!({"metadata": {"uid": metadata["uid"], "resourceVersion": metadata["resourceVersion"], "labels": {"k": value}}}),
-        )
+        let (uid, version) = (&pod["metadata"]["uid"], &pod["metadata"]["resourceVersion"]);
+        merge(json!({"metadata": {"uid": uid, "resourceVersion": version, "labels": {"k": value}}}))
     };
     let edited = server.call("p", label(&old, "1")).await?;
     ensure!(version_of(&edited) > version_of(&old));
@@ -198,15 +196,11 @@ async fn graceful_deletion(server: &impl Pods) -> Result<()> {
 
 async fn gates(server: &impl Pods) -> Result<()> {
     let gate = json!([{"name": marks::GATE}]);
-    ensure!(matches!(
-        create(server, "x", json!({"schedulingGates": gate, "nodeName": "n"})).await,
-        Err(Failure::Refused(_))
-    ));
+    let bound = create(server, "x", json!({"schedulingGates": gate, "nodeName": "n"})).await;
+    ensure!(matches!(bound, Err(Failure::Refused(_))));
     create(server, "x", json!({"schedulingGates": gate})).await?;
-    ensure!(
-        server.call("x", merge(json!({"spec": {"schedulingGates": []}}))).await?["spec"]["schedulingGates"]
-            .is_null()
-    );
+    let ungated = server.call("x", merge(json!({"spec": {"schedulingGates": []}}))).await?;
+    ensure!(ungated["spec"]["schedulingGates"].is_null());
     let again = server.call("x", merge(json!({"spec": {"schedulingGates": gate}}))).await;
     ensure!(matches!(again, Err(Failure::Refused(_))), "a gate cannot be put back");
     Ok(())

@@ -1,28 +1,21 @@
 //! Copies that must not be made, and copies that follow a namespace's places.
 
-use holdfast_core::api::{Json, Kind, Resource, Side, marks};
+use holdfast_core::api::{Json, Kind, Side};
 use holdfast_sim::Stage;
 use holdfast_sim::acts::{Act, Shape};
-use holdfast_sim::names::{SECRET, at_home};
+use holdfast_sim::names::{SECRET, at_home, custom};
 use serde_json::json;
 
-use crate::scripted::pass;
+use crate::scripted::{offloaded, on_remote, pass, run_agent, twin};
 
 const MOUNTING: Shape = Shape { secret: Some(false), ..Shape::PLAIN };
-
-fn withhold(stage: &mut Stage) {
-    stage.edit(Side::Home, Kind::Secret, &at_home(SECRET), |secret| {
-        secret.slot("metadata").slot("annotations").set(marks::REFLECT, "false");
-    });
-}
 
 #[test]
 fn no_machine_is_launched_for_a_pod_whose_secret_may_not_leave_home() {
     let mut stage = Stage::new(|config| config.use_machines(holdfast_sim::cloud::settings(5, 0)));
     Act::CreatePod("a", MOUNTING).perform(&mut stage);
-    withhold(&mut stage);
-    stage.boot(0, 0);
-    pass(&mut stage, 20_000);
+    Act::WithholdSecret(true).perform(&mut stage);
+    run_agent(&mut stage, 20_000);
     let pod = stage.home.get(Kind::Pod, &at_home("a")).unwrap();
     assert!(pod["status"]["message"].text().contains("may not leave home"), "{pod}");
     assert!(stage.cloud.instances.is_empty());
@@ -32,26 +25,21 @@ fn no_machine_is_launched_for_a_pod_whose_secret_may_not_leave_home() {
 fn a_debug_container_that_asks_for_such_a_secret_does_not_keep_a_lost_twin_away() {
     let mut stage = Stage::new(|_| {});
     Act::CreatePod("a", Shape::PLAIN).perform(&mut stage);
-    withhold(&mut stage);
-    stage.boot(0, 0);
-    pass(&mut stage, 2000);
+    Act::WithholdSecret(true).perform(&mut stage);
+    run_agent(&mut stage, 2000);
     stage.edit(Side::Home, Kind::Pod, &at_home("a"), |pod| {
         let debugger = json!({"name": "debugger", "envFrom": [{"secretRef": {"name": SECRET}}]});
         pod.slot("spec").append("ephemeralContainers", [debugger]);
     });
     pass(&mut stage, 2000);
-    let twin = stage.remote.all(Kind::Pod).next().unwrap().0.clone();
-    stage.delete(Side::Remote, Kind::Pod, &twin, Some(0));
+    stage.delete(Side::Remote, Kind::Pod, &twin(&stage), Some(0));
     pass(&mut stage, 10_000);
-    assert_eq!([Kind::Secret, Kind::Pod].map(|kind| stage.remote.all(kind).count()), [0, 1]);
+    assert_eq!(on_remote(&stage, [Kind::Secret, Kind::Pod]), [0, 1]);
 }
 
 #[test]
 fn the_copies_of_a_dropped_kind_go_and_a_listed_kinds_stay() {
-    let [dropped, kept] = ["widgets", "gadgets"].map(|name| {
-        let [group, version, resource, kind] = ["example.com", "v1", name, name].map(String::from);
-        Resource { group, version, resource, kind }.into_kind()
-    });
+    let [dropped, kept] = ["widgets", "gadgets"].map(|name| custom(name, name).into_kind());
     let mut stage = Stage::new(|config| config.listed = vec![dropped, kept]);
     Act::CreatePod("a", Shape::PLAIN).perform(&mut stage);
     for (kind, name) in [(dropped, "one"), (dropped, "two"), (kept, "one")] {
@@ -59,28 +47,22 @@ fn the_copies_of_a_dropped_kind_go_and_a_listed_kinds_stay() {
     }
     for (listed, expected) in [(vec![dropped, kept], [2, 1]), (vec![kept], [0, 1])] {
         stage.config.listed = listed;
-        stage.boot(0, 0);
-        pass(&mut stage, 5000);
-        assert_eq!([dropped, kept].map(|kind| stage.remote.all(kind).count()), expected);
+        run_agent(&mut stage, 5000);
+        assert_eq!(on_remote(&stage, [dropped, kept]), expected);
     }
 }
 
 #[test]
 fn an_owners_no_takes_the_copy_away_and_no_twin_whenever_the_agent_crashes() {
     for lived in [0, 50, 2000] {
-        let mut stage = Stage::new(|_| {});
-        Act::CreatePod("a", MOUNTING).perform(&mut stage);
-        stage.boot(0, 0);
-        pass(&mut stage, 2000);
-        let count = |stage: &Stage| [Kind::Secret, Kind::Pod].map(|kind| stage.remote.all(kind).count());
-        assert_eq!(count(&stage), [1, 1]);
+        let mut stage = offloaded(MOUNTING);
+        assert_eq!(on_remote(&stage, [Kind::Secret, Kind::Pod]), [1, 1]);
 
-        withhold(&mut stage);
+        Act::WithholdSecret(true).perform(&mut stage);
         pass(&mut stage, lived);
         Act::CreatePod("b", MOUNTING).perform(&mut stage);
-        stage.boot(0, 0);
-        pass(&mut stage, 10_000);
-        assert_eq!(count(&stage), [0, 1]);
+        run_agent(&mut stage, 10_000);
+        assert_eq!(on_remote(&stage, [Kind::Secret, Kind::Pod]), [0, 1]);
         let refused = stage.home.get(Kind::Pod, &at_home("b")).unwrap();
         assert!(refused["status"]["message"].text().contains("may not leave home"), "{refused}");
     }
@@ -92,8 +74,7 @@ fn the_signpost_follows_the_twins_when_a_policy_moves_them_and_back() {
         Stage::new(|config| (config.policies, config.network.dns) = (true, Some([10, 0, 0, 1].into())));
     let usual = stage.config.place(&at_home("").namespace);
     Act::CreatePod("first", MOUNTING).perform(&mut stage);
-    stage.boot(0, 0);
-    pass(&mut stage, 2000);
+    run_agent(&mut stage, 2000);
     for (pod, chosen) in [("a", Some("x")), ("b", Some("y")), ("c", None)] {
         let place = chosen.unwrap_or(&usual);
         Act::ChoosePlace(chosen).perform(&mut stage);

@@ -7,15 +7,14 @@ use holdfast_sim::acts::Act;
 use holdfast_sim::{Stage, Tamper};
 use serde_json::json;
 
-use crate::scripted::{PLAIN, pass};
+use crate::scripted::{PLAIN, pass, run_agent, twin};
 
 #[test]
 fn a_namespace_from_before_the_network_is_opened_and_a_refusal_holds_no_pod_up() {
     let mut stage = Stage::new(|config| config.confined = Some("baseline".into()));
     Act::CreatePod("a", PLAIN).perform(&mut stage);
-    stage.boot(0, 0);
-    pass(&mut stage, 10_000);
-    let place = stage.remote.all(Kind::Pod).next().unwrap().0.namespace.clone();
+    run_agent(&mut stage, 10_000);
+    let place = twin(&stage).namespace;
     let (key, _) = relays_entry(&stage.config, &place);
     let is_open = |stage: &Stage| stage.remote.get(Kind::RoleBinding, &key).is_some();
     assert!(!is_open(&stage));
@@ -25,12 +24,8 @@ fn a_namespace_from_before_the_network_is_opened_and_a_refusal_holds_no_pod_up()
         ("198.18.0.0/24".parse().unwrap(), "peer".into(), "system".into());
     stage.config.network.relayed = Some(Relayed { range, relay_namespace, gateway_namespace });
     stage.create(Side::Remote, Kind::Namespace, &Key::global("peer"), json!({}));
-    stage.create(
-        Side::Remote,
-        Kind::Service,
-        &Key::new("peer", "dns"),
-        json!({"spec": {"clusterIP": "10.96.0.53"}}),
-    );
+    let dns = json!({"spec": {"clusterIP": "10.96.0.53"}});
+    stage.create(Side::Remote, Kind::Service, &Key::new("peer", "dns"), dns);
     stage.create(Side::Remote, Kind::RoleBinding, &Key::new("peer", "network"), json!({}));
     stage.tamper.call = |_, call| {
         let is_relays = call.kind == Kind::RoleBinding && call.key.name.ends_with("-relay");

@@ -7,16 +7,17 @@
 use std::fmt;
 use std::time::Duration;
 
-use holdfast_core::api::{Failure, Json, Kind, Side, fingerprint};
+use holdfast_core::api::{Failure, Kind, fingerprint};
 use holdfast_core::config::Layout;
 use holdfast_core::model::Class;
-use holdfast_sim::acts::{Act, Shape};
+use holdfast_sim::acts::{Act, Shape, perform_all};
 use holdfast_sim::chores::Chore;
 use holdfast_sim::names::KEEPER;
-use holdfast_sim::server::{Call, Op};
 use holdfast_sim::stage::{Message, Stream};
 use holdfast_sim::{Stage, Tamper, chores};
 use stateright::{Checker, Model, Property};
+
+use crate::planted::{calls, ungated};
 
 /// A world that outgrows this fails, since its search would no longer be exhaustive.
 const MOST_STATES: usize = 400_000;
@@ -102,14 +103,14 @@ impl State {
                         || !is_choice(s.watch.kind)
                         || s.queue.is_empty())
             };
-            if let Some(mut message) = stage.outbox.pop() {
+            if let Some(message) = stage.outbox.pop() {
                 // With no keeper there is no template, so asking for one commutes with everything.
                 let idle = message.call.kind == Kind::PodTemplate && stage.seats[KEEPER].is_none();
                 let closed = self.open == Open::Watches && !message.call.is_write();
                 if !everything && !idle && !closed && is_choice(message.call.kind) {
                     self.pending.push(message);
                 } else {
-                    serve(stage, &mut message);
+                    stage.answer(message);
                 }
             } else if let Some(index) = stage.streams.iter().position(eager) {
                 stage.flow(index, usize::MAX);
@@ -141,12 +142,6 @@ impl State {
     }
 }
 
-fn serve(stage: &mut Stage, message: &mut Message) {
-    stage.serve(message);
-    let outcome = message.outcome.take().expect("it was served");
-    stage.reply(message, outcome);
-}
-
 impl Model for World {
     type State = State;
     type Action = Choice;
@@ -164,9 +159,7 @@ impl Model for World {
         state.settle(self.opening != Opening::Created);
         if self.opening == Opening::Reviving {
             state.stage.kill(0);
-            [Act::ForceDeleteTwin("a"), Act::DeletePod("a")]
-                .into_iter()
-                .for_each(|act| act.perform(&mut state.stage));
+            perform_all(&mut state.stage, &[Act::ForceDeleteTwin("a"), Act::DeletePod("a")]);
             state.settle(true);
             state.pass(Duration::from_secs(11));
             state.stage.boot(0, 0);
@@ -193,7 +186,7 @@ impl Model for World {
     fn next_state(&self, state: &State, choice: Choice) -> Option<State> {
         let mut state = state.clone();
         match choice {
-            Choice::Serve(index) => serve(&mut state.stage, &mut state.pending.remove(index)),
+            Choice::Serve(index) => state.stage.answer(state.pending.remove(index)),
             Choice::GiveUp(index) => {
                 state.faults -= 1;
                 state.stage.reply(&mut state.pending[index], Err(Failure::Unknown("no answer".into())));
@@ -208,11 +201,7 @@ impl Model for World {
             Choice::Crash => {
                 state.faults -= 1;
                 state.pending.retain(|message| message.seat != 0 || message.call.is_write());
-                state
-                    .pending
-                    .iter_mut()
-                    .filter(|message| message.seat == 0)
-                    .for_each(|message| message.awaited = false);
+                state.pending.iter_mut().filter(|it| it.seat == 0).for_each(|it| it.awaited = false);
                 state.stage.boot(0, 0);
             }
         }
@@ -239,14 +228,8 @@ fn create(class: Class) -> Act {
 
 impl World {
     fn new(class: Class, script: &[Act], faults: u8) -> Self {
-        Self {
-            class,
-            script: script.to_vec(),
-            faults,
-            opening: Opening::Created,
-            open: Open::Both,
-            tamper: Tamper::NONE,
-        }
+        let script = script.to_vec();
+        Self { class, script, faults, opening: Opening::Created, open: Open::Both, tamper: Tamper::NONE }
     }
 
     fn assert_safe_from(self, opening: Opening) {
@@ -270,10 +253,8 @@ impl World {
 
 #[test]
 fn a_run_once_pod_whose_twin_finishes_and_is_deleted() {
-    assert_eq!(
-        World::new(Class::RunOnce, &[Act::Finish("a", 0), Act::ForceDeleteTwin("a")], 1).explore(),
-        None
-    );
+    let world = World::new(Class::RunOnce, &[Act::Finish("a", 0), Act::ForceDeleteTwin("a")], 1);
+    assert_eq!(world.explore(), None);
 }
 
 #[test]
@@ -300,13 +281,7 @@ fn a_keeper_that_races_a_deletion() {
 
 #[test]
 fn without_the_gate_a_second_run_is_found() {
-    let call = |_: &Stage, call: &mut Call| {
-        if let (Side::Remote, Kind::Pod, Op::Create(twin)) = (call.side, call.kind, &mut call.op) {
-            twin.slot("spec").remove("schedulingGates");
-        }
-        None
-    };
     let world = World::new(Class::RunOnce, &[Act::ForceDeleteTwin("a")], 1);
-    let found = World { tamper: Tamper { call, ..Tamper::NONE }, ..world }.explore();
+    let found = World { tamper: calls(ungated), ..world }.explore();
     assert!(found.as_ref().is_some_and(|found| found.contains("second twin")), "{found:?}");
 }

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use holdfast_core::api::{Kind, Side, WatchEvent, marks};
 use holdfast_core::config::Relayed;
-use holdfast_sim::acts::Act;
+use holdfast_sim::acts::{Act, perform_all};
 use holdfast_sim::names::{SERVICE, at_home};
 use holdfast_sim::network::{Tally, run};
+use holdfast_sim::objects::has_mark;
 use holdfast_sim::{Stage, Tamper};
 use serde_json::json;
 
@@ -65,22 +66,15 @@ fn a_service_is_public_only_while_its_ingress_is() {
         config.network.relayed =
             Some(Relayed { range, relay_namespace: namespace.clone(), gateway_namespace: namespace });
     });
-    [Act::CreatePod("a", PLAIN), Act::EditService(false)].iter().for_each(|act| act.perform(&mut stage));
+    perform_all(&mut stage, &[Act::CreatePod("a", PLAIN), Act::EditService(false)]);
     let (metadata, backend) =
         (json!({"annotations": {marks::EXPOSE: "true"}}), json!({"service": {"name": SERVICE}}));
-    stage.create(
-        Side::Home,
-        Kind::Ingress,
-        &at_home("web"),
-        json!({"metadata": metadata, "spec": {"defaultBackend": backend}}),
-    );
+    let ingress = json!({"metadata": metadata, "spec": {"defaultBackend": backend}});
+    stage.create(Side::Home, Kind::Ingress, &at_home("web"), ingress);
     stage.boot(0, 0);
     let is_public = |stage: &mut Stage| {
         pass(stage, 2000);
-        stage
-            .remote
-            .all(Kind::Service)
-            .any(|(_, copy)| !copy["metadata"]["annotations"][marks::PUBLIC].is_null())
+        stage.remote.values(Kind::Service).any(|copy| has_mark(copy, marks::PUBLIC))
     };
     assert!(is_public(&mut stage));
     stage.delete(Side::Home, Kind::Ingress, &at_home("web"), None);

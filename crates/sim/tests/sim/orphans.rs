@@ -8,18 +8,16 @@ use holdfast_core::ops::tenant;
 use holdfast_sim::Stage;
 use holdfast_sim::acts::Act;
 use holdfast_sim::names::{NAMESPACE, at_home};
-use holdfast_sim::server::Call;
 use serde_json::{Value, json};
 
-use crate::scripted::{PLAIN, pass};
+use crate::scripted::{PLAIN, pass, run_agent};
 
 fn twins(stage: &Stage) -> Vec<Twin> {
     stage.remote.all(Kind::Pod).filter_map(|(_, twin)| Twin::read(twin)).collect()
 }
 
 fn brake(stage: &Stage) -> &str {
-    let (_, node) = stage.home.all(Kind::Node).next().unwrap();
-    node["status"]["conditions"].item("type", marks::ORPHANS_HELD)["reason"].text()
+    stage.node().unwrap()["status"]["conditions"].item("type", marks::ORPHANS_HELD)["reason"].text()
 }
 
 /// Home has been restored, with no agent to see it, to before pod `b`. Its twin is the only one.
@@ -30,8 +28,7 @@ fn restored(is_tenant: bool) -> Stage {
             tenant::configure(config);
         }
     });
-    stage.boot(0, 0);
-    pass(&mut stage, 2000);
+    run_agent(&mut stage, 2000);
     let (objects, version) = (stage.home.objects.clone(), stage.home.version);
     // A tenant's restore shows even in a pod that is as old as the snapshot.
     pass(&mut stage, if is_tenant { 0 } else { 60_000 });
@@ -75,19 +72,15 @@ fn a_finished_orphan_is_held_after_a_tenants_restore() {
 #[test]
 fn an_adoption_that_is_given_up_costs_neither_the_brake_nor_the_twin() {
     let mut stage = restored(false);
-    stage.boot(0, 0);
-    pass(&mut stage, 100_000);
+    run_agent(&mut stage, 100_000);
     let orphan = twins(&stage).pop().unwrap();
-    let Call { side, kind, key, op } = give_verdict(&orphan, Verdict::Adopt).into();
-    stage.call(side, kind, &key, &op).unwrap();
+    stage.request(give_verdict(&orphan, Verdict::Adopt)).unwrap();
     pass(&mut stage, 5000);
     assert_eq!(brake(&stage), "HomeRestored");
 
-    stage.edit(side, kind, &key, |twin| twin["metadata"]["annotations"].set(marks::VERDICT, Value::Null));
+    stage.annotate(Side::Remote, Kind::Pod, &orphan.meta.key, marks::VERDICT, Value::Null);
     Act::CreatePod("b", PLAIN).perform(&mut stage);
-    stage.edit(Side::Home, kind, &at_home("b"), |pod| {
-        pod.slot("metadata").slot("annotations").set(marks::ADOPTS, &*orphan.meta.uid)
-    });
+    stage.annotate(Side::Home, Kind::Pod, &at_home("b"), marks::ADOPTS, &*orphan.meta.uid);
     pass(&mut stage, 400_000);
     assert!(
         twins(&stage).pop().is_some_and(|twin| twin.meta.uid == orphan.meta.uid && !twin.meta.terminating)
@@ -112,16 +105,14 @@ fn a_bumped_restore_that_no_agent_saw_shows_in_the_lease() {
 #[test]
 fn an_agent_that_lives_through_a_bumped_restore_holds_even_a_namesakes_twin() {
     let mut stage = Stage::new(|_| {});
-    stage.boot(0, 0);
-    pass(&mut stage, 2000);
+    run_agent(&mut stage, 2000);
     let (objects, version) = (stage.home.objects.clone(), stage.home.version);
     Act::CreatePod("b", PLAIN).perform(&mut stage);
     pass(&mut stage, 10_000);
 
     stage.truth.restored(stage.now, &stage.config, Side::Home, &objects);
     stage.home.restore(objects, version + 1_000_000_000);
-    let cut = stage.streams.iter_mut().filter(|stream| stream.watch.side == Side::Home);
-    cut.for_each(|stream| stream.sever(Failure::Unknown("connection reset".into())));
+    stage.sever(Side::Home, Failure::Unknown("connection reset".into()));
     Act::CreatePod("b", PLAIN).perform(&mut stage);
     assert_held(&mut stage);
 }
@@ -134,8 +125,7 @@ fn a_twin_is_labelled_while_a_policy_of_its_tenant_limits_its_egress() {
     });
     let labelled = |stage: &Stage| twins(stage).iter().map(|twin| twin.own_egress).collect::<Vec<_>>();
     Act::CreatePod("a", PLAIN).perform(&mut stage);
-    stage.boot(0, 0);
-    pass(&mut stage, 2000);
+    run_agent(&mut stage, 2000);
     assert_eq!(labelled(&stage), [false]);
 
     let policy = json!({"spec": {"podSelector": {}, "policyTypes": ["Egress"]}});
@@ -146,28 +136,23 @@ fn a_twin_is_labelled_while_a_policy_of_its_tenant_limits_its_egress() {
 
     stage.kill(0);
     stage.delete(Side::Home, Kind::NetworkPolicy, &at_home("closed"), None);
-    stage.boot(0, 0);
-    pass(&mut stage, 2000);
+    run_agent(&mut stage, 2000);
     assert_eq!(labelled(&stage), [false, false]);
 }
 
 #[test]
 fn a_pod_that_came_while_no_agent_led_is_no_sign_of_a_restore() {
     let mut stage = Stage::new(|_| {});
-    stage.boot(0, 0);
-    pass(&mut stage, 2000);
+    run_agent(&mut stage, 2000);
     stage.kill(0);
     pass(&mut stage, 30_000);
     Act::CreatePod("b", PLAIN).perform(&mut stage);
     pass(&mut stage, 30_000);
-    stage.boot(0, 0);
-    pass(&mut stage, 5000);
+    run_agent(&mut stage, 5000);
     assert_eq!(twins(&stage).len(), 1);
 
     // It goes while the watch is broken.
-    for stream in stage.streams.iter_mut().filter(|stream| stream.watch.side == Side::Home) {
-        stream.sever(Failure::Expired);
-    }
+    stage.sever(Side::Home, Failure::Expired);
     stage.home.objects.remove(&(Kind::Pod, at_home("b")));
     stage.home.compact();
     pass(&mut stage, 20_000);

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use holdfast_core::api::{Failure, Json, Kind, Outcome, Patch, Side, Watch, WatchEvent, marks, version_of};
 use holdfast_core::model::Mode;
 use holdfast_sim::names::{ACCOUNT, SECRET, at_home};
+use holdfast_sim::objects::{has_mark, set_mark};
 use holdfast_sim::server::{Call, Op};
 use holdfast_sim::{Promise, Run, Stage, Tamper};
 use serde_json::{Value, json};
@@ -26,6 +27,28 @@ pub fn assert_found_in(promise: Promise, words: &str, run: impl Fn(u64) -> Run) 
 
 pub fn calls(call: fn(&Stage, &mut Call) -> Option<Outcome>) -> Tamper {
     Tamper { call, ..Tamper::NONE }
+}
+
+pub fn events(event: fn(&Watch, WatchEvent) -> Option<WatchEvent>) -> Tamper {
+    Tamper { event, ..Tamper::NONE }
+}
+
+/// Shows a listed object as `change` leaves it.
+fn relisted(event: WatchEvent, applies: bool, change: fn(&mut Value)) -> Option<WatchEvent> {
+    match event {
+        WatchEvent::Listed(mut object) if applies => {
+            change(Arc::make_mut(&mut object));
+            Some(WatchEvent::Listed(object))
+        }
+        other => Some(other),
+    }
+}
+
+pub fn ungated(_: &Stage, call: &mut Call) -> Option<Outcome> {
+    if let (Kind::Pod, Op::Create(twin)) = (call.kind, &mut call.op) {
+        twin.slot("spec").remove("schedulingGates");
+    }
+    None
 }
 
 fn fails() -> Option<Outcome> {
@@ -78,8 +101,7 @@ fn dangling_sweep() {
 #[test]
 fn stuck_volume() {
     let teardown_needs_the_secret = calls(|stage, call| {
-        let is_teardown =
-            (call.side, call.kind) == (Side::Remote, Kind::Pod) && matches!(call.op, Op::Delete(_));
+        let is_teardown = call.side == Side::Remote && call.deletes(Kind::Pod);
         fails().filter(|_| is_teardown && stage.home.get(Kind::Secret, &at_home(SECRET)).is_none())
     });
     assert_found(Promise::TeardownNeedsOnlyIdentity, "terminating", teardown_needs_the_secret);
@@ -87,16 +109,12 @@ fn stuck_volume() {
 
 #[test]
 fn unwanted_failover() {
-    let event = |watch: &Watch, event| match event {
-        WatchEvent::Listed(namespace) if (watch.side, watch.kind) == (Side::Home, Kind::Namespace) => {
-            let mut namespace = Value::clone(&namespace);
-            namespace.slot("metadata").slot("annotations").set(marks::ON_PARTITION, "failover:0s");
-            Some(WatchEvent::Listed(Arc::new(namespace)))
-        }
-        other => Some(other),
-    };
-    assert_found(Promise::NoUnwarrantedDelete, "to be held", Tamper { event, ..Tamper::NONE });
-    assert_found(Promise::NoUnwarrantedDelete, "before its time", Tamper { event, ..Tamper::NONE });
+    let tamper = events(|watch, event| {
+        let applies = (watch.side, watch.kind) == (Side::Home, Kind::Namespace);
+        relisted(event, applies, |namespace| set_mark(namespace, marks::ON_PARTITION, "failover:0s"))
+    });
+    assert_found(Promise::NoUnwarrantedDelete, "to be held", tamper);
+    assert_found(Promise::NoUnwarrantedDelete, "before its time", tamper);
 }
 
 #[test]
@@ -126,13 +144,7 @@ fn no_false_verdict() {
 
 #[test]
 fn at_most_once() {
-    let no_gate = calls(|_, call| {
-        if let (Kind::Pod, Op::Create(twin)) = (call.kind, &mut call.op) {
-            twin.slot("spec").remove("schedulingGates");
-        }
-        None
-    });
-    assert_found(Promise::AtMostOnce, "second twin", no_gate);
+    assert_found(Promise::AtMostOnce, "second twin", calls(ungated));
 }
 
 #[test]
@@ -172,8 +184,7 @@ fn own_objects_only() {
 #[test]
 fn teardown_needs_only_identity() {
     let release_needs_the_account = calls(|stage, call| {
-        let is_release =
-            (call.side, call.kind) == (Side::Home, Kind::Pod) && matches!(call.op, Op::Delete(_));
+        let is_release = call.side == Side::Home && call.deletes(Kind::Pod);
         fails().filter(|_| is_release && stage.home.get(Kind::ServiceAccount, &at_home(ACCOUNT)).is_none())
     });
     assert_found(Promise::TeardownNeedsOnlyIdentity, "terminating", release_needs_the_account);
@@ -181,8 +192,7 @@ fn teardown_needs_only_identity() {
 
 #[test]
 fn convergence() {
-    let copies_are_never_removed =
-        calls(|_, call| fails().filter(|_| call.kind == Kind::Secret && matches!(call.op, Op::Delete(_))));
+    let copies_are_never_removed = calls(|_, call| fails().filter(|_| call.deletes(Kind::Secret)));
     assert_found(Promise::Convergence, "left over", copies_are_never_removed);
 }
 
@@ -204,7 +214,7 @@ fn a_frozen_leader_does_harm_once_its_writes_are_unconditional() {
 #[test]
 fn the_keeper_revives_released_pods_once_it_cannot_be_told() {
     let no_release = calls(|stage, call| match &call.op {
-        Op::Patch(_, patch) if !patch["metadata"]["annotations"][marks::RELEASED].is_null() => {
+        Op::Patch(_, patch) if has_mark(patch, marks::RELEASED) => {
             stage.remote.get(call.kind, &call.key).map(|_| Err(Failure::refused("planted")))
         }
         _ => None,
@@ -214,23 +224,19 @@ fn the_keeper_revives_released_pods_once_it_cannot_be_told() {
 
 /// Shows the agent every object of one home kind as `change` leaves it.
 fn distorted(kind: Kind, watch: &Watch, event: WatchEvent, change: fn(&mut Value)) -> Option<WatchEvent> {
-    let changed = |object: &Value| {
-        let mut object = object.clone();
-        change(&mut object);
-        Arc::new(object)
-    };
-    Some(match event {
-        WatchEvent::Changed(object) if (watch.side, watch.kind) == (Side::Home, kind) => {
-            WatchEvent::Changed(changed(&object))
+    match event {
+        WatchEvent::Changed(mut object) if (watch.side, watch.kind) == (Side::Home, kind) => {
+            change(Arc::make_mut(&mut object));
+            Some(WatchEvent::Changed(object))
         }
-        other => other,
-    })
+        other => Some(other),
+    }
 }
 
 #[test]
 fn data_goes_once_a_volume_passes_for_released() {
     fn release(volume: &mut Value) {
-        if !volume["metadata"]["annotations"][marks::CLAIM_UID].is_null() {
+        if has_mark(volume, marks::CLAIM_UID) {
             volume.slot("status").set("phase", "Released");
         }
     }
@@ -251,14 +257,9 @@ fn data_goes_once_a_volume_passes_for_released() {
 
 #[test]
 fn data_is_replaced_once_its_record_is_ignored() {
-    let tamper = Tamper {
-        event: |watch, event| {
-            distorted(Kind::Volume, watch, event, |volume| {
-                drop(volume.slot("metadata").slot("annotations").remove(marks::CLAIM_UID))
-            })
-        },
-        ..Tamper::NONE
-    };
+    let tamper = events(|watch, event| {
+        distorted(Kind::Volume, watch, event, |volume| set_mark(volume, marks::CLAIM_UID, Value::Null))
+    });
     assert_found(Promise::NoUnwarrantedDelete, "data was replaced", tamper);
 }
 
@@ -285,16 +286,11 @@ fn a_handover_kills_a_twin_that_it_takes_for_gated() {
     let tamper = calls(|stage, call| {
         let Op::List(query) = &call.op else { return None };
         let lists_twins = (call.side, call.kind) == (Side::Remote, Kind::Pod) && query.labels.len() == 2;
-        let is_disconnected = stage
-            .home
-            .all(Kind::Node)
-            .any(|(_, node)| !node["metadata"]["annotations"][marks::DISCONNECTED].is_null());
+        let is_disconnected = stage.home.values(Kind::Node).any(|node| has_mark(node, marks::DISCONNECTED));
         (lists_twins && is_disconnected && is_unpeering(stage, Mode::Handover)).then(|| {
-            let mut twins: Vec<Value> =
-                stage.remote.all(Kind::Pod).map(|(_, twin)| Value::clone(twin)).collect();
-            twins
-                .iter_mut()
-                .for_each(|twin| twin.slot("spec").set("schedulingGates", json!([{"name": marks::GATE}])));
+            let mut twins: Vec<Value> = stage.remote.values(Kind::Pod).cloned().collect();
+            let gates = json!([{"name": marks::GATE}]);
+            twins.iter_mut().for_each(|twin| twin.slot("spec").set("schedulingGates", gates.clone()));
             Ok(Arc::new(json!({"metadata": {"resourceVersion": "9999"}, "items": twins})))
         })
     });
@@ -322,30 +318,22 @@ fn one_refused_half_takes_the_other_with_it() {
 
 #[test]
 fn only_the_pods_own_restart_policy_is_read() {
-    let event = |watch: &Watch, event| match event {
-        WatchEvent::Listed(pod) if (watch.side, watch.kind) == (Side::Home, Kind::Pod) => {
-            let mut pod = Value::clone(&pod);
+    let event = |watch: &Watch, event| {
+        relisted(event, (watch.side, watch.kind) == (Side::Home, Kind::Pod), |pod| {
             for list in ["initContainers", "containers"] {
                 pod.slot("spec").items_mut(list).iter_mut().for_each(|one| drop(one.remove("restartPolicy")));
             }
-            Some(WatchEvent::Listed(pod.into()))
-        }
-        other => Some(other),
+        })
     };
-    assert_found(Promise::AtMostOnce, "second twin", Tamper { event, ..Tamper::NONE });
+    assert_found(Promise::AtMostOnce, "second twin", events(event));
 }
 
 #[test]
 fn a_copy_goes_once_its_users_are_overlooked() {
-    let event = |watch: &Watch, event| match event {
-        WatchEvent::Listed(pod) if watch.kind == Kind::Pod => {
-            let mut pod = Value::clone(&pod);
-            pod.slot("spec").remove("volumes");
-            Some(WatchEvent::Listed(pod.into()))
-        }
-        other => Some(other),
+    let event = |watch: &Watch, event| {
+        relisted(event, watch.kind == Kind::Pod, |pod| drop(pod.slot("spec").remove("volumes")))
     };
-    assert_found(Promise::NoUnwarrantedDelete, "a twin mounts it", Tamper { event, ..Tamper::NONE });
+    assert_found(Promise::NoUnwarrantedDelete, "a twin mounts it", events(event));
 }
 
 #[test]
@@ -357,7 +345,7 @@ fn the_brake_slips_once_some_orphans_are_not_counted() {
             |it| !matches!(it, WatchEvent::Listed(twin) if watch.side == Side::Remote && is_hidden(twin)),
         )
     };
-    assert_found(Promise::NoUnwarrantedDelete, "no evidence", Tamper { event, ..Tamper::NONE });
+    assert_found(Promise::NoUnwarrantedDelete, "no evidence", events(event));
 }
 
 #[test]
@@ -365,5 +353,5 @@ fn a_restart_finds_what_nobody_was_woken_for() {
     let event = |watch: &Watch, event| {
         Some(event).filter(|it| !(watch.kind == Kind::OffloadPolicy && matches!(it, WatchEvent::Changed(_))))
     };
-    assert_found(Promise::Convergence, "left undone", Tamper { event, ..Tamper::NONE });
+    assert_found(Promise::Convergence, "left undone", events(event));
 }

@@ -3,7 +3,7 @@
 use holdfast_core::api::{Failure, Instant, Json, Key, Kind, Side, WatchEvent, marks};
 use holdfast_core::config::Layout;
 use holdfast_core::model::Class;
-use holdfast_sim::acts::{Act, Shape};
+use holdfast_sim::acts::{Act, Shape, perform_all};
 use holdfast_sim::names::{at_home, place_of};
 use holdfast_sim::objects::has_status;
 use holdfast_sim::server::{Call, Op, Server};
@@ -16,9 +16,23 @@ pub const PLAIN: Shape = Shape::PLAIN;
 pub fn offloaded(shape: Shape) -> Stage {
     let mut stage = Stage::new(|_| {});
     Act::CreatePod("a", shape).perform(&mut stage);
-    stage.boot(0, 0);
-    pass(&mut stage, 2000);
+    run_agent(&mut stage, 2000);
     stage
+}
+
+/// Starts an agent, in place of any that runs, and lets it work.
+pub fn run_agent(stage: &mut Stage, millis: u64) {
+    stage.boot(0, 0);
+    pass(stage, millis);
+}
+
+/// The key of the first twin.
+pub fn twin(stage: &Stage) -> Key {
+    stage.remote.all(Kind::Pod).next().unwrap().0.clone()
+}
+
+pub fn on_remote<const N: usize>(stage: &Stage, kinds: [Kind; N]) -> [usize; N] {
+    kinds.map(|kind| stage.remote.all(kind).count())
 }
 
 pub fn pass(stage: &mut Stage, millis: u64) {
@@ -38,11 +52,9 @@ fn pass_until(stage: &mut Stage, millis: u64, done: impl Fn(&Stage) -> bool) {
 
 /// Delivers one request or watch event, if there is any. A request that is not `answered` hangs for good.
 pub fn step(stage: &mut Stage, answered: impl Fn(&Call) -> bool) -> bool {
-    if let Some(mut message) = stage.outbox.pop() {
+    if let Some(message) = stage.outbox.pop() {
         if answered(&message.call) {
-            stage.serve(&mut message);
-            let outcome = message.outcome.take().unwrap();
-            stage.reply(&mut message, outcome);
+            stage.answer(message);
         }
         return true;
     }
@@ -57,14 +69,12 @@ fn nothing_is_written_to_another_cluster_whenever_it_comes_and_gets_its_id() {
         let mut stage = Stage::new(|_| {});
         let shape = Shape { secret: Some(false), token: true, ..PLAIN };
         Act::CreatePod("a", shape).perform(&mut stage);
-        stage.boot(0, 0);
-        pass(&mut stage, arrives);
+        run_agent(&mut stage, arrives);
         assert_eq!(stage.remote.all(Kind::Pod).count(), 1);
 
         stage.remote = Server::new("other");
         stage.remote.version = 10_000;
-        let cut = stage.streams.iter_mut().filter(|stream| stream.watch.side == Side::Remote);
-        cut.for_each(|stream| stream.sever(Failure::Unknown("connection reset".into())));
+        stage.sever(Side::Remote, Failure::Unknown("connection reset".into()));
         pass(&mut stage, nameless);
         stage.create(Side::Remote, Kind::Namespace, &Key::global("kube-system"), json!({}));
         pass(&mut stage, 20_000);
@@ -86,8 +96,7 @@ fn a_resize_that_is_taken_back_across_a_crash_is_followed() {
     assert!(has_cpus(&stage, "2"));
     stage.outbox.clear();
     Act::ResizePod("a", false).perform(&mut stage);
-    stage.boot(0, 0);
-    pass(&mut stage, 2000);
+    run_agent(&mut stage, 2000);
     assert!(has_cpus(&stage, "1"));
 }
 
@@ -109,8 +118,7 @@ fn a_restored_pod_does_not_pass_for_its_successor_after_the_clock_was_set_back()
 
     stage.kill(0);
     stage.home.restore(objects, version);
-    stage.boot(0, 0);
-    pass(&mut stage, 20_000);
+    run_agent(&mut stage, 20_000);
     assert_eq!(twins(&stage), second);
     let (_, node) = stage.home.all(Kind::Node).next().unwrap();
     assert_eq!(node["status"]["conditions"].item("type", "OrphansHeld")["status"], "True");
@@ -129,40 +137,35 @@ fn a_removal_that_the_api_server_leaves_half_done_is_repeated() {
 
     stage.home.tears_deletes = false;
     stage.outbox.clear();
-    stage.boot(0, 0);
-    pass(&mut stage, 2000);
+    run_agent(&mut stage, 2000);
     assert_eq!(stage.home.all(Kind::Pod).count(), 0);
 }
 
 #[test]
 fn a_pod_follows_its_volume_when_the_policy_changes_before_their_namespace_is_made() {
     let mut stage = Stage::new(|config| config.policies = true);
-    stage.tamper.call = |_, call| {
-        let makes_place = call.kind == Kind::Namespace && matches!(call.op, Op::Create(_));
-        makes_place.then(|| Err(Failure::Unknown("no answer".into())))
-    };
+    stage.tamper.call =
+        |_, call| call.creates(Kind::Namespace).then(|| Err(Failure::Unknown("no answer".into())));
     Act::CreatePod("a", Shape { claim: true, ..PLAIN }).perform(&mut stage);
     Act::ChoosePlace(Some("x")).perform(&mut stage);
-    stage.boot(0, 0);
-    pass(&mut stage, 2000);
+    run_agent(&mut stage, 2000);
     assert_eq!(stage.home.all(Kind::Volume).count(), 1);
 
     Act::ChoosePlace(None).perform(&mut stage);
     pass(&mut stage, 2000);
     // After a restart, a volume that is not listed yet is no reason to go elsewhere.
-    chores::due(&stage).iter().for_each(|chore| chores::perform(&mut stage, chore));
+    chores::perform_due(&mut stage);
     pass(&mut stage, 2000);
     let pods = |stage: &Stage| stage.home.all(Kind::Pod).map(|(_, pod)| place_of(pod)).collect::<Vec<_>>();
     stage.tamper.event = |watch, event| (watch.kind != Kind::Volume).then_some(event);
-    stage.boot(0, 0);
-    pass(&mut stage, 2000);
+    run_agent(&mut stage, 2000);
     assert_eq!(pods(&stage), ["x"]);
 
     stage.tamper = Tamper::NONE;
     stage.boot(0, 0);
     for _ in 0..4 {
         pass(&mut stage, 5000);
-        chores::due(&stage).iter().for_each(|chore| chores::perform(&mut stage, chore));
+        chores::perform_due(&mut stage);
     }
     let places: Vec<&str> = stage.remote.all(Kind::Pod).map(|(key, _)| &*key.namespace).collect();
     assert_eq!(places, ["x"]);
@@ -193,13 +196,11 @@ fn a_token_is_minted_once_and_beside_the_record_and_is_stored_only_after_it() {
         let sent: Vec<Kind> = stage.outbox.iter().map(|message| message.call.kind).collect();
         assert_eq!(sent, [Kind::Pod, Kind::ServiceAccount]);
 
-        let mut message = stage.outbox.remove(usize::from(first == Kind::ServiceAccount));
-        stage.serve(&mut message);
-        let outcome = message.outcome.take().unwrap();
-        stage.reply(&mut message, outcome);
+        let message = stage.outbox.remove(usize::from(first == Kind::ServiceAccount));
+        stage.answer(message);
         assert!(stage.outbox.iter().all(|message| message.call.side == Side::Home));
         pass(&mut stage, 2000);
-        assert_eq!([Kind::Secret, Kind::Pod].map(|kind| stage.remote.all(kind).count()), [1, 2]);
+        assert_eq!(on_remote(&stage, [Kind::Secret, Kind::Pod]), [1, 2]);
         assert_eq!(stage.trace.unwrap().iter().filter(|line| line.contains("mints")).count(), 1);
     }
 }
@@ -209,13 +210,11 @@ fn a_token_is_minted_once_and_beside_the_record_and_is_stored_only_after_it() {
 fn a_taint_that_was_taken_back_releases_no_pod() {
     let ends_in = |call| {
         let mut stage = offloaded(Shape { class: Class::Stateful, ..PLAIN });
-        chores::due(&stage).iter().for_each(|chore| chores::perform(&mut stage, chore));
+        chores::perform_due(&mut stage);
         Act::OutOfService(true).perform(&mut stage);
         pass(&mut stage, 2000);
         stage.tamper = Tamper { call, event: |watch, event| (watch.kind != Kind::Node).then_some(event) };
-        for act in [Act::OutOfService(false), Act::StrandTwin("a"), Act::DeletePod("a")] {
-            act.perform(&mut stage);
-        }
+        perform_all(&mut stage, &[Act::OutOfService(false), Act::StrandTwin("a"), Act::DeletePod("a")]);
         pass(&mut stage, 60_000);
         stage.truth.violation.map(|violation| violation.promise)
     };
@@ -232,18 +231,16 @@ fn a_taint_that_was_taken_back_releases_no_pod() {
 #[test]
 fn a_restart_keeps_the_caveat_on_names_until_the_policies_are_known() {
     let mut stage = Stage::new(|config| (config.layout, config.policies) = (Layout::Same, true));
-    [Act::CreatePod("a", PLAIN), Act::ChoosePlace(Some("x"))].iter().for_each(|act| act.perform(&mut stage));
-    stage.boot(0, 0);
-    pass(&mut stage, 2000);
-    chores::due(&stage).iter().for_each(|chore| chores::perform(&mut stage, chore));
+    perform_all(&mut stage, &[Act::CreatePod("a", PLAIN), Act::ChoosePlace(Some("x"))]);
+    run_agent(&mut stage, 2000);
+    chores::perform_due(&mut stage);
     pass(&mut stage, 2000);
     let shown = |stage: &Stage| {
         has_status(stage.home.get(Kind::Pod, &at_home("a")).unwrap(), marks::HOME_NAMES, "False")
     };
     assert!(shown(&stage));
     stage.tamper.event = |watch, event| (watch.kind != Kind::OffloadPolicy).then_some(event);
-    stage.boot(0, 0);
-    pass(&mut stage, 2000);
+    run_agent(&mut stage, 2000);
     assert!(shown(&stage));
 }
 
@@ -256,11 +253,10 @@ fn a_copy_outlasts_its_source_for_a_twin_that_the_agent_has_not_heard_of() {
     };
     Act::CreatePod("a", Shape { secret: Some(false), ..PLAIN }).perform(&mut stage);
     stage.boot(0, 0);
-    let makes_twin = |call: &Call| call.kind == Kind::Pod && matches!(call.op, Op::Create(_));
-    pass_until(&mut stage, 2000, |stage| stage.outbox.last().is_some_and(|it| makes_twin(&it.call)));
+    pass_until(&mut stage, 2000, |stage| stage.outbox.last().is_some_and(|it| it.call.creates(Kind::Pod)));
     let mut unanswered = stage.outbox.pop().unwrap();
     stage.serve(&mut unanswered);
     Act::DeleteSecret.perform(&mut stage);
     pass(&mut stage, 5000);
-    assert_eq!([Kind::Pod, Kind::Secret].map(|kind| stage.remote.all(kind).count()), [1, 1]);
+    assert_eq!(on_remote(&stage, [Kind::Pod, Kind::Secret]), [1, 1]);
 }

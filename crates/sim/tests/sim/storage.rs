@@ -4,7 +4,6 @@ use holdfast_core::api::{Failure, Instant, Json, Key, Kind, Side, marks};
 use holdfast_sim::acts::{Act, Shape};
 use holdfast_sim::chores::Chore;
 use holdfast_sim::names::{CLAIM, at_home};
-use holdfast_sim::server::Op;
 use holdfast_sim::{Stage, Tamper, chores};
 use serde_json::{Value, json};
 
@@ -45,10 +44,7 @@ fn shown(stage: &mut Stage) -> (bool, String, String) {
 #[test]
 fn a_claim_that_the_remote_refuses_stays_unbound_across_a_restart() {
     let mut stage = stage();
-    stage.tamper.call = |_, call| {
-        matches!((call.kind, &call.op), (Kind::Claim, Op::Create(_)))
-            .then(|| Err(Failure::refused("exceeded quota")))
-    };
+    stage.tamper.call = |_, call| call.creates(Kind::Claim).then(|| Err(Failure::refused("exceeded quota")));
     for _ in 0..2 {
         pass(&mut stage, 60, true);
         let (is_bound, reason, message) = shown(&mut stage);
@@ -84,9 +80,7 @@ fn a_remote_claim_that_lacks_homes_labels_gets_them_in_place() {
     pass(&mut stage, 10, true);
     let (key, before) = only(&mut stage, Side::Remote, Kind::Claim);
     stage.kill(0);
-    stage.edit(Side::Remote, Kind::Claim, &key, |claim| {
-        claim.slot("metadata").slot("annotations").remove(marks::SYNCED);
-    });
+    stage.annotate(Side::Remote, Kind::Claim, &key, marks::SYNCED, Value::Null);
     stage.edit(Side::Home, Kind::Claim, &at_home(CLAIM), |claim| {
         claim.slot("metadata").set("labels", json!({"backup": "daily"}));
     });

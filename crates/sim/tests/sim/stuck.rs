@@ -11,14 +11,14 @@ use holdfast_sim::server::Op;
 use holdfast_sim::{Stage, chores};
 use serde_json::{Value, json};
 
-use crate::scripted::{PLAIN, offloaded, step};
+use crate::scripted::{PLAIN, offloaded, step, twin};
 
 /// Lets every process and the remote's kubelet work. The creation of a twin labelled `stuck` is never answered.
 fn live(stage: &mut Stage, time: Duration) {
     for _ in 0..time.as_millis() / 100 {
         stage.now = Instant(stage.now.0 + 100);
         (0..=KEEPER).for_each(|seat| stage.poll(seat));
-        chores::due(stage).iter().for_each(|chore| chores::perform(stage, chore));
+        chores::perform_due(stage);
         let hangs = |op: &Op| matches!(op, Op::Create(twin) if twin["metadata"]["labels"]["stuck"] == "");
         while step(stage, |call| !hangs(&call.op)) {}
     }
@@ -70,10 +70,7 @@ fn the_keepers_twin_is_as_ready_as_the_lost_one_was() {
 fn a_twin_that_may_not_run_twice_is_taken_from_the_keeper_whatever_it_was_marked() {
     let mut stage = offloaded(Shape { class: Class::RunOnce, restarts: Restarts::Container, ..PLAIN });
     stage.kill(0);
-    let key = stage.remote.all(Kind::Pod).next().unwrap().0.clone();
-    stage.edit(Side::Remote, Kind::Pod, &key, |twin| {
-        twin.slot("metadata").slot("annotations").set(marks::CLASS, Class::Movable.name())
-    });
+    stage.annotate(Side::Remote, Kind::Pod, &twin(&stage), marks::CLASS, Class::Movable.name());
     stage.boot(KEEPER, KEEPER);
     live(&mut stage, Duration::from_secs(1));
     assert_eq!(stage.remote.all(Kind::PodTemplate).count(), 1);

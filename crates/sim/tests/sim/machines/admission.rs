@@ -29,11 +29,11 @@ fn assert_refused(stage: &Stage, words: &str) {
 fn a_pod_that_a_policy_isolates_gets_no_machine_until_another_admits_everything() {
     let mut stage = stage();
     add_policy(&mut stage, "deny", &Value::Null);
-    pass(&mut stage, 20, |_| false);
+    pass(&mut stage, 20);
     assert_eq!(states(&stage), []);
     assert_refused(&stage, r#"NetworkPolicy "deny""#);
     add_policy(&mut stage, "allow", &json!([{}]));
-    pass(&mut stage, 20, |_| false);
+    pass(&mut stage, 20);
     assert_eq!((states(&stage), enforcement(&stage)), (vec![(State::Running, 1)], Value::Null));
 }
 
@@ -41,11 +41,11 @@ fn a_pod_that_a_policy_isolates_gets_no_machine_until_another_admits_everything(
 fn no_machine_is_launched_while_the_policies_are_not_known() {
     let mut stage = stage();
     stage.tamper.event = |watch, event| (watch.kind != Kind::NetworkPolicy).then_some(event);
-    pass(&mut stage, 20, |_| false);
+    pass(&mut stage, 20);
     assert_eq!(states(&stage), []);
     stage.tamper = Tamper::NONE;
     stage.boot(0, 0);
-    pass(&mut stage, 20, |_| false);
+    pass(&mut stage, 20);
     assert_eq!(states(&stage), [(State::Running, 1)]);
 }
 
@@ -56,7 +56,7 @@ fn a_policy_that_the_cache_lacks_still_keeps_its_pod_from_starting() {
         (watch.kind != Kind::NetworkPolicy || matches!(event, WatchEvent::Synced(_))).then_some(event)
     };
     add_policy(&mut stage, "deny", &Value::Null);
-    pass(&mut stage, 30, |_| false);
+    pass(&mut stage, 30);
     assert_eq!(states(&stage), [(State::Running, 0)]);
 }
 
@@ -65,17 +65,17 @@ fn a_running_pod_says_that_a_later_policy_is_not_enforced_and_gets_no_second_mac
     let mut stage = stage();
     stage.delete(Side::Home, Kind::Pod, &at_home("a"), Some(0));
     Act::CreatePod("a", Shape { class: Class::Movable, ..JOB }).perform(&mut stage);
-    pass(&mut stage, 15, |_| false);
+    pass(&mut stage, 15);
     for _ in 0..2 {
         stage.delete(Side::Home, Kind::NetworkPolicy, &at_home("deny"), None);
-        pass(&mut stage, 2, |_| false);
+        pass(&mut stage, 2);
         assert_eq!(enforcement(&stage), Value::Null);
         add_policy(&mut stage, "deny", &Value::Null);
-        pass(&mut stage, 2, |_| false);
+        pass(&mut stage, 2);
         assert_eq!((states(&stage), enforcement(&stage)), (vec![(State::Running, 1)], "False".into()));
     }
     Act::Machine("a", Mishap::Interrupt).perform(&mut stage);
-    pass(&mut stage, 40, |_| false);
+    pass(&mut stage, 40);
     assert_eq!(states(&stage), [(State::Gone, 1)]);
     assert_refused(&stage, r#"NetworkPolicy "deny""#);
 }
@@ -95,7 +95,7 @@ fn a_pod_takes_no_more_than_the_operator_offers() {
     for (ask, remedy) in asks {
         let mut stage = stage();
         stage.edit(Side::Home, Kind::Pod, &at_home("a"), ask);
-        pass(&mut stage, 20, |_| false);
+        pass(&mut stage, 20);
         assert_eq!(states(&stage), []);
         assert_refused(&stage, remedy);
     }
@@ -107,11 +107,11 @@ fn a_running_pod_outlasts_an_agent_that_would_refuse_it() {
     stage.config.host_access = true;
     stage.boot(0, 0);
     stage.edit(Side::Home, Kind::Pod, &at_home("a"), ask_for_privilege);
-    pass(&mut stage, 15, |_| false);
+    pass(&mut stage, 15);
     stage.edit(Side::Home, Kind::Pod, &at_home("a"), ask_for_a_role);
     stage.config.host_access = false;
     stage.boot(0, 0);
-    pass(&mut stage, 60, |_| false);
+    pass(&mut stage, 60);
     assert_eq!((states(&stage), &status(&stage)["phase"]), (vec![(State::Running, 1)], &"Running".into()));
 }
 
@@ -120,6 +120,6 @@ fn a_containers_own_restart_policy_is_refused() {
     let mut stage = stage();
     Act::ForceDeletePod("a").perform(&mut stage);
     Act::CreatePod("a", Shape { restarts: Restarts::Container, ..JOB }).perform(&mut stage);
-    pass(&mut stage, 20, |_| false);
+    pass(&mut stage, 20);
     assert_refused(&stage, r#"restartPolicy of container "task""#);
 }

@@ -16,7 +16,7 @@ use super::scripted::{JOB, pass, stage_with, states};
 fn named_unseen(words: &Value) -> Stage {
     let mut stage = stage_with(settings(1, 1));
     stage.delete(Side::Home, Kind::Pod, &at_home("a"), Some(0));
-    pass(&mut stage, 30, |_| false);
+    pass(&mut stage, 30);
     assert_eq!(states(&stage), [(State::Running, 0)]);
     stage.tamper.event = |watch, event| {
         let is_news = matches!(event, WatchEvent::Changed(_) | WatchEvent::Listed(_));
@@ -33,10 +33,10 @@ fn named_unseen(words: &Value) -> Stage {
 }
 
 fn assert_kept_until_the_pod_goes(mut stage: Stage, state: State) {
-    pass(&mut stage, 40, |_| false);
+    pass(&mut stage, 40);
     assert_eq!(states(&stage)[0], (state, 0));
     stage.delete(Side::Home, Kind::Pod, &at_home("a"), Some(0));
-    pass(&mut stage, 40, |_| false);
+    pass(&mut stage, 40);
     assert_eq!(states(&stage)[0], (State::Gone, 0));
 }
 

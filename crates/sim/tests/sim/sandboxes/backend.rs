@@ -67,12 +67,8 @@ impl TwinBackend for Sandboxes {
     }
 
     fn survey(&self, life: &mut Life, _: &Key) -> Flow<Survey> {
-        let list = Request::list(
-            Side::Remote,
-            kind(),
-            "",
-            Query::default().label(marks::POD_UID, &life.pod.meta.uid),
-        );
+        let of_pod = Query::default().label(marks::POD_UID, &life.pod.meta.uid);
+        let list = Request::list(Side::Remote, kind(), "", of_pod);
         Survey::of_list(&life.world, life.turn, life.pod, list, read)
     }
 
