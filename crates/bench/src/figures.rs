@@ -46,11 +46,8 @@ impl Figures {
         for Row { measure, unit, samples } in &self.rows {
             table += &format!("| {measure} | {} |", format!("{} {unit}", number(median(samples))).trim_end());
             if runs > 1 {
-                table += &format!(
-                    " {} to {} |",
-                    number(-highest(samples.iter().map(|x| -x))),
-                    number(highest(samples.iter().copied()))
-                );
+                let lowest = samples.iter().copied().fold(f64::NAN, f64::min);
+                table += &format!(" {} to {} |", number(lowest), number(highest(samples.iter().copied())));
             }
             table.push('\n');
         }

@@ -25,7 +25,7 @@ pub struct Rig {
     pub remote: Cluster,
     /// More for the agent.
     pub flags: &'static [&'static str],
-    binary: PathBuf,
+    pub binary: PathBuf,
     port: u16,
     pub lab: Lab,
 }
@@ -68,13 +68,8 @@ impl Rig {
 
     pub fn start_agent(&self) -> Result<Process> {
         let mut command = self.home.command(&self.binary)?;
-        command.args([
-            "run",
-            "--node-name",
-            NODE,
-            HOME_API,
-            &format!("--listen={}:{}", self.home.ip(), self.port),
-        ]);
+        let listen = format!("--listen={}:{}", self.home.ip(), self.port);
+        command.args(["run", "--node-name", NODE, HOME_API, &listen]);
         for (flag, cluster) in [("--kubeconfig", &self.home), ("--remote-kubeconfig", &self.remote)] {
             let route = if cluster.ip().is_loopback() { Route::Direct } else { Route::Inside };
             command.arg(flag).arg(cluster.kubeconfig_for(&User::new(AGENT, &[]), route)?);
@@ -140,10 +135,8 @@ impl Rig {
         for cluster in [&self.home, &self.remote] {
             for (name, components) in parts {
                 let of = |part| usage::cpu(cluster.process(part).context("a control plane has died")?.pid());
-                used.push((
-                    format!("{} {name}", cluster.name()),
-                    components.map(of).into_iter().sum::<Result<_>>()?,
-                ));
+                let cpu = components.map(of).into_iter().sum::<Result<_>>()?;
+                used.push((format!("{} {name}", cluster.name()), cpu));
             }
         }
         used.push(("simulated workers and the benchmark".into(), usage::cpu(std::process::id())?));

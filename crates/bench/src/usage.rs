@@ -42,7 +42,7 @@ fn status_megabytes(process: &Path, field: &str) -> Result<f64> {
 }
 
 pub fn peak_megabytes(process: &Process) -> Result<f64> {
-    Ok(process.peak_rss()? as f64 / 1e6)
+    megabytes(process, "VmHWM:")
 }
 
 /// Nearly all are connections.

@@ -70,8 +70,6 @@ pub struct DeleteOptions {
     pub grace_seconds: Option<u32>,
     /// Delete only the object that has this UID.
     pub uid: Option<String>,
-    /// `Orphan`, `Background` or `Foreground`.
-    pub propagation: Option<&'static str>,
 }
 
 impl DeleteOptions {
@@ -166,7 +164,6 @@ impl Api {
             "kind": "DeleteOptions",
             "gracePeriodSeconds": options.grace_seconds,
             "preconditions": {"uid": options.uid},
-            "propagationPolicy": options.propagation,
         });
         found(self.call(Method::DELETE, path, Some(&body)).await)
     }

@@ -233,17 +233,8 @@ impl Cluster {
 
     /// A new HTTP proxy on the host's loopback. It forwards every caller's requests as `user`.
     pub fn http_proxy(&self, user: &User) -> Result<HttpProxy> {
-        self.http_proxy_at(self.listener(None)?, user)
-    }
-
-    /// [`Self::http_proxy`] for programs started with `client.command(..)`.
-    pub fn http_proxy_in(&self, client: &Cluster, user: &User) -> Result<HttpProxy> {
-        self.http_proxy_at(self.listener(Some(client))?, user)
-    }
-
-    fn http_proxy_at(&self, listen: Endpoint, user: &User) -> Result<HttpProxy> {
         let tls = self.plane.ca.server(&["127.0.0.1"])?.server_tls()?;
-        HttpProxy::start(&listen, tls, self.api_for(user, Route::Direct)?)
+        HttpProxy::start(&self.listener(None)?, tls, self.api_for(user, Route::Direct)?)
     }
 
     fn listener(&self, client: Option<&Cluster>) -> Result<Endpoint> {

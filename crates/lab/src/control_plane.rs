@@ -90,11 +90,7 @@ impl ControlPlane {
         let addr = host.as_ref().map_or(outside, |host| (host.ip, 6443).into());
         let inside = Endpoint { netns: netns.clone(), addr };
         if host.is_some() {
-            let relay = Proxy::start(Endpoint { netns: None, addr: outside }, inside.clone())?;
-            site.background(async move {
-                let _relay = relay;
-                std::future::pending().await
-            })?;
+            site.keep(Proxy::start(Endpoint { netns: None, addr: outside }, inside.clone())?)?;
         }
         let ca = Authority::new(&spec.name)?;
         let plane = Self {
@@ -205,10 +201,7 @@ impl ControlPlane {
             .spawn(&format!("{}-coredns", self.spec.name), command.env_clear().current_dir(&self.dir))?;
         let server = Endpoint { netns: self.inside.netns.clone(), addr: (ip, 53).into() };
         process.ready(START_TIMEOUT, || server.connect()).await?;
-        self.site.background(async move {
-            let _dns = process;
-            std::future::pending().await
-        })
+        self.site.keep(process)
     }
 
     async fn probe(&self, component: Component, process: &Process) -> Result<()> {

@@ -111,6 +111,14 @@ impl Site {
         })
     }
 
+    /// Keeps `value` alive until the lab closes.
+    pub fn keep(&self, value: impl Send + 'static) -> Result<()> {
+        self.background(async move {
+            let _value = value;
+            std::future::pending().await
+        })
+    }
+
     pub fn adopt_cgroup(&self, path: &Path) -> Result<()> {
         self.with(|held| held.janitor.adopt_cgroup(path))
     }

@@ -43,19 +43,14 @@ pub async fn run(setup: &Setup, figures: &mut Figures) -> Result<()> {
     for (quarter, samples) in
         ["first", "second", "third", "last"].iter().zip(memory.chunks(memory.len().div_ceil(4)))
     {
-        figures.add(
-            format!("Most memory in the {quarter} quarter"),
-            highest(samples.iter().map(|(_, size)| *size)),
-            "MB",
-        );
+        let most = highest(samples.iter().map(|(_, size)| *size));
+        figures.add(format!("Most memory in the {quarter} quarter"), most, "MB");
     }
     let twins = rig.remote.api().list("/api/v1/pods").await?.len();
     let tokens = rig.remote.api().list("/api/v1/secrets").await?.len();
     figures.count("Twins at the end", twins);
     figures.count("Token Secrets at the end", tokens);
-    figures
-        .plot
-        .get_or_insert(Plot::new("The agent's memory under churn", "minutes", "MB resident"))
-        .line("agent", &memory);
+    let plot = Plot::new("The agent's memory under churn", "minutes", "MB resident");
+    figures.plot.get_or_insert(plot).line("agent", &memory);
     Ok(())
 }

@@ -8,7 +8,7 @@ use cap::Cap;
 use holdfast_core::api::{Json, Key, Kind, Side, Timestamp};
 use holdfast_core::{Agent, Config};
 use holdfast_sim::calm::Calm;
-use holdfast_sim::server::{Call, Op, Server};
+use holdfast_sim::server::{Call, Server};
 use serde_json::{Value, json};
 
 use crate::Setup;
@@ -36,12 +36,8 @@ pub fn run(setup: &Setup, figures: &mut Figures) -> Result<()> {
             if number % PODS_PER_NAMESPACE == 0 {
                 furnish(&mut model, &namespace)?;
             }
-            model.create(
-                Side::Home,
-                Kind::Pod,
-                &Key::new(namespace, format!("pod-{number}")),
-                pod(number),
-            )?;
+            let key = Key::new(namespace, format!("pod-{number}"));
+            model.create(Side::Home, Kind::Pod, &key, pod(number))?;
             if number % RATE == 0 {
                 model.pass(1);
             }
@@ -110,11 +106,9 @@ fn agent(instance: String) -> Agent {
 }
 
 /// With a status of the size that a kubelet writes.
-fn start_twin(remote: &mut Server, Call { kind, key, op, .. }: &Call, now: Timestamp) {
-    let is_new = *kind == Kind::Pod && matches!(op, Op::Create(_));
-    let Some(mut twin) = remote.get(Kind::Pod, key).filter(|_| is_new).map(|twin| Value::clone(twin)) else {
-        return;
-    };
+fn start_twin(remote: &mut Server, call: &Call, now: Timestamp) {
+    let Some(twin) = remote.get(Kind::Pod, &call.key).filter(|_| call.creates(Kind::Pod)) else { return };
+    let mut twin = Value::clone(twin);
     let (time, digest) = (now.json(), format!("{:064x}", remote.version));
     let conditions = ["PodReadyToStartContainers", "Initialized", "Ready", "ContainersReady", "PodScheduled"]
         .map(
@@ -132,5 +126,5 @@ fn start_twin(remote: &mut Server, Call { kind, key, op, .. }: &Call, now: Times
     });
     twin.slot("spec").set("nodeName", "worker");
     twin.set("status", status);
-    remote.commit(Kind::Pod, key, twin, false);
+    remote.commit(Kind::Pod, &call.key, twin, false);
 }

@@ -100,7 +100,7 @@ impl Server {
                 return status(code);
             }
             Some(Action::Delay(delay)) => tokio::time::sleep(delay).await,
-            Some(Action::Pass) | None => {}
+            None => {}
         }
         let mut response = self.upstream.send(request).await?;
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {

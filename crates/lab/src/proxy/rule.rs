@@ -9,8 +9,6 @@ use http::{Method, Uri};
 /// What happens to a matching request.
 #[derive(Clone, Copy, Debug)]
 pub enum Action {
-    /// Forwards it unchanged, which is useful for counting and for exceptions to later rules.
-    Pass,
     /// Waits, then forwards it, even if the caller has given up meanwhile.
     Delay(Duration),
     /// Answers with this status and does not forward it.
@@ -26,7 +24,6 @@ pub struct Rule {
     method: Option<Method>,
     path: String,
     path_end: String,
-    query: String,
     watch: Option<bool>,
     times: usize,
 }
@@ -34,8 +31,8 @@ pub struct Rule {
 impl Rule {
     /// A rule for every request.
     pub fn new(action: Action) -> Self {
-        let (path, path_end, query) = Default::default();
-        Self { action, method: None, path, path_end, query, watch: None, times: usize::MAX }
+        let (path, path_end) = Default::default();
+        Self { action, method: None, path, path_end, watch: None, times: usize::MAX }
     }
 
     /// Only this method.
@@ -51,11 +48,6 @@ impl Rule {
     /// Only paths that end with `end`.
     pub fn path_ends(self, end: &str) -> Self {
         Self { path_end: end.into(), ..self }
-    }
-
-    /// Only queries that contain `part`, as encoded.
-    pub fn query(self, part: &str) -> Self {
-        Self { query: part.into(), ..self }
     }
 
     /// Only watches, or only other requests.
@@ -79,7 +71,6 @@ impl Rule {
         self.method.as_ref().is_none_or(|wanted| wanted == method)
             && uri.path().contains(&self.path)
             && uri.path().ends_with(&self.path_end)
-            && query.contains(&self.query)
             && self.watch.is_none_or(|wanted| wanted == watch)
     }
 }

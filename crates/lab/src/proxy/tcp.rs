@@ -73,11 +73,6 @@ impl Proxy {
         self.listen.addr
     }
 
-    /// The present mode.
-    pub fn mode(&self) -> Mode {
-        self.link.borrow().mode
-    }
-
     /// Switches mode. Fails only if the port cannot be opened again after [`Mode::Drop`].
     pub fn set(&self, mode: Mode) -> Result<()> {
         let mut door = lock(&self.door);

@@ -119,11 +119,8 @@ impl SimNode {
             None => {
                 let metadata = json!({"name": name, "labels": self.spec.labels});
                 let spec = json!({"taints": self.spec.taints});
-                api.create(
-                    "/api/v1/nodes",
-                    &json!({"metadata": metadata, "spec": spec, "status": self.status()}),
-                )
-                .await?
+                let node = json!({"metadata": metadata, "spec": spec, "status": self.status()});
+                api.create("/api/v1/nodes", &node).await?
             }
         };
         let owner = json!({"apiVersion": "v1", "kind": "Node", "name": name, "uid": node["metadata"]["uid"]});

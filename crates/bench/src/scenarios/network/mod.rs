@@ -95,16 +95,10 @@ impl Trial<'_> {
         let (round_trip, request) = self.pods.both(|to| caller::request(to, count))?;
         self.add(&format!("{delay}, added to a request"), request - round_trip, "ms");
         let (plain, ours) = self.pods.both(|to| caller::first_request(to, count))?;
-        self.add(
-            &format!("{delay}, a new connection's first answer, plain"),
-            plain / round_trip,
-            "round trips",
-        );
-        self.add(
-            &format!("{delay}, a new connection's first answer, holdfast"),
-            ours / round_trip,
-            "round trips",
-        );
+        for (way, time) in [("plain", plain), ("holdfast", ours)] {
+            let measure = format!("{delay}, a new connection's first answer, {way}");
+            self.add(&measure, time / round_trip, "round trips");
+        }
         Ok(())
     }
 

@@ -1,7 +1,6 @@
 //! Two clusters of one real node each, peered as a user would, with a caller at home and an offloaded server.
 
 use std::fmt;
-use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
@@ -34,13 +33,12 @@ impl fmt::Display for Path {
 
 pub struct Peering {
     rig: Rig,
-    binary: PathBuf,
 }
 
 impl Peering {
     pub async fn start(setup: &Setup) -> Result<Self> {
         let [home, remote] = ["home", "remote"].map(|name| ClusterSpec::new(name).real_nodes(1).dns());
-        let peering = Self { rig: Rig::with(setup, home, remote).await?, binary: setup.binary.clone() };
+        let peering = Self { rig: Rig::with(setup, home, remote).await? };
         let Rig { home, remote, lab, .. } = &peering.rig;
         let [own, server] = ["holdfast.tar", "server.tar"].map(|file| lab.dir().join(file));
         let mut pack = Command::new(format!("{REPOSITORY}/scripts/image-archive.sh"));
@@ -76,7 +74,7 @@ impl Peering {
         let path = std::env::join_paths(
             helm.parent().map(Into::into).into_iter().chain(std::env::split_paths(&usual)),
         )?;
-        let mut command = Command::new(&self.binary);
+        let mut command = Command::new(&self.rig.binary);
         command.args(args).env_clear().env("PATH", path).env("HOME", self.rig.lab.dir());
         self.run(command.env("KUBECONFIG", self.rig.home.kubeconfig())).await
     }
@@ -99,10 +97,8 @@ impl Peering {
                 (gateway["metadata"]["namespace"].text(), gateway["metadata"]["name"].text());
             let report =
                 home.api().require(&format!("{}/{name}:9464/proxy/network", pods(namespace))).await?;
-            let live = report["links"]
-                .items()
-                .iter()
-                .filter(|link| link["path"] == wanted && link["state"] == "live");
+            let is_live = |link: &&Value| link["path"] == wanted && link["state"] == "live";
+            let live = report["links"].items().iter().filter(is_live);
             ensure!(report["fault"].is_null() && live.count() == relays.len(), "{report}");
             Ok(())
         };
@@ -114,12 +110,8 @@ impl Peering {
         let Rig { home, remote, .. } = &self.rig;
         let named = async |cluster: &Cluster, name: &str| {
             let path = format!("/api/v1/pods?fieldSelector=metadata.name%3D{name}");
-            cluster
-                .api()
-                .list(&path)
-                .await?
-                .pop()
-                .with_context(|| format!("{} has no pod {name}", cluster.name()))
+            let found = cluster.api().list(&path).await?.pop();
+            found.with_context(|| format!("{} has no pod {name}", cluster.name()))
         };
         let address =
             async |cluster| anyhow::Ok(named(cluster, "server").await?["status"]["podIP"].text().parse()?);
@@ -150,8 +142,6 @@ impl Peering {
 }
 
 async fn parts(cluster: &Cluster, component: &str) -> Result<Vec<Value>> {
-    cluster
-        .api()
-        .list(&format!("/api/v1/pods?labelSelector=app.kubernetes.io%2Fcomponent%3D{component}"))
-        .await
+    let path = format!("/api/v1/pods?labelSelector=app.kubernetes.io%2Fcomponent%3D{component}");
+    cluster.api().list(&path).await
 }
