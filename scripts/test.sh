@@ -10,6 +10,7 @@ cargo test --locked --no-run
 # Built now, it takes no time from the tests beside the upgrade's, which fails by itself without it.
 scripts/released.sh || true
 
+
 # Simulated time cannot run out, so the simulator makes do with the CPU that the clusters leave.
 # Targets are chosen, not packages: other packages would mean other features, and another build.
 nice -n 19 cargo test --locked --test sim -- --skip contract:: >"$simulated" 2>&1 &
@@ -22,7 +23,10 @@ for root in crates/*/tests/*.rs crates/*/tests/*/main.rs; do
 done
 cargo test --locked --doc
 cargo test --locked --test sim contract::
-cargo test --locked "${others[@]}"
+# It allows no request to fail, so it has the machine to itself.
+alone=network::pods_reach_each_other_after_only_peer_and_offload
+cargo test --locked --test e2e -- --exact "$alone"
+cargo test --locked "${others[@]}" -- --skip "$alone"
 
 verdict=0
 wait "$simulator" || verdict=$?

@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
+use base64::Engine as _;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use holdfast_core::api::{
     Failure, Json, Key, Kind, Outcome, Patch, Phase, Query, Request, Side, Start, Timestamp, Verb, Watch,
     WatchEvent, marks,
@@ -27,13 +29,15 @@ pub enum Op {
     Create(Value),
     Patch(Patch, Value),
     Token(Value),
+    Rehearse,
     Delete(Value),
 }
 
 impl From<Request> for Call {
     fn from(Request { side, kind, key, verb }: Request) -> Self {
         let op = match verb {
-            Verb::Get | Verb::Log | Verb::Rehearse(..) => Op::Get,
+            Verb::Get | Verb::Log => Op::Get,
+            Verb::Rehearse(..) => Op::Rehearse,
             Verb::List(query) => Op::List(query),
             Verb::Create(body) => Op::Create(body),
             Verb::Patch(how, body) => Op::Patch(how, body),
@@ -59,7 +63,8 @@ impl Call {
     }
 
     pub fn is_write(&self) -> bool {
-        !matches!(self.op, Op::Get | Op::List(_)) && !matches!(self.kind, Kind::Lease | Kind::Event)
+        !matches!(self.op, Op::Get | Op::List(_) | Op::Rehearse)
+            && !matches!(self.kind, Kind::Lease | Kind::Event)
     }
 }
 
@@ -238,6 +243,21 @@ impl Server {
             Op::Create(body) => self.create(kind, key, body.clone(), time),
             Op::Patch(how, body) => self.patch(kind, key, &current(self)?, *how, body),
             Op::Delete(options) => self.delete(kind, key, &current(self)?, options, time),
+            Op::Rehearse => match self.all(Kind::AdmissionPolicy).next() {
+                Some((policy, _)) => {
+                    refused(&format!("ValidatingAdmissionPolicy '{}' denied request", policy.name))
+                }
+                None => Ok(Arc::default()),
+            },
+            Op::Token(body) if body["spec"]["boundObjectRef"]["kind"] == "Secret" => {
+                current(self)?;
+                let own = json!({"namespace": key.namespace, "serviceaccount": {"name": key.name}, "secret": body["spec"]["boundObjectRef"]});
+                let claims =
+                    json!({"iat": time.0 / 1000, "exp": time.0 / 1000 + 86_400, "kubernetes.io": own});
+                Ok(Arc::new(
+                    json!({"status": {"token": format!(".{}.", URL_SAFE_NO_PAD.encode(claims.to_string()))}}),
+                ))
+            }
             Op::Token(body) => {
                 current(self)?;
                 let bound = &body["spec"]["boundObjectRef"];

@@ -3,7 +3,7 @@
 /// Tests start in the order of their names. These are long and mostly wait, so they must not come last.
 #[path = "."]
 mod ahead {
-    pub mod network;
+
     pub mod peering;
     pub mod tenant;
     pub mod upgrade;
@@ -16,6 +16,7 @@ mod kit;
 mod life_cycle;
 mod local;
 mod machines;
+mod network;
 mod node;
 mod orphans;
 mod outages;

@@ -10,6 +10,7 @@ mod namespaces;
 mod neighbours;
 mod network;
 mod orphans;
+mod peer;
 mod plans;
 mod planted;
 mod sandboxes;

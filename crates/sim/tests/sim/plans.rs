@@ -5,8 +5,8 @@ use std::cell::Cell;
 use holdfast_core::api::{Json, Key, Kind, Side, Timestamp, marks};
 use holdfast_core::config::Layout;
 use holdfast_core::model::{Owner, Twin};
-use holdfast_core::naming::tenants;
 use holdfast_core::naming::tenants::HOMES;
+use holdfast_core::naming::{home_endpoints, tenants};
 use holdfast_core::ops::adoption::{adopt, condemn_orphan};
 use holdfast_core::ops::plan::{Go, Seen, merge, wait, write};
 use holdfast_core::ops::tenant::Tenant;
@@ -16,7 +16,7 @@ use holdfast_sim::calm::Calm;
 use holdfast_sim::server::{Call, Op, Server};
 use serde_json::{Value, json};
 
-fn calm() -> Calm {
+pub fn calm() -> Calm {
     let boot = |instance| Agent::new(Config { instance, layout: Layout::Same, ..Config::new("v", "h1") });
     let worker = |remote: &mut Server, call: &Call, _: Timestamp| {
         if let Some(twin) = remote.get(Kind::Pod, &call.key).filter(|_| matches!(call.op, Op::Create(_))) {
@@ -218,6 +218,43 @@ fn a_restoring_pod_never_runs_beside_the_control_plane() {
             assert!(names(calm, Kind::Pod).contains(&"web"));
         },
     );
+}
+
+#[test]
+fn a_tenants_own_service_gets_its_address_even_if_the_api_server_comes_between() {
+    fn service(address: &str) -> Value {
+        json!({"spec": {"clusterIP": address, "selector": tenants::control_plane("a")}})
+    }
+    fn api_server(calm: &mut Calm) {
+        let _ = calm.create(Side::Home, Kind::Service, &home_endpoints(), service("10.0.0.1"));
+    }
+    let world = || {
+        let mut calm = host();
+        calm.create(Side::Remote, Kind::Service, &hosted("tenant-a"), service("10.0.0.9")).unwrap();
+        calm.create(Side::Home, Kind::Namespace, &Key::global("default"), json!({})).unwrap();
+        api_server(&mut calm);
+        calm
+    };
+    for fatal in 1..=4 {
+        let mut calm = world();
+        assert_eq!(calm.execute(|seen: &Seen| tenant().furnish(seen, 1), fatal, api_server), None);
+        api_server(&mut calm);
+        run(&mut calm, |seen| tenant().furnish(seen, 1)).unwrap();
+        assert_eq!(calm.home.get(Kind::Service, &home_endpoints()).unwrap()["spec"]["clusterIP"], "10.0.0.9");
+    }
+}
+
+#[test]
+fn a_revocation_is_written_only_once_the_control_plane_has_stopped() {
+    let revoke = |seen: &Seen| tenant().revoke(seen, &json!({"data": {"client-ca.key": "new"}}));
+    assert!(run(&mut host(), revoke).unwrap_err().starts_with("something else has started"));
+    under_kills(stopping, revoke, controller, |calm| {
+        assert_eq!(
+            calm.remote.get(Kind::Secret, &hosted("tenant-a")).unwrap()["data"]["client-ca.key"],
+            "new"
+        );
+        assert!(!names(calm, Kind::Pod).contains(&"tenant-a-0"));
+    });
 }
 
 fn web() -> Key {

@@ -49,8 +49,12 @@ pub async fn mean_what_they_do_at_home(rig: &Rig, four: &Four) -> Result<()> {
         ("a none.members.four", "NXDOMAIN"),
         ("a all.none", "NXDOMAIN"),
     ] {
-        let (there, here) = tokio::try_join!(look_up(twin, question), look_up(home, question))?;
-        ensure!(here.contains(expected) && there == here, "{question} gives {there:?}, and at home {here:?}");
+        eventually(PATIENCE, question, || async {
+            let (there, here) = tokio::try_join!(look_up(twin, question), look_up(home, question))?;
+            ensure!(here.contains(expected) && there == here, "it gives {there:?}, and at home {here:?}");
+            Ok(())
+        })
+        .await?;
     }
     Ok(())
 }

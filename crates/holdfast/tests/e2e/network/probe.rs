@@ -28,7 +28,7 @@ pub const PORTS: [Port; 5] = [Tcp(80), Tcp(81), Tcp(90), Udp(80), Udp(81)];
 /// And they have this one, on which none listens.
 pub const CLOSED: u16 = 99;
 /// How long a loaded machine may take to answer over a path that works.
-pub const PROMPTLY: Duration = Duration::from_secs(10);
+pub const PROMPTLY: Duration = Duration::from_secs(20);
 
 impl Port {
     pub fn parts(self) -> (&'static str, u16) {

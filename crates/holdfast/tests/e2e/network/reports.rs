@@ -53,16 +53,23 @@ pub async fn show_links_traffic_and_refusals(rig: &Rig, four: &Four) -> Result<(
     let public = fetch(&caller.inside, gateway["status"]["podIP"].text(), "/network").await?;
     ensure!(serde_json::from_str::<Report>(&public)?.refusals.is_empty(), "any pod can read {public}");
 
-    let doctor = rig.terminal.json("doctor").await?;
-    for hop in ["pod to gateway", "gateway to relay", "relay to twin", "relay to gateway", "gateway to pod"] {
-        ensure!(doctor["items"].item("check", hop)["result"] == "ok", "doctor does not vouch for {hop}");
-    }
+    until_true("doctor to vouch for every hop", async || {
+        let doctor = rig.terminal.json("doctor").await?;
+        let hops =
+            ["pod to gateway", "gateway to relay", "relay to twin", "relay to gateway", "gateway to pod"];
+        Ok(hops.iter().all(|hop| doctor["items"].item("check", hop)["result"] == "ok"))
+    })
+    .await?;
     let status = rig.terminal.run("status").await?;
     ensure!(status.contains("path api-server, round trip"), "status shows no path");
 
     ensure!(sample(&ask("/metrics").await?, r#"refusals_total{kind="refused"}"#)? > 0.0);
-    let relay = remote.container(&until_all_ready(remote, &parts("relay"), 2).await?[0]).await?;
-    let page = fetch(&relay, "127.0.0.1", "/metrics").await?;
-    ensure!(sample(&page, r#"bytes_total{direction="sent"}"#)? > 100_000.0, "{page}");
+    // Either relay may have carried the call.
+    let mut sent = 0.0;
+    for relay in until_all_ready(remote, &parts("relay"), 2).await? {
+        let page = fetch(&remote.container(&relay).await?, "127.0.0.1", "/metrics").await?;
+        sent += sample(&page, r#"bytes_total{direction="sent"}"#)?;
+    }
+    ensure!(sent > 100_000.0, "the relays have sent {sent} bytes");
     Ok(())
 }

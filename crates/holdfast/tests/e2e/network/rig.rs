@@ -143,10 +143,9 @@ pub fn on(node: &str, spec: Value) -> Value {
 }
 
 pub fn listening(port: u16, spec: Value) -> Value {
-    merged(
-        spec,
-        json!({"containers": [{"readinessProbe": {"tcpSocket": {"port": port}, "periodSeconds": 1}}]}),
-    )
+    // A kubelet that is short of CPU must not take it for dead.
+    let probe = json!({"tcpSocket": {"port": port}, "periodSeconds": 1, "timeoutSeconds": 20});
+    merged(spec, json!({"containers": [{"readinessProbe": probe}]}))
 }
 
 pub fn app_pod(name: &str, spec: Value) -> Value {

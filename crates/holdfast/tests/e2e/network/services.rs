@@ -44,14 +44,14 @@ pub async fn keep_their_meaning(rig: &Rig, four: &Four) -> Result<()> {
     ] {
         space.create("services", &probe_service(name, json!({"selector": selector, field: value}))).await?;
     }
-    // Made last, so the others have all their endpoints by the time that it has.
+    // Made last, so the others have had the time to get all their endpoints.
     space.create("services", &probe_service("last", json!({"selector": everyone}))).await?;
     tokio::try_join!(until_served_by(twin, "last", &EVERYONE), until_served_by(home, "last", &EVERYONE))?;
 
     let sticks = async |from: &Probe, service: &str| {
-        let servers = eventually(PATIENCE, service, || servers(from, service)).await?;
-        ensure!(servers.len() == 1, "{service} leads from {} to {servers:?}", from.name);
-        Ok(())
+        // A kube-proxy forgets its choice while the endpoints are still coming.
+        let is_one = async || Ok(servers(from, service).await?.len() == 1);
+        until_true(&format!("{service} to lead from {} to one server", from.name), is_one).await
     };
     let stays_away = async {
         let ip = eventually(PATIENCE, "local-home", || twin.resolve("local-home")).await?[0];

@@ -122,8 +122,8 @@ async fn traefik(rig: &Rig, base: &Space<'_>) -> Result<SocketAddr> {
 
 fn version(version: &str) -> Value {
     // The pause is what any app needs, so that its ingress controller hears of its end in time.
-    let spec = json!({"terminationGracePeriodSeconds": 6, "containers": [{
-        "env": [{"name": "VERSION", "value": version}], "lifecycle": {"preStop": {"sleep": {"seconds": 5}}},
+    let spec = json!({"terminationGracePeriodSeconds": 16, "containers": [{
+        "env": [{"name": "VERSION", "value": version}], "lifecycle": {"preStop": {"sleep": {"seconds": 15}}},
     }]});
     workload("app", 2, merged(listening(8080, running(APP)), spec))
 }

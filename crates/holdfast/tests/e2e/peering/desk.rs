@@ -69,12 +69,11 @@ impl Desk {
         let (mut seen, started, mut kills) = (BTreeSet::new(), Instant::now(), 0);
         loop {
             let mut unpeer = self.typed(holdfast(), &format!("unpeer {NODE} --yes {flags}"));
-            let process = self.pair.lab.spawn("unpeer", &mut unpeer)?;
+            let (process, spawned) = (self.pair.lab.spawn("unpeer", &mut unpeer)?, Instant::now());
             while process.exit_status().is_none() {
                 let log = process.log();
-                ensure!(started.elapsed() < PATIENCE * 2, "it does not end:\n{log}");
-                let steps = log.lines().filter_map(|line| Some(line.split_once(" INFO ")?.1));
-                let mut steps = steps.filter(|step| {
+                ensure!(spawned.elapsed() < PATIENCE * 2, "it does not end:\n{log}");
+                let mut steps = log.lines().filter(|step| {
                     step.split(' ').next().is_some_and(|verb| verb.ends_with("ing") && verb != "waiting")
                 });
                 if let Some(step) = steps.find(|step| kills < most_kills && seen.insert(step.to_string())) {
@@ -83,7 +82,7 @@ impl Desk {
                     kills += 1;
                     break;
                 }
-                tokio::time::sleep(Duration::from_millis(2)).await;
+                tokio::time::sleep(Duration::from_millis(5)).await;
             }
             if let Some(code) = process.exit_status().and_then(|status| status.code()) {
                 println!("$ holdfast unpeer {flags}  # {:.0?}\n{}", started.elapsed(), process.log());
