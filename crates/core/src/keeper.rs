@@ -33,12 +33,6 @@ const NETWORK_STATE: [&str; 3] =
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 struct Ward(Key);
 
-impl Ward {
-    fn of(twin: &Twin) -> Self {
-        Self(twin.meta.key.sibling(twin.pod_uid.clone()))
-    }
-}
-
 impl engine::Subject for Ward {
     fn share(&self) -> Option<&Arc<str>> {
         Some(&self.0.namespace)
@@ -76,7 +70,7 @@ impl Keeper {
         }
         let (reach, (places, changes)) = (Reach::confined_if(confined), Default::default());
         let (twins, templates) =
-            (Cache::grouped(reach, |twin| vec![Group::of(&Ward::of(twin).0)]), Cache::new(reach));
+            (Cache::<Twin>::grouped(reach, |twin| vec![Group::of(&twin.template())]), Cache::new(reach));
         Self { remote, engine: Engine::default(), twins, templates, places, changes, stopping: false }
     }
 
@@ -89,9 +83,8 @@ impl Keeper {
         let changes = &mut self.changes;
         match kind {
             Kind::Pod => {
-                self.engine.follow(&self.twins.take(update, changes, |pod| Twin::read(pod)), |twin| {
-                    Some(Ward::of(twin))
-                });
+                let changed = self.twins.take(update, changes, |pod| Twin::read(pod));
+                self.engine.follow(&changed, |twin| Some(Ward(twin.template())));
             }
             Kind::PodTemplate => {
                 let changed = self.templates.take(update, changes, |template| Template::read(template));
@@ -139,22 +132,16 @@ impl Keeper {
             let body = template_of(&*read(turn, twin)?);
             return turn.write(Request::create(Side::Remote, Kind::PodTemplate, key, body), None);
         };
-        if let Some(proof) =
-            twins.iter().all(|twin| kept(twin)).then(|| Proof::spent(turn, template)).flatten()
-        {
+        let keeps_all = twins.iter().all(|twin| kept(twin));
+        if keeps_all && let Some(proof) = Proof::spent(turn, template) {
             return turn.write(proof.delete(None), None);
         }
+        let is_namesake = |twin: &Arc<Twin>| twin.owner == template.owner && *twin.pod_uid != *key.name;
         match viable {
             _ if template.released => Ok(()),
-            _ if !twins.iter().all(|twin| kept(twin)) => {
-                turn.write(annotate(template, marks::RELEASED), None)
-            }
+            _ if !keeps_all => turn.write(annotate(template, marks::RELEASED), None),
             // An agent has given the name to another pod, so this one is no longer at home.
-            None if self
-                .twins
-                .in_namespace(&key.namespace)
-                .any(|twin| twin.owner == template.owner && *twin.pod_uid != *key.name) =>
-            {
+            None if self.twins.in_namespace(&key.namespace).any(is_namesake) => {
                 turn.write(annotate(template, marks::RELEASED), None)
             }
             None if template.armed => revive(turn, template, &twins),
@@ -164,10 +151,8 @@ impl Keeper {
             }
             Some(twin @ Twin { gates: Some(gates), .. }) => {
                 let now = turn.read(Request::get(Side::Remote, Kind::PodTemplate, key))?;
-                now.as_deref()
-                    .and_then(Template::read)
-                    .filter(|now| now.armed && !now.released)
-                    .ok_or(Halt::Wait)?;
+                let now = now.as_deref().and_then(Template::read);
+                now.filter(|now| now.armed && !now.released).ok_or(Halt::Wait)?;
                 let ungate = translate::ungate(&gates.unpack());
                 turn.write(Request::patch(Side::Remote, Kind::Pod, &twin.meta, Patch::Merge, ungate), None)
             }
@@ -176,18 +161,10 @@ impl Keeper {
                 readiness::follow(twin, true, twin.pod_created).map_or(Ok(()), |open| turn.write(open, None))
             }
             Some(twin) if is_outdated(template, twin) => {
-                let pod = merge_diff(&template.pod.unpack(), &template_of(&*read(turn, twin)?)["template"])
-                    .ok_or(Halt::Wait)?;
-                turn.write(
-                    Request::patch(
-                        Side::Remote,
-                        Kind::PodTemplate,
-                        &template.meta,
-                        Patch::Merge,
-                        json!({"template": pod}),
-                    ),
-                    None,
-                )
+                let wanted = template_of(&*read(turn, twin)?);
+                let pod = merge_diff(&template.pod.unpack(), &wanted["template"]).ok_or(Halt::Wait)?;
+                let (of, patch) = (&template.meta, json!({"template": pod}));
+                turn.write(Request::patch(Side::Remote, Kind::PodTemplate, of, Patch::Merge, patch), None)
             }
             Some(_) => Ok(()),
         }
@@ -204,21 +181,14 @@ fn template_of(twin: &Value) -> Value {
     let (metadata, mut spec) = (&twin["metadata"], twin["spec"].clone());
     SET_BY_REMOTE.iter().for_each(|field| drop(spec.remove(field)));
     translate::scheduling::drop_merged_keys(&mut spec);
-    let pick = |map: &str, keep: &dyn Fn(&str) -> bool| -> Value {
-        metadata[map]
-            .entries()
-            .filter(|(key, _)| keep(key))
-            .map(|(key, value)| (key.clone(), value.clone()))
-            .collect()
-    };
     let lasting =
         |key: &str| key != marks::VERDICT && !NETWORK_STATE.iter().any(|prefix| key.starts_with(prefix));
     let owner = |key: &str| [marks::FORMAT, marks::HOME_NAMESPACE, marks::HOME_NAME].contains(&key);
-    let mut annotations = pick("annotations", &lasting);
+    let mut annotations = metadata["annotations"].only(lasting);
     let open = Gate::read(twin).is_some_and(|gate| gate.open.unwrap_or(gate.was_open));
     annotations.set(marks::WAS_READY, open.then_some("true"));
     json!({
-        "metadata": {"labels": pick("labels", &marks::is_ours), "annotations": pick("annotations", &owner)},
+        "metadata": {"labels": metadata["labels"].only(marks::is_ours), "annotations": metadata["annotations"].only(owner)},
         "template": {
             "metadata": {
                 "labels": metadata["labels"],
@@ -237,12 +207,8 @@ fn revive(turn: &mut Turn, template: &Template, leftovers: &[&Twin]) -> Flow {
         return Err(Halt::Wait);
     }
     let (key, pod_name) = (&template.meta.key, &template.owner.home.name);
-    let list = turn.fetch(Request::list(
-        Side::Remote,
-        Kind::Pod,
-        &key.namespace,
-        Query::default().label(marks::POD_UID, &key.name),
-    ))?;
+    let of_pod = Query::default().label(marks::POD_UID, &key.name);
+    let list = turn.fetch(Request::list(Side::Remote, Kind::Pod, &key.namespace, of_pod))?;
     let twins: Vec<Twin> = list["items"].items().iter().filter_map(Twin::read).collect();
     if twins.iter().any(|twin| twin.is_viable() || twin.released || twin.expired) {
         return turn.retry_soon();

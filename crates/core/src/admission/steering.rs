@@ -123,27 +123,17 @@ fn has_its_node(pod: &Value) -> bool {
 
 fn tolerate(spec: &mut Value) {
     if spec["tolerations"].item("key", marks::NODE).is_null() {
-        spec.append(
-            "tolerations",
-            [json!({"key": marks::NODE, "operator": "Exists", "effect": "NoSchedule"})],
-        );
+        let toleration = json!({"key": marks::NODE, "operator": "Exists", "effect": "NoSchedule"});
+        spec.append("tolerations", [toleration]);
     }
 }
 
 /// The other virtual nodes that have not taken the namespace's policy up, and so might refuse its pods.
 fn abstainers(world: &World, namespace: &Arc<str>) -> Vec<Arc<str>> {
-    let labels = world
-        .home
-        .namespaces
-        .last_known(&Key::global(namespace.clone()))
-        .map(|namespace| namespace.labels.unpack());
-    let others = world
-        .home
-        .siblings
-        .values()
-        .map(|node| node.meta.key.name.clone())
-        .filter(|node| *node != world.config.node);
-    others.filter(|node| labels.as_ref().is_some_and(|labels| labels[label_key(node)].is_null())).collect()
+    let namespace = world.home.namespaces.last_known(&Key::global(namespace.clone()));
+    let Some(labels) = namespace.map(|namespace| namespace.labels.unpack()) else { return Vec::new() };
+    let nodes = world.home.siblings.values().map(|node| &node.meta.key.name);
+    nodes.filter(|node| **node != world.config.node && labels[label_key(node)].is_null()).cloned().collect()
 }
 
 /// Doing this twice changes nothing more, since every agent of a home does it.
@@ -180,10 +170,8 @@ fn steer(policy: &OffloadPolicy, abstainers: &[Arc<str>], spec: &mut Value) {
 fn join(own: &Value, allowed: &Value) -> Value {
     let mut term = own.clone();
     for list in ["matchExpressions", "matchFields"] {
-        term.append(
-            list,
-            allowed[list].items().iter().filter(|rule| !own[list].items().contains(rule)).cloned(),
-        );
+        let new = allowed[list].items().iter().filter(|rule| !own[list].items().contains(rule));
+        term.append(list, new.cloned());
     }
     term
 }

@@ -1,5 +1,6 @@
 //! What the shell may ask of a running agent. Nothing here changes it.
 
+use std::collections::BTreeMap;
 use std::hash::{Hash, Hasher};
 
 use serde_json::Value;
@@ -10,8 +11,8 @@ use crate::api::{Core, Instant, Json, Key, Verb, marks};
 use crate::backend::{Backend, Subject};
 use crate::engine::{Halt, LinkState};
 use crate::kubelet::Directory;
-use crate::model::HomePod;
 use crate::model::report::{Explanation, Report, count_states};
+use crate::model::{HomePod, Twin};
 use crate::pod;
 
 pub trait Account: Core + Send + Sync {
@@ -45,11 +46,11 @@ pub trait Account: Core + Send + Sync {
 
 impl<B: Backend> Account for Running<B> {
     fn leads(&self, now: Instant) -> bool {
-        self.is_leading(now)
+        self.home.watcher.link.is_up() && self.lease.leads(now)
     }
 
     fn is_unpeered(&self) -> bool {
-        self.has_lost_node()
+        self.disconnected && matches!(self.node.get(), Ok(None))
     }
 
     fn directory(&self) -> Directory<'_> {
@@ -115,7 +116,7 @@ impl<B: Backend> Account for Running<B> {
     fn explain(&self, now: Instant, key: &Key) -> Option<Explanation> {
         let (world, pod) = (&self.world(), self.world().node.pods.last_known(key)?);
         let mut told = Explanation::of(pod, &world.config.node);
-        told.known = self.knowledge(pod).into_iter().collect();
+        told.known = self.knowledge(pod);
         let mut turn = self.engine.rehearsal(&Subject::Pod(key.clone()), now);
         told.next = match pod::decide(world, &self.backend, &mut turn, key) {
             _ if self.disconnected => "nothing: `holdfast unpeer` has disconnected the node".into(),
@@ -152,26 +153,22 @@ impl<B: Backend> Account for Running<B> {
 impl<B: Backend> Running<B> {
     /// For a decision that had nothing to say.
     fn plain_reason(&self, pod: &HomePod) -> &'static str {
-        match self.world().remote_id().and(self.world().twins_of(pod)) {
+        let world = self.world();
+        let contact = world.recorded_twin(pod).and_then(|twin| self.backend.contact(twin));
+        match world.remote_id().and(world.twins_of(pod)) {
             _ if pod.handed_over => "its twin was handed over to the remote",
             Err(_) => "the state of its twin is not known, and nothing is decided on that",
             _ if pod.meta.terminating => "it is removed once its twin is known to be gone",
             _ if pod.phase.is_final() => "it has finished; its twin stays for its logs",
             Ok(twins) if twins.is_empty() => "its twin is made once all that it needs is on the remote",
-            Ok(_)
-                if self
-                    .world()
-                    .recorded_twin(pod)
-                    .and_then(|twin| self.backend.contact(twin))
-                    .is_some_and(|it| it.is_blind) =>
-            {
+            Ok(_) if contact.is_some_and(|it| it.is_blind) => {
                 "its machine gives no status, so it is held; check the way to its guest, and the machine's logs"
             }
             Ok(_) => "it has its twin, and shows that twin's status",
         }
     }
 
-    fn knowledge(&self, pod: &HomePod) -> Vec<(String, String)> {
+    fn knowledge(&self, pod: &HomePod) -> BTreeMap<String, String> {
         let world = &self.world();
         let link = match &world.link().state {
             LinkState::Up => "up".into(),
@@ -181,26 +178,17 @@ impl<B: Backend> Running<B> {
         let twins = match world.twins_of(pod) {
             Err(_) => "unknown".into(),
             Ok(twins) if twins.is_empty() => "absent".into(),
-            Ok(twins) => {
-                let each = twins.iter().map(|twin| {
-                    let phase = if twin.meta.terminating {
-                        "Terminating".into()
-                    } else {
-                        format!("{:?}", twin.phase)
-                    };
-                    let unplaced = if twin.gates.is_some() { "gated" } else { "on no node yet" };
-                    format!(
-                        "{} is {phase}, {}",
-                        twin.meta.key,
-                        twin.node.as_ref().map_or(unplaced.into(), |node| format!("on {node}"))
-                    )
-                });
-                each.collect::<Vec<_>>().join("; ")
-            }
+            Ok(twins) => twins.iter().map(|twin| describe(twin)).collect::<Vec<_>>().join("; "),
         };
-        [("link".into(), link), ("twin".into(), twins)]
-            .into_iter()
-            .chain(self.backend.explain(world, pod))
-            .collect()
+        let mut known = BTreeMap::from([("link".into(), link), ("twin".into(), twins)]);
+        known.extend(self.backend.explain(world, pod));
+        known
     }
+}
+
+fn describe(twin: &Twin) -> String {
+    let phase = if twin.meta.terminating { "Terminating".into() } else { format!("{:?}", twin.phase) };
+    let unplaced = if twin.gates.is_some() { "gated" } else { "on no node yet" };
+    let place = twin.node.as_ref().map_or(unplaced.into(), |node| format!("on {node}"));
+    format!("{} is {phase}, {place}", twin.meta.key)
 }

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::Running;
 use crate::api::{
-    Action, Id, Instant, Key, Kind, Level, Measure, Meta, Outcome, Output, Patch, Query, Side, Start,
-    Timestamp, WatchEvent, marks,
+    Action, Id, Instant, Kind, Level, Measure, Meta, Outcome, Output, Patch, Query, Side, Start, Timestamp,
+    WatchEvent, marks,
 };
 use crate::backend::{Backend, Subject};
 use crate::config::Config;
@@ -146,14 +146,12 @@ impl<B: Backend> Running<B> {
     fn file_node(&mut self, update: Update) -> Vec<Filed> {
         let filed = self.node.file_node(update, &mut self.changes);
         if let Some(node) = self.node.last_known().filter(|_| !filed.is_empty()) {
-            self.remote.watcher.link.expected.clone_from(&node.remote_id);
+            self.remote.watcher.link.expected.clone_from(&node.standing.remote_id);
             self.lease.set_idle(node.disconnected);
             let is_news = !std::mem::replace(&mut self.disconnected, node.disconnected) && node.disconnected;
             if is_news && !self.config.stand_in {
-                let message = format!(
-                    "`holdfast unpeer` has disconnected this node; {}",
-                    how_to_resume(&self.config.node)
-                );
+                let remedy = how_to_resume(&self.config.node);
+                let message = format!("`holdfast unpeer` has disconnected this node; {remedy}");
                 self.engine.wire.log(Level::Warning, message);
             }
         }
@@ -170,10 +168,8 @@ impl<B: Backend> Running<B> {
             (Some(pod), None) => {
                 let since = self.arrivals.remove(&pod.meta.key).filter(|_| self.engine.is_running());
                 let since = since.filter(|_| new.as_ref().is_some_and(|pod| !pod.meta.terminating));
-                self.engine
-                    .wire
-                    .outputs
-                    .extend(since.map(|since| Output::Measure(Measure::PodStart, now - since)));
+                let measure = since.map(|since| Output::Measure(Measure::PodStart, now - since));
+                self.engine.wire.outputs.extend(measure);
             }
             _ => {}
         }
@@ -189,24 +185,16 @@ impl<B: Backend> Running<B> {
             Some(pod)
         });
         changed.iter().for_each(|change| self.time_start(now, update, change));
-        for (change, relayed) in changed.iter().zip(self.config.network.relayed.iter().cycle()) {
-            self.node.addresses.observe(relayed.range, change.old.as_deref(), change.new.as_deref(), now);
-            if change.new.as_ref().is_none_or(|pod| pod.phase.is_final()) {
-                self.changes.touch(Addresses::freed());
+        if let Some(relayed) = &self.config.network.relayed {
+            for Change { old, new } in &changed {
+                self.node.addresses.observe(relayed.range, old.as_deref(), new.as_deref(), now);
+                if new.as_ref().is_none_or(|pod| pod.phase.is_final()) {
+                    self.changes.touch(Addresses::freed());
+                }
             }
         }
-        let (filed, (_, mut desk)) =
-            (changed.iter().filter_map(Change::filed).collect::<Vec<_>>(), self.desk(now));
-        for Filed { key, came } in &filed {
-            if *came == Some(false) {
-                desk.remote.departed.put(key.clone(), None, desk.changes);
-            }
-            let twins: Vec<Key> = desk.remote.twins_named(key).map(|twin| twin.meta.key.clone()).collect();
-            twins.iter().for_each(|twin| desk.refile(twin));
-        }
-        if let Update::Synced(all, _) = update {
-            desk.refile_all(all);
-        }
+        let filed: Vec<Filed> = changed.iter().filter_map(Change::filed).collect();
+        self.at_desk(now, |_, desk| desk.refile_pods(update, &filed));
         filed
     }
 }

@@ -90,24 +90,20 @@ struct Running<B: Backend> {
 
 impl<B: Backend> Running<B> {
     fn new(backend: B, config: Config) -> Self {
-        let (mut engine, (node, changes, arrivals, next_tidy, disconnected)) =
-            (Engine::default(), Default::default());
+        let mut engine = Engine::default();
         engine.hold(Subject::Node, true);
-        let (home, remote) =
-            (Home::new(&config, ingest::watches(&backend, &config)), backend.remote(&config));
-        let lease = Lease::new(&config);
         Self {
+            home: Home::new(&config, ingest::watches(&backend, &config)),
+            node: VirtualNode::default(),
+            remote: backend.remote(&config),
+            changes: Changes::default(),
+            lease: Lease::new(&config),
+            arrivals: BTreeMap::new(),
+            next_tidy: Instant::default(),
+            disconnected: false,
             config,
-            home,
-            node,
-            remote,
             backend,
             engine,
-            changes,
-            lease,
-            arrivals,
-            next_tidy,
-            disconnected,
         }
     }
 
@@ -115,21 +111,8 @@ impl<B: Backend> Running<B> {
         World { config: &self.config, home: &self.home, node: &self.node, remote: &self.remote }
     }
 
-    fn desk(&mut self, now: Instant) -> (&mut B, Desk<'_, B::Subject>) {
-        let Self { config, home, node, remote, backend, engine, changes, .. } = self;
-        (backend, Desk { now, config, home, node, remote, engine, changes })
-    }
-
     fn at_desk(&mut self, now: Instant, work: impl FnOnce(&mut B, &mut Desk<B::Subject>)) {
-        let (backend, mut desk) = self.desk(now);
-        work(backend, &mut desk);
-    }
-
-    fn is_leading(&self, now: Instant) -> bool {
-        self.home.watcher.link.is_up() && self.lease.leads(now)
-    }
-
-    fn has_lost_node(&self) -> bool {
-        self.disconnected && matches!(self.node.get(), Ok(None))
+        let Self { config, home, node, remote, backend, engine, changes, .. } = self;
+        work(backend, &mut Desk { now, config, home, node, remote, engine, changes });
     }
 }

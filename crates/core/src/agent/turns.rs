@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Running;
+use super::{Account, Running};
 use crate::admission::{binding, steering};
 use crate::api::{Core, Input, Instant, Level, Output, Side};
 use crate::backend::{Backend, Subject};
@@ -84,9 +84,9 @@ impl<B: Backend> Core for Running<B> {
             self.lease.poll(now, time, self.node.last_known().map(|node| &node.meta), &mut self.engine.wire);
             self.engine.wire.send_events(&self.config.node, time);
         }
-        if self.engine.set_running(self.is_leading(now)) {
+        if self.engine.set_running(self.leads(now)) {
             if self.remote.orphans.set_silence(self.lease.silence(), &mut self.changes) {
-                self.desk(now).1.refile_all(&Arc::default());
+                self.at_desk(now, |_, desk| desk.refile_all(&Arc::default()));
             }
             self.at_desk(now, B::doubt);
         }
@@ -126,6 +126,6 @@ impl<B: Backend> Core for Running<B> {
     }
 
     fn stopped(&self) -> bool {
-        self.lease.stopped() || self.has_lost_node()
+        self.lease.stopped() || self.is_unpeered()
     }
 }

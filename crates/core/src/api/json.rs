@@ -10,6 +10,8 @@ pub trait Json {
     fn text(&self) -> &str;
     fn items(&self) -> &[Value];
     fn entries(&self) -> impl Iterator<Item = (&String, &Value)>;
+    /// A copy of this object with the entries whose keys pass `keep`.
+    fn only(&self, keep: impl Fn(&str) -> bool) -> Value;
     /// The element of this array whose `field` is `value`.
     fn item(&self, field: &str, value: &str) -> &Value;
     /// The elements of the array in `field`.
@@ -38,6 +40,10 @@ impl Json for Value {
 
     fn entries(&self) -> impl Iterator<Item = (&String, &Value)> {
         self.as_object().into_iter().flatten()
+    }
+
+    fn only(&self, keep: impl Fn(&str) -> bool) -> Value {
+        self.entries().filter(|(key, _)| keep(key)).map(|(key, value)| (key.clone(), value.clone())).collect()
     }
 
     fn item(&self, field: &str, value: &str) -> &Value {

@@ -3,13 +3,12 @@
 use std::fmt;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Json, Timestamp};
 
-#[derive(
-    Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
-)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Key {
     pub namespace: Arc<str>,
     pub name: Arc<str>,
@@ -37,7 +36,7 @@ impl fmt::Display for Key {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Meta {
     pub key: Key,
     pub uid: Arc<str>,
@@ -66,8 +65,9 @@ pub(crate) fn controller(object: &Value) -> Option<&Value> {
     object["metadata"]["ownerReferences"].items().iter().find(|owner| owner["controller"] == true)
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, strum::EnumString)]
 pub enum Phase {
+    #[default]
     Pending,
     Running,
     Succeeded,
@@ -76,12 +76,7 @@ pub enum Phase {
 
 impl Phase {
     pub fn read(status: &Value) -> Self {
-        match status["phase"].text() {
-            "Running" => Self::Running,
-            "Succeeded" => Self::Succeeded,
-            "Failed" => Self::Failed,
-            _ => Self::Pending,
-        }
+        status["phase"].text().parse().unwrap_or_default()
     }
 
     pub fn is_final(self) -> bool {

@@ -34,8 +34,8 @@ const USUAL: &str = concat!(
     r#""phase":"Running","podIP":"10.","podIPs":[{"ip":"10."}],"qosClass":"BestEffort","startTime":"Z"}"#,
 );
 
-/// Equal values pack alike.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+/// Equal values pack alike. The default holds nothing, and unpacks to null.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Packed(Arc<[u8]>);
 
 /// No JSON text starts with it.
@@ -47,12 +47,8 @@ impl Packed {
         if text.len() < WORTH_COMPRESSING {
             return Self(text.into());
         }
-        Self(
-            [COMPRESSED]
-                .into_iter()
-                .chain(compress_prepend_size_with_dict(&text, USUAL.as_bytes()))
-                .collect(),
-        )
+        let block = compress_prepend_size_with_dict(&text, USUAL.as_bytes());
+        Self([COMPRESSED].into_iter().chain(block).collect())
     }
 
     pub fn unpack(&self) -> Value {

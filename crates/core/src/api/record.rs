@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Key, is_dns_label, marks, short_hash};
+use super::{Key, is_dns_label, is_safe_in_url, marks, short_hash};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -59,14 +59,13 @@ pub enum Recorded {
 }
 
 impl Recorded {
+    pub fn record(&self) -> Option<&Record> {
+        if let Self::Yes(record) = self { Some(record) } else { None }
+    }
+
     /// A damaged record counts as none: the twin's own marks then lead back to it.
     pub fn read(annotation: &str, pod_uid: &str) -> Self {
-        let valid = |record: &Record| {
-            let name = |byte: u8| byte.is_ascii_alphanumeric() || b"-.".contains(&byte);
-            is_dns_label(&record.namespace)
-                && record.name.starts_with(|c: char| c.is_ascii_alphanumeric())
-                && record.name.bytes().all(name)
-        };
+        let valid = |record: &Record| is_dns_label(&record.namespace) && is_safe_in_url(&record.name);
         match serde_json::from_str::<Record>(annotation) {
             Ok(record) if *record.pod != *pod_uid => Self::No,
             Ok(record) if record.format == marks::CURRENT_FORMAT && valid(&record) => Self::Yes(record),

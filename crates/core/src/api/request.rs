@@ -7,16 +7,11 @@ use serde_json::Value;
 
 use super::{Json, Key, Kind, Meta, Reason, fingerprint, includes};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub enum Side {
     Home,
     Remote,
-}
-
-impl fmt::Display for Side {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if *self == Self::Home { "home" } else { "remote" })
-    }
 }
 
 /// Which objects a list or a watch covers.

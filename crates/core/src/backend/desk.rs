@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::api::{Instant, Key, Level};
 use crate::config::Config;
 use crate::engine;
-use crate::engine::{Changes, Engine, Update, Urgency};
+use crate::engine::{Changes, Engine, Filed, Update, Urgency};
 use crate::model::{Home, Remote, Twin, VirtualNode, World};
 
 /// What an agent decides about. A backend has subjects of its own, which supply the pods.
@@ -97,6 +97,20 @@ impl<S: engine::Subject> Desk<'_, S> {
     pub fn see_off(&mut self, twin: Arc<Twin>) {
         if self.world().pod_of(&twin).is_some() {
             self.remote.departed.put(twin.owner.home.clone(), Some(twin), self.changes);
+        }
+    }
+
+    /// Finds out anew which twins are orphans, after `update` has changed these home pods.
+    pub(crate) fn refile_pods(&mut self, update: Update, pods: &[Filed]) {
+        for Filed { key, came } in pods {
+            if *came == Some(false) {
+                self.remote.departed.put(key.clone(), None, self.changes);
+            }
+            let twins: Vec<Key> = self.remote.twins_named(key).map(|twin| twin.meta.key.clone()).collect();
+            twins.iter().for_each(|twin| self.refile(twin));
+        }
+        if let Update::Synced(all, _) = update {
+            self.refile_all(all);
         }
     }
 

@@ -90,17 +90,16 @@ impl Settings {
     pub fn new(driver: Driver) -> Self {
         // AWS asks callers to allow five minutes for a change to spread.
         let (settle, pace) = if driver == Driver::Ec2 { (300, 1000) } else { (5, 100) };
-        let (pool, subnets, groups, profile, disk, prices) = Default::default();
         Self {
             driver,
             cap: 20,
-            pool,
-            subnets,
-            groups,
-            profile,
-            disk,
+            pool: Vec::new(),
+            subnets: Vec::new(),
+            groups: Vec::new(),
+            profile: None,
+            disk: None,
             allowed: Allowed::default(),
-            prices,
+            prices: BTreeMap::new(),
             spot_fallback: false,
             settle: Duration::from_secs(settle),
             pace: Duration::from_millis(pace),

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::api::{Json, quantity};
-use crate::spec::CONTAINER_LISTS;
+use crate::spec::own_containers;
 
 const STORAGE: &str = "ephemeral-storage";
 
@@ -12,8 +12,7 @@ fn limit_of(container: &Value) -> &Value {
 }
 
 pub fn exist(spec: &Value) -> bool {
-    let mut containers = CONTAINER_LISTS.into_iter().flat_map(|list| spec[list].items());
-    containers.any(|container| !limit_of(container).is_null())
+    own_containers(spec).any(|container| !limit_of(container).is_null())
         || spec["volumes"].items().iter().any(|volume| !volume["emptyDir"]["sizeLimit"].is_null())
 }
 

@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use volumes::{Entry, File, Step, Tree};
 
+use crate::api::marks::CURRENT_FORMAT;
 use crate::api::{Instant, Json, Phase};
 use crate::spec::{CONTAINER_LISTS, containers, shows_start};
 
@@ -59,7 +60,7 @@ pub struct Sight {
     pub idle: Option<bool>,
 }
 
-#[derive(Clone, Hash)]
+#[derive(Clone, Default, Hash)]
 pub struct Guest {
     ledger: Ledger,
     saved: Ledger,
@@ -83,30 +84,14 @@ impl Guest {
     pub fn recover(ledger: Option<&str>, boot: &str) -> Result<Self, String> {
         let saved: Ledger = match ledger.map(serde_json::from_str::<Ledger>) {
             None => Ledger::default(),
-            Some(Ok(saved)) if saved.format == crate::api::marks::CURRENT_FORMAT => saved,
+            Some(Ok(saved)) if saved.format == CURRENT_FORMAT => saved,
             Some(_) => return Err("its ledger is damaged, or of a newer format".into()),
         };
         let epoch = saved.epoch.saturating_add(1);
-        let (ledger, first) = (
-            Ledger { format: crate::api::marks::CURRENT_FORMAT, epoch, ..saved.clone() },
-            u64::from(epoch) << 32,
-        );
-        let (held, manifest, seen, ignored, idle, ready) = Default::default();
+        let ledger = Ledger { format: CURRENT_FORMAT, epoch, ..saved.clone() };
+        let first = u64::from(epoch) << 32;
         let report = Report { sequence: first, ..Report::default() };
-        Ok(Self {
-            ledger,
-            saved,
-            boot: boot.into(),
-            held,
-            manifest,
-            delivered: first,
-            seen,
-            ignored,
-            idle,
-            next_weighing: Instant::default(),
-            ready,
-            report,
-        })
+        Ok(Self { ledger, saved, boot: boot.into(), delivered: first, report, ..Self::default() })
     }
 
     /// True once the steps that it last gave have been carried out.

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde_json::{Value, json};
+use sha2::{Digest as _, Sha256};
 
-use crate::api::{Instant, Json, Key, Kind, Request, Side};
+use crate::api::{Instant, Json, Key, Kind, Request, Side, Verb};
 
 pub const TOKEN_LIFE: Duration = Duration::from_secs(120);
 pub const ALLOWED_LIFE: Duration = Duration::from_secs(300);
@@ -74,12 +75,7 @@ impl<T> Default for Recent<T> {
 }
 
 fn digest(request: &Request) -> [u8; 32] {
-    use sha2::{Digest, Sha256};
-    let body = if let crate::api::Verb::Create(body) = &request.verb {
-        body.to_string()
-    } else {
-        request.to_string()
-    };
+    let body = if let Verb::Create(body) = &request.verb { body.to_string() } else { request.to_string() };
     Sha256::digest(body).into()
 }
 

@@ -13,7 +13,7 @@ use crate::api::{Json, Key, Meta};
 use crate::engine::{LinkState, Lookup};
 use crate::model::{HomePod, World};
 use crate::pod::TwinBackend;
-use crate::spec::EPHEMERAL;
+use crate::spec::all_containers;
 
 /// An HTTP status, and words for the caller.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -64,17 +64,10 @@ impl<'a> Directory<'a> {
 
     fn pair(&self, pod: &HomePod) -> Option<Pair> {
         let (twin, spec) = (self.world.recorded_twin(pod)?, pod.outline.unpack());
-        let containers =
-            ["initContainers", "containers", EPHEMERAL].into_iter().flat_map(|list| spec[list].items());
-        let containers = containers.map(|container| container["name"].text().into()).collect();
+        let containers = all_containers(&spec).map(|container| container["name"].text().into()).collect();
         let guest = self.backend.contact(twin).and_then(|contact| contact.address);
-        Some(Pair {
-            home: pod.meta.clone(),
-            twin: twin.meta.clone(),
-            node: twin.node.clone(),
-            guest,
-            containers,
-        })
+        let (home, node) = (pod.meta.clone(), twin.node.clone());
+        Some(Pair { home, twin: twin.meta.clone(), node, guest, containers })
     }
 
     /// The only twin that a stream may reach.
@@ -98,13 +91,7 @@ impl<'a> Directory<'a> {
     /// Every pod whose twin may be using resources.
     pub fn running(&self) -> Result<Vec<Pair>, HttpError> {
         self.ready()?;
-        Ok(self
-            .world
-            .node
-            .pods
-            .values()
-            .filter(|pod| !pod.phase.is_final())
-            .filter_map(|pod| self.pair(pod))
-            .collect())
+        let pods = self.world.node.pods.values().filter(|pod| !pod.phase.is_final());
+        Ok(pods.filter_map(|pod| self.pair(pod)).collect())
     }
 }

@@ -26,30 +26,20 @@ pub fn request(node: &str, signer: &str, pem: &str) -> Request {
 /// It takes a right that the operator may well have withheld.
 pub fn approval(request: &Value) -> Request {
     let approved = json!({"type": "Approved", "status": "True", "reason": "HoldfastServing", "message": "approved by its own agent"});
-    Request::patch(
-        Side::Home,
-        Kind::SigningRequest,
-        &Meta::read(request),
-        Patch::Approval,
-        json!({"status": {"conditions": [approved]}}),
-    )
+    let patch = json!({"status": {"conditions": [approved]}});
+    Request::patch(Side::Home, Kind::SigningRequest, &Meta::read(request), Patch::Approval, patch)
 }
 
 /// The certificate as PEM once it is issued, or why it never will be.
 pub fn outcome(request: &Value) -> Option<Result<Vec<u8>, String>> {
     let status = &request["status"];
-    let ended = ["Denied", "Failed"]
-        .map(|kind| status["conditions"].item("type", kind))
-        .into_iter()
-        .find(|c| !c.is_null());
-    match ended {
-        Some(condition) => {
-            Some(Err(format!("{}: {}", condition["type"].text(), condition["message"].text())))
+    for kind in ["Denied", "Failed"] {
+        let condition = status["conditions"].item("type", kind);
+        if !condition.is_null() {
+            return Some(Err(format!("{kind}: {}", condition["message"].text())));
         }
-        None => status["certificate"]
-            .as_str()
-            .map(|text| STANDARD.decode(text).map_err(|error| error.to_string())),
     }
+    Some(STANDARD.decode(status["certificate"].as_str()?).map_err(|error| error.to_string()))
 }
 
 /// How long to serve a new certificate before asking for the next.

@@ -71,24 +71,20 @@ impl Meter {
 
 /// A summary in the text format of `/metrics/resource`.
 pub fn metrics(summary: &Value) -> String {
-    let pods = || summary["pods"].items().iter();
-    let named =
-        |pod: &Value| format!("namespace={},pod={}", pod["podRef"]["namespace"], pod["podRef"]["name"]);
-    let containers: Vec<(String, &Value)> = pods()
-        .flat_map(|pod| {
-            pod["containers"]
-                .items()
-                .iter()
-                .map(move |c| (format!("{{container={},{}}}", c["name"], named(pod)), c))
-        })
-        .collect();
-    let pods: Vec<(String, &Value)> = pods().map(|pod| (format!("{{{}}}", named(pod)), pod)).collect();
+    let (mut pods, mut containers) = (Vec::new(), Vec::new());
+    for pod in summary["pods"].items() {
+        let named = format!("namespace={},pod={}", pod["podRef"]["namespace"], pod["podRef"]["name"]);
+        for container in pod["containers"].items() {
+            containers.push((format!("{{container={},{named}}}", container["name"]), container));
+        }
+        pods.push((format!("{{{named}}}"), pod));
+    }
     let mut text = String::new();
     for (level, series) in
         [("container", &containers), ("node", &vec![(String::new(), &summary["node"])]), ("pod", &pods)]
     {
         for (metric, kind, resource, field, unit) in [
-            ("cpu_usage_seconds_total", "counter", "cpu", "usageCoreNanoSeconds", 1e9),
+            ("cpu_usage_seconds_total", "counter", "cpu", CPU_TIME, 1e9),
             ("memory_working_set_bytes", "gauge", "memory", "workingSetBytes", 1.0),
         ] {
             let _ = writeln!(text, "# TYPE {level}_{metric} {kind}");

@@ -131,6 +131,11 @@ impl<'a> OnCluster<'a> {
         self.cluster.mappings.get(namespace)
     }
 
+    /// Whatever copy of ours has the name that this reflection is to have.
+    pub fn copy_of(&self, id: &ReflectionId) -> Flow<Option<&'a Reflected>> {
+        Ok(self.cluster.reflected(id.kind)?.get(&id.remote(self.config)).known()?.map(|copy| &**copy))
+    }
+
     /// Where a namespace's Services answer, if not in the layout's place.
     pub fn moved_to(&self, namespace: &Arc<str>) -> Flow<Option<&'a Arc<str>>> {
         self.policies_loaded().and(self.node.pods.loaded())?;

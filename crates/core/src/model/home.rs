@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::liqo::Liqo;
 use super::{
-    Claim, HomeNamespace, OffloadPolicy, Original, Reflection, Sibling, StorageClass, Unbound, liqo,
+    Claim, HomeNamespace, HomePod, OffloadPolicy, Original, Reflection, Sibling, StorageClass, Unbound, liqo,
 };
 use crate::api::{HomeClock, Key, Kind, Meta};
 use crate::config::Config;
@@ -56,26 +56,39 @@ impl Home {
             let namespace = |original: &Arc<Original>| vec![Group::of(&original.meta.key.namespace)];
             (kind, Cache::grouped(Reach::Everywhere, namespace).of(kind))
         };
-        let (clock, namespaces, siblings, unbound, claims, classes, followed) = Default::default();
         Self {
             watcher,
-            clock,
+            clock: HomeClock::default(),
             liqo: Liqo(config.liqo),
-            namespaces,
-            siblings,
-            unbound,
-            claims,
-            classes,
+            namespaces: Cache::default(),
+            siblings: Cache::default(),
+            unbound: Cache::default(),
+            claims: Cache::default(),
+            classes: Cache::default(),
             policies,
             liqo_policies,
             originals: Reflection::all(config).map(originals).collect(),
-            followed,
+            followed: BTreeSet::new(),
         }
     }
 
-    /// The objects of a reflected kind.
+    /// The objects of a reflected kind, as last known.
     pub fn originals(&self, kind: Kind) -> Flow<&Cache<Original>> {
         self.originals.get(&kind).ok_or(Halt::Wait)
+    }
+
+    /// Likewise, but ends the turn until all are known.
+    pub fn known_originals(&self, kind: Kind) -> Flow<&Cache<Original>> {
+        self.originals(kind).and_then(|all| all.loaded().map(|()| all))
+    }
+
+    pub fn original(&self, kind: Kind, key: &Key) -> Option<&Arc<Original>> {
+        self.originals.get(&kind)?.last_known(key)
+    }
+
+    /// Those of a pod's claims that are there, as last known.
+    pub fn claims_of(&self, pod: &HomePod) -> impl Iterator<Item = &Arc<Claim>> {
+        pod.claims.iter().filter_map(|name| self.claims.last_known(&pod.meta.key.sibling(name.clone())))
     }
 
     /// Has the subject forget what it has read and remembered whenever this Secret or ConfigMap changes. That lasts

@@ -31,15 +31,6 @@ pub enum Brake {
     AwaitingOperator,
 }
 
-/// What is known of a restore of home.
-#[derive(Clone, Default, PartialEq, Eq, Hash)]
-struct Restore {
-    /// Whether there is known to have been one.
-    rewound: bool,
-    /// When no agent led, by what home remembered at our start.
-    silence: Option<Range<Timestamp>>,
-}
-
 #[derive(Clone, Default, Hash)]
 pub struct Orphans {
     /// By the twin's key.
@@ -48,7 +39,10 @@ pub struct Orphans {
     found: Table<Key, (Arc<str>, Instant)>,
     /// The pods whose removal we saw, by UID: their names, and when.
     removed: BTreeMap<Arc<str>, (Key, Instant)>,
-    restore: Var<Restore>,
+    /// Whether home is known to have been restored.
+    rewound: Var<bool>,
+    /// When no agent led, by what home remembered at our start.
+    silence: Var<Option<Range<Timestamp>>>,
     /// The pods of the silence that home has shown, whose twins we may have made ourselves.
     remembered: BTreeSet<Arc<str>>,
     brake: Var<Option<Brake>>,
@@ -56,20 +50,20 @@ pub struct Orphans {
 
 impl Orphans {
     pub fn is_rewound(&self) -> bool {
-        self.restore.get().rewound
+        *self.rewound.get()
     }
 
     pub fn set_rewound(&mut self, rewound: bool, changes: &mut Changes) {
-        self.restore.set(Restore { rewound, ..self.restore.get().clone() }, changes);
+        self.rewound.set(rewound, changes);
     }
 
     /// Returns whether that is news, after which every twin must be filed again.
     pub fn set_silence(&mut self, silence: Option<Range<Timestamp>>, changes: &mut Changes) -> bool {
-        self.restore.set(Restore { silence, ..*self.restore.get() }, changes)
+        self.silence.set(silence, changes)
     }
 
     fn is_of_silence(&self, twin: &Twin) -> bool {
-        self.restore.get().silence.as_ref().is_some_and(|silence| silence.contains(&twin.pod_created))
+        self.silence.get().as_ref().is_some_and(|silence| silence.contains(&twin.pod_created))
     }
 
     /// Whether home, now at `version`, has been restored since the twin was made.

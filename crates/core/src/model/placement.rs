@@ -61,8 +61,7 @@ impl World<'_> {
 
     /// Where a pod's claims have their data, which its twin must follow.
     pub fn place_of_data(&self, pod: &HomePod) -> Option<Arc<str>> {
-        pod.claims.iter().find_map(|name| {
-            let claim = self.home.claims.last_known(&pod.meta.key.sibling(name.clone()))?;
+        self.home.claims_of(pod).find_map(|claim| {
             let place = &self.node.volumes.last_known(&claim.volume_name())?.place.namespace;
             self.may_place(&pod.meta.key.namespace, place).then(|| place.clone())
         })

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{CopyId, Orphans, RemoteNamespace, Twin};
+use super::{CopyId, Orphans, Owner, RemoteNamespace, Twin};
 use crate::api::{Instant, Key, Kind};
 use crate::config::Config;
 use crate::engine::{Cache, Group, Reach, Table, Watcher};
@@ -35,17 +35,13 @@ impl Remote {
             twin.uses.iter().map(using).chain([Group::of(&Twins::Named(&twin.owner.home))]).collect()
         };
         let of_place = |place: &Arc<RemoteNamespace>| {
-            place
-                .owner
-                .iter()
-                .map(|owner| Group::of(&(&owner.home_id, &owner.node, &owner.home.namespace)))
-                .collect()
+            let stands_for = |owner: &Owner| Group::of(&(&owner.home_id, &owner.node, &owner.home.namespace));
+            place.owner.iter().map(stands_for).collect()
         };
-        let (twins, places) = (Cache::grouped(twins, of_twin), Cache::grouped(places, of_place));
         Self {
             watcher,
-            twins,
-            places,
+            twins: Cache::grouped(twins, of_twin),
+            places: Cache::grouped(places, of_place),
             departed: Table::default(),
             orphans: Orphans::default(),
             has_strangers: false,
@@ -69,7 +65,12 @@ impl Remote {
         self.twins.group(Group::of(&Twins::Using(id.source.kind(), &id.remote(config))))
     }
 
-    /// The names of our remote namespaces that stand for a home namespace.
+    /// The names of all our remote namespaces.
+    pub fn all_owned(&self, config: &Config) -> impl Iterator<Item = &Arc<str>> {
+        self.places.values().filter(|place| place.is_ours(config)).map(|place| &place.meta.key.name)
+    }
+
+    /// Those that stand for a home namespace.
     pub fn owned(&self, config: &Config, namespace: &Arc<str>) -> impl Iterator<Item = &Arc<str>> + use<'_> {
         self.places.keys_in(Group::of(&(&config.home_id, &config.node, namespace))).map(|place| &place.name)
     }

@@ -3,10 +3,9 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use super::HomePod;
-use crate::api::Phase;
+use crate::api::{Json, Phase};
 
 pub const POD_STATES: [&str; 8] =
     ["ready", "unready", "starting", "blocked", "terminating", "succeeded", "failed", "handedOver"];
@@ -73,10 +72,9 @@ pub struct Explanation {
 impl Explanation {
     /// As much as the pod itself tells.
     pub fn of(pod: &HomePod, node: &str) -> Self {
-        let (record, status): (_, Value) = (pod.record(), pod.status.unpack());
-        let reason = status["reason"]
-            .as_str()
-            .map(|reason| format!("{reason}: {}", status["message"].as_str().unwrap_or("")));
+        let (record, status) = (pod.record(), pod.status.unpack());
+        let reason =
+            status["reason"].as_str().map(|reason| format!("{reason}: {}", status["message"].text()));
         Self {
             pod: pod.meta.key.to_string(),
             node: node.into(),
@@ -84,7 +82,7 @@ impl Explanation {
             class: pod.class.name().into(),
             remote: record.map(|record| record.remote.to_string()),
             twin: record.map(|record| record.place().to_string()),
-            twin_uid: record.and_then(|record| record.uid.as_deref().map(Into::into)),
+            twin_uid: pod.twin_uid().map(ToString::to_string),
             twins_lost: record.map_or(0, |record| record.losses),
             why: reason.into_iter().collect(),
             ..Self::default()

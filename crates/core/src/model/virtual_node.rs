@@ -56,7 +56,7 @@ impl Default for VirtualNode {
 impl VirtualNode {
     pub fn file_node(&mut self, update: Update, changes: &mut Changes) -> Vec<Filed> {
         let filed = self.object.file(update, changes, |node| Some(Node::read(node)));
-        self.standing.set(self.last_known().map(|node| Standing::of(node)), changes);
+        self.standing.set(self.last_known().map(|node| node.standing.clone()), changes);
         filed
     }
 

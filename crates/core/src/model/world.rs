@@ -67,17 +67,13 @@ impl<'a> World<'a> {
 
     pub fn twins_of(&self, pod: &HomePod) -> Flow<Vec<Arc<Twin>>> {
         self.twins_known(&pod.meta.key.namespace)?;
-        Ok(self
-            .remote
-            .twins_named(&pod.meta.key)
-            .filter(|twin| twin.pod_uid == pod.meta.uid)
-            .cloned()
-            .collect())
+        let named = self.remote.twins_named(&pod.meta.key);
+        Ok(named.filter(|twin| twin.pod_uid == pod.meta.uid).cloned().collect())
     }
 
     /// The twin that a pod's record names.
     pub fn recorded_twin(&self, pod: &HomePod) -> Option<&'a Arc<Twin>> {
-        let uid = pod.record()?.uid.as_ref()?;
+        let uid = pod.twin_uid()?;
         self.remote
             .twins_named(&pod.meta.key)
             .find(|twin| twin.meta.uid == *uid && twin.pod_uid == pod.meta.uid)

@@ -36,8 +36,8 @@ pub fn signposted(config: &Config, target: &str) -> Option<String> {
 /// place. Other names mean the same on both sides.
 pub fn on_remote(config: &Config, name: &str, moved: Option<&str>) -> Option<String> {
     let name = name.to_ascii_lowercase();
-    if config.is_single() {
-        return in_single(config, &name);
+    if let Some(only) = config.layout.only() {
+        return in_single(config, only, &name);
     }
     let (stem, namespace, zone) = split(&name, &config.network.domain)?;
     // A twin's own full name, as the remote's kubelet writes it, names its place already.
@@ -54,8 +54,8 @@ fn last_label(stem: &str) -> Option<(&str, &str)> {
     Some(stem.split_at(stem.rfind('.').map_or(0, |dot| dot + 1)))
 }
 
-fn in_single(config: &Config, name: &str) -> Option<String> {
-    let (Network { domain, remote_domain, .. }, only) = (&config.network, config.layout.within());
+fn in_single(config: &Config, only: &str, name: &str) -> Option<String> {
+    let Network { domain, remote_domain, .. } = &config.network;
     // A twin's own full name, as the remote's kubelet writes it, is hashed already.
     let is_hashed =
         |stem| last_label(stem).is_some_and(|(_, service)| hashed::is_ours(&config.suffix(), service));
@@ -81,15 +81,13 @@ pub fn is_hidden(config: &Config, name: &str) -> bool {
 pub fn at_home(config: &Config, name: &str, asked: &str, moved: Option<&str>) -> Option<String> {
     let (name, asked) = (name.to_ascii_lowercase(), asked.to_ascii_lowercase());
     let (stem, place, zone) = split(&name, &config.network.remote_domain)?;
-    if config.is_single() {
-        let (front, label) = last_label(stem).filter(|_| place == config.layout.within())?;
-        let in_question = split(&asked, &config.network.domain)
-            .and_then(|(stem, namespace, _)| Some(Key::new(namespace, last_label(stem)?.1)));
-        let suffix = config.suffix();
-        return match in_question
-            .filter(|key| *config.remote_name(key) == *label)
-            .or_else(|| hashed::home_of(&suffix, label))
-        {
+    let in_question = split(&asked, &config.network.domain);
+    if let Some(only) = config.layout.only() {
+        let ((front, label), suffix) = (last_label(stem).filter(|_| *place == **only)?, config.suffix());
+        let asked =
+            in_question.and_then(|(stem, namespace, _)| Some(Key::new(namespace, last_label(stem)?.1)));
+        let asked = asked.filter(|key| *config.remote_name(key) == *label);
+        return match asked.or_else(|| hashed::home_of(&suffix, label)) {
             Some(home) => {
                 Some(format!("{front}{}.{}.{zone}.{}", home.name, home.namespace, config.network.domain))
             }
@@ -97,7 +95,7 @@ pub fn at_home(config: &Config, name: &str, asked: &str, moved: Option<&str>) ->
         };
     }
     // A long namespace was cut to make its place, and only the question still has it whole.
-    let in_question = split(&asked, &config.network.domain).map(|(_, namespace, _)| namespace);
+    let in_question = in_question.map(|(_, namespace, _)| namespace);
     let guesses = [in_question, place.rsplit_once('-').map(|(stem, _)| stem), Some(place)];
     let fits = |guess: &&str| *config.place(&(*guess).into()) == *place;
     let namespace =

@@ -2,21 +2,25 @@
 
 use std::sync::Arc;
 
-use crate::api::{Key, clip, is_dns_label, short_hash};
+use super::hashed;
+use crate::api::{Json, Key, clip, is_dns_label, marks, short_hash};
 use crate::config::{Config, Layout};
 
 impl Layout {
     /// The layout of an agent's Node, as far as a command that lacks the agent's flags must know it.
     pub fn of(node: &serde_json::Value) -> Self {
-        let only = node["metadata"]["annotations"][crate::api::marks::REMOTE_NAMESPACE]
-            .as_str()
-            .filter(|name| is_dns_label(name));
-        only.map_or(Self::Suffixed, |only| Self::Single(only.into()))
+        let only = node["metadata"]["annotations"][marks::REMOTE_NAMESPACE].text();
+        if is_dns_label(only) { Self::Single(only.into()) } else { Self::Suffixed }
+    }
+
+    /// The one remote namespace, if all of home shares one.
+    pub fn only(&self) -> Option<&Arc<str>> {
+        if let Self::Single(only) = self { Some(only) } else { None }
     }
 
     /// The only remote namespace that may be looked into, or else nothing.
     pub fn within(&self) -> &str {
-        if let Self::Single(only) = self { only } else { "" }
+        self.only().map_or("", |only| only)
     }
 
     /// The remote namespace for a home namespace.
@@ -59,7 +63,7 @@ pub fn free_twin_name(pod: &str, taken: impl Fn(&str) -> bool) -> Arc<str> {
 }
 
 pub(crate) fn suffix(home_id: &str, node: &str) -> String {
-    crate::api::short_hash(&format!("{home_id}/{node}"))
+    short_hash(&format!("{home_id}/{node}"))
 }
 
 impl Config {
@@ -74,13 +78,12 @@ impl Config {
 
     /// What a home object's twin or copy is called.
     pub fn remote_name(&self, home: &Key) -> Arc<str> {
-        if self.is_single() { crate::naming::hashed::name(&self.suffix(), home) } else { home.name.clone() }
+        if self.is_single() { hashed::name(&self.suffix(), home) } else { home.name.clone() }
     }
 
     /// The label that keeps a home namespace apart from the others, if they share a place.
     pub fn scope(&self, namespace: &str) -> Option<String> {
-        self.is_single()
-            .then(|| crate::naming::hashed::name(&self.suffix(), &Key::new(namespace, "")).to_string())
+        self.is_single().then(|| hashed::name(&self.suffix(), &Key::new(namespace, "")).to_string())
     }
 
     /// Tells this home's node from every other on a shared remote.

@@ -14,6 +14,7 @@ pub fn home_endpoints() -> Key {
 pub const SIGNPOST: &str = "holdfast-place";
 
 pub const SERVICE_NAME: &str = "kubernetes.io/service-name";
+pub const MANAGER: &str = "endpointslice.kubernetes.io/managed-by";
 
 /// The Service in the relays' namespace that twins ask for names.
 pub const DNS_SERVICE: &str = "dns";

@@ -1,6 +1,5 @@
 //! What gateways and relays ask of each other, and how a core answers for one connection.
 
-use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,13 +7,27 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::api::Key;
+use crate::api::{Json, Key};
 
 /// How long a connection may wait. A kubelet reports a pod's address only after it has started the containers.
 pub const PATIENCE: Duration = Duration::from_secs(20);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    strum::EnumString,
+)]
 #[serde(rename_all = "UPPERCASE")]
+#[strum(serialize_all = "UPPERCASE")]
 pub enum Protocol {
     Tcp,
     Udp,
@@ -23,17 +36,7 @@ pub enum Protocol {
 impl Protocol {
     /// That of a port in any object. Nothing for SCTP, which is not carried.
     pub fn of(port: &Value) -> Option<Self> {
-        match port["protocol"].as_str() {
-            None | Some("TCP") => Some(Self::Tcp),
-            Some("UDP") => Some(Self::Udp),
-            _ => None,
-        }
-    }
-}
-
-impl fmt::Display for Protocol {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if *self == Self::Tcp { "TCP" } else { "UDP" })
+        port["protocol"].as_str().map_or(Some(Self::Tcp), |name| name.parse().ok())
     }
 }
 
@@ -48,9 +51,9 @@ pub struct Port {
 impl Port {
     /// `field` holds the number.
     pub fn all<'a>(ports: &'a Value, field: &'a str) -> impl Iterator<Item = Self> {
-        ports.as_array().into_iter().flatten().filter_map(move |port| {
+        ports.items().iter().filter_map(move |port| {
             Some(Self {
-                name: port["name"].as_str().unwrap_or_default().into(),
+                name: port["name"].text().into(),
                 protocol: Protocol::of(port)?,
                 number: port[field].as_u64()?.try_into().ok()?,
             })

@@ -9,6 +9,7 @@ use serde_json::Value;
 use super::passage::{Port, Protocol};
 use crate::api::{Json, Key, Meta, Packed, Phase, Recorded, marks, selects};
 use crate::engine::cached;
+use crate::spec::selector::governs;
 
 #[derive(Clone, Debug, Hash)]
 pub struct Policy {
@@ -51,19 +52,16 @@ impl Pod {
     /// Nothing for a pod that has finished, whose address may be another's by now.
     pub fn read(object: &Value) -> Option<Self> {
         let (meta, spec, status) = (Meta::read(object), &object["spec"], &object["status"]);
-        let record = match Recorded::read(object["metadata"]["annotations"][marks::RECORD].text(), &meta.uid)
-        {
-            Recorded::Yes(record) => Some(record),
-            _ => None,
-        };
+        let recorded = Recorded::read(object["metadata"]["annotations"][marks::RECORD].text(), &meta.uid);
+        let record = recorded.record();
         let containers = spec["containers"].items().iter().chain(spec["initContainers"].items());
         let ports = containers.flat_map(|container| Port::all(&container["ports"], "containerPort"));
         (!Phase::read(status).is_final()).then(|| Self {
             address: address(status, "podIP"),
             host_address: address(status, "hostIP"),
             host_network: spec["hostNetwork"] == true,
-            place: record.as_ref().map(|record| record.namespace.clone()),
-            twin: record.and_then(|record| record.uid),
+            place: record.map(|record| record.namespace.clone()),
+            twin: record.and_then(|record| record.uid.clone()),
             labels: Packed::new(&object["metadata"]["labels"]),
             ports: ports.filter(|port| !port.name.is_empty()).collect(),
             meta,
@@ -147,16 +145,13 @@ impl Connection<'_> {
             [(from, to, "Egress", "egress", "to"), (to, from, "Ingress", "ingress", "from")]
         {
             let Some((namespace, (_, labels, _))) = own.namespace().zip(own.pod.as_ref()) else { continue };
-            let governs = |policy: &&Policy| {
-                policy.spec["policyTypes"].items().iter().any(|listed| listed == kind)
-                    && selects(&policy.spec["podSelector"], labels)
-            };
+            let applies = |it: &&Policy| governs(&it.spec, kind) && selects(&it.spec["podSelector"], labels);
             let admits = |rule: &Value| {
                 let (peers, ports) = (rule[peers].items(), rule["ports"].items());
                 (peers.is_empty() || peers.iter().any(|peer| other.is(peer, namespace)))
                     && (ports.is_empty() || ports.iter().any(|port| self.is_to(port)))
             };
-            let governing: Vec<&Policy> = of(namespace).filter(governs).collect();
+            let governing: Vec<&Policy> = of(namespace).filter(applies).collect();
             match governing.iter().find(|policy| policy.spec[rules].items().iter().any(admits)) {
                 Some(policy) => admitting.push(policy.meta.key.clone()),
                 None if governing.is_empty() => {}

@@ -47,7 +47,7 @@ struct Flight {
     floor: Option<u64>,
 }
 
-#[derive(Clone, Hash)]
+#[derive(Clone, Default, Hash)]
 pub(crate) struct Lease {
     key: Key,
     me: String,
@@ -72,16 +72,9 @@ impl Lease {
         Self {
             key: Key::new(NAMESPACE, config.node.clone()),
             me: format!("{}#{}", config.address, config.instance),
-            seen: None,
             must_read: true,
-            flight: None,
-            not_before: Instant::default(),
-            renewed: None,
-            predecessor: None,
             first_sight: true,
-            earliest: [None; 2],
-            stopping: false,
-            idle: false,
+            ..Self::default()
         }
     }
 

@@ -62,23 +62,19 @@ pub fn decide(world: &World, offering: &Offering, turn: &mut Turn) -> Flow {
         node.set("status", status(world, offering, turn, &Value::Null, now));
         return turn.write(Request::create(Side::Home, Kind::Node, &key, stamped(node, now)), None);
     };
+    let mut warn = |reason, message: &str| turn.tell(Note::warning(Kind::Node, &node.meta, reason, message));
     if !is_virtual(&node.whole) {
-        turn.tell(Note::warning(
-            Kind::Node,
-            &node.meta,
-            "LeftAlone",
-            "this is not a holdfast node; give the agent another --node-name",
-        ));
+        warn("LeftAlone", "this is not a holdfast node; give the agent another --node-name");
         return Ok(());
     }
     if let Some((reason, message)) = offering.warning {
-        turn.tell(Note::warning(Kind::Node, &node.meta, reason, message));
+        warn(reason, message);
     }
     if let Some(other) = rival(world) {
         let message = format!(
             "its pod range overlaps that of node {other}; run `holdfast peer` with another --pod-range"
         );
-        turn.tell(Note::warning(Kind::Node, &node.meta, "RangeOverlaps", message));
+        warn("RangeOverlaps", &message);
     }
     let shown = &node.whole["status"];
     let wanted = status(world, offering, turn, &node.whole, now);
@@ -140,20 +136,16 @@ fn with_marks(world: &World, offering: &Offering, mut node: Value) -> Value {
     }
     let annotations = metadata.slot("annotations");
     ANNOTATIONS.into_iter().for_each(|(key, value)| annotations.set(key, value));
-    annotations
-        .set(marks::REMOTE_NAMESPACE, Some(world.config.layout.within()).filter(|only| !only.is_empty()));
+    annotations.set(marks::REMOTE_NAMESPACE, world.config.layout.only().map(|only| &**only));
     offering.annotations.iter().for_each(|(key, value)| annotations.set(key, value.clone()));
     annotations.set(marks::POD_RANGE, world.config.network.relayed.as_ref().map(|it| it.range.to_string()));
     annotations.set(marks::SHARE, world.config.share.map(|percent| format!("{percent}%")));
     if let Some(id) = link.expected.as_ref().or(link.id.as_ref().filter(|_| link.is_up())) {
         annotations.set(marks::REMOTE_ID, &**id);
     }
-    let mut finalizers = metadata["finalizers"].items().to_vec();
-    if metadata["deletionTimestamp"].is_null()
-        && !finalizers.iter().any(|finalizer| finalizer == marks::FINALIZER)
-    {
-        finalizers.push(marks::FINALIZER.into());
-        metadata.set("finalizers", finalizers);
+    let is_held = metadata["finalizers"].items().iter().any(|finalizer| finalizer == marks::FINALIZER);
+    if metadata["deletionTimestamp"].is_null() && !is_held {
+        metadata.append("finalizers", [marks::FINALIZER.into()]);
     }
     node
 }
@@ -162,13 +154,8 @@ fn with_marks(world: &World, offering: &Offering, mut node: Value) -> Value {
 fn status(world: &World, offering: &Offering, turn: &Turn, node: &Value, now: Timestamp) -> Value {
     let (config, mut status) = (world.config, node["status"].clone());
     if config.stand_in {
-        set_condition(
-            &mut status,
-            "Ready",
-            true,
-            ("StandIn", "`holdfast unpeer` stands in for the agent"),
-            now,
-        );
+        let why = ("StandIn", "`holdfast unpeer` stands in for the agent");
+        set_condition(&mut status, "Ready", true, why, now);
         return status;
     }
     status.set("addresses", json!([{"type": "InternalIP", "address": config.node_ip}]));
@@ -221,12 +208,10 @@ fn status(world: &World, offering: &Offering, turn: &Turn, node: &Value, now: Ti
         Some(reason) if counted && !node.is_null() => set(marks::ORPHANS_HELD, true, reason.into(), &held),
         None if counted => set(marks::ORPHANS_HELD, false, "NoBrake", ""),
         // Stored at once, in case this process ends before it has seen the twins.
-        _ if world.remote.orphans.is_rewound() => set(
-            marks::ORPHANS_HELD,
-            true,
-            Brake::HomeRestored.into(),
-            "home's resource versions went backwards",
-        ),
+        _ if world.remote.orphans.is_rewound() => {
+            let why = "home's resource versions went backwards";
+            set(marks::ORPHANS_HELD, true, Brake::HomeRestored.into(), why);
+        }
         _ => {}
     }
     if node["metadata"]["deletionTimestamp"].is_null() {
@@ -264,12 +249,10 @@ fn news(node: &Node, wanted: &Value) -> Option<Note> {
             (node.whole["status"]["conditions"].item("type", kind), wanted["conditions"].item("type", kind));
         match (before["status"] == bad, after["status"] == bad) {
             (false, true) => Some(Note::warning(Kind::Node, &node.meta, alarm, after["message"].text())),
-            (true, false) => Some(Note::normal(
-                Kind::Node,
-                &node.meta,
-                relief,
-                format!("{kind} is {}", after["status"].text()),
-            )),
+            (true, false) => {
+                let message = format!("{kind} is {}", after["status"].text());
+                Some(Note::normal(Kind::Node, &node.meta, relief, message))
+            }
             _ => None,
         }
     })

@@ -12,11 +12,8 @@ const SAMPLES: usize = 3;
 /// The ID that suits home's real nodes.
 pub(super) fn choose(turn: &mut Turn, name: &str) -> Flow<String> {
     let list = turn.fetch(Request::list(Side::Home, Kind::Node, "", Query::default().metadata()))?;
-    let real: Vec<&Value> = list["items"]
-        .items()
-        .iter()
-        .filter(|node| node["metadata"]["labels"][marks::NODE].is_null())
-        .collect();
+    let is_real = |node: &&Value| node["metadata"]["labels"][marks::NODE].is_null();
+    let real: Vec<&Value> = list["items"].items().iter().filter(is_real).collect();
     for node in real.iter().step_by(real.len().div_ceil(SAMPLES).max(1)) {
         let node =
             turn.read(Request::get(Side::Home, Kind::Node, &Meta::read(node).key))?.unwrap_or_default();

@@ -71,7 +71,7 @@ impl<'a> Life<'a> {
             self.connect(&mut status, || true);
         }
         match policy.readiness {
-            Readiness::LastKnown => status.derive_ready(false),
+            Readiness::LastKnown => status.derive_ready(),
             Readiness::Unready
                 if self.turn.reached(now + world.config.partition_grace.saturating_sub(down_for)) =>
             {

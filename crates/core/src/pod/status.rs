@@ -129,7 +129,11 @@ impl<'a> Status<'a> {
             && condition("ContainersReady")["status"] == "True";
         let runs = (ready["status"] == "True" || only_gated) && twin.is_viable();
         self.set("ContainersReady", runs, if only_gated { ("", "") } else { reason(ready) });
-        self.derive_ready(only_gated);
+        if runs && only_gated && self.closed_gate().is_none() {
+            self.set("Ready", false, (GATES_NOT_READY, "a readiness gate of its twin is not True yet"));
+        } else {
+            self.derive_ready();
+        }
         if !config.stand_in {
             self.locate(&remote, config);
         }
@@ -198,11 +202,9 @@ impl<'a> Status<'a> {
     }
 
     /// Ready follows from the containers and the readiness gates, whoever has cleared it.
-    pub fn derive_ready(&mut self, twin_is_gated: bool) {
+    pub fn derive_ready(&mut self) {
         let containers = self.condition("ContainersReady").clone();
-        let closed = self.closed_gate().map(|gate| format!("readiness gate {gate:?} is not True"));
-        match closed.or_else(|| twin_is_gated.then(|| "a readiness gate of its twin is not True yet".into()))
-        {
+        match self.closed_gate().map(|gate| format!("readiness gate {gate:?} is not True")) {
             _ if containers["status"] != "True" => self.set("Ready", false, reason(&containers)),
             Some(message) => self.set("Ready", false, (GATES_NOT_READY, &message)),
             None => self.set("Ready", true, ("", "")),

@@ -90,8 +90,9 @@ impl Proof {
         let is_overdue = |turn: &mut Turn, grace| {
             turn.held_for(&"stop", Duration::from_secs(grace).saturating_add(OVERDUE))
         };
-        let is_condemned =
-            |node: &Node| condemns(&node.whole, id) || (entry.silent && node.unpeering == Some(Mode::Drain));
+        let is_condemned = |node: &Node| {
+            condemns(&node.whole, id) || (entry.silent && node.standing.unpeering == Some(Mode::Drain))
+        };
         let reason = match report.and_then(|report| Some((report.stop?, report.gone))) {
             Some((_, true)) => Reason::GuestStopped,
             Some((grace, false)) if is_overdue(turn, grace) => Reason::GraceOver,

@@ -149,7 +149,8 @@ impl Proof {
     /// The operator can take that word back, so the Node is read after the pod was seen terminating.
     pub fn out_of_service(world: &World, turn: &mut Turn, pod: &HomePod) -> Flow<Option<Self>> {
         let node = turn.read(Request::get(Side::Home, Kind::Node, &world.node_key()))?;
-        let holds = pod.meta.terminating && node.is_some_and(|node| Node::read(&node).out_of_service);
+        let holds =
+            pod.meta.terminating && node.is_some_and(|node| Node::read(&node).standing.out_of_service);
         Ok(holds.then(|| Self::new(Side::Home, Kind::Pod, &pod.meta, Reason::OutOfService)))
     }
 

@@ -16,7 +16,7 @@ pub struct Word {
 impl Word {
     /// Nothing until the Node of this identity is cordoned and bears the mode.
     pub(crate) fn borne_by(node: &Node, config: &Config, mode: Mode) -> Option<Self> {
-        let is_borne = node.unpeering == Some(mode) && node.whole["spec"]["unschedulable"] == true;
+        let is_borne = node.standing.unpeering == Some(mode) && node.whole["spec"]["unschedulable"] == true;
         let mut labels = node.whole["metadata"]["labels"].clone();
         labels.set(marks::NODE, &*config.node);
         (is_borne && node.meta.key.name == config.node).then(|| Self {

@@ -5,6 +5,7 @@ use serde_json::Value;
 use crate::api::{Json, marks};
 
 pub const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
+pub const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
 
 fn about_node(term: &Value) -> impl Iterator<Item = &Value> {
     term["matchExpressions"].items().iter().filter(|rule| rule["key"] == marks::NODE)

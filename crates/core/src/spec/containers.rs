@@ -14,6 +14,22 @@ pub(crate) const LISTS: [(&str, &str); 3] = [
     (EPHEMERAL, "ephemeralContainerStatuses"),
 ];
 
+/// The init containers of a spec, then the others, and no ephemeral one.
+pub(crate) fn own_containers(spec: &Value) -> impl Iterator<Item = &Value> {
+    CONTAINER_LISTS.into_iter().flat_map(|list| spec[list].items())
+}
+
+/// Those, and then its ephemeral ones.
+pub(crate) fn all_containers(spec: &Value) -> impl Iterator<Item = &Value> {
+    own_containers(spec).chain(spec[EPHEMERAL].items())
+}
+
+/// The first port of its node that a spec asks for.
+pub(crate) fn host_port(spec: &Value) -> Option<u64> {
+    let ports = own_containers(spec).flat_map(|container| container["ports"].items());
+    ports.filter_map(|port| port["hostPort"].as_u64()).find(|port| *port > 0)
+}
+
 pub fn containers(status: &Value) -> impl Iterator<Item = &Value> {
     LISTS.iter().flat_map(|(_, list)| status[list].items())
 }

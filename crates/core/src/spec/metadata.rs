@@ -96,11 +96,8 @@ pub(crate) fn at_home(passed_on: &Value, map: &str) -> Value {
 
 /// Those, as the downward API prints them whole.
 pub(crate) fn printed(passed_on: &Value, map: &str) -> String {
-    at_home(passed_on, map)
-        .entries()
-        .map(|(key, value)| format!("{key}={value}"))
-        .collect::<Vec<_>>()
-        .join("\n")
+    let all = at_home(passed_on, map);
+    all.entries().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join("\n")
 }
 
 /// Stores what `spec` asks the downward API for, and the twin's own labels and annotations would not give.
@@ -112,9 +109,8 @@ pub(crate) fn print_whole(metadata: &mut Value, passed_on: &Value, spec: &Value)
     }
     for key in fields_read(spec).into_iter().filter_map(|field| subscript(field, "annotations")) {
         if annotation_on_twin(key) != key {
-            metadata
-                .slot("annotations")
-                .set(&annotation_on_twin(key), passed_on[AT_HOME]["annotations"][key].text());
+            let value = passed_on[AT_HOME]["annotations"][key].text();
+            metadata.slot("annotations").set(&annotation_on_twin(key), value);
         }
     }
 }
@@ -150,7 +146,8 @@ pub(crate) fn from_home(metadata: &Value) -> Value {
     select(metadata, |map, key| synced[map].items().iter().any(|listed| listed == key))
 }
 
-fn select(metadata: &Value, keep: impl Fn(&str, &str) -> bool) -> Value {
+/// The labels and annotations that pass `keep`, which is given the map's name and the key.
+pub(crate) fn select(metadata: &Value, keep: impl Fn(&str, &str) -> bool) -> Value {
     let mut selected = json!({});
     for map in MAPS {
         for (key, value) in metadata[map].entries().filter(|(key, _)| keep(map, key)) {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::EPHEMERAL;
-use crate::api::{Json, Kind, is_name, marks};
+use crate::api::{Json, Kind, is_name, is_safe_in_url, marks};
 use crate::naming::with_suffix;
 
 /// What a copy is made from.
@@ -26,6 +26,11 @@ const PUBLISHED: [(&str, &str); 2] = [
 impl Source {
     pub fn kind(self) -> Kind {
         if self == Self::ConfigMap { Kind::ConfigMap } else { Kind::Secret }
+    }
+
+    /// Why a pod that needs this one cannot start.
+    pub fn missing(self, name: &str) -> String {
+        format!("{} {name:?} does not exist at home", self.kind().name())
     }
 
     pub fn remote_name(self, name: &Arc<str>) -> Arc<str> {
@@ -102,12 +107,19 @@ const HOME_FIELDS: [(&str, &str, &str); 7] = [
     ("spec.serviceAccountName", "annotations", marks::HOME_ACCOUNT),
 ];
 
-pub(crate) fn walk<'a>(value: &'a Value, path: &[&str], visit: &mut impl FnMut(&'a Value)) {
+fn walk<'a>(value: &'a Value, path: &[&str], visit: &mut impl FnMut(&'a Value)) {
     match path.split_first() {
         None => visit(value),
         Some((&"*", rest)) => value.items().iter().for_each(|item| walk(item, rest, visit)),
         Some((field, rest)) => value.get(field).into_iter().for_each(|inner| walk(inner, rest, visit)),
     }
+}
+
+/// What a path leads to. A `*` stands for each element of an array.
+pub(crate) fn all_at<'a>(value: &'a Value, path: &[&str]) -> Vec<&'a Value> {
+    let mut found = Vec::new();
+    walk(value, path, &mut |one| found.push(one));
+    found
 }
 
 pub(crate) fn walk_mut(value: &mut Value, path: &[&str], visit: &mut impl FnMut(&mut Value)) {
@@ -122,23 +134,19 @@ pub(crate) fn walk_mut(value: &mut Value, path: &[&str], visit: &mut impl FnMut(
     }
 }
 
+/// The name of the Secret or the ConfigMap in a reference.
+pub(crate) fn name_in(reference: &Value) -> &str {
+    reference["secretName"].as_str().unwrap_or(reference["name"].text())
+}
+
 /// Everything that must be copied for this pod.
 pub fn needs(pod: &Arc<str>, spec: &Value) -> Vec<Need> {
     let mut needs = Vec::new();
     let mut add = |source, reference: &Value, optional, ephemeral| {
-        let name = reference["secretName"].as_str().unwrap_or(reference["name"].text());
+        let (name, optional) = (name_in(reference), optional || reference["optional"] == true);
         // The API accepts any text here, but no object can have such a name, and it must not reach a URL.
-        let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-.".contains(&byte);
-        if name.starts_with(|c: char| c.is_ascii_alphanumeric())
-            && name.len() <= 253
-            && name.bytes().all(plain)
-        {
-            needs.push(Need {
-                source,
-                name: name.into(),
-                optional: optional || reference["optional"] == true,
-                ephemeral,
-            });
+        if name.len() <= 253 && is_safe_in_url(name) {
+            needs.push(Need { source, name: name.into(), optional, ephemeral });
         }
     };
     for (list, places) in HOLDERS {
@@ -170,11 +178,9 @@ pub fn uses(spec: &Value) -> Vec<(Kind, Arc<str>)> {
 pub(crate) fn rename_all(spec: &mut Value, mut new: impl FnMut(&str) -> String) {
     let mut rename = |reference: &mut Value| {
         for field in ["secretName", "name"] {
-            reference
-                .get(field)
-                .map(|old| new(old.text()))
-                .into_iter()
-                .for_each(|new| reference.set(field, new));
+            if let Some(old) = reference.get_mut(field) {
+                *old = new(old.text()).into();
+            }
         }
     };
     for (list, places) in HOLDERS {
@@ -195,9 +201,7 @@ pub fn claim_of(pod: &str, volume: &Value) -> Option<Arc<str>> {
 
 /// The fields that the downward API is asked for.
 pub(crate) fn fields_read(spec: &Value) -> Vec<&str> {
-    let mut fields = Vec::new();
-    FIELD_PATHS.iter().for_each(|path| walk(spec, path, &mut |field| fields.push(field.text())));
-    fields
+    FIELD_PATHS.iter().flat_map(|path| all_at(spec, path)).map(Json::text).collect()
 }
 
 pub fn reads_field(spec: &Value, field: &str) -> bool {
@@ -205,9 +209,7 @@ pub fn reads_field(spec: &Value, field: &str) -> bool {
 }
 
 pub fn token_projections(spec: &Value) -> Vec<&Value> {
-    let mut tokens = Vec::new();
-    walk(spec, PROJECTIONS, &mut |source| tokens.extend(source.get("serviceAccountToken")));
-    tokens
+    all_at(spec, PROJECTIONS).into_iter().filter_map(|source| source.get("serviceAccountToken")).collect()
 }
 
 pub fn token_key(position: usize) -> String {

@@ -3,7 +3,7 @@
 
 use serde_json::Value;
 
-use super::{CONTAINER_LISTS, EPHEMERAL};
+use super::all_containers;
 use crate::api::Json;
 use crate::config::Config;
 
@@ -78,8 +78,7 @@ fn refuse(field: &str) -> String {
 
 /// A field that the level forbids.
 pub fn beyond_baseline(spec: &Value) -> Option<&'static str> {
-    let containers = CONTAINER_LISTS.into_iter().chain([EPHEMERAL]).flat_map(|list| spec[list].items());
-    [spec].into_iter().chain(containers).find_map(breach)
+    [spec].into_iter().chain(all_containers(spec)).find_map(breach)
 }
 
 pub fn refusal(config: &Config, spec: &Value) -> Option<String> {

@@ -1,10 +1,15 @@
-//! Label selectors.
+//! Label selectors, and the NetworkPolicies that are made of them.
 
 use serde_json::Value;
 
 use super::metadata::label_on_twin;
 use crate::api::{Json, marks};
 use crate::config::Config;
+
+/// Whether a policy's spec has a say in this direction: `Ingress` or `Egress`.
+pub fn governs(policy: &Value, direction: &str) -> bool {
+    policy["policyTypes"].items().iter().any(|listed| listed == direction)
+}
 
 /// Makes a selector of pods fit their twins' labels.
 pub fn rename_keys(selector: &mut Value) {

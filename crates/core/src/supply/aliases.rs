@@ -22,16 +22,12 @@ fn alias(config: &Config, copy: &Reflected, home: &Key, bare: bool) -> Option<Va
     Some(json!({"ip": copy.cluster_ip.as_ref()?, "hostnames": names}))
 }
 
-fn service_copy<'a>(world: &'a OnCluster, home: Key, place: &Arc<str>) -> Flow<Option<&'a Arc<Reflected>>> {
-    let id = ReflectionId { kind: Kind::Service, home, place: place.clone() };
-    world.cluster.reflected(Kind::Service)?.get(&id.remote(world.config)).known()
-}
-
 /// The host aliases of a twin in `place`: home's API server, then the Services that it may be expected to call.
 pub fn aliases(world: &OnCluster, pod: &HomePod, place: &Arc<str>) -> Flow<Vec<Value>> {
     let (config, services, own) =
         (world.config, world.cluster.reflected(Kind::Service)?, &pod.meta.key.namespace);
-    let bridge = service_copy(world, ReflectionId::bridge(config, Kind::Service, own, place).home, place)?
+    let bridge = world
+        .copy_of(&ReflectionId::bridge(config, Kind::Service, own, place))?
         .filter(|_| !identity::wants_remote_api(pod));
     let api = bridge.and_then(|bridge| alias(config, bridge, &home_endpoints(), false));
     let homes = [(own, place)].into_iter().chain(world.cluster.offered().filter(|(other, _)| *other != own));
@@ -54,36 +50,23 @@ pub fn aliased_address(world: &OnCluster, id: &ReflectionId) -> Option<String> {
     let is_shared = !is_api && world.mapping(&home.namespace).is_some_and(|it| it.offered.is_some());
     let further = is_shared.then(|| world.remote.twins.values()).into_iter().flatten();
     let address = |twin: &Arc<Twin>| twin.aliased.as_ref()?.unpack()[&short].as_str().map(Into::into);
-    world
-        .remote
-        .twins
-        .in_namespace(&id.place)
-        .chain(further)
-        .filter(|twin| twin.is_viable())
-        .find_map(address)
+    let twins = world.remote.twins.in_namespace(&id.place).chain(further);
+    twins.filter(|twin| twin.is_viable()).find_map(address)
 }
 
 /// A name that leads this twin to an address which its Service no longer has. Aliases cannot be changed.
 pub fn stale_alias(world: &OnCluster, twin: &Twin) -> Option<String> {
     let (aliased, services) = (twin.aliased.as_ref()?.unpack(), world.cluster.reflected(Kind::Service).ok()?);
     services.loaded().and(world.policies_loaded()).ok()?;
+    let (kind, own) = (Kind::Service, &twin.owner.home.namespace);
+    let bridge = ReflectionId::bridge(world.config, kind, own, &twin.meta.key.namespace);
     let is_current = |short: &str, address: &Value| {
         let (name, namespace) = short.split_once('.').unwrap_or_default();
-        let has_it = |home: &Key, place: &Arc<str>| {
-            service_copy(world, home.clone(), place)
-                .ok()
-                .flatten()
-                .is_some_and(|copy| copy.cluster_ip.as_deref() == address.as_str())
-        };
         let home = Key::new(namespace, name);
-        let bridge = ReflectionId::bridge(
-            world.config,
-            Kind::Service,
-            &twin.owner.home.namespace,
-            &twin.meta.key.namespace,
-        );
-        (home == home_endpoints() && has_it(&bridge.home, &bridge.place))
-            || world.places_for(&home.namespace).iter().any(|place| has_it(&home, place))
+        let has_it = |id: &ReflectionId| matches!(world.copy_of(id), Ok(Some(copy)) if copy.cluster_ip.as_deref() == address.as_str());
+        let has_it_in = |place| has_it(&ReflectionId { kind, home: home.clone(), place });
+        (home == home_endpoints() && has_it(&bridge))
+            || world.places_for(&home.namespace).into_iter().any(has_it_in)
     };
     aliased.entries().find(|(short, address)| !is_current(short, address)).map(|(short, _)| short.clone())
 }

@@ -8,10 +8,10 @@ use super::store::{content, existing, store};
 use super::{reflection, tokens};
 use crate::api::{Json, Key, Kind, Meta, Request, Side, fingerprint, marks};
 use crate::engine::{Flow, Halt, Note, Turn};
-use crate::model::{CONTENT, Copy, CopyId, OnCluster, Owner, Supply, is_withheld};
+use crate::model::{CONTENT, Copy, CopyId, HomePod, OnCluster, Owner, Supply, is_withheld};
 use crate::naming::BRIDGE;
 use crate::proof::Proof;
-use crate::spec::{Source, metadata};
+use crate::spec::{Need, Source, metadata};
 use crate::translate::links;
 
 /// An unused copy stays this long, so that a pod's replacement finds it in place.
@@ -30,13 +30,8 @@ pub fn decide(world: &OnCluster, turn: &mut Turn, id: &CopyId) -> Flow<Supply> {
     world.node.pods.loaded()?;
     world.twins_known(&id.home.namespace)?;
     world.policies_loaded()?;
-    let copy = world
-        .cluster
-        .copies(kind)
-        .get(&id.remote(world.config))
-        .known()?
-        .map(|copy| &**copy)
-        .filter(|copy| CopyId::of(copy) == *id);
+    let copy = world.cluster.copies(kind).get(&id.remote(world.config)).known()?;
+    let copy = copy.map(|copy| &**copy).filter(|copy| CopyId::of(copy) == *id);
     if id.source == Source::Tokens
         && copy.is_none()
         && let Some((_, pod)) = tokens::foreseen(world, &id.home).filter(|(tokens, _)| tokens == id)
@@ -163,13 +158,9 @@ fn is_certified(world: &OnCluster, id: &CopyId) -> Flow<bool> {
 /// Whether a pod that has been given this copy could not restart without it.
 fn is_relied_on(world: &OnCluster, id: &CopyId) -> bool {
     let by_orphan = world.remote.twins_using(world.config, id).any(|twin| world.pod_of(twin).is_none());
-    by_orphan
-        || world.users_of(id).any(|pod| {
-            pod.needs
-                .iter()
-                .any(|need| need.source == id.source && need.name == id.home.name && !need.optional)
-                && (pod.started || world.remote.twins_named(&pod.meta.key).next().is_some())
-        })
+    let requires = |need: &Need| need.source == id.source && need.name == id.home.name && !need.optional;
+    let was_given = |pod: &HomePod| pod.started || world.remote.twins_named(&pod.meta.key).next().is_some();
+    by_orphan || world.users_of(id).any(|pod| pod.needs.iter().any(requires) && was_given(pod))
 }
 
 fn without_source(world: &OnCluster, turn: &mut Turn, id: &CopyId, copy: Option<&Copy>) -> Flow<Supply> {

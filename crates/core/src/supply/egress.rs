@@ -11,14 +11,10 @@ use crate::config::Config;
 use crate::engine::{Flow, Turn};
 use crate::model::{HomePod, OnCluster, Twin};
 use crate::network::IpNet;
-use crate::spec::selector::rename_keys;
+use crate::spec::selector::{governs, rename_keys};
 
 pub(crate) fn is_bounded(config: &Config) -> bool {
     config.tenant && config.isolated
-}
-
-fn limits_egress(spec: &Value) -> bool {
-    spec["policyTypes"].items().iter().any(|kind| kind == "Egress")
 }
 
 /// Whether one of the tenant's policies says where this pod may go.
@@ -26,17 +22,13 @@ fn has_own(world: &OnCluster, pod: &HomePod) -> Flow<bool> {
     if !is_bounded(world.config) {
         return Ok(false);
     }
-    let policies = world.home.originals(Kind::NetworkPolicy)?;
-    policies.loaded()?;
+    let policies = world.home.known_originals(Kind::NetworkPolicy)?.in_namespace(&pod.meta.key.namespace);
     let passed_on = pod.passed_on.unpack();
-    Ok(policies
-        .in_namespace(&pod.meta.key.namespace)
-        .filter(|policy| policy.crosses(world.config, Kind::NetworkPolicy))
-        .any(|policy| {
-            let mut spec = policy.content.unpack().remove("spec");
-            rename_keys(spec.slot("podSelector"));
-            limits_egress(&spec) && selects(&spec["podSelector"], &passed_on["labels"])
-        }))
+    Ok(policies.filter(|policy| policy.crosses(world.config, Kind::NetworkPolicy)).any(|policy| {
+        let mut spec = policy.content.unpack().remove("spec");
+        rename_keys(spec.slot("podSelector"));
+        governs(&spec, "Egress") && selects(&spec["podSelector"], &passed_on["labels"])
+    }))
 }
 
 /// For a twin that is about to be made.

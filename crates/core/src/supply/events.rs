@@ -24,7 +24,7 @@ pub fn relayed(world: &OnCluster, event: &Value) -> Option<Note> {
         other => {
             let (kind, copies) = world.cluster.reflections.iter().find(|(kind, _)| kind.name() == other)?;
             let copy = copies.last_known(&key)?;
-            (*kind, &copy.meta, &world.home.originals(*kind).ok()?.last_known(&copy.owner.home)?.meta)
+            (*kind, &copy.meta, &world.home.original(*kind, &copy.owner.home)?.meta)
         }
     };
     (about["uid"] == *remote.uid).then(|| Note {

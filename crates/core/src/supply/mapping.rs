@@ -35,17 +35,11 @@ pub fn of(world: &World, namespace: &Arc<str>) -> Option<Mapping> {
         let is_there = |place: &&Arc<str>| {
             offered.is_some() || world.remote.owned(config, namespace).any(|own| own == *place)
         };
-        usual
-            .into_iter()
-            .chain(&places)
-            .find(|place| world.has_pods_in(namespace, place))
-            .or(usual.filter(is_there))
+        let in_use = usual.into_iter().chain(&places).find(|place| world.has_pods_in(namespace, place));
+        in_use.or(usual.filter(is_there))
     };
-    let moved = (places.len() > 1)
-        .then(serving)
-        .flatten()
-        .filter(|place| **place != config.place(namespace))
-        .cloned();
+    let serving = if places.len() > 1 { serving() } else { None };
+    let moved = serving.filter(|place| **place != config.place(namespace)).cloned();
     let signpost = moved.as_ref().filter(|_| config.network.has_resolver());
     let signpost = signpost.map(|_| Layout::Suffixed.place(config, namespace));
     let occupied = occupied.into_iter().cloned().collect();

@@ -21,9 +21,9 @@ const ENTRY_TIME: Duration = Duration::from_secs(10);
 pub fn decide(world: &OnCluster, turn: &mut Turn, name: &Arc<str>) -> Flow<Supply> {
     world.remote_id()?;
     world.node.pods.loaded()?;
-    if world.config.is_single() {
+    if let Some(only) = world.config.layout.only() {
         // The link is up only while that namespace exists.
-        return Ok(if **name == *world.config.layout.within() { Supply::Ready } else { Supply::Unused });
+        return Ok(if name == only { Supply::Ready } else { Supply::Unused });
     }
     let key = Key::global(name.clone());
     let place = world.remote.places.get(&key).known()?;
@@ -43,28 +43,21 @@ pub fn decide(world: &OnCluster, turn: &mut Turn, name: &Arc<str>) -> Flow<Suppl
     let Some(place) = place else {
         let mut metadata = Owner::marks(world.config, &Key::new(home.clone(), ""));
         metadata.slot("labels").set(installed::POD_SECURITY, world.config.confined.clone());
-        return turn.write(
-            Request::create(Side::Remote, Kind::Namespace, &key, json!({"metadata": metadata})),
-            None,
-        );
+        let namespace = json!({"metadata": metadata});
+        return turn.write(Request::create(Side::Remote, Kind::Namespace, &key, namespace), None);
     };
     let ours =
         place.owner.as_ref().is_some_and(|owner| owner.is(world.config) && owner.home.namespace == *home);
-    match () {
-        () if place.meta.terminating => {
-            Ok(Supply::Blocked(format!("remote namespace {name} is being deleted")))
-        }
-        // Under the `same` layout, a namespace that was there before is used as it is.
-        () if !ours
-            && (name != home || world.config.layout != Layout::Same || world.config.confined.is_some()) =>
-        {
-            Ok(Supply::Blocked(format!(
-                "remote namespace {name} belongs to someone else; its owner can lend it with `holdfast offload --lend`"
-            )))
-        }
-        () if ours && place.abandoned => turn.write(mark(place, Value::Null), None),
-        () => Ok(Supply::Ready),
+    if place.meta.terminating {
+        return Ok(Supply::Blocked(format!("remote namespace {name} is being deleted")));
     }
+    // Under the `same` layout, a namespace that was there before is used as it is.
+    if !ours && (name != home || world.config.layout != Layout::Same || world.config.confined.is_some()) {
+        return Ok(Supply::Blocked(format!(
+            "remote namespace {name} belongs to someone else; its owner can lend it with `holdfast offload --lend`"
+        )));
+    }
+    if ours && place.abandoned { turn.write(mark(place, Value::Null), None) } else { Ok(Supply::Ready) }
 }
 
 /// Gives a confined identity its role in a namespace of ours. The remote lets it do that nowhere else.

@@ -3,16 +3,15 @@
 use serde_json::{Value, json};
 
 use super::{hostname, links, references, single};
-use crate::api::{Json, short_hash};
+use crate::api::{Json, includes, short_hash};
 use crate::config::Config;
 use crate::model::{HomePod, Twin};
 use crate::spec;
-use crate::spec::{CONTAINER_LISTS, EPHEMERAL, Need, metadata};
+use crate::spec::{CONTAINER_LISTS, EPHEMERAL, Need, has_run, metadata, own_containers};
 
 /// What was last sent, so that the remote's own changes, such as a mirrored image, are not fought.
 pub(super) fn digests(passed_on: &Value, spec: &Value) -> [(&'static str, String); 2] {
-    let containers = CONTAINER_LISTS.iter().flat_map(|list| spec[list].items());
-    let images: Vec<&str> = containers.map(|container| container["image"].text()).collect();
+    let images: Vec<&str> = own_containers(spec).map(|container| container["image"].text()).collect();
     [("metadata", short_hash(&passed_on.to_string())), ("images", short_hash(&images.join(" ")))]
 }
 
@@ -62,10 +61,8 @@ pub fn size_digest(sizes: &Value) -> Option<String> {
 /// Whether a twin's spec has these sizes. The remote may have added defaults, and containers.
 pub fn has_sizes(spec: &Value, sizes: &Value) -> bool {
     sizes.entries().all(|(list, containers)| {
-        containers
-            .items()
-            .iter()
-            .all(|wanted| crate::api::includes(spec[list].item("name", wanted["name"].text()), wanted))
+        let has = |wanted: &Value| includes(spec[list].item("name", wanted["name"].text()), wanted);
+        containers.items().iter().all(has)
     })
 }
 
@@ -73,11 +70,8 @@ pub fn has_sizes(spec: &Value, sizes: &Value) -> bool {
 pub fn new_ephemerals<'a>(pod: &HomePod, spec: &'a Value, twin: &Twin) -> Vec<&'a Value> {
     let is_new = |container: &&Value| {
         let name = container["name"].text();
-        !twin.ephemerals.iter().any(|added| **added == *name) && {
-            let status = pod.status.unpack();
-            let state = &status["ephemeralContainerStatuses"].item("name", name)["state"];
-            state["running"].is_null() && state["terminated"].is_null()
-        }
+        !twin.ephemerals.iter().any(|added| **added == *name)
+            && !has_run(&pod.status.unpack()["ephemeralContainerStatuses"].item("name", name)["state"])
     };
     spec[EPHEMERAL].items().iter().filter(is_new).collect()
 }

@@ -5,8 +5,8 @@ use serde_json::Value;
 
 use crate::api::{Json, marks};
 use crate::config::Config;
-use crate::model::HomePod;
-use crate::spec::{CONTAINER_LISTS, claim_of, security};
+use crate::model::{ApiServer, HomePod};
+use crate::spec::{claim_of, host_port, security};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rule {
@@ -118,16 +118,15 @@ const HOST_REMEDY: &str =
 
 /// Why this pod cannot be offloaded, if it cannot.
 pub fn refusal(config: &Config, pod: &HomePod, spec: &Value) -> Option<String> {
-    match pod.api_server.as_deref() {
-        None | Some("home") => {}
-        Some("remote") if super::identity::remote_account(config, pod, spec).is_some() => {}
-        Some("remote") => {
+    let key = marks::API_SERVER;
+    match pod.api_server {
+        Some(ApiServer::Misspelt) => return Some(format!("the annotation {key} must be home or remote")),
+        Some(ApiServer::Remote) if super::identity::remote_account(config, pod, spec).is_none() => {
             return Some(format!(
-                "{} needs the operator to map this pod's service account with --remote-account",
-                marks::API_SERVER
+                "{key} needs the operator to map this pod's service account with --remote-account"
             ));
         }
-        Some(_) => return Some(format!("the annotation {} must be home or remote", marks::API_SERVER)),
+        _ => {}
     }
     let annotated = || security::refused_annotation(config, &pod.passed_on.unpack());
     let insecure = || config.isolated.then(|| security::refusal(config, spec).or_else(annotated)).flatten();
@@ -145,10 +144,8 @@ fn refused_field(spec: &Value, host_access: bool) -> Option<String> {
         Refused(why) if is_set(&spec[name]) => Some(format!("spec.{name} is refused: {why}")),
         _ => None,
     });
-    let containers = CONTAINER_LISTS.iter().flat_map(|list| spec[list].items());
-    let mut ports = containers.flat_map(|container| container["ports"].items());
-    let port = ports.find(|port| !host_access && port["hostPort"].as_u64() > Some(0));
-    let port = port.map(|port| format!("hostPort {} is refused: {HOST_REMEDY}", port["hostPort"]));
+    let port = host_port(spec).filter(|_| !host_access);
+    let port = port.map(|port| format!("hostPort {port} is refused: {HOST_REMEDY}"));
     field.or(port).or_else(|| {
         spec["volumes"].items().iter().find_map(|volume| {
             let projects =

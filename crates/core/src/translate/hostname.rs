@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::api::{Json, Key, Record, clip};
 use crate::config::Config;
 use crate::model::HomePod;
-use crate::spec::{CONTAINER_LISTS, HOSTS};
+use crate::spec::{CONTAINER_LISTS, HOSTS, own_containers};
 
 const HOSTS_FILE: &str = "/etc/hosts";
 /// The kernel's limit.
@@ -82,10 +82,8 @@ fn correct_hosts(spec: &mut Value, wrong: &str, right: &str) {
     for list in CONTAINER_LISTS {
         for container in spec.items_mut(list) {
             if container["volumeMounts"].item("mountPath", HOSTS_FILE).is_null() {
-                container.append(
-                    "volumeMounts",
-                    [json!({"name": HOSTS, "mountPath": HOSTS_FILE, "subPath": "hosts"})],
-                );
+                let mount = json!({"name": HOSTS, "mountPath": HOSTS_FILE, "subPath": "hosts"});
+                container.append("volumeMounts", [mount]);
             }
         }
     }
@@ -94,8 +92,7 @@ fn correct_hosts(spec: &mut Value, wrong: &str, right: &str) {
 }
 
 fn lender(spec: &Value) -> Option<(&Value, &str)> {
-    let mut containers = CONTAINER_LISTS.iter().flat_map(|list| spec[list].items());
-    containers.find_map(|container| Some((container, shell_of(container)?)))
+    own_containers(spec).find_map(|container| Some((container, shell_of(container)?)))
 }
 
 /// The edit that keeps the borrowed image that of its lender in the pod's `spec`.
@@ -115,11 +112,8 @@ fn shell_of(container: &Value) -> Option<&str> {
         matches!(name, "sh" | "ash" | "bash" | "dash")
             && (matches!(folder, "/bin" | "/usr/bin") || (name == *program && usual_path))
     };
-    COMMANDS
-        .iter()
-        .filter_map(|path| container.pointer(path)?.as_str())
-        .find(is_shell)
-        .filter(|_| !covers_programs)
+    let mut programs = COMMANDS.iter().filter_map(|path| container.pointer(path)?.as_str());
+    programs.find(is_shell).filter(|_| !covers_programs)
 }
 
 /// Takes out what [`correct_hosts`] has put in a twin's spec.

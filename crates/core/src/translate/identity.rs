@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::api::Json;
 use crate::config::Config;
-use crate::model::HomePod;
+use crate::model::{ApiServer, HomePod};
 use crate::spec::CONTAINER_LISTS;
 
 /// A name that every API server's certificate covers. A host alias leads it home.
@@ -17,7 +17,7 @@ pub fn remote_account(config: &Config, pod: &HomePod, spec: &Value) -> Option<St
 }
 
 pub fn wants_remote_api(pod: &HomePod) -> bool {
-    pod.api_server.as_deref() == Some("remote")
+    pod.api_server == Some(ApiServer::Remote)
 }
 
 /// The host and port at which a twin reaches home's API server.

@@ -9,7 +9,7 @@ use super::identity;
 use crate::api::Json;
 use crate::config::Config;
 use crate::model::HomePod;
-use crate::spec::{CONTAINER_LISTS, EPHEMERAL, Need, Source};
+use crate::spec::{CONTAINER_LISTS, EPHEMERAL, Need, Source, all_containers};
 
 /// The ConfigMaps that have no source at home: for home's API server, and for a namespace's Services.
 pub const OF_API: &str = "holdfast-api-variables";
@@ -30,13 +30,14 @@ fn may_compete(container: &Value) -> bool {
     !container["envFrom"].items().is_empty() || container["env"].items().iter().any(is_apis)
 }
 
+fn config_maps(api: bool, services: bool) -> impl Iterator<Item = &'static str> {
+    api.then_some(OF_API).into_iter().chain(services.then_some(OF_SERVICES))
+}
+
 /// What a pod with this spec needs: all that it refers to, and the ConfigMaps that [`give`] adds.
 pub fn with_needs(config: &Config, pod: &HomePod, spec: &Value) -> Vec<Need> {
-    let mut containers = CONTAINER_LISTS.into_iter().chain([EPHEMERAL]).flat_map(|list| spec[list].items());
-    let api = !identity::wants_remote_api(pod) && containers.any(may_compete);
-    let ours = [(OF_API, api), (OF_SERVICES, has_links(config, spec))].into_iter();
-    let ours = ours.filter(|(_, needed)| *needed);
-    let ours = ours.map(|(name, _)| Need {
+    let api = !identity::wants_remote_api(pod) && all_containers(spec).any(may_compete);
+    let ours = config_maps(api, has_links(config, spec)).map(|name| Need {
         source: Source::ConfigMap,
         name: name.into(),
         optional: false,
@@ -51,10 +52,8 @@ pub fn give(config: &Config, pod: &HomePod, spec: &mut Value) {
     for list in CONTAINER_LISTS.into_iter().chain([EPHEMERAL]) {
         for container in spec.items_mut(list) {
             let competes = may_compete(container);
-            let maps = [(OF_API, leads_home && competes), (OF_SERVICES, links)].into_iter();
-            let maps =
-                maps.filter(|(_, given)| *given).map(|(name, _)| json!({"configMapRef": {"name": name}}));
-            container.prepend("envFrom", maps);
+            let maps = config_maps(leads_home && competes, links);
+            container.prepend("envFrom", maps.map(|name| json!({"configMapRef": {"name": name}})));
             if leads_home && !competes {
                 let plain =
                     of_api(config).into_iter().map(|(name, value)| json!({"name": name, "value": value}));

@@ -92,14 +92,8 @@ pub(crate) fn twin(
     if record.name != key.name {
         keep_hostname(&mut spec, &key.name);
     }
-    hostname::keep_full_name(
-        config,
-        pod,
-        record,
-        around.overrides_hostname,
-        around.has_partial_names,
-        &mut spec,
-    );
+    let Surroundings { overrides_hostname, has_partial_names, .. } = around;
+    hostname::keep_full_name(config, pod, record, overrides_hostname, has_partial_names, &mut spec);
     if pod.class != Class::Movable {
         gate(&mut spec);
     }

@@ -6,10 +6,7 @@ use super::PlaceOf;
 use crate::api::{Json, NAME_LABEL, marks};
 use crate::config::Config;
 use crate::spec::selector::only_twins;
-use crate::spec::{walk, walk_mut};
-
-const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
-const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
+use crate::spec::{PREFERRED, REQUIRED, all_at, walk_mut};
 
 /// The rules that select other pods.
 const TERMS: [&[&str]; 5] = [
@@ -86,18 +83,11 @@ pub(crate) fn drop_merged_keys(spec: &mut Value) {
 
 /// Whether a rule selects namespaces by labels that only home's have.
 pub(super) fn selects_by_home_labels(spec: &Value) -> bool {
-    let mut found = false;
-    for path in TERMS {
-        walk(spec, path, &mut |term| {
-            let selector = &term["namespaceSelector"];
-            found |= selector["matchLabels"].entries().any(|(key, _)| key != NAME_LABEL)
-                || selector["matchExpressions"]
-                    .items()
-                    .iter()
-                    .any(|expression| expression["key"] != NAME_LABEL);
-        });
-    }
-    found
+    TERMS.iter().flat_map(|path| all_at(spec, path)).any(|term| {
+        let selector = &term["namespaceSelector"];
+        selector["matchLabels"].entries().any(|(key, _)| key != NAME_LABEL)
+            || selector["matchExpressions"].items().iter().any(|rule| rule["key"] != NAME_LABEL)
+    })
 }
 
 #[cfg(test)]

@@ -5,9 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::api::{Phase, Resources};
-use crate::config::Layout;
 use crate::engine::{Flow, patiently};
-use crate::model::{Offer, OnCluster, Quota};
+use crate::model::{OnCluster, Quota};
 use crate::node::Offering;
 use crate::supply::reflection;
 
@@ -45,12 +44,8 @@ fn offered(world: &OnCluster) -> Flow<(Resources, Resources)> {
     world.node.pods.loaded()?;
     world.remote.twins.loaded()?;
     world.home.siblings.loaded()?;
-    let offers: Vec<(&Arc<str>, &Offer)> = world
-        .cluster
-        .nodes
-        .values()
-        .filter_map(|node| Some((&node.meta.key.name, node.offer.as_ref()?)))
-        .collect();
+    let (nodes, quota) = (world.cluster.nodes.values(), quota(world));
+    let offers: Vec<_> = nodes.filter_map(|node| Some((&node.meta.key.name, node.offer.as_ref()?))).collect();
     let (mut capacity, mut free) = (Resources::zero(), Resources::zero());
     for (name, offer) in &offers {
         let mut room = offer.allocatable.clone();
@@ -63,11 +58,11 @@ fn offered(world: &OnCluster) -> Flow<(Resources, Resources)> {
         free = Resources::read(
             &serde_json::json!({"cpu": "1000", "memory": "4Ti", "ephemeral-storage": "100Ti", "pods": "5000"}),
         );
-        quota(world).inspect(|quota| free.raise_to(quota));
-        quota(world).inspect(|quota| free.limit_to(quota));
+        free.raise_to(&quota);
+        free.limit_to(&quota);
     }
     free.scale(share(world));
-    quota(world).inspect(|quota| free.limit_to(quota));
+    free.limit_to(&quota);
     // A pod that is refused, or too large for any node, takes nothing there, so it must not keep others out.
     for pod in world.node.pods.values().filter(|pod| pod.phase == Phase::Pending && !pod.started) {
         let wanted = pod.requests();
@@ -99,18 +94,16 @@ fn share(world: &OnCluster) -> (u128, u128) {
     (100u128.saturating_sub(given), 100 * equals)
 }
 
-/// What the quotas of all our remote namespaces leave to us.
-fn quota(world: &OnCluster) -> Option<Resources> {
-    let owned = world.remote.places.values().filter(|place| place.is_ours(world.config));
+/// What the quotas of all our remote namespaces leave to us, of the resources that they all limit.
+fn quota(world: &OnCluster) -> Resources {
+    let owned = world.remote.all_owned(world.config);
     let used = world.remote.twins.values().map(|twin| &twin.meta.key.namespace);
-    let only = if let Layout::Single(only) = &world.config.layout { Some(only) } else { None };
-    let places: BTreeSet<&Arc<str>> =
-        owned.map(|place| &place.meta.key.name).chain(used).chain(only).collect();
+    let places: BTreeSet<&Arc<str>> = owned.chain(used).chain(world.config.layout.only()).collect();
     let left = places.into_iter().map(|place| {
         let mut left = Resources::default();
         world.cluster.quotas.in_namespace(place).for_each(|quota: &Arc<Quota>| left.tighten(&quota.allowed));
         world.cluster.neighbours.in_namespace(place).for_each(|pod| left.subtract(&pod.requests()));
         left
     });
-    left.reduce(|all, next| all.widen(&next))
+    left.reduce(|all, next| all.widen(&next)).unwrap_or_default()
 }

@@ -24,9 +24,7 @@ pub fn follow_edits(world: &OnCluster, life: &mut Life, status: &Status, twin: &
     }
     // The keeper goes by the mark alone.
     if twin.keepable && life.pod.class != Class::Movable {
-        let class = life.pod.class.name();
-        life.turn
-            .attempt(Request::annotate(Side::Remote, Kind::Pod, &twin.meta, marks::CLASS, class), None)?;
+        annotate(life, &twin.meta, marks::CLASS, life.pod.class.name())?;
     }
     egress::relabel(world, life.turn, life.pod, twin)?;
     if let Some(changes) = edits::changes(life.pod, spec, twin) {
@@ -51,13 +49,9 @@ fn add_ephemeral(world: &OnCluster, life: &mut Life, container: &Value, twin: &T
         return end_ephemeral(life, container, "NotOffloaded", why);
     }
     // A new container must not find an object of the remote's own under a name that it refers to.
-    let key = &life.pod.meta.key;
     for Need { source, name, .. } in needs {
-        let dependency = Dependency::Copy(CopyId {
-            source,
-            home: key.sibling(name),
-            place: twin.meta.key.namespace.clone(),
-        });
+        let (home, place) = (life.pod.meta.key.sibling(name), twin.meta.key.namespace.clone());
+        let dependency = Dependency::Copy(CopyId { source, home, place });
         if let Supply::Blocked(why) = world.supply(&dependency).ok_or(Halt::Wait)? {
             life.turn.tell(life.warning("AwaitingDependency", why));
             return Err(Halt::Wait);
@@ -100,14 +94,17 @@ fn resize(life: &mut Life, spec: &Value, twin: &Twin) -> Flow {
         Ok(())
     } else if edits::has_sizes(&object["spec"], &sizes) {
         // The mark holds for the version that was read, which may be older than the cache's.
-        life.turn.attempt(Request::annotate(Side::Remote, Kind::Pod, &seen, marks::SIZED, digest), None)
+        annotate(life, &seen, marks::SIZED, digest)
     } else if !twin.sized.is_empty() {
         // Otherwise a return to the old sizes, before the new mark is on, would go unnoticed.
-        life.turn
-            .attempt(Request::annotate(Side::Remote, Kind::Pod, &twin.meta, marks::SIZED, Value::Null), None)
+        annotate(life, &twin.meta, marks::SIZED, Value::Null)
     } else {
         patch(life, twin, Patch::Resize, json!({"spec": sizes}))
     }
+}
+
+fn annotate(life: &mut Life, twin: &Meta, mark: &str, value: impl Into<Value>) -> Flow {
+    life.turn.attempt(Request::annotate(Side::Remote, Kind::Pod, twin, mark, value), None)
 }
 
 fn patch(life: &mut Life, twin: &Twin, how: Patch, body: Value) -> Flow {

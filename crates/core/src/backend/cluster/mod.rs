@@ -42,7 +42,13 @@ impl Backend for Cluster {
     }
 
     fn hear_of(&mut self, desk: &mut Desk<Own>, kind: Kind, Filed { key, came }: &Filed) {
-        if let Some((subject, came)) = Own::at_home(kind, key).zip(*came) {
+        let subject = match kind {
+            Kind::Namespace => Own::Mapping(key.name.clone()),
+            Kind::Claim => Own::Claim(key.clone()),
+            Kind::Volume => Own::Supply(Dependency::Volume(key.name.clone())),
+            _ => return,
+        };
+        if let Some(came) = *came {
             desk.engine.hold(Subject::Backend(subject), came);
         }
     }

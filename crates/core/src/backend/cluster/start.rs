@@ -64,11 +64,7 @@ fn await_dependencies(world: &OnCluster, life: &mut Life) -> Flow {
             (Some(Supply::Blocked(_)), Some(need)) if need.ephemeral => {}
             (Some(Supply::Missing { kept }), Some(need)) if need.optional || (*kept && life.pod.started) => {}
             (Some(Supply::Missing { .. }), Some(need)) => {
-                obstacle = obstacle.or(Some(format!(
-                    "{} {:?} does not exist at home",
-                    need.source.kind().name(),
-                    need.name
-                )));
+                obstacle = obstacle.or(Some(need.source.missing(&need.name)));
             }
             (Some(Supply::Blocked(why)), _) => obstacle = obstacle.or(Some(why.clone())),
             _ => pending = true,

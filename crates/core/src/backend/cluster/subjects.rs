@@ -47,33 +47,14 @@ impl engine::Subject for Own {
     }
 }
 
-impl Own {
-    /// The subject that an object at home stands for.
-    pub(super) fn at_home(kind: Kind, key: &Key) -> Option<Self> {
-        match kind {
-            Kind::Namespace => Some(Self::Mapping(key.name.clone())),
-            Kind::Claim => Some(Self::Claim(key.clone())),
-            Kind::Volume => Some(Self::Supply(Dependency::Volume(key.name.clone()))),
-            _ => None,
-        }
-    }
-}
-
 /// The pod's namespace on the remote, and the copies of what it refers to.
 pub fn dependencies(pod: &HomePod) -> impl Iterator<Item = Dependency> {
-    pod.place()
-        .cloned()
-        .map(Dependency::Place)
-        .into_iter()
-        .chain(pod.copies().map(|(id, _)| Dependency::Copy(id)))
+    let place = pod.place().cloned().map(Dependency::Place);
+    place.into_iter().chain(pod.copies().map(|(id, _)| Dependency::Copy(id)))
 }
 
 pub fn volumes(world: &OnCluster, pod: &HomePod) -> impl Iterator<Item = Dependency> {
-    let claims = pod
-        .claims
-        .iter()
-        .filter_map(|name| world.home.claims.last_known(&pod.meta.key.sibling(name.clone())));
-    claims.map(|claim| Dependency::Volume(claim.volume_name().name))
+    world.home.claims_of(pod).map(|claim| Dependency::Volume(claim.volume_name().name))
 }
 
 fn needs_of_pod(world: &OnCluster, pod: &HomePod) -> Vec<Dependency> {
@@ -110,9 +91,8 @@ pub fn needs(world: &OnCluster, subject: &Subject<Own>) -> Vec<Own> {
             all.map(Dependency::Reflection).map(Own::Supply).collect()
         }
         Subject::Backend(Own::Supply(Dependency::Reflection(id))) if id.kind == Kind::Ingress => {
-            let ingress = world.home.originals(id.kind).ok().and_then(|all| all.last_known(&id.home));
-            let copies =
-                ingress.into_iter().flat_map(|it| reflection::certificates(world.config, it, &id.place));
+            let ingress = world.home.original(id.kind, &id.home).into_iter();
+            let copies = ingress.flat_map(|it| reflection::certificates(world.config, it, &id.place));
             copies.map(Dependency::Copy).map(Own::Supply).collect()
         }
         _ => Vec::new(),

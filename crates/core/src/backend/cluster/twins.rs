@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::{edits, start};
-use crate::api::{Json, Key, Kind, Packed, Patch, Phase, Record, Request, Side, marks};
+use crate::api::{Json, Key, Kind, Meta, Packed, Patch, Phase, Record, Request, Side, marks};
 use crate::engine::{Flow, Note, Turn};
 use crate::model::{Class, Cluster, Dependency, HomePod, Supply, Template, Twin, World};
 use crate::pod::{Life, Status, TwinBackend};
@@ -51,12 +51,9 @@ impl TwinBackend for Cluster {
         }
         if twin.keepable {
             if !twin.released {
-                turn.insist(
-                    Request::annotate(Side::Remote, Kind::Pod, &twin.meta, marks::RELEASED, "true"),
-                    None,
-                )?;
+                release(turn, Kind::Pod, &twin.meta)?;
             }
-            release_template(turn, &twin.meta.key.sibling(twin.pod_uid.clone()))?;
+            release_template(turn, &twin.template())?;
         }
         turn.attempt(proof.delete(grace), Some(note))
     }
@@ -91,16 +88,12 @@ impl TwinBackend for Cluster {
     }
 
     fn adopt(&self, turn: &mut Turn, twin: &Twin, heir: &HomePod) -> Flow {
-        release_template(turn, &twin.meta.key.sibling(twin.pod_uid.clone()))?;
+        release_template(turn, &twin.template())?;
         let mut patch =
             json!({"metadata": {"annotations": {marks::VERDICT: Value::Null, marks::RELEASED: Value::Null}}});
         translate::identify(patch.slot("metadata"), heir);
-        let note = Note::normal(
-            Kind::Pod,
-            &heir.meta,
-            "TwinAdopted",
-            format!("adopted the orphan {}", twin.meta.key),
-        );
+        let message = format!("adopted the orphan {}", twin.meta.key);
+        let note = Note::normal(Kind::Pod, &heir.meta, "TwinAdopted", message);
         turn.write(Request::patch(Side::Remote, Kind::Pod, &twin.meta, Patch::Merge, patch), Some(note))
     }
 
@@ -113,18 +106,20 @@ impl TwinBackend for Cluster {
     }
 }
 
+/// Tells the keeper not to make it again, and goes on only if the remote refuses that.
+fn release(turn: &mut Turn, kind: Kind, meta: &Meta) -> Flow {
+    turn.insist(Request::annotate(Side::Remote, kind, meta, marks::RELEASED, "true"), None)
+}
+
 /// Goes on once the keeper's template is released or absent, and says whether there is one.
-pub(crate) fn release_template(turn: &mut Turn, key: &Key) -> Flow<bool> {
+fn release_template(turn: &mut Turn, key: &Key) -> Flow<bool> {
     let get = Request::get(Side::Remote, Kind::PodTemplate, key);
     if turn.refusal(&get).is_some() {
         return Ok(false);
     }
     let Some(template) = turn.read(get)?.as_deref().and_then(Template::read) else { return Ok(false) };
     if !template.released {
-        turn.insist(
-            Request::annotate(Side::Remote, Kind::PodTemplate, &template.meta, marks::RELEASED, "true"),
-            None,
-        )?;
+        release(turn, Kind::PodTemplate, &template.meta)?;
     }
     Ok(true)
 }

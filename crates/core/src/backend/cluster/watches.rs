@@ -44,17 +44,9 @@ pub fn on_remote(config: &Config) -> Watcher {
         remote = remote.watching_ours(false, Kind::Neighbour, others, Start::List);
     }
     if let Some(relayed) = &config.network.relayed {
-        remote = remote.watching(
-            Kind::Resolver,
-            &relayed.relay_namespace,
-            Query::named(&DNS_SERVICE.into()),
-            Start::List,
-        );
+        let service = Query::named(&DNS_SERVICE.into());
+        remote = remote.watching(Kind::Resolver, &relayed.relay_namespace, service, Start::List);
     }
-    remote.watching_ours(confined, Kind::Quota, all(), Start::List).watching_ours(
-        confined,
-        Kind::Event,
-        all(),
-        Start::Now,
-    )
+    remote = remote.watching_ours(confined, Kind::Quota, all(), Start::List);
+    remote.watching_ours(confined, Kind::Event, all(), Start::Now)
 }

@@ -31,7 +31,7 @@ pub fn decide(world: &OnFleet, turn: &mut Turn, key: &Key) -> Flow<Supply> {
     };
     followed.into_iter().collect::<Flow>()?;
     // Whoever can edit a pod can edit its record, so the machine's own marks must agree.
-    let entry = pod.record().and_then(|record| world.fleet.get(record.uid.as_ref()?));
+    let entry = pod.twin_uid().and_then(|id| world.fleet.get(id));
     let entry = entry.filter(|entry| entry.marks().and_then(pod_of) == Some(&pod.meta.uid));
     // A guest starts its pod as soon as it has all of it.
     let has_started = entry.and_then(|entry| entry.report.as_ref()).is_some_and(|report| report.started);
@@ -78,12 +78,14 @@ pub fn decide(world: &OnFleet, turn: &mut Turn, key: &Key) -> Flow<Supply> {
     let is_held = |name: &str, digest: &str| {
         held.is_none_or(|held| held.get(name).is_some_and(|stamp| stamp.digest == digest))
     };
+    // The stamp of a part that holds no token, unless the guest has that part.
+    let lacking = |name: &str, part: &Value| {
+        Some(Stamp { digest: digest(part), tokens: None }).filter(|stamp| !is_held(name, &stamp.digest))
+    };
     let manifest = manifest::of(&makings, entry.map_or("", |entry| entry.id()));
     let (mut volumes, mut obstacle, mut is_settled) =
         (BTreeMap::new(), refusal.or(manifest.clone().err()), true);
-    let manifest =
-        manifest.ok().map(|manifest| (Stamp { digest: digest(&manifest), tokens: None }, manifest));
-    let mut manifest = manifest.filter(|(stamp, _)| !is_held(MANIFEST, &stamp.digest));
+    let mut manifest = manifest.ok().and_then(|manifest| Some((lacking(MANIFEST, &manifest)?, manifest)));
     // No read may come after a token, since the decision goes on without one that is refused.
     if let Some(((_, manifest), (_, report))) = manifest.as_mut().zip(guest.as_ref()) {
         surround(world, turn, &makings, report, manifest)?;
@@ -108,13 +110,10 @@ pub fn decide(world: &OnFleet, turn: &mut Turn, key: &Key) -> Flow<Supply> {
             },
         }
     }
-    let registries = (!makings.spec["imagePullSecrets"].items().is_empty()).then(|| makings.registries());
-    let registries = registries.map(|files| (Stamp { digest: digest(&json!(files)), tokens: None }, files));
-    volumes.extend(
-        registries
-            .filter(|(stamp, _)| !is_held(REGISTRIES, &stamp.digest))
-            .map(|part| (REGISTRIES.into(), part)),
-    );
+    if !makings.spec["imagePullSecrets"].items().is_empty() {
+        let files = makings.registries();
+        volumes.extend(lacking(REGISTRIES, &json!(files)).map(|stamp| (REGISTRIES.into(), (stamp, files))));
+    }
 
     if let Some((guest, report)) = &guest {
         if manifest.is_some() || !volumes.is_empty() {
@@ -123,12 +122,8 @@ pub fn decide(world: &OnFleet, turn: &mut Turn, key: &Key) -> Flow<Supply> {
             return turn.write(Request::order(guest, &order), None);
         }
         if let Some(why) = obstacle.as_ref().filter(|_| report.started) {
-            turn.tell(Note::warning(
-                Kind::Pod,
-                &pod.meta,
-                "FailedMount",
-                format!("{why}; the pod keeps what it has"),
-            ));
+            let message = format!("{why}; the pod keeps what it has");
+            turn.tell(Note::warning(Kind::Pod, &pod.meta, "FailedMount", message));
         }
     }
     *turn.memo() = is_settled.then_some(basis);
@@ -142,11 +137,8 @@ fn digest(part: &Value) -> String {
 fn sources(turn: &mut Turn, pod: &HomePod) -> Flow<Sources> {
     let mut sources = BTreeMap::new();
     for need in pod.needs.iter().filter(|need| need.source != Source::Tokens) {
-        let found = turn.read(Request::get(
-            Side::Home,
-            need.source.kind(),
-            &pod.meta.key.sibling(need.name.clone()),
-        ))?;
+        let key = pod.meta.key.sibling(need.name.clone());
+        let found = turn.read(Request::get(Side::Home, need.source.kind(), &key))?;
         sources.extend(found.map(|object| ((need.source, need.name.clone()), object)));
     }
     Ok(sources)

@@ -12,7 +12,7 @@ use crate::config::Config;
 use crate::guest::volumes::{File, Files};
 use crate::model::HomePod;
 use crate::model::fleet::catalogue::{GPU, Type};
-use crate::spec::{CONTAINER_LISTS, Source, metadata};
+use crate::spec::{Source, metadata, name_in, own_containers};
 
 /// The kinds of volume that the volume manager writes.
 pub const WRITTEN: [&str; 4] = ["secret", "configMap", "downwardAPI", "projected"];
@@ -34,10 +34,9 @@ type Data = BTreeMap<String, Vec<u8>>;
 impl Makings<'_> {
     /// What a reference to a Secret or a ConfigMap leads to. Nothing if it is missing and may be.
     pub fn data(&self, source: Source, reference: &Value) -> Result<Option<Data>, String> {
-        let name = reference["secretName"].as_str().unwrap_or(reference["name"].text());
+        let name = name_in(reference);
         let Some(object) = self.sources.get(&(source, name.into())) else {
-            let missing = format!("{} {name:?} does not exist at home", source.kind().name());
-            return if reference["optional"] == true { Ok(None) } else { Err(missing) };
+            return if reference["optional"] == true { Ok(None) } else { Err(source.missing(name)) };
         };
         let (plain, encoded) = if source == Source::Secret { ("", "data") } else { ("data", "binaryData") };
         let plain = object[plain].entries().map(|(key, text)| (key.clone(), text.text().into()));
@@ -50,8 +49,7 @@ impl Makings<'_> {
     pub fn value(&self, source: Source, reference: &Value, key: &str) -> Result<Option<Vec<u8>>, String> {
         match self.data(source, reference)?.and_then(|mut data| data.remove(key)) {
             None if reference["optional"] != true => {
-                let name = reference["secretName"].as_str().unwrap_or(reference["name"].text());
-                Err(format!("{} {name:?} has no key {key:?}", source.kind().name()))
+                Err(format!("{} {:?} has no key {key:?}", source.kind().name(), name_in(reference)))
             }
             found => Ok(found),
         }
@@ -76,14 +74,11 @@ impl Makings<'_> {
         })
     }
 
-    fn containers(&self) -> impl Iterator<Item = &Value> {
-        CONTAINER_LISTS.into_iter().flat_map(|list| self.spec[list].items())
-    }
-
     /// A limit that is not set is the machine's.
     fn resource(&self, reference: &Value) -> String {
         let (bound, name) = reference["resource"].text().split_once('.').unwrap_or_default();
-        let container = self.containers().find(|container| container["name"] == reference["containerName"]);
+        let container =
+            own_containers(&self.spec).find(|container| container["name"] == reference["containerName"]);
         let set = container.and_then(|container| quantity::parse(container["resources"][bound][name].text()));
         let whole = self.machine.filter(|_| bound == "limits").map_or(0, |kind| match name {
             "cpu" => u128::from(kind.cpus),
@@ -112,16 +107,14 @@ impl Makings<'_> {
                 [(Source::Secret, &part["secret"]), (Source::ConfigMap, &part["configMap"])]
             {
                 if !reference.is_null() && reference["items"].items().is_empty() {
-                    self.data(source, reference)?
-                        .into_iter()
-                        .flatten()
-                        .for_each(|(key, data)| put(&key, data, None, 0));
+                    for (key, data) in self.data(source, reference)?.unwrap_or_default() {
+                        put(&key, data, None, 0);
+                    }
                 }
                 for item in reference["items"].items() {
-                    let found = self.value(source, reference, item["key"].text())?;
-                    found
-                        .into_iter()
-                        .for_each(|data| put(item["path"].text(), data, number(&item["mode"]), 0));
+                    if let Some(data) = self.value(source, reference, item["key"].text())? {
+                        put(item["path"].text(), data, number(&item["mode"]), 0);
+                    }
                 }
             }
             for item in part["downwardAPI"]["items"].items() {
@@ -130,16 +123,11 @@ impl Makings<'_> {
                 put(item["path"].text(), text.into(), number(&item["mode"]), 0);
             }
             if let Some(projection) = part.get("serviceAccountToken") {
-                let mut users = self
-                    .containers()
+                let mut users = own_containers(&self.spec)
                     .map(|c| number(&c["securityContext"]["runAsUser"]).or(number(&context["runAsUser"])));
                 let user = users.next().flatten().filter(|first| users.all(|other| other == Some(*first)));
-                put(
-                    projection["path"].text(),
-                    token(projection),
-                    user.or(group).map(|_| 0o600),
-                    user.unwrap_or(0),
-                );
+                let mode = user.or(group).map(|_| 0o600);
+                put(projection["path"].text(), token(projection), mode, user.unwrap_or(0));
             }
         }
         Ok(files)
@@ -154,10 +142,9 @@ impl Makings<'_> {
                 |key: &str| data.get(key).and_then(|json| serde_json::from_slice::<Value>(json).ok());
             let found =
                 parsed(".dockerconfigjson").map(|mut whole| whole.remove("auths")).or(parsed(".dockercfg"));
-            found
-                .unwrap_or_default()
-                .entries()
-                .for_each(|(registry, entry)| auths.set(registry, entry.clone()));
+            for (registry, entry) in found.unwrap_or_default().entries() {
+                auths.set(registry, entry.clone());
+            }
         }
         [("config.json".into(), File::private(json!({"auths": auths}).to_string()))].into()
     }

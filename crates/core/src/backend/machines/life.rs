@@ -6,24 +6,189 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde_json::Value;
-
-use super::{care, policies, pool};
+use super::{Machines, care, policies, pool, twin};
 use crate::api::{
-    Attempt, Cause, Json, Kind, Meta, Query, Record, Recorded, Request, Shape, Side, fingerprint, marks,
+    Attempt, Cause, Json, Key, Kind, Meta, Query, Record, Recorded, Request, Side, fingerprint, marks,
 };
 use crate::config::Readiness;
-use crate::engine::{Flow, Halt, Note, patiently};
+use crate::engine::{Flow, Halt, Note, Turn, patiently};
 use crate::guest::protocol::Order;
-use crate::model::fleet::catalogue::Wish;
 use crate::model::fleet::{Entry, Launch, OnFleet, catalogue, plan};
-use crate::model::{Class, Supply, Twin, fleet};
-use crate::pod::{Life, SETTLING, Status};
-use crate::proof::Proof;
+use crate::model::{Class, Supply, Twin, World, fleet};
+use crate::pod::{Contact, Life, SETTLING, Status, TwinBackend};
+use crate::proof::{Proof, Survey};
 use crate::spec::EPHEMERAL;
 
 /// How soon a lingering machine yields to a pod that waits for room.
 const LOOK_AGAIN: Duration = Duration::from_secs(5);
+
+impl TwinBackend for Machines {
+    fn obtain(&self, life: &mut Life, record: &Record, twins: Vec<Arc<Twin>>) -> Flow {
+        let machines = || twins.iter().filter_map(|twin| Some((twin, self.fleet.get(&twin.meta.uid)?)));
+
+        // One that was allowed and is not recorded means that home was restored, or the record edited.
+        // With no attempt on record either, one that can no longer be asked may have been allowed.
+        let may_have_run = |twin: &Twin| record.attempts == 0 && twin.phase.is_final();
+        let allowed = machines()
+            .find(|(twin, entry)| entry.allowed().unwrap_or(may_have_run(twin)) && life.serves(twin));
+        let unheard = machines().find(|(twin, entry)| twin.is_viable() && entry.allowed().is_none());
+        let waiting = machines().find(|(twin, entry)| twin.is_viable() && entry.allowed() == Some(false));
+        match (allowed, waiting.filter(|_| unheard.is_none() || life.pod.class == Class::Movable), unheard) {
+            (Some((twin, _)), ..) => life.follow(record, twin, &twins),
+            (_, Some((twin, entry)), _) if entry.listed && entry.is_tagged() => {
+                life.follow(record, twin, &twins)
+            }
+            (_, Some((_, entry)), _) | (.., Some((_, entry))) => {
+                let (id, kind) = (entry.id(), &entry.machine.kind);
+                if life.turn.held_for(&("boot", id), care::BOOT) {
+                    let message = format!(
+                        "machine {id} does not answer; check its console, and that the agent can reach it"
+                    );
+                    return life.wait("GuestSilent", message);
+                }
+                announce(life, "MachineStarting", format!("machine {id}, of type {kind}, is starting"))
+            }
+            _ => {
+                let pod = life.pod;
+                life.make_way(record, &twins, |twin| {
+                    Proof::spoilt(pod, twin, self.fleet.get(&twin.meta.uid)?)
+                })?;
+                attempt(&self.on(&life.world), life, record)
+            }
+        }
+    }
+
+    /// Lets the recorded machine start, once no other can be running the same pod.
+    fn ungate(&self, life: &mut Life, twin: &Twin, twins: &[Arc<Twin>]) -> Flow {
+        let entry = self.fleet.get(&twin.meta.uid).ok_or(Halt::Wait)?;
+        let may_run = |other: &Entry| other.id() != entry.id() && other.allowed() != Some(false);
+        let has_rival = life.pod.class != Class::Movable
+            && twins.iter().filter_map(|twin| self.fleet.get(&twin.meta.uid)).any(may_run);
+        let is_due = !has_rival && entry.listed && entry.is_tagged();
+        let Some((guest, _)) = entry.guest().filter(|(_, said)| said.claim.is_some() && is_due) else {
+            return Ok(());
+        };
+        if policies::confirm(life.turn, life.pod)?.is_some() {
+            life.turn.wake_at(life.turn.now + LOOK_AGAIN);
+            return Ok(());
+        }
+        life.turn.attempt(Request::order(&guest, &Order::Allow { pod: life.pod.meta.uid.to_string() }), None)
+    }
+
+    fn survey(&self, life: &mut Life, _: &Key) -> Flow<Survey> {
+        Survey::of_machines(&self.on(&life.world), life.turn, life.pod)
+    }
+
+    fn delete(
+        &self,
+        _: &World,
+        turn: &mut Turn,
+        twin: &Twin,
+        proof: &Proof,
+        grace: Option<u64>,
+        note: Note,
+    ) -> Flow {
+        care::stop(turn, self.fleet.get(&twin.meta.uid).ok_or(Halt::Wait)?, proof, grace, note)
+    }
+
+    fn last_survey(&self, life: &mut Life, place: &Key) -> Flow<Survey> {
+        close_attempt(&self.on(&life.world), life)?;
+        self.survey(life, place)
+    }
+
+    /// News of machines comes in no order, so that of a new one may be ahead of the record that names it.
+    fn discard(&self, life: &mut Life, twin: &Twin, proof: &Proof) -> Flow {
+        let key = &life.pod.meta.key;
+        let own = Request::list(Side::Home, Kind::Pod, &key.namespace, Query::named(&key.name).metadata());
+        let list = life.turn.fetch(own)?;
+        let stored = list["items"][0]["metadata"]["annotations"][marks::RECORD].text();
+        if Recorded::read(stored, &life.pod.meta.uid) != life.pod.recorded {
+            return life.turn.retry_soon();
+        }
+        life.delete(twin, proof, None)
+    }
+
+    /// A finished pod keeps its machine for a while, and leaves a warm one that it only chose to others.
+    fn finish(&self, life: &mut Life, twins: &[Arc<Twin>]) -> Flow {
+        let world = &self.on(&life.world);
+        // A guest that has not been heard yet may well have finished too.
+        let is_unheard =
+            |twin: &Twin| world.fleet.get(&twin.meta.uid).is_some_and(|it| it.is_blind() && !it.silent);
+        for twin in twins.iter().filter(|twin| !is_unheard(twin)) {
+            let lingered = || patiently(LOOK_AGAIN, || Proof::logs_kept(world, life.turn, life.pod, twin));
+            if let Some(proof) = Proof::home_pod_finished(life.pod, twin).or_else(lingered) {
+                life.delete(twin, &proof, None)?;
+            }
+        }
+        let is_claim = |record: &&Record| matches!(record.attempt.as_deref(), Some(Attempt::Claim(_)));
+        let Some(record) = life.pod.record().filter(is_claim).filter(|_| twins.is_empty()) else {
+            return Ok(());
+        };
+        life.turn.attempt(life.recording(Record { attempt: None, ..record.clone() }), None)
+    }
+
+    fn mirror(&self, life: &Life, status: &mut Status, twin: &Twin, record: Option<&Record>) {
+        let world = &self.on(&life.world);
+        let Some(entry) = self.fleet.get(&twin.meta.uid) else {
+            return status.mirror(twin, record, world.config);
+        };
+        let is_blind = entry.is_blind() && !twin.phase.is_final();
+        let message = format!("the guest of machine {} gives no status; the pod is held", entry.id());
+        let silence = (is_blind && entry.silent).then_some(("GuestSilent", message.as_str()));
+        status.caveat(marks::GUEST_REACHABLE, silence);
+        match silence.filter(|_| life.policy().is_ok_and(|policy| policy.readiness == Readiness::Unready)) {
+            Some(why) => status.set("Ready", false, why),
+            None if is_blind => status.derive_ready(),
+            None => status.mirror(twin, record, world.config),
+        }
+        let Some(report) = &entry.report else { return };
+        let policy = policies::restricting(world, life.pod).ok();
+        match (&policy, world.fleet.deliveries.get(&life.pod.meta.key)) {
+            (Some(policy), _) if report.started => {
+                let message = policy.as_ref().filter(|_| twin.is_viable()).map(unenforced);
+                status.caveat(marks::POLICY_ENFORCED, message.as_deref().map(|why| ("NotEnforced", why)));
+            }
+            (Some(Some(policy)), _) => status.explain(("NotOffloaded", &policies::refusal(policy))),
+            (_, Some(Supply::Blocked(why))) if !report.started => status.explain(("AwaitingDependency", why)),
+            _ => {}
+        }
+    }
+
+    /// Says what a machine leaves undone. Every other edit is in the next delivery.
+    fn follow_edits(&self, life: &mut Life, status: &Status, _: &Twin) -> Flow {
+        let world = &self.on(&life.world);
+        if let Some(policy) =
+            policies::restricting(world, life.pod).ok().flatten().filter(|_| life.pod.started)
+        {
+            life.turn.tell(life.warning("NotEnforced", unenforced(&policy)));
+            let message =
+                format!("pod {} runs on a machine, where nothing enforces it", life.pod.meta.key.name);
+            life.turn.tell(Note::warning(Kind::NetworkPolicy, &policy, "NotEnforced", message));
+        }
+        if !status.outline[EPHEMERAL].items().is_empty() {
+            life.turn
+                .tell(life.warning("NotOffloaded", "a pod on a machine cannot have ephemeral containers"));
+        }
+        Ok(())
+    }
+
+    fn loss(&self, uid: &str) -> Option<String> {
+        self.fleet.get(uid).map(|entry| twin::loss(entry).1)
+    }
+
+    fn contact(&self, twin: &Twin) -> Option<Contact> {
+        self.fleet.get(&twin.meta.uid).map(|entry| Contact {
+            address: entry.machine.guest(),
+            is_heard: entry.is_powered() && entry.report.is_some() && !entry.silent,
+            is_blind: entry.is_blind(),
+            takes_orders: entry.guest().is_some(),
+        })
+    }
+
+    fn has_contacts(&self) -> bool {
+        !self.filed.is_empty()
+    }
+}
 
 /// A policy is no reason to end a pod's work, so that is left to the pod's owner.
 fn unenforced(policy: &Meta) -> String {
@@ -34,51 +199,18 @@ fn unenforced(policy: &Meta) -> String {
     )
 }
 
-/// For a pod whose record names no machine.
-pub fn find_machine(world: &OnFleet, life: &mut Life, record: &Record, twins: &[Arc<Twin>]) -> Flow {
-    let machines = || twins.iter().filter_map(|twin| Some((twin, world.fleet.get(&twin.meta.uid)?)));
-
-    // One that was allowed and is not recorded means that home was restored, or the record edited.
-    // With no attempt on record either, one that can no longer be asked may have been allowed.
-    let may_have_run = |twin: &Twin| record.attempts == 0 && twin.phase.is_final();
-    let allowed =
-        machines().find(|(twin, entry)| entry.allowed().unwrap_or(may_have_run(twin)) && life.serves(twin));
-    let unheard = machines().find(|(twin, entry)| twin.is_viable() && entry.allowed().is_none());
-    let waiting = machines().find(|(twin, entry)| twin.is_viable() && entry.allowed() == Some(false));
-    match (allowed, waiting.filter(|_| unheard.is_none() || life.pod.class == Class::Movable), unheard) {
-        (Some((twin, _)), ..) => life.follow(record, twin, twins),
-        (_, Some((twin, entry)), _) if entry.listed && entry.is_tagged() => life.follow(record, twin, twins),
-        (_, Some((_, entry)), _) | (.., Some((_, entry))) => {
-            let (id, kind) = (entry.id(), &entry.machine.kind);
-            if life.turn.held_for(&("boot", id), care::BOOT) {
-                let message = format!(
-                    "machine {id} does not answer; check its console, and that the agent can reach it"
-                );
-                return life.wait("GuestSilent", message);
-            }
-            announce(life, "MachineStarting", format!("machine {id}, of type {kind}, is starting"))
-        }
-        _ => {
-            let pod = life.pod;
-            life.make_way(record, twins, |twin| Proof::spoilt(pod, twin, world.fleet.get(&twin.meta.uid)?))?;
-            obtain(world, life, record)
-        }
-    }
-}
-
-fn obtain(world: &OnFleet, life: &mut Life, record: &Record) -> Flow {
+/// For a pod with no machine: makes the attempt that is on record, or records the next.
+fn attempt(world: &OnFleet, life: &mut Life, record: &Record) -> Flow {
     let pod = life.pod;
-    let suiting = suiting(world, life)?.or_else(|why| life.wait("NotOffloaded", why))?;
+    let suiting = world.suiting(pod)?.or_else(|why| life.wait("NotOffloaded", why))?;
     let unknown = "home's NetworkPolicies are not known yet; see `holdfast doctor`";
     let policy = policies::restricting(world, pod);
     if let Some(policy) = policy.or_else(|_| life.wait_quietly("AwaitingDependency", unknown.into()))? {
         return life.wait("NotOffloaded", policies::refusal(&policy));
     }
     life.turn.keep_setbacks();
-    let (candidates, token) = (
-        catalogue::candidates(world.settings, &suiting, &pod.meta.uid),
-        Launch::token(&pod.meta.uid, record.attempts),
-    );
+    let candidates = catalogue::candidates(world.settings, &suiting, &pod.meta.uid);
+    let token = Launch::token(&pod.meta.uid, record.attempts);
     // Whoever can edit the pod can edit its record, so an attempt counts only if it could be chosen now.
     let is_condemned =
         |id: &str| world.node.last_known().is_some_and(|node| fleet::condemns(&node.whole, id));
@@ -96,10 +228,8 @@ fn obtain(world: &OnFleet, life: &mut Life, record: &Record) -> Flow {
         }
         (Some(Attempt::Launch { shape, .. }), Some(entry)) => {
             if !life.turn.held_for(&token, pool::RELAUNCH_PAUSE) {
-                return life.wait_quietly(
-                    "AwaitingOldTwin",
-                    format!("machine {} ended before its pod began", entry.id()),
-                );
+                let message = format!("machine {} ended before its pod began", entry.id());
+                return life.wait_quietly("AwaitingOldTwin", message);
             }
             tried = Some(shape);
         }
@@ -147,13 +277,8 @@ fn await_room(world: &OnFleet, life: &mut Life) -> Flow {
     life.wait_quietly("MachineCap", message)
 }
 
-fn suiting(world: &OnFleet, life: &Life) -> Flow<Result<Vec<Shape>, String>> {
-    let catalogue = world.fleet.catalogue()?;
-    Ok(Wish::of(life.pod).and_then(|wish| catalogue.suiting(world.settings, &wish)))
-}
-
 /// A launch whose reply was lost may have made a machine that no listing shows yet. Only a repeat can tell.
-pub fn close_attempt(world: &OnFleet, life: &mut Life) -> Flow {
+fn close_attempt(world: &OnFleet, life: &mut Life) -> Flow {
     let pod = life.pod;
     let Some(record) = pod.record() else { return Ok(()) };
     let token = Launch::token(&pod.meta.uid, record.attempts);
@@ -164,7 +289,7 @@ pub fn close_attempt(world: &OnFleet, life: &mut Life) -> Flow {
         return Ok(());
     }
     let candidates =
-        catalogue::candidates(world.settings, &suiting(world, life)?.unwrap_or_default(), &pod.meta.uid);
+        catalogue::candidates(world.settings, &world.suiting(pod)?.unwrap_or_default(), &pod.meta.uid);
     if !candidates.contains(shape) || !world.fleet.has_room(&token, world.settings.cap) {
         return Ok(());
     }
@@ -176,81 +301,6 @@ pub fn close_attempt(world: &OnFleet, life: &mut Life) -> Flow {
     }
 }
 
-/// News of machines comes in no order, so that of a new one may be ahead of the record that names it.
-pub fn confirm_record(life: &mut Life) -> Flow {
-    let key = &life.pod.meta.key;
-    let list = life.turn.fetch(Request::list(
-        Side::Home,
-        Kind::Pod,
-        &key.namespace,
-        Query::named(&key.name).metadata(),
-    ))?;
-    let stored = list["items"][0]["metadata"]["annotations"][marks::RECORD].text();
-    if Recorded::read(stored, &life.pod.meta.uid) == life.pod.recorded {
-        Ok(())
-    } else {
-        life.turn.retry_soon()
-    }
-}
-
-/// Lets the recorded machine start, once no other can be running the same pod.
-pub fn allow(world: &OnFleet, life: &mut Life, entry: &Entry, twins: &[Arc<Twin>]) -> Flow {
-    let may_run = |other: &Entry| other.id() != entry.id() && other.allowed() != Some(false);
-    let has_rival = life.pod.class != Class::Movable
-        && twins.iter().filter_map(|twin| world.fleet.get(&twin.meta.uid)).any(may_run);
-    let is_due = !has_rival && entry.listed && entry.is_tagged();
-    let Some((guest, _)) = entry.guest().filter(|(_, said)| said.claim.is_some() && is_due) else {
-        return Ok(());
-    };
-    if policies::confirm(life.turn, life.pod)?.is_some() {
-        life.turn.wake_at(life.turn.now + LOOK_AGAIN);
-        return Ok(());
-    }
-    life.turn.attempt(Request::order(&guest, &Order::Allow { pod: life.pod.meta.uid.to_string() }), None)
-}
-
-pub fn mirror_machine(
-    world: &OnFleet,
-    life: &Life,
-    status: &mut Status,
-    twin: &Twin,
-    entry: &Entry,
-    record: Option<&Record>,
-) {
-    let is_blind = entry.is_blind() && !twin.phase.is_final();
-    let message = format!("the guest of machine {} gives no status; the pod is held", entry.id());
-    let silence = (is_blind && entry.silent).then_some(("GuestSilent", message.as_str()));
-    status.caveat(marks::GUEST_REACHABLE, silence);
-    match silence.filter(|_| life.policy().is_ok_and(|policy| policy.readiness == Readiness::Unready)) {
-        Some(why) => status.set("Ready", false, why),
-        None if is_blind => status.derive_ready(false),
-        None => status.mirror(twin, record, world.config),
-    }
-    let Some(report) = &entry.report else { return };
-    let policy = policies::restricting(world, life.pod).ok();
-    match (&policy, world.fleet.deliveries.get(&life.pod.meta.key)) {
-        (Some(policy), _) if report.started => {
-            let message = policy.as_ref().filter(|_| twin.is_viable()).map(unenforced);
-            status.caveat(marks::POLICY_ENFORCED, message.as_deref().map(|why| ("NotEnforced", why)));
-        }
-        (Some(Some(policy)), _) => status.explain(("NotOffloaded", &policies::refusal(policy))),
-        (_, Some(Supply::Blocked(why))) if !report.started => status.explain(("AwaitingDependency", why)),
-        _ => {}
-    }
-}
-
-/// Says what a machine leaves undone. Every other edit is in the next delivery.
-pub fn tell_shortfalls(world: &OnFleet, life: &mut Life, spec: &Value) {
-    if let Some(policy) = policies::restricting(world, life.pod).ok().flatten().filter(|_| life.pod.started) {
-        life.turn.tell(life.warning("NotEnforced", unenforced(&policy)));
-        let message = format!("pod {} runs on a machine, where nothing enforces it", life.pod.meta.key.name);
-        life.turn.tell(Note::warning(Kind::NetworkPolicy, &policy, "NotEnforced", message));
-    }
-    if !spec[EPHEMERAL].items().is_empty() {
-        life.turn.tell(life.warning("NotOffloaded", "a pod on a machine cannot have ephemeral containers"));
-    }
-}
-
 /// Says why there is no twin yet, when that is no cause for alarm.
 fn announce(life: &mut Life, reason: &'static str, message: String) -> Flow {
     if life.turn.held_for(&reason, SETTLING) {
@@ -259,20 +309,4 @@ fn announce(life: &mut Life, reason: &'static str, message: String) -> Flow {
         life.show(&status, None, None)?;
     }
     Err(Halt::Wait)
-}
-
-/// A finished pod keeps its machine for a while, and leaves a warm one that it only chose to others.
-pub fn finish(world: &OnFleet, life: &mut Life, twins: &[Arc<Twin>]) -> Flow {
-    // A guest that has not been heard yet may well have finished too.
-    let is_unheard =
-        |twin: &Twin| world.fleet.get(&twin.meta.uid).is_some_and(|it| it.is_blind() && !it.silent);
-    for twin in twins.iter().filter(|twin| !is_unheard(twin)) {
-        let lingered = || patiently(LOOK_AGAIN, || Proof::logs_kept(world, life.turn, life.pod, twin));
-        if let Some(proof) = Proof::home_pod_finished(life.pod, twin).or_else(lingered) {
-            life.delete(twin, &proof, None)?;
-        }
-    }
-    let is_claim = |record: &&Record| matches!(record.attempt.as_deref(), Some(Attempt::Claim(_)));
-    let Some(record) = life.pod.record().filter(is_claim).filter(|_| twins.is_empty()) else { return Ok(()) };
-    life.turn.attempt(life.recording(Record { attempt: None, ..record.clone() }), None)
 }

@@ -9,7 +9,7 @@ use crate::api::Json;
 use crate::config::{Config, Driver, Settings};
 use crate::guest::volume_path;
 use crate::model::fleet::catalogue::GPU;
-use crate::spec::{CONTAINER_LISTS, EPHEMERAL, Source, security, walk_mut};
+use crate::spec::{CONTAINER_LISTS, EPHEMERAL, Source, host_port, own_containers, security, walk_mut};
 use crate::translate;
 use crate::translate::{fields, identity, resolution};
 
@@ -41,27 +41,18 @@ pub fn refusal(config: &Config, settings: &Settings, spec: &Value) -> Option<Str
     let field =
         ["hostNetwork", "hostPID", "hostIPC", "hostUsers", "runtimeClassName"].into_iter().find(is_set);
     let field = field.map(|field| format!("spec.{field} is refused: a machine offers its pod no such thing"));
-    let containers = || CONTAINER_LISTS.into_iter().flat_map(|list| spec[list].items());
-    let mut limited = containers().flat_map(|container| container["resources"]["limits"].entries());
+    let mut limited = own_containers(spec).flat_map(|container| container["resources"]["limits"].entries());
     let resource =
         limited.find(|(name, _)| !["cpu", "memory", "ephemeral-storage", GPU].contains(&name.as_str()));
     let resource = resource.map(|(name, _)| format!("the resource {name} is refused: no machine has it"));
-    let port = containers()
-        .flat_map(|container| container["ports"].items())
-        .find(|port| port["hostPort"].as_u64() > Some(0));
-    let port = port
-        .map(|port| format!("hostPort {} is refused: the pod has an address of its own", port["hostPort"]));
+    let port =
+        host_port(spec).map(|port| format!("hostPort {port} is refused: the pod has an address of its own"));
     // Before 1.35 a kubelet would drop the whole pod, and tell nobody.
     let is_sidecar = |list, one: &Value| list == "initContainers" && one["restartPolicy"] == "Always";
     let policy = CONTAINER_LISTS.into_iter().find_map(|list| {
-        let own = spec[list]
-            .items()
-            .iter()
-            .find(|one| !one["restartPolicy"].is_null() && !is_sidecar(list, one))?;
-        Some(format!(
-            "the restartPolicy of container {} is refused: a machine follows only the pod's",
-            own["name"]
-        ))
+        let has_own = |one: &&Value| !one["restartPolicy"].is_null() && !is_sidecar(list, one);
+        let name = &spec[list].items().iter().find(has_own)?["name"];
+        Some(format!("the restartPolicy of container {name} is refused: a machine follows only the pod's"))
     });
     // A local machine shares its kernel with the agent. An instance has its guest, its key and its metadata.
     let prize = if settings.driver == Driver::Local { "this host" } else { "its machine" };

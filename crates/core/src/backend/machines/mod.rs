@@ -16,15 +16,13 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::{Backend, Desk, Subject};
-use crate::api::{Id, Instant, Key, Kind, Outcome, Query, Record, Request, Side, Start, Timestamp, marks};
+use crate::api::{Id, Instant, Key, Kind, Outcome, Query, Request, Side, Start, Timestamp, marks};
 use crate::config::{Config, Settings};
 use crate::engine;
-use crate::engine::{Answered, Changes, Filed, Flow, Halt, Note, Reach, Turn, Update, Watcher, patiently};
+use crate::engine::{Answered, Changes, Filed, Flow, Reach, Turn, Update, Watcher, patiently};
 use crate::model::fleet::{Fleet, OnFleet, State, plan};
 use crate::model::{HomePod, Remote, Supply, Twin, World, fleet};
 use crate::node::Offering;
-use crate::pod::{Contact, Life, Status, TwinBackend};
-use crate::proof::{Proof, Survey};
 use crate::translate::fields;
 
 /// Each change of the fleet would be a write to the Node.
@@ -83,12 +81,8 @@ impl Machines {
         let entry = self.fleet.get(id);
         let mut twin = entry.and_then(|entry| twin::of(&desk.world(), entry)).map(Arc::new);
         let gone = twin.take_if(|_| entry.is_some_and(|entry| entry.machine.state == State::Gone));
-        let is_recorded = |twin: &Arc<Twin>| {
-            desk.world()
-                .pod_of(twin)
-                .and_then(|pod| pod.record())
-                .is_some_and(|it| it.uid.as_ref() == Some(id))
-        };
+        let is_recorded =
+            |twin: &Arc<Twin>| desk.world().pod_of(twin).is_some_and(|pod| pod.twin_uid() == Some(id));
         gone.filter(is_recorded).into_iter().for_each(|twin| desk.see_off(twin));
         let key = twin.as_ref().map(|twin| twin.meta.key.clone());
         let before = match entry {
@@ -141,12 +135,8 @@ impl Backend for Machines {
         let world = &self.on(world);
         let architecture = self.fleet.catalogue().ok().and_then(|all| all.architecture()).map(Into::into);
         let room = fleet::capacity(world).ok().map(|all| (all.clone(), all));
-        Offering {
-            room,
-            architecture,
-            annotations: patiently(PATIENCE, || fleet::annotations(world)),
-            ..Offering::default()
-        }
+        let annotations = patiently(PATIENCE, || fleet::annotations(world));
+        Offering { room, architecture, annotations, ..Offering::default() }
     }
 
     fn needs(&self, world: &World, subject: &Subject<Own>) -> Vec<Own> {
@@ -173,7 +163,7 @@ impl Backend for Machines {
     }
 
     fn explain(&self, _: &World, pod: &HomePod) -> Vec<(String, String)> {
-        let machine = pod.record().and_then(|record| self.fleet.get(record.uid.as_ref()?));
+        let machine = pod.twin_uid().and_then(|id| self.fleet.get(id));
         let guest = machine.map(|entry| {
             let state = if entry.is_blind() { "gives no status" } else { "answers" };
             ("guest".into(), format!("{state}, on machine {} of type {}", entry.id(), entry.machine.kind))
@@ -218,74 +208,5 @@ impl Backend for Machines {
     fn doubt(&mut self, desk: &mut Desk<Own>) {
         self.fleet.doubt();
         self.review(desk);
-    }
-}
-
-impl TwinBackend for Machines {
-    fn obtain(&self, life: &mut Life, record: &Record, twins: Vec<Arc<Twin>>) -> Flow {
-        life::find_machine(&self.on(&life.world), life, record, &twins)
-    }
-
-    fn ungate(&self, life: &mut Life, twin: &Twin, twins: &[Arc<Twin>]) -> Flow {
-        life::allow(&self.on(&life.world), life, self.fleet.get(&twin.meta.uid).ok_or(Halt::Wait)?, twins)
-    }
-
-    fn survey(&self, life: &mut Life, _: &Key) -> Flow<Survey> {
-        Survey::of_machines(&self.on(&life.world), life.turn, life.pod)
-    }
-
-    fn delete(
-        &self,
-        _: &World,
-        turn: &mut Turn,
-        twin: &Twin,
-        proof: &Proof,
-        grace: Option<u64>,
-        note: Note,
-    ) -> Flow {
-        care::stop(turn, self.fleet.get(&twin.meta.uid).ok_or(Halt::Wait)?, proof, grace, note)
-    }
-
-    fn last_survey(&self, life: &mut Life, place: &Key) -> Flow<Survey> {
-        life::close_attempt(&self.on(&life.world), life)?;
-        self.survey(life, place)
-    }
-
-    fn discard(&self, life: &mut Life, twin: &Twin, proof: &Proof) -> Flow {
-        life::confirm_record(life)?;
-        life.delete(twin, proof, None)
-    }
-
-    fn finish(&self, life: &mut Life, twins: &[Arc<Twin>]) -> Flow {
-        life::finish(&self.on(&life.world), life, twins)
-    }
-
-    fn mirror(&self, life: &Life, status: &mut Status, twin: &Twin, record: Option<&Record>) {
-        match self.fleet.get(&twin.meta.uid) {
-            Some(entry) => life::mirror_machine(&self.on(&life.world), life, status, twin, entry, record),
-            None => status.mirror(twin, record, life.world.config),
-        }
-    }
-
-    fn follow_edits(&self, life: &mut Life, _: &Status, _: &Twin) -> Flow {
-        life::tell_shortfalls(&self.on(&life.world), life, &life.pod.spec.unpack());
-        Ok(())
-    }
-
-    fn loss(&self, uid: &str) -> Option<String> {
-        self.fleet.get(uid).map(|entry| twin::loss(entry).1)
-    }
-
-    fn contact(&self, twin: &Twin) -> Option<Contact> {
-        self.fleet.get(&twin.meta.uid).map(|entry| Contact {
-            address: entry.machine.guest(),
-            is_heard: entry.is_powered() && entry.report.is_some() && !entry.silent,
-            is_blind: entry.is_blind(),
-            takes_orders: entry.guest().is_some(),
-        })
-    }
-
-    fn has_contacts(&self) -> bool {
-        !self.filed.is_empty()
     }
 }

@@ -9,7 +9,7 @@ use crate::engine::{Flow, Turn};
 use crate::model::fleet::OnFleet;
 use crate::model::liqo::Liqo;
 use crate::model::{HomePod, Original};
-use crate::spec::selector::rename_keys;
+use crate::spec::selector::{governs, rename_keys};
 
 /// A direction's policy type, its rules, and their peers.
 const DIRECTIONS: [[&str; 3]; 2] = [["Ingress", "ingress", "from"], ["Egress", "egress", "to"]];
@@ -23,8 +23,7 @@ fn openness(policy: &Original, labels: &Value) -> Option<[Option<bool>; 2]> {
         DIRECTIONS.map(|[kind, rules, peers]| {
             let admits_all =
                 |rule: &Value| rule[peers].items().is_empty() && rule["ports"].items().is_empty();
-            let governs = spec["policyTypes"].items().iter().any(|listed| listed == kind);
-            governs.then(|| spec[rules].items().iter().any(admits_all))
+            governs(&spec, kind).then(|| spec[rules].items().iter().any(admits_all))
         })
     })
 }
@@ -46,8 +45,7 @@ fn read(policy: &Value) -> Arc<Original> {
 
 /// A policy that restricts this pod's traffic. It ends the turn while the policies are not known.
 pub fn restricting(world: &OnFleet, pod: &HomePod) -> Flow<Option<Meta>> {
-    let policies = world.home.originals(Kind::NetworkPolicy)?;
-    policies.loaded()?;
+    let policies = world.home.known_originals(Kind::NetworkPolicy)?;
     Ok(first_restricting(pod, policies.in_namespace(&pod.meta.key.namespace).cloned()))
 }
 

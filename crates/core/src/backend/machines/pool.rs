@@ -41,10 +41,8 @@ fn replenish(world: &OnFleet, turn: &mut Turn, node: &Node, lacking: &[Vec<Shape
     let last = Launching::of(node);
     let token = last.token(node);
     let record = |turn: &mut Turn, next: Launching| {
-        turn.write(
-            Request::annotate(Side::Home, Kind::Node, &node.meta, marks::LAUNCHING, json!(next).to_string()),
-            None,
-        )
+        let text = json!(next).to_string();
+        turn.write(Request::annotate(Side::Home, Kind::Node, &node.meta, marks::LAUNCHING, text), None)
     };
     let part = lacking.iter().find(|part| last.shape.as_ref().is_some_and(|shape| part.contains(shape)));
     let mut tried = None;

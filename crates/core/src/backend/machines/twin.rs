@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::api::{Grace, Json, Key, Meta, Packed, Phase, Timestamp, clip, is_dns_label, marks};
+use crate::api::{Grace, Json, Key, Meta, Packed, Phase, Timestamp, clip, is_dns_label, is_name, marks};
 use crate::guest::EVICTED;
 use crate::guest::protocol::pod_of;
 use crate::model::fleet::{Entry, State, condemns};
@@ -14,7 +14,7 @@ pub fn of(world: &World, entry: &Entry) -> Option<Twin> {
     let (machine, report, marks) = (&entry.machine, entry.report.as_deref(), entry.marks()?);
     let mark = |key| marks.get(key).map_or("", String::as_str);
     let home = Key::new(mark(marks::HOME_NAMESPACE), mark(marks::HOME_NAME));
-    if entry.estranged || !is_dns_label(&home.namespace) || !crate::api::is_name(&home.name) {
+    if entry.estranged || !is_dns_label(&home.namespace) || !is_name(&home.name) {
         return None;
     }
     let mut status = report.and_then(|report| report.status.clone()).unwrap_or_default();
@@ -30,42 +30,24 @@ pub fn of(world: &World, entry: &Entry) -> Option<Twin> {
     status.set("podIP", address);
     let (phase, terminating) = (Phase::read(&status), stop.is_some() || machine.state >= State::Terminating);
     let condemned = world.node.last_known().is_some_and(|node| condemns(&node.whole, &machine.id));
+    let key = home.sibling(machine.id.clone());
+    let (home_id, node) = (world.config.home_id.clone(), world.config.node.clone());
     Some(Twin {
-        meta: Meta {
-            key: home.sibling(machine.id.clone()),
-            uid: machine.id.clone(),
-            version: 0,
-            terminating,
-        },
+        meta: Meta { key, uid: machine.id.clone(), version: 0, terminating },
         pod_uid: pod_of(marks)?.into(),
         pod_created: Timestamp::parse(&mark(marks::HOME_CREATED).into())?,
         pod_version: mark(marks::HOME_VERSION).parse().unwrap_or(0),
-        owner: Owner {
-            home_id: world.config.home_id.clone(),
-            node: world.config.node.clone(),
-            home,
-            hashed: false,
-        },
-        keepable: false,
-        readiness: None,
-        corrects_hosts: false,
+        owner: Owner { home_id, node, home, hashed: false },
         grace: stop.map(|seconds| Grace { seconds, ends: Timestamp::default() }),
         phase,
         expired: phase == Phase::Failed && status["reason"] == "DeadlineExceeded",
         cut_short: report.is_some_and(|report| report.cut_short),
         gates: (entry.allowed() == Some(false)).then(|| Packed::new(&Value::Null)),
         released: stop.is_some(),
-        own_egress: false,
         verdict: condemned.then_some(Verdict::Delete),
-        deadline: None,
-        seconds_used: 0,
-        synced: "".into(),
-        sized: "".into(),
         node: Some(machine.id.clone()),
-        ephemerals: Vec::new(),
-        aliased: None,
-        uses: Vec::new(),
         status: Packed::new(&status),
+        ..Twin::default()
     })
 }
 

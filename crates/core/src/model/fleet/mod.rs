@@ -13,7 +13,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
-use catalogue::Catalogue;
+use catalogue::{Catalogue, Wish};
 pub use entry::*;
 pub use machine::*;
 use polling::Polling;
@@ -21,8 +21,8 @@ use serde::Deserialize;
 use serde_json::Value;
 pub use summary::*;
 
-use super::{Supply, World};
-use crate::api::{Action, Failure, Instant, Key, Kind, Outcome, Request, Verb, marks};
+use super::{HomePod, Supply, World};
+use crate::api::{Action, Failure, Instant, Key, Kind, Outcome, Request, Shape, Verb, marks};
 use crate::config::{Config, Settings};
 use crate::engine::{Answered, Changes, Flow, Halt, Table, Topic, Var};
 use crate::guest::protocol::{Report, pod_of};
@@ -39,6 +39,14 @@ impl<'a> Deref for OnFleet<'a> {
     type Target = World<'a>;
     fn deref(&self) -> &World<'a> {
         &self.world
+    }
+}
+
+impl OnFleet<'_> {
+    /// The shapes of machine that would do for a pod, or why none would.
+    pub fn suiting(&self, pod: &HomePod) -> Flow<Result<Vec<Shape>, String>> {
+        let catalogue = self.fleet.catalogue()?;
+        Ok(Wish::of(pod).and_then(|wish| catalogue.suiting(self.settings, &wish)))
     }
 }
 
@@ -147,21 +155,18 @@ impl Fleet {
         // One that turns up after all must not run on unseen.
         let Some(entry) = self.entries.get_mut(&id).filter(|entry| !entry.denied) else {
             self.changed.insert(id.clone());
-            let (report, answers, silent, blind_since) = (None, false, false, Some(now));
-            self.entries.insert(
-                id,
-                Entry {
-                    machine,
-                    listed,
-                    estranged,
-                    denied: false,
-                    report,
-                    answers,
-                    blind_since,
-                    silent,
-                    since: now,
-                },
-            );
+            let new = Entry {
+                machine,
+                listed,
+                estranged,
+                denied: false,
+                report: None,
+                answers: false,
+                blind_since: Some(now),
+                silent: false,
+                since: now,
+            };
+            self.entries.insert(id, new);
             return;
         };
         let old = &entry.machine;

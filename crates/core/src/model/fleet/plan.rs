@@ -54,14 +54,8 @@ pub fn named_in(record: &Record) -> impl Iterator<Item = &Arc<str>> {
 
 /// Every machine ID and token that home speaks of.
 pub fn named(world: &OnFleet) -> BTreeSet<Arc<str>> {
-    world
-        .node
-        .pods
-        .values()
-        .flat_map(|pod| named_by(pod))
-        .cloned()
-        .chain(open_launches(world).map(Into::into))
-        .collect()
+    let machines = world.node.pods.values().flat_map(|pod| named_by(pod)).cloned();
+    machines.chain(open_launches(world).map(Into::into)).collect()
 }
 
 /// Whether another launch may be recorded in place of `last`. An earlier agent may have sent any that is.
@@ -74,13 +68,7 @@ pub fn has_room(world: &OnFleet, last: &str) -> bool {
 fn wanting(world: &OnFleet) -> usize {
     let is_blocked =
         |pod: &HomePod| matches!(world.fleet.deliveries.get(&pod.meta.key), Some(Supply::Blocked(_)));
-    let fits = |pod: &HomePod| {
-        world
-            .fleet
-            .catalogue()
-            .ok()
-            .is_none_or(|all| Wish::of(pod).and_then(|wish| all.suiting(world.settings, &wish)).is_ok())
-    };
+    let fits = |pod: &HomePod| !matches!(world.suiting(pod), Ok(Err(_)));
     let without = world.node.pods.values().filter(|pod| {
         pod.is_placed() && !pod.meta.terminating && world.remote.twins_named(&pod.meta.key).next().is_none()
     });
@@ -89,14 +77,9 @@ fn wanting(world: &OnFleet) -> usize {
 
 /// Whether a finished pod's machine is in the way. They yield in the order of their IDs, one to each pod that waits.
 pub fn must_yield(world: &OnFleet, id: &str) -> bool {
-    let finished = world
-        .node
-        .pods
-        .values()
-        .filter(|pod| pod.phase.is_final())
-        .filter_map(|pod| world.recorded_twin(pod));
-    let ahead = finished
-        .filter(|twin| *twin.meta.uid < *id && world.fleet.get(&twin.meta.uid).is_some_and(Entry::is_billed));
+    let finished = world.node.pods.values().filter(|pod| pod.phase.is_final());
+    let machines = finished.filter_map(|pod| Some(&*world.recorded_twin(pod)?.meta.uid));
+    let ahead = machines.filter(|other| *other < id && world.fleet.get(other).is_some_and(Entry::is_billed));
     world.fleet.billed() >= world.settings.cap && ahead.count() < wanting(world)
 }
 
@@ -116,7 +99,8 @@ impl<'a> Plan<'a> {
         let node = world.node.get()?.ok_or(Halt::Wait)?;
         world.remote_id().and(world.node.pods.loaded()).and(world.remote.twins.loaded())?;
         let used = world.fleet.entries().filter(|entry| entry.is_billed() && !entry.is_warm()).count();
-        let mut room = if node.unpeering.is_some() { 0 } else { world.settings.cap.saturating_sub(used) };
+        let mut room =
+            if node.standing.unpeering.is_some() { 0 } else { world.settings.cap.saturating_sub(used) };
         let claimed: BTreeSet<&Arc<str>> = world.node.pods.values().flat_map(|pod| named_by(pod)).collect();
         room = room.saturating_sub(wanting(world));
 

@@ -1,6 +1,6 @@
 //! Asking the driver and the guests, which stands in for a cluster's watches.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -79,12 +79,11 @@ impl Fleet {
     pub fn doubt(&mut self) {
         self.listed = false;
         self.polling.hurry();
-        let of_driver = self
-            .polling
-            .questions
-            .iter_mut()
-            .filter(|(asked, _)| matches!(asked, Question::Listing | Question::Machine(_)));
-        of_driver.for_each(|(_, asking)| *asking = Asking::default());
+        for (question, asking) in &mut self.polling.questions {
+            if matches!(question, Question::Listing | Question::Machine(_)) {
+                *asking = Asking::default();
+            }
+        }
     }
 
     pub fn deadline(&self) -> Option<Instant> {
@@ -121,10 +120,8 @@ impl Fleet {
                         continue;
                     };
                     let heard = entry.guest().map_or(0, |(_, report)| report.sequence);
-                    let verb = Verb::List(Query {
-                        field: Some(("after", heard.to_string().into())),
-                        ..Query::default()
-                    });
+                    let field = Some(("after", heard.to_string().into()));
+                    let verb = Verb::List(Query { field, ..Query::default() });
                     (Request { side: Side::Remote, kind: Kind::Guest, key, verb }, asking.not_before)
                 }
                 _ if !link_is_up => continue,
@@ -215,8 +212,7 @@ impl Fleet {
 
     fn take_listing(&mut self, config: &Config, now: Instant, asked: Instant, machines: Vec<Machine>) {
         let live = self.entries().filter(|entry| entry.machine.state != State::Gone);
-        let mut missing: std::collections::BTreeSet<Arc<str>> =
-            live.map(|entry| entry.id().clone()).collect();
+        let mut missing: BTreeSet<Arc<str>> = live.map(|entry| entry.id().clone()).collect();
         for machine in machines.into_iter().filter(|machine| machine.is(config)) {
             missing.remove(&machine.id);
             self.polling.questions.remove(&Question::Machine(machine.id.clone()));

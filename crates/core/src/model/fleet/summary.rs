@@ -60,12 +60,7 @@ impl Summary {
             driver: world.settings.driver,
             machines: present().count(),
             warm: present().filter(|entry| entry.is_warm()).count(),
-            hourly_cost: prices
-                .iter()
-                .flatten()
-                .map(|price| **price as f64)
-                .fold(0.0, |sum, price| sum + price)
-                / 1e6,
+            hourly_cost: prices.iter().flatten().fold(0.0, |sum, price| sum + **price as f64) / 1e6,
             unpriced: prices.iter().filter(|price| price.is_none()).count(),
             orphans: twins.chain(silent).take(MOST_ORPHANS).collect(),
             draining: world.node.is_unpeering(),

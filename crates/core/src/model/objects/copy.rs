@@ -63,10 +63,8 @@ pub struct CopyId {
 
 impl CopyId {
     pub fn remote(&self, config: &Config) -> Key {
-        Key::new(
-            self.place.clone(),
-            config.remote_name(&self.home.sibling(self.source.remote_name(&self.home.name))),
-        )
+        let home = self.home.sibling(self.source.remote_name(&self.home.name));
+        Key::new(self.place.clone(), config.remote_name(&home))
     }
 
     pub fn of(copy: &Copy) -> Self {

@@ -17,7 +17,8 @@ use crate::spec::{
 };
 
 /// What may be done about a lost twin.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Class {
     /// Made again, even while the old one is stuck.
     Movable,
@@ -29,11 +30,7 @@ pub enum Class {
 
 impl Class {
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Movable => "movable",
-            Self::Stateful => "stateful",
-            Self::RunOnce => "run-once",
-        }
+        self.into()
     }
 
     fn read(pod: &Value) -> Self {
@@ -59,6 +56,14 @@ fn can_end(spec: &Value) -> bool {
         || spec["containers"].items().iter().any(|container| has(&final_policies, container))
         // One that is retried until it succeeds is an init container like any other.
         || spec["initContainers"].items().iter().any(|container| has(&["Never"], container))
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::EnumString)]
+#[strum(serialize_all = "lowercase")]
+pub enum ApiServer {
+    Home,
+    Remote,
+    Misspelt,
 }
 
 #[derive(Clone, Debug, Hash)]
@@ -88,7 +93,7 @@ pub struct HomePod {
     /// The kind of its controller.
     pub controller: Option<Arc<str>>,
     /// Whose API server its in-cluster clients are to reach, if it says.
-    pub api_server: Option<Arc<str>>,
+    pub api_server: Option<ApiServer>,
     /// That of the machine which it asks for.
     pub architecture: Option<Arc<str>>,
     /// Whether home is new enough to store its containers' resources in its status.
@@ -105,8 +110,8 @@ pub struct HomePod {
 impl HomePod {
     pub fn read(pod: &Value) -> Self {
         let (meta, metadata) = (Meta::read(pod), &pod["metadata"]);
-        let annotations = &metadata["annotations"];
-        let controller = controller(pod);
+        let (annotations, spec, status) = (&metadata["annotations"], &pod["spec"], &pod["status"]);
+        let api_server = annotations[marks::API_SERVER].as_str();
         Self {
             created: Timestamp::parse(&metadata["creationTimestamp"]).unwrap_or_default(),
             grace: Grace::read(metadata),
@@ -115,32 +120,28 @@ impl HomePod {
             recorded: annotations[marks::RECORD]
                 .as_str()
                 .map_or(Recorded::No, |text| Recorded::read(text, &meta.uid)),
-            phase: Phase::read(&pod["status"]),
-            started: shows_start(&pod["status"]),
-            evictable: tolerations::evictable(&pod["spec"]["tolerations"]),
+            phase: Phase::read(status),
+            started: shows_start(status),
+            evictable: tolerations::evictable(&spec["tolerations"]),
             overrides: Overrides::read(annotations),
             adopts: annotations[marks::ADOPTS].as_str().map(Into::into),
             handed_over: annotations[marks::HANDED_OVER] == *meta.uid,
             refused: None,
             adaptation: None,
-            needs: needs(&meta.key.name, &pod["spec"]),
-            claims: pod["spec"]["volumes"]
-                .items()
-                .iter()
-                .filter_map(|volume| claim_of(&meta.key.name, volume))
-                .collect(),
-            ready: pod["status"]["conditions"].item("type", "Ready")["status"] == "True",
-            address: pod["status"]["podIP"].text().parse().ok(),
-            requests: Packed::new(&Resources::requested_by(&pod["spec"]).json()),
-            controller: controller.map(|owner| owner["kind"].text().into()),
+            needs: needs(&meta.key.name, spec),
+            claims: spec["volumes"].items().iter().filter_map(|it| claim_of(&meta.key.name, it)).collect(),
+            ready: status["conditions"].item("type", "Ready")["status"] == "True",
+            address: status["podIP"].text().parse().ok(),
+            requests: Packed::new(&Resources::requested_by(spec).json()),
+            controller: controller(pod).map(|owner| owner["kind"].text().into()),
             architecture: annotations[marks::ARCHITECTURE].as_str().map(Into::into),
-            api_server: annotations[marks::API_SERVER].as_str().map(Into::into),
+            api_server: api_server.map(|text| text.parse().unwrap_or(ApiServer::Misspelt)),
             // Both came with Kubernetes 1.33.
             resizable: !metadata["generation"].is_null(),
             passed_on: Packed::new(&metadata::passed_on(metadata)),
-            spec: Packed::new(&pod["spec"]),
-            outline: Packed::new(&outline(&pod["spec"])),
-            status: Packed::new(&pod["status"]),
+            spec: Packed::new(spec),
+            outline: Packed::new(&outline(spec)),
+            status: Packed::new(status),
             meta,
         }
     }
@@ -149,7 +150,7 @@ impl HomePod {
     pub fn adapted(liqo: Liqo, object: &Value) -> Self {
         let mut pod = Self::read(object);
         let Some(adaptation) = liqo.adaptation(object) else { return pod };
-        pod.api_server = pod.api_server.or(adaptation.wants_remote_api.then(|| "remote".into()));
+        pod.api_server = pod.api_server.or(adaptation.wants_remote_api.then_some(ApiServer::Remote));
         if adaptation.wants_no_token {
             let mut spec = object["spec"].clone();
             lead_to_remote(&mut spec);
@@ -187,10 +188,12 @@ impl HomePod {
     }
 
     pub fn record(&self) -> Option<&Record> {
-        match &self.recorded {
-            Recorded::Yes(record) => Some(record),
-            Recorded::No | Recorded::Newer(_) => None,
-        }
+        self.recorded.record()
+    }
+
+    /// That of the twin which its record names.
+    pub fn twin_uid(&self) -> Option<&Arc<str>> {
+        self.record()?.uid.as_ref()
     }
 }
 

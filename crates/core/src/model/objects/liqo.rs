@@ -9,6 +9,7 @@ use super::{OffloadPolicy, Whereabouts};
 use crate::api::{Json, Meta, Packed, is_dns_label, is_name, marks};
 use crate::config::Overrides;
 use crate::spec::metadata::{label_on_twin, passed_on};
+use crate::spec::{PREFERRED, REQUIRED};
 
 /// The only name that Liqo lets a NamespaceOffloading have.
 pub const POLICY_NAME: &str = "offloading";
@@ -89,15 +90,11 @@ impl Liqo {
             Some(keys) => keys.split(',').any(|listed| label_on_twin(listed.trim()) == key),
             None => !key.starts_with(marks::RENAMED),
         };
-        let on_twin = passed_on(&pod["metadata"]);
-        let labels = on_twin["labels"].entries().filter(|(key, _)| chosen(key));
-        let labels: Value = labels.map(|(key, value)| (key.clone(), value.clone())).collect();
+        let labels = passed_on(&pod["metadata"])["labels"].only(chosen);
         let term = json!({"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": labels}});
         match preset {
-            "hard" => Some(json!({"requiredDuringSchedulingIgnoredDuringExecution": [term]})),
-            "soft" => Some(
-                json!({"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 1, "podAffinityTerm": term}]}),
-            ),
+            "hard" => Some(json!({REQUIRED: [term]})),
+            "soft" => Some(json!({PREFERRED: [{"weight": 1, "podAffinityTerm": term}]})),
             _ => None,
         }
     }

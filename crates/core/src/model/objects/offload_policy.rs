@@ -9,7 +9,7 @@ use crate::config::Overrides;
 use crate::engine::cached;
 
 /// Where a namespace's new pods may run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::EnumString)]
 pub enum Whereabouts {
     Local,
     Remote,
@@ -50,12 +50,7 @@ impl OffloadPolicy {
         let overrides = json!({marks::ON_PARTITION: spec["onPartition"], marks::PARTITION_READINESS: spec["partitionReadiness"]});
         Some(Self {
             meta: Meta::read(object),
-            pods: match spec["pods"].as_str()? {
-                "Local" => Whereabouts::Local,
-                "Remote" => Whereabouts::Remote,
-                "Both" => Whereabouts::Both,
-                _ => return None,
-            },
+            pods: spec["pods"].text().parse().ok()?,
             terms: Packed::new(&term.into_iter().collect()),
             place: spec["remoteNamespace"].as_str().filter(|name| is_dns_label(name)).map(Into::into),
             overrides: Overrides::read(&overrides),

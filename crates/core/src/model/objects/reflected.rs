@@ -43,10 +43,7 @@ const REFLECTIONS: [Reflection; 5] = [
         ..Reflection::plain(Kind::NetworkPolicy)
     },
     Reflection { reads_status: true, ..Reflection::plain(Kind::PodDisruptionBudget) },
-    Reflection {
-        crosses: |config, ingress| ingress.exposed && config.network.exposure,
-        ..Reflection::plain(Kind::Ingress)
-    },
+    Reflection { crosses: |config, ingress| ingress.is_public(config), ..Reflection::plain(Kind::Ingress) },
 ];
 
 impl Reflection {
@@ -70,16 +67,11 @@ impl Reflection {
 
 /// All of an object that is not the cluster's own account of it.
 fn content(object: &Value) -> Value {
-    let own = |field: &str| ["apiVersion", "kind", "metadata", "status"].contains(&field);
-    object
-        .entries()
-        .filter(|(field, _)| !own(field))
-        .map(|(field, value)| (field.clone(), value.clone()))
-        .collect()
+    object.only(|field| !["apiVersion", "kind", "metadata", "status"].contains(&field))
 }
 
 /// The object at home.
-#[derive(Clone, Debug, Hash)]
+#[derive(Clone, Debug, Default, Hash)]
 pub struct Original {
     pub meta: Meta,
     pub opted_out: bool,
@@ -90,7 +82,6 @@ pub struct Original {
     pub unclear: Option<&'static str>,
     pub passed_on: Packed,
     pub content: Packed,
-
     pub status: Option<Packed>,
 }
 
@@ -101,37 +92,37 @@ impl Original {
         !self.opted_out && !id.is_reserved() && (Reflection::of(kind).crosses)(config, self)
     }
 
+    /// Whether it asks to be public on the remote, and the operator allows that.
+    pub fn is_public(&self, config: &Config) -> bool {
+        self.exposed && config.network.exposure
+    }
+
     /// For a copy of our own making, which lasts as long as this namespace.
     pub fn standing_in(namespace: &Meta, passed_on: &Value, content: &Value) -> Self {
-        Self {
-            meta: namespace.clone(),
-            opted_out: false,
-            exposed: false,
-            keeps_node_ports: false,
-            unclear: None,
-            passed_on: Packed::new(passed_on),
-            content: Packed::new(content),
-            status: None,
-        }
+        let (passed_on, content) = (Packed::new(passed_on), Packed::new(content));
+        Self { meta: namespace.clone(), passed_on, content, ..Self::default() }
     }
 
     pub fn read(liqo: Liqo, kind: Kind, object: &Value) -> Self {
-        let annotations = &object["metadata"]["annotations"];
+        let word = |key: &str| object["metadata"]["annotations"][key].as_str();
+        let says = |key: &str, answer| word(key).is_some_and(|word| word.eq_ignore_ascii_case(answer));
+        let is_unclear = |key: &&str| word(key).is_some() && !says(key, "true") && !says(key, "false");
         Self {
             meta: Meta::read(object),
-            opted_out: annotations[marks::REFLECT].text().eq_ignore_ascii_case("false") || liqo.skips(object),
+            opted_out: says(marks::REFLECT, "false") || liqo.skips(object),
             keeps_node_ports: liqo.keeps_node_ports(object),
-            exposed: annotations[marks::EXPOSE].text().eq_ignore_ascii_case("true"),
-            unclear: [marks::REFLECT, marks::EXPOSE].into_iter().find(|key| {
-                annotations[key].as_str().is_some_and(|value| {
-                    !["true", "false"].iter().any(|word| value.eq_ignore_ascii_case(word))
-                })
-            }),
+            exposed: says(marks::EXPOSE, "true"),
+            unclear: [marks::REFLECT, marks::EXPOSE].into_iter().find(is_unclear),
             passed_on: Packed::new(&metadata::passed_on_to_copy(&object["metadata"])),
             content: Packed::new(&content(object)),
             status: Reflection::of(kind).reads_status.then(|| Packed::new(&object["status"])),
         }
     }
+}
+
+/// A Service's address, if it has one.
+pub fn cluster_ip(service: &Value) -> Option<&str> {
+    service["spec"]["clusterIP"].as_str().filter(|address| !matches!(*address, "" | "None"))
 }
 
 /// Its copy on the remote.
@@ -162,10 +153,7 @@ impl Reflected {
             synced: object["metadata"]["annotations"][marks::SYNCED].text().into(),
             passed_on: fingerprint(&metadata::from_home(&object["metadata"])),
             content: Packed::new(&content(object)),
-            cluster_ip: object["spec"]["clusterIP"]
-                .as_str()
-                .filter(|ip| !matches!(*ip, "" | "None"))
-                .map(Into::into),
+            cluster_ip: cluster_ip(object).map(Into::into),
             public: balancer["hostname"].as_str().or(balancer["ip"].as_str()).map(Into::into).or(node_ports),
         })
     }
@@ -209,11 +197,8 @@ impl ReflectionId {
     }
 
     pub fn remote(&self, config: &Config) -> Key {
-        let is_api = config.is_single() && self.is_bridge();
-        Key::new(
-            self.place.clone(),
-            config.remote_name(&if is_api { home_endpoints() } else { self.home.clone() }),
-        )
+        let home = if config.is_single() && self.is_bridge() { &home_endpoints() } else { &self.home };
+        Key::new(self.place.clone(), config.remote_name(home))
     }
 
     pub fn of(kind: Kind, copy: &Reflected) -> Self {

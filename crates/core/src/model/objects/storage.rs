@@ -45,12 +45,8 @@ impl Claim {
     pub fn read(liqo: Liqo, object: &Value) -> Self {
         let [remote_class, remote_modes] = liqo.remote_storage(object);
         let (metadata, spec) = (&object["metadata"], &object["spec"]);
-        let owner = controller(object);
-        let mut passed_on = metadata::passed_on_to_copy(metadata);
-        let annotations = passed_on.remove("annotations");
-        for (key, value) in annotations.entries().filter(|(key, _)| !is_for_controllers(key)) {
-            passed_on.slot("annotations").set(key, value.clone());
-        }
+        let crosses = |map: &str, key: &str| map == "labels" || !is_for_controllers(key);
+        let passed_on = metadata::select(&metadata::passed_on_to_copy(metadata), crosses);
         // The older way to name a class still outranks the field.
         let class = metadata["annotations"]["volume.beta.kubernetes.io/storage-class"].as_str();
         Self {
@@ -60,7 +56,7 @@ impl Claim {
             status: Packed::new(&object["status"]),
             volume: spec["volumeName"].as_str().map(Into::into),
             selected: metadata["annotations"]["volume.kubernetes.io/selected-node"].as_str().map(Into::into),
-            controller: owner.map(|owner| owner["uid"].text().into()),
+            controller: controller(object).map(|owner| owner["uid"].text().into()),
             adopts: metadata["annotations"][marks::ADOPTS].as_str().map(Into::into),
             remote_class,
             remote_modes,

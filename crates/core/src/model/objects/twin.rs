@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::Owner;
-use crate::api::{Grace, Json, Kind, Meta, Packed, Phase, Timestamp, marks};
+use crate::api::{Grace, Json, Key, Kind, Meta, Packed, Phase, Timestamp, marks};
 use crate::engine::{Turn, cached};
 use crate::model::Class;
 use crate::spec::{aliased, corrects_hosts, uses};
@@ -15,7 +15,8 @@ use crate::spec::{aliased, corrects_hosts, uses};
 pub const OVERDUE: Duration = Duration::from_secs(15);
 
 /// The operator's word about an orphan.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::EnumString, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub enum Verdict {
     Delete,
     Adopt,
@@ -23,11 +24,11 @@ pub enum Verdict {
 
 impl Verdict {
     pub fn name(self) -> &'static str {
-        if self == Self::Delete { "delete" } else { "adopt" }
+        self.into()
     }
 }
 
-#[derive(Clone, Debug, Hash)]
+#[derive(Clone, Debug, Default, Hash)]
 pub struct Twin {
     pub meta: Meta,
     pub owner: Owner,
@@ -90,9 +91,7 @@ impl Twin {
             corrects_hosts: corrects_hosts(spec),
             released: !annotations[marks::RELEASED].is_null(),
             own_egress: !metadata["labels"][marks::OWN_EGRESS].is_null(),
-            verdict: [Verdict::Delete, Verdict::Adopt]
-                .into_iter()
-                .find(|v| annotations[marks::VERDICT] == v.name()),
+            verdict: annotations[marks::VERDICT].text().parse().ok(),
             deadline,
             seconds_used: annotations[marks::SECONDS_USED].text().parse().unwrap_or(0),
             synced: annotations[marks::SYNCED].text().into(),
@@ -115,6 +114,11 @@ impl Twin {
     pub fn is_stuck(&self, turn: &mut Turn) -> bool {
         let grace = Duration::from_secs(self.grace.map_or(0, |grace| grace.seconds));
         self.meta.terminating && turn.held_for(&("stuck", &self.meta.uid), grace.saturating_add(OVERDUE))
+    }
+
+    /// Where the keeper has its template, if it has one.
+    pub fn template(&self) -> Key {
+        self.meta.key.sibling(self.pod_uid.clone())
     }
 
     /// Whether it runs, or still may.

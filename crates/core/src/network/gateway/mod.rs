@@ -87,27 +87,22 @@ impl Gateway {
         let home = Watcher::new(Side::Home, None);
         let home =
             watches.into_iter().fold(home, |home, (kind, query)| home.watching(kind, "", query, Start::List));
-        let offloaded =
-            Cache::<Pod>::grouped(Reach::Everywhere, |pod| pod.address.iter().map(Group::of).collect());
-        let slices = Cache::<Slice>::grouped(Reach::Everywhere, |slice| vec![Group::of(&slice.service)]);
-        let (residents, namespaces, policies, siblings, services) = Default::default();
-        let (wire, vacated, stale, catalogue) = Default::default();
         Self {
             node,
             host,
             beyond,
             home,
-            wire,
-            offloaded,
-            residents,
-            namespaces,
-            policies,
-            siblings,
-            services,
-            slices,
-            vacated,
-            stale,
-            catalogue,
+            wire: Wire::default(),
+            offloaded: Cache::grouped(Reach::Everywhere, |pod| pod.address.iter().map(Group::of).collect()),
+            residents: Cache::default(),
+            namespaces: Cache::default(),
+            policies: Cache::default(),
+            siblings: Cache::default(),
+            services: Cache::default(),
+            slices: Cache::grouped(Reach::Everywhere, |slice| vec![Group::of(&slice.service)]),
+            vacated: BTreeMap::new(),
+            stale: BTreeSet::new(),
+            catalogue: Catalogue::default(),
             sight: Sight::NotYet,
             changes: 0,
             stopping: false,
@@ -131,8 +126,7 @@ impl Gateway {
 
     /// Nothing unless the far end may dial them.
     pub fn residents(&self) -> Option<News> {
-        let pods = self.residents.values().filter(|pod| !pod.host_network);
-        let mut pods: Vec<_> = pods.collect();
+        let mut pods: Vec<_> = self.residents.values().filter(|pod| !pod.host_network).collect();
         // Of two that show one address, the one that is not leaving has it.
         pods.sort_by_key(|pod| !pod.meta.terminating);
         let each = pods.into_iter().filter_map(|pod| {

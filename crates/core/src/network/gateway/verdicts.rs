@@ -201,10 +201,7 @@ impl Gateway {
 
     /// An outage of home's control plane closes what policies govern, and nothing else.
     fn admit<V>(&self, connection: Connection) -> Step<(), V> {
-        let of = |namespace: &Arc<str>| {
-            self.policies.in_namespace(namespace).map(|policy| &**policy).collect::<Vec<_>>().into_iter()
-        };
-        match connection.judge(of) {
+        match connection.judge(|namespace| self.policies.in_namespace(namespace).map(|policy| &**policy)) {
             Ruling::Ungoverned => Ok(()),
             _ if self.sight != Sight::Clear => Err(Wait(format!("{BLIND}, and NetworkPolicies govern this"))),
             Ruling::Admitted(_) => Ok(()),

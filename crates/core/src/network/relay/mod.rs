@@ -16,7 +16,7 @@ use std::time::Duration;
 
 pub use capturer::{Captive, Capturer, Captures};
 use doors::Doors;
-use objects::{Origin, Role, Service, Slice, Twin, Writer};
+use objects::{Origin, Role, Service, Slice, Twin};
 use view::View;
 pub use zone::{Answer, Data, Question};
 
@@ -113,20 +113,18 @@ impl Relay {
             remote.follow(&post.within, true);
             remote.enumerated(true);
         }
-        let (changes, doors, filed, now, next_tidy) = Default::default();
-        let (view, engine) = (View::new(post), Engine::default());
         Self {
-            view,
+            view: View::new(post),
             remote,
-            engine,
-            changes,
-            doors,
+            engine: Engine::default(),
+            changes: Changes::default(),
+            doors: Doors::default(),
             writes: true,
-            filed,
-            now,
+            filed: 0,
+            now: Instant::default(),
             started: None,
             linked_at: None,
-            next_tidy,
+            next_tidy: Instant::default(),
             ready: false,
             stopping: false,
         }
@@ -182,12 +180,10 @@ impl Relay {
             Kind::EndpointSlice => {
                 let changed = view.slices.take(update, changes, |slice| Slice::read(&view.post, slice));
                 self.engine.follow(&changed, |slice| Some(Standing(slice.service.clone())));
-                for slice in changed.iter().flat_map(Change::both) {
-                    if let Writer::Relay { pod, doors, .. } = &slice.writer
-                        && *pod == view.post.pod
-                    {
-                        doors.iter().for_each(|(port, door)| self.doors.adopt(*port, door, self.now));
-                    }
+                for (port, door) in
+                    changed.iter().flat_map(Change::both).flat_map(|it| it.doors_of(&view.post))
+                {
+                    self.doors.adopt(*port, door, self.now);
                 }
             }
             _ => {
@@ -217,10 +213,7 @@ impl Relay {
         let view = &mut self.view;
         view.asked.retain(|_, (_, since)| now - *since < zone::NOVELTY);
         view.home.tidy(now);
-        let published = view.slices.values().flat_map(|slice| match &slice.writer {
-            Writer::Relay { pod, doors, .. } if *pod == view.post.pod => &doors[..],
-            _ => &[],
-        });
+        let published = view.slices.values().flat_map(|slice| slice.doors_of(&view.post));
         self.doors.close_unused(&published.map(|(port, _)| *port).collect(), now);
     }
 }

@@ -10,7 +10,7 @@ use super::doors::Door;
 use crate::api::{Json, Key, Meta, Packed, Phase, marks};
 use crate::engine::cached;
 use crate::model::Owner;
-use crate::naming::{BRIDGE, SERVICE_NAME, SIGNPOST, home_endpoints};
+use crate::naming::{BRIDGE, MANAGER, SERVICE_NAME, SIGNPOST, home_endpoints};
 use crate::network::catalogue::Member;
 pub use crate::network::catalogue::Origin;
 use crate::network::passage::{Caller, Port};
@@ -77,19 +77,18 @@ pub struct Service {
 impl Service {
     pub fn read(post: &Post, object: &Value) -> Option<Self> {
         let (meta, metadata, spec) = (Meta::read(object), &object["metadata"], &object["spec"]);
-        let (origin, role) =
-            match Owner::read(object).filter(|owner| post.owns(owner)).map(|owner| owner.home) {
-                Some(home) if *home.name == *SIGNPOST => return None,
-                Some(home) if *home.name == *BRIDGE => {
-                    (Origin { service: home_endpoints(), member: None }, Role::Bridge)
-                }
-                Some(service) => (Origin { service, member: None }, Role::Copy),
-                None => {
-                    let origin =
-                        serde_json::from_str(metadata["annotations"][marks::STAND_IN].as_str()?).ok()?;
-                    (post.stand_in(&origin) == meta.key).then_some((origin, Role::StandIn))?
-                }
-            };
+        let home = Owner::read(object).filter(|owner| post.owns(owner)).map(|owner| owner.home);
+        let (origin, role) = match home {
+            Some(home) if *home.name == *SIGNPOST => return None,
+            Some(home) if *home.name == *BRIDGE => {
+                (Origin { service: home_endpoints(), member: None }, Role::Bridge)
+            }
+            Some(service) => (Origin { service, member: None }, Role::Copy),
+            None => {
+                let origin = serde_json::from_str(metadata["annotations"][marks::STAND_IN].as_str()?).ok()?;
+                (post.stand_in(&origin) == meta.key).then_some((origin, Role::StandIn))?
+            }
+        };
         Some(Self {
             meta,
             origin,
@@ -125,16 +124,13 @@ pub enum Writer {
 impl Slice {
     pub fn read(post: &Post, object: &Value) -> Option<Self> {
         let (meta, labels) = (Meta::read(object), &object["metadata"]["labels"]);
-        let doors = &object["metadata"]["annotations"][marks::DOORS];
+        let (doors, endpoints) = (&object["metadata"]["annotations"][marks::DOORS], &object["endpoints"]);
         let writer = match labels[marks::RELAY].as_str() {
             Some(pod) if labels[marks::PEERING] == post.suffix() => Writer::Relay {
                 pod: pod.into(),
-                content: Packed::new(&content(&object["ports"], &object["endpoints"], doors)),
+                content: Packed::new(&content(&object["ports"], endpoints, doors)),
                 doors: serde_json::from_str(doors.text()).unwrap_or_default(),
-                leads_somewhere: object["endpoints"]
-                    .items()
-                    .iter()
-                    .any(|it| it["conditions"]["serving"] == true),
+                leads_somewhere: endpoints.items().iter().any(|it| it["conditions"]["serving"] == true),
             },
             _ if labels[MANAGER] == "endpointslice-controller.k8s.io" => {
                 Writer::Controller(Member::all(object).collect())
@@ -143,11 +139,17 @@ impl Slice {
         };
         Some(Self { service: meta.key.sibling(labels[SERVICE_NAME].as_str()?), meta, writer })
     }
+
+    /// Those that it publishes, if it is this relay's.
+    pub fn doors_of(&self, post: &Post) -> &[(u16, Door)] {
+        match &self.writer {
+            Writer::Relay { pod, doors, .. } if *pod == post.pod => doors,
+            _ => &[],
+        }
+    }
 }
 
 cached!(Twin, Service, Slice);
-
-pub const MANAGER: &str = "endpointslice.kubernetes.io/managed-by";
 
 /// The part of a slice that a relay decides on, as a patch.
 pub fn content(ports: &Value, endpoints: &Value, doors: &Value) -> Value {

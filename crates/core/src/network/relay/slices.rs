@@ -7,12 +7,12 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::doors::{Door, Doors};
-use super::objects::{MANAGER, Role, Service, Writer, content};
+use super::objects::{Role, Service, Writer, content};
 use super::stand_ins::PROBE;
 use super::view::View;
 use crate::api::{Instant, Json, Key, Kind, Patch, Request, Side, marks, short_hash};
 use crate::engine::{Flow, Turn};
-use crate::naming::{DNS_PORT, SERVICE_NAME};
+use crate::naming::{DNS_PORT, MANAGER, SERVICE_NAME};
 use crate::network::catalogue::{Health, Member};
 use crate::network::passage::Port;
 use crate::proof::{Proof, Remnant};

@@ -41,12 +41,8 @@ fn ports(view: &View, origin: &Origin) -> Option<Vec<Port>> {
         protocol,
         number,
     });
-    Some(
-        [Port { name: PROBE.into(), protocol: Protocol::Tcp, number: free }]
-            .into_iter()
-            .chain(named)
-            .collect(),
-    )
+    let probe = Port { name: PROBE.into(), protocol: Protocol::Tcp, number: free };
+    Some([probe].into_iter().chain(named).collect())
 }
 
 pub fn decide(view: &View, turn: &mut Turn, key: &Key) -> Flow {

@@ -74,7 +74,7 @@ impl<'a> Scene<'a> {
         if scene.reaches_remote() {
             let (found, expected) = (
                 seen.id(Side::Remote, scene.config.layout.within())?,
-                scene.node.remote_id.as_deref().unwrap_or("none"),
+                scene.node.standing.remote_id.as_deref().unwrap_or("none"),
             );
             if found != expected {
                 return Err(Step::Refuse(format!(

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use crate::api::{Json, Key, Kind};
-use crate::engine::{Cache, Flow};
+use crate::engine::Flow;
 use crate::model::{HomeNamespace, OnCluster, Original, ReflectionId};
 use crate::naming::{BRIDGE, SERVICE_NAME, home_endpoints, tenants};
 
 /// Whether neither home nor the operator has said where home's API server is.
 pub fn leads_nowhere(world: &OnCluster) -> bool {
-    let known = world.home.originals(Kind::EndpointSlice).and_then(Cache::loaded).is_ok();
+    let known = world.home.known_originals(Kind::EndpointSlice).is_ok();
     known && !world.config.tenant && world.config.network.home_api.is_none() && endpoints(world).is_none()
 }
 
@@ -26,9 +26,7 @@ pub fn is_needed(world: &OnCluster, kind: Kind) -> bool {
 /// Nothing if the operator gave a host name, which twins resolve for themselves.
 fn endpoints(world: &OnCluster) -> Option<Value> {
     let Some((host, port)) = &world.config.network.home_api else {
-        return Some(
-            world.home.originals(Kind::EndpointSlice).ok()?.last_known(&home_endpoints())?.content.unpack(),
-        );
+        return Some(world.home.original(Kind::EndpointSlice, &home_endpoints())?.content.unpack());
     };
     Some(json!({
         "addressType": if host.parse::<IpAddr>().ok()?.is_ipv4() { "IPv4" } else { "IPv6" },
@@ -43,22 +41,23 @@ pub fn namespace<'a>(world: &'a OnCluster, id: &ReflectionId) -> Flow<Option<&'a
 
 /// No such object is at home, so its namespace stands in for it.
 pub fn original(world: &OnCluster, id: &ReflectionId) -> Flow<Option<Arc<Original>>> {
-    world.home.originals(Kind::EndpointSlice)?.loaded()?;
-    // A tenant's API server is a pod beside its twins, so the host can find it by itself.
-    let endpoints = if world.config.tenant {
-        (id.kind == Kind::Service).then_some(Value::Null)
-    } else {
-        endpoints(world)
+    world.home.known_originals(Kind::EndpointSlice)?;
+    let (tenant, mut passed_on) = (world.config.tenant, json!({}));
+    let content = match id.kind {
+        // A tenant's API server is a pod beside its twins, so the host can find it by itself.
+        Kind::Service if tenant => {
+            let port = json!({"name": "https", "port": 443, "targetPort": tenants::API_PORT});
+            Some(json!({"spec": {"ports": [port], "selector": tenants::control_plane(&world.config.node)}}))
+        }
+        _ if tenant => None,
+        Kind::Service => {
+            endpoints(world).map(|_| json!({"spec": {"ports": [{"name": "https", "port": 443}]}}))
+        }
+        _ => {
+            passed_on.slot("labels").set(SERVICE_NAME, BRIDGE);
+            endpoints(world)
+        }
     };
-    let Some((namespace, endpoints)) = namespace(world, id)?.zip(endpoints) else { return Ok(None) };
-    let (mut passed_on, mut content) = (json!({}), endpoints);
-    if world.config.tenant {
-        let port = json!({"name": "https", "port": 443, "targetPort": tenants::API_PORT});
-        content = json!({"spec": {"ports": [port], "selector": tenants::control_plane(&world.config.node)}});
-    } else if id.kind == Kind::Service {
-        content = json!({"spec": {"ports": [{"name": "https", "port": 443}]}});
-    } else {
-        passed_on.slot("labels").set(SERVICE_NAME, BRIDGE);
-    }
-    Ok(Some(Arc::new(Original::standing_in(&namespace.meta, &passed_on, &content))))
+    let both = namespace(world, id)?.zip(content);
+    Ok(both.map(|(namespace, content)| Original::standing_in(&namespace.meta, &passed_on, &content).into()))
 }

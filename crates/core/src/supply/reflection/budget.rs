@@ -25,10 +25,8 @@ pub fn translate(world: &OnCluster, original: &Original, budget: &mut Value) -> 
     });
     let (ours, ready) = covered.fold((0, 0), |(ours, ready), pod| (ours + 1, ready + u64::from(pod.ready)));
     spec.remove("maxUnavailable");
-    spec.set(
-        "minAvailable",
-        least(&original.status.as_ref().map(Packed::unpack).unwrap_or_default(), ours, ready),
-    );
+    let status = original.status.as_ref().map(Packed::unpack).unwrap_or_default();
+    spec.set("minAvailable", least(&status, ours, ready));
     if !spec["selector"].is_null() {
         only_twins(world.config, &original.meta.key.namespace, spec.slot("selector"));
     }

@@ -64,13 +64,7 @@ fn sweep(world: &OnCluster, turn: &mut Turn, kind: Kind) -> Flow {
     world.remote.places.loaded()?;
     let config = world.config;
     let reach: BTreeSet<&str> = match config.confined {
-        Some(_) => world
-            .remote
-            .places
-            .values()
-            .filter(|place| place.is_ours(config))
-            .map(|place| &*place.meta.key.name)
-            .collect(),
+        Some(_) => world.remote.all_owned(config).map(|place| &**place).collect(),
         None => [config.layout.within()].into(),
     };
     for namespace in reach {

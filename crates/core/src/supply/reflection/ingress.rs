@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::api::{Json, Key};
 use crate::config::Config;
-use crate::spec::walk_mut;
+use crate::spec::{all_at, walk_mut};
 
 const REFERENCES: [&[&str]; 5] = [
     &["defaultBackend", "service", "name"],
@@ -14,19 +14,15 @@ const REFERENCES: [&[&str]; 5] = [
     &["tls", "*", "secretName"],
 ];
 
-pub fn translate(config: &Config, home: &Key, ingress: &mut Value) -> Option<&'static str> {
+pub fn translate(config: &Config, home: &Key, ingress: &mut Value) {
     for path in REFERENCES {
         walk_mut(ingress.slot("spec"), path, &mut |name| {
             *name = (*config.remote_name(&home.sibling(name.text()))).into()
         });
     }
-    None
 }
 
-pub fn leads_to(mut ingress: Value, service: &str) -> bool {
-    let mut found = false;
-    for path in REFERENCES.into_iter().filter(|path| path.contains(&"service")) {
-        walk_mut(ingress.slot("spec"), path, &mut |name| found |= name == service);
-    }
-    found
+pub fn leads_to(ingress: &Value, service: &str) -> bool {
+    let paths = REFERENCES.into_iter().filter(|path| path.contains(&"service"));
+    paths.flat_map(|path| all_at(&ingress["spec"], path)).any(|name| name == service)
 }

@@ -32,10 +32,8 @@ impl std::str::FromStr for Listing {
     fn from_str(text: &str) -> Result<Self, String> {
         let text = text.trim();
         let (resource, group) = text.split_once('.').unwrap_or((text, ""));
-        match Reflection::usual()
-            .chain(HANDLED)
-            .find(|kind| (kind.names().0, kind.resource()) == (group, resource))
-        {
+        let is_it = |kind: &Kind| (kind.names().0, kind.resource()) == (group, resource);
+        match Reflection::usual().chain(HANDLED).find(is_it) {
             _ if !is_name(text) => Err(format!(
                 "{text:?} is not a kind; write it in the plural, like certificates.cert-manager.io"
             )),

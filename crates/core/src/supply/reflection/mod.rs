@@ -30,7 +30,7 @@ use crate::engine::{Flow, Group, Halt, Note, Turn};
 use crate::model::{
     CopyId, Dependency, HomePod, OnCluster, Original, Owner, Reflected, Reflection, ReflectionId, Supply,
 };
-use crate::naming::{BRIDGE, SERVICE_NAME, SIGNPOST};
+use crate::naming::{BRIDGE, MANAGER, SERVICE_NAME, SIGNPOST};
 use crate::proof::Proof;
 use crate::spec::{Source, metadata};
 use crate::translate::identity;
@@ -67,7 +67,7 @@ pub fn of_kind(world: &OnCluster, kind: Kind, namespace: &Arc<str>, place: &Arc<
 pub fn prerequisites(world: &OnCluster, namespace: &Arc<str>, place: &Arc<str>) -> Vec<ReflectionId> {
     let kinds = Reflection::usual().filter(|kind| Reflection::of(*kind).precedes_twins);
     let stays_home = |id: &ReflectionId| {
-        let original = world.home.originals(id.kind).ok().and_then(|all| all.last_known(&id.home));
+        let original = world.home.original(id.kind, &id.home);
         original.is_some_and(|original| !id.is_reserved() && !original.crosses(world.config, id.kind))
     };
     kinds.flat_map(|kind| of_kind(world, kind, namespace, place)).filter(|id| !stays_home(id)).collect()
@@ -76,7 +76,7 @@ pub fn prerequisites(world: &OnCluster, namespace: &Arc<str>, place: &Arc<str>) 
 /// Goes on once the prerequisites are settled, and says why if the pod cannot do without one that is blocked.
 pub(crate) fn obstacle(world: &OnCluster, pod: &HomePod, place: &Arc<str>) -> Flow<Option<String>> {
     for kind in [Kind::NetworkPolicy, Kind::Service, Kind::EndpointSlice] {
-        world.home.originals(kind)?.loaded()?;
+        world.home.known_originals(kind)?;
     }
     // An alias cannot be added later, and without it the pod's token would go to the remote's API server.
     let needs_bridge =
@@ -103,8 +103,7 @@ pub(crate) fn obstacle(world: &OnCluster, pod: &HomePod, place: &Arc<str>) -> Fl
 pub(crate) fn decide(world: &OnCluster, turn: &mut Turn, id: &ReflectionId) -> Flow<Supply> {
     world.remote_id()?;
     let originals = world.home.originals(id.kind)?;
-    let copy = world.cluster.reflected(id.kind)?.get(&id.remote(world.config)).known()?.map(|copy| &**copy);
-    let copy = copy.filter(|copy| ReflectionId::of(id.kind, copy) == *id);
+    let copy = world.copy_of(id)?.filter(|copy| ReflectionId::of(id.kind, copy) == *id);
     if copy.is_none() && !may_make(world, id)? {
         return Ok(Supply::Unused);
     }
@@ -116,30 +115,19 @@ pub(crate) fn decide(world: &OnCluster, turn: &mut Turn, id: &ReflectionId) -> F
     } else {
         originals.get(&id.home).known()?.cloned()
     };
-    if let Some((original, key)) = original.as_ref().and_then(|original| Some((original, original.unclear?)))
-    {
-        turn.tell(Note::warning(
-            id.kind,
-            &original.meta,
-            "InvalidAnnotation",
-            format!("{key} must be true or false; it is ignored"),
-        ));
+    let mut warn = |about: &Original, reason, message: &str| {
+        turn.tell(Note::warning(id.kind, &about.meta, reason, message));
+    };
+    if let Some((original, key)) = original.as_ref().and_then(|it| Some((it, it.unclear?))) {
+        warn(original, "InvalidAnnotation", &format!("{key} must be true or false; it is ignored"));
     }
     if let Some(namesake) = originals.last_known(&id.home).filter(|_| is_own) {
-        turn.tell(Note::warning(
-            id.kind,
-            &namesake.meta,
-            "NotReflected",
-            "holdfast needs this name on the remote; choose another",
-        ));
+        warn(namesake, "NotReflected", "holdfast needs this name on the remote; choose another");
     }
-    let kind_at_home = if is_own { Kind::Namespace } else { id.kind };
-    if let Some(original) =
-        original.as_ref().filter(|original| original.exposed && !world.config.network.exposure)
-    {
+    if let Some(original) = original.as_ref().filter(|it| it.exposed && !world.config.network.exposure) {
         let message =
             "it is not made public on the remote; the operator can allow that with --allow-exposure";
-        turn.tell(Note::warning(id.kind, &original.meta, "NotExposed", message));
+        warn(original, "NotExposed", message);
     }
     let Some(original) = original.filter(|original| is_own || original.crosses(world.config, id.kind)) else {
         return copy.map_or(Ok(()), |copy| withdraw(world, turn, id, copy)).map(|()| Supply::Unused);
@@ -150,6 +138,7 @@ pub(crate) fn decide(world: &OnCluster, turn: &mut Turn, id: &ReflectionId) -> F
         _ => turn.trouble(),
     };
     if let Some(why) = trouble {
+        let kind_at_home = if is_own { Kind::Namespace } else { id.kind };
         turn.tell(Note::warning(kind_at_home, &original.meta, "NotReflected", why));
     }
     flow
@@ -170,12 +159,13 @@ fn passed_on(config: &Config, id: &ReflectionId, original: &Original) -> Value {
     let mut passed_on = original.passed_on.unpack();
     match id.kind {
         Kind::Listed(_) => {}
-        Kind::Service | Kind::Ingress if original.exposed && config.network.exposure => {}
-        Kind::Service => service::keep_private(&mut passed_on),
+        Kind::Service | Kind::Ingress if original.is_public(config) => {}
+        Kind::Service => passed_on = service::private(&passed_on),
         _ => passed_on = metadata::labels_only(passed_on),
     }
     if id.kind == Kind::EndpointSlice {
-        service::take_over(&mut passed_on);
+        // Keeps the remote's own controller off the slice.
+        passed_on.slot("labels").set(MANAGER, marks::DOMAIN);
         let owner = service::copy_name(config, id, &passed_on);
         passed_on.slot("labels").set(SERVICE_NAME, Some(&*owner).filter(|name| !name.is_empty()));
     }
@@ -188,11 +178,9 @@ fn is_public_beside_relays(world: &OnCluster, service: &Original) -> Flow<bool> 
     if !network.exposure || network.relayed.is_none() {
         return Ok(false);
     }
-    let ingresses = world.home.originals(Kind::Ingress)?;
-    ingresses.loaded()?;
-    let mut exposed =
-        ingresses.in_namespace(&key.namespace).filter(|it| it.crosses(world.config, Kind::Ingress));
-    Ok(service.exposed || exposed.any(|it| ingress::leads_to(it.content.unpack(), &key.name)))
+    let ingresses = world.home.known_originals(Kind::Ingress)?.in_namespace(&key.namespace);
+    let mut exposed = ingresses.filter(|it| it.crosses(world.config, Kind::Ingress));
+    Ok(service.exposed || exposed.any(|it| ingress::leads_to(&it.content.unpack(), &key.name)))
 }
 
 /// The content of the copy, and how it falls short of the original.
@@ -210,7 +198,10 @@ fn translate(
             service::translate(world.config, original, &mut content)
         }
         Kind::NetworkPolicy => policy::translate(world, &id.home.namespace, &mut content)?,
-        Kind::Ingress => ingress::translate(world.config, &id.home, &mut content),
+        Kind::Ingress => {
+            ingress::translate(world.config, &id.home, &mut content);
+            None
+        }
         Kind::PodDisruptionBudget => budget::translate(world, original, &mut content).map(|()| None)?,
         _ => None,
     };
@@ -260,31 +251,22 @@ fn reflect(
     if copy.meta.terminating {
         return Ok(Supply::Blocked(format!("its copy {} is being deleted on the remote", copy.meta.key)));
     }
-    if let Some(address) = copy.public.as_ref().filter(|_| original.exposed && world.config.network.exposure)
-    {
-        turn.tell(Note::normal(
-            id.kind,
-            &original.meta,
-            "Exposed",
-            format!("public on the remote at {address}"),
-        ));
+    if let Some(address) = copy.public.as_ref().filter(|_| original.is_public(world.config)) {
+        let message = format!("public on the remote at {address}");
+        turn.tell(Note::normal(id.kind, &original.meta, "Exposed", message));
     }
-    let held = copy.content.unpack();
+    let (held, is_same_source) = (copy.content.unpack(), copy.synced.contains(&*original.meta.uid));
     let strays = pinned.as_deref().zip(copy.cluster_ip.as_deref()).filter(|(shown, real)| shown != real);
-    if let Some((shown, real)) = strays.filter(|_| copy.synced.contains(&*original.meta.uid)) {
+    if let Some((shown, real)) = strays.filter(|_| is_same_source) {
         let message = format!(
             "the host could not give it {shown}, so it answers at {real}; use its name, or make it again"
         );
         turn.tell(Note::warning(id.kind, &original.meta, "AddressTaken", message));
     }
-    let was_sent = copy.synced.contains(&digest) && copy.synced.contains(&*original.meta.uid);
-    if was_sent && copy.passed_on == fingerprint(&passed_on) {
-        if is_intact(id.kind, &held, &wanted) {
-            return Ok(Supply::Ready);
-        }
-        if !turn.held_for(&copy.meta, DRIFT_PAUSE) {
-            return Ok(Supply::Ready);
-        }
+    let was_sent = copy.synced.contains(&digest) && is_same_source;
+    let is_current = was_sent && copy.passed_on == fingerprint(&passed_on);
+    if is_current && (is_intact(id.kind, &held, &wanted) || !turn.held_for(&copy.meta, DRIFT_PAUSE)) {
+        return Ok(Supply::Ready);
     }
     service::keep_balancer_class(&held, &mut wanted);
     let mut patch = merge_diff(&held, &wanted).unwrap_or_default();
@@ -297,7 +279,7 @@ fn reflect(
     let cannot_change = turn.refusal(&request).is_some()
         || strays.is_some()
         || service::is_headless(&held) != service::is_headless(&wanted);
-    if cannot_change && !id.is_reserved() && !copy.synced.contains(&*original.meta.uid) {
+    if cannot_change && !id.is_reserved() && !is_same_source {
         let proof = Proof::remade_at_home(world, turn, id, copy)?;
         return turn.write(proof.delete(None), None);
     }
@@ -327,12 +309,8 @@ fn withdraw(world: &OnCluster, turn: &mut Turn, id: &ReflectionId, copy: &Reflec
         return Ok(());
     }
     // Home may have been restored to before all of this, and an orphan keeps what surrounds it.
-    if world
-        .remote
-        .twins
-        .in_namespace(&id.place)
-        .any(|twin| twin.owner.home.namespace == id.home.namespace && world.pod_of(twin).is_none())
-    {
+    let mut twins = world.remote.twins.in_namespace(&id.place);
+    if twins.any(|twin| twin.owner.home.namespace == id.home.namespace && world.pod_of(twin).is_none()) {
         turn.wake_at(turn.now + ORPHAN_PAUSE);
         return Ok(());
     }

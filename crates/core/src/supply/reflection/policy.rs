@@ -7,7 +7,7 @@ use crate::config::Config;
 use crate::engine::Flow;
 use crate::model::OnCluster;
 use crate::naming::{DNS_PORT, DOORS};
-use crate::spec::selector::{only_twins, scope};
+use crate::spec::selector::{governs, only_twins, scope};
 use crate::supply::egress;
 
 /// Where the remote has its DNS, as home does.
@@ -18,9 +18,7 @@ pub fn translate(world: &OnCluster, namespace: &str, policy: &mut Value) -> Flow
     let (spec, mut selects_pods) = (policy.slot("spec"), false);
     only_twins(world.config, namespace, spec.slot("podSelector"));
     // Policies add up, so a rule for egress could only widen the host's own.
-    let is_overruled = world.config.isolated
-        && !world.config.tenant
-        && spec["policyTypes"].items().iter().any(|kind| kind == "Egress");
+    let is_overruled = world.config.isolated && !world.config.tenant && governs(spec, "Egress");
     if is_overruled {
         spec.remove("egress");
     }
@@ -39,11 +37,11 @@ pub fn translate(world: &OnCluster, namespace: &str, policy: &mut Value) -> Flow
         spec.append("egress", [to_resolver(world.config)]);
     }
     if let Some(relays) = relays(world.config) {
-        let governs = |kind: &str| spec["policyTypes"].items().iter().any(|listed| listed == kind);
         let doors =
             ["TCP", "UDP"].map(|it| json!({"protocol": it, "port": DOORS.start(), "endPort": DOORS.end()}));
-        let outward = (governs("Egress") && !is_overruled).then(|| json!({"to": [&relays], "ports": doors}));
-        let inward = governs("Ingress").then(|| json!({"from": [relays]}));
+        let outward =
+            (governs(spec, "Egress") && !is_overruled).then(|| json!({"to": [&relays], "ports": doors}));
+        let inward = governs(spec, "Ingress").then(|| json!({"from": [relays]}));
         spec.append("ingress", inward);
         spec.append("egress", outward);
     }

@@ -5,12 +5,12 @@
 
 use serde_json::{Value, json};
 
-use crate::api::{Json, Key, Kind, marks};
+use crate::api::{Json, Key, Kind};
 use crate::config::{Config, Network};
 use crate::engine::Flow;
-use crate::model::{OnCluster, Original, ReflectionId};
+use crate::model::{OnCluster, Original, ReflectionId, cluster_ip};
 use crate::naming::{SERVICE_NAME, dns};
-use crate::spec::selector;
+use crate::spec::{metadata, selector};
 
 /// What home has allocated. External addresses would also capture the remote's own traffic to them.
 const ALLOCATED: [&str; 7] = [
@@ -35,14 +35,12 @@ const ROUTING: [&str; 2] =
 /// The labels by which meshes export a Service to other clusters.
 const EXPORTING: [&str; 2] = ["istio.io/global", "mirror.linkerd.io/"];
 
-pub fn keep_private(passed_on: &mut Value) {
-    let mut keep = |map: &str, keeps: &dyn Fn(&str) -> bool| {
-        for (key, value) in passed_on.remove(map).entries().filter(|(key, _)| keeps(key)) {
-            passed_on.slot(map).set(key, value.clone());
-        }
-    };
-    keep("annotations", &|key| ROUTING.contains(&key));
-    keep("labels", &|key| !EXPORTING.iter().any(|prefix| key.starts_with(prefix)));
+/// What is passed on to a copy that is not public.
+pub fn private(passed_on: &Value) -> Value {
+    metadata::select(passed_on, |map, key| match map {
+        "annotations" => ROUTING.contains(&key),
+        _ => !EXPORTING.iter().any(|prefix| key.starts_with(prefix)),
+    })
 }
 
 /// An `externalName` in home's cluster domain leads to wherever that namespace's Services are now.
@@ -77,7 +75,7 @@ pub fn translate(config: &Config, original: &Original, service: &mut Value) -> O
     ALLOCATED.iter().for_each(|field| drop(spec.remove(field)));
     spec.set("clusterIP", headless.then_some("None"));
     spec.set("ipFamilyPolicy", dual.then_some("PreferDualStack"));
-    if !(original.exposed && config.network.exposure && original.keeps_node_ports) {
+    if !(original.is_public(config) && original.keeps_node_ports) {
         spec.items_mut("ports").iter_mut().for_each(|port| drop(port.remove("nodePort")));
     }
     // At home, all twins are on one node.
@@ -93,7 +91,7 @@ pub fn translate(config: &Config, original: &Original, service: &mut Value) -> O
     let public = matches!(spec["type"].text(), "NodePort" | "LoadBalancer");
     let unaddressed =
         has_own_address.then_some("its copy on the remote does without its externalIPs and loadBalancerIP");
-    if public && original.exposed && config.network.exposure {
+    if public && original.is_public(config) {
         return unaddressed;
     }
     ONLY_PUBLIC.iter().for_each(|field| drop(spec.remove(field)));
@@ -121,7 +119,7 @@ pub fn copy_name(config: &Config, slice: &ReflectionId, passed_on: &Value) -> st
 /// The address that a tenant's Service shows, which its copy must have too.
 pub fn pinned_address(config: &Config, original: &Original) -> Option<String> {
     let content = config.tenant.then(|| original.content.unpack())?;
-    content["spec"]["clusterIP"].as_str().filter(|address| !matches!(*address, "" | "None")).map(Into::into)
+    cluster_ip(&content).map(Into::into)
 }
 
 /// Whether a copy with this content gets an address.
@@ -141,19 +139,11 @@ pub fn endpoints(world: &OnCluster, id: &ReflectionId, original: &Original, slic
         has_service
             && ((id.is_bridge() && is_direct) || (reachable && endpoint["nodeName"] != *world.config.node))
     };
-    let kept = slice["endpoints"].items().iter().filter(crosses).map(|endpoint| {
-        let mut kept = json!({});
-        ["addresses", "conditions", "hostname"]
-            .iter()
-            .for_each(|field| kept.set(field, endpoint[field].clone()));
-        kept
-    });
-    let kept: Value = kept.collect();
+    let cut = |endpoint: &Value| -> Value {
+        let fields = ["addresses", "conditions", "hostname"];
+        endpoint.only(|field| fields.contains(&field) && !endpoint[field].is_null())
+    };
+    let kept: Value = slice["endpoints"].items().iter().filter(crosses).map(cut).collect();
     slice.set("endpoints", kept);
     Ok(())
-}
-
-/// Keeps the remote's own controller off the slice.
-pub fn take_over(passed_on: &mut Value) {
-    passed_on.slot("labels").set("endpointslice.kubernetes.io/managed-by", marks::DOMAIN);
 }

@@ -85,10 +85,8 @@ pub fn tend(world: &OnCluster, turn: &mut Turn, key: &Key) -> Flow {
 fn provision(world: &OnCluster, turn: &mut Turn, claim: &Claim) -> Flow {
     let key = &claim.meta.key;
     let config = world.config;
-    let is_ours = claim
-        .selected
-        .as_ref()
-        .map_or_else(|| world.node.mounting(key).next().is_some(), |node| *node == config.node);
+    let is_mounted = || world.node.mounting(key).next().is_some();
+    let is_ours = claim.selected.as_ref().map_or_else(is_mounted, |node| *node == config.node);
     let Some(class) = class_of(world, claim)? else { return Ok(()) };
     if !is_ours {
         if !class.waits {
@@ -149,12 +147,8 @@ fn provision(world: &OnCluster, turn: &mut Turn, claim: &Claim) -> Flow {
         },
     });
     volume.slot("metadata").slot("annotations").set(marks::ADOPTS, claim.adopts.as_deref());
-    let note = Note::normal(
-        Kind::Claim,
-        &claim.meta,
-        "Provisioning",
-        format!("its data goes in the remote's claim {place}"),
-    );
+    let message = format!("its data goes in the remote's claim {place}");
+    let note = Note::normal(Kind::Claim, &claim.meta, "Provisioning", message);
     turn.write(Request::create(Side::Home, Kind::Volume, &claim.volume_name(), volume), Some(note))
 }
 
@@ -165,12 +159,11 @@ fn choose_place(world: &OnCluster, turn: &mut Turn, claim: &Claim) -> Flow<Resul
     let namespace = world.place(&key.namespace);
     let named = |name: &Arc<str>| Key::new(namespace.clone(), name.clone());
     let holder = |place: &Key| world.node.volumes_at(place).next();
-    let mut obstacle = (!world.may_place(&key.namespace, &namespace)).then(|| misplaced(&namespace));
     if let Some(other) = claim.adopts.as_ref().and_then(|name| holder(&named(name))) {
-        obstacle = Some(format!("volume {} has the remote's claim {} already", other.meta.key, other.place));
+        return Ok(Err(format!("volume {} has the remote's claim {} already", other.meta.key, other.place)));
     }
-    if let Some(why) = obstacle {
-        return Ok(Err(why));
+    if !world.may_place(&key.namespace, &namespace) {
+        return Ok(Err(misplaced(&namespace)));
     }
     if let Some(name) = &claim.adopts {
         return Ok(Ok(named(name)));
@@ -178,7 +171,7 @@ fn choose_place(world: &OnCluster, turn: &mut Turn, claim: &Claim) -> Flow<Resul
     // A StatefulSet finds its claims by name, so it can be handed over only if they keep theirs.
     let has_ordinal = key.name.rsplit_once('-').is_some_and(|(_, ordinal)| ordinal.parse::<u32>().is_ok());
     let plain = named(&world.config.remote_name(key));
-    if has_ordinal && !world.config.is_single() && holder(&plain).is_none() {
+    if has_ordinal && plain.name == key.name && holder(&plain).is_none() {
         world.remote_id()?;
         let visible = world.cluster.claims.covers(&namespace);
         if !visible || turn.read(Request::get(Side::Remote, Kind::Claim, &plain))?.is_none() {
@@ -213,11 +206,14 @@ fn adopt(world: &OnCluster, turn: &mut Turn, volume: &Volume) -> Flow<Supply> {
     }
     let uid = Meta::read(&claim).uid;
     match &volume.claim_uid {
-        None => turn
-            .write(Request::annotate(Side::Home, Kind::Volume, &volume.meta, marks::CLAIM_UID, &*uid), None),
+        None => record(turn, volume, &uid),
         Some(recorded) if *recorded == uid => Ok(Supply::Ready),
         Some(_) => Ok(lost(volume)),
     }
+}
+
+fn record(turn: &mut Turn, volume: &Volume, claim_uid: &str) -> Flow<Supply> {
+    turn.write(Request::annotate(Side::Home, Kind::Volume, &volume.meta, marks::CLAIM_UID, claim_uid), None)
 }
 
 fn lost(volume: &Volume) -> Supply {
@@ -235,11 +231,8 @@ pub fn decide(world: &OnCluster, turn: &mut Turn, name: &Arc<str>) -> Flow<Suppl
     world.cluster.claims.loaded_in("")?;
     let Some(volume) = world.node.volumes.get(&Key::global(name.clone())).known()? else {
         let is_adopted = |key: &Key| world.node.volumes_at(key).any(|volume| volume.adopted);
-        for found in world
-            .cluster
-            .claims_for(name)
-            .filter(|claim| !claim.meta.terminating && !is_adopted(&claim.meta.key))
-        {
+        let claims = world.cluster.claims_for(name);
+        for found in claims.filter(|claim| !claim.meta.terminating && !is_adopted(&claim.meta.key)) {
             let message = format!(
                 "the remote's claim {} has no volume at home; it is kept until you delete it",
                 found.meta.key
@@ -272,10 +265,7 @@ pub fn decide(world: &OnCluster, turn: &mut Turn, name: &Arc<str>) -> Flow<Suppl
             Ok(Supply::Blocked(format!("the remote's claim {place} is being deleted")))
         }
         (Some(claim), Some(uid)) if claim.meta.uid == *uid => Ok(Supply::Ready),
-        (Some(claim), None) => turn.write(
-            Request::annotate(Side::Home, Kind::Volume, &volume.meta, marks::CLAIM_UID, &*claim.meta.uid),
-            None,
-        ),
+        (Some(claim), None) => record(turn, volume, &claim.meta.uid),
         (_, Some(_)) => Ok(lost(volume)),
         // A create for an earlier claim of this name has landed since the name was found free.
         (None, None) if world.cluster.claims.last_known(place).is_some() => Ok(Supply::Blocked(format!(
@@ -312,12 +302,8 @@ pub fn claims_of(
         if !mount["ephemeral"].is_null() && claim.controller.as_ref() != Some(&pod.meta.uid) {
             return blocked("was not made for this pod");
         }
-        let volume = claim
-            .volume
-            .as_ref()
-            .map(|name| world.node.volumes.get(&Key::global(name.clone())).known())
-            .transpose()?;
-        let volume = match volume.flatten().filter(|volume| volume.holder.1 == claim.meta.uid) {
+        let bound = claim.volume.clone().map(|name| world.node.volumes.get(&Key::global(name)).known());
+        let volume = match bound.transpose()?.flatten().filter(|volume| volume.holder.1 == claim.meta.uid) {
             Some(volume) => volume,
             None if claim.volume.is_none() && class_of(world, claim)?.is_some() => {
                 let why = progress::obstacle_of(claim).or_else(|| refusal(claim));

@@ -162,14 +162,11 @@ fn is_said_by_another(world: &OnCluster, own: &Key, said: &str) -> bool {
 /// What a claim's condition says, for its pods.
 pub fn obstacle_of(claim: &Claim) -> Option<String> {
     let status = claim.status.unpack();
-    Some(for_pod(
-        &claim.meta.key,
-        status["conditions"].item("type", marks::REMOTE_BOUND)["message"].as_str()?,
-    ))
+    let why = status["conditions"].item("type", marks::REMOTE_BOUND)["message"].as_str()?;
+    Some(for_pod(&claim.meta.key, why))
 }
 
 /// Why a twin that is there cannot start, if a claim is the cause.
 pub fn obstacle(world: &OnCluster, pod: &HomePod) -> Option<String> {
-    let claim = |name| world.home.claims.last_known(&pod.meta.key.sibling(name));
-    pod.claims.iter().cloned().filter_map(claim).find_map(|claim| obstacle_of(claim))
+    world.home.claims_of(pod).find_map(|claim| obstacle_of(claim))
 }

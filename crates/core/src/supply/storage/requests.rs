@@ -53,12 +53,12 @@ pub fn follow(turn: &mut Turn, claim: &Claim, volume: &Volume, remote: &RemoteCl
     }
     let size = quantity::parse(spec["resources"]["requests"]["storage"].text());
     let is_short = remote.capacity.as_deref().is_some_and(|capacity| quantity::parse(capacity) < size);
-    match is_short && remote.requested < size {
-        true if volume.adopted => {
-            warn(turn, "VolumeResizeFailed", "it is adopted, so expand it on the remote")
+    if is_short && remote.requested < size {
+        if volume.adopted {
+            warn(turn, "VolumeResizeFailed", "it is adopted, so expand it on the remote");
+        } else {
+            send(turn, "VolumeResizeFailed", json!({"spec": {"resources": spec["resources"]}}))?;
         }
-        true => send(turn, "VolumeResizeFailed", json!({"spec": {"resources": spec["resources"]}}))?,
-        false => {}
     }
     Ok(())
 }
