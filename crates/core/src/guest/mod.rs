@@ -60,7 +60,7 @@ pub struct Sight {
     pub idle: Option<bool>,
 }
 
-#[derive(Clone, Default, Hash)]
+#[derive(Clone, Hash)]
 pub struct Guest {
     ledger: Ledger,
     saved: Ledger,
@@ -90,8 +90,20 @@ impl Guest {
         let epoch = saved.epoch.saturating_add(1);
         let ledger = Ledger { format: CURRENT_FORMAT, epoch, ..saved.clone() };
         let first = u64::from(epoch) << 32;
-        let report = Report { sequence: first, ..Report::default() };
-        Ok(Self { ledger, saved, boot: boot.into(), delivered: first, report, ..Self::default() })
+        Ok(Self {
+            ledger,
+            saved,
+            boot: boot.into(),
+            held: BTreeMap::new(),
+            manifest: None,
+            delivered: first,
+            seen: None,
+            ignored: None,
+            idle: None,
+            next_weighing: Instant::default(),
+            ready: false,
+            report: Report { sequence: first, ..Report::default() },
+        })
     }
 
     /// True once the steps that it last gave have been carried out.

@@ -35,7 +35,8 @@ impl FromStr for Target {
             namespace: namespace.map(flags::namespace).transpose()?,
             pod: flags::name(pod)?,
             port: port.parse().ok().filter(|port| *port > 0).ok_or_else(malformed)?,
-            protocol: protocol.to_ascii_uppercase().parse().map_err(|_| malformed())?,
+            protocol: serde_json::from_value(protocol.to_ascii_uppercase().into())
+                .map_err(|_| malformed())?,
         })
     }
 }

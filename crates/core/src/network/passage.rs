@@ -6,26 +6,14 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use strum::Display;
 
 use crate::api::{Json, Key};
 
 /// How long a connection may wait. A kubelet reports a pod's address only after it has started the containers.
 pub const PATIENCE: Duration = Duration::from_secs(20);
 
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Hash,
-    Serialize,
-    Deserialize,
-    strum::Display,
-    strum::EnumString,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, Display)]
 #[serde(rename_all = "UPPERCASE")]
 #[strum(serialize_all = "UPPERCASE")]
 pub enum Protocol {
@@ -36,7 +24,11 @@ pub enum Protocol {
 impl Protocol {
     /// That of a port in any object. Nothing for SCTP, which is not carried.
     pub fn of(port: &Value) -> Option<Self> {
-        port["protocol"].as_str().map_or(Some(Self::Tcp), |name| name.parse().ok())
+        match port["protocol"].as_str() {
+            None | Some("TCP") => Some(Self::Tcp),
+            Some("UDP") => Some(Self::Udp),
+            _ => None,
+        }
     }
 }
 

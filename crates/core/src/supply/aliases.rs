@@ -26,9 +26,8 @@ fn alias(config: &Config, copy: &Reflected, home: &Key, bare: bool) -> Option<Va
 pub fn aliases(world: &OnCluster, pod: &HomePod, place: &Arc<str>) -> Flow<Vec<Value>> {
     let (config, services, own) =
         (world.config, world.cluster.reflected(Kind::Service)?, &pod.meta.key.namespace);
-    let bridge = world
-        .copy_of(&ReflectionId::bridge(config, Kind::Service, own, place))?
-        .filter(|_| !identity::wants_remote_api(pod));
+    let bridge = world.copy_of(&ReflectionId::bridge(config, Kind::Service, own, place))?;
+    let bridge = bridge.filter(|_| !identity::wants_remote_api(pod));
     let api = bridge.and_then(|bridge| alias(config, bridge, &home_endpoints(), false));
     let homes = [(own, place)].into_iter().chain(world.cluster.offered().filter(|(other, _)| *other != own));
     let copies = homes.take_while(|_| world.has_partial_names()).flat_map(|(home, place)| {
@@ -63,7 +62,13 @@ pub fn stale_alias(world: &OnCluster, twin: &Twin) -> Option<String> {
     let is_current = |short: &str, address: &Value| {
         let (name, namespace) = short.split_once('.').unwrap_or_default();
         let home = Key::new(namespace, name);
-        let has_it = |id: &ReflectionId| matches!(world.copy_of(id), Ok(Some(copy)) if copy.cluster_ip.as_deref() == address.as_str());
+        let has_it = |id: &ReflectionId| {
+            world
+                .copy_of(id)
+                .ok()
+                .flatten()
+                .is_some_and(|copy| copy.cluster_ip.as_deref() == address.as_str())
+        };
         let has_it_in = |place| has_it(&ReflectionId { kind, home: home.clone(), place });
         (home == home_endpoints() && has_it(&bridge))
             || world.places_for(&home.namespace).into_iter().any(has_it_in)

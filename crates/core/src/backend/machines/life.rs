@@ -156,18 +156,17 @@ impl TwinBackend for Machines {
 
     /// Says what a machine leaves undone. Every other edit is in the next delivery.
     fn follow_edits(&self, life: &mut Life, status: &Status, _: &Twin) -> Flow {
-        let world = &self.on(&life.world);
-        if let Some(policy) =
-            policies::restricting(world, life.pod).ok().flatten().filter(|_| life.pod.started)
+        let pod = life.pod;
+        if let Ok(Some(policy)) = policies::restricting(&self.on(&life.world), pod)
+            && pod.started
         {
             life.turn.tell(life.warning("NotEnforced", unenforced(&policy)));
-            let message =
-                format!("pod {} runs on a machine, where nothing enforces it", life.pod.meta.key.name);
+            let message = format!("pod {} runs on a machine, where nothing enforces it", pod.meta.key.name);
             life.turn.tell(Note::warning(Kind::NetworkPolicy, &policy, "NotEnforced", message));
         }
         if !status.outline[EPHEMERAL].items().is_empty() {
-            life.turn
-                .tell(life.warning("NotOffloaded", "a pod on a machine cannot have ephemeral containers"));
+            let message = "a pod on a machine cannot have ephemeral containers";
+            life.turn.tell(life.warning("NotOffloaded", message));
         }
         Ok(())
     }

@@ -63,6 +63,7 @@ fn can_end(spec: &Value) -> bool {
 pub enum ApiServer {
     Home,
     Remote,
+    /// The pod is refused for it.
     Misspelt,
 }
 

@@ -111,7 +111,7 @@ fn provision(world: &OnCluster, turn: &mut Turn, claim: &Claim) -> Flow {
         None => choose_place(world, turn, claim)?,
     };
     if let Some(why) = place.clone().err().or(turn.trouble()) {
-        progress::show(world, turn, claim, Some((progress::FAILED, &why)))?;
+        progress::show(world, turn, claim, Some((progress::Lack::ProvisioningFailed, &why)))?;
     }
     let place = place.map_err(|_| Halt::Wait)?;
     let spec = claim.spec.unpack();

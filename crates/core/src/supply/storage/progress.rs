@@ -16,12 +16,18 @@ use crate::engine::{Flow, Halt, Note, Turn};
 use crate::model::{Claim, Dependency, HomePod, OnCluster, RemoteClaim, Supply, Volume};
 use crate::spec::claim_of;
 
-pub const FAILED: &str = "ProvisioningFailed";
-const PENDING: &str = "Provisioning";
 /// A shorter wait is not worth a write.
 const SETTLING: Duration = Duration::from_secs(2);
 /// A remote that says nothing of a claim for this long may be waiting for a pod all the same.
 const SILENCE: Duration = Duration::from_secs(30);
+
+/// Why a claim has no storage. Its name is the reason of the condition, and of Events.
+#[derive(Clone, Copy, PartialEq, Eq, strum::IntoStaticStr)]
+pub enum Lack {
+    Provisioning,
+    ProvisioningFailed,
+    ClaimLost,
+}
 
 /// For a claim that has a volume.
 pub fn decide(world: &OnCluster, turn: &mut Turn, claim: &Claim, volume: &Volume) -> Flow {
@@ -30,7 +36,7 @@ pub fn decide(world: &OnCluster, turn: &mut Turn, claim: &Claim, volume: &Volume
     let opening = world.supply(&Dependency::Place(place.namespace.clone())).filter(|_| volume.is_withheld());
     let remote = match (world.supply(&Dependency::Volume(volume.meta.key.name.clone())), opening) {
         (Some(Supply::Blocked(why)), _) | (None, Some(Supply::Blocked(why))) => {
-            let reason = if volume.claim_uid.is_some() { "ClaimLost" } else { FAILED };
+            let reason = if volume.claim_uid.is_some() { Lack::ClaimLost } else { Lack::ProvisioningFailed };
             return show(world, turn, claim, Some((reason, why)));
         }
         (Some(Supply::Ready), _) if volume.adopted => {
@@ -53,7 +59,7 @@ pub fn decide(world: &OnCluster, turn: &mut Turn, claim: &Claim, volume: &Volume
     }
     if remote.lost {
         let why = format!("the remote's claim {place} has lost its volume");
-        return show(world, turn, claim, Some(("ClaimLost", &why)));
+        return show(world, turn, claim, Some((Lack::ClaimLost, &why)));
     }
     let events = events_of(turn, &remote)?;
     let needs_pod = events.iter().any(|event| event["reason"].text().starts_with("WaitFor"));
@@ -67,7 +73,8 @@ pub fn decide(world: &OnCluster, turn: &mut Turn, claim: &Claim, volume: &Volume
         (format!("the remote's claim {place} is Pending: {said}"), latest.is_some_and(is_warning));
     look_again(turn);
     if turn.held_for(&"pending", SETTLING) || has_failed {
-        show(world, turn, claim, Some((if has_failed { FAILED } else { PENDING }, &why)))?;
+        let reason = if has_failed { Lack::ProvisioningFailed } else { Lack::Provisioning };
+        show(world, turn, claim, Some((reason, &why)))?;
     }
     Ok(())
 }
@@ -105,15 +112,15 @@ fn show_capacity(turn: &mut Turn, claim: &Claim, capacity: &str) -> Flow {
 }
 
 /// Says on a claim and its pods why it has no storage or, with no reason, stops saying so.
-pub fn show(world: &OnCluster, turn: &mut Turn, claim: &Claim, why: Option<(&'static str, &str)>) -> Flow {
+pub fn show(world: &OnCluster, turn: &mut Turn, claim: &Claim, why: Option<(Lack, &str)>) -> Flow {
     let shown = claim.status.unpack();
     let mut status = shown.clone();
-    match why {
+    match why.map(|(reason, message)| (reason.into(), message)) {
         Some(why) => set_condition(&mut status, marks::REMOTE_BOUND, false, why, world.time(turn)),
         None => status.retain("conditions", |condition| condition["type"] != marks::REMOTE_BOUND),
     }
-    if let Some((reason, message)) = why.filter(|(reason, _)| *reason != PENDING) {
-        turn.tell(Note::warning(Kind::Claim, &claim.meta, reason, message));
+    if let Some((reason, message)) = why.filter(|(reason, _)| *reason != Lack::Provisioning) {
+        turn.tell(Note::warning(Kind::Claim, &claim.meta, reason.into(), message));
     }
     if let Some(patch) = merge_diff(&shown, &status) {
         let patch = json!({"status": patch});
@@ -127,10 +134,10 @@ fn for_pod(claim: &Key, why: &str) -> String {
 }
 
 /// A pod on this node takes its status from [`obstacle`]. Any other waits in the scheduler, which says nothing.
-fn tell_pods(world: &OnCluster, turn: &mut Turn, claim: &Claim, (reason, why): (&'static str, &str)) -> Flow {
+fn tell_pods(world: &OnCluster, turn: &mut Turn, claim: &Claim, (reason, why): (Lack, &str)) -> Flow {
     let (key, message) = (&claim.meta.key, for_pod(&claim.meta.key, why));
-    let note =
-        |pod: &Meta| Note { warning: reason != PENDING, ..Note::normal(Kind::Pod, pod, reason, &*message) };
+    let warning = reason != Lack::Provisioning;
+    let note = |pod: &Meta| Note { warning, ..Note::normal(Kind::Pod, pod, reason.into(), &*message) };
     world.node.mounting(key).for_each(|pod| turn.tell(note(&pod.meta)));
     if claim.volume.is_some() {
         return Ok(());
