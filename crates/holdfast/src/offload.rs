@@ -10,7 +10,7 @@ use holdfast_core::ops::offload::{Offloading, faults, withdraw};
 use holdfast_runtime::plans::{BRIEFLY, execute};
 use serde_json::{Value, json};
 
-use crate::clusters::{Clusters, Home, identify};
+use crate::clusters::{Clusters, Home};
 use crate::output;
 
 #[derive(clap::Subcommand)]
@@ -97,9 +97,6 @@ pub async fn offload(args: Args) -> Result<()> {
     let clusters =
         if args.lend { args.clusters.open().await?.into() } else { vec![args.clusters.home.open().await?] };
 
-    for cluster in &clusters {
-        identify(cluster).await?;
-    }
     let spec = execute(&clusters, BRIEFLY, |seen| order.store(seen)).await?;
     if !args.timeout.is_zero() {
         let remedy = "the policy is stored. Check that the agent runs with its webhook, and that its `namespaces` allow this one";
@@ -121,7 +118,7 @@ pub async fn offload(args: Args) -> Result<()> {
 
 pub async fn unoffload(args: Withdrawal) -> Result<()> {
     let (home, name) = (args.home.open().await?, &*args.namespace);
-    identify(&home).await?;
+
     if execute(&[home], BRIEFLY, |seen| withdraw(seen, name)).await? {
         output::line(&format!(
             "Namespace {name} has a NamespaceOffloading, which an agent with the Liqo switch follows; delete that too."

@@ -10,7 +10,7 @@ use holdfast_core::ops::plan::{Go, Seen};
 use crate::{Connection, drive, questions};
 
 /// For a plan that waits for nothing but its answers.
-pub const BRIEFLY: (Duration, &str) = (Duration::from_secs(60), "run this again");
+pub const BRIEFLY: (Duration, &str) = (Duration::from_secs(20), "check the kubeconfig, and run this again");
 
 /// Carries a plan out. It gives up after `limit` without progress, and then tells the remedy.
 pub async fn execute<T>(

@@ -155,3 +155,6 @@ pub const REFLECTED: &str = "holdfast.dev/reflected";
 pub fn is_ours(key: &str) -> bool {
     key.strip_prefix(DOMAIN).is_some_and(|rest| rest.starts_with('/'))
 }
+
+/// How the name of a Secret begins that the agent's tokens are bound to. The rest of that name is secret.
+pub const ANCHOR: &str = "anchor-";

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use super::marks::ANCHOR;
 use super::{Json, Key, Kind, Meta, Reason, fingerprint, includes};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::Display)]
@@ -238,7 +239,9 @@ pub fn cluster_id(answer: &Value) -> Option<&str> {
 
 impl fmt::Display for Request {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {} {} {}", self.verb.action(), self.side, self.kind.name(), self.key)
+        let is_anchor = self.kind == Kind::Secret && self.key.name.starts_with(ANCHOR);
+        let key = if is_anchor { self.key.sibling(format!("{ANCHOR}…")) } else { self.key.clone() };
+        write!(f, "{} {} {} {key}", self.verb.action(), self.side, self.kind.name())
     }
 }
 

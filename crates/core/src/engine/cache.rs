@@ -97,6 +97,7 @@ impl<T: Cached> Change<T> {
 /// What a cache can hold.
 pub trait Cached: Clone {
     fn meta(&self) -> &Meta;
+    fn meta_mut(&mut self) -> &mut Meta;
 }
 
 macro_rules! cached {
@@ -104,6 +105,10 @@ macro_rules! cached {
         impl $crate::engine::Cached for $projection {
             fn meta(&self) -> &$crate::api::Meta {
                 &self.meta
+            }
+
+            fn meta_mut(&mut self) -> &mut $crate::api::Meta {
+                &mut self.meta
             }
         }
     )*};
@@ -363,7 +368,9 @@ impl<T: Cached> Cache<T> {
         if !self.covers(&meta.key.namespace) {
             return Vec::new();
         }
-        let held = self.table.rows.get(&meta.key).map(|held| held.meta().version);
+        let row = self.table.rows.get_key_value(&meta.key);
+        let (key, held) =
+            (row.map_or(&meta.key, |(key, _)| key).clone(), row.map(|(_, held)| held.meta().version));
         let scope = self.scope(&meta.key.namespace);
         let stale = match via {
             // A list is the truth even if it is older than what we hold, as after a restore.
@@ -374,6 +381,12 @@ impl<T: Cached> Cache<T> {
         if via == Via::Watch {
             scope.version = scope.version.max(meta.version);
         }
-        (!stale).then(|| self.put(meta.key.clone(), read().map(Arc::new), changes)).into_iter().collect()
+        if stale {
+            return Vec::new();
+        }
+        let mut new = read();
+        // Every version of an object shares the strings of its key with the indexes.
+        new.iter_mut().filter(|new| new.meta().key == key).for_each(|new| new.meta_mut().key = key.clone());
+        vec![self.put(key, new.map(Arc::new), changes)]
     }
 }

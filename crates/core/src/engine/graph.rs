@@ -57,10 +57,10 @@ impl<S: Clone + Ord> Graph<S> {
         from.map_while(move |(read, reader)| reader.as_deref().filter(|_| *read == topic))
     }
 
+    /// Also gives the copy of the subject that all who name it share.
     fn vertex(&mut self, subject: &S) -> (Arc<S>, &mut Vertex<S>) {
-        let known = self.vertices.get_key_value(subject).map(|(shared, _)| shared.clone());
-        let shared = known.unwrap_or_else(|| Arc::new(subject.clone()));
-        (shared.clone(), self.vertices.entry(shared).or_default())
+        let entry = self.vertices.entry(Arc::new(subject.clone()));
+        (entry.key().clone(), entry.or_default())
     }
 
     /// Returns whether it is the first holder.
@@ -82,7 +82,8 @@ impl<S: Clone + Ord> Graph<S> {
     pub fn record(&mut self, subject: &S, reads: Reads, needs: &[S], supplies: bool) -> Vec<S> {
         let (shared, vertex) = self.vertex(subject);
         (vertex.supplies, vertex.patience) = (supplies, reads.patience);
-        let is_same = vertex.needs.iter().map(|need| &**need).eq(needs);
+        let before =
+            (!vertex.needs.iter().map(|need| &**need).eq(needs)).then(|| std::mem::take(&mut vertex.needs));
         if *vertex.reads != *reads.topics {
             let before = std::mem::replace(&mut vertex.reads, reads.topics[..].into());
             for dropped in before.iter().filter(|topic| reads.topics.binary_search(topic).is_err()) {
@@ -91,12 +92,16 @@ impl<S: Clone + Ord> Graph<S> {
             let added = reads.topics.iter().filter(|topic| before.binary_search(topic).is_err());
             self.readers.extend(added.map(|topic| (*topic, Some(shared.clone()))));
         }
-        if is_same {
-            return Vec::new();
-        }
-        let mut stirred: Vec<S> = needs.iter().filter(|need| self.hold(need)).cloned().collect();
-        let needs = needs.iter().map(|need| self.vertex(need).0).collect();
-        let before = std::mem::replace(&mut self.vertex(subject).1.needs, needs);
+        let Some(before) = before else { return Vec::new() };
+        let mut stirred = Vec::new();
+        let hold = |need: &S| {
+            let (shared, vertex) = self.vertex(need);
+            vertex.holders += 1;
+            stirred.extend((vertex.holders == 1).then(|| need.clone()));
+            shared
+        };
+        let needs = needs.iter().map(hold).collect();
+        self.vertex(subject).1.needs = needs;
         stirred.extend(before.iter().filter(|need| self.let_go(need)).map(|need| (**need).clone()));
         stirred
     }

@@ -13,8 +13,7 @@ pub const COMPONENT: &str = "app.kubernetes.io/component";
 
 pub const HOME_NAMESPACE: &str = "holdfast-system";
 
-/// How the name of a Secret begins that the agent's tokens are bound to.
-pub const ANCHOR: &str = "anchor-";
+pub use crate::api::marks::ANCHOR;
 
 /// The Helm release at home, and the stem of its objects' names. Helm allows 53 characters.
 pub fn home_name(node: &str) -> String {

@@ -87,7 +87,12 @@ impl<P: Plan> Executor<P> {
         if let (Some((limit, remedy)), Step::Wait(what) | Step::Write(what, _)) = (&self.limit, &step)
             && waited >= least.max(*limit)
         {
-            let what = if what.is_empty() { "writing" } else { what };
+            let what = match &step {
+                Step::Write(_, requests) if what.is_empty() => {
+                    requests.iter().map(|it| format!("trying to {it}")).take(1).collect()
+                }
+                _ => what.clone(),
+            };
             let cause = if self.said[1].is_empty() { String::new() } else { format!(" ({})", self.said[1]) };
             return self.outcome =
                 Some(Err(format!("gave up after {}s of {doing}{what}{cause}; {remedy}", limit.as_secs())));
@@ -146,6 +151,8 @@ impl<P: Plan> Core for Executor<P> {
                         self.seen.written.insert((request.side, request.kind, request.key.clone()));
                         if self.done.insert(fingerprint(&(&self.said[0], request.kind, &request.key))) {
                             (self.progressed, self.said[1]) = (Some(now), String::new());
+                        } else {
+                            self.not_before = self.not_before.max(now + PAUSE / 4);
                         }
                     }
                 }

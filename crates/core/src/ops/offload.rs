@@ -157,7 +157,7 @@ fn takers<'a>(seen: &'a Seen, spec: &Value) -> Go<Vec<&'a Value>> {
     require(!nodes.is_empty(), || {
         let asked = ["nodes", "nodeSelector"].into_iter().filter(|field| !spec[field].is_null());
         format!(
-            "no virtual node matches {}, so nothing is changed; see `kubectl get nodes -l {} --show-labels`, and the chart's nodeLabels",
+            "no virtual node matches {}, so no pod could go there; see `kubectl get nodes -l {} --show-labels`, and the chart's nodeLabels",
             asked.map(|field| format!("{field} {}", spec[field])).collect::<Vec<_>>().join(" and "),
             marks::NODE
         )

@@ -106,13 +106,11 @@ impl Seen {
     /// Null if the object is absent, or is of a custom kind that the cluster lacks.
     pub fn read(&self, request: Request) -> Go<&Value> {
         let group = request.kind.names().0;
-        // It came with Kubernetes 1.33.
-        let is_optional =
-            request.kind == Kind::ServiceCidr || (group.contains('.') && !group.ends_with(".k8s.io"));
+        let is_custom = group.contains('.') && !group.ends_with(".k8s.io");
         match self.outcome(&request)? {
             Ok(answer) => Ok(answer),
             Err(Failure::NotFound) => Ok(&Value::Null),
-            Err(failure) if is_optional && failure.is_unserved() => Ok(&Value::Null),
+            Err(failure) if is_custom && failure.is_unserved() => Ok(&Value::Null),
             Err(Failure::Unauthorized) => Err(Step::Refuse(format!(
                 "the {} cluster rejects the kubeconfig's credentials; renew them",
                 request.side

@@ -21,15 +21,7 @@ pub trait TwinBackend {
     fn survey(&self, life: &mut Life, place: &Key) -> Flow<Survey>;
 
     /// Deletes a twin so that nothing makes it again. With no `grace`, it gets its own.
-    fn delete(
-        &self,
-        world: &World,
-        turn: &mut Turn,
-        twin: &Twin,
-        proof: &Proof,
-        grace: Option<u64>,
-        note: Note,
-    ) -> Flow;
+    fn delete(&self, turn: &mut Turn, twin: &Twin, proof: &Proof, grace: Option<u64>, note: Note) -> Flow;
 
     /// The survey on which a home pod is removed. No twin may appear after one that has found none.
     fn last_survey(&self, life: &mut Life, place: &Key) -> Flow<Survey> {

@@ -202,7 +202,7 @@ impl<'a> Life<'a> {
 
     pub fn delete(&mut self, twin: &Twin, proof: &Proof, grace: Option<u64>) -> Flow {
         let note = self.deleted(twin, proof);
-        self.backend.delete(&self.world, self.turn, twin, proof, grace, note)
+        self.backend.delete(self.turn, twin, proof, grace, note)
     }
 
     fn estranged(&mut self, place: &Key) -> Flow {

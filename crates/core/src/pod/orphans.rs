@@ -50,6 +50,6 @@ pub fn decide(world: &World, backend: &dyn TwinBackend, turn: &mut Turn, key: &K
     );
     // A forced deletion asked for no grace. Otherwise the twin gets its own.
     let grace = orphans.witnessed(twin).then_some(1);
-    backend.delete(world, turn, twin, &proof, grace, note)?;
+    backend.delete(turn, twin, &proof, grace, note)?;
     Ok(false)
 }

@@ -60,7 +60,8 @@ impl Life<'_> {
     pub fn recording(&self, mut record: Record) -> Request {
         let mut patch = json!({});
         if self.pod.evictable {
-            let unlimited = tolerations::unlimited(&self.pod.spec.unpack()["tolerations"], &mut record);
+            let unlimited =
+                tolerations::unlimited(&self.pod.spec.fields(&["tolerations"])["tolerations"], &mut record);
             patch.slot("spec").set("tolerations", unlimited);
         }
         patch.slot("metadata").slot("annotations").set(marks::RECORD, record.annotation());

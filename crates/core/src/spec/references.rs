@@ -169,7 +169,7 @@ pub fn needs(pod: &Arc<str>, spec: &Value) -> Vec<Need> {
 }
 
 /// The copies that a twin's spec refers to.
-pub fn uses(spec: &Value) -> Vec<(Kind, Arc<str>)> {
+pub fn uses(spec: &Value) -> Box<[(Kind, Arc<str>)]> {
     let copies = needs(&Arc::default(), spec).into_iter().filter(|need| need.source != Source::Tokens);
     copies.map(|need| (need.source.kind(), need.name)).collect()
 }

@@ -12,18 +12,21 @@ const USUAL_SECONDS: i64 = 300;
 pub(crate) fn admits(node: &Value, tolerations: &[Value]) -> bool {
     let harmless = |taint: &Value| {
         taint["effect"] == "PreferNoSchedule"
-            || tolerations.iter().any(|toleration| tolerates(toleration, taint))
+            || tolerations
+                .iter()
+                .any(|it| tolerates(it, ["key", "effect", "value"].map(|field| taint[field].text())))
     };
     node["unschedulable"] != true && node["taints"].items().iter().all(harmless)
 }
 
-fn tolerates(toleration: &Value, taint: &Value) -> bool {
-    ["key", "effect"].iter().all(|field| ["", taint[field].text()].contains(&toleration[field].text()))
-        && (toleration["operator"] == "Exists" || toleration["value"].text() == taint["value"].text())
+fn tolerates(toleration: &Value, [key, effect, value]: [&str; 3]) -> bool {
+    ["", key].contains(&toleration["key"].text())
+        && ["", effect].contains(&toleration["effect"].text())
+        && (toleration["operator"] == "Exists" || toleration["value"].text() == value)
 }
 
 fn rides_out(toleration: &Value, taint: &str) -> bool {
-    tolerates(toleration, &json!({"key": taint, "effect": "NoExecute"}))
+    tolerates(toleration, [taint, "NoExecute", ""])
 }
 
 fn expiry(toleration: &Value) -> Option<i64> {

@@ -99,7 +99,13 @@ impl Steward {
     }
 
     pub async fn keep_up(self, webhook_port: u16) {
-        let furnish = || self.execute(|seen| self.tenant.furnish(seen, webhook_port));
+        let furnish = async {
+            // Each try may cost the tenant its own Service for some seconds.
+            while let Err(error) = self.execute(|seen| self.tenant.furnish(seen, webhook_port)).await {
+                tracing::warn!("cannot set the tenant up: {:?}", format!("{error:#}"));
+                tokio::time::sleep(Duration::from_secs(120)).await;
+            }
+        };
         let withdraw = || async {
             let authority = std::fs::read_to_string(Path::new(FILES).join("clients.crt"))?;
             self.execute(|seen| withdraw_trust(seen, &authority)).await
@@ -111,10 +117,6 @@ impl Steward {
                 tracing::info!("renewed the control plane's certificates");
             }
         };
-        tokio::join!(
-            insist("furnish the tenant", furnish),
-            insist("withdraw earlier authorities", withdraw),
-            renew
-        );
+        tokio::join!(furnish, insist("withdraw earlier authorities", withdraw), renew);
     }
 }

@@ -36,15 +36,7 @@ impl TwinBackend for Cluster {
 
     /// A keeper arms a template only if it then finds the twin unmarked. So once the mark is on, any
     /// template that could ever be armed exists already, and releasing that one ends the matter.
-    fn delete(
-        &self,
-        _: &World,
-        turn: &mut Turn,
-        twin: &Twin,
-        proof: &Proof,
-        grace: Option<u64>,
-        note: Note,
-    ) -> Flow {
+    fn delete(&self, turn: &mut Turn, twin: &Twin, proof: &Proof, grace: Option<u64>, note: Note) -> Flow {
         let hasten = twin.grace.zip(grace).is_some_and(|(given, wanted)| wanted.max(1) < given.seconds);
         if twin.meta.terminating && !hasten {
             return Ok(());

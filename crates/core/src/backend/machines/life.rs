@@ -14,7 +14,7 @@ use crate::config::Readiness;
 use crate::engine::{Flow, Halt, Note, Turn, patiently};
 use crate::guest::protocol::Order;
 use crate::model::fleet::{Entry, Launch, OnFleet, catalogue, plan};
-use crate::model::{Class, Supply, Twin, World, fleet};
+use crate::model::{Class, Supply, Twin, fleet};
 use crate::pod::{Contact, Life, SETTLING, Status, TwinBackend};
 use crate::proof::{Proof, Survey};
 use crate::spec::EPHEMERAL;
@@ -79,15 +79,7 @@ impl TwinBackend for Machines {
         Survey::of_machines(&self.on(&life.world), life.turn, life.pod)
     }
 
-    fn delete(
-        &self,
-        _: &World,
-        turn: &mut Turn,
-        twin: &Twin,
-        proof: &Proof,
-        grace: Option<u64>,
-        note: Note,
-    ) -> Flow {
+    fn delete(&self, turn: &mut Turn, twin: &Twin, proof: &Proof, grace: Option<u64>, note: Note) -> Flow {
         care::stop(turn, self.fleet.get(&twin.meta.uid).ok_or(Halt::Wait)?, proof, grace, note)
     }
 

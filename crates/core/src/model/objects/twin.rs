@@ -63,7 +63,7 @@ pub struct Twin {
     /// By Service, the address in its host aliases.
     pub aliased: Option<Packed>,
     /// The copies that it refers to, by their names on the remote.
-    pub uses: Vec<(Kind, Arc<str>)>,
+    pub uses: Box<[(Kind, Arc<str>)]>,
     pub status: Packed,
 }
 

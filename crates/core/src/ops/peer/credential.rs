@@ -201,10 +201,7 @@ impl Peering {
     }
 
     fn revoke(&self, seen: &Seen, by: Option<Succession>) -> Go {
-        let anchors = self.anchors(seen)?;
-        write(
-            "revoking the earlier credentials",
-            anchors.iter().filter_map(|anchor| by.as_ref()?.revoke(anchor)),
-        )
+        let staying = self.anchors(seen)?.into_iter().filter(|anchor| !Meta::read(anchor).terminating);
+        write("revoking the earlier credentials", staying.filter_map(|anchor| by.as_ref()?.revoke(anchor)))
     }
 }

@@ -92,7 +92,7 @@ impl Peering {
             Home => gateways::needs_opening(found) == Ok(true),
             Remote => found["metadata"]["labels"][POD_SECURITY] != gateways::LEVEL,
         };
-        write("", (is_closed && self.half(side).is_privileged).then(|| gateways::open(side, found)))
+        seen.write_once((is_closed && self.half(side).is_privileged).then(|| gateways::open(side, found)))
     }
 
     /// Helm never updates a definition. One that is not ours is only made if it is missing.

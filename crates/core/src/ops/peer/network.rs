@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::progress::{because, why_unready};
 use super::{Peering, Stage};
 use crate::api::Side::{Home, Remote};
-use crate::api::{Json, Key, Kind, Meta, Query, marks};
+use crate::api::{Json, Key, Kind, Meta, Query, Request, marks};
 use crate::naming::installed::{self, COMPONENT, POD_SECURITY};
 use crate::ops::peering::gateways::{self, Rollout};
 use crate::ops::peering::range::{self, Taken};
@@ -22,8 +22,15 @@ impl Peering {
     fn taken(&self, seen: &Seen) -> Go<Taken> {
         let all = |kind| seen.list(Home, kind, Query::default());
         // Before Kubernetes 1.33, only the Services themselves show their range.
-        let (nodes, services, ranges) = (all(Kind::Node)?, all(Kind::Service)?, all(Kind::ServiceCidr)?);
-        Ok(Taken::read(&self.order.config.node, nodes, all(Kind::Pod)?, services, ranges))
+        let ranges = seen.outcome(&Request::list(Home, Kind::ServiceCidr, "", Query::default()))?;
+        let ranges = ranges.as_ref().map_or(&[][..], |list| list["items"].items());
+        Ok(Taken::read(
+            &self.order.config.node,
+            all(Kind::Node)?,
+            all(Kind::Pod)?,
+            all(Kind::Service)?,
+            ranges,
+        ))
     }
 
     /// The Node keeps its range, and a new one gets a free one, unless the operator's values name another.

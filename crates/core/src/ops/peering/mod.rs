@@ -92,6 +92,11 @@ mod tests {
     }
 
     #[test]
+    fn an_anchors_name_is_never_printed() {
+        assert!(!anchor(&Config::new("edge", "home"), 0xabcdef).to_string().contains("abcdef"));
+    }
+
+    #[test]
     fn a_token_is_renewed_after_a_tenth_of_its_life_and_any_other_text_is_none() {
         let claims = json!({"iat": 1000, "exp": 2000, "kubernetes.io": {"namespace": "n", "serviceaccount": {"name": "a"}}});
         let text = format!("head.{}.signature", URL_SAFE_NO_PAD.encode(claims.to_string()));

@@ -72,15 +72,7 @@ impl TwinBackend for Sandboxes {
         Survey::of_list(&life.world, life.turn, life.pod, list, read)
     }
 
-    fn delete(
-        &self,
-        _: &World,
-        turn: &mut Turn,
-        _: &Twin,
-        proof: &Proof,
-        grace: Option<u64>,
-        note: Note,
-    ) -> Flow {
+    fn delete(&self, turn: &mut Turn, _: &Twin, proof: &Proof, grace: Option<u64>, note: Note) -> Flow {
         turn.attempt(proof.of_kind(kind()).delete(grace), Some(note))
     }
 }
