@@ -16,7 +16,7 @@ use crate::run::BRAKES;
 use crate::weather::{Loss, Step};
 use crate::{Report, Run, Tamper, network};
 
-/// These rest on Helm's records, or on commands that decide outside the core. Only tests on real clusters reach them.
+/// These belong to commands and to Helm's records, which no seed has. Their plans have tests of their own.
 const UNSIMULATED: [Reason; 12] = [
     Reason::Unoffloaded,
     Reason::Uninstalled,
