@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use holdfast_core::api::clip;
-use holdfast_lab::{Lab, Tools};
+use holdfast_lab::{Cluster, Lab, Tools};
 use serde_json::Value;
 use tokio::io::AsyncWriteExt;
 
@@ -61,6 +61,15 @@ pub async fn curl(args: &[&str]) -> Result<String> {
     Ok(Said::by(curl).await?.out)
 }
 
+/// What kubectl prints for these words, as the cluster's admin.
+pub async fn kubectl_line(cluster: &Cluster, line: &str) -> Result<String> {
+    cluster.kubectl(&Vec::from_iter(line.split(' '))).await
+}
+
+pub async fn kubectl_get(cluster: &Cluster, line: &str) -> Result<Value> {
+    Ok(serde_json::from_str(&kubectl_line(cluster, &format!("get {line} -o json")).await?)?)
+}
+
 /// `PATH`, with Helm on it.
 pub async fn path_with_helm() -> Result<OsString> {
     let helm = Tools::new(None).await?.path("helm").await?;
@@ -72,9 +81,12 @@ pub async fn path_with_helm() -> Result<OsString> {
 
 /// Packs the binary under test as [`OWN_IMAGE`].
 pub async fn pack_image(lab: &Lab) -> Result<PathBuf> {
-    let archive = lab.dir().join("holdfast.tar");
+    pack_program(holdfast().get_program().as_ref(), OWN_IMAGE, lab.dir().join("holdfast.tar")).await
+}
+
+pub async fn pack_program(program: &Path, image: &str, archive: PathBuf) -> Result<PathBuf> {
     let mut pack = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/image-archive.sh"));
-    pack.arg(holdfast().get_program()).arg(OWN_IMAGE).arg(&archive);
+    pack.arg(program).arg(image).arg(&archive);
     Said::by(pack).await?.ok().map(|_| archive)
 }
 

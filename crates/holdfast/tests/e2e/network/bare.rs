@@ -56,20 +56,15 @@ pub async fn addresses_lead_home(rig: &Rig, four: &Four) -> Result<()> {
     ensure!(refused.as_ref().is_some_and(|why| why.contains("refused")), "a closed port gives {refused:?}");
     server.way_to(twin).await?;
 
-    let policy =
-        json!({"metadata": {"name": "shut"}, "spec": {"podSelector": {}, "policyTypes": ["Ingress"]}});
-    rig.pair
-        .home
-        .api()
-        .create("/apis/networking.k8s.io/v1/namespaces/plain/networkpolicies", &policy)
-        .await?;
-    eventually(PATIENCE, "the policy to hold", || async {
-        ensure!(tokio::time::timeout(A_WHILE, twin.call(uncopied.ip, 80)).await.is_err());
+    let shut = object("shut", json!({"podSelector": {}, "policyTypes": ["Ingress"]}));
+    plain.create("networkpolicies", &shut).await?;
+    let hangs = async || Ok(tokio::time::timeout(A_WHILE, twin.call(uncopied.ip, 80)).await.is_err());
+    until_true("the policy to hold", hangs).await?;
+    eventually(PATIENCE, "doctor to vouch for bare addresses", || async {
+        let doctor = rig.terminal.json("doctor").await?;
+        let check = doctor["items"].item("check", "bare addresses");
+        ensure!(check["result"] == "ok" && check["detail"].text().contains("can dial"), "it says {check}");
         Ok(())
     })
-    .await?;
-    let doctor = rig.terminal.json("doctor").await?;
-    let check = doctor["items"].item("check", "bare addresses");
-    ensure!(check["result"] == "ok" && check["detail"].text().contains("can dial"), "doctor says {check}");
-    Ok(())
+    .await
 }

@@ -6,7 +6,6 @@ use anyhow::{Context, Result, ensure};
 use futures::FutureExt;
 use holdfast_lab::eventually;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpSocket;
 use tokio::time::timeout;
 
 use super::probe::Port::{Tcp, Udp};
@@ -25,9 +24,7 @@ pub async fn reach_any_port(rig: &Rig, four: &Four) -> Result<()> {
         for (home, node) in four.home.iter().zip(rig.pair.home.real_nodes()) {
             let to = (twin.ip, port.parts().1).into();
             let from_node = match port {
-                Tcp(_) => {
-                    Call::open(node.enter(|| Ok(TcpSocket::new_v4()?))?, to).await.map(|call| call.greeting)
-                }
+                Tcp(_) => Call::open(node.enter(tcp)?, to).await.map(|call| call.greeting),
                 Udp(_) => ask(node.enter(|| udp(0))?, to).await,
             };
             let from_pod = greet(&home.inside, twin.ip, port).await;
@@ -58,7 +55,7 @@ pub async fn end_as_they_would_directly(four: &Four) -> Result<()> {
 
 async fn refuse(from: &Probe, to: &Probe) -> Result<()> {
     for ip in [from.way_to(to).await?, to.ip] {
-        let socket = from.inside.enter(|| Ok(TcpSocket::new_v4()?))?;
+        let socket = from.inside.enter(tcp)?;
         let outcome = timeout(PROMPTLY, socket.connect((ip, CLOSED).into())).await?;
         let refused = outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused);
         ensure!(refused, "a closed port of {ip} gave {outcome:?}");

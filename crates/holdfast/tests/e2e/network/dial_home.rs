@@ -1,8 +1,8 @@
 //! The clusters trade places: nothing at home can dial the remote, which dials home.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use holdfast_fence::host::system_program;
-use holdfast_lab::{Cluster, eventually};
+use holdfast_lab::Cluster;
 use serde_json::json;
 
 use super::probe::Probe;
@@ -45,12 +45,8 @@ pub async fn serves_as_well(rig: &Rig) -> Result<()> {
     let twin = rig.pair.twin_of(&far.pod).await?;
     let works = async || {
         tokio::try_join!(near.way_to(&far), far.way_to(&near))?;
-        eventually(PATIENCE, "the twin's log", || async {
-            let log = home.kubectl(&["logs", "-n", "docked", "far"]).await?;
-            ensure!(log.contains("ashore"), "it is {log:?}");
-            Ok(())
-        })
-        .await
+        let tells = async || Ok(space.kubectl(&["logs", "far"]).await?.contains("ashore"));
+        until_true("the twin's log", tells).await
     };
     works().await?;
 
@@ -64,8 +60,12 @@ pub async fn serves_as_well(rig: &Rig) -> Result<()> {
     )?;
 
     until_all_ready(home, &parts("dock"), 2).await?;
-    let checks = rig.terminal.attempt("doctor").await?.out;
-    let names = |part| checks.lines().any(|line| line.split_whitespace().take(3).any(|word| word == part));
-    ensure!(names("dock") && names("dialler"), "doctor overlooks them");
-    Ok(())
+    // Only the agent can tell of the diallers, and it may still be linking again.
+    until_true("doctor to name the docks and the diallers", async || {
+        let checks = rig.terminal.attempt("doctor").await?.out;
+        let names =
+            |part| checks.lines().any(|line| line.split_whitespace().take(3).any(|word| word == part));
+        Ok(names("dock") && names("dialler"))
+    })
+    .await
 }

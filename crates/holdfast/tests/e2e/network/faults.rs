@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use futures::future::{join_all, try_join_all};
 use holdfast_core::api::Json;
 use holdfast_fence::host::system_program;
-use holdfast_lab::{Cluster, eventually};
+use holdfast_lab::Cluster;
 use serde_json::Value;
 
 use super::probe::*;
@@ -93,9 +93,8 @@ pub async fn the_path_changes(rig: &Rig, four: &Four) -> Result<()> {
     let Pair { home, remote, .. } = &rig.pair;
     let (relays, gateways) = (until_whole(rig, four).await?, home.api().list(&parts("gateway")).await?);
     let mut calls = four.calls(4).await?;
-    let ways =
-        try_join_all(four.crossings().map(async |(from, to)| anyhow::Ok((from, from.way_to(to).await?))))
-            .await?;
+    let ways = four.crossings().map(async |(from, to)| anyhow::Ok((from, from.way_to(to).await?)));
+    let ways = try_join_all(ways).await?;
     let dial = async {
         loop {
             try_join_all(ways.iter().map(|(from, ip)| from.call(*ip, 80))).await?;
@@ -141,26 +140,20 @@ async fn goes_direct_and_falls_back(rig: &Rig, four: &Four) -> Result<()> {
     nft(&format!("table ip test {{ chain direct {{ type filter hook prerouting priority raw; tcp dport {port} counter; }}; }}")).await?;
     let metered = async || -> Result<usize> {
         let listed = nft("list table ip test").await?;
-        Ok(listed
-            .split_whitespace()
-            .skip_while(|word| *word != "bytes")
-            .nth(1)
-            .context("no counter")?
-            .parse()?)
+        let bytes = listed.split_whitespace().skip_while(|word| *word != "bytes").nth(1);
+        Ok(bytes.context("no counter")?.parse()?)
     };
-    eventually(PATIENCE, "traffic to take the node port", || async {
+    until_true("traffic to take the node port", async || {
         let before = metered().await?;
         home.call(twin.ip, 80).await?.echo(BYTES).await?;
-        ensure!(metered().await? - before > BYTES);
-        Ok(())
+        Ok(metered().await? - before > BYTES)
     })
     .await?;
 
     nft(&format!("add rule ip test direct tcp dport {port} drop")).await?;
     let blocked = Instant::now();
-    try_join_all(four.crossings().map(|(from, to)| from.way_to(to)))
-        .await
-        .context("with the node port blocked")?;
+    let ways = four.crossings().map(|(from, to)| from.way_to(to));
+    try_join_all(ways).await.context("with the node port blocked")?;
     println!("traffic fell back to the API server within {:.1?}", blocked.elapsed());
     Ok(())
 }

@@ -30,7 +30,7 @@ pub async fn form_a_cluster(rig: &Rig) -> Result<()> {
     let set = json!({"spec": {"serviceName": "etcd", "podManagementPolicy": "Parallel"}});
     space.create("statefulsets", &merged(workload("etcd", 3, merged(running(&script), apart)), set)).await?;
     let pods = space.ready_pods(3).await?;
-    ensure!(pods.iter().any(|pod| pod["spec"]["nodeName"] == NODE), "no member is offloaded");
+    ensure!(pods.iter().any(|pod| node_of(pod) == NODE), "no member is offloaded");
 
     // Each writes through the next, and reads with a quorum from itself.
     try_join_all(pods.iter().zip(pods.iter().cycle().skip(1)).map(async |(pod, next)| {

@@ -36,7 +36,7 @@ pub async fn mean_what_they_do_at_home(rig: &Rig, four: &Four) -> Result<()> {
     twin.find("late.later", &late).await?;
     for (space, name, target) in [(&space, "outward", &late), (&later, "inward", other)] {
         let spec = json!({"type": "ExternalName", "externalName": target.service_name()});
-        space.create("services", &json!({"metadata": {"name": name}, "spec": spec})).await?;
+        space.create("services", &object(name, spec)).await?;
         twin.find(&format!("{name}.{}", space.name), target).await?;
     }
 

@@ -72,9 +72,7 @@ pub async fn follow_the_specification(rig: &Rig) -> Result<()> {
         }
         let shown: Vec<_> =
             policies.iter().map(|policy| format!("{}: {}", policy.namespace, policy.spec())).collect();
-        eventually(PATIENCE, "the specification's answers", || try_all(&table))
-            .await
-            .with_context(|| format!("case {case}:\n{}\n", shown.join("\n")))?;
+        until_all_hold(&table).await.with_context(|| format!("case {case}:\n{}\n", shown.join("\n")))?;
     }
     println!("the policies refused {} connections and allowed {}", counts[0], counts[1]);
     ensure!(counts[0] > 0);
@@ -110,7 +108,7 @@ async fn apply(rig: &Rig, policies: &[Policy]) -> Result<()> {
         home.api().delete(&path_in(namespace.name, "networkpolicies")).await?;
     }
     for (index, policy) in policies.iter().enumerate() {
-        let object = json!({"metadata": {"name": format!("policy-{index}")}, "spec": policy.spec()});
+        let object = object(&format!("policy-{index}"), policy.spec());
         home.api().create(&path_in(policy.namespace, "networkpolicies"), &object).await?;
     }
     home.enforce_policies().await
@@ -130,8 +128,18 @@ impl Try<'_> {
     }
 }
 
+/// The first rounds are short, since a policy that has not arrived yet makes a call hang. A slow machine needs longer.
+async fn until_all_hold(table: &[Try<'_>]) -> Result<()> {
+    let mut patience = Duration::from_secs(1);
+    eventually(PATIENCE, "the specification's answers", || {
+        patience = PROMPTLY.min(patience * 2);
+        try_all(table, patience)
+    })
+    .await
+}
+
 /// What must be refused starts first and gets longer than the slowest answer took, so load cannot pass for a refusal.
-async fn try_all(table: &[Try<'_>]) -> Result<()> {
+async fn try_all(table: &[Try<'_>], patience: Duration) -> Result<()> {
     let mut refused = JoinSet::new();
     for one in table.iter().filter(|one| !one.allowed) {
         let (from, ip, port, shown) = (one.from.inside.clone(), one.ip, one.port, one.show());
@@ -139,24 +147,17 @@ async fn try_all(table: &[Try<'_>]) -> Result<()> {
             .spawn(async move { greet(&from, ip, port).await.ok().map(|_| format!("{shown} got through")) });
     }
     let allowed = table.iter().filter(|one| one.allowed).map(async |one| {
-        match tokio::time::timeout(Duration::from_secs(2), greet(&one.from.inside, one.ip, one.port)).await {
+        match tokio::time::timeout(patience, greet(&one.from.inside, one.ip, one.port)).await {
             Ok(Ok(greeting)) if greeting.server == one.to.name => None,
-            other => Some(format!(
-                "{} gave {:?}",
-                one.show(),
-                other.ok().map(|ended| ended.map_err(|error| format!("{error:#}")))
-            )),
+            Ok(Ok(greeting)) => Some(format!("{} gave {greeting:?}", one.show())),
+            Ok(Err(error)) => Some(format!("{} gave {error:#}", one.show())),
+            Err(_) => Some(format!("{} gave nothing within {patience:?}", one.show())),
         }
     });
     let mut wrong: Vec<_> = join_all(allowed).await.into_iter().flatten().collect();
     tokio::time::sleep(Duration::from_millis(400)).await;
     wrong.extend(std::iter::from_fn(|| refused.try_join_next()).flatten().flatten());
-    ensure!(
-        wrong.is_empty(),
-        "{} of {} are wrong: {:#?}",
-        wrong.len(),
-        table.len(),
-        &wrong[..wrong.len().min(8)]
-    );
+    let first = &wrong[..wrong.len().min(8)];
+    ensure!(wrong.is_empty(), "{} of {} are wrong: {first:#?}", wrong.len(), table.len());
     Ok(())
 }

@@ -86,9 +86,7 @@ impl Call {
 /// Asks a probe who it is.
 pub async fn greet(from: &Container, ip: IpAddr, port: Port) -> Result<Greeting> {
     match port {
-        Tcp(port) => {
-            Ok(Call::open(from.enter(|| Ok(TcpSocket::new_v4()?))?, (ip, port).into()).await?.greeting)
-        }
+        Tcp(port) => Ok(Call::open(from.enter(tcp)?, (ip, port).into()).await?.greeting),
         Udp(port) => ask(from.enter(|| udp(0))?, (ip, port).into()).await,
     }
 }
@@ -100,6 +98,10 @@ pub async fn ask(socket: std::net::UdpSocket, to: SocketAddr) -> Result<Greeting
     let length =
         timeout(PROMPTLY, socket.recv(&mut reply)).await.with_context(|| format!("asking {to} by UDP"))??;
     Greeting::parse(std::str::from_utf8(&reply[..length])?)
+}
+
+pub fn tcp() -> Result<TcpSocket> {
+    Ok(TcpSocket::new_v4()?)
 }
 
 pub fn udp(port: u16) -> Result<std::net::UdpSocket> {
@@ -133,7 +135,7 @@ impl Probe {
     }
 
     pub fn is_twin(&self) -> bool {
-        self.pod["spec"]["nodeName"] == NODE
+        node_of(&self.pod) == NODE
     }
 
     pub fn service_name(&self) -> String {
@@ -147,7 +149,7 @@ impl Probe {
     pub fn listen(&self, port: Port) -> Result<()> {
         match port {
             Tcp(port) => {
-                let socket = self.inside.enter(|| Ok(TcpSocket::new_v4()?))?;
+                let socket = self.inside.enter(tcp)?;
                 socket.bind(([0; 4], port).into())?;
                 tokio::spawn(accept(socket.listen(256)?, self.name.clone(), self.resets.clone()));
             }
@@ -173,7 +175,7 @@ impl Probe {
     }
 
     pub async fn call(&self, ip: IpAddr, port: u16) -> Result<Call> {
-        let call = Call::open(self.inside.enter(|| Ok(TcpSocket::new_v4()?))?, (ip, port).into()).await;
+        let call = Call::open(self.inside.enter(tcp)?, (ip, port).into()).await;
         call.with_context(|| format!("from {}", self.name))
     }
 
@@ -226,7 +228,7 @@ pub fn probe_service(name: &str, spec: Value) -> Value {
     let ports = PORTS.into_iter().chain([Tcp(CLOSED)]).map(Port::parts).map(|(protocol, port)| {
         json!({"name": format!("{}-{port}", protocol.to_lowercase()), "protocol": protocol, "port": port})
     });
-    json!({"metadata": {"name": name}, "spec": merged(json!({"ports": ports.collect::<Value>()}), spec)})
+    object(name, merged(json!({"ports": ports.collect::<Value>()}), spec))
 }
 
 /// Selects every probe of a namespace.
@@ -279,9 +281,8 @@ impl Four {
 /// Talks on every connection until one fails.
 pub async fn chat<T>(calls: &mut [Call]) -> Result<T> {
     loop {
-        try_join_all(calls.iter_mut().map(|call| call.echo(100)))
-            .await
-            .context("an old connection was cut")?;
+        let echoes = calls.iter_mut().map(|call| call.echo(100));
+        try_join_all(echoes).await.context("an old connection was cut")?;
         tokio::time::sleep(Duration::from_millis(300)).await;
     }
 }

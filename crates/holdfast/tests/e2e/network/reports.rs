@@ -5,16 +5,14 @@ use holdfast_core::api::Json;
 use holdfast_core::network::report::{Path, Report};
 use holdfast_lab::{Container, eventually};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpSocket;
 
 use super::probe::*;
 use super::rig::*;
 use crate::kit::*;
 
 async fn fetch(from: &Container, ip: &str, path: &str) -> Result<String> {
-    let socket = from.enter(|| Ok(TcpSocket::new_v4()?))?;
-    let (mut stream, mut reply) =
-        (socket.connect((ip.parse::<std::net::IpAddr>()?, 9464).into()).await?, String::new());
+    let to = std::net::SocketAddr::new(ip.parse()?, 9464);
+    let (mut stream, mut reply) = (from.enter(tcp)?.connect(to).await?, String::new());
     stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await?;
     stream.read_to_string(&mut reply).await?;
     Ok(reply.split_once("\r\n\r\n").context("the reply has no body")?.1.into())
@@ -28,7 +26,7 @@ fn sample(page: &str, series: &str) -> Result<f64> {
 pub async fn show_links_traffic_and_refusals(rig: &Rig, four: &Four) -> Result<()> {
     let (Pair { home, remote, .. }, caller, twin) = (&rig.pair, &four.home[0], &four.twins[0]);
     let gateways = until_all_ready(home, &parts("gateway"), 2).await?;
-    let gateway = gateways.iter().find(|pod| pod["spec"]["nodeName"] == FIRST).context("no gateway")?;
+    let gateway = gateways.iter().find(|pod| node_of(pod) == FIRST).context("no gateway")?;
     let inside = home.container(gateway).await?;
     let ask = async |path| fetch(&inside, "127.0.0.1", path).await;
     let mut call = caller.call(caller.way_to(twin).await?, 80).await?;
@@ -60,8 +58,9 @@ pub async fn show_links_traffic_and_refusals(rig: &Rig, four: &Four) -> Result<(
         Ok(hops.iter().all(|hop| doctor["items"].item("check", hop)["result"] == "ok"))
     })
     .await?;
-    let status = rig.terminal.run("status").await?;
-    ensure!(status.contains("path api-server, round trip"), "status shows no path");
+    // Other checks start pods meanwhile, and a busy gateway may not answer in time.
+    let shows_path = async || Ok(rig.terminal.run("status").await?.contains("path api-server, round trip"));
+    until_true("status to show the path", shows_path).await?;
 
     ensure!(sample(&ask("/metrics").await?, r#"refusals_total{kind="refused"}"#)? > 0.0);
     // Either relay may have carried the call.

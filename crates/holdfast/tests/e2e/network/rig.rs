@@ -82,7 +82,7 @@ impl Rig {
 
     /// Where a pod of home really runs.
     pub async fn container(&self, pod: &Value) -> Result<Container> {
-        if pod["spec"]["nodeName"] == NODE {
+        if node_of(pod) == NODE {
             self.pair.remote.container(&self.pair.twin_of(pod).await?).await
         } else {
             self.pair.home.container(pod).await
@@ -92,18 +92,11 @@ impl Rig {
     pub async fn print_logs(&self) {
         for cluster in [&self.pair.home, &self.pair.remote] {
             println!("{}", cluster.kubectl(&["get", "pods", "-A", "-o", "wide"]).await.unwrap_or_default());
-            for pod in cluster
-                .api()
-                .list("/api/v1/pods?labelSelector=holdfast.dev%2Fpeering")
-                .await
-                .unwrap_or_default()
-            {
+            let own = cluster.api().list("/api/v1/pods?labelSelector=holdfast.dev%2Fpeering").await;
+            for pod in own.unwrap_or_default() {
                 let log = cluster.kubectl(&["logs", "--tail=15", "-n", namespace_of(&pod), name(&pod)]).await;
-                println!(
-                    "--- end of {}'s log ---\n{}",
-                    name(&pod),
-                    log.unwrap_or_else(|error| error.to_string())
-                );
+                let log = log.unwrap_or_else(|error| error.to_string());
+                println!("--- end of {}'s log ---\n{log}", name(&pod));
             }
         }
     }
@@ -117,7 +110,7 @@ pub fn parts(component: &str) -> String {
 /// Kills a pod's container with SIGKILL, and waits until another runs in its place.
 pub async fn kill(cluster: &Cluster, pod: &Value) -> Result<()> {
     let id = container(pod)["containerID"].text();
-    for node in cluster.real_nodes().iter().filter(|node| pod["spec"]["nodeName"] == node.name()) {
+    for node in cluster.real_nodes().iter().filter(|node| node_of(pod) == node.name()) {
         node.kill_container(id).await?;
     }
     let replaced =
@@ -149,7 +142,7 @@ pub fn listening(port: u16, spec: Value) -> Value {
 }
 
 pub fn app_pod(name: &str, spec: Value) -> Value {
-    json!({"metadata": {"name": name, "labels": {"app": name}}, "spec": spec})
+    labelled(object(name, spec), name)
 }
 
 pub fn app_service(name: &str, port: u16) -> Value {

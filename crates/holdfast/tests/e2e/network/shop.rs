@@ -1,6 +1,5 @@
 //! Traefik at home serves an offloaded app that uses PostgreSQL at home and Redis on the remote.
 
-use std::cell::RefCell;
 use std::net::SocketAddr;
 use std::time::Duration;
 
@@ -34,21 +33,19 @@ pub async fn loses_no_request(rig: &Rig, four: &Four) -> Result<()> {
     let (base, shop) = tokio::try_join!(Space::new(&rig.pair, "base"), rig.offloaded("shop", "remote"))?;
     let (front, ..) = tokio::try_join!(traefik(rig, &base), postgres(&base), redis(&shop))?;
     let old = app(&shop).await?;
-    ensure!(old.iter().all(|pod| pod["spec"]["nodeName"] == NODE), "the shop is not offloaded");
+    ensure!(old.iter().all(|pod| node_of(pod) == NODE), "the shop is not offloaded");
     let request = async || {
-        let socket = rig.pair.home.real_nodes()[1].enter(|| Ok(TcpSocket::new_v4()?))?;
+        let socket = rig.pair.home.real_nodes()[1].enter(tcp)?;
         tokio::time::timeout(PROMPTLY * 2, hit(socket, front)).await?
     };
     let mut calls = four.calls(1).await?;
     eventually(PATIENCE, "the first page", request).await?;
 
-    let pages = RefCell::new(vec![]);
+    let mut pages = vec![];
     let browse = async {
         loop {
             let page = request().await;
-            pages
-                .borrow_mut()
-                .push(page.map_err(|error| format!("at {}: {error:#}", jiff::Timestamp::now())));
+            pages.push(page.map_err(|error| format!("at {}: {error:#}", jiff::Timestamp::now())));
             tokio::time::sleep(Duration::from_millis(200)).await;
         }
     };
@@ -57,21 +54,12 @@ pub async fn loses_no_request(rig: &Rig, four: &Four) -> Result<()> {
         cut = chat(&mut calls) => cut?,
         () = browse => {}
     }
-    let (mut pages, last) = (pages.take(), request().await?);
+    let (count, last) = (pages.len(), request().await?);
     let failures: Vec<_> = pages.iter().filter_map(|page| page.as_ref().err()).collect();
-    ensure!(
-        failures.is_empty(),
-        "{} of {} requests failed: {:#?}",
-        failures.len(),
-        pages.len(),
-        &failures[..failures.len().min(5)]
-    );
-    println!("{} requests were served", pages.len());
-    ensure!(
-        last.0 == "two" && last.1 > pages.len(),
-        "after {} requests, the page says {last:?}",
-        pages.len()
-    );
+    let first = &failures[..failures.len().min(5)];
+    ensure!(failures.is_empty(), "{} of {count} requests failed: {first:#?}", failures.len());
+    println!("{count} requests were served");
+    ensure!(last.0 == "two" && last.1 > count, "after {count} requests, the page says {last:?}");
     ensure!(pages.swap_remove(0).is_ok_and(|first| first.0 == "one"));
     shop.delete("deployments/app").await?;
     base.delete("pods/traefik").await
@@ -101,14 +89,8 @@ async fn redis(shop: &Space<'_>) -> Result<Value> {
 /// The program is mounted from the machine, since it is too large to import quickly.
 async fn traefik(rig: &Rig, base: &Space<'_>) -> Result<SocketAddr> {
     let home = &rig.pair.home;
-    let binding = [
-        "create",
-        "clusterrolebinding",
-        "traefik",
-        "--clusterrole=cluster-admin",
-        "--serviceaccount=base:default",
-    ];
-    home.kubectl(&binding).await?;
+    let binding = "clusterrolebinding traefik --clusterrole=cluster-admin --serviceaccount=base:default";
+    kubectl_line(home, &format!("create {binding}")).await?;
     let script = "exec /traefik --entrypoints.web.address=:8000 --providers.kubernetesingress \
         --providers.providersthrottleduration=100ms --global.checknewversion=false --global.sendanonymoususage=false";
     let mount = json!({
@@ -134,7 +116,7 @@ async fn app(shop: &Space<'_>) -> Result<Vec<Value>> {
         .await?;
     let path = json!({"path": "/", "pathType": "Prefix", "backend": {"service": {"name": "app", "port": {"number": 80}}}});
     let rules = json!([{"host": "shop.test", "http": {"paths": [path]}}]);
-    shop.create("ingresses", &json!({"metadata": {"name": "app"}, "spec": {"rules": rules}})).await?;
+    shop.create("ingresses", &object("app", json!({"rules": rules}))).await?;
     shop.ready_pods(3).await
 }
 
@@ -151,14 +133,12 @@ async fn roll_under_kills(rig: &Rig, shop: &Space<'_>, old: &[Value]) -> Result<
 /// Each kill hits the agent that holds the Lease.
 async fn kill_agents(rig: &Rig) -> Result<()> {
     let home = &rig.pair.home;
+    let lease = format!("/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/{NODE}");
     let mut killed = String::new();
     for _ in 0..KILLS {
         let leader;
         (leader, killed) = eventually(PATIENCE, "another agent to lead", || async {
-            let lease = home
-                .api()
-                .require(&format!("/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/{NODE}"))
-                .await?;
+            let lease = home.api().require(&lease).await?;
             let (holder, agents) =
                 (lease["spec"]["holderIdentity"].text(), home.api().list(&parts("agent")).await?);
             let leads =

@@ -33,21 +33,15 @@ pub async fn gets_nothing(rig: &Rig, four: &Four) -> Result<()> {
     for slice in remote.api().list(&path_in(namespace_of(&real), &slices)).await? {
         let ip: IpAddr = slice["endpoints"][0]["addresses"][0].text().parse()?;
         for (name, door) in [("tcp-80", Port::Tcp as fn(u16) -> Port), ("udp-80", Port::Udp)] {
-            ways.extend(
-                slice["ports"].item("name", name)["port"].as_u64().map(|port| (ip, door(port as u16))),
-            );
+            let port = slice["ports"].item("name", name)["port"].as_u64();
+            ways.extend(port.map(|port| (ip, door(port as u16))));
         }
     }
     ensure!(ways.len() > 2 * PORTS.len(), "found no door");
     let open = async |from: &Container| {
         let tries = ways.iter().map(|(ip, port)| greet(from, *ip, *port));
-        join_all(tries)
-            .await
-            .iter()
-            .zip(&ways)
-            .filter(|(tried, _)| tried.is_ok())
-            .map(|(_, way)| *way)
-            .collect::<Vec<_>>()
+        let tried = ways.iter().copied().zip(join_all(tries).await);
+        tried.filter_map(|(way, outcome)| outcome.is_ok().then_some(way)).collect::<Vec<_>>()
     };
     let (to_twin, to_stranger) = tokio::join!(open(&twin.inside), open(&stranger));
     ensure!(to_twin == ways, "of {ways:?}, a twin gets through only {to_twin:?}");

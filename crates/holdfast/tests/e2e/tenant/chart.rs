@@ -39,8 +39,7 @@ async fn a_wrong_name_or_value_is_named() -> Result<()> {
     render("My_Team", &[]).await?.refuses("not a tenant's name")?;
     render("a-dns", &[]).await?.refuses("not ending in -dns")?;
     render("a", &["--set", "dns.replica=3"]).await?.refuses("replica")?;
-    render("a", &["--set", "agent.extraArgs={--allow-host-access}"])
-        .await?
-        .refuses("isolation.pods=false")?;
+    let host_access = ["--set", "agent.extraArgs={--allow-host-access}"];
+    render("a", &host_access).await?.refuses("isolation.pods=false")?;
     render("a", &["--set", "isolation.enabled=yes"]).await?.refuses("enabled")
 }

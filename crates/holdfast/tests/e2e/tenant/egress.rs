@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use holdfast_core::api::Json;
 use holdfast_core::network::IpNet;
 use holdfast_lab::eventually;
@@ -47,21 +47,18 @@ fn may_reach(policies: &[Value], from: &Value, to: &Value, port: u16) -> bool {
 
 /// Waits until the twin whose name starts with `from` may reach exactly these.
 async fn reaches(tenant: &Tenant<'_>, other: &Tenant<'_>, from: &str, expected: &[&str]) -> Result<()> {
-    let twin = async |tenant: &Tenant<'_>, start: &str| {
-        tenant.twins().await?.into_iter().find(|twin| name(twin).starts_with(start)).context("it has no twin")
-    };
     let at = |namespace: &str, address: &str| json!({"metadata": {"namespace": namespace}, "status": {"podIP": address}});
     let targets = [
-        ("own pod", twin(tenant, "db-0").await?, 8080),
+        ("own pod", tenant.twin("db-0").await?, 8080),
         ("own API", tenant.control_plane().await?, 6443),
         ("public", at("", "203.0.113.7"), 443),
-        ("other pod", twin(other, "db-0").await?, 8080),
+        ("other pod", other.twin("db-0").await?, 8080),
         ("other API", other.control_plane().await?, 6443),
         ("host's pod", at("kube-system", "10.101.1.200"), 53),
     ];
     eventually(PATIENCE, &format!("{from} to reach {expected:?}"), || async {
         let policies = tenant.host.cluster.api().list(&path_in(TEAM, "networkpolicies")).await?;
-        let from = twin(tenant, from).await?;
+        let from = tenant.twin(from).await?;
         let open = targets.iter().filter(|(_, to, port)| may_reach(&policies, &from, to, *port));
         let open: Vec<&str> = open.map(|(what, ..)| *what).collect();
         ensure!(open == expected, "it reaches {open:?}");
@@ -87,11 +84,9 @@ pub async fn is_bounded(tenant: &Tenant<'_>, other: &Tenant<'_>) -> Result<()> {
     reaches(tenant, other, "newcomer", &[]).await?;
     tenant.kubectl("delete pod -n front newcomer").await?;
 
+    let blocks = json!([{"ipBlock": {"cidr": "0.0.0.0/0"}}, {"ipBlock": {"cidr": "10.0.0.0/8"}}]);
     for (egress, expected) in [
-        (
-            json!([{"to": [{"ipBlock": {"cidr": "0.0.0.0/0"}}, {"ipBlock": {"cidr": "10.0.0.0/8"}}]}]),
-            &["public"][..],
-        ),
+        (json!([{"to": blocks}]), &["public"][..]),
         (json!([{}]), ALL),
         (json!([{"to": [{"namespaceSelector": {}}]}]), &["own pod"]),
     ] {

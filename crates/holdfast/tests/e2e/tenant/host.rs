@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::Command;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use holdfast_core::api::{Json, marks};
 use holdfast_lab::{Cluster, ClusterSpec, Lab, Process, Route, User, eventually, write_image};
 use serde_json::{Value, json};
@@ -17,9 +17,9 @@ pub const TEAM: &str = "team";
 pub const EVICTION: std::time::Duration = std::time::Duration::from_secs(20);
 
 pub fn socat() -> Result<PathBuf> {
-    Some(PathBuf::from("/usr/bin/socat"))
-        .filter(|socat| socat.exists())
-        .ok_or(anyhow::anyhow!("socat is not installed"))
+    let socat = PathBuf::from("/usr/bin/socat");
+    ensure!(socat.exists(), "socat is not installed");
+    Ok(socat)
 }
 
 pub struct Host {
@@ -36,12 +36,11 @@ impl Host {
         let cluster = lab.cluster(ClusterSpec::new("host").real_nodes(1).dns().quick_restarts()).await?;
         let (node, tools) = (&cluster.real_nodes()[0], cluster.tools());
         // Upstream's images, made from upstream's programs.
-        let (mut names, mut programs) = (
-            vec!["lab.test/tools:1".to_owned()],
-            vec![("socat", socat()?), ("etcdutl", tools.path("etcdctl").await?)],
-        );
+        let version = format!("v{}", tools.version());
+        let mut names = vec!["lab.test/tools:1".to_owned()];
+        let mut programs = vec![("socat", socat()?), ("etcdutl", tools.path("etcdctl").await?)];
         for program in ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl"] {
-            names.push(format!("lab.test/{program}:v{}", tools.version()));
+            names.push(format!("lab.test/{program}:{version}"));
             programs.push((program, tools.path(program).await?));
         }
         let archive = lab.dir().join("kubernetes.tar");
@@ -51,27 +50,16 @@ impl Host {
         node.import_image(&pack_image(&lab).await?).await?;
 
         let labels = json!({"pod-security.kubernetes.io/enforce": "baseline"});
-        cluster
-            .api()
-            .create("/api/v1/namespaces", &json!({"metadata": {"name": TEAM, "labels": labels}}))
-            .await?;
-        cluster
-            .kubectl(&["create", "rolebinding", "dev", "-n", TEAM, "--clusterrole=admin", "--user=dev"])
-            .await?;
+        let team = json!({"metadata": {"name": TEAM, "labels": labels}});
+        cluster.api().create("/api/v1/namespaces", &team).await?;
+        kubectl_line(&cluster, "create rolebinding dev -n team --clusterrole=admin --user=dev").await?;
         for number in 0..6 {
             let disk = lab.dir().join(format!("disk-{number}"));
             std::fs::create_dir(&disk)?;
             std::fs::set_permissions(&disk, PermissionsExt::from_mode(0o777))?;
             let spec = json!({"accessModes": ["ReadWriteOnce"], "capacity": {"storage": "4Gi"}, "hostPath": {"path": disk}});
-            cluster
-                .api()
-                .create(
-                    "/api/v1/persistentvolumes",
-                    &json!({"metadata": {"name": format!("disk-{number}")}, "spec": spec}),
-                )
-                .await?;
+            cluster.api().create(VOLUMES, &object(&format!("disk-{number}"), spec)).await?;
         }
-        let version = format!("v{}", tools.version());
         let values = json!({
             "image": OWN_IMAGE, "kubernetes": {"registry": "lab.test", "version": version, "etcdVersion": version},
             "certificateLife": "15m", "dns": {"replicas": 1}, "isolation": {"limitRange": {"defaultRequest": {"cpu": "10m"}}},
@@ -88,15 +76,18 @@ impl Host {
         self.terminal.run(&format!("tenant {line} -n {TEAM}")).await
     }
 
+    /// The `tenant` command must fail, and say these words.
+    pub async fn refuses(&self, line: &str, words: &str) -> Result<()> {
+        self.terminal.refuses(&format!("tenant {line} -n {TEAM}"), words).await
+    }
+
     pub async fn connect(&self, name: &'static str) -> Result<Tenant<'_>> {
         self.connect_with(name, holdfast()).await
     }
 
     pub async fn connect_with(&self, name: &'static str, program: Command) -> Result<Tenant<'_>> {
-        let forward = self.lab.spawn(
-            "connect",
-            &mut self.terminal.typed(program, &format!("tenant connect {name} -n {TEAM}")),
-        )?;
+        let mut command = self.terminal.typed(program, &format!("tenant connect {name} -n {TEAM}"));
+        let forward = self.lab.spawn("connect", &mut command)?;
         let kubeconfig = self.lab.dir().join(format!("tenant-{name}.kubeconfig"));
         forward.ready(PATIENCE, || async { Ok(std::fs::metadata(&kubeconfig)?) }).await?;
         Ok(Tenant { host: self, name, kubeconfig, _forward: forward })
@@ -105,14 +96,9 @@ impl Host {
     /// All that the namespace holds under a label, as `Kind name`.
     pub async fn holds(&self, selector: &str) -> Result<Vec<String>> {
         let kinds = "pods,services,secrets,configmaps,pvc,serviceaccounts,roles,rolebindings,statefulsets,deployments,networkpolicies,quota,limits";
-        let found: Value = serde_json::from_str(
-            &self.cluster.kubectl(&["get", kinds, "-n", TEAM, "-l", selector, "-o", "json"]).await?,
-        )?;
-        Ok(found["items"]
-            .items()
-            .iter()
-            .map(|object| format!("{} {}", object["kind"].text(), name(object)))
-            .collect())
+        let found = kubectl_get(&self.cluster, &format!("{kinds} -n {TEAM} -l {selector}")).await?;
+        let shown = |object: &Value| format!("{} {}", object["kind"].text(), name(object));
+        Ok(found["items"].items().iter().map(shown).collect())
     }
 }
 
@@ -151,6 +137,16 @@ impl Tenant<'_> {
         self.attempt(&format!("exec -n {namespace} {pod} -- sh -c"), &[script]).await
     }
 
+    /// Repeats such a script until it succeeds, and returns what it printed.
+    pub async fn until_sh(&self, namespace: &str, script: &str) -> Result<String> {
+        eventually(PATIENCE, script, || async { self.sh(namespace, script).await?.ok() }).await
+    }
+
+    /// The address in its kubeconfig.
+    pub async fn server(&self) -> Result<String> {
+        self.kubectl("config view -o jsonpath={.clusters[0].cluster.server}").await
+    }
+
     pub async fn until(&self, line: &str, test: impl Fn(&Value) -> bool) -> Result<Value> {
         eventually(PATIENCE, line, || async {
             let found = self.get(line).await?;
@@ -171,24 +167,20 @@ impl Tenant<'_> {
     }
 
     pub async fn twins(&self) -> Result<Vec<Value>> {
-        self.host
-            .cluster
-            .api()
-            .list(&format!("{}?labelSelector=holdfast.dev%2Fnode%3D{}", pods(TEAM), self.name))
-            .await
+        let own = format!("{}?labelSelector=holdfast.dev%2Fnode%3D{}", pods(TEAM), self.name);
+        self.host.cluster.api().list(&own).await
+    }
+
+    /// The one whose name starts like this.
+    pub async fn twin(&self, start: &str) -> Result<Value> {
+        self.twins().await?.into_iter().find(|twin| name(twin).starts_with(start)).context("it has no twin")
     }
 
     /// By twin, its containers' IDs, and whether it is going.
     pub async fn containers(&self) -> Result<BTreeMap<String, Value>> {
         let facts = |twin: &Value| {
-            json!([
-                twin["status"]["containerStatuses"]
-                    .items()
-                    .iter()
-                    .map(|one| one["containerID"].clone())
-                    .collect::<Value>(),
-                is_terminating(twin)
-            ])
+            let ids = twin["status"]["containerStatuses"].items().iter().map(|one| &one["containerID"]);
+            json!([Vec::from_iter(ids), is_terminating(twin)])
         };
         Ok(self.twins().await?.iter().map(|twin| (name(twin).into(), facts(twin))).collect())
     }

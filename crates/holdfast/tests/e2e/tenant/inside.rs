@@ -12,10 +12,8 @@ use crate::kit::*;
 
 pub fn bare(name: &str, more: Value) -> Value {
     let spec = json!({"terminationGracePeriodSeconds": 1, "containers": [{"name": "main", "image": IMAGE}]});
-    merged(
-        json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "namespace": "front"}, "spec": spec}),
-        more,
-    )
+    let metadata = json!({"name": name, "namespace": "front"});
+    merged(json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}), more)
 }
 
 pub async fn install(tenant: &Tenant<'_>) -> Result<()> {
@@ -43,12 +41,8 @@ pub async fn works(tenant: &Tenant<'_>) -> Result<()> {
         (tenant.get("pod -n back db-0").await?, tenant.get("pods -n front").await?["items"][0].take());
     let services = tenant.get("services -A").await?;
     let address = |namespace: &str, wanted: &str| {
-        services["items"]
-            .items()
-            .iter()
-            .find(|one| namespace_of(one) == namespace && name(one) == wanted)
-            .unwrap()["spec"]["clusterIP"]
-            .text()
+        let is_it = |one: &&Value| namespace_of(one) == namespace && name(one) == wanted;
+        services["items"].items().iter().find(is_it).unwrap()["spec"]["clusterIP"].text()
     };
     let pod_ip = format!("{}:8080", db["status"]["podIP"].text());
     let back = [
@@ -65,59 +59,37 @@ pub async fn works(tenant: &Tenant<'_>) -> Result<()> {
     reaches(tenant, "back", &["web.front", address("front", "web")], &web).await?;
     reaches(tenant, "front", &["web", "$WEB_SERVICE_HOST:$WEB_SERVICE_PORT"], &web).await?;
 
-    let seen = tenant
-        .sh(
-            "back",
-            "echo $(hostname) $WHERE $(cat /creds/key); env | grep _SERVICE_HOST | cut -d= -f1 | sort",
-        )
-        .await?
-        .ok()?;
+    let about = "echo $(hostname) $WHERE $(cat /creds/key); env | grep _SERVICE_HOST | cut -d= -f1 | sort";
+    let seen = tenant.sh("back", about).await?.ok()?;
     assert_eq!(seen, "db-0 back for back\nHOOK_SERVICE_HOST\nKUBERNETES_SERVICE_HOST\nWEB_SERVICE_HOST\n");
-    let records = tenant
-        .sh(
-            "front",
-            &format!(
-                "nslookup -type=srv _http._tcp.db.back.svc.cluster.local; nslookup {}",
-                address("back", "web")
-            ),
-        )
-        .await?
-        .out;
-    assert!(
-        records.contains("8080 db-0.db.back.svc.cluster.local")
-            && records.contains("name = web.back.svc.cluster.local"),
-        "{records}"
+    let script = format!(
+        "nslookup -type=srv _http._tcp.db.back.svc.cluster.local; nslookup {}",
+        address("back", "web")
     );
+    let records = tenant.sh("front", &script).await?.out;
+    assert!(records.contains("8080 db-0.db.back.svc.cluster.local"), "{records}");
+    assert!(records.contains("name = web.back.svc.cluster.local"), "{records}");
     for server in ["kubernetes.default", address("default", "kubernetes")] {
         let account = "/var/run/secrets/kubernetes.io/serviceaccount";
         let script = format!(
             "kubectl -s https://{server} --certificate-authority {account}/ca.crt --token $(cat {account}/token) get ns front -o name"
         );
-        assert_eq!(
-            tenant
-                .attempt("exec -n back deployment/operator -c operator -- sh -c", &[&script])
-                .await?
-                .ok()?,
-            "namespace/front\n"
-        );
+        let said =
+            tenant.attempt("exec -n back deployment/operator -c operator -- sh -c", &[&script]).await?;
+        assert_eq!(said.ok()?, "namespace/front\n");
     }
     tenant.attempt("create service clusterip web -n back --tcp=80", &[]).await?.refuses("already exists")?;
 
     let widget = json!({"apiVersion": "example.com/v1", "kind": "Widget", "metadata": {"name": "one", "namespace": "front"}});
     eventually(PATIENCE, "the webhook", || tenant.apply(&widget)).await?;
-    let widget = tenant
-        .until("widget -n front one", |widget| widget["metadata"]["annotations"]["seen"] == "yes")
-        .await?;
+    let widget = tenant.until("widget -n front one", |widget| annotation(widget, "seen") == "yes").await?;
     assert_eq!(widget["metadata"]["labels"]["admitted"], "yes");
     Ok(())
 }
 
 pub async fn stay_apart(one: &Tenant<'_>, other: &Tenant<'_>) -> Result<()> {
     one.kubectl("create service clusterip only-here -n back --tcp=80").await?;
-    eventually(PATIENCE, "its name", || async {
-        one.sh("back", "nslookup only-here.back.svc.cluster.local").await?.ok()
-    })
-    .await?;
+    one.until_sh("back", "nslookup only-here.back.svc.cluster.local").await?;
     other.attempt("get service only-here -n back", &[]).await?.refuses("NotFound")?;
     let held = one.host.holds(&one.made()).await?;
     let hashed = |start: &str| {
@@ -134,7 +106,7 @@ pub async fn stay_apart(one: &Tenant<'_>, other: &Tenant<'_>) -> Result<()> {
     }
 
     // A pod that bears the other tenant's marks, and asks for its Secrets by their names on the host.
-    let theirs = one.twins().await?.into_iter().find(|twin| name(twin).starts_with("db-0")).unwrap();
+    let theirs = one.twin("db-0").await?;
     let volumes = [secret, "tenant-a"].map(|secret| json!({"secret": {"name": secret, "optional": true}}));
     let forged = json!({
         "metadata": {"labels": merged(theirs["metadata"]["labels"].clone(), json!({marks::TENANT: "a", "app.kubernetes.io/component": "control-plane"}))},
@@ -143,7 +115,7 @@ pub async fn stay_apart(one: &Tenant<'_>, other: &Tenant<'_>) -> Result<()> {
     other.apply(&bare("forger", forged)).await?;
     other.until_ready(4).await?;
     assert_eq!(other.kubectl("exec -n front forger -- ls /loot").await?, "");
-    let twin = other.twins().await?.into_iter().find(|twin| name(twin).starts_with("forger")).unwrap();
+    let twin = other.twin("forger").await?;
     let slices = one.host.cluster.api().list(&path_in(TEAM, "endpointslices")).await?;
     let serves = |slice: &&Value| {
         slice["endpoints"].items().iter().any(|endpoint| endpoint["targetRef"]["uid"] == uid(&twin))
@@ -159,26 +131,19 @@ pub async fn stay_apart(one: &Tenant<'_>, other: &Tenant<'_>) -> Result<()> {
 }
 
 pub async fn keeps_to_the_baseline(tenant: &Tenant<'_>) -> Result<()> {
-    tenant
-        .apply(&bare("root", json!({"spec": {"containers": [{"securityContext": {"privileged": true}}]}})))
-        .await?;
-    tenant
-        .until("pod -n front root", |pod| {
-            pod["status"]["reason"] == "NotOffloaded"
-                && pod["status"]["message"].text().contains("privileged")
-        })
-        .await?;
+    let privileged = json!({"spec": {"containers": [{"securityContext": {"privileged": true}}]}});
+    tenant.apply(&bare("root", privileged)).await?;
+    let is_refused =
+        |pod: &Value| pod["status"]["reason"] == "NotOffloaded" && message(pod).contains("privileged");
+    tenant.until("pod -n front root", is_refused).await?;
     tenant.kubectl("delete pod -n front root").await.map(drop)
 }
 
 pub async fn sees_its_quota(tenant: &Tenant<'_>) -> Result<()> {
     // The quota's 10, less what the others in the namespace request.
-    tenant
-        .until("node b", |node| {
-            node["status"]["allocatable"]["cpu"].text().strip_suffix('m').is_some_and(|cpu| cpu.len() == 4)
-        })
-        .await
-        .map(drop)
+    let is_what_is_left = |cpu: &str| cpu.strip_suffix('m').is_some_and(|cpu| cpu.len() == 4);
+    tenant.until("node b", |node| is_what_is_left(node["status"]["allocatable"]["cpu"].text())).await?;
+    Ok(())
 }
 
 pub async fn delete_in_the_worst_order(tenant: &Tenant<'_>) -> Result<()> {

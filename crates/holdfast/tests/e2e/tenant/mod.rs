@@ -6,6 +6,7 @@ pub mod host;
 pub mod inside;
 pub mod protection;
 
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -28,7 +29,7 @@ async fn two_tenants_from_create_to_delete() -> Result<()> {
     let nodes = host.terminal.run("tenant connect a -n team -- helm list --all-namespaces").await?;
     assert!(nodes.starts_with("NAME"));
     assert_eq!(host.terminal.attempt("tenant connect a -n team -- helm nonsense").await?.code, 1);
-    host.terminal.attempt("tenant create a --isolate -n team").await?.refuses("isolation.quota=null")?;
+    host.refuses("create a --isolate", "isolation.quota=null").await?;
     host.tenant("create b -f values.yaml --isolate --kubeconfig $ADMIN").await?;
     let (a, b) = (host.connect("a").await?, host.connect("b").await?);
     print_memory(&host).await?;
@@ -54,16 +55,14 @@ async fn two_tenants_from_create_to_delete() -> Result<()> {
             killed = keep_killing_the_agent(&b) => killed?,
         }
         b.until("node b", is_ready).await?;
-        eventually(PATIENCE, "the agent to serve again", || {
-            b.kubectl("create service clusterip last --tcp=80")
-        })
-        .await?;
+        let create = || b.kubectl("create service clusterip last --tcp=80");
+        eventually(PATIENCE, "the agent to serve again", create).await?;
         b.kubectl("run last --image=lab.test/busybox:1 --overrides={\"spec\":{\"terminationGracePeriodSeconds\":1}}").await?;
         b.until_ready(1).await
     };
     tokio::try_join!(first, second)?;
 
-    host.terminal.attempt("tenant delete a -n team").await?.refuses("pass --yes")?;
+    host.refuses("delete a", "pass --yes").await?;
     host.tenant("delete a --yes").await?;
     assert_eq!(b.twins().await?.len(), 1);
     assert!(host.tenant("delete b --yes --kubeconfig $ADMIN").await?.contains("default/last"));
@@ -78,11 +77,8 @@ async fn delete_without_the_secret(host: &Host) -> Result<()> {
     let (api, metadata) = (host.cluster.api(), |label: &str| json!({"name": "left", "labels": {label: "c"}}));
     let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
     api.create(&path_in(TEAM, "configmaps"), &json!({"metadata": metadata(marks::TENANT)})).await?;
-    api.create(
-        &path_in(TEAM, "persistentvolumeclaims"),
-        &json!({"metadata": metadata(marks::NODE), "spec": spec}),
-    )
-    .await?;
+    let claim = json!({"metadata": metadata(marks::NODE), "spec": spec});
+    api.create(&path_in(TEAM, "persistentvolumeclaims"), &claim).await?;
     assert!(host.tenant("delete c --yes").await?.contains("PersistentVolumeClaim left"));
     assert_eq!(host.holds(marks::NODE).await?, ["PersistentVolumeClaim left"]);
     Ok(())
@@ -94,11 +90,8 @@ async fn print_memory(host: &Host) -> Result<()> {
     let own =
         summary["pods"].items().iter().filter(|pod| pod["podRef"]["name"].text().starts_with("tenant-a-"));
     for container in own.flat_map(|pod| pod["containers"].items()) {
-        println!(
-            "{}: {} MB",
-            container["name"].text(),
-            container["memory"]["workingSetBytes"].as_u64().unwrap_or(0) / 1_000_000
-        );
+        let bytes = container["memory"]["workingSetBytes"].as_u64().unwrap_or(0);
+        println!("{}: {} MB", container["name"].text(), bytes / 1_000_000);
     }
     Ok(())
 }
@@ -127,9 +120,9 @@ async fn outage(tenant: &Tenant<'_>) -> Result<()> {
 
 async fn restores(tenant: &Tenant<'_>) -> Result<()> {
     let host = tenant.host;
-    host.terminal.attempt("tenant snapshot a values.yaml -n team").await?.refuses("is not a snapshot")?;
+    host.refuses("snapshot a values.yaml", "is not a snapshot").await?;
     host.tenant("snapshot a saved.db").await?;
-    host.terminal.attempt("tenant restore b saved.db --yes -n team").await?.refuses("tenant named b")?;
+    host.refuses("restore b saved.db --yes", "tenant named b").await?;
     tenant.apply(&inside::bare("later", json!({}))).await?;
     tenant.until_ready(4).await?;
     let (before, version) = (tenant.containers().await?, protection::version(tenant).await?);
@@ -137,22 +130,19 @@ async fn restores(tenant: &Tenant<'_>) -> Result<()> {
     host.tenant("pause a --keep-pods --yes").await?;
     let claim = host.cluster.api().require(&path_in(TEAM, "persistentvolumeclaims/data-tenant-a-0")).await?;
     std::fs::remove_dir_all(host.lab.dir().join(claim["spec"]["volumeName"].text()).join("etcd"))?;
-    host.terminal.attempt("tenant create a -n team").await?.refuses("is paused")?;
+    host.refuses("create a", "is paused").await?;
     protection::pause_needs_an_answer(tenant).await?;
     host.tenant("resume a").await?;
     tenant.until_ready(0).await?;
-    host.terminal.attempt("tenant pause a --yes -n team").await?.refuses("4 of its pods are orphans")?;
+    host.refuses("pause a --yes", "4 of its pods are orphans").await?;
     assert_eq!(tenant.containers().await?, before);
 
-    host.terminal
-        .attempt("tenant restore a values.yaml --yes -n team")
-        .await?
-        .refuses("not a whole etcd snapshot")?;
+    host.refuses("restore a values.yaml --yes", "not a whole etcd snapshot").await?;
     host.tenant("restore a saved.db --yes").await?;
     tenant.until_ready(3).await?;
     protection::watchers_list_again(tenant, version).await?;
     tenant.until("node a", |node| condition(node, "OrphansHeld")["reason"] == "HomeRestored").await?;
-    host.terminal.attempt("tenant pause a --yes -n team").await?.refuses("1 of its pods are orphans")?;
+    host.refuses("pause a --yes", "1 of its pods are orphans").await?;
     protection::pause_counts_a_marked_orphan(tenant, "later").await?;
     // Home has forgotten the first pod of this name, so a second one is no sign that it was deleted.
     tenant.apply(&inside::bare("later", json!({}))).await?;
@@ -170,19 +160,16 @@ async fn restores(tenant: &Tenant<'_>) -> Result<()> {
 
 async fn renews(tenant: &Tenant<'_>) -> Result<()> {
     let expiry = async || {
-        let server = tenant.kubectl("config view -o jsonpath={.clusters[0].cluster.server}").await?;
-        let mut curl = std::process::Command::new("curl");
-        curl.args(["-skv", "--noproxy", "*", &server]);
-        anyhow::Ok(
-            Said::by(curl).await?.err.lines().find(|line| line.contains("expire date")).unwrap().to_owned(),
-        )
+        let mut curl = Command::new("curl");
+        curl.args(["-skv", "--noproxy", "*", &tenant.server().await?]);
+        let said = Said::by(curl).await?.err;
+        anyhow::Ok(said.lines().find(|line| line.contains("expire date")).unwrap().to_owned())
     };
     let (first, containers) =
         (expiry().await?, tenant.control_plane().await?["status"]["initContainerStatuses"].take());
-    eventually(PATIENCE, "a new serving certificate", || async {
+    until_true("a new serving certificate", async || {
         tokio::time::sleep(Duration::from_secs(2)).await;
-        ensure!(expiry().await? != first);
-        Ok(())
+        Ok(expiry().await? != first)
     })
     .await?;
     assert_eq!(tenant.control_plane().await?["status"]["initContainerStatuses"], containers);
@@ -197,11 +184,9 @@ async fn pause(tenant: &Tenant<'_>) -> Result<()> {
     job.retain(|twin, _| twin.starts_with("job"));
     assert!(tenant.host.tenant("pause b --yes").await?.contains("back/db-0"));
     assert_eq!(tenant.containers().await?, job);
-    tenant.host.terminal.attempt("tenant connect b -n team").await?.refuses("is paused")?;
+    tenant.host.refuses("connect b", "is paused").await?;
     tenant.host.tenant("resume b").await?;
-    let kept = eventually(PATIENCE, "the data", || async { tenant.sh("back", "cat /data/file").await?.ok() })
-        .await?;
-    assert_eq!(kept, "kept\n");
+    assert_eq!(tenant.until_sh("back", "cat /data/file").await?, "kept\n");
     tenant.until_ready(4).await?;
     tenant.kubectl("delete pod -n front job").await.map(drop)
 }
@@ -210,17 +195,12 @@ async fn reinstalls(tenant: &Tenant<'_>) -> Result<()> {
     // Its copy must not pass for the record of the tenant's own release.
     let (host, before) = (tenant.host, tenant.containers().await?);
     tenant.kubectl("label secrets --all --overwrite -n back owner=helm name=tenant-b").await?;
-    eventually(PATIENCE, "the labels to cross", || async {
-        ensure!(!host.holds("name=tenant-b,holdfast.dev/node").await?.is_empty());
-        Ok(())
-    })
-    .await?;
+    let have_crossed = async || Ok(!host.holds("name=tenant-b,holdfast.dev/node").await?.is_empty());
+    until_true("the labels to cross", have_crossed).await?;
     assert_eq!(host.holds("owner=helm,holdfast.dev/node").await?, [""; 0]);
 
-    let helm = host
-        .terminal
-        .typed(std::process::Command::new("helm"), "uninstall tenant-b -n team --wait --kubeconfig $ADMIN");
-    Said::by(helm).await?.ok()?;
+    let uninstall = "uninstall tenant-b -n team --wait --kubeconfig $ADMIN";
+    Said::by(host.terminal.typed(Command::new("helm"), uninstall)).await?.ok()?;
     assert!(host.tenant("list").await?.contains("Uninstalled"));
     let policies = async || {
         let held = host.holds("holdfast.dev/tenant=b").await?;
@@ -229,10 +209,7 @@ async fn reinstalls(tenant: &Tenant<'_>) -> Result<()> {
     assert_eq!(policies().await?, 2, "its pods are no longer isolated");
     host.tenant("create b -f values.yaml --set isolation.pods=false --kubeconfig $ADMIN").await?;
     assert_eq!(policies().await?, 0);
-    eventually(PATIENCE, "names to resolve", || async {
-        tenant.sh("front", "timeout 3 wget -qO- web.back").await?.ok()
-    })
-    .await?;
+    tenant.until_sh("front", "timeout 3 wget -qO- web.back").await?;
     assert_eq!(tenant.containers().await?, before);
     Ok(())
 }

@@ -1,30 +1,28 @@
 //! What keeps a tenant's pods, watchers and credentials safe through its commands.
 
 use anyhow::{Context, Result, ensure};
-use holdfast_core::api::{Json, marks, version_of};
+use holdfast_core::api::{marks, version_of};
 use holdfast_core::model::stored_text;
-use holdfast_lab::eventually;
 use serde_json::{Value, json};
 
 use super::host::{TEAM, Tenant};
 use crate::kit::*;
 
-async fn pause(tenant: &Tenant<'_>) -> Result<Said> {
-    tenant.host.terminal.attempt(&format!("tenant pause {} --yes -n {TEAM}", tenant.name)).await
+async fn pause_refuses(tenant: &Tenant<'_>, words: &str) -> Result<()> {
+    tenant.host.refuses(&format!("pause {} --yes", tenant.name), words).await
 }
 
 /// For a tenant whose control plane is down.
 pub async fn pause_needs_an_answer(tenant: &Tenant<'_>) -> Result<()> {
-    pause(tenant).await?.refuses("may be an orphan")
+    pause_refuses(tenant, "may be an orphan").await
 }
 
 /// As an `orphans --adopt` that was killed leaves it.
 pub async fn pause_counts_a_marked_orphan(tenant: &Tenant<'_>, pod: &str) -> Result<()> {
-    let (api, twins) = (tenant.host.cluster.api(), tenant.twins().await?);
-    let twin = twins.iter().find(|twin| name(twin).starts_with(pod)).context("it has no twin")?;
+    let (api, twin) = (tenant.host.cluster.api(), &tenant.twin(pod).await?);
     let marked = |verdict: Value| json!({"metadata": {"annotations": {marks::VERDICT: verdict}}});
     api.patch(&path_of(twin), &marked("adopt".into())).await?;
-    pause(tenant).await?.refuses("1 of its pods are orphans")?;
+    pause_refuses(tenant, "1 of its pods are orphans").await?;
     api.patch(&path_of(twin), &marked(Value::Null)).await.map(drop)
 }
 
@@ -50,7 +48,7 @@ pub async fn watchers_list_again(tenant: &Tenant<'_>, seen: u64) -> Result<()> {
 pub async fn revokes(tenant: Tenant<'_>) -> Result<Tenant<'_>> {
     let (host, stem) = (tenant.host, format!("tenant-{}", tenant.name));
     let secret = async || host.cluster.api().require(&path_in(TEAM, &format!("secrets/{stem}"))).await;
-    let server = tenant.kubectl("config view -o jsonpath={.clusters[0].cluster.server}").await?;
+    let server = tenant.server().await?;
     let (leaked, file) = (secret().await?, host.lab.dir().join("from-secret.kubeconfig"));
     let with = async |secret: &Value| {
         std::fs::write(&file, stored_text(secret, "kubeconfig").context("the Secret has no kubeconfig")?)?;
@@ -75,12 +73,9 @@ pub async fn revokes(tenant: Tenant<'_>) -> Result<Tenant<'_>> {
 
     std::fs::remove_file(&tenant.kubeconfig)?;
     let tenant = host.connect(tenant.name).await?;
-    eventually(PATIENCE, "aggregated APIs to be told", || async {
+    until_true("aggregated APIs to be told", async || {
         let published = tenant.get("configmap -n kube-system extension-apiserver-authentication").await?;
-        ensure!(
-            published["data"]["client-ca-file"].as_str() == stored_text(&renewed, "client-ca.crt").as_deref()
-        );
-        Ok(())
+        Ok(published["data"]["client-ca-file"].as_str() == stored_text(&renewed, "client-ca.crt").as_deref())
     })
     .await?;
     Ok(tenant)

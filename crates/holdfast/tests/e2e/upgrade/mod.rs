@@ -12,30 +12,23 @@ use holdfast_lab::{can_run, real_nodes_possible};
 
 use crate::tenant::host::{Host, socat};
 
-const SCRIPTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts");
-
 /// The release's binary: the one that `HOLDFAST_RELEASED` names, or else one built from git's history.
 fn released() -> Result<PathBuf> {
     if let Some(path) = std::env::var_os("HOLDFAST_RELEASED") {
         return std::fs::canonicalize(&path)
             .with_context(|| format!("HOLDFAST_RELEASED names {}", path.display()));
     }
-    let mut build = Command::new(format!("{SCRIPTS}/released.sh"));
+    let mut build = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/released.sh"));
     // Cargo sets these for a test. Some build scripts watch them, and would have all above them compiled again.
+    let cargos = ["CARGO_PKG_", "CARGO_MANIFEST_", "OUT_DIR"];
     for (name, _) in std::env::vars_os() {
-        if ["CARGO_PKG_", "CARGO_MANIFEST_", "OUT_DIR"]
-            .iter()
-            .any(|start| name.to_string_lossy().starts_with(start))
-        {
+        if cargos.iter().any(|start| name.to_string_lossy().starts_with(start)) {
             build.env_remove(name);
         }
     }
     let built = build.stdin(Stdio::null()).output()?;
-    ensure!(
-        built.status.success(),
-        "the release cannot be built: {}",
-        String::from_utf8_lossy(&built.stderr)
-    );
+    let complaint = String::from_utf8_lossy(&built.stderr);
+    ensure!(built.status.success(), "the release cannot be built: {complaint}");
     Ok(String::from_utf8(built.stdout)?.trim_end().into())
 }
 

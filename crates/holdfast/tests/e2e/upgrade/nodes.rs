@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
-use holdfast_core::api::{Json, marks};
+use holdfast_core::api::marks;
 use holdfast_lab::{Cluster, ClusterSpec, IMAGE, Process, eventually, throughout, write_image};
 use serde_json::{Value, json};
 
@@ -19,11 +19,6 @@ fn on(node: &str) -> Value {
     json!({"nodeSelector": {marks::NODE: node}, "tolerations": [{"key": marks::NODE, "operator": "Exists"}]})
 }
 
-async fn get(cluster: &Cluster, line: &str) -> Result<Value> {
-    let words: Vec<&str> = ["get", "-o", "json"].into_iter().chain(line.split(' ')).collect();
-    Ok(serde_json::from_str(&cluster.kubectl(&words).await?)?)
-}
-
 struct Nodes<'a> {
     host: &'a Host,
     home: Cluster,
@@ -35,9 +30,7 @@ struct Agents([Process; 2]);
 
 impl Drop for Agents {
     fn drop(&mut self) {
-        self.0.iter().for_each(|agent| {
-            eprintln!("--- end of {} ---\n{}", agent.log_path().display(), agent.log_tail(15))
-        });
+        self.0.iter().for_each(|agent| print_log_tail(agent.log_path(), 15));
     }
 }
 
@@ -45,28 +38,13 @@ impl Nodes<'_> {
     async fn agents(&self, program: &Path) -> Result<Agents> {
         let (lab, home) = (&self.host.lab, &self.home);
         let mut peered = Command::new(program);
-        peered.args(["run", "--node-name", NODE, "--listen", &format!("127.0.0.1:{}", self.port)]);
-        peered
-            .arg("--kubeconfig")
-            .arg(home.kubeconfig())
-            .arg("--remote-kubeconfig")
-            .arg(self.host.cluster.kubeconfig());
+        let kubeconfigs = [home.kubeconfig(), self.host.cluster.kubeconfig()];
+        peered.args(run_command(NODE, self.port, kubeconfigs).get_args());
         let mut fleet = home.command(program)?;
-        fleet.args([
-            "run",
-            "--node-name",
-            FLEET,
-            "--listen",
-            &format!("{}:10260", home.ip()),
-            "--machines",
-            "local",
-        ]);
-        fleet.arg("--state-dir").arg(lab.dir().join("state"));
-        fleet
-            .arg("--preload-image")
-            .arg(lab.dir().join("image.tar"))
-            .arg("--kubelet")
-            .arg(home.tools().path("kubelet").await?);
+        fleet.args(["run", "--node-name", FLEET, "--listen", &format!("{}:10260", home.ip())]);
+        fleet.args(["--machines", "local", "--state-dir"]).arg(lab.dir().join("state"));
+        fleet.arg("--preload-image").arg(lab.dir().join("image.tar"));
+        fleet.arg("--kubelet").arg(home.tools().path("kubelet").await?);
         // Whatever the new agent takes for an orphan goes while the test looks.
         let spawn = |mut command: Command| lab.spawn("agent", command.args(["--orphan-quarantine", "1s"]));
         Ok(Agents([spawn(peered)?, spawn(fleet)?]))
@@ -82,8 +60,8 @@ impl Nodes<'_> {
     async fn facts(&self) -> Result<Facts> {
         let made = format!("{KINDS} -A -l {}={NODE}", marks::NODE);
         Ok(Facts::of(&[
-            get(&self.home, &format!("{KINDS},persistentvolumes")).await?,
-            get(&self.host.cluster, &made).await?,
+            kubectl_get(&self.home, &format!("{KINDS},persistentvolumes")).await?,
+            kubectl_get(&self.host.cluster, &made).await?,
         ]))
     }
 
@@ -92,12 +70,8 @@ impl Nodes<'_> {
         if pod == "machine" {
             return self.home.kubectl(&["exec", pod, "--", "sh", "-c", script]).await;
         }
-        let twins = get(&self.host.cluster, &format!("pods -A -l {}={NODE},app={pod}", marks::NODE)).await?;
-        let twin = &twins["items"][0];
-        self.host
-            .cluster
-            .kubectl(&["exec", "-n", namespace_of(twin), name(twin), "--", "sh", "-c", script])
-            .await
+        let its = format!("pods -A -l {}={NODE},app={pod}", marks::NODE);
+        sh_in(&self.host.cluster, &kubectl_get(&self.host.cluster, &its).await?["items"][0], script).await
     }
 }
 
@@ -107,8 +81,7 @@ pub async fn upgrade(host: &Host, released: &Path) -> Result<()> {
     let (home, state, all) = (&nodes.home, host.lab.dir().join("state"), pods("default"));
     write_image(&host.lab.dir().join("image.tar"), &[IMAGE], &[])?;
     let old = nodes.agents(released).await?;
-    home.kubectl(&["apply", "-f", concat!(env!("CARGO_MANIFEST_DIR"), "/../../deploy/storage-class.yaml")])
-        .await?;
+    add_virtual_class(home).await?;
     nodes.apply(&workloads(&on(NODE), "holdfast")).await?;
     nodes.apply(&bare("machine", &on(FLEET), json!({"restartPolicy": "Never"}))).await?;
     until(home, &all, |pods| is_settled(pods, RUNNING + 1)).await?;
@@ -125,18 +98,10 @@ pub async fn upgrade(host: &Host, released: &Path) -> Result<()> {
     nodes.apply(&bare("later", &on(NODE), json!({}))).await?;
     home.api().patch(&path_in("default", "secrets/creds"), &holding("secrets", "creds", "second")).await?;
     until(home, &all, |pods| is_settled(pods, RUNNING + 2)).await?;
-    eventually(PATIENCE, "the copy to follow", || async {
-        let copies = get(&host.cluster, &format!("secrets -A -l {}={NODE}", marks::NODE)).await?;
-        ensure!(
-            copies["items"].items().iter().any(|copy| name(copy) == "creds" && held(copy, "key") == "second")
-        );
-        Ok(())
-    })
-    .await?;
-    assert_eq!(
-        eventually(PATIENCE, "the machine's shell", || nodes.sh("machine", "cat /tmp/file")).await?,
-        "kept\n"
-    );
+    let copies = format!("/api/v1/secrets?labelSelector=holdfast.dev%2Fnode%3D{NODE}");
+    until_any(&host.cluster, &copies, |copy| name(copy) == "creds" && held(copy, "key") == "second").await?;
+    let kept = eventually(PATIENCE, "the machine's shell", || nodes.sh("machine", "cat /tmp/file")).await?;
+    assert_eq!(kept, "kept\n");
     throughout(A_WHILE, "all is as it was", || async { before.hold_in(&nodes.facts().await?) }).await?;
     assert_eq!((all_in(&state), nodes.sh("db", "cat /data/file").await?), (machines, "kept\n".into()));
     for node in [NODE, FLEET] {
@@ -147,9 +112,5 @@ pub async fn upgrade(host: &Host, released: &Path) -> Result<()> {
     // What the release made can be taken down too.
     home.kubectl(&["delete", "pod", "machine", "batch", "--wait=false"]).await?;
     until(home, &all, |pods| is_settled(pods, RUNNING)).await?;
-    eventually(PATIENCE, "the machine to go", || async {
-        ensure!(all_in(&state).is_empty());
-        Ok(())
-    })
-    .await
+    until_true("the machine to go", async || Ok(all_in(&state).is_empty())).await
 }

@@ -5,9 +5,8 @@ use std::process::Command;
 
 use anyhow::Result;
 use holdfast_lab::{eventually, throughout};
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::SCRIPTS;
 use super::workloads::{Facts, KINDS, RUNNING, bare, is_settled, workloads};
 use crate::kit::*;
 use crate::tenant::host::{Host, TEAM, Tenant};
@@ -16,9 +15,7 @@ use crate::tenant::protection;
 const RELEASED_IMAGE: &str = "lab.test/holdfast:released";
 
 async fn facts(tenant: &Tenant<'_>) -> Result<Facts> {
-    let made =
-        tenant.host.cluster.kubectl(&["get", KINDS, "-n", TEAM, "-l", &tenant.made(), "-o", "json"]).await?;
-    let made: Value = serde_json::from_str(&made)?;
+    let made = kubectl_get(&tenant.host.cluster, &format!("{KINDS} -n {TEAM} -l {}", tenant.made())).await?;
     // The release can lose a race for the API server's own Service, which this build then replaces.
     let own =
         tenant.get(&format!("{KINDS},persistentvolumes --field-selector=metadata.name!=kubernetes")).await?;
@@ -26,10 +23,7 @@ async fn facts(tenant: &Tenant<'_>) -> Result<Facts> {
 }
 
 pub async fn upgrade(host: &Host, released: &Path) -> Result<()> {
-    let (archive, mut pack) =
-        (host.lab.dir().join("released.tar"), Command::new(format!("{SCRIPTS}/image-archive.sh")));
-    pack.arg(released).arg(RELEASED_IMAGE).arg(&archive);
-    Said::by(pack).await?.ok()?;
+    let archive = pack_program(released, RELEASED_IMAGE, host.lab.dir().join("released.tar")).await?;
     host.cluster.real_nodes()[0].import_image(&archive).await?;
     let old = |line: &str| host.terminal.typed(Command::new(released), &format!("tenant {line} -n {TEAM}"));
     Said::by(old(&format!("create a -f values.yaml --image {RELEASED_IMAGE}"))).await?.ok()?;
@@ -41,7 +35,7 @@ pub async fn upgrade(host: &Host, released: &Path) -> Result<()> {
     let before = facts(&tenant).await?;
     assert_eq!(before.records(), RUNNING + 1);
     Said::by(old("snapshot a released.db")).await?.ok()?;
-    host.terminal.attempt("tenant revoke a --yes -n team").await?.refuses("upgrade it first")?;
+    host.refuses("revoke a --yes", "upgrade it first").await?;
 
     host.tenant(&format!("create a --image {OWN_IMAGE}")).await?;
     tenant.apply(&bare("later", &json!({}), json!({}))).await?;
@@ -57,9 +51,7 @@ pub async fn upgrade(host: &Host, released: &Path) -> Result<()> {
     tenant.until("node a", |node| condition(node, "OrphansHeld")["status"] == "True").await?;
     tenant.until("pods", |pods| is_settled(pods, RUNNING)).await?;
     throughout(A_WHILE, "all is as it was", || async { before.hold_in(&facts(&tenant).await?) }).await?;
-    assert_eq!(
-        eventually(PATIENCE, "a shell", || tenant.kubectl("exec db-0 -- cat /data/file")).await?,
-        "kept\n"
-    );
+    let kept = eventually(PATIENCE, "a shell", || tenant.kubectl("exec db-0 -- cat /data/file")).await?;
+    assert_eq!(kept, "kept\n");
     Ok(())
 }

@@ -28,26 +28,17 @@ pub fn workloads(placement: &Value, class: &str) -> Value {
         let template =
             json!({"metadata": {"labels": {"app": name}}, "spec": bare(name, placement, mounts)["spec"]});
         let spec = merged(json!({"selector": {"matchLabels": {"app": name}}, "template": template}), more);
-        typed("apps/v1", kind, json!({"metadata": {"name": name}, "spec": spec}))
+        typed("apps/v1", kind, object(name, spec))
     };
     let volumes = json!([{"name": "creds", "secret": {"secretName": "creds"}}]);
-    let claim = json!({"storageClassName": class, "accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+    let ends = json!({"restartPolicy": "Never", "containers": [{"command": ["sh", "-c", "exit 0"]}]});
     let items = [
         typed("v1", "Secret", holding("secrets", "creds", "first")),
         typed("v1", "Service", service("web")),
         replicated("Deployment", "web", "creds", json!({"template": {"spec": {"volumes": volumes}}})),
-        replicated(
-            "StatefulSet",
-            "db",
-            "data",
-            json!({"volumeClaimTemplates": [{"metadata": {"name": "data"}, "spec": claim}]}),
-        ),
+        replicated("StatefulSet", "db", "data", json!({"volumeClaimTemplates": [claim("data", class)]})),
         bare("batch", placement, json!({"restartPolicy": "Never"})),
-        bare(
-            "done",
-            placement,
-            json!({"restartPolicy": "Never", "containers": [{"command": ["sh", "-c", "exit 0"]}]}),
-        ),
+        bare("done", placement, ends),
     ];
     json!({"apiVersion": "v1", "kind": "List", "metadata": {"name": "workloads"}, "items": items})
 }
