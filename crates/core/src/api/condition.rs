@@ -4,6 +4,15 @@ use serde_json::{Value, json};
 
 use super::{Json, Timestamp};
 
+/// Null if the object has none of this type.
+pub fn condition_of<'a>(object: &'a Value, kind: &str) -> &'a Value {
+    object["status"]["conditions"].item("type", kind)
+}
+
+pub fn holds(object: &Value, kind: &str) -> bool {
+    condition_of(object, kind)["status"] == "True"
+}
+
 /// Sets a pod's or a node's condition. Its transition time moves only when its status does.
 pub fn set_condition(status: &mut Value, kind: &str, holds: bool, why: (&str, &str), now: Timestamp) {
     let mut conditions = if let Value::Array(all) = status.remove("conditions") { all } else { Vec::new() };

@@ -34,19 +34,16 @@ pub fn give_home(twin: &Twin, object: &Value, holder: Option<&Value>) -> Request
         return Request::annotate(Side::Home, Kind::Pod, &Meta::read(holder), marks::ADOPTS, &*twin.meta.uid);
     }
     let annotations = &object["metadata"]["annotations"];
+    let stored = |key: &str| serde_json::from_str::<Value>(annotations[key].text()).unwrap_or_default();
     let mut metadata = metadata::from_home(&object["metadata"]);
     metadata.slot("annotations").set(marks::ADOPTS, &*twin.meta.uid);
 
     let mut spec = object["spec"].clone();
-    let tokens = serde_json::from_str(annotations[marks::TOKENS].text()).unwrap_or_default();
     if twin.owner.hashed {
-        translate::single::restore(
-            &mut spec,
-            &serde_json::from_str(annotations[marks::HOME_REFERENCES].text()).unwrap_or_default(),
-        );
+        translate::single::restore(&mut spec, &stored(marks::HOME_REFERENCES));
     }
-    translate::restore_references(&twin.owner.home.name, &mut spec, &tokens);
-    let claims: Value = serde_json::from_str(annotations[marks::HOME_CLAIMS].text()).unwrap_or_default();
+    translate::restore_references(&twin.owner.home.name, &mut spec, &stored(marks::TOKENS));
+    let claims = stored(marks::HOME_CLAIMS);
     for claim in
         spec.items_mut("volumes").iter_mut().filter_map(|volume| volume.get_mut("persistentVolumeClaim"))
     {
@@ -68,13 +65,16 @@ fn again<'a>(orphan: &Twin, seen: &'a Seen) -> Go<Option<(Twin, &'a Value)>> {
     Ok(twin.filter(|twin| twin.pod_uid == orphan.pod_uid).map(|twin| (twin, object)))
 }
 
+fn mark(twin: &Twin, verdict: Verdict) -> Go {
+    write("marking the orphan", (twin.verdict != Some(verdict)).then(|| give_verdict(twin, verdict)))
+}
+
 /// The plan of `holdfast orphans --delete`.
 pub fn condemn_orphan(orphan: &Twin, seen: &Seen) -> Go {
     let found = again(orphan, seen)?;
     let is_gone = seen.get(Side::Remote, Kind::Pod, &orphan.meta.key)?.is_null();
     require(found.is_some() || is_gone, || "it has been adopted or replaced since it was listed".into())?;
-    let unmarked = found.filter(|(twin, _)| twin.verdict != Some(Verdict::Delete));
-    write("marking the orphan", unmarked.map(|(twin, _)| give_verdict(&twin, Verdict::Delete)))
+    found.map_or(Ok(()), |(twin, _)| mark(&twin, Verdict::Delete))
 }
 
 /// The plan of `holdfast orphans --adopt`.
@@ -104,10 +104,7 @@ pub fn adopt(orphan: &Twin, seen: &Seen) -> Go {
         )
     })?;
     // The mark comes first, so that the quarantine cannot end between the two.
-    write(
-        "marking the orphan",
-        (twin.verdict != Some(Verdict::Adopt)).then(|| give_verdict(&twin, Verdict::Adopt)),
-    )?;
+    mark(&twin, Verdict::Adopt)?;
     let has_home = holder.is_some_and(|pod| annotation(pod, marks::ADOPTS) == &*twin.meta.uid);
     write("giving it a home pod", (!has_home).then(|| give_home(&twin, object, holder)))
 }

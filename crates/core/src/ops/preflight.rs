@@ -2,9 +2,10 @@
 
 use serde_json::Value;
 
-use crate::api::{Json, Kind, Query, Request, Side, marks};
+use crate::api::{Kind, Query, Request, Side, marks};
 use crate::config::Config;
 use crate::naming::is_virtual;
+use crate::ops::plan::annotation;
 
 /// What one cluster says about itself and about the node's name.
 pub struct Findings {
@@ -47,16 +48,15 @@ pub fn caution(home_version: &str) -> Option<&'static str> {
 
 /// `remote` is nothing while it is unreachable.
 pub fn judge(name: &str, home: &Findings, remote: Option<&Findings>) -> Result<(), Mistake> {
-    let named_remote = |node: &Value| node["metadata"]["annotations"][marks::REMOTE_ID].text().to_owned();
     if !home.node.is_null() && !is_virtual(&home.node) {
         return Err(Mistake::RealNode(name.into()));
     }
     let Some(remote) = remote else { return Ok(()) };
-    let expected = named_remote(&home.node);
+    let expected = annotation(&home.node, marks::REMOTE_ID).to_owned();
     match () {
         () if home.id == remote.id => Err(Mistake::SameCluster),
         // Two clusters may well offload to each other under one node name, once both Nodes exist.
-        () if home.node.is_null() && named_remote(&remote.node) == home.id => {
+        () if home.node.is_null() && annotation(&remote.node, marks::REMOTE_ID) == home.id => {
             Err(Mistake::Swapped(name.into()))
         }
         () if !expected.is_empty() && expected != remote.id => {

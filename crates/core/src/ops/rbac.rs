@@ -213,11 +213,7 @@ impl PolicyRule {
         let attributes = json!({
             "group": group, "resource": resource, "subresource": self.subresource, "namespace": within.unwrap_or(self.namespace), "verb": verb,
         });
-        Request::create(
-            side,
-            Kind::AccessReview,
-            &Key::default(),
-            json!({"spec": {"resourceAttributes": attributes}}),
-        )
+        let review = json!({"spec": {"resourceAttributes": attributes}});
+        Request::create(side, Kind::AccessReview, &Key::default(), review)
     }
 }

@@ -4,13 +4,14 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::{Check, Grade};
-use crate::api::{Json, Meta, clip, controller, marks};
+use super::Check;
+use crate::api::{Json, Meta, clip, condition_of, controller, marks};
 use crate::model::HomePod;
 use crate::model::inventory::some_of;
 use crate::model::report::state_of;
 use crate::naming::installed;
 use crate::naming::installed::COMPONENT;
+use crate::ops::plan::name_of;
 
 /// These follow from what [`super::node`] and a cordon tell already.
 const OWN_TAINTS: [&str; 5] = [
@@ -23,20 +24,18 @@ const OWN_TAINTS: [&str; 5] = [
 
 /// `pods` are those on the node. One that tolerates a taint by its key shows that the taint is meant.
 pub fn scheduling(node: &Value, pods: &[Value]) -> Check {
-    let name = node["metadata"]["name"].text();
-    let fail = |detail: String, remedy: String| Check::new("scheduling", Grade::Fail, detail, remedy);
+    let name = name_of(node);
     if node["spec"]["unschedulable"] == true {
-        return fail(
-            "it is cordoned, so it takes no new pod".into(),
-            format!("run `kubectl uncordon {name}`"),
-        );
+        let remedy = format!("run `kubectl uncordon {name}`");
+        return Check::fail("scheduling", "it is cordoned, so it takes no new pod", remedy);
     }
     let workloads =
         || pods.iter().filter(|pod| controller(pod).is_none_or(|owner| owner["kind"] != "DaemonSet"));
     let barring = node["spec"]["taints"].items().iter().filter(|taint| taint["effect"] != "PreferNoSchedule");
     let mut foreign = barring.map(|taint| taint["key"].text()).filter(|key| !OWN_TAINTS.contains(key));
     match foreign.find(|key| workloads().all(|pod| pod["spec"]["tolerations"].item("key", key).is_null())) {
-        Some(key) => fail(
+        Some(key) => Check::fail(
+            "scheduling",
             format!("the taint {key} keeps pods off it"),
             format!("run `kubectl taint node {name} {key}-` and stop what sets it, or have pods tolerate it"),
         ),
@@ -48,12 +47,9 @@ pub fn pods(pods: &[HomePod]) -> Check {
     let blocked = pods.iter().filter(|pod| state_of(pod) == "blocked");
     let named = blocked.map(|pod| format!("{} ({})", pod.meta.key, pod.status.unpack()["reason"].text()));
     match some_of(named, 3) {
-        Some(named) => Check::new(
-            "pods",
-            Grade::Fail,
-            format!("these are blocked: {named}"),
-            "`holdfast explain POD` tells why",
-        ),
+        Some(named) => {
+            Check::fail("pods", format!("these are blocked: {named}"), "`holdfast explain POD` tells why")
+        }
         None => Check::ok("pods", "none is blocked"),
     }
 }
@@ -76,7 +72,7 @@ pub fn shortfall(deployment: &Value) -> Option<String> {
 
 /// What the Deployment or one of its pods says of why.
 pub fn cause<'a>(deployment: &'a Value, pods: &'a [Value]) -> Option<&'a str> {
-    let failure = deployment["status"]["conditions"].item("type", "ReplicaFailure")["message"].as_str();
+    let failure = condition_of(deployment, "ReplicaFailure")["message"].as_str();
     failure.or(pods.iter().find_map(trouble))
 }
 
@@ -86,7 +82,7 @@ pub fn trouble(pod: &Value) -> Option<&str> {
         ["initContainerStatuses", "containerStatuses"].iter().flat_map(|list| pod["status"][list].items());
     let container = containers.find(|container| container["ready"] != true).unwrap_or(&Value::Null);
     let last_words = container["lastState"]["terminated"]["message"].text().lines().last();
-    let unscheduled = pod["status"]["conditions"].item("type", "PodScheduled")["message"].as_str();
+    let unscheduled = condition_of(pod, "PodScheduled")["message"].as_str();
     last_words.or(container["state"]["waiting"]["message"].as_str()).or(unscheduled)
 }
 
@@ -99,13 +95,13 @@ pub fn deployment(deployment: &Value, pods: &[Value]) -> Check {
     let side = deployment["metadata"]["labels"][marks::SIDE].text();
     let remedy =
         format!("see Deployment {key} on the {side} cluster; `holdfast peer` changes its image and values");
-    Check::new(name, Grade::Fail, shortfall + &why, remedy)
+    Check::fail(name, shortfall + &why, remedy)
 }
 
 /// For a chart's agent that cannot be asked.
 pub fn unseen_keeper() -> Check {
     let detail = "nothing is known of the keeper, since the agent cannot be asked";
-    Check::new("keeper", Grade::Warn, detail, "see the kubelet port in `holdfast doctor`")
+    Check::warn("keeper", detail, "see the kubelet port in `holdfast doctor`")
 }
 
 /// The nodes that home's Deployments and Secrets were installed for.
@@ -131,12 +127,8 @@ pub fn begun_on_remote<'a>(accounts: &'a [Value], home_id: &str) -> BTreeSet<&'a
 
 /// For a peering that was begun and has no Node.
 pub fn half_made() -> Check {
-    Check::new(
-        "peering",
-        Grade::Fail,
-        "it is half made, and has no Node",
-        "run `holdfast peer` again to finish it, or `holdfast unpeer --drain` to remove it",
-    )
+    let remedy = "run `holdfast peer` again to finish it, or `holdfast unpeer --drain` to remove it";
+    Check::fail("peering", "it is half made, and has no Node", remedy)
 }
 
 #[cfg(test)]
@@ -144,6 +136,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::ops::checkup::Grade;
 
     #[test]
     fn a_taint_is_a_fault_unless_a_workload_is_meant_for_it() {

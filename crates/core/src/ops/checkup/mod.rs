@@ -8,8 +8,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::plan::name_of;
 use super::preflight;
-use crate::api::{Failure, Json, Side, Timestamp, marks};
+use crate::api::{Failure, Json, Side, Timestamp, condition_of, holds, marks};
 use crate::network::IpNet;
 
 const OLDEST_MINOR: u32 = 31;
@@ -40,6 +41,14 @@ impl Check {
         Self::new(check, Grade::Ok, detail, "")
     }
 
+    pub fn warn(check: &str, detail: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self::new(check, Grade::Warn, detail, remedy)
+    }
+
+    pub fn fail(check: &str, detail: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self::new(check, Grade::Fail, detail, remedy)
+    }
+
     pub fn new(check: &str, result: Grade, detail: impl Into<String>, remedy: impl Into<String>) -> Self {
         Self { check: check.into(), result, detail: detail.into(), remedy: remedy.into() }
     }
@@ -65,21 +74,16 @@ pub fn pod_ranges(nodes: &Value) -> Vec<IpNet> {
 pub fn permissions(side: Side, who: &str, facts: &Result<Facts, String>) -> Check {
     let name = format!("{side} rights");
     match facts {
-        Err(why) => Check::new(
+        Err(why) => {
+            Check::fail(&name, why, "check the way to its API server; `holdfast peer` renews a credential")
+        }
+        Ok(facts) if !facts.lacking.is_empty() => Check::fail(
             &name,
-            Grade::Fail,
-            why,
-            "check the way to its API server; `holdfast peer` renews a credential",
-        ),
-        Ok(facts) if !facts.lacking.is_empty() => Check::new(
-            &name,
-            Grade::Fail,
             format!("{who} lacks: {}", facts.lacking.join("; ")),
             "run `holdfast peer` again, or grant these",
         ),
-        Ok(facts) if facts.admin => Check::new(
+        Ok(facts) if facts.admin => Check::warn(
             &name,
-            Grade::Warn,
             format!("{who} is an admin"),
             "`holdfast peer` gives an agent only what it needs",
         ),
@@ -91,9 +95,8 @@ pub fn to_peer(side: Side, facts: &Facts) -> Check {
     let name = format!("{side} rights");
     match facts.lacking.join("; ") {
         lacking if lacking.is_empty() => Check::ok(&name, "you may install the chart"),
-        lacking => Check::new(
+        lacking => Check::warn(
             &name,
-            Grade::Warn,
             format!("to install the chart, you lack: {lacking}"),
             format!("have that cluster's owner run `holdfast peer --half {side}`"),
         ),
@@ -107,15 +110,11 @@ pub fn compare(home: &Facts, remote: &Facts, routed: bool) -> Vec<Check> {
     };
     let detail = format!("home is {}, the remote {}", home.version, remote.version);
     let versions = match (minor(home), minor(remote)) {
-        (home, remote) if home.min(remote) < OLDEST_MINOR => Check::new(
+        (home, remote) if home.min(remote) < OLDEST_MINOR => {
+            Check::fail("versions", detail, format!("upgrade to Kubernetes 1.{OLDEST_MINOR} or later"))
+        }
+        (home, remote) if home.abs_diff(remote) > MOST_SKEW => Check::warn(
             "versions",
-            Grade::Fail,
-            detail,
-            format!("upgrade to Kubernetes 1.{OLDEST_MINOR} or later"),
-        ),
-        (home, remote) if home.abs_diff(remote) > MOST_SKEW => Check::new(
-            "versions",
-            Grade::Warn,
             detail,
             "upgrade the older one, which drops the pod fields that it does not know",
         ),
@@ -124,9 +123,8 @@ pub fn compare(home: &Facts, remote: &Facts, routed: bool) -> Vec<Check> {
     let apart = (home.offset - remote.offset).max(remote.offset - home.offset);
     let detail = format!("they are {}s apart", apart.as_secs());
     let clocks = if apart > CLOCK_LEEWAY {
-        Check::new(
+        Check::warn(
             "clocks",
-            Grade::Warn,
             detail,
             "run NTP on both; no pod is at risk, but twins may take fresh tokens for expired",
         )
@@ -139,9 +137,8 @@ pub fn compare(home: &Facts, remote: &Facts, routed: bool) -> Vec<Check> {
         Some(_) if !routed => {
             Check::ok("address ranges", "the pod ranges overlap, which rules out only declared routes")
         }
-        Some((home, remote)) => Check::new(
+        Some((home, remote)) => Check::fail(
             "address ranges",
-            Grade::Fail,
             format!("home's pod range {home} overlaps the remote's {remote}"),
             "declare no routes, so that gateways and relays carry the traffic; or renumber one of them",
         ),
@@ -155,66 +152,48 @@ pub fn compare(home: &Facts, remote: &Facts, routed: bool) -> Vec<Check> {
 
 /// The Node's own conditions.
 pub fn node(node: &Value, has_leader: bool) -> Check {
-    let (name, condition) =
-        (node["metadata"]["name"].text(), |kind| node["status"]["conditions"].item("type", kind));
-    let fail = |detail: &str, remedy: &str| Check::new("node", Grade::Fail, detail, remedy);
-    match node["metadata"]["annotations"][marks::UNPEERING].as_str() {
-        Some(mode) => Check::new(
-            "node",
-            Grade::Fail,
-            format!("`holdfast unpeer --{mode}` has been run on it"),
-            crate::model::how_to_resume(name),
-        ),
-        None if !has_leader || condition("Ready")["status"] != "True" => {
-            fail("no agent serves it", "start the agent, or read its log")
-        }
-        None if condition(marks::REMOTE_REACHABLE)["status"] == "False" => fail(
-            condition(marks::REMOTE_REACHABLE)["message"].text(),
-            "restore the way from the agent to the remote; pods follow their partition policy",
-        ),
-        None => match [marks::ORPHANS_HELD, marks::DELETION_HELD]
-            .into_iter()
-            .find(|kind| condition(kind)["status"] == "True")
-        {
-            Some(kind) => fail(&format!("it has the condition {kind}"), condition(kind)["message"].text()),
-            None => Check::ok("node", "it is Ready, and its link is up"),
-        },
+    if let Some(mode) = node["metadata"]["annotations"][marks::UNPEERING].as_str() {
+        let detail = format!("`holdfast unpeer --{mode}` has been run on it");
+        return Check::fail("node", detail, crate::model::how_to_resume(name_of(node)));
+    }
+    if !has_leader || !holds(node, "Ready") {
+        return Check::fail("node", "no agent serves it", "start the agent, or read its log");
+    }
+    let message = |kind| condition_of(node, kind)["message"].text();
+    if condition_of(node, marks::REMOTE_REACHABLE)["status"] == "False" {
+        let remedy = "restore the way from the agent to the remote; pods follow their partition policy";
+        return Check::fail("node", message(marks::REMOTE_REACHABLE), remedy);
+    }
+    match [marks::ORPHANS_HELD, marks::DELETION_HELD].into_iter().find(|kind| holds(node, kind)) {
+        Some(kind) => Check::fail("node", format!("it has the condition {kind}"), message(kind)),
+        None => Check::ok("node", "it is Ready, and its link is up"),
     }
 }
 
 /// `outcome` is that of a request to the port by way of home's API server.
 pub fn port(node: &Value, home_version: &str, outcome: Result<(), &Failure>) -> Check {
     let status = &node["status"];
-    let address = format!(
-        "{}:{}",
-        status["addresses"][0]["address"].text(),
-        status["daemonEndpoints"]["kubeletEndpoint"]["Port"]
-    );
+    let port = &status["daemonEndpoints"]["kubeletEndpoint"]["Port"];
+    let address = format!("{}:{port}", status["addresses"][0]["address"].text());
     let usual =
         format!("let the API server reach {address}, or correct --node-ip; until then logs and exec fail");
     match outcome {
         Ok(()) => Check::ok("kubelet port", format!("home's API server reaches {address}")),
-        Err(Failure::Refused(why)) if why.message.contains("nodes/proxy") => Check::new(
+        Err(Failure::Refused(why)) if why.message.contains("nodes/proxy") => {
+            Check::warn("kubelet port", "you may not ask it", "use a kubeconfig that may get nodes/proxy")
+        }
+        Err(failure) if failure.to_string().contains("address not allowed") => Check::warn(
             "kubelet port",
-            Grade::Warn,
-            "you may not ask it",
-            "use a kubeconfig that may get nodes/proxy",
-        ),
-        Err(failure) if failure.to_string().contains("address not allowed") => Check::new(
-            "kubelet port",
-            Grade::Warn,
             format!("home's API server does not proxy to {address}, so the agent cannot be asked"),
             "give it a --node-ip that is not loopback; logs and exec may work as it is",
         ),
-        Err(Failure::Unauthorized) => Check::new(
+        Err(Failure::Unauthorized) => Check::fail(
             "kubelet port",
-            Grade::Fail,
             format!("{address} does not accept the API server's certificate"),
             "give the agent that certificate's authority with --client-ca-file",
         ),
-        Err(failure) => Check::new(
+        Err(failure) => Check::fail(
             "kubelet port",
-            Grade::Fail,
             format!("home's API server gets no answer from {address}: {failure}"),
             preflight::caution(home_version).map_or(usual, Into::into),
         ),

@@ -4,9 +4,9 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::{Check, Grade};
-use crate::api::{Json, clip, marks};
+use crate::api::{clip, condition_of, marks};
 use crate::model::inventory::some_of;
-use crate::network::report::{Path, Report, SelfTest};
+use crate::network::report::{Path, Report, SelfTest, Tested};
 
 const DOCTOR: &str = "`holdfast doctor` names the hop that fails; meanwhile its pods are not Ready";
 const LOG: &str =
@@ -22,10 +22,9 @@ pub struct Told<T> {
 
 /// Nothing for a Node with no gateways and relays.
 pub fn path(node: &Value) -> Option<Check> {
-    let condition = node["status"]["conditions"].item("type", marks::PATH_UP);
-    Some(match condition["status"].as_str()? {
+    Some(match condition_of(node, marks::PATH_UP)["status"].as_str()? {
         "True" => Check::ok("pod network", "its path is up"),
-        _ => Check::new("pod network", Grade::Fail, "no gateway has a link to a relay", DOCTOR),
+        _ => Check::fail("pod network", "no gateway has a link to a relay", DOCTOR),
     })
 }
 
@@ -65,36 +64,38 @@ pub fn summary(gateways: usize, told: &[Told<Report>]) -> Summary {
     }
 }
 
+/// The first such failure on a link, with its relay.
+fn on_link(test: &SelfTest, failure: fn(&Tested) -> Option<&String>) -> Option<String> {
+    test.links.iter().find_map(|link| Some(format!("{}: {}", link.relay, failure(link)?)))
+}
+
+/// The first few faults, each with its gateway's host.
+fn by_host<'a>(faults: impl Iterator<Item = (&'a str, String)>) -> Option<String> {
+    some_of(faults.map(|(host, why)| format!("on {host}, {}", clip(&why, 300))), 2)
+}
+
+/// What a gateway's answers show to be wrong with one hop.
+type Fault<'a> = &'a dyn Fn(&Report, &SelfTest) -> Option<String>;
+
 /// One check for each hop, over all the gateways that were asked.
 pub fn hops(told: &[Told<(Report, SelfTest)>]) -> Vec<Check> {
-    let some = |faults: Vec<(&str, String)>| {
-        some_of(faults.iter().map(|(host, why)| format!("on {host}, {}", clip(why, 300))), 2)
-    };
     let unasked = |stopped: bool| {
         let silent = told.iter().filter(|one| one.trouble.is_some() == stopped);
-        some(
-            silent
-                .filter_map(|one| {
-                    Some((&*one.host, one.trouble.clone().or(one.answer.as_ref().err().cloned())?))
-                })
-                .collect(),
-        )
+        by_host(silent.filter_map(|one| {
+            Some((&*one.host, one.trouble.clone().or(one.answer.as_ref().err().cloned())?))
+        }))
     };
     let mut checks = Vec::new();
-    checks.extend(unasked(true).map(|why| Check::new("gateways", Grade::Fail, why, LOG)));
+    checks.extend(unasked(true).map(|why| Check::fail("gateways", why, LOG)));
     let remedy = "use a kubeconfig that may port-forward to the gateways' pods";
-    checks.extend(unasked(false).map(|why| Check::new("gateways", Grade::Warn, why, remedy)));
+    checks.extend(unasked(false).map(|why| Check::warn("gateways", why, remedy)));
     let answers = || told.iter().filter_map(|one| Some((&*one.host, one.answer.as_ref().ok()?)));
     if answers().next().is_none() {
         return checks;
     }
-    let mut hop = |name: &str,
-                   grade,
-                   fault: &dyn Fn(&Report, &SelfTest) -> Option<String>,
-                   fine: Option<&str>,
-                   remedy: &str| {
+    let mut hop = |name: &str, grade, fault: Fault, fine: Option<&str>, remedy: &str| {
         let faults = answers().filter_map(|(host, (report, test))| Some((host, fault(report, test)?)));
-        checks.extend(match some(faults.collect()) {
+        checks.extend(match by_host(faults) {
             Some(why) => Some(Check::new(name, grade, why, remedy)),
             None => fine.map(|fine| Check::ok(name, fine)),
         });
@@ -110,10 +111,7 @@ pub fn hops(told: &[Told<(Report, SelfTest)>]) -> Vec<Check> {
         "gateway to relay",
         Grade::Fail,
         &|report, test| match is_linked(test) {
-            true => test
-                .links
-                .iter()
-                .find_map(|link| Some(format!("{}: {}", link.relay, link.outward_failure.as_ref()?))),
+            true => on_link(test, |link| link.outward_failure.as_ref()),
             false => (down(report, Path::ApiServer).or(report.listing_failure.clone()))
                 .or(Some(report.fault.clone().unwrap_or("it has no link".into()))),
         },
@@ -126,11 +124,7 @@ pub fn hops(told: &[Told<(Report, SelfTest)>]) -> Vec<Check> {
     hop(
         "relay to gateway",
         Grade::Fail,
-        &|_, test| {
-            test.links
-                .iter()
-                .find_map(|link| Some(format!("{}: {}", link.relay, link.homeward_failure.as_ref()?)))
-        },
+        &|_, test| on_link(test, |link| link.homeward_failure.as_ref()),
         Some("bytes crossed each link and came back"),
         "read that relay's log",
     );

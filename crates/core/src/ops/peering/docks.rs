@@ -9,10 +9,11 @@ use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
 use super::keys::Pair;
-use crate::api::{Json, Key, Kind, Meta, Patch, Request, Side, marks, short_hash};
+use crate::api::{Json, Key, Kind, Request, Side, marks, short_hash};
 use crate::config::Config;
 use crate::model::Token;
 use crate::naming::installed::{home_name, remote_name};
+use crate::ops::plan::{merge, name_of};
 
 /// A dock's ports. The first is for diallers, and the others for home's own pods.
 pub const LINK_PORT: u16 = 7443;
@@ -90,7 +91,7 @@ impl LinkKey {
         let own = file(token.anchor.as_deref()?);
         let mut wanted =
             json!({"metadata": {"labels": {marks::PEERING: config.suffix()}}, "data": {&own: self.0}});
-        let valid: Vec<_> = anchors.iter().map(|anchor| file(anchor["metadata"]["name"].text())).collect();
+        let valid: Vec<_> = anchors.iter().map(|anchor| file(name_of(anchor))).collect();
         let mut is_pruned = false;
         for (name, _) in held["data"].entries() {
             if *name != *own && !valid.iter().any(|valid| **valid == *name) {
@@ -99,7 +100,7 @@ impl LinkKey {
             }
         }
         if is_pruned {
-            return Some(Request::patch(Side::Remote, Kind::Secret, &Meta::read(held), Patch::Merge, wanted));
+            return Some(merge(Side::Remote, Kind::Secret, held, wanted));
         }
         Request::upsert(Side::Remote, Kind::Secret, &dialler(config), held, wanted)
     }

@@ -23,14 +23,10 @@ const SHARED: [&str; 8] = [
 
 /// Makes one of the relays' image, which runs where they may. It needs no credential.
 pub fn in_place_of(relays: &Value) -> Request {
-    let mut metadata =
-        json!({"labels": relays["metadata"]["labels"], "annotations": {"helm.sh/resource-policy": "keep"}});
     // With these, a later release can take it for its own.
-    for (key, value) in
-        relays["metadata"]["annotations"].entries().filter(|(key, _)| key.starts_with("meta.helm.sh/"))
-    {
-        metadata.slot("annotations").set(key, value.clone());
-    }
+    let mut annotations = relays["metadata"]["annotations"].only(|key| key.starts_with("meta.helm.sh/"));
+    annotations.set("helm.sh/resource-policy", "keep");
+    let metadata = json!({"labels": relays["metadata"]["labels"], "annotations": annotations});
     let mut deployment = json!({"metadata": metadata, "spec": relays["spec"]});
     rename(&mut deployment);
     let pod = deployment.slot("spec").slot("template").slot("spec");

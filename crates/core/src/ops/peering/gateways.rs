@@ -2,8 +2,9 @@
 
 use serde_json::{Value, json};
 
-use crate::api::{Json, Kind, Meta, Patch, Request, Side, marks};
+use crate::api::{Json, Kind, Meta, Request, Side, holds, marks};
 use crate::naming::installed::POD_SECURITY;
+use crate::ops::plan::merge;
 
 /// The Pod Security level that they need.
 pub const LEVEL: &str = "privileged";
@@ -20,12 +21,12 @@ pub fn needs_opening(namespace: &Value) -> Result<bool, &str> {
 
 pub fn open(side: Side, namespace: &Value) -> Request {
     let patch = json!({"metadata": {"labels": {POD_SECURITY: LEVEL}}});
-    Request::patch(side, Kind::Namespace, &Meta::read(namespace), Patch::Merge, patch)
+    merge(side, Kind::Namespace, namespace, patch)
 }
 
 /// For a Node or a pod.
 pub fn is_ready(object: &Value) -> bool {
-    object["status"]["conditions"].item("type", "Ready")["status"] == "True"
+    holds(object, "Ready")
 }
 
 #[derive(Debug, PartialEq, Eq)]

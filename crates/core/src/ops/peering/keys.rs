@@ -9,9 +9,10 @@ use base64::engine::general_purpose::STANDARD;
 use serde_json::{Map, Value, json};
 
 use super::token_request;
-use crate::api::{Json, Key, Kind, Meta, Patch, Request, Side, Timestamp};
+use crate::api::{Json, Key, Kind, Request, Side, Timestamp};
 use crate::model::{Token, stored_text};
 use crate::naming::installed::home_name;
+use crate::ops::plan::merge;
 
 pub const KEY: &str = "key";
 pub const CERTIFICATE: &str = "certificate";
@@ -105,7 +106,7 @@ fn write(
     let encode =
         |(name, text): (&str, Option<String>)| (name.into(), json!(text.map(|text| STANDARD.encode(text))));
     let data: Map<String, Value> = data.into_iter().map(encode).collect();
-    Request::patch(side, Kind::Secret, &Meta::read(secret), Patch::Merge, json!({"data": data}))
+    merge(side, Kind::Secret, secret, json!({"data": data}))
 }
 
 #[cfg(test)]

@@ -15,10 +15,11 @@ use base64::engine::general_purpose::STANDARD;
 pub use rotation::{acknowledge, receipt};
 use serde_json::{Value, json};
 
-use crate::api::{Json, Key, Kind, Meta, Patch, Request, Side, Verb, marks};
+use crate::api::{Json, Key, Kind, Request, Side, Verb, marks};
 use crate::config::Config;
 use crate::model::stored_text;
 use crate::naming::installed::{ANCHOR, remote_name};
+use crate::ops::plan::merge;
 
 /// An outage longer than this needs a new `holdfast peer`. A cluster may grant less.
 const TOKEN_LIFE: Duration = Duration::from_secs(30 * 24 * 3600);
@@ -30,10 +31,8 @@ pub fn stored_cluster(secret: &Value) -> Option<Value> {
 
 pub fn token_request(account: &Key, anchor: Option<&str>) -> Request {
     let mut spec = json!({"expirationSeconds": TOKEN_LIFE.as_secs()});
-    spec.set(
-        "boundObjectRef",
-        anchor.map(|name| json!({"apiVersion": "v1", "kind": "Secret", "name": name})),
-    );
+    let bound = anchor.map(|name| json!({"apiVersion": "v1", "kind": "Secret", "name": name}));
+    spec.set("boundObjectRef", bound);
     let verb =
         Verb::Token(json!({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": spec}));
     Request { side: Side::Remote, kind: Kind::ServiceAccount, key: account.clone(), verb }
@@ -42,18 +41,14 @@ pub fn token_request(account: &Key, anchor: Option<&str>) -> Request {
 /// Puts a renewed token in the agent's Secret, unless that has changed meanwhile.
 pub fn store_token(secret: &Value, answer: &Value) -> Request {
     let patch = json!({"data": {"token": STANDARD.encode(answer["status"]["token"].text())}});
-    Request::patch(Side::Home, Kind::Secret, &Meta::read(secret), Patch::Merge, patch)
+    merge(Side::Home, Kind::Secret, secret, patch)
 }
 
 /// Makes a new anchor. Its name is secret, so that a thief cannot move a stolen token over to it.
 pub fn anchor(config: &Config, random: u128) -> Request {
     let key = Key::new(remote_name(config), format!("{ANCHOR}{random:032x}"));
-    Request::create(
-        Side::Remote,
-        Kind::Secret,
-        &key,
-        json!({"metadata": {"labels": {marks::PEERING: config.suffix()}}}),
-    )
+    let secret = json!({"metadata": {"labels": {marks::PEERING: config.suffix()}}});
+    Request::create(Side::Remote, Kind::Secret, &key, secret)
 }
 
 /// The agent's Secret at home. The kubeconfig names the token's file, so a renewal changes only that.

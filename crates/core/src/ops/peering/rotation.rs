@@ -4,8 +4,9 @@
 
 use serde_json::{Value, json};
 
-use crate::api::{Kind, Meta, Patch, Request, Side};
+use crate::api::{Kind, Request, Side};
 use crate::model::Token;
+use crate::ops::plan::merge;
 use crate::proof::IN_USE;
 
 /// A ConfigMap of the chart's.
@@ -20,7 +21,7 @@ pub fn receipt(token: &Token) -> Request {
 pub fn acknowledge(token: &Token, receipt: &Value) -> Option<Request> {
     let digest = token.anchor_digest().filter(|digest| receipt["data"][IN_USE] != *digest)?;
     let patch = json!({"data": {IN_USE: digest}});
-    Some(Request::patch(Side::Remote, Kind::ConfigMap, &Meta::read(receipt), Patch::Merge, patch))
+    Some(merge(Side::Remote, Kind::ConfigMap, receipt, patch))
 }
 
 #[cfg(test)]

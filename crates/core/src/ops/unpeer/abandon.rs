@@ -2,15 +2,15 @@
 
 use super::scene::Scene;
 use super::{Preview, connect, count, removal};
-use crate::api::{Json, Record, Side, marks};
+use crate::api::{Record, Side, holds, marks};
 use crate::model::Class;
 use crate::ops::plan::{Go, write};
 use crate::pod::Status;
 use crate::proof::Word;
 
 pub fn plan(scene: &Scene, plan: &mut Preview) -> Go {
-    let holds = |kind| scene.node.whole["status"]["conditions"].item("type", kind)["status"] == "True";
-    if holds("Ready") && holds(marks::REMOTE_REACHABLE) && !scene.node.disconnected && !scene.order.force {
+    let is_up = ["Ready", marks::REMOTE_REACHABLE].iter().all(|kind| holds(&scene.node.whole, kind));
+    if is_up && !scene.node.disconnected && !scene.order.force {
         plan.obstacles.push("The agent last saw the remote answer, so twins may still run. Choose another mode, or pass --force.".into());
     }
     let pods = || scene.pods.iter().filter(|pod| !pod.is_idle_daemon());
@@ -22,7 +22,7 @@ pub fn plan(scene: &Scene, plan: &mut Preview) -> Go {
         ),
         "At home, remove the agent, any gateways and the Node. Nothing is sent to the remote.".into(),
     ]);
-    let unique = pods().filter(|pod| pod.class != Class::Movable && !pod.phase.is_final());
+    let unique = scene.live_pods().filter(|pod| pod.class != Class::Movable);
     plan.cautions.extend(
         unique.map(|pod| format!("If its twin still runs, the work of pod {} will run twice.", pod.meta.key)),
     );
@@ -41,14 +41,13 @@ pub fn plan(scene: &Scene, plan: &mut Preview) -> Go {
 pub fn next(scene: &Scene, word: &Word) -> Go {
     removal::stop_steering(scene)?;
     connect(scene, false)?;
-    let pods = || scene.pods.iter().filter(|pod| !pod.is_idle_daemon());
     // A Job replaces a pod only once that has a final phase.
-    let verdicts = pods().filter(|pod| !pod.phase.is_final()).filter_map(|pod| {
+    let verdicts = scene.live_pods().filter_map(|pod| {
         let mut status = Status::of(pod, scene.seen.time(Side::Home));
         status.disrupt(("RemoteAbandoned", "the operator has given the remote up"));
         status.request(None)
     });
     write("failing pods", verdicts)?;
-    removal::remove_pods(word, pods())?;
+    removal::remove_pods(word, scene.pods.iter().filter(|pod| !pod.is_idle_daemon()))?;
     removal::remove_node(scene, word)
 }

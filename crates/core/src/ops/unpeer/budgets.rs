@@ -5,20 +5,13 @@ use serde_json::{Value, json};
 
 use super::Preview;
 use super::scene::Scene;
-use crate::api::{Json, Kind, Meta, Phase, Query, Side, marks, selects};
+use crate::api::{Json, Kind, Meta, Side, marks};
 use crate::model::Owner;
 use crate::ops::plan::{Go, annotation, merge, write};
 
 /// How many of a home budget's pods run on this node, and how many on others.
 fn spread(scene: &Scene, budget: &Value) -> Go<(u64, u64)> {
-    let pods =
-        scene.seen.list_in(Side::Home, Kind::Pod, &Meta::read(budget).key.namespace, Query::default())?;
-    let covered = pods.iter().filter(|pod| {
-        !Phase::read(&pod["status"]).is_final()
-            && !Meta::read(pod).terminating
-            && selects(&budget["spec"]["selector"], &pod["metadata"]["labels"])
-    });
-    let nodes = covered.filter_map(|pod| pod["spec"]["nodeName"].as_str());
+    let nodes = scene.selected_by(budget)?.filter_map(|pod| pod["spec"]["nodeName"].as_str());
     let (here, elsewhere): (Vec<_>, Vec<_>) = nodes.partition(|node| **node == *scene.config.node);
     Ok((here.len() as u64, elsewhere.len() as u64))
 }
@@ -49,11 +42,10 @@ fn at_home(scene: &Scene, budget: &Value) -> Go<Option<u64>> {
 pub fn plan(scene: &Scene, plan: &mut Preview) -> Go {
     for budget in originals(scene)? {
         let key = Meta::read(budget).key;
-        plan.steps.extend(at_home(scene, budget)?.map(|least| {
-            format!(
-                "Part the disruption budget {key} between the two sides, with minAvailable {least} at home."
-            )
-        }));
+        let Some(least) = at_home(scene, budget)? else { continue };
+        plan.steps.push(format!(
+            "Part the disruption budget {key} between the two sides, with minAvailable {least} at home."
+        ));
     }
     Ok(())
 }
@@ -80,10 +72,8 @@ pub fn restore(scene: &Scene, copy: &Value, spec: &mut Value) -> Go {
     let written: Value =
         before.filter(|_| is_parted(scene, budget)).unwrap_or_else(|| budget["spec"].clone());
     let (least, (_, elsewhere)) = (&written["minAvailable"], spread(scene, budget)?);
-    spec.set(
-        "minAvailable",
-        least.as_u64().map_or(least.clone(), |least| json!(least.saturating_sub(elsewhere))),
-    );
+    let less = least.as_u64().map(|least| json!(least.saturating_sub(elsewhere)));
+    spec.set("minAvailable", less.unwrap_or(least.clone()));
     spec.set("maxUnavailable", written["maxUnavailable"].clone());
     Ok(())
 }

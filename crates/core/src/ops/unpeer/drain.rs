@@ -9,15 +9,11 @@ use super::scene::{Pod, Scene};
 use super::workloads::owner_of;
 use super::{Preview, connect, count, network, places, removal};
 use crate::admission::steering;
-use crate::api::{Json, Key, Kind, Meta, Query, Side, marks, selects};
+use crate::api::{Json, Key, Kind, Meta, Side, marks, selects};
 use crate::model::{Class, OffloadPolicy, Reflection, liqo};
 use crate::ops::plan::{Go, wait, write};
 use crate::proof::Word;
 use crate::spec::pinned_to;
-
-fn is_live(pod: &Pod) -> bool {
-    !pod.phase.is_final() && !pod.is_idle_daemon()
-}
 
 fn is_awaited(scene: &Scene, pod: &Pod) -> bool {
     pod.class == Class::RunOnce && pod.record().is_some() && !scene.order.force
@@ -25,22 +21,15 @@ fn is_awaited(scene: &Scene, pod: &Pod) -> bool {
 
 /// Why evicting this pod would end its workload.
 fn hindrance(scene: &Scene, pod: &Pod) -> Go<Option<String>> {
-    if scene.order.force
-        || pod.meta.terminating
-        || is_awaited(scene, pod)
-        || pod.controller.as_deref() == Some("DaemonSet")
-    {
+    if scene.order.force || pod.meta.terminating || is_awaited(scene, pod) || pod.is_daemon() {
         return Ok(None);
     }
     let template = owner_of(scene, pod.object)?.map(|(_, owner)| &owner["spec"]["template"]["spec"]);
+    let mounts_claim =
+        pod.object["spec"]["volumes"].items().iter().any(|one| !one["persistentVolumeClaim"].is_null());
     let why = match template {
         _ if pod.controller.is_none() => "has no controller to make it again",
-        _ if !pod.claims.is_empty()
-            && pod.object["spec"]["volumes"]
-                .items()
-                .iter()
-                .any(|v| !v["persistentVolumeClaim"].is_null()) =>
-        {
+        _ if !pod.claims.is_empty() && mounts_claim => {
             "keeps its data on the remote, so it cannot start at home"
         }
         Some(spec) if is_pinned_here(scene, spec)? => {
@@ -56,10 +45,7 @@ fn hindrance(scene: &Scene, pod: &Pod) -> Go<Option<String>> {
 
 /// Home's other virtual nodes that take new pods.
 fn takers<'a>(scene: &Scene<'a>) -> Go<impl Iterator<Item = &'a Value>> {
-    let nodes = scene.list(Side::Home, Kind::Node, Query::default().with_label(marks::NODE))?.iter();
-    Ok(nodes.filter(|node| {
-        node["metadata"]["name"] != *scene.config.node && node["spec"]["unschedulable"] != true
-    }))
+    Ok(scene.other_nodes()?.filter(|node| node["spec"]["unschedulable"] != true))
 }
 
 fn is_pinned_here(scene: &Scene, spec: &Value) -> Go<bool> {
@@ -74,22 +60,15 @@ fn is_pinned_here(scene: &Scene, spec: &Value) -> Go<bool> {
 
 /// Whether another node goes on keeping the namespace's pods from home, and none can take them.
 fn is_steered_here(scene: &Scene, pod: &Key) -> Go<bool> {
-    let labels = &scene.seen.get(Side::Home, Kind::Namespace, &Key::global(pod.namespace.clone()))?["metadata"]
-        ["labels"];
-    let own = steering::label_key(&scene.config.node);
-    if !labels
-        .entries()
-        .any(|(key, value)| key.starts_with(marks::STEERED) && *key != own && value == "remote")
-    {
+    let (labels, own) = (scene.labels_of(&pod.namespace)?, steering::label_key(&scene.config.node));
+    let mut of_others = labels.entries().filter(|(key, _)| key.starts_with(marks::STEERED) && **key != own);
+    if !of_others.any(|(_, value)| value == "remote") {
         return Ok(false);
     }
-    let first = |kind| Ok(scene.seen.list_in(Side::Home, kind, &pod.namespace, Query::default())?.first());
+    let first = |kind| Ok(scene.at_home(kind, &pod.namespace)?.first());
     let of_liqo = first(Kind::NamespaceOffloading)?.map(liqo::read_policy);
-    let terms = first(Kind::OffloadPolicy)?
-        .and_then(OffloadPolicy::read)
-        .or(of_liqo)
-        .map(|policy| policy.terms.unpack())
-        .unwrap_or_default();
+    let policy = first(Kind::OffloadPolicy)?.and_then(OffloadPolicy::read).or(of_liqo);
+    let terms = policy.map(|policy| policy.terms.unpack()).unwrap_or_default();
     let suits = |node: &Value| {
         let (metadata, terms) = (&node["metadata"], terms.items());
         !labels[steering::label_key(metadata["name"].text())].is_null()
@@ -105,17 +84,15 @@ fn spared_places<'s>(scene: &'s Scene) -> BTreeSet<&'s str> {
 
 pub fn plan(scene: &Scene, plan: &mut Preview) -> Go {
     let (awaited, evicted): (Vec<&Pod>, Vec<&Pod>) =
-        scene.pods.iter().filter(|pod| is_live(pod)).partition(|pod| is_awaited(scene, pod));
+        scene.live_pods().partition(|pod| is_awaited(scene, pod));
     plan.steps.push("Cordon the node, and stop steering pods to it.".into());
     plan.steps.push(format!("Evict {}, within their disruption budgets.", count(evicted.len(), "pod")));
     plan.steps.extend(
         awaited.iter().map(|pod| format!("Wait for pod {} to finish; --force would evict it.", pod.meta.key)),
     );
     for pod in evicted {
-        plan.obstacles.extend(
-            hindrance(scene, pod)?
-                .map(|why| format!("{why}. Mend that, or pass --force to evict it all the same.")),
-        );
+        let Some(why) = hindrance(scene, pod)? else { continue };
+        plan.obstacles.push(format!("{why}. Mend that, or pass --force to evict it all the same."));
     }
     if scene.reaches_remote() {
         plan.steps
@@ -130,13 +107,12 @@ pub fn plan(scene: &Scene, plan: &mut Preview) -> Go {
         let claims =
             scene.ours(Kind::Claim)?.map(|claim| format!("on the remote, claim {}", Meta::read(claim).key));
         plan.leftovers.extend(claims.chain(scene.unsearched()?));
-        let orphans = scene.twins.iter().filter(|twin| scene.is_spared(twin));
-        plan.leftovers.extend(orphans.map(|twin| {
-            format!(
-                "on the remote, the running orphan {}, with its namespace and the copies there",
-                twin.meta.key
-            )
-        }));
+        for twin in scene.twins.iter().filter(|twin| scene.is_spared(twin)) {
+            let key = &twin.meta.key;
+            plan.leftovers.push(format!(
+                "on the remote, the running orphan {key}, with its namespace and the copies there"
+            ));
+        }
     } else if scene.fleet().is_some() {
         plan.steps.push("Wait for the agent, which must be running, to terminate every machine.".into());
     } else {
@@ -147,18 +123,15 @@ pub fn plan(scene: &Scene, plan: &mut Preview) -> Go {
         removal::leave_to_owner(scene, plan);
     }
     plan.steps.push("At home, remove the agent, any gateways and the Node.".into());
-    plan.leftovers.extend(
-        scene
-            .volumes()?
-            .iter()
-            .map(|volume| format!("at home, claim {} and volume {}", volume.holder.0, volume.meta.key)),
-    );
+    for volume in scene.volumes()? {
+        plan.leftovers.push(format!("at home, claim {} and volume {}", volume.holder.0, volume.meta.key));
+    }
     Ok(())
 }
 
 pub fn next(scene: &Scene, word: &Word) -> Go {
     removal::stop_steering(scene)?;
-    let live: Vec<&Pod> = scene.pods.iter().filter(|pod| is_live(pod)).collect();
+    let live: Vec<&Pod> = scene.live_pods().collect();
     // A pod that came after the agent let go has no twin and needs no agent, which by now may be uninstalled.
     let is_late = |pod: &&Pod| {
         scene.node.disconnected
@@ -184,10 +157,8 @@ pub fn next(scene: &Scene, word: &Word) -> Go {
     write("evicting pods", evictions)?;
     wait(awaited)?;
     wait(machines.map(|left| {
-        format!(
-            "the agent to terminate {}; `holdfast orphans` lists any that it holds",
-            count(left, "machine")
-        )
+        let left = count(left, "machine");
+        format!("the agent to terminate {left}; `holdfast orphans` lists any that it holds")
     }))?;
     if scene.reaches_remote() {
         clean_remote(scene, word)?;
@@ -210,10 +181,8 @@ fn clean_remote(scene: &Scene, word: &Word) -> Go {
         copies.extend(scene.ours(kind)?.map(|copy| (kind, copy)));
     }
     copies.retain(|(_, copy)| !spared.contains(copy["metadata"]["namespace"].text()));
-    write(
-        "removing copies from the remote",
-        copies.into_iter().flat_map(|(kind, copy)| delete(word, Side::Remote, kind, [copy])),
-    )?;
+    let requests = copies.into_iter().flat_map(|(kind, copy)| delete(word, Side::Remote, kind, [copy]));
+    write("removing copies from the remote", requests)?;
     places::next(scene, word, &spared)?;
     if scene.confined { Ok(()) } else { removal::uninstall(scene, word, Side::Remote) }
 }

@@ -19,7 +19,7 @@ use super::{
 use crate::api::{Json, Kind, Patch, Phase, Request, Side, controller, marks};
 use crate::model::{Owner, Twin};
 use crate::naming::BRIDGE;
-use crate::ops::plan::{Go, Step, annotation, merge, wait, write};
+use crate::ops::plan::{Go, Step, annotation, merge, name_of, wait, write};
 use crate::pod::Status;
 use crate::proof::Word;
 use crate::spec::{reads_field, token_projections};
@@ -27,20 +27,11 @@ use crate::spec::{reads_field, token_projections};
 /// Makes a ReplicaSet that shrinks choose these pods over those that run at home.
 const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
 
-fn is_daemon(pod: &Pod) -> bool {
-    pod.controller.as_deref() == Some("DaemonSet")
-}
-
 /// Where each home namespace has been running its pods.
 fn places(scene: &Scene) -> Go<Places> {
-    let made = scene.ours(Kind::Namespace)?.filter_map(|place| {
-        Some((Owner::read(place)?.home.namespace, place["metadata"]["name"].text().into()))
-    });
-    let used = scene
-        .pods
-        .iter()
-        .filter_map(|pod| Some((pod.meta.key.namespace.clone(), pod.record()?.namespace.clone())));
-    Ok(made.chain(used).collect())
+    let made = scene.ours(Kind::Namespace)?;
+    let made = made.filter_map(|place| Some((Owner::read(place)?.home.namespace, name_of(place).into())));
+    Ok(made.chain(scene.recorded_places()).collect())
 }
 
 fn homes(places: &Places) -> BTreeSet<&str> {
@@ -50,20 +41,12 @@ fn homes(places: &Places) -> BTreeSet<&str> {
 fn obstacles(scene: &Scene, all: &[Workload]) -> Go<Vec<String>> {
     let mut obstacles = schedules::obstacles(scene, &places(scene)?)?;
     for workload in all.iter().filter(|workload| !workload.is_scaled_down(scene)) {
-        obstacles.extend(
-            scalers::of(scene, workload)?
-                .map(|what| format!("{workload} would be scaled up again by {what}.")),
-        );
+        let scaler = scalers::of(scene, workload)?;
+        obstacles.extend(scaler.map(|what| format!("{workload} would be scaled up again by {what}.")));
         obstacles.extend(successors::obstacle(scene, workload)?.map(|why| format!("{workload} {why}.")));
     }
-    let open = |pod: &&Pod| {
-        !(pod.handed_over
-            || pod.phase.is_final()
-            || pod.meta.terminating
-            || is_daemon(pod)
-            || scene.order.force)
-    };
-    for pod in scene.pods.iter().filter(open) {
+    let open = scene.live_pods().filter(|pod| !pod.handed_over && !pod.meta.terminating && !pod.is_daemon());
+    for pod in open.filter(|_| !scene.order.force) {
         let key = &pod.meta.key;
         match controller(pod.object).map(|owner| owner["kind"].text()) {
             Some(kind) if owner_of(scene, pod.object)?.is_none() => obstacles.push(format!(
@@ -85,10 +68,8 @@ pub fn plan(scene: &Scene, plan: &mut Preview) -> Go {
     let all = workloads::find(scene)?;
     plan.obstacles = obstacles(scene, &all)?;
     plan.steps.push("Cordon the node, and stop steering pods to it.".into());
-    let live = || scene.pods.iter().filter(|pod| !pod.phase.is_final() && !pod.is_idle_daemon());
-    plan.steps.extend(
-        live().filter(|pod| is_daemon(pod)).map(|pod| format!("Evict the DaemonSet's pod {}.", pod.meta.key)),
-    );
+    let daemons = scene.live_pods().filter(|pod| pod.is_daemon());
+    plan.steps.extend(daemons.map(|pod| format!("Evict the DaemonSet's pod {}.", pod.meta.key)));
     plan.steps.push("Give the twins, their copies, their claims and their namespaces to the remote. No container restarts.".into());
     for workload in &all {
         let (place, here, elsewhere) =
@@ -107,7 +88,7 @@ pub fn plan(scene: &Scene, plan: &mut Preview) -> Go {
     schedules::plan(scene, &places, plan)?;
     budgets::plan(scene, plan)?;
     policies::plan(scene, &homes(&places), plan)?;
-    let bare = live().filter(|pod| pod.controller.is_none());
+    let bare = scene.live_pods().filter(|pod| pod.controller.is_none());
     plan.steps.extend(bare.map(|pod| {
         format!("Leave the twin of pod {} running with no owner, and remove the pod at home.", pod.meta.key)
     }));
@@ -115,7 +96,7 @@ pub fn plan(scene: &Scene, plan: &mut Preview) -> Go {
         .push("Remove the keeper, any gateways and relays, the agent, its identity and the Node.".into());
 
     let mut usual = 0;
-    for pod in live().filter(|pod| !is_daemon(pod)) {
+    for pod in scene.live_pods().filter(|pod| !pod.is_daemon()) {
         let spec = &pod.object["spec"];
         let (account, tokens) =
             (spec["serviceAccountName"].as_str().unwrap_or("default"), token_projections(spec));
@@ -171,15 +152,10 @@ pub fn next(scene: &Scene, word: &Word) -> Go {
     let pending: Vec<&Workload> = all.iter().filter(|workload| !workload.is_scaled_down(scene)).collect();
     successors::make(scene, &pending)?;
     scale_down(scene, &pending)?;
-    wait(
-        all.iter()
-            .filter(|workload| !has_let_go(workload))
-            .map(|workload| format!("home to scale {workload} down")),
-    )?;
+    let holding = all.iter().filter(|workload| !has_let_go(workload));
+    wait(holding.map(|workload| format!("home to scale {workload} down")))?;
     removal::remove_pods(word, scene.pods.iter().filter(|pod| pod.handed_over))?;
-    let places = scene
-        .ours(Kind::Namespace)?
-        .map(|place| merge(Side::Remote, Kind::Namespace, place, unmark(place, |_, _| false)));
+    let places = scene.ours(Kind::Namespace)?.map(|place| removal::disown(Kind::Namespace, place));
     write("giving the namespaces to the remote", places)?;
     removal::uninstall(scene, word, Side::Remote)?;
     removal::remove_node(scene, word)
@@ -193,13 +169,13 @@ fn mark_home(scene: &Scene, word: &Word) -> Go {
         let lost = twins.is_empty() && pod.record().is_some_and(|record| record.uid.is_some());
         let unsettled = twins.iter().any(|twin| twin.gates.is_some() || !twin.is_viable()) || twins.len() > 1;
         !pod.phase.is_final()
-            && (pod.meta.terminating || is_daemon(pod) || lost || (unsettled && pod.record().is_some()))
+            && (pod.meta.terminating || pod.is_daemon() || lost || (unsettled && pod.record().is_some()))
     };
     let moving: Vec<&&Pod> = open.iter().filter(is_in_motion).collect();
     if !moving.is_empty() {
         connect(scene, true)?;
     }
-    let daemons = moving.iter().filter(|pod| is_daemon(pod) && !pod.meta.terminating);
+    let daemons = moving.iter().filter(|pod| pod.is_daemon() && !pod.meta.terminating);
     write("evicting the pods of DaemonSets", daemons.filter_map(|pod| removal::evict(word, pod)))?;
     wait(moving.iter().map(|pod| format!("pod {} to settle", pod.meta.key)))?;
 
@@ -221,10 +197,8 @@ fn mark_home(scene: &Scene, word: &Word) -> Go {
 
 /// Copies go first, since their selectors name the marks that the twins are about to lose.
 fn give_copies(scene: &Scene, word: &Word) -> Go {
-    let places: Vec<&str> =
-        scene.ours(Kind::Namespace)?.map(|place| place["metadata"]["name"].text()).collect();
-    let places: Vec<&str> =
-        places.into_iter().chain(scene.twins.iter().map(|twin| &*twin.meta.key.namespace)).collect();
+    let mut places: Vec<&str> = scene.ours(Kind::Namespace)?.map(name_of).collect();
+    places.extend(scene.twins.iter().map(|twin| &*twin.meta.key.namespace));
     let mut requests = delete(word, Side::Remote, Kind::EndpointSlice, scene.ours(Kind::EndpointSlice)?);
     for kind in [
         Kind::Secret,
@@ -258,7 +232,7 @@ fn give_copies(scene: &Scene, word: &Word) -> Go {
         }
     }
     let listed = scene.listed_copies()?.into_iter();
-    requests.extend(listed.map(|(kind, copy)| merge(Side::Remote, kind, copy, unmark(copy, |_, _| false))));
+    requests.extend(listed.map(|(kind, copy)| removal::disown(kind, copy)));
     write("giving copies and claims to the remote", requests)
 }
 
@@ -274,11 +248,8 @@ fn sole_user<'s>(scene: &'s Scene, kind: Kind, copy: &Value) -> Go<Option<&'s Tw
         }
         None => annotation(copy, marks::MINTED_FOR).split('/').next(),
     };
-    Ok(scene
-        .twins
-        .iter()
-        .map(|twin| &**twin)
-        .find(|twin| Some(&*twin.pod_uid) == pod && twin.gates.is_none()))
+    let mut twins = scene.twins.iter().map(|twin| &**twin);
+    Ok(twins.find(|twin| Some(&*twin.pod_uid) == pod && twin.gates.is_none()))
 }
 
 fn give_twins(scene: &Scene, word: &Word) -> Go {
@@ -293,19 +264,15 @@ fn give_twins(scene: &Scene, word: &Word) -> Go {
         let mut patch = unmark(twin.object, |map, key| {
             reads_field(&twin.object["spec"], &format!("metadata.{map}['{key}']"))
         });
-        let others = twin.object["metadata"]["ownerReferences"]
-            .items()
-            .iter()
-            .filter(|owner| owner["kind"] != "Namespace");
+        let owners = twin.object["metadata"]["ownerReferences"].items();
+        let others = owners.iter().filter(|owner| owner["kind"] != "Namespace");
         *patch.slot("metadata").slot("ownerReferences") = others.cloned().collect();
         patch.slot("metadata").slot("labels").set(marks::HANDED_OVER, scene.config.suffix());
         vec![merge(Side::Remote, Kind::Pod, twin.object, patch)]
     });
     write("giving the twins to the remote", requests)?;
-    write(
-        "removing the keeper's templates",
-        delete(word, Side::Remote, Kind::PodTemplate, scene.ours(Kind::PodTemplate)?),
-    )
+    let templates = delete(word, Side::Remote, Kind::PodTemplate, scene.ours(Kind::PodTemplate)?);
+    write("removing the keeper's templates", templates)
 }
 
 fn scale_down(scene: &Scene, pending: &[&Workload]) -> Go {
@@ -316,21 +283,14 @@ fn scale_down(scene: &Scene, pending: &[&Workload]) -> Go {
         unready.extend(workload.live().filter(|_| elsewhere > 0).filter_map(|pod| {
             let mut status = Status::of(pod, scene.seen.time(Side::Home));
             status.set("Ready", false, ("HandedOver", "its twin is the remote's own"));
-            let pending = Request::patch(
-                Side::Home,
-                Kind::Pod,
-                &pod.meta,
-                Patch::Status,
-                json!({"status": {"phase": "Pending"}}),
-            );
+            let phase = json!({"status": {"phase": "Pending"}});
+            let pending = Request::patch(Side::Home, Kind::Pod, &pod.meta, Patch::Status, phase);
             status.request(None).or((pod.phase == Phase::Running).then_some(pending))
         }));
-        let (field, value) = if workload.kind == Kind::Job {
-            ("suspend", json!(true))
-        } else {
-            ("replicas", json!(elsewhere))
+        let patch = match workload.kind {
+            Kind::Job => scene.handed_over(workload.object, "suspend", true.into()),
+            _ => scene.handed_over(workload.object, "replicas", elsewhere.into()),
         };
-        let patch = scene.handed_over(workload.object, field, value);
         requests.push(merge(Side::Home, workload.kind, workload.object, patch));
     }
     write("scaling home down", unready)?;
@@ -343,14 +303,9 @@ fn has_let_go(workload: &Workload) -> bool {
         object["status"]["observedGeneration"].as_u64() >= object["metadata"]["generation"].as_u64()
     };
     let replicas = |object: &Value| object["spec"]["replicas"].as_u64();
-    match workload.kind {
-        Kind::Job => workload.object["status"]["conditions"]
-            .items()
-            .iter()
-            .any(|condition| condition["status"] == "True"),
-        _ => {
-            observed(workload.object)
-                && workload.sets.iter().all(|set| observed(set) && replicas(set) <= replicas(workload.object))
-        }
+    let Workload { kind, object, sets, .. } = workload;
+    match kind {
+        Kind::Job => object["status"]["conditions"].items().iter().any(|one| one["status"] == "True"),
+        _ => observed(object) && sets.iter().all(|set| observed(set) && replicas(set) <= replicas(object)),
     }
 }

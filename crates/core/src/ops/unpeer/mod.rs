@@ -94,12 +94,8 @@ impl Unpeering {
     }
 
     pub fn find_trace(&self) -> Request {
-        Request::list(
-            Side::Home,
-            Kind::Event,
-            "default",
-            Query::default().label(marks::UNPEERING, &self.node),
-        )
+        let own = Query::default().label(marks::UNPEERING, &self.node);
+        Request::list(Side::Home, Kind::Event, "default", own)
     }
 }
 
@@ -152,23 +148,15 @@ fn cordon(scene: &Scene) -> Go<Word> {
 
 /// Lets agents serve the node, or tells them to keep off.
 fn connect(scene: &Scene, connected: bool) -> Go {
-    let mark = Request::annotate(
-        Side::Home,
-        Kind::Node,
-        &scene.node.meta,
-        marks::DISCONNECTED,
-        (!connected).then_some("true"),
-    );
+    let value = (!connected).then_some("true");
+    let mark = Request::annotate(Side::Home, Kind::Node, &scene.node.meta, marks::DISCONNECTED, value);
     let doing = if connected { "letting the agent serve again" } else { "disconnecting the agent" };
     write(doing, (scene.node.disconnected == connected).then_some(mark))?;
     // An agent that has not heard yet would undo what follows. One that has gives its Lease up.
     let lease =
         scene.seen.get(Side::Home, Kind::Lease, &Key::new(lease::NAMESPACE, scene.order.node.clone()))?;
-    wait(
-        lease::leader(lease, scene.seen.time(Side::Home))
-            .filter(|_| !connected)
-            .map(|_| "the agent to let go".into()),
-    )
+    let is_held = lease::leader(lease, scene.seen.time(Side::Home)).is_some();
+    wait((is_held && !connected).then(|| "the agent to let go".into()))
 }
 
 /// Whether this Node's agent has ever reached a remote cluster.

@@ -29,8 +29,7 @@ pub fn is_dns_used(scene: &Scene) -> Go<bool> {
     let Some(address) = on_remote(scene, Kind::Service, DNS_SERVICE)?["spec"].get("clusterIP") else {
         return Ok(false);
     };
-    let given = Query::default().label(marks::HANDED_OVER, &scene.config.suffix().into());
-    let given = scene.list(Side::Remote, Kind::Pod, given)?.iter();
+    let given = scene.given()?;
     let staying = scene.twins.iter().filter(|twin| scene.order.mode != Mode::Drain || scene.is_spared(twin));
     let asks = |pod: &Value| pod["spec"]["dnsConfig"]["nameservers"].items().contains(address);
     // The keeper may make a twin again.
@@ -64,10 +63,8 @@ pub fn plan(scene: &Scene, plan: &mut Preview) -> Go {
 fn stop<'a>(scene: &Scene<'a>, word: &Word, side: Side, controller: &Value, doing: &str) -> Go<&'a [Value]> {
     let (namespace, component) =
         (Meta::read(controller).key.namespace, controller["metadata"]["labels"][COMPONENT].text());
-    write(
-        doing,
-        delete(word, side, Kind::ServiceAccount, parts(scene, side, Kind::ServiceAccount, component)?),
-    )?;
+    let accounts = parts(scene, side, Kind::ServiceAccount, component)?;
+    write(doing, delete(word, side, Kind::ServiceAccount, accounts))?;
     let its = Query::default()
         .label(marks::PEERING, &installed::label(&scene.config, side))
         .label(COMPONENT, &component.into());
@@ -75,10 +72,8 @@ fn stop<'a>(scene: &Scene<'a>, word: &Word, side: Side, controller: &Value, doin
     let slow = pods.iter().filter(|pod| {
         pod["metadata"]["deletionGracePeriodSeconds"].as_u64().is_none_or(|grace| grace > UNDRAINED)
     });
-    write(
-        doing,
-        slow.filter_map(|pod| Some(Proof::unpeered(word, side, Kind::Pod, pod)?.delete(Some(UNDRAINED)))),
-    )?;
+    let proofs = slow.filter_map(|pod| Proof::unpeered(word, side, Kind::Pod, pod));
+    write(doing, proofs.map(|proof| proof.delete(Some(UNDRAINED))))?;
     Ok(pods)
 }
 
@@ -100,10 +95,8 @@ pub fn remove_relays(scene: &Scene, word: &Word) -> Go {
         let is_used = is_dns_used(scene)?;
         if is_used {
             let server = on_remote(scene, Kind::Deployment, DNS_SERVICE)?;
-            write(
-                "starting a name server for the pods that stay",
-                server.is_null().then(|| forwarder::in_place_of(relays)),
-            )?;
+            let start = server.is_null().then(|| forwarder::in_place_of(relays));
+            write("starting a name server for the pods that stay", start)?;
             let is_gap = is_available(relays) && !is_available(server);
             wait(is_gap.then(|| format!("Deployment {} on the remote to be ready", Meta::read(server).key)))?;
         }
@@ -124,9 +117,8 @@ pub fn remove_relays(scene: &Scene, word: &Word) -> Go {
     }
     let mut requests = delete(word, Side::Remote, Kind::DaemonSet, capturers);
     for (kind, mark) in [(Kind::EndpointSlice, marks::RELAY), (Kind::Service, marks::STAND_IN)] {
-        let made = installed(scene, Side::Remote, kind)?
-            .iter()
-            .filter(|one| !one["metadata"]["labels"][mark].is_null());
+        let all = installed(scene, Side::Remote, kind)?;
+        let made = all.iter().filter(|one| !one["metadata"]["labels"][mark].is_null());
         requests.extend(delete(word, Side::Remote, kind, made));
     }
     write("removing what the relays have made", requests)

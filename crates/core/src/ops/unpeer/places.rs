@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::removal::unmark;
+use super::removal::disown;
 use super::scene::Scene;
 use super::{Preview, policies};
-use crate::api::{Kind, Query, Side};
+use crate::api::{Kind, Query};
 use crate::model::RemoteNamespace;
-use crate::model::inventory::Inventory;
-use crate::ops::plan::{Go, merge, write};
+use crate::model::inventory::{Inventory, is_ours};
+use crate::ops::plan::{Go, write};
 use crate::proof::{Proof, Word};
 
 struct Place<'a> {
@@ -47,9 +47,7 @@ pub fn plan(scene: &Scene, spared: &BTreeSet<&str>, plan: &mut Preview) -> Go {
     let mut places = find(scene, spared)?;
     policies::plan(scene, &displaced(&places), plan)?;
     for Place { read, inventory, .. } in &mut places {
-        inventory.overlook(|kind, pod| {
-            kind == Kind::Pod && crate::model::inventory::is_ours(&scene.config, kind, pod)
-        });
+        inventory.overlook(|kind, pod| kind == Kind::Pod && is_ours(&scene.config, kind, pod));
         let why = inventory.objection(&scene.config).or(read.lent.then(|| "it was lent".into()));
         plan.leftovers.extend(why.map(|why| format!("on the remote, namespace {}: {why}", read.meta.key)));
     }
@@ -60,7 +58,7 @@ pub fn next(scene: &Scene, word: &Word, spared: &BTreeSet<&str>) -> Go {
     let places = find(scene, spared)?;
     policies::withdraw(scene, word, &displaced(&places))?;
     let requests = places.iter().filter_map(|Place { object, inventory, is_theirs, .. }| match is_theirs {
-        true => Some(merge(Side::Remote, Kind::Namespace, object, unmark(object, |_, _| false))),
+        true => Some(disown(Kind::Namespace, object)),
         false => Proof::vacated(word, object, inventory).map(|proof| proof.delete(None)),
     });
     write("removing namespaces from the remote", requests)

@@ -8,29 +8,26 @@ use serde_json::{Value, json};
 use super::Preview;
 use super::scene::Scene;
 use crate::admission::steering;
-use crate::api::{Json, Key, Kind, Query, Side, marks};
+use crate::api::{Kind, Side};
 use crate::model::OffloadPolicy;
-use crate::ops::plan::{Go, merge, write};
+use crate::ops::plan::{Go, merge, name_of, write};
 use crate::proof::{Proof, Word};
 
 /// A namespace's policy that steers to this node, and the other virtual nodes that it steers to.
 pub fn of<'a>(scene: &Scene<'a>, namespace: &str) -> Go<Option<(&'a Value, Vec<&'a Value>)>> {
-    let all = scene.seen.list_in(Side::Home, Kind::OffloadPolicy, namespace, Query::default())?;
+    let all = scene.at_home(Kind::OffloadPolicy, namespace)?;
     let found = all.first().and_then(|object| Some((object, OffloadPolicy::read(object)?)));
     let Some((object, policy)) = found.filter(|(_, policy)| policy.admits(&scene.node.whole)) else {
         return Ok(None);
     };
-    let labels = &scene.seen.get(Side::Home, Kind::Namespace, &Key::global(namespace))?["metadata"]["labels"];
-    let nodes = scene.list(Side::Home, Kind::Node, Query::default().with_label(marks::NODE))?.iter();
-    let others = nodes.filter(|node| {
-        let name = node["metadata"]["name"].text();
-        *name != *scene.config.node && !labels[steering::label_key(name)].is_null() && policy.admits(node)
-    });
-    Ok(Some((object, others.collect())))
+    let labels = scene.labels_of(namespace)?;
+    let is_steered_to =
+        |node: &&Value| !labels[steering::label_key(name_of(node))].is_null() && policy.admits(node);
+    Ok(Some((object, scene.other_nodes()?.filter(is_steered_to).collect())))
 }
 
 fn names<'a>(nodes: &[&'a Value]) -> Vec<&'a str> {
-    nodes.iter().map(|node| node["metadata"]["name"].text()).collect()
+    nodes.iter().map(|node| name_of(node)).collect()
 }
 
 pub fn plan(scene: &Scene, namespaces: &BTreeSet<&str>, plan: &mut Preview) -> Go {
@@ -41,8 +38,7 @@ pub fn plan(scene: &Scene, namespaces: &BTreeSet<&str>, plan: &mut Preview) -> G
             }
             others => format!("Narrow the OffloadPolicy of namespace {namespace} to the nodes {others}."),
         }));
-        if !scene.seen.list_in(Side::Home, Kind::NamespaceOffloading, namespace, Query::default())?.is_empty()
-        {
+        if !scene.at_home(Kind::NamespaceOffloading, namespace)?.is_empty() {
             plan.cautions.push(format!(
                 "Namespace {namespace} has a NamespaceOffloading, which may be Liqo's to follow. Remove it before you peer under this name again."
             ));
@@ -55,14 +51,10 @@ pub fn withdraw(scene: &Scene, word: &Word, namespaces: &BTreeSet<&str>) -> Go {
     let mut requests = Vec::new();
     for namespace in namespaces {
         let Some((policy, others)) = of(scene, namespace)? else { continue };
+        let narrowed = json!({"spec": {"nodes": names(&others)}});
         requests.extend(match Proof::stranded(word, policy, &others) {
             Some(proof) => policy["metadata"]["deletionTimestamp"].is_null().then(|| proof.delete(None)),
-            None => Some(merge(
-                Side::Home,
-                Kind::OffloadPolicy,
-                policy,
-                json!({"spec": {"nodes": names(&others)}}),
-            )),
+            None => Some(merge(Side::Home, Kind::OffloadPolicy, policy, narrowed)),
         });
     }
     write("taking the node out of policies", requests)

@@ -10,7 +10,7 @@ use crate::api::{Json, Kind, Meta, Query, Request, Side, marks};
 use crate::model::{Template, Twin};
 use crate::naming::installed;
 use crate::naming::installed::{COMPONENT, remote_name};
-use crate::ops::plan::{Go, Step, merge, write};
+use crate::ops::plan::{Go, Step, merge, name_of, write};
 use crate::proof::{Proof, Word};
 
 /// In the order of removal. Permissions go before the policy that bounds them.
@@ -48,9 +48,10 @@ pub fn uninstall(scene: &Scene, word: &Word, side: Side) -> Go {
         let Some((release, _)) = installed::release_of(role) else { continue };
         let revisions = scene.seen.list(side, Kind::Secret, Query::revisions_of(release))?.iter();
         let present = revisions.filter(|secret| !Meta::read(secret).terminating);
+        let proofs = present.filter_map(|secret| Proof::uninstalled(word, side, role, secret));
         write(
             &format!("removing the {side} cluster's Helm release"),
-            present.filter_map(|secret| Some(Proof::uninstalled(word, side, role, secret)?.delete(None))),
+            proofs.map(|proof| proof.delete(None)),
         )?;
     }
     let spares_dns = side == Side::Remote && network::is_dns_used(scene)?;
@@ -73,9 +74,7 @@ pub fn uninstall(scene: &Scene, word: &Word, side: Side) -> Go {
 fn own_namespace<'a>(scene: &Scene<'a>, side: Side) -> Go<Option<&'a Value>> {
     let all = if side == Side::Remote { installed(scene, side, Kind::Namespace)? } else { &[] };
     let name = remote_name(&scene.config);
-    Ok(all
-        .iter()
-        .find(|namespace| namespace["metadata"]["name"] == name && !Meta::read(namespace).terminating))
+    Ok(all.iter().find(|namespace| name_of(namespace) == name && !Meta::read(namespace).terminating))
 }
 
 /// What will be left of the remote's half of the chart.
@@ -90,9 +89,8 @@ pub fn plan_uninstall(scene: &Scene, plan: &mut Preview) -> Go {
         let mut inventory = scene.seen.inventory(&name, Query::default())?;
         inventory
             .overlook(|kind, object| kind == Kind::Secret && object["metadata"]["labels"]["owner"] == "helm");
-        plan.leftovers.extend(
-            inventory.objection(&scene.config).map(|why| format!("on the remote, namespace {name}: {why}")),
-        );
+        let why = inventory.objection(&scene.config);
+        plan.leftovers.extend(why.map(|why| format!("on the remote, namespace {name}: {why}")));
     }
     Ok(())
 }
@@ -103,12 +101,10 @@ pub fn revoke(scene: &Scene, word: &Word) -> Go {
     network::remove_gateways(scene, word)?;
     let mut parts = vec![(Side::Home, Kind::Deployment), (Side::Home, Kind::Secret)];
     parts.extend(scene.reaches_remote().then_some((Side::Remote, Kind::Secret)));
-    parts.into_iter().try_for_each(|(side, kind)| {
-        write(
-            "stopping the agent and revoking its credential",
-            delete(word, side, kind, installed(scene, side, kind)?),
-        )
-    })?;
+    for (side, kind) in parts {
+        let requests = delete(word, side, kind, installed(scene, side, kind)?);
+        write("stopping the agent and revoking its credential", requests)?;
+    }
     if scene.reaches_remote() { network::remove_relays(scene, word) } else { Ok(()) }
 }
 
@@ -117,10 +113,8 @@ pub fn stop_steering(scene: &Scene) -> Go {
     let namespaces = scene.seen.list(Side::Home, Kind::Namespace, Query::default().metadata())?.iter();
     let steered = namespaces.filter(|namespace| !namespace["metadata"]["labels"][&key].is_null());
     let patch = json!({"metadata": {"labels": {&key: null}}});
-    write(
-        "no longer steering pods here",
-        steered.map(|namespace| merge(Side::Home, Kind::Namespace, namespace, patch.clone())),
-    )
+    let requests = steered.map(|namespace| merge(Side::Home, Kind::Namespace, namespace, patch.clone()));
+    write("no longer steering pods here", requests)
 }
 
 /// Goes on once no keeper can make these twins again. Twins are marked before their templates, since a keeper
@@ -154,16 +148,17 @@ pub fn unmark(object: &Value, needs: impl Fn(&str, &str) -> bool) -> Value {
     patch
 }
 
+/// Makes an object the remote's own.
+pub fn disown(kind: Kind, object: &Value) -> Request {
+    merge(Side::Remote, kind, object, unmark(object, |_, _| false))
+}
+
 /// Removes these home pods at once. Each has no twin left, or the operator has given up on it.
 pub fn remove_pods<'a>(word: &Word, pods: impl IntoIterator<Item = &'a Pod<'a>>) -> Go {
     let there =
         pods.into_iter().filter(|pod| pod.grace.is_none_or(|grace| grace.seconds > 0 || !pod.has_finalizers));
-    write(
-        "removing pods from home",
-        there.filter_map(|pod| {
-            Some(Proof::unpeered(word, Side::Home, Kind::Pod, pod.object)?.delete(Some(0)))
-        }),
-    )
+    let proofs = there.filter_map(|pod| Proof::unpeered(word, Side::Home, Kind::Pod, pod.object));
+    write("removing pods from home", proofs.map(|proof| proof.delete(Some(0))))
 }
 
 /// Disruption budgets can refuse it.
@@ -189,11 +184,8 @@ pub fn remove_node(scene: &Scene, word: &Word) -> Go {
 pub fn leave_to_owner(scene: &Scene, plan: &mut Preview) {
     if scene.fleet().is_some() {
         let (home, node) = (&scene.config.home_id, &scene.config.node);
-        return plan.leftovers.push(format!(
-            "any machine with the tags {}={home} and {}={node}",
-            marks::HOME,
-            marks::NODE
-        ));
+        let tags = format!("{}={home} and {}={node}", marks::HOME, marks::NODE);
+        return plan.leftovers.push(format!("any machine with the tags {tags}"));
     }
     plan.leftovers
         .extend([format!("on the remote, whatever this lists: {}", scene.listing()), remote_half(scene)]);

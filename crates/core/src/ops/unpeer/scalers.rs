@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::scene::Scene;
 use super::workloads::Workload;
-use crate::api::{Json, Kind, Meta, Query, Side, controller, marks};
+use crate::api::{Json, Kind, Meta, controller, marks};
 use crate::ops::plan::{Go, annotation};
 
 /// Marks of tools whose state cannot be read here, by their keys' beginnings.
@@ -23,8 +23,7 @@ const FLUX: [(&str, Kind, &str); 2] = [
 /// What would do it, and how to pause that.
 pub fn of(scene: &Scene, workload: &Workload) -> Go<Option<String>> {
     let (object, key, kind) = (workload.object, &workload.meta.key, workload.kind.name());
-    let list = |kind, namespace| scene.seen.list_in(Side::Home, kind, namespace, Query::default());
-    for scaler in list(Kind::Autoscaler, &key.namespace)? {
+    for scaler in scene.at_home(Kind::Autoscaler, &key.namespace)? {
         let (spec, target) = (&scaler["spec"], &scaler["spec"]["scaleTargetRef"]);
         if target["kind"] == kind
             && target["name"] == *key.name
@@ -51,10 +50,9 @@ pub fn of(scene: &Scene, workload: &Workload) -> Go<Option<String>> {
         if name.is_empty() || labels[&switch] == "disabled" || annotation(object, &switch) == "disabled" {
             continue;
         }
-        match list(source, "")?
-            .iter()
-            .find(|one| one["metadata"]["name"] == name && one["metadata"]["namespace"] == namespace)
-        {
+        let is_it =
+            |one: &&Value| one["metadata"]["name"] == name && one["metadata"]["namespace"] == namespace;
+        match scene.at_home(source, "")?.iter().find(is_it) {
             Some(found) if found["spec"]["suspend"] != true => {
                 return Ok(Some(format!("Flux's {} {namespace}/{name}; suspend it", source.name())));
             }
@@ -64,7 +62,7 @@ pub fn of(scene: &Scene, workload: &Workload) -> Go<Option<String>> {
     }
     let is_it =
         |one: &Value| one["kind"] == kind && one["name"] == *key.name && one["namespace"] == *key.namespace;
-    let applications = list(Kind::ArgoApplication, "")?.iter();
+    let applications = scene.at_home(Kind::ArgoApplication, "")?.iter();
     let applications: Vec<&Value> =
         applications.filter(|one| one["status"]["resources"].items().iter().any(is_it)).collect();
     for application in &applications {
@@ -73,24 +71,16 @@ pub fn of(scene: &Scene, workload: &Workload) -> Go<Option<String>> {
             && automated["enabled"] != false
             && annotation(application, "argocd.argoproj.io/skip-reconcile") != "true"
         {
-            return Ok(Some(format!(
-                "Argo CD's Application {}; turn its automated sync off",
-                Meta::read(application).key
-            )));
+            let key = Meta::read(application).key;
+            return Ok(Some(format!("Argo CD's Application {key}; turn its automated sync off")));
         }
     }
-    let has_mark = |prefix: &str| {
-        ["labels", "annotations"]
-            .iter()
-            .any(|map| object["metadata"][map].entries().any(|(key, _)| key.starts_with(prefix)))
-    };
-    let tool = TOOLS
-        .iter()
-        .find(|(prefix, tool)| has_mark(prefix) && (*tool != "Argo CD" || applications.is_empty()));
+    let keys = || ["labels", "annotations"].into_iter().flat_map(|map| object["metadata"][map].entries());
+    let mut tools = TOOLS.iter().filter(|(_, tool)| *tool != "Argo CD" || applications.is_empty());
+    let tool = tools.find(|(prefix, _)| keys().any(|(key, _)| key.starts_with(prefix)));
     // A CronJob leaves its Jobs as they are.
     let owner = controller(object).map(|owner| owner["kind"].text()).filter(|kind| *kind != "CronJob");
-    let other = tool
-        .map(|(_, tool)| (*tool).to_owned())
-        .or(owner.map(|kind| format!("the controller of its {kind}")));
+    let owner = owner.map(|kind| format!("the controller of its {kind}"));
+    let other = tool.map(|(_, tool)| (*tool).to_owned()).or(owner);
     Ok(other.filter(|_| !is_paused).map(|other| format!("{other}; {on_word}")))
 }

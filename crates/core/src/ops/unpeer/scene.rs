@@ -7,18 +7,24 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::Unpeering;
-use crate::api::{Json, Key, Kind, Meta, Query, Recorded, Request, Side, marks};
+use crate::api::{Key, Kind, Meta, Phase, Query, Recorded, Request, Side, marks, selects};
 use crate::config::{Config, Layout};
 use crate::model::fleet::Summary;
 use crate::model::inventory::Inventory;
 use crate::model::{HomePod, Mode, Node, Owner, Twin, Volume};
 use crate::naming::is_virtual;
-use crate::ops::plan::{Go, Seen, Step};
+use crate::ops::plan::{Go, Seen, Step, name_of, require};
 
 /// A projection, with the object that it was read from.
 pub struct Whole<'a, T: Clone> {
     read: Cow<'a, T>,
     pub object: &'a Value,
+}
+
+impl<'a, T: Clone> Whole<'a, T> {
+    fn new(read: &'a T, object: &'a Value) -> Self {
+        Self { read: Cow::Borrowed(read), object }
+    }
 }
 
 impl<T: Clone> Deref for Whole<'_, T> {
@@ -31,9 +37,13 @@ impl<T: Clone> Deref for Whole<'_, T> {
 pub type Pod<'a> = Whole<'a, HomePod>;
 
 impl Pod<'_> {
+    pub fn is_daemon(&self) -> bool {
+        self.controller.as_deref() == Some("DaemonSet")
+    }
+
     /// A DaemonSet puts a pod on the node for as long as that exists. One with no twin is in nobody's way.
     pub fn is_idle_daemon(&self) -> bool {
-        self.controller.as_deref() == Some("DaemonSet") && self.record().is_none() && !self.started
+        self.is_daemon() && self.record().is_none() && !self.started
     }
 }
 
@@ -58,11 +68,9 @@ impl<'a> Scene<'a> {
         if node.is_null() {
             return Ok(None);
         }
-        if !is_virtual(node) {
-            return Err(Step::Refuse(format!(
-                "{name} is not a holdfast node; `holdfast status` lists those"
-            )));
-        }
+        require(is_virtual(node), || {
+            format!("{name} is not a holdfast node; `holdfast status` lists those")
+        })?;
         if Summary::of(node).is_some() && (order.has_remote || order.mode == Mode::Handover) {
             return Err(Step::Refuse(format!(
                 "the remote of node {name} is machines, not a cluster; pass --drain, --keep or --abandon, and no --remote-kubeconfig"
@@ -72,10 +80,8 @@ impl<'a> Scene<'a> {
         let (node, (twins, pods)) = (Node::read(&Arc::new(node.clone())), Default::default());
         let mut scene = Self { order, seen, config, node, confined: false, twins, pods };
         if scene.reaches_remote() {
-            let (found, expected) = (
-                seen.id(Side::Remote, scene.config.layout.within())?,
-                scene.node.standing.remote_id.as_deref().unwrap_or("none"),
-            );
+            let found = seen.id(Side::Remote, scene.config.layout.within())?;
+            let expected = scene.node.standing.remote_id.as_deref().unwrap_or("none");
             if found != expected {
                 return Err(Step::Refuse(format!(
                     "the remote of node {name} is cluster {expected}, but --remote-kubeconfig leads to cluster {found}; \
@@ -87,25 +93,17 @@ impl<'a> Scene<'a> {
                 order.mode == Mode::Drain && !scene.config.is_single() && seen.is_forbidden(everywhere)?;
             let objects: Vec<&Value> = scene.ours(Kind::Pod)?.collect();
             let twins = seen.twins.get_or_init(|| objects.iter().map(|object| Twin::read(object)).collect());
-            let pairs = twins.iter().zip(objects);
-            scene.twins = pairs
-                .filter_map(|(twin, object)| Some(Whole { read: Cow::Borrowed(twin.as_ref()?), object }))
-                .collect();
+            let whole = |(twin, object): (&'a Option<Twin>, _)| Some(Whole::new(twin.as_ref()?, object));
+            scene.twins = twins.iter().zip(objects).filter_map(whole).collect();
         } else if order.mode == Mode::Handover {
             return Err(Step::Refuse("a handover writes to the remote; pass --remote-kubeconfig".into()));
         }
         let objects = seen.list(Side::Home, Kind::Pod, Query::on_node(name))?;
         let pods = seen.pods.get_or_init(|| objects.iter().map(HomePod::read).collect());
-        scene.pods = pods
-            .iter()
-            .zip(objects)
-            .map(|(pod, object)| Whole { read: Cow::Borrowed(pod), object })
-            .collect();
+        scene.pods = pods.iter().zip(objects).map(|(pod, object)| Whole::new(pod, object)).collect();
         if let Some(pod) = scene.pods.iter().find(|pod| matches!(pod.recorded, Recorded::Newer(_))) {
-            return Err(Step::Refuse(format!(
-                "pod {} was recorded by a newer holdfast; use that one",
-                pod.meta.key
-            )));
+            let key = &pod.meta.key;
+            return Err(Step::Refuse(format!("pod {key} was recorded by a newer holdfast; use that one")));
         }
         if matches!(order.mode, Mode::Drain | Mode::Keep) && scene.pods.iter().any(|pod| pod.handed_over) {
             return Err(Step::Refuse("a handover of this node has begun; finish it with --handover".into()));
@@ -141,7 +139,7 @@ impl<'a> Scene<'a> {
             return Ok(vec![self.config.layout.within()]);
         }
         let open = self.ours(Kind::Namespace)?.filter(|place| !Meta::read(place).terminating);
-        Ok(open.map(|place| place["metadata"]["name"].text()).collect())
+        Ok(open.map(name_of).collect())
     }
 
     /// The remote's objects that bear this node's marks.
@@ -171,15 +169,52 @@ impl<'a> Scene<'a> {
     }
 
     pub fn volumes(&self) -> Go<Vec<Whole<'a, Volume>>> {
-        let all = self.seen.list(
-            Side::Home,
-            Kind::Volume,
-            Query::default().label(marks::NODE, &self.config.node),
-        )?;
-        Ok(all
+        let all =
+            self.list(Side::Home, Kind::Volume, Query::default().label(marks::NODE, &self.config.node))?;
+        let whole = |object| Some(Whole { read: Cow::Owned(Volume::read(object)?), object });
+        Ok(all.iter().filter_map(whole).collect())
+    }
+
+    /// Every object of a kind in a namespace of home's.
+    pub fn at_home(&self, kind: Kind, namespace: &str) -> Go<&'a [Value]> {
+        self.seen.list_in(Side::Home, kind, namespace, Query::default())
+    }
+
+    pub fn labels_of(&self, namespace: &str) -> Go<&'a Value> {
+        Ok(&self.seen.get(Side::Home, Kind::Namespace, &Key::global(namespace))?["metadata"]["labels"])
+    }
+
+    /// Home's other virtual nodes.
+    pub fn other_nodes(&self) -> Go<impl Iterator<Item = &'a Value>> {
+        let nodes = self.list(Side::Home, Kind::Node, Query::default().with_label(marks::NODE))?;
+        Ok(nodes.iter().filter(|node| *name_of(node) != *self.config.node))
+    }
+
+    /// The unfinished pods that a home controller or budget selects, on any node.
+    pub fn selected_by(&self, object: &Value) -> Go<impl Iterator<Item = &'a Value>> {
+        let pods = self.at_home(Kind::Pod, &Meta::read(object).key.namespace)?;
+        Ok(pods.iter().filter(|pod| {
+            !Phase::read(&pod["status"]).is_final()
+                && !Meta::read(pod).terminating
+                && selects(&object["spec"]["selector"], &pod["metadata"]["labels"])
+        }))
+    }
+
+    /// The former twins that a handover has given to the remote.
+    pub fn given(&self) -> Go<&'a [Value]> {
+        let given = Query::default().label(marks::HANDED_OVER, &self.config.suffix().into());
+        self.list(Side::Remote, Kind::Pod, given)
+    }
+
+    pub fn live_pods(&self) -> impl Iterator<Item = &Pod<'a>> {
+        self.pods.iter().filter(|pod| !pod.phase.is_final() && !pod.is_idle_daemon())
+    }
+
+    /// The home namespace of each pod that has a record, and the remote one that is recorded.
+    pub fn recorded_places(&self) -> impl Iterator<Item = (Arc<str>, Arc<str>)> {
+        self.pods
             .iter()
-            .filter_map(|object| Some(Whole { read: Cow::Owned(Volume::read(object)?), object }))
-            .collect())
+            .filter_map(|pod| Some((pod.meta.key.namespace.clone(), pod.record()?.namespace.clone())))
     }
 
     pub fn twins_of<'s>(&'s self, pod: &'s HomePod) -> impl Iterator<Item = &'s Whole<'a, Twin>> {
@@ -205,10 +240,8 @@ impl<'a> Scene<'a> {
     }
 
     pub fn is_orphan(&self, twin: &Twin) -> bool {
-        crate::model::is_orphan(
-            twin,
-            self.pods.iter().map(|pod| &pod.meta).find(|pod| pod.key == twin.owner.home),
-        )
+        let namesake = self.pods.iter().map(|pod| &pod.meta).find(|pod| pod.key == twin.owner.home);
+        crate::model::is_orphan(twin, namesake)
     }
 
     /// A command for the remote that lists what bears this node's marks.

@@ -10,7 +10,7 @@ use super::scene::Scene;
 use super::successors::is_successor;
 use super::workloads::{Workload, owner_of};
 use super::{Preview, policies, scalers, successors};
-use crate::api::{Json, Key, Kind, Meta, Query, Request, Side, controller, marks};
+use crate::api::{Json, Key, Kind, Meta, Request, Side, controller, marks};
 use crate::model::is_withheld;
 use crate::ops::plan::{Go, annotation, merge, write};
 use crate::spec;
@@ -23,7 +23,7 @@ pub type Places = BTreeMap<Arc<str>, Arc<str>>;
 fn find<'s, 'a>(scene: &'s Scene<'a>, places: &Places) -> Go<(Vec<Workload<'s, 'a>>, Vec<Workload<'s, 'a>>)> {
     let (mut going, mut staying) = (Vec::new(), Vec::new());
     for (home, place) in places {
-        let all = scene.seen.list_in(Side::Home, Kind::CronJob, home, Query::default())?;
+        let all = scene.at_home(Kind::CronJob, home)?;
         for object in all.iter().filter(|object| !Meta::read(object).terminating) {
             let (meta, mut pods) = (Meta::read(object), Vec::new());
             for pod in
@@ -93,10 +93,8 @@ pub fn obstacles(scene: &Scene, places: &Places) -> Go<Vec<String>> {
     let can_wait = !scene.order.force && !scene.pods.iter().any(|pod| pod.handed_over);
     let mut obstacles = Vec::new();
     for schedule in find(scene, places)?.0.iter().filter(|schedule| !schedule.is_scaled_down(scene)) {
-        obstacles.extend(
-            scalers::of(scene, schedule)?
-                .map(|what| format!("{schedule} would be resumed at home by {what}.")),
-        );
+        let scaler = scalers::of(scene, schedule)?;
+        obstacles.extend(scaler.map(|what| format!("{schedule} would be resumed at home by {what}.")));
         let spec = &schedule.object["spec"];
         let is_exclusive =
             matches!(spec["concurrencyPolicy"].text(), "Forbid" | "Replace") && spec["suspend"] != true;
@@ -133,14 +131,11 @@ pub fn plan(scene: &Scene, places: &Places, plan: &mut Preview) -> Go {
 
 pub fn suspend(scene: &Scene, places: &Places) -> Go {
     let (going, _) = find(scene, places)?;
-    let firing =
-        going.iter().filter(|schedule| !schedule.is_scaled_down(scene)).map(|schedule| schedule.object);
-    write(
-        "suspending CronJobs at home",
-        firing.map(|object| {
-            merge(Side::Home, Kind::CronJob, object, scene.handed_over(object, "suspend", true.into()))
-        }),
-    )
+    let requests = going.iter().filter(|schedule| !schedule.is_scaled_down(scene)).map(|schedule| {
+        let patch = scene.handed_over(schedule.object, "suspend", true.into());
+        merge(Side::Home, Kind::CronJob, schedule.object, patch)
+    });
+    write("suspending CronJobs at home", requests)
 }
 
 pub fn make(scene: &Scene, places: &Places) -> Go {

@@ -7,11 +7,11 @@ use serde_json::{Value, json};
 
 use super::scene::Scene;
 use super::workloads::Workload;
-use crate::api::{Json, Key, Kind, Meta, NAME_LABEL, Phase, Query, Request, Side, marks};
+use crate::api::{Json, Key, Kind, Meta, NAME_LABEL, Phase, Request, Side, marks};
 use crate::config::{Config, Layout};
 use crate::model::liqo::Liqo;
 use crate::model::{StorageClass, is_withheld};
-use crate::ops::plan::{Go, merge, wait, write};
+use crate::ops::plan::{Go, merge, name_of, wait, write};
 use crate::spec::selector::rename_keys;
 use crate::spec::{Source, metadata};
 use crate::supply::store;
@@ -29,7 +29,7 @@ pub fn is_successor(scene: &Scene, object: &Value) -> bool {
 }
 
 fn succeeded_unseen(scene: &Scene, workload: &Workload) -> Go<u64> {
-    let given = given(scene)?.iter().chain(scene.twins.iter().map(|twin| twin.object)).map(Meta::read);
+    let given = scene.given()?.iter().chain(scene.twins.iter().map(|twin| twin.object)).map(Meta::read);
     let there: BTreeSet<_> = given.map(|meta| meta.uid).collect();
     let seen = workload.pods.iter().filter(|pod| {
         pod.phase == Phase::Succeeded
@@ -71,11 +71,8 @@ pub fn obstacle(scene: &Scene, workload: &Workload) -> Go<Option<String>> {
     if rolling {
         return Ok(Some("has pods of an earlier revision; finish its rollout, or undo it".into()));
     }
-    if workload
-        .live()
-        .filter_map(|pod| pod.record())
-        .any(|record| record.namespace != workload.successor.namespace)
-    {
+    let mut records = workload.live().filter_map(|pod| pod.record());
+    if records.any(|record| record.namespace != workload.successor.namespace) {
         return Ok(Some("has twins in two remote namespaces; restart it to bring them together".into()));
     }
     let elsewhere = workload.elsewhere(scene)?;
@@ -92,10 +89,8 @@ pub fn obstacle(scene: &Scene, workload: &Workload) -> Go<Option<String>> {
     }
     for volume in scene.volumes()? {
         let (claim, set) = (&volume.holder.0, &workload.meta.key);
-        let mut stems = spec["volumeClaimTemplates"]
-            .items()
-            .iter()
-            .map(|template| format!("{}-{}-", template["metadata"]["name"].text(), set.name));
+        let templates = spec["volumeClaimTemplates"].items().iter();
+        let mut stems = templates.map(|template| format!("{}-{}-", name_of(template), set.name));
         let is_its = stems
             .any(|stem| claim.name.strip_prefix(&stem).is_some_and(|ordinal| ordinal.parse::<u32>().is_ok()));
         if is_its
@@ -122,18 +117,10 @@ fn parts<'a>(scene: &Scene, workload: &Workload<'_, 'a>) -> impl Iterator<Item =
     })
 }
 
-fn given<'a>(scene: &Scene<'a>) -> Go<&'a [Value]> {
-    scene.list(
-        Side::Remote,
-        Kind::Pod,
-        Query::default().label(marks::HANDED_OVER, &scene.config.suffix().into()),
-    )
-}
-
 /// Its twins that have been given to the remote.
 fn twins<'a>(scene: &Scene<'a>, workload: &Workload) -> Go<Vec<&'a Value>> {
     let places: BTreeSet<Key> = workload.live().filter_map(|pod| Some(pod.record()?.place())).collect();
-    Ok(given(scene)?.iter().filter(|twin| places.contains(&Meta::read(twin).key)).collect())
+    Ok(scene.given()?.iter().filter(|twin| places.contains(&Meta::read(twin).key)).collect())
 }
 
 /// Goes on once each of these workloads has a successor that needs nothing more.
@@ -145,12 +132,9 @@ pub fn make(scene: &Scene, pending: &[&Workload]) -> Go {
             let existing = scene.seen.get(Side::Remote, kind, &key)?;
             if existing.is_null() {
                 let successor = successor(scene, workload, kind, original)?;
-                references.extend(missing_references(
-                    scene,
-                    workload,
-                    &original["spec"]["template"]["spec"],
-                    &successor["spec"]["template"],
-                )?);
+                let (spec, template) =
+                    (&original["spec"]["template"]["spec"], &successor["spec"]["template"]);
+                references.extend(missing_references(scene, workload, spec, template)?);
                 creates.push(Request::create(Side::Remote, kind, &key, successor));
                 break;
             }
@@ -172,12 +156,8 @@ pub fn make(scene: &Scene, pending: &[&Workload]) -> Go {
                 if updated < running.max(status["replicas"].as_u64().unwrap_or(0)) {
                     awaited.push(format!("the remote's StatefulSet {key} to adopt its pods"));
                 } else if strategy["type"] != "OnDelete" {
-                    repairs.push(merge(
-                        Side::Remote,
-                        kind,
-                        existing,
-                        json!({"spec": {"updateStrategy": strategy}}),
-                    ));
+                    let patch = json!({"spec": {"updateStrategy": strategy}});
+                    repairs.push(merge(Side::Remote, kind, existing, patch));
                 }
             }
         }
@@ -201,7 +181,8 @@ fn await_controllers(scene: &Scene, places: BTreeSet<&str>) -> Go {
     let (suffix, mut budgets, mut awaited) = (scene.config.suffix(), Vec::new(), Vec::new());
     for place in places {
         let key = Key::new(place, format!("{BARRIER}-{suffix}"));
-        let twins = given(scene)?.iter().filter(|twin| twin["metadata"]["namespace"] == place).count() as u64;
+        let twins =
+            scene.given()?.iter().filter(|twin| twin["metadata"]["namespace"] == place).count() as u64;
         let budget = scene.seen.get(Side::Remote, Kind::PodDisruptionBudget, &key)?;
         if budget.is_null() {
             let spec = json!({"minAvailable": 0, "selector": {"matchLabels": {marks::HANDED_OVER: suffix}}});
@@ -244,9 +225,7 @@ fn successor(scene: &Scene, workload: &Workload, kind: Kind, original: &Value) -
         // Its Deployment selects it by the labels of its pods.
         metadata.set("labels", spec["template"]["metadata"]["labels"].clone());
     }
-    let notes =
-        metadata["annotations"].entries().filter(|(key, _)| !key.starts_with("deployment.kubernetes.io/"));
-    let notes: Value = notes.map(|(key, value)| (key.clone(), value.clone())).collect();
+    let notes = metadata["annotations"].only(|key| !key.starts_with("deployment.kubernetes.io/"));
     metadata.set("annotations", notes);
     metadata.slot("labels").set(marks::HANDED_OVER, scene.config.suffix());
     Ok(json!({"metadata": metadata, "spec": spec}))
@@ -254,25 +233,16 @@ fn successor(scene: &Scene, workload: &Workload, kind: Kind, original: &Value) -
 
 fn use_remote_class(scene: &Scene, claim: &mut Value) -> Go {
     let volumes: Vec<Value> = scene.volumes()?.iter().map(|volume| volume.spec.unpack()).collect();
-    let alike = volumes
-        .iter()
-        .find(|volume| volume["storageClassName"] == claim["spec"]["storageClassName"])
-        .or(volumes.first());
-    claim.slot("spec").set(
-        "storageClassName",
-        alike.map(|volume| volume["csi"]["volumeAttributes"][StorageClass::PARAMETER].clone()),
-    );
+    let alike = volumes.iter().find(|volume| volume["storageClassName"] == claim["spec"]["storageClassName"]);
+    let attributes = alike.or(volumes.first()).map(|volume| &volume["csi"]["volumeAttributes"]);
+    claim.slot("spec").set("storageClassName", attributes.map(|all| all[StorageClass::PARAMETER].clone()));
     Ok(())
 }
 
 /// Home's template, for pods that are the remote's own.
 pub fn template(scene: &Scene, workload: &Workload, original: &Value) -> Go<Value> {
     let (mut spec, home) = (original["spec"].clone(), &workload.meta.key.namespace);
-    let chosen: BTreeMap<_, _> = scene
-        .pods
-        .iter()
-        .filter_map(|pod| Some((pod.meta.key.namespace.clone(), pod.record()?.namespace.clone())))
-        .collect();
+    let chosen: BTreeMap<_, _> = scene.recorded_places().collect();
     let layout = if workload.successor.namespace == *home && !scene.config.is_single() {
         Layout::Same
     } else {
@@ -287,15 +257,11 @@ pub fn template(scene: &Scene, workload: &Workload, original: &Value) -> Go<Valu
     widen(&mut spec, &[]);
     spec.retain("tolerations", |toleration| !marks::is_ours(toleration["key"].text()));
     let twin = twins(scene, workload)?.first().map(|twin| &twin["spec"]);
-    // Only the twins' resolver knows the hashed names.
-    let resolving = twin
-        .filter(|_| scene.config.is_single())
-        .into_iter()
-        .flat_map(|twin| ["dnsPolicy", "dnsConfig", "hostAliases"].map(|field| (twin, field)));
-    for (twin, field) in
-        twin.into_iter().flat_map(|twin| FROM_TWIN.map(|field| (twin, field))).chain(resolving)
-    {
-        spec.set(field, twin[field].clone());
+    if let Some(twin) = twin {
+        // Only the twins' resolver knows the hashed names.
+        let resolving =
+            ["dnsPolicy", "dnsConfig", "hostAliases"].into_iter().filter(|_| scene.config.is_single());
+        FROM_TWIN.into_iter().chain(resolving).for_each(|field| spec.set(field, twin[field].clone()));
     }
     // An account of the remote's own under the same name may have permissions that these pods never had.
     let mapped =
@@ -313,10 +279,9 @@ pub fn template(scene: &Scene, workload: &Workload, original: &Value) -> Go<Valu
         if let Some(mount) = volume.get_mut("persistentVolumeClaim") {
             let claim = Key::new(home.clone(), mount["claimName"].text());
             let bound = &scene.seen.get(Side::Home, Kind::Claim, &claim)?["spec"]["volumeName"];
-            volumes
-                .iter()
-                .filter(|one| *bound == *one.meta.key.name)
-                .for_each(|one| mount.set("claimName", &*one.place.name));
+            for one in volumes.iter().filter(|one| *bound == *one.meta.key.name) {
+                mount.set("claimName", &*one.place.name);
+            }
         } else if let Some(claim) = volume.pointer_mut("/ephemeral/volumeClaimTemplate") {
             use_remote_class(scene, claim)?;
         }
@@ -342,11 +307,8 @@ pub fn missing_references(
     let mut creates = Vec::new();
     for (kind, name) in needs.map(|need| (need.source.kind(), need.name)).chain(account) {
         let home = workload.meta.key.sibling(Arc::clone(&name));
-        let key = workload.successor.sibling(if kind == Kind::ServiceAccount {
-            name
-        } else {
-            scene.config.remote_name(&home)
-        });
+        let name = if kind == Kind::ServiceAccount { name } else { scene.config.remote_name(&home) };
+        let key = workload.successor.sibling(name);
         if !scene.seen.get(Side::Remote, kind, &key)?.is_null() {
             continue;
         }
@@ -367,10 +329,8 @@ pub fn widen(value: &mut Value, places: &[&str]) {
     let namespaces = &value["namespaceSelector"];
     if narrowed && (*namespaces == json!({}) || !namespaces["matchLabels"][marks::HOME].is_null()) {
         let places: BTreeSet<_> = places.iter().collect();
-        value.set(
-            "namespaceSelector",
-            json!({"matchExpressions": [{"key": NAME_LABEL, "operator": "In", "values": places}]}),
-        );
+        let named = json!({"matchExpressions": [{"key": NAME_LABEL, "operator": "In", "values": places}]});
+        value.set("namespaceSelector", named);
     }
     match value {
         Value::Object(fields) => {

@@ -6,7 +6,7 @@ use std::fmt;
 use serde_json::Value;
 
 use super::scene::{Pod, Scene};
-use crate::api::{Json, Key, Kind, Meta, Phase, Query, Side, controller, marks, selects};
+use crate::api::{Json, Key, Kind, Meta, Side, controller, marks};
 use crate::ops::plan::{Go, annotation};
 
 const KINDS: [Kind; 4] = [Kind::Deployment, Kind::ReplicaSet, Kind::StatefulSet, Kind::Job];
@@ -46,14 +46,8 @@ pub fn find<'s, 'a>(scene: &'s Scene<'a>) -> Go<Vec<Workload<'s, 'a>>> {
         let (top, object) = above.filter(|(kind, _)| *kind == Kind::Deployment).unwrap_or((kind, owner));
         let meta = Meta::read(object);
         let (sets, pods, successor) = Default::default();
-        let workload = all.entry((top, meta.key.clone())).or_insert(Workload {
-            kind: top,
-            object,
-            meta,
-            sets,
-            pods,
-            successor,
-        });
+        let first = Workload { kind: top, object, meta, sets, pods, successor };
+        let workload = all.entry((top, first.meta.key.clone())).or_insert(first);
         workload.pods.push(pod);
         if let Some(record) =
             pod.record().filter(|_| !pod.phase.is_final() && (pod.handed_over || !pod.meta.terminating))
@@ -65,10 +59,8 @@ pub fn find<'s, 'a>(scene: &'s Scene<'a>) -> Go<Vec<Workload<'s, 'a>>> {
             }
         }
     }
-    Ok(all
-        .into_values()
-        .filter(|workload| !workload.successor.name.is_empty() && !workload.meta.terminating)
-        .collect())
+    all.retain(|_, workload| !workload.successor.name.is_empty() && !workload.meta.terminating);
+    Ok(all.into_values().collect())
 }
 
 impl Workload<'_, '_> {
@@ -82,15 +74,9 @@ impl Workload<'_, '_> {
 
     /// How many of its unfinished pods are on other nodes.
     pub fn elsewhere(&self, scene: &Scene) -> Go<u64> {
-        let pods =
-            scene.seen.list_in(Side::Home, Kind::Pod, &self.meta.key.namespace, Query::default())?.iter();
-        let others = pods.filter(|pod| {
+        let others = scene.selected_by(self.object)?.filter(|pod| {
             let node = pod["spec"]["nodeName"].text();
-            let live = !Phase::read(&pod["status"]).is_final() && !Meta::read(pod).terminating;
-            live && !node.is_empty()
-                && node != &*scene.config.node
-                && controller(pod).is_some()
-                && selects(&self.object["spec"]["selector"], &pod["metadata"]["labels"])
+            !node.is_empty() && node != &*scene.config.node && controller(pod).is_some()
         });
         Ok(others.count() as u64)
     }
