@@ -1,6 +1,6 @@
 //! The flags that name the two clusters, and the requests that several commands make.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
@@ -29,8 +29,12 @@ impl Home {
 
     /// The remote's owner has only that cluster, and names it with the usual flags.
     pub async fn open_as(&self, side: Side) -> Result<Arc<Connection>> {
-        Connection::open(Credentials::new(side, self.kubeconfig.as_deref(), self.context.as_deref())).await
+        connect(side, self.kubeconfig.as_deref(), self.context.as_deref()).await
     }
+}
+
+pub async fn connect(side: Side, file: Option<&Path>, context: Option<&str>) -> Result<Arc<Connection>> {
+    Connection::open(Credentials::new(side, file, context)).await
 }
 
 #[derive(clap::Args)]
@@ -91,9 +95,8 @@ pub async fn get(connection: &Connection, kind: Kind, key: &Key) -> Result<Arc<V
 }
 
 pub async fn list(connection: &Connection, kind: Kind, namespace: &str, query: Query) -> Result<Vec<Value>> {
-    Ok(ask(connection, &Request::list(connection.side, kind, namespace, query)).await?["items"]
-        .items()
-        .to_vec())
+    let list = ask(connection, &Request::list(connection.side, kind, namespace, query)).await?;
+    Ok(list["items"].items().to_vec())
 }
 
 pub async fn identify(connection: &Connection) -> Result<String> {

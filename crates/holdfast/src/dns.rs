@@ -93,12 +93,10 @@ async fn next_home(file: Option<&PathBuf>, known: &str) -> String {
     let Some(file) = file else { return std::future::pending().await };
     loop {
         let found = std::fs::read_to_string(file).ok().and_then(|text| flags::home_id(text.trim()).ok());
-        match found.filter(|found| found != known) {
-            Some(found) => return found,
-            None => {
-                tokio::time::sleep(Duration::from_millis(if known.is_empty() { 100 } else { 1000 })).await
-            }
+        if let Some(found) = found.filter(|found| found != known) {
+            return found;
         }
+        tokio::time::sleep(Duration::from_millis(if known.is_empty() { 100 } else { 1000 })).await;
     }
 }
 

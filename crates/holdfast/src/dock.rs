@@ -1,6 +1,6 @@
 //! `holdfast dock` and `holdfast dialler`.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -11,6 +11,8 @@ use holdfast_runtime::listen;
 use holdfast_runtime::network::dial_home::{End, dialler, dock};
 use tokio::net::TcpListener;
 
+use crate::options::Monitoring;
+
 #[derive(clap::Args)]
 struct Common {
     /// This pod's address, by which the other end tells it from its like
@@ -19,14 +21,13 @@ struct Common {
     /// The folder in which the Secret from `holdfast peer` is mounted
     #[arg(long, value_name = "DIR")]
     keys: PathBuf,
-    /// Serve /metrics, /healthz and /readyz here, over plain HTTP
-    #[arg(long, value_name = "IP:PORT")]
-    metrics_listen: Option<SocketAddr>,
+    #[command(flatten)]
+    monitoring: Monitoring,
 }
 
 impl Common {
     fn open(self) -> Result<(Arc<End>, Option<TcpListener>)> {
-        let monitor = self.metrics_listen.map(|address| listen(address, "--metrics-listen")).transpose()?;
+        let monitor = self.monitoring.open()?;
         Ok((End::new(self.pod_ip.to_string(), self.keys), monitor))
     }
 }

@@ -9,6 +9,7 @@ use holdfast_core::api::Json;
 use holdfast_core::config::flags::parse_node_name;
 use holdfast_core::ops::checkup;
 use holdfast_core::ops::checkup::{Check, Grade};
+use holdfast_core::ops::preflight::Mistake;
 use holdfast_core::ops::rbac::PEERING_RULES;
 use holdfast_runtime::Connection;
 use holdfast_runtime::checkup::facts;
@@ -47,38 +48,27 @@ pub async fn run(args: Args) -> Result<()> {
         "home has no virtual node; pass --remote-kubeconfig to check two clusters before peering them"
     );
     let mut findings = Vec::new();
+    let mut note = |node: Option<&str>, checks: Vec<Check>| {
+        findings.extend(checks.into_iter().map(|check| Finding { node: node.map(Into::into), check }));
+    };
     if let Some(remote) = remote {
         follow_layout(&remote, &nodes).await;
-        findings.extend(
-            of_clusters(&home, &remote).await?.into_iter().map(|check| Finding { node: None, check }),
-        );
+        note(None, of_clusters(&home, &remote).await?);
     }
     for node in &nodes {
-        findings.extend(
-            of_node(&home, node)
-                .await?
-                .into_iter()
-                .map(|check| Finding { node: Some(name_of(node).into()), check }),
-        );
+        note(Some(name_of(node)), of_node(&home, node).await?);
     }
     for name in &half_made {
-        let checks = of_half_made(&home, name).await?.into_iter();
-        findings.extend(checks.map(|check| Finding { node: Some(name.clone()), check }));
+        note(Some(name), of_half_made(&home, name).await?);
     }
     args.output.print(&json!({"items": findings}), || print(&findings))?;
-    if findings.iter().any(|finding| finding.check.result == Grade::Fail) {
-        Err(UNWELL.into())
-    } else {
-        Ok(())
-    }
+    let is_well = findings.iter().all(|finding| finding.check.result != Grade::Fail);
+    if is_well { Ok(()) } else { Err(UNWELL.into()) }
 }
 
 /// With the operator's own credentials.
 async fn of_clusters(home: &Connection, remote: &Connection) -> Result<Vec<Check>> {
-    ensure!(
-        identify(home).await? != identify(remote).await?,
-        holdfast_core::ops::preflight::Mistake::SameCluster
-    );
+    ensure!(identify(home).await? != identify(remote).await?, Mistake::SameCluster);
     let gather = async |connection| {
         facts(connection, PEERING_RULES).await.map_err(|failure| explain(connection, &failure))
     };
@@ -103,14 +93,10 @@ fn print(findings: &[Finding]) {
         ]
     };
     output::table(&["NODE", "CHECK", "RESULT", "DETAIL"], findings.iter().map(row));
-    let remedies =
-        findings.iter().filter(|finding| !finding.check.remedy.is_empty()).map(|Finding { node, check }| {
-            format!(
-                "{}{}: {}",
-                node.as_ref().map_or(String::new(), |node| format!("{node}, ")),
-                check.check,
-                check.remedy
-            )
-        });
+    let remedy = |Finding { node, check }: &Finding| {
+        let node = node.as_ref().map_or(String::new(), |node| format!("{node}, "));
+        format!("{node}{}: {}", check.check, check.remedy)
+    };
+    let remedies = findings.iter().filter(|one| !one.check.remedy.is_empty()).map(remedy);
     output::section("Remedies:", &remedies.collect::<Vec<_>>());
 }

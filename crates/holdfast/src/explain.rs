@@ -3,7 +3,7 @@
 mod connection;
 
 use anyhow::{Result, bail};
-use holdfast_core::api::{Json, Key, Kind, Query};
+use holdfast_core::api::{Json, Key, Kind, Query, condition_of};
 use holdfast_core::config::flags;
 use holdfast_core::model::HomePod;
 use holdfast_core::model::report::Explanation;
@@ -52,10 +52,8 @@ pub async fn run(args: Args) -> Result<()> {
         several => {
             let namespaces: Vec<&str> =
                 several.iter().map(|pod| pod["metadata"]["namespace"].text()).collect();
-            bail!(
-                "several namespaces have a pod named {name}; pass -n with one of: {}",
-                namespaces.join(", ")
-            )
+            let namespaces = namespaces.join(", ");
+            bail!("several namespaces have a pod named {name}; pass -n with one of: {namespaces}")
         }
     };
     args.output.print(&told, || print(&told, args.output.is_wide()))
@@ -65,7 +63,7 @@ async fn explain(home: &Connection, object: &Value) -> Result<Explanation> {
     let (pod, node) = (HomePod::read(object), object["spec"]["nodeName"].text());
     let mut told = Explanation::of(&pod, node);
     let (next, why) = if node.is_empty() {
-        let verdict = object["status"]["conditions"].item("type", "PodScheduled")["message"].as_str();
+        let verdict = condition_of(object, "PodScheduled")["message"].as_str();
         ("wait for home's scheduler", verdict.unwrap_or("it has no node yet").into())
     } else if get(home, Kind::Node, &Key::global(node))
         .await
@@ -87,23 +85,18 @@ async fn explain(home: &Connection, object: &Value) -> Result<Explanation> {
 }
 
 fn print(told: &Explanation, wide: bool) {
-    let field = |name: &str, value: Option<&str>| {
-        value
-            .into_iter()
-            .filter(|value| !value.is_empty())
-            .for_each(|value| output::line(&format!("{name:10}{value}")))
-    };
-    field("Pod:", Some(&told.pod));
-    field("Node:", Some(&told.node));
-    field("State:", Some(&format!("{} ({})", told.state, told.class)));
-    field("Twin:", Some(told.twin.as_deref().unwrap_or("none is recorded")));
-    field("Twin UID:", told.twin_uid.as_deref().filter(|_| wide));
-    field("Remote:", told.remote.as_deref().filter(|_| wide));
-    field("Lost:", (told.twins_lost > 0).then(|| format!("{} earlier twins", told.twins_lost)).as_deref());
-    field("Next:", Some(&told.next));
+    let lost = (told.twins_lost > 0).then(|| format!("{} earlier twins", told.twins_lost));
+    output::fields(&[
+        ("Pod:", &told.pod),
+        ("Node:", &told.node),
+        ("State:", &format!("{} ({})", told.state, told.class)),
+        ("Twin:", told.twin.as_deref().unwrap_or("none is recorded")),
+        ("Twin UID:", told.twin_uid.as_deref().filter(|_| wide).unwrap_or_default()),
+        ("Remote:", told.remote.as_deref().filter(|_| wide).unwrap_or_default()),
+        ("Lost:", &lost.unwrap_or_default()),
+        ("Next:", &told.next),
+    ]);
     output::section("Why:", &told.why);
-    output::section(
-        "Known:",
-        &told.known.iter().map(|(subject, state)| format!("{subject}: {state}")).collect::<Vec<_>>(),
-    );
+    let known = told.known.iter().map(|(subject, state)| format!("{subject}: {state}"));
+    output::section("Known:", &known.collect::<Vec<_>>());
 }

@@ -9,9 +9,11 @@ use holdfast_core::config::flags;
 use holdfast_core::config::flags::parse_node_name;
 use holdfast_core::network::Ipv4Net;
 use holdfast_core::ops::peering::keys::gateway_secret;
+use holdfast_runtime::listen;
 use holdfast_runtime::network::gateway;
 use holdfast_runtime::network::gateway::{CaptureSettings, Settings};
-use holdfast_runtime::{Connection, Credentials, listen};
+
+use crate::clusters::connect;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -62,9 +64,7 @@ fn parse_direct(text: &str) -> Result<String, String> {
 
 pub async fn run(args: Args) -> Result<()> {
     let stop = crate::stop_signal()?;
-    let home =
-        Connection::open(Credentials::new(Side::Home, args.kubeconfig.as_deref(), args.context.as_deref()))
-            .await?;
+    let home = connect(Side::Home, args.kubeconfig.as_deref(), args.context.as_deref()).await?;
     let monitor = args.metrics_listen.map(|address| listen(address, "--metrics-listen")).transpose()?;
     let Some(range) = args.pod_range else {
         let secret = gateway_secret(&args.namespace, &args.node_name);

@@ -10,8 +10,9 @@ use holdfast_core::config::flags::parse_node_name;
 use holdfast_core::config::{Layout, flags};
 use holdfast_core::ops::rbac::{CONFINED_KEEPER_RULES, KEEPER_RULES, SINGLE_RULES};
 use holdfast_runtime::preflight::check_rights;
-use holdfast_runtime::{Connection, Credentials, drive, questions};
+use holdfast_runtime::{drive, questions};
 
+use crate::clusters::connect;
 use crate::options::Monitoring;
 
 #[derive(clap::Args)]
@@ -37,9 +38,7 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<()> {
     let mut stop = pin!(crate::stop_signal()?);
-    let remote =
-        Connection::open(Credentials::new(Side::Remote, args.kubeconfig.as_deref(), args.context.as_deref()))
-            .await?;
+    let remote = connect(Side::Remote, args.kubeconfig.as_deref(), args.context.as_deref()).await?;
     remote.keep_to(&args.namespace.as_deref().map_or(Layout::Suffixed, |only| Layout::Single(only.into())));
     let (connections, (asker, questions)) = ([remote], questions());
     let monitored = args.monitoring.start(&connections, None)?;
@@ -53,12 +52,7 @@ pub async fn run(args: Args) -> Result<()> {
         () = &mut stop => return Ok(()),
     }
     monitored.get_or_init(|| asker);
-    drive(
-        Keeper::new(args.node_name.as_deref(), args.home_id.as_deref(), connections[0].within()),
-        &connections,
-        questions,
-        stop,
-    )
-    .await;
+    let keeper = Keeper::new(args.node_name.as_deref(), args.home_id.as_deref(), connections[0].within());
+    drive(keeper, &connections, questions, stop).await;
     Ok(())
 }

@@ -208,15 +208,17 @@ impl Fleet {
 }
 
 fn is_recent_kubelet(file: &Path) -> bool {
-    let said = std::process::Command::new(file)
-        .arg("--version")
-        .output()
-        .map(|said| said.stdout)
-        .unwrap_or_default();
-    let minor = String::from_utf8_lossy(&said)
-        .strip_prefix("Kubernetes v1.")
-        .and_then(|rest| rest.split('.').next()?.parse().ok());
+    let Ok(said) = std::process::Command::new(file).arg("--version").output() else { return false };
+    let said = String::from_utf8_lossy(&said.stdout);
+    let minor = said.strip_prefix("Kubernetes v1.").and_then(|rest| rest.split('.').next()?.parse().ok());
     minor >= Some(32_u32)
+}
+
+/// The path under which a machine sees this file.
+fn visible(file: &Path) -> Result<PathBuf> {
+    let file = file.canonicalize().with_context(|| format!("cannot read {}", file.display()))?;
+    ensure_visible(&file)?;
+    Ok(file)
 }
 
 impl OnHost {
@@ -228,42 +230,24 @@ impl OnHost {
                 .await
                 .context("cannot fetch a kubelet; pass --kubelet")?,
         };
-        let images = self
-            .preload_image
-            .into_iter()
-            .zip(0..)
-            .map(|(archive, number)| (format!("images/{number}"), archive));
-        let mut programs: Vec<(String, PathBuf)> =
-            [("holdfast".into(), std::env::current_exe()?), ("kubelet".into(), kubelet)]
-                .into_iter()
-                .chain(images)
-                .collect();
-        for (name, file) in &mut programs {
-            *file = file.canonicalize().with_context(|| format!("cannot read {}", file.display()))?;
-            ensure_visible(file)?;
-            if name == "kubelet" {
-                ensure!(
-                    is_recent_kubelet(file),
-                    "{} is not a kubelet of 1.32 or later; pass another --kubelet",
-                    file.display()
-                );
-            } else if name.starts_with("images/") {
-                holdfast_fence::image::check_archive(file).with_context(|| {
-                    format!(
-                        "cannot use --preload-image {}; make it with `docker save`, uncompressed",
-                        file.display()
-                    )
-                })?;
-            }
+        let (own, kubelet) = (visible(&std::env::current_exe()?)?, visible(&kubelet)?);
+        let shown = kubelet.display();
+        ensure!(
+            is_recent_kubelet(&kubelet),
+            "{shown} is not a kubelet of 1.32 or later; pass another --kubelet"
+        );
+        let mut programs = vec![("holdfast".into(), own), ("kubelet".into(), kubelet)];
+        for (number, archive) in self.preload_image.iter().enumerate() {
+            let archive = visible(archive)?;
+            holdfast_fence::image::check_archive(&archive).with_context(|| {
+                let archive = archive.display();
+                format!("cannot use --preload-image {archive}; make it with `docker save`, uncompressed")
+            })?;
+            programs.push((format!("images/{number}"), archive));
         }
         let dir = std::path::absolute(self.state_dir.unwrap_or("/var/lib/holdfast".into()))?;
-        Local::open(local::Options {
-            dir,
-            programs,
-            range: self.machine_range,
-            nat: self.machine_nat,
-            cgroup: self.machine_cgroup,
-        })
+        let (range, nat, cgroup) = (self.machine_range, self.machine_nat, self.machine_cgroup);
+        Local::open(local::Options { dir, programs, range, nat, cgroup })
     }
 }
 
@@ -278,10 +262,8 @@ impl OnEc2 {
         );
         settings.prices = match &self.ec2_prices {
             Some(file) => read_prices(file).with_context(|| {
-                format!(
-                    "cannot use --ec2-prices {}, whose lines must be like `t3.small: 0.0208`",
-                    file.display()
-                )
+                let file = file.display();
+                format!("cannot use --ec2-prices {file}, whose lines must be like `t3.small: 0.0208`")
             })?,
             None => parse_prices(include_bytes!("../prices.yaml"))?,
         };
@@ -295,14 +277,8 @@ impl OnEc2 {
             dedicated: self.ec2_allow_dedicated,
             disk: self.ec2_max_volume_size.unwrap_or(settings.allowed.disk),
         };
-        Ok((
-            Backend::Ec2(
-                Ec2::open(self.ec2_region, self.ec2_endpoint, self.ec2_subnets, self.ec2_images)
-                    .await?
-                    .into(),
-            ),
-            programs,
-        ))
+        let ec2 = Ec2::open(self.ec2_region, self.ec2_endpoint, self.ec2_subnets, self.ec2_images).await?;
+        Ok((Backend::Ec2(ec2.into()), programs))
     }
 }
 
@@ -316,11 +292,8 @@ impl Opened {
         patience: Duration,
     ) -> Result<Arc<Machines>> {
         let (name, expected) = (&config.node, node["metadata"]["annotations"][marks::REMOTE_ID].as_str());
-        let found = tokio::time::timeout(
-            if node.is_null() { 10 * patience } else { patience },
-            self.backend.identify(),
-        )
-        .await;
+        let patience = if node.is_null() { 10 * patience } else { patience };
+        let found = tokio::time::timeout(patience, self.backend.identify()).await;
         match (found.unwrap_or(Err(Failure::Unknown("no answer".into()))), expected) {
             (Ok(found), Some(expected)) if found != expected => bail!(
                 "node {name} runs its pods on {expected}, but these flags lead to {found}; pass its own --state-dir or AWS account and \

@@ -13,6 +13,7 @@ use holdfast_runtime::kubelet::{Guard, Issuer};
 use holdfast_runtime::monitor::{Monitor, Monitored};
 use holdfast_runtime::{Asker, Connection, listen};
 use serde_json::Value;
+use tokio::net::TcpListener;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "On the remote")]
@@ -132,6 +133,10 @@ pub struct Monitoring {
 }
 
 impl Monitoring {
+    pub fn open(&self) -> Result<Option<TcpListener>> {
+        self.metrics_listen.map(|address| listen(address, "--metrics-listen")).transpose()
+    }
+
     /// Serves at once, since a preflight may wait for long. The core is to be put in the cell when it starts.
     pub fn start<C: Monitored>(
         &self,
@@ -139,9 +144,8 @@ impl Monitoring {
         gate: Option<Arc<AtomicBool>>,
     ) -> Result<Arc<OnceLock<Asker<C>>>> {
         let core = Arc::new(OnceLock::new());
-        if let Some(address) = self.metrics_listen {
-            Monitor { connections: connections.into(), core: core.clone(), gate }
-                .start(listen(address, "--metrics-listen")?);
+        if let Some(listener) = self.open()? {
+            Monitor { connections: connections.into(), core: core.clone(), gate }.start(listener);
         }
         Ok(core)
     }

@@ -70,10 +70,10 @@ pub async fn run(args: Args) -> Result<()> {
             }
         }
     }
+    let all = orphans.len();
     ensure!(
         failed == 0,
-        "{failed} of {} orphans are not settled; remove the causes above and run this again",
-        orphans.len()
+        "{failed} of {all} orphans are not settled; remove the causes above and run this again"
     );
     Ok(())
 }
@@ -115,15 +115,8 @@ async fn of_machines(args: &Args) -> Result<bool> {
         for fleet::Orphan { machine, pod, phase } in &fleet.orphans {
             let (namespace, name) = pod.as_deref().and_then(|pod| pod.split_once('/')).unwrap_or(("-", "-"));
             let verdict = if fleet::condemns(node, machine) { "delete" } else { "-" };
-            let row = [
-                namespace,
-                name,
-                name_of(node),
-                machine,
-                phase.as_deref().unwrap_or("Unknown"),
-                verdict,
-                machine,
-            ];
+            let state = phase.as_deref().unwrap_or("Unknown");
+            let row = [namespace, name, name_of(node), machine, state, verdict, machine];
             rows.extend(args.chooses(&Key::new(namespace, name)).then(|| row.map(String::from)));
         }
     }
@@ -144,19 +137,18 @@ async fn of_machines(args: &Args) -> Result<bool> {
 async fn find(args: &Args, home: &Connection, remote: &Connection) -> Result<Vec<Twin>> {
     let nodes = args.nodes(home).await;
     follow_layout(remote, &nodes).await;
-    let ids: [Arc<str>; 2] = [identify(home).await?.into(), identify(remote).await?.into()];
-    ensure!(ids[0] != ids[1], Mistake::SameCluster);
+    let (home_id, remote_id) = (identify(home).await?, identify(remote).await?);
+    ensure!(home_id != remote_id, Mistake::SameCluster);
     // A former remote can hold orphans too, so this is no error.
     let is_elsewhere = |node: &Value| {
-        node["metadata"]["annotations"][marks::REMOTE_ID].as_str().is_some_and(|id| *id != *ids[1])
+        node["metadata"]["annotations"][marks::REMOTE_ID].as_str().is_some_and(|id| id != remote_id)
     };
     if !nodes.is_empty() && nodes.iter().all(is_elsewhere) {
         output::progress(&format!(
-            "Cluster {} is not the remote of any such node; check --remote-kubeconfig.",
-            ids[1]
+            "Cluster {remote_id} is not the remote of any such node; check --remote-kubeconfig."
         ));
     }
-    let query = Query::default().label(marks::HOME, &ids[0]);
+    let query = Query::default().label(marks::HOME, &home_id.into());
     let query =
         args.node_name.as_deref().map_or(query.clone(), |node| query.label(marks::NODE, &node.into()));
     // Twins first: a pod that is created meanwhile then cannot make its twin look orphaned.
@@ -190,16 +182,8 @@ type Row = [String; FIELDS.len()];
 fn row(twin: &Twin) -> Row {
     let state = if twin.meta.terminating { "Terminating".into() } else { format!("{:?}", twin.phase) };
     let (home, verdict) = (&twin.owner.home, twin.verdict.map_or("-", Verdict::name));
-    [
-        &*home.namespace,
-        &home.name,
-        &twin.owner.node,
-        &twin.meta.key.to_string(),
-        &state,
-        verdict,
-        &twin.meta.uid,
-    ]
-    .map(String::from)
+    let key = twin.meta.key.to_string();
+    [&*home.namespace, &home.name, &twin.owner.node, &key, &state, verdict, &twin.meta.uid].map(String::from)
 }
 
 fn print(rows: &[Row], format: &Output) -> Result<()> {

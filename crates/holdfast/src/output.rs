@@ -1,8 +1,9 @@
 //! Printing for people and for programs. What clusters and users wrote never drives the terminal.
 
 use std::io::{IsTerminal, Write};
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use holdfast_core::api::Timestamp;
 use serde::Serialize;
 
@@ -49,27 +50,24 @@ pub fn confirm(yes: bool) -> Result<()> {
     if yes {
         return Ok(());
     }
-    anyhow::ensure!(std::io::stdin().is_terminal(), "there is no terminal to ask on; pass --yes to go ahead");
+    ensure!(std::io::stdin().is_terminal(), "there is no terminal to ask on; pass --yes to go ahead");
     eprint!("Go ahead? [y/N] ");
     let mut answer = String::new();
     std::io::stdin().read_line(&mut answer)?;
-    anyhow::ensure!(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"), "nothing was changed");
+    ensure!(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"), "nothing was changed");
     Ok(())
 }
 
 /// A file that only its owner can read, and that appears whole or not at all.
 pub struct Private {
     pub draft: tempfile::NamedTempFile,
-    path: std::path::PathBuf,
+    path: PathBuf,
 }
 
 impl Private {
-    pub fn new(path: &std::path::Path) -> Result<Self> {
+    pub fn new(path: &Path) -> Result<Self> {
         let open = || -> Result<Self> {
-            anyhow::ensure!(
-                path.metadata().map_or(true, |existing| existing.is_file()),
-                "it is not a regular file"
-            );
+            ensure!(path.metadata().map_or(true, |existing| existing.is_file()), "it is not a regular file");
             let path = std::path::absolute(path)?;
             Ok(Self { draft: tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?, path })
         };
@@ -77,7 +75,7 @@ impl Private {
     }
 
     /// The file that a save to `path` would replace.
-    pub fn predecessor(path: &std::path::Path) -> Result<Option<std::fs::File>> {
+    pub fn predecessor(path: &Path) -> Result<Option<std::fs::File>> {
         match std::fs::File::open(path) {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(None),
             file => file.map(Some).with_context(|| {
@@ -88,13 +86,11 @@ impl Private {
 
     pub fn save(self) -> Result<()> {
         self.draft.as_file().sync_all()?;
-        self.draft
-            .persist(&self.path)
-            .map(drop)
-            .with_context(|| format!("cannot write {}", self.path.display()))
+        let saved = self.draft.persist(&self.path);
+        saved.map(drop).with_context(|| format!("cannot write {}", self.path.display()))
     }
 
-    pub fn yaml(path: &std::path::Path, content: &impl Serialize) -> Result<()> {
+    pub fn yaml(path: &Path, content: &impl Serialize) -> Result<()> {
         let mut file = Self::new(path)?;
         file.draft.write_all(serde_saphyr::to_string(content)?.as_bytes())?;
         file.save()
@@ -124,6 +120,13 @@ pub fn section(title: &str, lines: &[String]) {
         line("");
         line(title);
         lines.iter().for_each(|text| line(&format!("  - {text}")));
+    }
+}
+
+/// Leaves out those with no value.
+pub fn fields(fields: &[(&str, &str)]) {
+    for (name, value) in fields.iter().filter(|(_, value)| !value.is_empty()) {
+        line(&format!("{name:10}{value}"));
     }
 }
 

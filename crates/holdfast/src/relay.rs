@@ -10,11 +10,12 @@ use holdfast_core::config::flags::parse_node_name;
 use holdfast_core::config::{Layout, Network, flags};
 use holdfast_core::network::Post;
 use holdfast_runtime::network::{LINK_PORT, relay};
-use holdfast_runtime::{Connection, Credentials, listen};
+use holdfast_runtime::{Connection, listen};
 use tokio::net::TcpListener;
 
+use crate::clusters::connect;
 use crate::dns::Ports;
-use crate::options::Domains;
+use crate::options::{Domains, Monitoring};
 
 #[derive(clap::Args)]
 struct End {
@@ -45,9 +46,8 @@ struct End {
     /// Where to take the gateways' links
     #[arg(long, value_name = "IP:PORT", default_value_t = (Ipv4Addr::UNSPECIFIED, LINK_PORT).into())]
     link_listen: SocketAddr,
-    /// Serve /metrics, /healthz and /readyz here, over plain HTTP
-    #[arg(long, value_name = "IP:PORT")]
-    metrics_listen: Option<SocketAddr>,
+    #[command(flatten)]
+    monitoring: Monitoring,
 }
 
 #[derive(clap::Args)]
@@ -73,11 +73,10 @@ pub struct Capture {
 impl End {
     /// Gives the ports for links and for metrics too.
     async fn open(self, domain: String) -> Result<(Post, Arc<Connection>, TcpListener, Option<TcpListener>)> {
-        let credentials = Credentials::new(Side::Remote, self.kubeconfig.as_deref(), self.context.as_deref());
-        let remote = Connection::open(credentials).await?;
+        let remote = connect(Side::Remote, self.kubeconfig.as_deref(), self.context.as_deref()).await?;
         remote.keep_to(&self.layout);
         let links = listen(self.link_listen, "--link-listen")?;
-        let monitor = self.metrics_listen.map(|address| listen(address, "--metrics-listen")).transpose()?;
+        let monitor = self.monitoring.open()?;
         let post = Post {
             node: self.node_name.into(),
             home_id: self.home_id.into(),

@@ -171,10 +171,8 @@ async fn prepare(args: Args, agent: Asker<Agent>) -> Result<(Vec<Arc<Connection>
     };
     if args.tenant.is_some() {
         tenant::configure(&mut config);
-        config
-            .node_labels
-            .entry("kubernetes.io/arch".into())
-            .or_insert(holdfast_fence::host::go_arch().into());
+        let arch = holdfast_fence::host::go_arch();
+        config.node_labels.entry("kubernetes.io/arch".into()).or_insert(arch.into());
     }
     fleet.as_ref().inspect(|fleet| config.use_machines(fleet.settings.clone()));
     let signing = if matches!(issuer, Issuer::Signer(_)) { SIGNING_RULES } else { &[] };
@@ -200,11 +198,8 @@ async fn prepare(args: Args, agent: Asker<Agent>) -> Result<(Vec<Arc<Connection>
     config.address = if bound.ip() == node_ip { bound.to_string() } else { format!("{node_ip}/{bound}") };
 
     if config.is_single() || config.machines.is_some() {
-        config.version = home
-            .document("/version")
-            .await
-            .ok()
-            .and_then(|version| version["gitVersion"].as_str().map(Into::into));
+        let version = home.document("/version").await.unwrap_or_default();
+        config.version = version["gitVersion"].as_str().map(Into::into);
     }
     let mut webhook_ip = node_ip;
     if let Some((life, host)) = args.tenant.zip(cluster) {
@@ -220,9 +215,8 @@ async fn prepare(args: Args, agent: Asker<Agent>) -> Result<(Vec<Arc<Connection>
         let host = cluster.filter(|_| config.tenant).map(|host| (config.clone(), host.clone()));
         let listener =
             listen(args.webhook_listen.unwrap_or((webhook_ip, WEBHOOK_PORT).into()), "--webhook-listen")?;
-        tokio::spawn(
-            Webhook { name, home: home.clone(), agent: agent.clone(), host, trusted }.serve(listener),
-        );
+        let webhook = Webhook { name, home: home.clone(), agent: agent.clone(), host, trusted };
+        tokio::spawn(webhook.serve(listener));
     }
     if let Some((secret, cluster)) = args.renew_into.zip(cluster) {
         tokio::spawn(keep_renewing(secret, [home.clone(), cluster.clone()]));
@@ -268,10 +262,8 @@ async fn preflight(
     judge(name, &found, there.as_ref())?;
     if let Some(there) = there.filter(|_| config.is_single()) {
         let namesake = home.ask(&Request::identify(Side::Remote, config.layout.within())).await;
-        ensure!(
-            !namesake.is_ok_and(|namesake| cluster_id(&namesake) == Some(&there.id)),
-            Mistake::SameCluster
-        );
+        let is_home = namesake.is_ok_and(|namesake| cluster_id(&namesake) == Some(&there.id));
+        ensure!(!is_home, Mistake::SameCluster);
     }
     Ok(found)
 }

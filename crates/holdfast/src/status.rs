@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use futures::future::try_join_all;
-use holdfast_core::api::{Json, Timestamp, marks, quantity};
+use holdfast_core::api::{Json, Timestamp, condition_of, holds, marks, quantity};
 use holdfast_core::config::flags;
 use holdfast_core::config::flags::parse_node_name;
 use holdfast_core::model::fleet::Summary;
@@ -86,25 +86,15 @@ fn problem<'a>(checks: impl Iterator<Item = &'a Check>) -> Option<String> {
 }
 
 async fn gather(home: &Connection, node: &Value, namespace: &str) -> Result<Status> {
-    let (name, condition) =
-        (name_of(node), |kind| &node["status"]["conditions"].item("type", kind)["status"]);
+    let name = name_of(node);
     let mut found = Findings::gather(home, node, namespace).await?;
     // With the link down, the agent's checks would only run out of time.
-    let told = if *condition(marks::REMOTE_REACHABLE) == "True" {
-        found.ask_agent(home, node).await
-    } else {
-        Vec::new()
-    };
+    let is_linked = holds(node, marks::REMOTE_REACHABLE);
+    let told = if is_linked { found.ask_agent(home, node).await } else { Vec::new() };
     let leader = found.leader.as_deref();
-    let answer = match leader {
-        Some(_) => home
-            .ask_agent(name, "report")
-            .await
-            .map_err(|failure| format!("the agent did not answer: {failure}")),
-        None => Err("no agent leads".into()),
-    };
-    let report: Option<Report> =
-        answer.as_ref().ok().and_then(|answer| serde_json::from_value(answer.clone()).ok());
+    let answer = if leader.is_some() { home.ask_agent(name, "report").await.map(Some) } else { Ok(None) };
+    let caveat = answer.as_ref().err().map(|failure| format!("the agent did not answer: {failure}"));
+    let report: Option<Report> = answer.ok().flatten().and_then(|answer| serde_json::from_value(answer).ok());
     // The agent's warnings are advice, which is for `doctor`.
     let faults = told.iter().filter(|check| check.result == Grade::Fail);
     let annotations = &node["metadata"]["annotations"];
@@ -112,9 +102,9 @@ async fn gather(home: &Connection, node: &Value, namespace: &str) -> Result<Stat
         (report.clone().unwrap_or_default(), |seconds: i64| Timestamp(seconds.saturating_mul(1000)).json());
     Ok(Status {
         node: name.into(),
-        ready: *condition("Ready") == "True",
+        ready: holds(node, "Ready"),
         unpeering: annotations[marks::UNPEERING].as_str().map(Into::into),
-        link: match leader.map(|_| condition(marks::REMOTE_REACHABLE).text()) {
+        link: match leader.map(|_| condition_of(node, marks::REMOTE_REACHABLE)["status"].text()) {
             Some("True") => "up",
             Some("False") => "down",
             _ => "unknown",
@@ -129,14 +119,14 @@ async fn gather(home: &Connection, node: &Value, namespace: &str) -> Result<Stat
         pods: count_states(found.pods.iter()),
         twins: known.twins,
         orphans: known.orphans,
-        brake: *condition(marks::ORPHANS_HELD) == "True",
+        brake: holds(node, marks::ORPHANS_HELD),
         token_expiry: known.token_expiry.map(moment),
         credential_expiry: known.credential_expiry.map(moment),
         version: report.map(|report| report.version),
         machines: Summary::of(node),
         network: crate::doctor::network::summary(home, node).await,
         problem: problem(found.checks.iter().chain(faults)),
-        caveat: answer.err().filter(|_| leader.is_some()),
+        caveat,
     })
 }
 
@@ -165,10 +155,8 @@ fn print(all: &[Status], now: Timestamp, wide: bool) {
         let Summary { machines, warm, hourly_cost, unpriced, .. } = status.machines.as_ref()?;
         let unpriced =
             if *unpriced > 0 { format!(", besides {unpriced} with no price") } else { String::new() };
-        Some(format!(
-            "{}: {machines}, of which {warm} warm, at {hourly_cost:.4} an hour{unpriced}",
-            status.node
-        ))
+        let node = &status.node;
+        Some(format!("{node}: {machines}, of which {warm} warm, at {hourly_cost:.4} an hour{unpriced}"))
     });
     output::section("Machines:", &fleets.collect::<Vec<_>>());
     let paths = all
@@ -176,11 +164,8 @@ fn print(all: &[Status], now: Timestamp, wide: bool) {
         .filter_map(|status| Some(format!("{}: {}", status.node, describe(status.network.as_ref()?))));
     output::section("Pod network:", &paths.collect::<Vec<_>>());
     let notes = all.iter().flat_map(|status| {
-        [&status.problem, &status.caveat]
-            .into_iter()
-            .flatten()
-            .flat_map(|note| note.lines())
-            .map(move |note| format!("{}: {note}", status.node))
+        let notes = status.problem.iter().chain(&status.caveat).flat_map(|note| note.lines());
+        notes.map(move |note| format!("{}: {note}", status.node))
     });
     output::section("Notes:", &notes.collect::<Vec<_>>());
 }

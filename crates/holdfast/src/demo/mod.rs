@@ -8,7 +8,7 @@ use std::io::Write;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
-use holdfast_core::api::{Json, marks};
+use holdfast_core::api::{Json, condition_of, marks};
 use holdfast_lab::real_nodes_possible;
 use sighting::Sighting;
 use stage::{REPLICAS, Stage};
@@ -48,10 +48,8 @@ pub async fn run(args: Args) -> Result<()> {
         Some(result) => result?,
         None => ensure!(is_done, "interrupted; everything is removed"),
     }
-    println!(
-        "\n{} are removed.",
-        if args.machines { "The cluster and its machines" } else { "Both clusters" }
-    );
+    let all = if args.machines { "The cluster and its machines" } else { "Both clusters" };
+    println!("\n{all} are removed.");
     Ok(())
 }
 
@@ -75,7 +73,7 @@ async fn perform(args: &Args, is_done: &mut bool) -> Result<()> {
 
     let has_network = real && !args.machines;
     let play = async {
-        step(2, &format!("OffloadPolicy a Deployment to the virtual node \"{NODE}\""));
+        step(2, &format!("Offload a Deployment to the virtual node \"{NODE}\""));
         stage.deploy().await?;
         let before = stage.until_pods_run().await?;
         sighting::print(&before);
@@ -161,7 +159,7 @@ async fn cut_and_heal(stage: &Stage) -> Result<()> {
     stage.until_reachable(false).await?;
     say(&format!("after {:.0?}, the Node shows {}=False", cut.elapsed(), marks::REMOTE_REACHABLE));
     let pod = stage.until_pods_held().await?;
-    let held = pod["status"]["conditions"].item("type", marks::POD_REACHABLE);
+    let held = condition_of(&pod, marks::POD_REACHABLE);
     say(&format!("each pod is {} and says: {}", pod["status"]["phase"].text(), held["message"].text()));
     say(&format!("leaving the link cut for another {OUTAGE:?}"));
     sleep(OUTAGE).await;
@@ -203,11 +201,8 @@ async fn keep(stage: &mut Stage, real: bool) -> Result<()> {
         println!("\nSimulated workers serve neither `kubectl logs` nor `exec`.");
     }
     loop {
-        println!(
-            "The agent is process {}, and logs to {}",
-            stage.agent.pid(),
-            stage.agent.log_path().display()
-        );
+        let (pid, log) = (stage.agent.pid(), stage.agent.log_path().display());
+        println!("The agent is process {pid}, and logs to {log}");
         while stage.agent.exit_status().is_none() {
             sleep(Duration::from_secs(1)).await;
         }

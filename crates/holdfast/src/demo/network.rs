@@ -3,6 +3,7 @@
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use futures::future::try_join_all;
 use holdfast_core::api::Json;
 use holdfast_lab::{Cluster, IMAGE, Lab, eventually, write_program_image};
 use serde_json::json;
@@ -23,26 +24,16 @@ pub fn serve() -> String {
 pub async fn install(lab: &Lab, home: &Cluster, remote: &Cluster) -> Result<Vec<String>> {
     let (program, archive) = (std::env::current_exe()?, lab.dir().join("holdfast.tar"));
     write_program_image(&archive, OWN_IMAGE, &program)?;
-    tokio::try_join!(
-        home.real_nodes()[0].import_image(&archive),
-        remote.real_nodes()[0].import_image(&archive)
-    )?;
+    try_join_all([home, remote].map(|cluster| cluster.real_nodes()[0].import_image(&archive))).await?;
     let helm = home.tools().path("helm").await?;
     let mut peer = Command::new(program);
     peer.args(["peer", NODE, "--image", OWN_IMAGE]);
-    peer.args(
-        ["agent.replicas=1", "network.relay.replicas=1", "keeper.enabled=false"]
-            .map(|it| format!("--set={it}")),
-    );
+    peer.args(["--set=agent.replicas=1", "--set=network.relay.replicas=1", "--set=keeper.enabled=false"]);
     peer.arg("--kubeconfig").arg(home.kubeconfig()).arg("--remote-kubeconfig").arg(remote.kubeconfig());
-    let peer = lab.spawn(
-        "peer",
-        peer.env("PATH", helm.parent().context("helm is in no folder")?).env("HOME", lab.dir()),
-    )?;
-    let status = eventually(3 * PATIENCE, "`holdfast peer` to end", || async {
-        peer.exit_status().context("it runs")
-    })
-    .await?;
+    peer.env("PATH", helm.parent().context("helm is in no folder")?).env("HOME", lab.dir());
+    let peer = lab.spawn("peer", &mut peer)?;
+    let ended = || async { peer.exit_status().context("it runs") };
+    let status = eventually(3 * PATIENCE, "`holdfast peer` to end", ended).await?;
     ensure!(status.success(), "`holdfast peer` failed:\n{}", peer.log_tail(20));
 
     let path = format!("/apis/apps/v1/namespaces/{SYSTEM}/deployments/holdfast-{NODE}");
@@ -62,9 +53,8 @@ pub async fn furnish(home: &Cluster) -> Result<()> {
     home.api().create("/api/v1/namespaces/default/pods", &pod).await?;
     for name in ["shop", "web"] {
         let spec = json!({"selector": {"app": name}, "ports": [{"port": 80, "targetPort": PORT}]});
-        home.api()
-            .create("/api/v1/namespaces/default/services", &json!({"metadata": {"name": name}, "spec": spec}))
-            .await?;
+        let service = json!({"metadata": {"name": name}, "spec": spec});
+        home.api().create("/api/v1/namespaces/default/services", &service).await?;
     }
     Ok(())
 }

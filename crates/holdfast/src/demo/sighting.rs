@@ -1,8 +1,10 @@
 //! What the two clusters say about each pod.
 
-use holdfast_core::api::{Json, clip, marks};
+use holdfast_core::api::{Json, Meta, clip, holds, marks};
 use holdfast_core::model::HomePod;
 use serde_json::Value;
+
+use crate::clusters::name_of;
 
 /// Everything about a pod that would change if it, its twin or its container were replaced.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -39,29 +41,20 @@ impl Sighting {
     }
 
     fn of(pod: &Value, twin: &Value) -> Self {
-        let containers = [pod, twin].map(|side| &side["status"]["containerStatuses"][0]);
+        let sides = [pod, twin];
+        let containers = sides.map(|side| &side["status"]["containerStatuses"][0]);
+        let restarts = containers.iter().filter_map(|status| status["restartCount"].as_u64()).max();
         let state = match () {
-            () if [pod, twin].iter().any(|side| !side["metadata"]["deletionTimestamp"].is_null()) => {
-                "Terminating"
-            }
-            () if [pod, twin]
-                .iter()
-                .all(|side| side["status"]["conditions"].item("type", "Ready")["status"] == "True") =>
-            {
-                "Ready"
-            }
+            () if sides.iter().any(|side| Meta::read(side).terminating) => "Terminating",
+            () if sides.iter().all(|side| holds(side, "Ready")) => "Ready",
             () => "NotReady",
         };
         Self {
-            name: pod["metadata"]["name"].text().into(),
+            name: name_of(pod).into(),
             home_uid: pod["metadata"]["uid"].text().into(),
             twin_uid: twin["metadata"]["uid"].text().into(),
             container: containers[1]["containerID"].text().rsplit('/').next().unwrap_or_default().into(),
-            restarts: containers
-                .iter()
-                .filter_map(|status| status["restartCount"].as_u64())
-                .max()
-                .unwrap_or(0),
+            restarts: restarts.unwrap_or(0),
             state: state.into(),
         }
     }

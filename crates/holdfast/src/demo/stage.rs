@@ -4,7 +4,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use holdfast_core::api::{Json, marks};
+use holdfast_core::api::{condition_of, marks};
 use holdfast_lab::{
     Cluster, ClusterSpec, IMAGE, Lab, Mode, Process, Proxy, Route, User, eventually, write_image,
 };
@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 
 use super::sighting::Sighting;
 use super::{NODE, PATIENCE, network};
+use crate::clusters::name_of;
 
 pub const REPLICAS: usize = 3;
 const PODS: &str = "/api/v1/namespaces/default/pods";
@@ -87,17 +88,8 @@ impl Stage {
         let image = lab.dir().join("busybox.tar");
         write_image(&image, &[IMAGE], &[])?;
         let mut command = home.command(program()?)?;
-        command.args([
-            "run",
-            "--node-name",
-            NODE,
-            "--machines",
-            "local",
-            "--warm-pool",
-            "1",
-            "--node-ip",
-            &home.ip().to_string(),
-        ]);
+        command.args(["run", "--node-name", NODE, "--machines", "local", "--warm-pool", "1"]);
+        command.args(["--node-ip", &home.ip().to_string()]);
         command.arg("--state-dir").arg(lab.dir().join("state")).arg("--preload-image").arg(image);
         command.arg("--kubelet").arg(home.tools().path("kubelet").await?);
         Self::start(lab, home, None, None, command)
@@ -190,16 +182,14 @@ impl Stage {
     /// Labels the pods and waits for their twins to follow: an idle agent would change nothing either.
     pub async fn until_agent_works(&self, label: &str) -> Result<()> {
         for pod in self.home.api().list(OFFLOADED).await? {
-            let path = format!("{PODS}/{}", pod["metadata"]["name"].text());
+            let path = format!("{PODS}/{}", name_of(&pod));
             self.home.api().patch(&path, &json!({"metadata": {"labels": {"demo": label}}})).await?;
         }
         eventually(PATIENCE, "a new label to reach the twins", || async {
             let Some(remote) = &self.remote else {
                 for pod in self.home.api().list(OFFLOADED).await? {
-                    let seen = self
-                        .home
-                        .kubectl(&["exec", pod["metadata"]["name"].text(), "--", "cat", "/about/labels"])
-                        .await?;
+                    let seen =
+                        self.home.kubectl(&["exec", name_of(&pod), "--", "cat", "/about/labels"]).await?;
                     ensure!(seen.contains(label), "a container sees {seen}");
                 }
                 return Ok(());
@@ -217,5 +207,5 @@ fn program() -> Result<std::path::PathBuf> {
 }
 
 fn shows(object: &Value, condition: &str, holds: bool) -> bool {
-    object["status"]["conditions"].item("type", condition)["status"] == if holds { "True" } else { "False" }
+    condition_of(object, condition)["status"] == if holds { "True" } else { "False" }
 }

@@ -7,7 +7,7 @@ use holdfast_core::api::{Failure, Json, Key, Kind, Query, Request, Side, marks};
 use holdfast_core::model::HomePod;
 use holdfast_core::node::lease;
 use holdfast_core::ops::checkup;
-use holdfast_core::ops::checkup::{Check, Grade, health};
+use holdfast_core::ops::checkup::{Check, health};
 use holdfast_runtime::Connection;
 use holdfast_runtime::checkup::deployments;
 use holdfast_runtime::preflight::explain;
@@ -34,19 +34,15 @@ pub async fn peerings(
     if let Some(remote) = remote
         && let Ok(accounts) = remote.ask(&Request::list(Side::Remote, Kind::ServiceAccount, "", ours)).await
     {
-        begun.extend(
-            health::begun_on_remote(accounts["items"].items(), &identify(home).await?)
-                .into_iter()
-                .map(Into::into),
-        );
+        let there = health::begun_on_remote(accounts["items"].items(), &identify(home).await?);
+        begun.extend(there.into_iter().map(Into::into));
     }
     let mut nodes = virtual_nodes(home).await?;
     let is_asked = |name: &str| names.is_empty() || names.iter().any(|asked| asked == name);
     nodes.retain(|node| is_asked(name_of(node)));
-    begun.retain(|name| is_asked(name) && !nodes.iter().any(|node| name_of(node) == name));
-    let unknown =
-        names.iter().find(|name| !begun.contains(*name) && !nodes.iter().any(|node| name_of(node) == *name));
-    if let Some(name) = unknown {
+    let has_node = |name: &str| nodes.iter().any(|node| name_of(node) == name);
+    begun.retain(|name| is_asked(name) && !has_node(name));
+    if let Some(name) = names.iter().find(|name| !begun.contains(*name) && !has_node(name)) {
         anyhow::bail!("home has no holdfast node named {name}; `holdfast status` lists them");
     }
     Ok((nodes, begun))
@@ -58,7 +54,7 @@ async fn of_home_half(home: &Connection, name: &str) -> Result<Vec<Check>> {
         Ok(all) => Ok(all.iter().map(|(deployment, pods)| health::deployment(deployment, pods)).collect()),
         Err(Failure::Refused(_)) => {
             let remedy = "use a kubeconfig that may list Deployments and pods";
-            Ok(vec![Check::new("agent", Grade::Warn, "you may not look at the agent's pods", remedy)])
+            Ok(vec![Check::warn("agent", "you may not look at the agent's pods", remedy)])
         }
         Err(failure) => Err(explain(home, &failure)),
     }

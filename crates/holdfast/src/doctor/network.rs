@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures::future::join_all;
-use holdfast_core::api::{Json, Kind, Meta, Query, Request, Side, marks};
+use holdfast_core::api::{Json, Kind, Meta, Query, Request, Side, holds, marks};
 use holdfast_core::naming::installed::COMPONENT;
 use holdfast_core::ops::checkup::health::trouble;
 use holdfast_core::ops::checkup::network::{Summary, Told};
@@ -28,7 +28,7 @@ async fn gateways(home: &Connection, node: &Value) -> Vec<Value> {
     let list = home.ask(&Request::list(Side::Home, Kind::Pod, "", ours)).await.unwrap_or_default();
     let mut pods: Vec<Value> =
         list["items"].items().iter().filter(|pod| !Meta::read(pod).terminating).cloned().collect();
-    pods.sort_by_key(|pod| pod["status"]["conditions"].item("type", "Ready")["status"] == "True");
+    pods.sort_by_key(|pod| holds(pod, "Ready"));
     pods
 }
 

@@ -29,9 +29,10 @@ async fn end(home: &Connection, pod: &Value) -> Result<End> {
 
 pub fn print(found: &Finding) {
     let verdict = if found.allowed { "allowed" } else { "denied" };
-    for (name, value) in
-        [("From:", &*found.from), ("To:", &found.to), ("Verdict:", verdict), ("Why:", &found.why)]
-    {
-        output::line(&format!("{name:10}{value}"));
-    }
+    output::fields(&[
+        ("From:", &found.from),
+        ("To:", &found.to),
+        ("Verdict:", verdict),
+        ("Why:", &found.why),
+    ]);
 }
