@@ -10,17 +10,10 @@ use holdfast_net::{Refusal, Stream};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
-use crate::rig::{BYTES, End, eventually, linked, soon, wire};
+use crate::rig::{BYTES, eventually, linked, soon, streams, wire};
 
 const ROUND_TRIP: Duration = Duration::from_millis(50);
 const SECOND: Duration = Duration::from_secs(1);
-
-async fn streams(near: &End, far: &mut End) -> (Stream, Stream) {
-    let opened = near.link.open(b"").unwrap();
-    let (arrived, _) = far.arrivals.recv().await.unwrap();
-    arrived.accept();
-    (opened, arrived)
-}
 
 /// Sends without end, and counts what was sent.
 async fn flood(stream: Stream, count: Arc<AtomicUsize>) {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use holdfast_net::{Arrivals, Budget, Identity, Link, tcp};
+use holdfast_net::{Arrivals, Budget, Identity, Link, Stream, tcp};
 use rustls::pki_types::PrivateKeyDer;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream, duplex, split};
 use tokio::net::{TcpListener, TcpStream};
@@ -48,14 +48,20 @@ pub async fn sockets() -> (TcpStream, TcpStream) {
     (near, far)
 }
 
+/// Both ends of a new stream, which is accepted.
+pub async fn streams(near: &End, far: &mut End) -> (Stream, Stream) {
+    let opened = near.link.open(b"").unwrap();
+    let (arrived, _) = far.arrivals.recv().await.unwrap();
+    arrived.accept();
+    (opened, arrived)
+}
+
 /// A client and a server, connected by way of the link.
 pub async fn connection(near: &End, far: &mut End) -> (TcpStream, TcpStream) {
     let ((client, entry), (exit, server)) = (sockets().await, sockets().await);
-    let stream = near.link.open(b"").unwrap();
-    tokio::spawn(async move { tcp::carry(entry, &stream).await });
-    let (stream, _) = far.arrivals.recv().await.unwrap();
-    stream.accept();
-    tokio::spawn(async move { tcp::carry(exit, &stream).await });
+    let (opened, arrived) = streams(near, far).await;
+    tokio::spawn(async move { tcp::carry(entry, &opened).await });
+    tokio::spawn(async move { tcp::carry(exit, &arrived).await });
     (client, server)
 }
 

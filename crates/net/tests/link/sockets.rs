@@ -11,7 +11,7 @@ use tokio::net::{TcpStream, UdpSocket};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
-use crate::rig::{End, connection, eventually, linked, sockets, soon};
+use crate::rig::{End, connection, eventually, linked, sockets, soon, streams};
 
 async fn rest_of(socket: &mut TcpStream) -> (Vec<u8>, Option<ErrorKind>) {
     let mut all = Vec::new();
@@ -70,9 +70,7 @@ async fn data_goes_ahead_of_the_answer_and_a_refusal_has_its_reason() {
 #[tokio::test]
 async fn what_was_sent_before_a_close_reaches_a_slow_reader() {
     let (near, mut far) = linked(sockets().await).await;
-    let stream = near.link.open(b"").unwrap();
-    let (arrived, _) = far.arrivals.recv().await.unwrap();
-    arrived.accept();
+    let (stream, arrived) = streams(&near, &mut far).await;
     arrived.end();
     stream.send(b"all of it").await.unwrap();
     stream.end();

@@ -1,7 +1,7 @@
 //! What keeps a tenant's pods, watchers and credentials safe through its commands.
 
 use anyhow::{Context, Result, ensure};
-use holdfast_core::api::{marks, version_of};
+use holdfast_core::api::{Json, marks, version_of};
 use holdfast_core::model::stored_text;
 use serde_json::{Value, json};
 
