@@ -1,11 +1,9 @@
 //! JSON that is kept for long and read seldom, in a small part of the memory that its tree would take.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use lz4_flex::block::{compress_prepend_size_with_dict, decompress_size_prepended_with_dict};
 use serde_json::Value;
-use serde_json::value::RawValue;
 
 /// Shorter text has too little in common with [`USUAL`] to be worth the time.
 const WORTH_COMPRESSING: usize = 256;
@@ -54,21 +52,8 @@ impl Packed {
     }
 
     pub fn unpack(&self) -> Value {
-        self.parse(|text| serde_json::from_str(text).ok())
-    }
-
-    /// An object with only these fields, which costs far less than the whole.
-    pub fn fields(&self, names: &[&str]) -> Value {
-        self.parse(|text| {
-            let all: BTreeMap<&str, &RawValue> = serde_json::from_str(text).ok()?;
-            let field =
-                |name: &&str| Some((name.to_string(), serde_json::from_str(all.get(name)?.get()).ok()?));
-            Some(Value::Object(names.iter().filter_map(field).collect()))
-        })
-    }
-
-    fn parse(&self, parser: impl Fn(&str) -> Option<Value>) -> Value {
-        let parse = |text: &[u8]| str::from_utf8(text).ok().and_then(&parser).unwrap_or_default();
+        let parse =
+            |text: &[u8]| serde_json::from_str(str::from_utf8(text).unwrap_or("")).unwrap_or_default();
         match &*self.0 {
             [COMPRESSED, block @ ..] => {
                 parse(&decompress_size_prepended_with_dict(block, USUAL.as_bytes()).unwrap_or_default())
@@ -92,7 +77,6 @@ mod tests {
             for text in [&*noise, &USUAL[..length.min(USUAL.len())]] {
                 let value = json!({"text": text, "length": length});
                 assert_eq!(Packed::new(&value).unpack(), value);
-                assert_eq!(Packed::new(&value).fields(&["text", "none"]), json!({"text": text}));
             }
         }
     }

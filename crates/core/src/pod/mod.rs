@@ -76,7 +76,7 @@ pub struct Life<'a> {
 
 impl<'a> Life<'a> {
     fn run(&mut self, record: &Record, mut twins: Vec<Arc<Twin>>) -> Flow {
-        if self.pod.evictable {
+        if self.pod.evictable.is_some() {
             self.turn.attempt(self.recording(record.clone()), None)?;
         }
         let run_once = self.pod.class == Class::RunOnce;

@@ -59,10 +59,8 @@ impl Life<'_> {
     /// The write that stores `record` and takes the expiry off the pod's tolerations.
     pub fn recording(&self, mut record: Record) -> Request {
         let mut patch = json!({});
-        if self.pod.evictable {
-            let unlimited =
-                tolerations::unlimited(&self.pod.spec.fields(&["tolerations"])["tolerations"], &mut record);
-            patch.slot("spec").set("tolerations", unlimited);
+        if let Some(expiring) = &self.pod.evictable {
+            patch.slot("spec").set("tolerations", tolerations::unlimited(&expiring.unpack(), &mut record));
         }
         patch.slot("metadata").slot("annotations").set(marks::RECORD, record.annotation());
         Request::patch(Side::Home, Kind::Pod, &self.pod.meta, Patch::Merge, patch)

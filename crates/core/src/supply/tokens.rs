@@ -86,8 +86,7 @@ pub fn mint_ahead(world: &OnCluster, turn: &mut Turn, pod: &HomePod) -> Flow<Sup
 
 /// The Secret's data, and the first expiry.
 fn mint_all(turn: &mut Turn, pod: &HomePod, now: Timestamp) -> Flow<(Value, Timestamp)> {
-    let (spec, mut data, mut expires) =
-        (pod.spec.fields(&["volumes", "serviceAccountName"]), json!({}), Timestamp(i64::MAX));
+    let (spec, mut data, mut expires) = (pod.spec.unpack(), json!({}), Timestamp(i64::MAX));
     for (position, projection) in token_projections(&spec).into_iter().enumerate() {
         let (token, end) = mint(turn, pod, &spec, projection, now)?;
         data.set(&token_key(position), STANDARD.encode(token));

@@ -39,12 +39,8 @@ pub(super) fn keep_full_name(
     has_partial_names: bool,
     spec: &mut Value,
 ) {
-    let at_home = names(&pod.spec.fields(&["hostname", "subdomain"]), &pod.meta.key, &config.network.domain);
-    let Some(((host, full), (_, remote))) =
-        at_home.zip(names(spec, &record.place(), &config.network.remote_domain))
-    else {
-        return;
-    };
+    let Some((_, remote)) = names(spec, &record.place(), &config.network.remote_domain) else { return };
+    let Some((host, full)) = names(&pod.spec.unpack(), &pod.meta.key, &config.network.domain) else { return };
     if full == remote || spec["hostNetwork"] == true || !spec["hostnameOverride"].is_null() {
         return;
     }

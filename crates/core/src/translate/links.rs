@@ -48,8 +48,8 @@ pub fn with_needs(config: &Config, pod: &HomePod, spec: &Value) -> Vec<Need> {
 
 /// Gives the variables to every container in `spec`, which is all or part of the pod's.
 pub fn give(config: &Config, pod: &HomePod, spec: &mut Value) {
-    let (links, leads_home) =
-        (has_links(config, &pod.spec.fields(&["enableServiceLinks"])), !identity::wants_remote_api(pod));
+    let links = config.is_single() && has_links(config, &pod.spec.unpack());
+    let leads_home = !identity::wants_remote_api(pod);
     for list in CONTAINER_LISTS.into_iter().chain([EPHEMERAL]) {
         for container in spec.items_mut(list) {
             let competes = may_compete(container);

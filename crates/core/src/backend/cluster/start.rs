@@ -88,10 +88,7 @@ fn surroundings<'a>(
 ) -> Flow<Surroundings<'a>> {
     let pod = life.pod;
     let obstacle = reflection::obstacle(world, pod, place)?;
-    let claims = obstacle.map_or_else(
-        || storage::claims_of(world, pod, &pod.spec.fields(&["volumes"]), place),
-        |why| Ok(Err(why)),
-    )?;
+    let claims = obstacle.map_or_else(|| storage::claims_of(world, pod, place), |why| Ok(Err(why)))?;
     Ok(Surroundings {
         claims: claims.or_else(|why| life.wait_quietly("AwaitingDependency", why))?,
         place: match world.remote.places.get(&Key::global(place.clone())).known()? {

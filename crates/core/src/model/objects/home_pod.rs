@@ -78,8 +78,8 @@ pub struct HomePod {
     pub phase: Phase,
     /// Whether home has shown that a container started.
     pub started: bool,
-    /// Whether Kubernetes would evict it from a silent node.
-    pub evictable: bool,
+    /// Its tolerations, while they would let Kubernetes evict it from a silent node.
+    pub evictable: Option<Packed>,
     pub overrides: Overrides,
     pub adopts: Option<Arc<str>>,
     /// Whether its twin is, or is about to be, the remote's own.
@@ -123,7 +123,7 @@ impl HomePod {
                 .map_or(Recorded::No, |text| Recorded::read(text, &meta.uid)),
             phase: Phase::read(status),
             started: shows_start(status),
-            evictable: tolerations::evictable(&spec["tolerations"]),
+            evictable: Some(&spec["tolerations"]).filter(|it| tolerations::evictable(it)).map(Packed::new),
             overrides: Overrides::read(annotations),
             adopts: annotations[marks::ADOPTS].as_str().map(Into::into),
             handed_over: annotations[marks::HANDED_OVER] == *meta.uid,

@@ -286,13 +286,9 @@ fn create(world: &OnCluster, turn: &mut Turn, volume: &Volume) -> Flow<Supply> {
 }
 
 /// The remote claims of a pod whose twin goes to `place`, or what is in the way.
-pub fn claims_of(
-    world: &OnCluster,
-    pod: &HomePod,
-    spec: &Value,
-    place: &Arc<str>,
-) -> Flow<Result<Claims, String>> {
+pub fn claims_of(world: &OnCluster, pod: &HomePod, place: &Arc<str>) -> Flow<Result<Claims, String>> {
     let mut claims = Claims::new();
+    let spec = if pod.claims.is_empty() { Value::Null } else { pod.spec.unpack() };
     for mount in spec["volumes"].items() {
         let Some(name) = claim_of(&pod.meta.key.name, mount) else { continue };
         let blocked = |why: &str| Ok(Err(format!("claim {name:?} {why}")));
