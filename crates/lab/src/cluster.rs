@@ -223,23 +223,17 @@ impl Cluster {
 
     /// A new TCP proxy to the API server, on the host's loopback.
     pub fn proxy(&self) -> Result<Proxy> {
-        Proxy::start(self.listener(None)?, self.plane.inside.clone())
-    }
-
-    /// A new TCP proxy to the API server, for programs started with `client.command(..)`.
-    pub fn proxy_in(&self, client: &Cluster) -> Result<Proxy> {
-        Proxy::start(self.listener(Some(client))?, self.plane.inside.clone())
+        Proxy::start(self.listener()?, self.plane.inside.clone())
     }
 
     /// A new HTTP proxy on the host's loopback. It forwards every caller's requests as `user`.
     pub fn http_proxy(&self, user: &User) -> Result<HttpProxy> {
         let tls = self.plane.ca.server(&["127.0.0.1"])?.server_tls()?;
-        HttpProxy::start(&self.listener(None)?, tls, self.api_for(user, Route::Direct)?)
+        HttpProxy::start(&self.listener()?, tls, self.api_for(user, Route::Direct)?)
     }
 
-    fn listener(&self, client: Option<&Cluster>) -> Result<Endpoint> {
-        let netns = client.and_then(|client| client.plane.inside.netns.clone());
-        Ok(Endpoint { netns, addr: loopback(self.plane.site.port()?) })
+    fn listener(&self) -> Result<Endpoint> {
+        Ok(Endpoint { netns: None, addr: loopback(self.plane.site.port()?) })
     }
 
     /// Adds a simulated node and waits until pods can be scheduled on it.

@@ -1,7 +1,7 @@
 //! Which requests an [`super::HttpProxy`] interferes with, and how.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use http::{Method, Uri};
@@ -77,29 +77,22 @@ impl Rule {
 
 /// A rule in force. Dropping the handle leaves it in force.
 #[derive(Clone, Debug)]
-pub struct RuleHandle(Arc<(Rule, AtomicUsize, AtomicBool)>);
+pub struct RuleHandle(Arc<(Rule, AtomicUsize)>);
 
 impl RuleHandle {
     pub(super) fn new(rule: Rule) -> Self {
-        Self(Arc::new((rule, AtomicUsize::new(0), AtomicBool::new(false))))
+        Self(Arc::new((rule, AtomicUsize::new(0))))
     }
 
     /// How many requests it has applied to.
     pub fn hits(&self) -> usize {
-        let (_, hits, _) = &*self.0;
+        let (_, hits) = &*self.0;
         hits.load(SeqCst)
     }
 
-    /// Lifts the rule. Requests that it is delaying still wait.
-    pub fn remove(&self) {
-        let (_, _, removed) = &*self.0;
-        removed.store(true, SeqCst);
-    }
-
     pub(super) fn apply(&self, method: &Method, uri: &Uri) -> Option<Action> {
-        let (rule, hits, removed) = &*self.0;
+        let (rule, hits) = &*self.0;
         let count = |hits| (hits < rule.times).then_some(hits + 1);
-        let applies = !removed.load(SeqCst) && rule.matches(method, uri);
-        (applies && hits.fetch_update(SeqCst, SeqCst, count).is_ok()).then_some(rule.action)
+        (rule.matches(method, uri) && hits.fetch_update(SeqCst, SeqCst, count).is_ok()).then_some(rule.action)
     }
 }

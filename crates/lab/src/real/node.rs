@@ -59,7 +59,7 @@ impl RealNode {
             network,
         };
         node.write_files()?;
-        node.power_on().await?;
+        node.boot().await?;
         Ok(node)
     }
 
@@ -74,7 +74,7 @@ impl RealNode {
     }
 
     /// [`IMAGE`] as a Docker archive.
-    pub fn image_archive(&self) -> PathBuf {
+    fn image_archive(&self) -> PathBuf {
         self.dir.join("image.tar")
     }
 
@@ -124,30 +124,23 @@ impl RealNode {
         output(command, START_TIMEOUT).await
     }
 
-    /// Cuts the power: every process dies at once, the address goes silent and the disk stays.
+    /// Cuts the power for good: every process dies at once, and the address goes silent.
     pub async fn power_off(&self) -> Result<()> {
         let mut machine = self.machine.lock().await;
         self.network.plug(&self.host, false).await?;
         *machine = None;
-        self.remove_cgroups().await
+        eventually(START_TIMEOUT, "the node's cgroups to empty", || async { self.cgroups.remove() }).await
     }
 
-    /// Boots the node if it is off, and waits until it is Ready and schedulable.
-    pub async fn power_on(&self) -> Result<()> {
-        let mut machine = self.machine.lock().await;
-        if machine.is_some() {
-            return Ok(());
-        }
+    /// Waits until it is Ready and schedulable.
+    async fn boot(&self) -> Result<()> {
         let mut command = self.boot_command().await?;
-        // The Node may still show Ready from before the cut.
-        let stale = self.readiness().await?["lastHeartbeatTime"].clone();
-        self.remove_cgroups().await?;
         self.cgroups.create()?;
-        self.network.plug(&self.host, true).await?;
         let process = self.plane.site.spawn(&self.name, &mut command)?;
         let ready = process.ready(START_TIMEOUT, || async {
-            let ready = self.readiness().await?;
-            ensure!(ready["status"] == "True" && ready["lastHeartbeatTime"] != stale, "Ready is {ready}");
+            let node = self.plane.api.require(&format!("/api/v1/nodes/{}", self.name)).await?;
+            let ready = condition(&node, "Ready");
+            ensure!(ready["status"] == "True", "Ready is {ready}");
             Ok(())
         });
         ready.await.map_err(|error| {
@@ -157,23 +150,8 @@ impl RealNode {
             });
             anyhow!("{error:#}\n{}", logs.join("\n"))
         })?;
-        *machine = Some(process);
+        *self.machine.lock().await = Some(process);
         schedulable(&self.plane.api, &self.name).await
-    }
-
-    /// [`Self::power_off`], then [`Self::power_on`].
-    pub async fn reboot(&self) -> Result<()> {
-        self.power_off().await?;
-        self.power_on().await
-    }
-
-    async fn remove_cgroups(&self) -> Result<()> {
-        eventually(START_TIMEOUT, "the node's cgroups to empty", || async { self.cgroups.remove() }).await
-    }
-
-    async fn readiness(&self) -> Result<Value> {
-        let node = self.plane.api.get(&format!("/api/v1/nodes/{}", self.name)).await?;
-        Ok(condition(&node.unwrap_or_default(), "Ready").clone())
     }
 
     async fn boot_command(&self) -> Result<Command> {

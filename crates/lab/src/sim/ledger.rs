@@ -58,21 +58,6 @@ impl Ledger {
         lock(&self.0).iter().filter(|run| test(run)).cloned().collect()
     }
 
-    /// The pairs of runs that have the same key and ran at the same time. `None` leaves a run out.
-    pub fn overlaps<K: Ord>(&self, key: impl Fn(&Run) -> Option<K>) -> Vec<(Run, Run)> {
-        let mut earlier = BTreeMap::<K, Vec<Run>>::new();
-        let mut pairs = vec![];
-        for run in self.runs() {
-            let Some(key) = key(&run) else { continue };
-            let peers = earlier.entry(key).or_default();
-            pairs.extend(
-                peers.iter().filter(|peer| peer.overlaps(&run)).map(|peer| (peer.clone(), run.clone())),
-            );
-            peers.push(run);
-        }
-        pairs
-    }
-
     /// Records a start and returns the run's index.
     pub(super) fn start(&self, pod: &Value) -> usize {
         let metadata = &pod["metadata"];

@@ -17,6 +17,11 @@ async fn start(cluster: &Cluster, name: &str) -> Result<(Container, IpAddr)> {
 }
 
 fn dial(to: impl Into<SocketAddr>) -> Result<TcpStream> {
+    Ok(TcpStream::connect_timeout(&to.into(), PATIENCE)?)
+}
+
+/// For where no answer should come.
+fn knock(to: impl Into<SocketAddr>) -> Result<TcpStream> {
     Ok(TcpStream::connect_timeout(&to.into(), Duration::from_millis(700))?)
 }
 
@@ -40,15 +45,15 @@ async fn clusters_that_are_apart_meet_only_at_their_machines() -> Result<()> {
 
     client.enter(|| dial((remote.ip(), 80)))?;
     assert_eq!(outer.accept()?.1.ip(), home.real_nodes()[0].ip());
-    assert!(remote.enter(|| dial((server_ip, 80))).is_err());
-    assert!(remote.enter(|| dial((home.ip(), 6443))).is_err());
+    assert!(remote.enter(|| knock((server_ip, 80))).is_err());
+    assert!(remote.enter(|| knock((home.ip(), 6443))).is_err());
 
     client.enter(|| dial((server_ip, 80)))?;
     let spec = json!({"podSelector": {}, "ingress": [{"from": [{"podSelector": {"matchLabels": {"app": "friend"}}}]}]});
     let policy = json!({"metadata": {"name": "friends"}, "spec": spec});
     home.api().create("/apis/networking.k8s.io/v1/namespaces/default/networkpolicies", &policy).await?;
     home.enforce_policies().await?;
-    assert!(client.enter(|| dial((server_ip, 80))).is_err());
+    assert!(client.enter(|| knock((server_ip, 80))).is_err());
     home.api().patch(&format!("{PODS}/client"), &json!({"metadata": {"labels": {"app": "friend"}}})).await?;
     eventually(PATIENCE, "the new label to count", || async { client.enter(|| dial((server_ip, 80))) })
         .await?;
@@ -66,7 +71,7 @@ async fn clusters_that_are_apart_meet_only_at_their_machines() -> Result<()> {
     assert!(received == sent);
     println!("{:.0} Mbit/s over the wire", sent.len() as f64 * 8e-6 / began.elapsed().as_secs_f64());
     remote.cut().await?;
-    assert!(client.enter(|| dial((remote.ip(), 80))).is_err());
+    assert!(client.enter(|| knock((remote.ip(), 80))).is_err());
     remote.delay(Duration::ZERO).await?;
     client.enter(|| dial((remote.ip(), 80))).map(drop)
 }

@@ -31,10 +31,6 @@ fn is_ready(pod: &Value) -> bool {
     conditions.is_some_and(|all| all.iter().any(|one| one["type"] == "Ready" && one["status"] == "True"))
 }
 
-fn main_container(pod: &Value) -> &Value {
-    &pod["status"]["containerStatuses"][0]
-}
-
 async fn pod_where(api: &Api, name: &str, test: impl Fn(&Value) -> bool) -> Result<Value> {
     eventually(PATIENCE, &format!("pod {name}"), || async {
         let pod = api.require(&format!("{PODS}/{name}")).await?;

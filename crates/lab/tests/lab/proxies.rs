@@ -76,12 +76,12 @@ async fn http_rules(cluster: &Cluster) -> Result<()> {
     assert_eq!(busy.hits(), 1);
 
     proxy.clear();
-    let slow = proxy.add(Rule::new(Action::Delay(PATIENCE)).lists("configmaps"));
+    proxy.add(Rule::new(Action::Delay(PATIENCE)).lists("configmaps"));
     assert!(api.with_timeout(BRIEF).list(CONFIG_MAPS).await.is_err());
     let mut watch = api.watch(&format!("{CONFIG_MAPS}?fieldSelector=metadata.name%3Dy")).await?;
     api.create(CONFIG_MAPS, &named("y")).await?;
     assert_eq!(timeout(PATIENCE, watch.next()).await?.unwrap()?.kind, "ADDED");
-    slow.remove();
+    proxy.clear();
     assert!(!api.list(CONFIG_MAPS).await?.is_empty());
     Ok(())
 }

@@ -2,7 +2,7 @@ use anyhow::Result;
 use holdfast_lab::{ClusterSpec, Lab, Route, User, can_run, eventually, real_nodes_possible};
 use serde_json::json;
 
-use crate::{PATIENCE, PODS, is_ready, main_container, pod, pod_where};
+use crate::{PATIENCE, PODS, is_ready, pod, pod_where};
 
 #[tokio::test]
 async fn containers_run_and_reach_each_other() -> Result<()> {
@@ -53,13 +53,8 @@ async fn containers_run_and_reach_each_other() -> Result<()> {
     remote.heal().await?;
     eventually(PATIENCE, "the link to heal", || home.run("timeout", &fetch)).await?;
 
-    let (kubectl, proxy) = (remote.tools().path("kubectl").await?, remote.proxy_in(&home)?);
-    for route in [Route::Inside, Route::from(&proxy)] {
-        let config = format!("--kubeconfig={}", remote.kubeconfig_for(&User::admin(), route)?.display());
-        assert_eq!(home.run(&kubectl, &[&config, "get", "--raw", "/readyz"]).await?, "ok");
-    }
-
-    remote.real_nodes()[0].reboot().await?;
-    pod_where(api, "web", |pod| main_container(pod)["restartCount"] == 1 && is_ready(pod)).await?;
+    let kubectl = remote.tools().path("kubectl").await?;
+    let config = format!("--kubeconfig={}", remote.kubeconfig_for(&User::admin(), Route::Inside)?.display());
+    assert_eq!(home.run(&kubectl, &[&config, "get", "--raw", "/readyz"]).await?, "ok");
     Ok(())
 }

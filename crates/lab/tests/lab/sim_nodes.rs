@@ -3,14 +3,19 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use futures::StreamExt;
 use holdfast_lab::{ClusterSpec, EXIT_CODE, Lab, RUN_FOR, STOP_AFTER, throughout};
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::{PODS, is_ready, main_container, named, pod, pod_where};
+use crate::{PODS, is_ready, named, pod, pod_where};
+
+fn main_container(pod: &Value) -> &Value {
+    &pod["status"]["containerStatuses"][0]
+}
 
 #[tokio::test]
 async fn pods_live_and_die_as_under_a_kubelet() -> Result<()> {
     let lab = Lab::new()?;
-    let spec = ClusterSpec::new("a").sim_nodes(1).impatient(Duration::from_secs(6), Duration::from_secs(300));
+    let spec =
+        ClusterSpec::new("a").sim_nodes(1).impatient(Duration::from_secs(18), Duration::from_secs(300));
     let cluster = lab.cluster(spec).await?;
     let api = cluster.api();
 
@@ -71,6 +76,6 @@ async fn pods_live_and_die_as_under_a_kubelet() -> Result<()> {
     let runs = cluster.ledger().matching(|run| run.name == "web");
     assert_eq!(runs.len(), 2);
     assert!(runs[1].stopped.unwrap() >= asked + Duration::from_millis(300));
-    assert!(cluster.ledger().overlaps(|run| Some(run.name.clone())).is_empty());
+    assert!(!runs[0].overlaps(&runs[1]));
     Ok(())
 }

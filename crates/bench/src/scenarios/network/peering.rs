@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use holdfast_core::api::Json;
-use holdfast_lab::{Cluster, ClusterSpec, eventually, write_image};
+use holdfast_lab::{Cluster, ClusterSpec, eventually, path_with_helm, write_image};
 use serde_json::{Value, json};
 
 use super::{Pods, caller};
@@ -69,13 +69,8 @@ impl Peering {
     }
 
     async fn holdfast(&self, args: &[&str]) -> Result<()> {
-        let (helm, usual) =
-            (self.rig.home.tools().path("helm").await?, std::env::var_os("PATH").unwrap_or_default());
-        let path = std::env::join_paths(
-            helm.parent().map(Into::into).into_iter().chain(std::env::split_paths(&usual)),
-        )?;
         let mut command = Command::new(&self.rig.binary);
-        command.args(args).env_clear().env("PATH", path).env("HOME", self.rig.lab.dir());
+        command.args(args).env_clear().env("PATH", path_with_helm().await?).env("HOME", self.rig.lab.dir());
         self.run(command.env("KUBECONFIG", self.rig.home.kubeconfig())).await
     }
 

@@ -7,7 +7,8 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use holdfast_core::api::clip;
-use holdfast_lab::{Cluster, Lab, Tools};
+pub use holdfast_lab::path_with_helm;
+use holdfast_lab::{Cluster, Lab};
 use serde_json::Value;
 use tokio::io::AsyncWriteExt;
 
@@ -68,15 +69,6 @@ pub async fn kubectl_line(cluster: &Cluster, line: &str) -> Result<String> {
 
 pub async fn kubectl_get(cluster: &Cluster, line: &str) -> Result<Value> {
     Ok(serde_json::from_str(&kubectl_line(cluster, &format!("get {line} -o json")).await?)?)
-}
-
-/// `PATH`, with Helm on it.
-pub async fn path_with_helm() -> Result<OsString> {
-    let helm = Tools::new(None).await?.path("helm").await?;
-    let usual = std::env::var_os("PATH").unwrap_or_default();
-    Ok(std::env::join_paths(
-        helm.parent().map(Path::to_owned).into_iter().chain(std::env::split_paths(&usual)),
-    )?)
 }
 
 /// Packs the binary under test as [`OWN_IMAGE`].
