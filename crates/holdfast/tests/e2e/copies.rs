@@ -7,20 +7,17 @@ use serde_json::{Value, json};
 
 use crate::kit::*;
 
-#[tokio::test(flavor = "multi_thread")]
-async fn only_what_pods_refer_to_is_copied_and_it_follows_home() -> Result<()> {
-    let pair = Pair::start().await?;
-    let _agent = serve(&pair, &[]).await?;
-    tokio::try_join!(
-        every_kind_of_reference(Space::new(&pair, "kinds").await?),
-        updated_and_removed_with_the_last_user(Space::new(&pair, "shared").await?),
-        optional(Space::new(&pair, "optional").await?),
-        required(Space::new(&pair, "required").await?),
-        withheld(Space::new(&pair, "withheld").await?),
-        withdrawn(Space::new(&pair, "withdrawn").await?),
-        stripped(Space::new(&pair, "stripped").await?),
-    )?;
-    Ok(())
+pub async fn only_what_pods_refer_to_is_copied_and_it_follows_home(pair: &Pair) -> Result<()> {
+    all([
+        Box::pin(every_kind_of_reference(Space::new(pair, "kinds").await?)),
+        Box::pin(updated_and_removed_with_the_last_user(Space::new(pair, "shared").await?)),
+        Box::pin(optional(Space::new(pair, "optional").await?)),
+        Box::pin(required(Space::new(pair, "required").await?)),
+        Box::pin(withheld(Space::new(pair, "withheld").await?)),
+        Box::pin(withdrawn(Space::new(pair, "withdrawn").await?)),
+        Box::pin(stripped(Space::new(pair, "stripped").await?)),
+    ])
+    .await
 }
 
 /// With no token, a pod's copies are just those that it names.

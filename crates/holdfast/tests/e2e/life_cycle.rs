@@ -8,19 +8,16 @@ use serde_json::{Value, json};
 
 use crate::kit::*;
 
-#[tokio::test(flavor = "multi_thread")]
-async fn pods_start_change_lose_their_twins_and_are_deleted() -> Result<()> {
-    let pair = Pair::start().await?;
-    let _agent = serve(&pair, &[]).await?;
+pub async fn pods_start_change_lose_their_twins_and_are_deleted(pair: &Pair) -> Result<()> {
     all([
-        Box::pin(graceful_deletion(Space::new(&pair, "graceful").await?)),
-        Box::pin(forced_deletion(Space::new(&pair, "forced").await?)),
-        Box::pin(name_reused(Space::new(&pair, "reused").await?)),
-        Box::pin(live_edits(Space::new(&pair, "edited").await?)),
-        Box::pin(stateful_set_is_gated(Space::new(&pair, "stateful").await?)),
-        Box::pin(always_twin_lost(Space::new(&pair, "always").await?)),
-        Box::pin(run_once_twin_lost(Space::new(&pair, "once").await?)),
-        Box::pin(finished_twin_deleted(Space::new(&pair, "finished").await?)),
+        Box::pin(graceful_deletion(Space::new(pair, "graceful").await?)),
+        Box::pin(forced_deletion(Space::new(pair, "forced").await?)),
+        Box::pin(name_reused(Space::new(pair, "reused").await?)),
+        Box::pin(live_edits(Space::new(pair, "edited").await?)),
+        Box::pin(stateful_set_is_gated(Space::new(pair, "stateful").await?)),
+        Box::pin(always_twin_lost(Space::new(pair, "always").await?)),
+        Box::pin(run_once_twin_lost(Space::new(pair, "once").await?)),
+        Box::pin(finished_twin_deleted(Space::new(pair, "finished").await?)),
     ])
     .await
 }

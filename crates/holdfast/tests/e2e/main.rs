@@ -9,6 +9,7 @@ mod ahead {
     pub mod upgrade;
 }
 mod bad_input;
+mod basics;
 mod copies;
 mod demo;
 mod failures;

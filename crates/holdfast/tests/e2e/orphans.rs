@@ -131,7 +131,7 @@ async fn failed_adoptions_change_nothing(shop: &Space<'_>, twins: &[Value]) -> R
         }
         let braked = throughout(A_WHILE / 4, "the brake is on", || async {
             let node = pair.home.api().require(NODE_PATH).await?;
-            ensure!(condition(&node, marks::ORPHANS_HELD)["status"] == "True");
+            ensure!(holds(&node, marks::ORPHANS_HELD));
             Ok(())
         });
         faults.note("the marks take the brake off", braked.await);

@@ -89,15 +89,12 @@ async fn narrowing_the_allow_list_refuses_new_pods_and_spares_running_ones() -> 
     until_gone(&pair.home, &path_of(&running)).await
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn a_refused_pod_says_why_and_delays_no_other() -> Result<()> {
-    let pair = Pair::start().await?;
-    let _agent = serve(&pair, &[]).await?;
+pub async fn a_refused_pod_says_why_and_delays_no_other(pair: &Pair) -> Result<()> {
     // Under `single`, its policy covers all pods.
-    pod_security(Space::new(&pair, "strict").await?).await?;
+    pod_security(Space::new(pair, "strict").await?).await?;
     tokio::try_join!(
-        host_access(Space::new(&pair, "nosy").await?),
-        forged_record(Space::new(&pair, "forger").await?),
+        host_access(Space::new(pair, "nosy").await?),
+        forged_record(Space::new(pair, "forger").await?),
     )?;
     Ok(())
 }

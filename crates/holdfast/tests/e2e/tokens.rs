@@ -3,6 +3,7 @@
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use holdfast_core::api::{Json, marks};
+use holdfast_lab::Process;
 use serde_json::{Value, json};
 
 use crate::kit::*;
@@ -13,11 +14,12 @@ fn lifetime(token: &str) -> Result<Option<u64>> {
     Ok(claims["exp"].as_u64().zip(claims["iat"].as_u64()).map(|(expires, issued)| expires - issued))
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn a_token_is_homes_bound_to_its_pod_and_minted_only_when_due() -> Result<()> {
-    let pair = Pair::start().await?;
-    let agent = serve(&pair, &[]).await?;
-    let shop = Space::new(&pair, "shop").await?;
+/// Returns the agent that it starts in place of this one.
+pub async fn a_token_is_homes_bound_to_its_pod_and_minted_only_when_due(
+    pair: &Pair,
+    agent: Process,
+) -> Result<Process> {
+    let shop = Space::new(pair, "shop").await?;
     shop.create("serviceaccounts", &json!({"metadata": {"name": "app"}})).await?;
     let projection =
         json!({"serviceAccountToken": {"path": "token", "audience": "vault", "expirationSeconds": 600}});
@@ -43,11 +45,11 @@ async fn a_token_is_homes_bound_to_its_pod_and_minted_only_when_due() -> Result<
     check(&first).await?;
     assert!(!twin.to_string().contains(&first) && !agent.log().contains(&first));
 
-    until_idle(&pair).await?;
+    until_idle(pair).await?;
     agent.kill();
-    let (life, _agent) = (Requests::from_now(&pair), start_agent(&pair, &[])?);
+    let (life, agent) = (Requests::from_now(pair), start_agent(pair, &[])?);
     life.until_watching().await?;
-    until_idle(&pair).await?;
+    until_idle(pair).await?;
     let writes = life.workload_writes()?;
     assert!(writes.is_empty(), "{writes:?}");
 
@@ -60,5 +62,5 @@ async fn a_token_is_homes_bound_to_its_pod_and_minted_only_when_due() -> Result<
     check(&held(&until(&pair.remote, &path, |secret| held(secret, key) != first).await?, key)).await?;
     assert_eq!(container(&pair.twin_of(&pod).await?), container(&twin));
     assert!(life.workload_writes()?.iter().any(|write| write.subresource == "token"));
-    Ok(())
+    Ok(agent)
 }

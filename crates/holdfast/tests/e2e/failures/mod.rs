@@ -3,4 +3,4 @@
 mod dangling_sweep;
 mod refusals;
 mod restart_race;
-mod teardown;
+pub mod teardown;

@@ -1,16 +1,13 @@
 //! Status and deletion need none of a pod's dependencies.
 
 use anyhow::{Result, ensure};
-use holdfast_lab::throughout;
+use holdfast_lab::{Process, throughout};
 use serde_json::{Value, json};
 
 use crate::kit::*;
 
-#[tokio::test(flavor = "multi_thread")]
-async fn ghost_pod() -> Result<()> {
-    let pair = Pair::start().await?;
-    let _agent = serve(&pair, &[]).await?;
-    let shop = Space::new(&pair, "shop").await?;
+pub async fn ghost_pod(pair: &Pair) -> Result<()> {
+    let shop = Space::new(pair, "ghost").await?;
     shop.create("serviceaccounts", &json!({"metadata": {"name": "app"}})).await?;
     let (pod, twin) = shop.run(&pod_with("web", json!({"serviceAccountName": "app"}))).await?;
 
@@ -25,20 +22,18 @@ async fn ghost_pod() -> Result<()> {
     })
     .await?;
 
-    pair.home.api().delete(&namespace_path("shop")).await?;
-    until_gone(&pair.home, &namespace_path("shop")).await?;
+    pair.home.api().delete(&namespace_path(&shop.name)).await?;
+    until_gone(&pair.home, &namespace_path(&shop.name)).await?;
     assert!(pair.twins_of(&pod).await?.is_empty());
-    until_copies(&pair, &twin, &[]).await
+    until_copies(pair, &twin, &[]).await
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn stuck_volume() -> Result<()> {
-    let pair = Pair::start().await?;
-    let agent = serve(&pair, &[]).await?;
-    let shop = Space::new(&pair, "shop").await?;
+/// Returns the agent that it starts in place of this one.
+pub async fn stuck_volume(pair: &Pair, agent: Process) -> Result<Process> {
+    let shop = Space::new(pair, "stuck").await?;
     shop.furnish().await?;
     let (pod, twin) = shop.run(&mounting_pod("web")).await?;
-    until_copies(&pair, &twin, &["creds", "settings", "web-holdfast-tokens", "holdfast-home-root-ca.crt"])
+    until_copies(pair, &twin, &["creds", "settings", "web-holdfast-tokens", "holdfast-home-root-ca.crt"])
         .await?;
 
     agent.kill();
@@ -47,8 +42,9 @@ async fn stuck_volume() -> Result<()> {
     }
     shop.until("pods/web", is_terminating).await?;
 
-    let _agent = start_agent(&pair, &[])?;
+    let agent = start_agent(pair, &[])?;
     until_gone(&pair.home, &path_of(&pod)).await?;
     assert!(pair.twins_of(&pod).await?.is_empty());
-    until_copies(&pair, &twin, &[]).await
+    until_copies(pair, &twin, &[]).await?;
+    Ok(agent)
 }

@@ -2,6 +2,7 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use holdfast_core::api::Json;
+pub use holdfast_core::api::{condition_of as condition, holds};
 use holdfast_lab::IMAGE;
 use serde_json::{Value, json};
 
@@ -195,12 +196,8 @@ pub fn pod(name: &str) -> Value {
     })
 }
 
-pub fn condition<'a>(object: &'a Value, kind: &str) -> &'a Value {
-    object["status"]["conditions"].item("type", kind)
-}
-
 pub fn is_ready(object: &Value) -> bool {
-    condition(object, "Ready")["status"] == "True"
+    holds(object, "Ready")
 }
 
 pub fn container(pod: &Value) -> &Value {

@@ -8,7 +8,7 @@ use holdfast_core::api::{Json, clip};
 use holdfast_lab::Cluster;
 use serde_json::Value;
 
-use super::{is_ready, is_terminating, name, phase};
+use super::{condition, is_ready, is_terminating, name, phase};
 
 thread_local! {
     static PANIC: RefCell<Option<String>> = const { RefCell::new(None) };
@@ -53,7 +53,7 @@ pub fn unready(pods: &[Value]) -> String {
         let waits =
             ["initContainerStatuses", "containerStatuses"].iter().flat_map(|list| status[list].items());
         let waits = waits.map(|container| &container["state"]["waiting"]);
-        let parts = [status, status["conditions"].item("type", "PodScheduled")].into_iter().chain(waits);
+        let parts = [status, condition(pod, "PodScheduled")].into_iter().chain(waits);
         let state = if is_terminating(pod) { "Terminating" } else { phase(pod) };
         let (node, reasons) = (&pod["spec"]["nodeName"], parts.filter_map(why).collect::<String>());
         format!("\n{} on {node} is {state}{reasons}", name(pod))

@@ -81,7 +81,7 @@ async fn suite(space: &Space<'_>, nodes: &str, class: &str) -> Result<Value> {
     let records =
         format!("nslookup -type=srv _http._tcp.db.{namespace}.svc.cluster.local | grep -o 'db-0[a-z.]*'");
     space.prints(web, &records, &member).await?;
-    let job = space.until("jobs/check", |job| condition(job, "Complete")["status"] == "True").await?;
+    let job = space.until("jobs/check", |job| holds(job, "Complete")).await?;
     assert_eq!(job["status"]["succeeded"], 1);
     assert_eq!(space.kubectl(&["logs", "job/check"]).await?, "web\n");
     reaches_home_as_itself(space, web).await?;

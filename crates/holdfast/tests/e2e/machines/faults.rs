@@ -44,8 +44,9 @@ async fn a_long_outage_and_a_stuck_volume_cost_nothing() -> Result<()> {
     assert_eq!(machine.processes("sleep 9999"), work);
 
     // With the container deaf and then the agent frozen, the machine is there to be looked at after its teardown.
+    // The grace period is all the time that there is to freeze the agent.
     machine.signal("sh -c trap", "-STOP")?;
-    yard.home.api().delete_with(&path_of(&pod), &DeleteOptions::grace(4)).await?;
+    yard.home.api().delete_with(&path_of(&pod), &DeleteOptions::grace(12)).await?;
     let ledger = || std::fs::read_to_string(machine.0.join("disk/ledger.json"));
     until_true("the guest to be told", async || Ok(!ledger()?.contains(r#""stop":null"#))).await?;
     agent.freeze().await?;
@@ -78,7 +79,7 @@ async fn a_job_runs_once_and_a_lost_machine_is_told_from_a_silent_one() -> Resul
         agent.kill();
         agent = yard.agent(&FLAGS)?;
     }
-    let job = yard.until("jobs/count", |job| condition(job, "Complete")["status"] == "True").await?;
+    let job = yard.until("jobs/count", |job| holds(job, "Complete")).await?;
     assert_eq!((&job["status"]["succeeded"], &job["status"]["failed"]), (&json!(1), &Value::Null));
     let [done] = &yard.home.api().list(&pods("default")).await?[..] else { panic!("there are several pods") };
     let (machine, said) = (yard.machine_of(done), yard.home.kubectl(&["logs", name(done)]).await?);

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use futures::StreamExt;
 use holdfast_core::api::{Json, marks};
-use holdfast_lab::{AuditEntry, AuditMark, Cluster, Event, Run, eventually, throughout};
+use holdfast_lab::{AuditEntry, AuditMark, Cluster, Event, Run, eventually};
 use serde_json::Value;
 use tokio::task::JoinHandle;
 
@@ -50,8 +50,17 @@ impl<'a> Steady<'a> {
         self.pods.iter().try_for_each(|pod| self.rig.ran(pod, 1))
     }
 
+    /// Checks once a second, and at the end. A pod that is deleted, replaced or restarted stays so.
     pub async fn hold(&self, duration: Duration) -> Result<()> {
-        throughout(duration, "the pods are undisturbed", || self.check()).await
+        let start = Instant::now();
+        loop {
+            let at = start.elapsed();
+            self.check().await.with_context(|| format!("pods were disturbed {at:.1?} into {duration:?}"))?;
+            if at >= duration {
+                return Ok(());
+            }
+            tokio::time::sleep(duration.saturating_sub(start.elapsed()).min(Duration::from_secs(1))).await;
+        }
     }
 
     /// Waits until they are all Ready, or all not, and checks them.
@@ -199,7 +208,7 @@ impl Rig {
     pub async fn until_lost(&self, pod: &Value) -> Result<()> {
         let now = self.until_pod(pod, |pod| pod["status"]["phase"] == "Failed").await?;
         ensure!(now["status"]["reason"] == "TwinLost", "it failed with {}", now["status"]);
-        ensure!(condition(&now, "DisruptionTarget")["status"] == "True", "it failed with {}", now["status"]);
+        ensure!(holds(&now, "DisruptionTarget"), "it failed with {}", now["status"]);
         self.ran(pod, 1)
     }
 

@@ -27,7 +27,7 @@ async fn a_node_deleted_while_the_agent_is_down_keeps_its_pods() -> Result<()> {
     steady.hold(COLLECTION).await?;
 
     let _agent = rig.linked_agent(&[])?;
-    let held = |node: &_| condition(node, marks::DELETION_HELD)["status"] == "True";
+    let held = |node: &_| holds(node, marks::DELETION_HELD);
     until(&rig.home, NODE_PATH, |node| held(node) && is_ready(node) && is_terminating(node)).await?;
     ensure!(rig.until_told(NODE, "DeletionHeld").await?["type"] == "Warning");
     rig.run(SHOP, &pod("afterwards")).await?;

@@ -26,7 +26,7 @@ async fn after_a_restore_of_home_the_brake_holds_even_one_orphan() -> Result<()>
     let orphan = rig.twin_of(&rig.run(SHOP, &pod("late")).await?).await?;
 
     rig.home.restore(&snapshot).await?;
-    let braked = |node: &_| condition(node, marks::ORPHANS_HELD)["status"] == "True";
+    let braked = |node: &_| holds(node, marks::ORPHANS_HELD);
     let node = until(&rig.home, NODE_PATH, braked).await?;
     ensure!(condition(&node, marks::ORPHANS_HELD)["reason"] == "HomeRestored", "it has {}", node["status"]);
     rig.until_told(NODE, "OrphansHeld").await?;

@@ -69,13 +69,18 @@ impl Desk {
         let (mut seen, started, mut kills) = (BTreeSet::new(), Instant::now(), 0);
         loop {
             let mut unpeer = self.typed(holdfast(), &format!("unpeer {NODE} --yes {flags}"));
-            let (process, spawned) = (self.pair.lab.spawn("unpeer", &mut unpeer)?, Instant::now());
+            let process = self.pair.lab.spawn("unpeer", &mut unpeer)?;
+            let (mut announced, mut last_step) = (BTreeSet::new(), Instant::now());
             while process.exit_status().is_none() {
                 let log = process.log();
-                ensure!(spawned.elapsed() < PATIENCE * 2, "it does not end:\n{log}");
                 let mut steps = log.lines().filter(|step| {
                     step.split(' ').next().is_some_and(|verb| verb.ends_with("ing") && verb != "waiting")
                 });
+                // The limit is on each step, not on their sum.
+                if steps.clone().any(|step| announced.insert(step.to_string())) {
+                    last_step = Instant::now();
+                }
+                ensure!(last_step.elapsed() < PATIENCE * 2, "it does not go on:\n{log}");
                 if let Some(step) = steps.find(|step| kills < most_kills && seen.insert(step.to_string())) {
                     process.kill();
                     println!("killed after {:.0?}, at: {step}", started.elapsed());
@@ -124,12 +129,27 @@ pub fn parts(namespace: &str, component: &str) -> String {
 
 /// What a cluster still holds under a label of ours, but for what is on its way out.
 pub async fn remains(cluster: &Cluster, label: &str) -> Result<Vec<String>> {
-    let kinds = "nodes,namespaces,daemonsets,deployments,services,secrets,configmaps,serviceaccounts,roles,rolebindings,clusterroles,clusterrolebindings,\
-        poddisruptionbudgets,podtemplates,mutatingwebhookconfigurations,validatingadmissionpolicies,validatingadmissionpolicybindings";
-    let found: Value =
-        serde_json::from_str(&cluster.kubectl(&["get", kinds, "-A", "-l", label, "-o", "json"]).await?)?;
-    let staying = found["items"].items().iter().filter(|object| !is_terminating(object));
-    Ok(staying.map(|object| format!("{} {}", object["kind"].text(), name(object))).collect())
+    let groups = [
+        ("api/v1", "nodes namespaces"),
+        ("apis/apps/v1", "daemonsets deployments"),
+        ("api/v1", "services secrets configmaps serviceaccounts podtemplates"),
+        ("apis/rbac.authorization.k8s.io/v1", "roles rolebindings clusterroles clusterrolebindings"),
+        ("apis/policy/v1", "poddisruptionbudgets"),
+        (
+            "apis/admissionregistration.k8s.io/v1",
+            "mutatingwebhookconfigurations validatingadmissionpolicies validatingadmissionpolicybindings",
+        ),
+    ];
+    let mut found = vec![];
+    for (group, resources) in groups {
+        for resource in resources.split(' ') {
+            let list = cluster.api().require(&format!("/{group}/{resource}?labelSelector={label}")).await?;
+            let kind = list["kind"].text().trim_end_matches("List");
+            let staying = list["items"].items().iter().filter(|object| !is_terminating(object));
+            found.extend(staying.map(|object| format!("{kind} {}", name(object))));
+        }
+    }
+    Ok(found)
 }
 
 pub async fn assert_no_remains(cluster: &Cluster) -> Result<()> {

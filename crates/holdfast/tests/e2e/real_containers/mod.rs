@@ -14,18 +14,16 @@ use serde_json::{Value, json};
 
 use crate::kit::*;
 
-async fn real_pair() -> Result<Pair> {
-    let cluster = |name| ClusterSpec::new(name).feature_gate("ContainerRestartRules");
-    Pair::with(cluster("home").sim_nodes(1), cluster("remote").real_nodes(1)).await
-}
-
 #[tokio::test(flavor = "multi_thread")]
 async fn a_real_kubelet_runs_the_pod_that_was_asked_for() -> Result<()> {
     if !can_run(real_nodes_possible()) {
         return Ok(());
     }
-    let pair = real_pair().await?;
-    let _agent = serve(&pair, &[]).await?;
+    let cluster = |name| ClusterSpec::new(name).feature_gate("ContainerRestartRules");
+    let pair = Pair::with(cluster("home").sim_nodes(1), cluster("remote").real_nodes(1)).await?;
+    // It has agents of its own, and waits for the last to come to rest.
+    a_real_job_completes_exactly_once(&pair).await?;
+    let _agent = start_agent(&pair, &[])?;
     all([
         Box::pin(reads_a_home_secret(Space::new(&pair, "shop").await?)),
         Box::pin(restart_policies::finished_container(Space::new(&pair, "finished").await?)),
@@ -63,15 +61,10 @@ async fn reads_a_home_secret(shop: Space<'_>) -> Result<()> {
     Ok(())
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn a_real_job_completes_exactly_once() -> Result<()> {
-    if !can_run(real_nodes_possible()) {
-        return Ok(());
-    }
+async fn a_real_job_completes_exactly_once(pair: &Pair) -> Result<()> {
     const FLAGS: [&str; 1] = ["--allow-host-access"];
-    let pair = real_pair().await?;
-    let mut agent = serve(&pair, &FLAGS).await?;
-    let batch = Space::new(&pair, "batch").await?;
+    let mut agent = serve(pair, &FLAGS).await?;
+    let batch = Space::new(pair, "batch").await?;
     // The container keeps the count itself, in a file that outlives any pod.
     let tally = pair.lab.dir().join("tally");
     std::fs::write(&tally, "")?;
@@ -88,7 +81,7 @@ async fn a_real_job_completes_exactly_once() -> Result<()> {
     for life in 1..=12 {
         tokio::time::sleep(life * Duration::from_millis(60)).await;
         agent.kill();
-        agent = start_agent(&pair, &FLAGS)?;
+        agent = start_agent(pair, &FLAGS)?;
     }
     let pod = batch.ready_pods(1).await?.remove(0);
     let twin = pair.twin_of(&pod).await?;
@@ -98,10 +91,10 @@ async fn a_real_job_completes_exactly_once() -> Result<()> {
     agent.kill();
     writeln!(std::fs::File::options().append(true).open(&tally)?, "go")?;
     until(&pair.remote, &path_of(&twin), |twin| phase(twin) == "Succeeded").await?;
-    let _agent = start_agent(&pair, &FLAGS)?;
-    let job = batch.until("jobs/count", |job| condition(job, "Complete")["status"] == "True").await?;
+    let _agent = start_agent(pair, &FLAGS)?;
+    let job = batch.until("jobs/count", |job| holds(job, "Complete")).await?;
     assert_eq!((&job["status"]["succeeded"], &job["status"]["failed"]), (&json!(1), &Value::Null));
-    until_idle(&pair).await?;
+    until_idle(pair).await?;
     assert_eq!(std::fs::read_to_string(&tally)?, "start\ngo\nend\n");
     let pods = batch.list("pods").await?;
     assert_eq!(pods.iter().map(|pod| (uid(pod), phase(pod))).collect::<Vec<_>>(), [(uid(&pod), "Succeeded")]);

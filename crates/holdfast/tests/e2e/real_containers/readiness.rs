@@ -13,7 +13,7 @@ pub async fn closed_gate(space: Space<'_>) -> Result<()> {
     space.create("services", &service("web")).await?;
     let gated = pod_with("web", json!({"readinessGates": [{"conditionType": GATE}]}));
     space.create("pods", &labelled(gated, "web")).await?;
-    let pod = space.until("pods/web", |pod| condition(pod, "ContainersReady")["status"] == "True").await?;
+    let pod = space.until("pods/web", |pod| holds(pod, "ContainersReady")).await?;
     let twin = space.pair.twin_of(&pod).await?;
     for (step, open) in [false, true, false].into_iter().enumerate() {
         if step > 0 {
@@ -26,7 +26,7 @@ pub async fn closed_gate(space: Space<'_>) -> Result<()> {
         let has_it = |slice: &Value| slice["endpoints"].items().iter().any(follows);
         until_any(remote, &beside(&twin, "endpointslices"), has_it).await?;
         let pod = space.until("pods/web", |pod| is_ready(pod) == open).await?;
-        ensure!(condition(&pod, "ContainersReady")["status"] == "True", "{}", pod["status"]);
+        ensure!(holds(&pod, "ContainersReady"), "{}", pod["status"]);
     }
     Ok(())
 }

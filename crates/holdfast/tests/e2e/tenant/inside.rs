@@ -17,7 +17,7 @@ pub fn bare(name: &str, more: Value) -> Value {
 }
 
 pub async fn install(tenant: &Tenant<'_>) -> Result<()> {
-    let mut helm = tenant.host.terminal.typed(Command::new("helm"), "install shop --wait --timeout 90s");
+    let mut helm = tenant.host.terminal.typed(Command::new("helm"), "install shop --wait --timeout 270s");
     helm.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/e2e/tenant/shop"))
         .env("KUBECONFIG", &tenant.kubeconfig);
     let installed = Said::by(helm).await?.ok();

@@ -48,7 +48,7 @@ pub async fn upgrade(host: &Host, released: &Path) -> Result<()> {
     let version = protection::version(&tenant).await?;
     host.tenant("restore a released.db --yes").await?;
     protection::watchers_list_again(&tenant, version).await?;
-    tenant.until("node a", |node| condition(node, "OrphansHeld")["status"] == "True").await?;
+    tenant.until("node a", |node| holds(node, "OrphansHeld")).await?;
     tenant.until("pods", |pods| is_settled(pods, RUNNING)).await?;
     throughout(A_WHILE, "all is as it was", || async { before.hold_in(&facts(&tenant).await?) }).await?;
     let kept = eventually(PATIENCE, "a shell", || tenant.kubectl("exec db-0 -- cat /data/file")).await?;
