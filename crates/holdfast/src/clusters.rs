@@ -6,7 +6,6 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail};
 use holdfast_core::api::{Failure, Json, Key, Kind, Query, Request, Side, cluster_id, marks};
 use holdfast_core::config::Layout;
-pub use holdfast_core::ops::plan::name_of;
 use holdfast_runtime::preflight::explain;
 use holdfast_runtime::{Connection, Credentials};
 use serde_json::Value;

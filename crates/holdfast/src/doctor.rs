@@ -5,7 +5,7 @@ pub mod network;
 
 use anyhow::{Result, ensure};
 use findings::{Findings, of_half_made, peerings};
-use holdfast_core::api::Json;
+use holdfast_core::api::{Json, name_of};
 use holdfast_core::config::flags::parse_node_name;
 use holdfast_core::ops::checkup;
 use holdfast_core::ops::checkup::{Check, Grade};
@@ -17,7 +17,7 @@ use holdfast_runtime::preflight::explain;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::clusters::{Clusters, follow_layout, identify, name_of};
+use crate::clusters::{Clusters, follow_layout, identify};
 use crate::output;
 use crate::output::{Output, UNWELL};
 

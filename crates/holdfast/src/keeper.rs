@@ -53,6 +53,6 @@ pub async fn run(args: Args) -> Result<()> {
     }
     monitored.get_or_init(|| asker);
     let keeper = Keeper::new(args.node_name.as_deref(), args.home_id.as_deref(), connections[0].within());
-    drive(keeper, &connections, questions, stop).await;
+    drive(keeper, &connections, None, questions, stop).await;
     Ok(())
 }

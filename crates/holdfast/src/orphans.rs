@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use holdfast_core::api::{Json, Key, Kind, Query, Request, Side, marks};
+use holdfast_core::api::{Json, Key, Kind, Query, Request, Side, marks, name_of};
 use holdfast_core::config::flags::parse_node_name;
 use holdfast_core::model::fleet::{Summary, condemn};
 use holdfast_core::model::{Twin, Verdict, fleet};
@@ -16,7 +16,7 @@ use holdfast_runtime::Connection;
 use holdfast_runtime::plans::execute;
 use serde_json::{Value, json};
 
-use crate::clusters::{Clusters, ask, follow_layout, identify, name_of, virtual_nodes};
+use crate::clusters::{Clusters, ask, follow_layout, identify, virtual_nodes};
 use crate::output;
 use crate::output::Output;
 

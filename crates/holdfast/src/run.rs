@@ -22,7 +22,7 @@ use holdfast_runtime::preflight::{discover, examine, undefined, warn_of_version}
 use holdfast_runtime::renewal::keep_renewing;
 use holdfast_runtime::tenant::steward::Steward;
 use holdfast_runtime::webhook::Webhook;
-use holdfast_runtime::{Asker, Connection, Credentials, Remote, drive_with, listen, questions};
+use holdfast_runtime::{Asker, Connection, Credentials, Remote, drive, listen, questions};
 use tokio::net::{UdpSocket, lookup_host};
 
 use crate::clusters::Clusters;
@@ -122,7 +122,7 @@ pub async fn run(args: Args) -> Result<()> {
     };
     tracing::info!("serving node {} from {}", config.node, config.address);
     let machines = if let Remote::Machines(machines) = remote { Some(machines) } else { None };
-    if drive_with(Agent::new(config), &connections, machines, questions, stop).await.is_unpeered() {
+    if drive(Agent::new(config), &connections, machines, questions, stop).await.is_unpeered() {
         tracing::info!("stopped, since `holdfast unpeer` has removed the node");
     } else {
         tracing::info!("stopped; every pod is left running");

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use futures::future::try_join_all;
-use holdfast_core::api::{Json, Timestamp, condition_of, holds, marks, quantity};
+use holdfast_core::api::{Json, Timestamp, condition_of, holds, marks, name_of, quantity};
 use holdfast_core::config::flags;
 use holdfast_core::config::flags::parse_node_name;
 use holdfast_core::model::fleet::Summary;
@@ -15,7 +15,7 @@ use holdfast_runtime::preflight::explain;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::clusters::{Home, name_of};
+use crate::clusters::Home;
 use crate::doctor::findings::{Findings, of_half_made, peerings};
 use crate::output;
 use crate::output::{Output, UNWELL, time_left};

@@ -14,7 +14,6 @@ use holdfast_core::ops::peering;
 use holdfast_core::ops::unpeer::{Unpeering, is_past_remote, may_have_copies};
 use holdfast_core::{Agent, Config};
 use holdfast_runtime::{Connection, Credentials, drive, questions};
-use serde_json::json;
 use tempfile::NamedTempFile;
 
 use crate::clusters::{Clusters, ask, get, identify, list};
@@ -160,7 +159,7 @@ async fn agents_way(home: &Connection, node: &str) -> Result<Option<(Arc<Connect
         return Ok(None);
     };
     let file = NamedTempFile::new().context("cannot make a temporary file; check TMPDIR")?;
-    serde_json::to_writer(&file, &peering::kubeconfig(&cluster, json!({"token": token})))?;
+    serde_json::to_writer(&file, &peering::kubeconfig(&cluster, &token))?;
     let remote = Connection::open(Credentials::issued(file.path())).await?;
     if let Err(failure) = remote.ask(&remote.identify()).await {
         output::progress(&format!("The agent's credential does not reach the remote from here: {failure}"));
@@ -181,11 +180,11 @@ async fn carry_out(
         let instance = format!("{:08x}", fastrand::u32(..));
         Agent::new(Config { address: format!("unpeer-{instance}"), instance, stand_in: true, ..identity })
     });
-    let serving =
-        async { Some(drive(stand_in?, connections, questions().1, async { drop(is_finished.await) }).await) };
+    let unpeered = async { drop(is_finished.await) };
+    let serving = async { Some(drive(stand_in?, connections, None, questions().1, unpeered).await) };
     let unpeering = async {
         let _finished = finished;
-        drive(Executor::new(order), connections, questions().1, stop).await.end().map_err(Error::msg)
+        drive(Executor::new(order), connections, None, questions().1, stop).await.end().map_err(Error::msg)
     };
     tokio::join!(unpeering, serving).0
 }

@@ -3,12 +3,11 @@
 use std::time::Duration;
 
 use holdfast_core::Config;
-use holdfast_core::api::{Failure, Json, Kind, Meta, Query, Request, Side, Timestamp, marks};
+use holdfast_core::api::{Failure, Json, Kind, Meta, Query, Side, Timestamp, is_terminating, marks, name_of};
 use holdfast_core::naming::installed;
 use holdfast_core::ops::checkup;
-use holdfast_core::ops::checkup::{Check, Facts, Grade, health};
+use holdfast_core::ops::checkup::{Check, Facts, health};
 use holdfast_core::ops::rbac::{ADMIN_RULE, PolicyRule, needed, needed_in_place};
-use serde_json::Value;
 
 use crate::preflight::{lacking, undefined};
 use crate::{Connection, Remote, rest};
@@ -20,9 +19,10 @@ const MOST_PLACES: usize = 50;
 
 pub async fn facts(connection: &Connection, rules: &[PolicyRule]) -> Result<Facts, Failure> {
     let (theirs, ours) = connection.clocks().await?;
-    let list = Request::list(connection.side, Kind::Node, "", Query::default());
-    let nodes =
-        if connection.within().is_empty() { connection.ask(&list).await? } else { Default::default() };
+    let nodes = match connection.within() {
+        "" => connection.list(Kind::Node, "", Query::default()).await?,
+        _ => Default::default(),
+    };
     Ok(Facts {
         version: connection.document("/version").await?["gitVersion"].text().into(),
         offset: Timestamp(theirs.0 - ours.0),
@@ -37,16 +37,10 @@ async fn agent_facts(config: &Config, connection: &Connection) -> Result<Facts, 
     if connection.side == Side::Remote && config.confined.is_some() {
         let ours =
             Query::default().label(marks::HOME, &config.home_id).label(marks::NODE, &config.node).metadata();
-        let places = connection.ask(&Request::list(Side::Remote, Kind::Namespace, "", ours)).await?;
+        let places = connection.list(Kind::Namespace, "", ours).await?;
         let mut rules = needed_in_place(config);
-        for place in places["items"]
-            .items()
-            .iter()
-            .map(Meta::read)
-            .filter(|place| !place.terminating)
-            .take(MOST_PLACES)
-        {
-            let name = &place.key.name;
+        let open = places["items"].items().iter().filter(|place| !is_terminating(place));
+        for name in open.map(name_of).take(MOST_PLACES) {
             let lacking = lacking(connection, &rules, Some(name)).await?;
             facts.lacking.extend(lacking.iter().map(|rule| format!("{rule} in namespace {name}")));
             rules.truncate(1);
@@ -55,26 +49,16 @@ async fn agent_facts(config: &Config, connection: &Connection) -> Result<Facts, 
     Ok(facts)
 }
 
-/// The Deployments of one half of the chart, each with its pods. `label` is the peering's on that side.
-pub async fn deployments(
-    cluster: &Connection,
-    namespace: &str,
-    label: &str,
-) -> Result<Vec<(Value, Vec<Value>)>, Failure> {
+/// A check of each Deployment of one half of the chart. `label` is the peering's on that side.
+pub async fn deployments(cluster: &Connection, namespace: &str, label: &str) -> Result<Vec<Check>, Failure> {
     let ours = Query::default()
         .label(marks::PEERING, &label.into())
         .label(marks::SIDE, &cluster.side.to_string().into());
-    let list = async |kind, namespace: &str, query| {
-        cluster
-            .ask(&Request::list(cluster.side, kind, namespace, query))
-            .await
-            .map(|list| list["items"].items().to_vec())
-    };
     let mut all = Vec::new();
-    for deployment in list(Kind::Deployment, namespace, ours.clone()).await? {
-        let its = ours.clone().label(installed::COMPONENT, &health::component(&deployment).into());
-        let pods = list(Kind::Pod, &Meta::read(&deployment).key.namespace, its).await?;
-        all.push((deployment, pods));
+    for deployment in cluster.list(Kind::Deployment, namespace, ours.clone()).await?["items"].items() {
+        let its = ours.clone().label(installed::COMPONENT, &health::component(deployment).into());
+        let pods = cluster.list(Kind::Pod, &Meta::read(deployment).key.namespace, its).await?;
+        all.push(health::deployment(deployment, pods["items"].items()));
     }
     Ok(all)
 }
@@ -83,18 +67,10 @@ pub async fn deployments(
 async fn of_remote_half(config: &Config, remote: &Remote) -> Vec<Check> {
     let (Remote::Cluster(remote), Some(_)) = (remote, &config.confined) else { return Vec::new() };
     let (namespace, label) = (installed::remote_name(config), installed::label(config, Side::Remote));
-    match rest::within(PATIENCE, deployments(remote, &namespace, &label)).await {
-        Ok(all) => all.iter().map(|(deployment, pods)| health::deployment(deployment, pods)).collect(),
-        Err(failure) => {
-            let remedy = "run `holdfast peer` again, so that both halves are of one version";
-            vec![Check::new(
-                "keeper",
-                Grade::Fail,
-                format!("the agent cannot see the keeper: {failure}"),
-                remedy,
-            )]
-        }
-    }
+    rest::within(PATIENCE, deployments(remote, &namespace, &label)).await.unwrap_or_else(|failure| {
+        let remedy = "run `holdfast peer` again, so that both halves are of one version";
+        vec![Check::fail("keeper", format!("the agent cannot see the keeper: {failure}"), remedy)]
+    })
 }
 
 /// As the agent's own identities find things, from where it runs.
@@ -112,6 +88,6 @@ pub(crate) async fn of_agent(config: &Config, home: &Connection, remote: &Remote
     if let (Ok(at_home), Some(Ok(there))) = (at_home, there) {
         checks.extend(checkup::compare(&at_home, &there, config.network.routes.exist()));
     }
-    checks.extend(undefined.map(|(detail, remedy)| Check::new("definitions", Grade::Fail, detail, remedy)));
+    checks.extend(undefined.map(|(detail, remedy)| Check::fail("definitions", detail, remedy)));
     checks
 }

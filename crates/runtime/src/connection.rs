@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
-use holdfast_core::api::{Failure, Kind, Lane, Outcome, Request, Side, Timestamp, Verb};
+use holdfast_core::api::{Failure, Key, Kind, Lane, Outcome, Query, Request, Side, Timestamp, Verb};
 use holdfast_core::config::Layout;
 use http::HeaderValue;
 use http::header::{CONNECTION, USER_AGENT};
@@ -199,6 +199,14 @@ impl Connection {
     /// [`Connection::send`] for a command that a person is waiting for.
     pub async fn ask(&self, request: &Request) -> Outcome {
         self.send(request.clone(), Lane::Work, PATIENCE).await.0
+    }
+
+    pub async fn get(&self, kind: Kind, key: &Key) -> Outcome {
+        self.ask(&Request::get(self.side, kind, key)).await
+    }
+
+    pub async fn list(&self, kind: Kind, namespace: &str, query: Query) -> Outcome {
+        self.ask(&Request::list(self.side, kind, namespace, query)).await
     }
 
     /// The server's time, and that of this machine at about the same moment.

@@ -55,17 +55,8 @@ impl<C> Asker<C> {
 }
 
 /// Runs `core` until `stop` has resolved and the core has finished, or has had a moment to.
+/// `machines` serve the side that has no connection.
 pub async fn drive<C: Core>(
-    core: C,
-    connections: &[Arc<Connection>],
-    questions: Questions<C>,
-    stop: impl Future<Output = ()>,
-) -> C {
-    drive_with(core, connections, None, questions, stop).await
-}
-
-/// [`drive`], with machines for the side that has no connection.
-pub async fn drive_with<C: Core>(
     mut core: C,
     connections: &[Arc<Connection>],
     machines: Option<Arc<Machines>>,

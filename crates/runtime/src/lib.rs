@@ -30,7 +30,7 @@ pub mod webhook;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use connection::Connection;
-pub use drive::{Asker, Questions, Remote, drive, drive_with, questions};
+pub use drive::{Asker, Questions, Remote, drive, questions};
 pub use kubeconfig::Credentials;
 pub use server::listen;
 

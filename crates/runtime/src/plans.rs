@@ -19,6 +19,6 @@ pub async fn execute<T>(
     plan: impl FnMut(&Seen) -> Go<T>,
 ) -> Result<T> {
     let executor = Executor::new(plan).within(limit, remedy);
-    let ended = drive(executor, connections, questions().1, std::future::pending()).await.end();
+    let ended = drive(executor, connections, None, questions().1, std::future::pending()).await.end();
     ended.map_err(|why| anyhow!(why))
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use holdfast_core::api::{Failure, Key, Kind, Request, Side};
+use holdfast_core::api::{Failure, Key, Kind};
 use holdfast_core::model::Token;
 use holdfast_core::ops::peering::{acknowledge, receipt, store_token, token_request};
 
@@ -65,7 +65,7 @@ async fn keep_acknowledging(secret: Key, home: Arc<Connection>, remote: Arc<Conn
 }
 
 async fn renew(key: &Key, home: &Connection, remote: &Connection) -> Result<()> {
-    let secret = home.ask(&Request::get(Side::Home, Kind::Secret, key)).await?;
+    let secret = home.get(Kind::Secret, key).await?;
     let token =
         Token::stored(&secret).context("its key `token` holds no service account token that expires")?;
     if !token.is_due(remote.clocks().await?.0) {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use holdfast_core::admission::steering;
-use holdfast_core::api::{Failure, Key, Kind, Request, Side};
+use holdfast_core::api::{Failure, Key, Kind};
 use holdfast_core::ops::tenant;
 use holdfast_core::{Agent, Config};
 use http::{Response, StatusCode};
@@ -103,8 +103,7 @@ impl Webhook {
         listener: &mut Option<TcpListener>,
         certificate: &mut String,
     ) -> Result<bool> {
-        let configuration =
-            self.home.ask(&Request::get(Side::Home, Kind::Webhook, &Key::global(&*self.name))).await?;
+        let configuration = self.home.get(Kind::Webhook, &Key::global(&*self.name)).await?;
         if listener.is_some() {
             let names = steering::server_names(&configuration);
             ensure!(!names.is_empty(), "it has no webhook");

@@ -51,9 +51,27 @@ impl Meta {
             key: Key::new(metadata["namespace"].text(), metadata["name"].text()),
             uid: metadata["uid"].text().into(),
             version: version_of(object),
-            terminating: !metadata["deletionTimestamp"].is_null(),
+            terminating: is_terminating(object),
         }
     }
+}
+
+pub fn name_of(object: &Value) -> &str {
+    object["metadata"]["name"].text()
+}
+
+/// Empty if the object lacks it.
+pub fn annotation<'a>(object: &'a Value, key: &str) -> &'a str {
+    object["metadata"]["annotations"][key].text()
+}
+
+/// Empty if the object lacks it.
+pub fn label<'a>(object: &'a Value, key: &str) -> &'a str {
+    object["metadata"]["labels"][key].text()
+}
+
+pub fn is_terminating(object: &Value) -> bool {
+    !object["metadata"]["deletionTimestamp"].is_null()
 }
 
 /// The resource version of an object or a list.

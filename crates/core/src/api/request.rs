@@ -38,8 +38,12 @@ impl Query {
         self
     }
 
+    pub fn by_field(field: &'static str, value: &Arc<str>) -> Self {
+        Self { field: Some((field, value.clone())), ..Self::default() }
+    }
+
     pub fn named(name: &Arc<str>) -> Self {
-        Self { field: Some(("metadata.name", name.clone())), ..Self::default() }
+        Self::by_field("metadata.name", name)
     }
 
     /// The Secrets in which Helm keeps a release's history.
@@ -48,7 +52,7 @@ impl Query {
     }
 
     pub fn on_node(node: &Arc<str>) -> Self {
-        Self { field: Some(("spec.nodeName", node.clone())), ..Self::default() }
+        Self::by_field("spec.nodeName", node)
     }
 
     pub fn metadata(self) -> Self {

@@ -360,6 +360,11 @@ impl Turn {
         }
     }
 
+    /// [`Turn::tell`] for a warning.
+    pub fn warn(&mut self, kind: Kind, about: &Meta, reason: &'static str, message: impl Into<String>) {
+        self.tell(Note::warning(kind, about, reason, message));
+    }
+
     /// The requests that have failed and are backing off.
     pub fn setbacks(&self) -> impl Iterator<Item = String> {
         self.memory.setbacks.iter().map(|Setback { purpose: (side, kind, verb), failure, .. }| {

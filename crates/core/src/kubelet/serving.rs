@@ -6,7 +6,7 @@ use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
-use crate::api::{Json, Key, Kind, Meta, Patch, Request, Side};
+use crate::api::{Json, Key, Kind, Meta, Patch, Request, Side, condition_of};
 
 pub const ORGANIZATION: &str = "system:nodes";
 
@@ -32,14 +32,13 @@ pub fn approval(request: &Value) -> Request {
 
 /// The certificate as PEM once it is issued, or why it never will be.
 pub fn outcome(request: &Value) -> Option<Result<Vec<u8>, String>> {
-    let status = &request["status"];
     for kind in ["Denied", "Failed"] {
-        let condition = status["conditions"].item("type", kind);
+        let condition = condition_of(request, kind);
         if !condition.is_null() {
             return Some(Err(format!("{kind}: {}", condition["message"].text())));
         }
     }
-    Some(STANDARD.decode(status["certificate"].as_str()?).map_err(|error| error.to_string()))
+    Some(STANDARD.decode(request["status"]["certificate"].as_str()?).map_err(|error| error.to_string()))
 }
 
 /// How long to serve a new certificate before asking for the next.

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Owner, Reflection};
-use crate::api::{Json, Kind, Query, Request, Resource, Side, is_name, marks};
+use crate::api::{Json, Kind, Query, Request, Resource, Side, is_name, marks, name_of};
 use crate::config::Config;
 
 /// The aggregated discovery documents, and how to ask for them.
@@ -38,7 +38,7 @@ impl Gathering {
         }
         let mut found = BTreeMap::new();
         for entry in document["items"].items() {
-            let group = entry["metadata"]["name"].text();
+            let group = name_of(entry);
             // The preferred version comes first, and a kind may be only in another.
             for served in entry["versions"].items() {
                 let version = served["version"].text();
@@ -154,9 +154,7 @@ impl<'a> Inventory<'a> {
                 break;
             }
         }
-        let named = |(kind, object): &(Kind, &Value)| {
-            format!("{} {}", kind.name(), object["metadata"]["name"].text())
-        };
+        let named = |(kind, object): &(Kind, &Value)| format!("{} {}", kind.name(), name_of(object));
         some_of(staying.iter().map(named), MOST_NAMED)
     }
 

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use super::hashed;
-use crate::api::{Json, Key, clip, is_dns_label, marks, short_hash};
+use crate::api::{Key, annotation, clip, is_dns_label, marks, short_hash};
 use crate::config::{Config, Layout};
 
 impl Layout {
     /// The layout of an agent's Node, as far as a command that lacks the agent's flags must know it.
     pub fn of(node: &serde_json::Value) -> Self {
-        let only = node["metadata"]["annotations"][marks::REMOTE_NAMESPACE].text();
+        let only = annotation(node, marks::REMOTE_NAMESPACE);
         if is_dns_label(only) { Self::Single(only.into()) } else { Self::Suffixed }
     }
 

@@ -6,7 +6,7 @@
 
 use serde_json::Value;
 
-use crate::api::{Json, short_hash};
+use crate::api::{Json, name_of, short_hash};
 
 /// The ID for a home whose cloud has no needs of its own.
 pub(crate) fn provider_id(name: &str) -> String {
@@ -20,6 +20,6 @@ pub(crate) fn in_clouds(name: &str) -> [(&'static str, String); 2] {
 
 /// Whether holdfast made this Node. A label could be put on a real one, but a provider ID never changes.
 pub fn is_virtual(node: &Value) -> bool {
-    let (id, name) = (node["spec"]["providerID"].text(), node["metadata"]["name"].text());
+    let (id, name) = (node["spec"]["providerID"].text(), name_of(node));
     id == provider_id(name) || in_clouds(name).iter().any(|(_, own)| own == id)
 }

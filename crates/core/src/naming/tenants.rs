@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::installed::COMPONENT;
-use crate::api::{Json, Key, marks, short_hash};
+use crate::api::{Json, Key, annotation, marks, short_hash};
 use crate::config::Config;
 
 pub const API_PORT: u16 = 6443;
@@ -42,7 +42,7 @@ pub(crate) fn reserved(config: &Config, review: &Value) -> (Key, Key) {
 }
 
 pub fn homes(secret: &Value) -> Vec<&str> {
-    secret["metadata"]["annotations"][HOMES].text().split_whitespace().collect()
+    annotation(secret, HOMES).split_whitespace().collect()
 }
 
 /// Where the chart mounts the control plane's certificates, and its claim.

@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use serde_json::Value;
 
 use super::passage::{Port, Protocol};
-use crate::api::{Json, Key, Meta, Packed, Phase, Recorded, marks, selects};
+use crate::api::{Json, Key, Meta, Packed, Phase, Recorded, annotation, marks, selects};
 use crate::engine::cached;
 use crate::spec::selector::governs;
 
@@ -52,7 +52,7 @@ impl Pod {
     /// Nothing for a pod that has finished, whose address may be another's by now.
     pub fn read(object: &Value) -> Option<Self> {
         let (meta, spec, status) = (Meta::read(object), &object["spec"], &object["status"]);
-        let recorded = Recorded::read(object["metadata"]["annotations"][marks::RECORD].text(), &meta.uid);
+        let recorded = Recorded::read(annotation(object, marks::RECORD), &meta.uid);
         let record = recorded.record();
         let containers = spec["containers"].items().iter().chain(spec["initContainers"].items());
         let ports = containers.flat_map(|container| Port::all(&container["ports"], "containerPort"));

@@ -8,7 +8,9 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::api::{Json, Kind, Patch, Request, Resources, Side, Timestamp, marks, merge_diff, set_condition};
+use crate::api::{
+    Json, Kind, Patch, Request, Resources, Side, Timestamp, condition_of, marks, merge_diff, set_condition,
+};
 use crate::engine::{Flow, Halt, LinkState, Note, Turn};
 use crate::model::{Brake, Node, World, path, undo_if_called_off};
 use crate::naming::is_virtual;
@@ -62,7 +64,7 @@ pub fn decide(world: &World, offering: &Offering, turn: &mut Turn) -> Flow {
         node.set("status", status(world, offering, turn, &Value::Null, now));
         return turn.write(Request::create(Side::Home, Kind::Node, &key, stamped(node, now)), None);
     };
-    let mut warn = |reason, message: &str| turn.tell(Note::warning(Kind::Node, &node.meta, reason, message));
+    let mut warn = |reason, message: &str| turn.warn(Kind::Node, &node.meta, reason, message);
     if !is_virtual(&node.whole) {
         warn("LeftAlone", "this is not a holdfast node; give the agent another --node-name");
         return Ok(());
@@ -245,8 +247,7 @@ fn news(node: &Node, wanted: &Value) -> Option<Note> {
         (marks::DELETION_HELD, "True", "DeletionHeld", "NodeRemade"),
     ];
     kinds.into_iter().find_map(|(kind, bad, alarm, relief)| {
-        let (before, after) =
-            (node.whole["status"]["conditions"].item("type", kind), wanted["conditions"].item("type", kind));
+        let (before, after) = (condition_of(&node.whole, kind), wanted["conditions"].item("type", kind));
         match (before["status"] == bad, after["status"] == bad) {
             (false, true) => Some(Note::warning(Kind::Node, &node.meta, alarm, after["message"].text())),
             (true, false) => {

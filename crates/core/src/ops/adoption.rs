@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::plan::{Go, Seen, annotation, require, write};
-use crate::api::{Json, Key, Kind, Meta, Query, Request, Side, marks, selects};
+use super::plan::{Go, Seen, require, write};
+use crate::api::{Json, Key, Kind, Meta, Query, Request, Side, annotation, marks, selects};
 use crate::model::{Owner, Twin, Verdict, is_orphan};
 use crate::spec::{EPHEMERAL, is_alias, metadata};
 use crate::translate;

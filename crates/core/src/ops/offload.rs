@@ -3,10 +3,10 @@
 use serde_json::{Value, json};
 
 use super::checkup::{Grade, health};
-use super::plan::{Go, Seen, Step, annotation, merge, name_of, require, wait, write};
+use super::plan::{Go, Seen, Step, merge, require, wait, write};
 use crate::admission::steering;
 use crate::api::Side::{Home, Remote};
-use crate::api::{Failure, Json, Key, Kind, Query, Request, marks, merge_diff};
+use crate::api::{Failure, Json, Key, Kind, Query, Request, annotation, marks, merge_diff, name_of};
 use crate::config::Config;
 use crate::model::{OffloadPolicy, Owner, Whereabouts, liqo};
 use crate::naming::installed::POD_SECURITY;
@@ -187,10 +187,8 @@ pub fn withdraw(seen: &Seen, name: &str) -> Go<bool> {
     let found = namespace(seen, name)?;
     let policy = seen.get(Home, Kind::OffloadPolicy, &Key::new(name, OffloadPolicy::NAME))?;
     seen.write_once(Proof::unoffloaded(name, policy).map(|proof| proof.delete(None)))?;
-    if seen
-        .outcome(&Request::get(Home, Kind::NamespaceOffloading, &Key::new(name, liqo::POLICY_NAME)))?
-        .is_ok()
-    {
+    let liqos = Request::get(Home, Kind::NamespaceOffloading, &Key::new(name, liqo::POLICY_NAME));
+    if seen.outcome(&liqos)?.is_ok() {
         return Ok(true);
     }
     // An agent would do this too, but with none running the namespace would refuse pods for ever.

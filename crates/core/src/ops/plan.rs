@@ -166,14 +166,6 @@ impl Seen {
     }
 }
 
-pub fn name_of(object: &Value) -> &str {
-    object["metadata"]["name"].text()
-}
-
-pub fn annotation<'a>(object: &'a Value, key: &str) -> &'a str {
-    object["metadata"]["annotations"][key].text()
-}
-
 /// Ends the pass, and the run, unless this holds.
 pub fn require(holds: bool, why: impl FnOnce() -> String) -> Go {
     if holds { Ok(()) } else { Err(Step::Refuse(why())) }

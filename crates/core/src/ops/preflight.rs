@@ -2,10 +2,9 @@
 
 use serde_json::Value;
 
-use crate::api::{Kind, Query, Request, Side, marks};
+use crate::api::{Kind, Query, Request, Side, annotation, marks};
 use crate::config::Config;
 use crate::naming::is_virtual;
-use crate::ops::plan::annotation;
 
 /// What one cluster says about itself and about the node's name.
 pub struct Findings {

@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 
 use super::store::{content, existing, store};
 use super::{reflection, tokens};
-use crate::api::{Json, Key, Kind, Meta, Request, Side, fingerprint, marks};
-use crate::engine::{Flow, Halt, Note, Turn};
+use crate::api::{Json, Key, Kind, Meta, Request, Side, annotation, fingerprint, marks};
+use crate::engine::{Flow, Halt, Turn};
 use crate::model::{CONTENT, Copy, CopyId, HomePod, OnCluster, Owner, Supply, is_withheld};
 use crate::naming::BRIDGE;
 use crate::proof::Proof;
@@ -100,8 +100,7 @@ pub fn decide(world: &OnCluster, turn: &mut Turn, id: &CopyId) -> Flow<Supply> {
     {
         return turn.write(proof.delete(None), None);
     }
-    let synced =
-        existing.as_ref().map_or("", |(_, object)| object["metadata"]["annotations"][marks::SYNCED].text());
+    let synced = existing.as_ref().map_or("", |(_, object)| annotation(object, marks::SYNCED));
     let mut metadata = Owner::marks(world.config, &id.home);
     metadata::apply(&mut metadata, &passed_on, synced, None);
     store(world, turn, id, existing, metadata, wanted)
@@ -130,13 +129,13 @@ fn withhold(
         let proof = Proof::withheld(world, turn, id, copy)?;
         for pod in world.remote.twins_using(world.config, id).filter_map(|twin| world.pod_of(twin)) {
             let message = format!("its containers run on, but may be unable to start again: {why}");
-            turn.tell(Note::warning(Kind::Pod, &pod.meta, "CopyWithdrawn", message));
+            turn.warn(Kind::Pod, &pod.meta, "CopyWithdrawn", message);
         }
         return turn.write(proof.delete(None), None);
     }
     let message =
         format!("an offloaded pod or an exposed Ingress needs it, but {} keeps it at home", marks::REFLECT);
-    turn.tell(Note::warning(kind, &Meta::read(source), "NotReflected", message));
+    turn.warn(kind, &Meta::read(source), "NotReflected", message);
     *turn.memo() = Some(WITHHELD);
     Ok(Supply::Blocked(why))
 }

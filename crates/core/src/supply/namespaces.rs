@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::api::{Json, Key, Kind, Request, Side, fingerprint, marks};
 use crate::config::Layout;
-use crate::engine::{Flow, Halt, Note, Turn};
+use crate::engine::{Flow, Halt, Turn};
 use crate::model::{OnCluster, Owner, RemoteNamespace, Supply};
 use crate::naming::installed;
 use crate::proof::Proof;
@@ -122,7 +122,7 @@ fn collect(world: &OnCluster, turn: &mut Turn, place: &RemoteNamespace) -> Flow 
         Ok(_) => turn.write(mark(place, world.time(turn).json()), None),
         Err(why) => {
             let message = format!("remote namespace {name} stays, although {home} is gone at home: {why}");
-            turn.tell(Note::warning(Kind::Node, &world.about_node(), "NamespaceKept", message));
+            turn.warn(Kind::Node, &world.about_node(), "NamespaceKept", message);
             turn.wake_at(turn.now + LOOK_AGAIN.max(world.config.quarantine));
             Ok(())
         }

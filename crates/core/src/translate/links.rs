@@ -6,7 +6,7 @@
 use serde_json::{Value, json};
 
 use super::identity;
-use crate::api::Json;
+use crate::api::{Json, name_of};
 use crate::config::Config;
 use crate::model::HomePod;
 use crate::spec::{CONTAINER_LISTS, EPHEMERAL, Need, Source, all_containers};
@@ -84,7 +84,7 @@ pub fn of_api(config: &Config) -> Variables {
 pub fn of_home<'a>(services: impl Iterator<Item = &'a Value>) -> Variables {
     let each = services.filter_map(|service| {
         let address = service["spec"]["clusterIP"].as_str().filter(|address| *address != "None")?;
-        variables(service["metadata"]["name"].text(), address, service)
+        variables(name_of(service), address, service)
     });
     each.take(MOST_SERVICES).flatten().collect()
 }

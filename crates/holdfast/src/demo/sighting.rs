@@ -1,10 +1,8 @@
 //! What the two clusters say about each pod.
 
-use holdfast_core::api::{Json, Meta, clip, holds, marks};
+use holdfast_core::api::{Json, clip, holds, is_terminating, marks, name_of};
 use holdfast_core::model::HomePod;
 use serde_json::Value;
-
-use crate::clusters::name_of;
 
 /// Everything about a pod that would change if it, its twin or its container were replaced.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -45,7 +43,7 @@ impl Sighting {
         let containers = sides.map(|side| &side["status"]["containerStatuses"][0]);
         let restarts = containers.iter().filter_map(|status| status["restartCount"].as_u64()).max();
         let state = match () {
-            () if sides.iter().any(|side| Meta::read(side).terminating) => "Terminating",
+            () if sides.iter().any(|side| is_terminating(side)) => "Terminating",
             () if sides.iter().all(|side| holds(side, "Ready")) => "Ready",
             () => "NotReady",
         };

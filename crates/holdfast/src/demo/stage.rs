@@ -4,7 +4,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use holdfast_core::api::{condition_of, marks};
+use holdfast_core::api::{condition_of, marks, name_of};
 use holdfast_lab::{
     Cluster, ClusterSpec, IMAGE, Lab, Mode, Process, Proxy, Route, User, eventually, write_image,
 };
@@ -12,7 +12,6 @@ use serde_json::{Value, json};
 
 use super::sighting::Sighting;
 use super::{NODE, PATIENCE, network};
-use crate::clusters::name_of;
 
 pub const REPLICAS: usize = 3;
 const PODS: &str = "/api/v1/namespaces/default/pods";

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use holdfast_core::api::{Failure, Json, Key, Kind, Query, Request, Side, marks};
+use holdfast_core::api::{Failure, Json, Key, Kind, Query, marks, name_of};
 use holdfast_core::model::HomePod;
 use holdfast_core::node::lease;
 use holdfast_core::ops::checkup;
@@ -13,7 +13,7 @@ use holdfast_runtime::checkup::deployments;
 use holdfast_runtime::preflight::explain;
 use serde_json::Value;
 
-use crate::clusters::{get, identify, list, name_of, virtual_nodes};
+use crate::clusters::{get, identify, list, virtual_nodes};
 
 /// The virtual Nodes with these names or, with none given, all. Then the peerings that were begun and have no Node.
 pub async fn peerings(
@@ -23,7 +23,7 @@ pub async fn peerings(
 ) -> Result<(Vec<Value>, BTreeSet<String>)> {
     let (ours, mut objects) = (Query::default().with_label(marks::PEERING).metadata(), Vec::new());
     for kind in [Kind::Deployment, Kind::Secret] {
-        match home.ask(&Request::list(Side::Home, kind, "", ours.clone())).await {
+        match home.list(kind, "", ours.clone()).await {
             Ok(list) => objects.extend_from_slice(list["items"].items()),
             // Each Node's own checks tell of missing permissions.
             Err(Failure::Refused(_)) => {}
@@ -32,7 +32,7 @@ pub async fn peerings(
     }
     let mut begun: BTreeSet<String> = health::begun_at_home(&objects).into_iter().map(Into::into).collect();
     if let Some(remote) = remote
-        && let Ok(accounts) = remote.ask(&Request::list(Side::Remote, Kind::ServiceAccount, "", ours)).await
+        && let Ok(accounts) = remote.list(Kind::ServiceAccount, "", ours).await
     {
         let there = health::begun_on_remote(accounts["items"].items(), &identify(home).await?);
         begun.extend(there.into_iter().map(Into::into));
@@ -51,7 +51,7 @@ pub async fn peerings(
 /// The chart's agents. Nothing for one that was started by hand.
 async fn of_home_half(home: &Connection, name: &str) -> Result<Vec<Check>> {
     match deployments(home, "", name).await {
-        Ok(all) => Ok(all.iter().map(|(deployment, pods)| health::deployment(deployment, pods)).collect()),
+        Ok(checks) => Ok(checks),
         Err(Failure::Refused(_)) => {
             let remedy = "use a kubeconfig that may list Deployments and pods";
             Ok(vec![Check::warn("agent", "you may not look at the agent's pods", remedy)])

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures::future::join_all;
-use holdfast_core::api::{Json, Kind, Meta, Query, Request, Side, holds, marks};
+use holdfast_core::api::{Json, Kind, Meta, Query, holds, is_terminating, marks, name_of};
 use holdfast_core::naming::installed::COMPONENT;
 use holdfast_core::ops::checkup::health::trouble;
 use holdfast_core::ops::checkup::network::{Summary, Told};
@@ -13,8 +13,6 @@ use holdfast_runtime::Connection;
 use holdfast_runtime::tenant::forward::{dial, fetch};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-
-use crate::clusters::name_of;
 
 const PORT: u16 = 9464;
 /// Those that are not Ready come first.
@@ -25,9 +23,9 @@ const PATIENCE: Duration = Duration::from_secs(20);
 async fn gateways(home: &Connection, node: &Value) -> Vec<Value> {
     let ours =
         Query::default().label(marks::PEERING, &name_of(node).into()).label(COMPONENT, &"gateway".into());
-    let list = home.ask(&Request::list(Side::Home, Kind::Pod, "", ours)).await.unwrap_or_default();
+    let list = home.list(Kind::Pod, "", ours).await.unwrap_or_default();
     let mut pods: Vec<Value> =
-        list["items"].items().iter().filter(|pod| !Meta::read(pod).terminating).cloned().collect();
+        list["items"].items().iter().filter(|pod| !is_terminating(pod)).cloned().collect();
     pods.sort_by_key(|pod| holds(pod, "Ready"));
     pods
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use holdfast_core::api::{Json, Kind, Meta, Query, marks};
+use holdfast_core::api::{Json, Kind, Meta, Query, label, marks};
 use holdfast_core::ops::tenant;
 use serde_json::{Value, json};
 
@@ -35,7 +35,7 @@ pub async fn run(args: Args) -> Result<()> {
         found.extend(objects.into_iter().map(|object| (Meta::read(&object).key, object)));
     }
     for set in found.values() {
-        let (metadata, name) = (&set["metadata"], set["metadata"]["labels"][marks::TENANT].text());
+        let (metadata, name) = (&set["metadata"], label(set, marks::TENANT));
         let pods =
             list(&host, Kind::Pod, metadata["namespace"].text(), tenant::made_by(name).metadata()).await?;
         let status = match () {

@@ -20,10 +20,10 @@ use holdfast_core::config::{Layout, flags};
 use holdfast_core::ops::plan::{Go, Seen};
 use holdfast_core::ops::tenant;
 use holdfast_core::ops::tenant::Tenant;
+use holdfast_runtime::Connection;
 use holdfast_runtime::plans::execute;
-use holdfast_runtime::{Connection, Credentials};
 
-use crate::clusters::identify;
+use crate::clusters::{self, identify};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -34,17 +34,17 @@ pub enum Command {
     /// Write a kubeconfig for one, or run a command with one
     Connect(connect::Args),
     /// Void all its kubeconfigs. This restarts its control plane, and no other pod
-    Revoke(revoke::Args),
+    Revoke(Confirmed),
     /// Stop its control plane and the pods that can start again, and keep all its data
     Pause(removal::Pause),
     /// Start a paused one again
-    Resume(Resume),
+    Resume(Named),
     /// Save its etcd to a file
     Snapshot(data::Snapshot),
     /// Replace its etcd with such a file. No pod is touched
     Restore(data::Restore),
     /// Remove it, with its pods and all its data
-    Delete(removal::Delete),
+    Delete(Confirmed),
     /// The steps that the chart's own pods run
     #[command(subcommand, hide = true)]
     Inside(inside::Step),
@@ -66,12 +66,8 @@ pub struct Host {
 
 impl Host {
     async fn open(&self) -> Result<Arc<Connection>> {
-        let host = Connection::open(Credentials::new(
-            Side::Remote,
-            self.kubeconfig.as_deref(),
-            self.context.as_deref(),
-        ))
-        .await?;
+        let host =
+            clusters::connect(Side::Remote, self.kubeconfig.as_deref(), self.context.as_deref()).await?;
         host.keep_to(&Layout::Single(self.namespace.clone().unwrap_or(host.namespace()).into()));
         Ok(host)
     }
@@ -90,7 +86,10 @@ pub struct Named {
 }
 
 #[derive(clap::Args)]
-pub struct Resume {
+pub struct Confirmed {
+    /// Do not ask
+    #[arg(long, short)]
+    yes: bool,
     #[command(flatten)]
     named: Named,
 }
@@ -109,7 +108,7 @@ pub async fn run(command: Command) -> Result<()> {
         Command::Connect(args) => connect::run(args).await,
         Command::Revoke(args) => revoke::run(args).await,
         Command::Pause(args) => removal::pause(args).await,
-        Command::Resume(Resume { named }) => named.open().await?.resume().await,
+        Command::Resume(named) => named.open().await?.resume().await,
         Command::Snapshot(args) => data::snapshot(args).await,
         Command::Restore(args) => data::restore(args).await,
         Command::Delete(args) => removal::delete(args).await,

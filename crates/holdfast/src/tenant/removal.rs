@@ -12,7 +12,7 @@ use holdfast_runtime::tenant::forward::{census, dial, fetch};
 use holdfast_runtime::tenant::pki::Pki;
 use serde_json::Value;
 
-use super::{Hosted, Named};
+use super::{Confirmed, Hosted, Named};
 use crate::clusters::get;
 use crate::output;
 
@@ -21,15 +21,6 @@ pub struct Pause {
     /// Stop only the control plane, and leave the pods running
     #[arg(long)]
     keep_pods: bool,
-    /// Do not ask
-    #[arg(long, short)]
-    yes: bool,
-    #[command(flatten)]
-    named: Named,
-}
-
-#[derive(clap::Args)]
-pub struct Delete {
     /// Do not ask
     #[arg(long, short)]
     yes: bool,
@@ -115,7 +106,7 @@ pub async fn pause(args: Pause) -> Result<()> {
     Ok(())
 }
 
-pub async fn delete(args: Delete) -> Result<()> {
+pub async fn delete(args: Confirmed) -> Result<()> {
     let tenant = args.named.open().await?;
     let look = |seen: &Seen| {
         let made = |kind| tenant.made(seen, kind).map(|objects| at_home(&objects));

@@ -5,20 +5,10 @@ use holdfast_core::api::Timestamp;
 use holdfast_core::ops::plan::Seen;
 use holdfast_runtime::tenant::pki::Pki;
 
-use super::Named;
-
+use super::Confirmed;
 use crate::output;
 
-#[derive(clap::Args)]
-pub struct Args {
-    /// Do not ask
-    #[arg(long, short)]
-    yes: bool,
-    #[command(flatten)]
-    named: Named,
-}
-
-pub async fn run(args: Args) -> Result<()> {
+pub async fn run(args: Confirmed) -> Result<()> {
     let tenant = args.named.open().await?;
     let look = |seen: &Seen| {
         tenant.require_upgraded(seen)?;

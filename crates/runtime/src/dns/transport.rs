@@ -70,10 +70,7 @@ async fn serve_datagrams(responder: Arc<impl Responder>, socket: Arc<UdpSocket>)
 async fn serve_streams(responder: Arc<impl Responder>, listener: &TcpListener) {
     let lobby = crate::server::Lobby::new(MOST_AT_ONCE);
     loop {
-        let Ok((mut stream, caller)) = listener.accept().await else {
-            tokio::time::sleep(Duration::from_secs(1)).await;
-            continue;
-        };
+        let (mut stream, caller) = crate::server::accept(listener, Duration::from_secs(1)).await;
         let (seat, responder) = (lobby.enter(caller.ip()), responder.clone());
         tokio::spawn(async move {
             let converse = async {

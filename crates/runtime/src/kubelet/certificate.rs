@@ -6,7 +6,7 @@ use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Duration;
 
 use anyhow::{Context, Error, Result, ensure};
-use holdfast_core::api::{Failure, Kind, Meta, Request, Side};
+use holdfast_core::api::{Failure, Kind, Meta};
 use holdfast_core::kubelet::serving;
 use rcgen::{CertificateParams, DistinguishedName, DnType};
 use rustls::pki_types::pem::PemObject;
@@ -181,7 +181,7 @@ async fn obtain(
         }
         sleep(pause).await;
         pause = (pause * 2).min(FILE_CHECK);
-        match home.ask(&Request::get(Side::Home, Kind::SigningRequest, &name)).await {
+        match home.get(Kind::SigningRequest, &name).await {
             Ok(now) => request = now,
             Err(Failure::NotFound) => anyhow::bail!("request {name} was removed"),
             Err(_) => {}

@@ -3,8 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use holdfast_core::api;
-use holdfast_core::api::{Failure, Json, Kind, Meta, Side, clip};
+use holdfast_core::api::{Failure, Json, Kind, Meta, clip};
 use holdfast_core::kubelet::{HttpError, Pair, Stream};
 use http::{HeaderMap, Request, Response, StatusCode};
 use http_body_util::{BodyExt, Limited};
@@ -59,7 +58,7 @@ pub async fn relay(
         }
     };
     // These calls go by name alone, and the cache may not yet know that another pod has taken it.
-    match remote.ask(&api::Request::get(Side::Remote, Kind::Pod, &twin.key)).await {
+    match remote.get(Kind::Pod, &twin.key).await {
         Ok(pod) if Meta::read(&pod).uid == twin.uid => {}
         Ok(_) | Err(Failure::NotFound) => return Err(gone()),
         Err(failure) => return Err(unavailable(remote, &failure)),

@@ -40,18 +40,17 @@ impl Root {
     pub async fn open(home: &Connection, secret: &Key) -> Result<(Self, bool)> {
         let fresh = Self::fresh()?;
         let body = json!({"immutable": true, "data": {"key": fresh}});
-        let found =
-            patiently(home, async || match home.ask(&Request::get(Side::Home, Kind::Secret, secret)).await {
-                Err(Failure::NotFound) => {
-                    match home.ask(&Request::create(Side::Home, Kind::Secret, secret, body.clone())).await {
-                        Err(Failure::AlreadyExists) => {
-                            Err(Failure::Unknown("another agent has just made the key".into()))
-                        }
-                        made => made,
+        let found = patiently(home, async || match home.get(Kind::Secret, secret).await {
+            Err(Failure::NotFound) => {
+                match home.ask(&Request::create(Side::Home, Kind::Secret, secret, body.clone())).await {
+                    Err(Failure::AlreadyExists) => {
+                        Err(Failure::Unknown("another agent has just made the key".into()))
                     }
+                    made => made,
                 }
-                found => found,
-            });
+            }
+            found => found,
+        });
         let found = found
             .await
             .with_context(|| format!("cannot read or make the Secret {secret}; see --machine-secret"))?;

@@ -4,7 +4,8 @@
 use anyhow::{Context, Result};
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
-use holdfast_core::api::{Failure, Key, Kind, Meta, Patch, Request, Side};
+use holdfast_core::api::{Failure, Key, Kind, Side};
+use holdfast_core::ops::plan::merge;
 use holdfast_net::Identity;
 use holdfast_net::tls::public_key;
 use rcgen::KeyPair;
@@ -35,7 +36,7 @@ impl GuestKeys {
 impl LinkRoot {
     /// For the agent. Nothing if no gateways are installed.
     pub async fn find(home: &Connection, secret: &Key) -> Result<Option<Self>, Failure> {
-        let found = match home.ask(&Request::get(Side::Home, Kind::Secret, secret)).await {
+        let found = match home.get(Kind::Secret, secret).await {
             Err(Failure::NotFound) => return Ok(None),
             found => found?,
         };
@@ -48,13 +49,11 @@ impl LinkRoot {
     pub async fn fill_in(home: &Connection, secret: &Key) -> Result<Self> {
         let fresh = json!({"data": {"key": Root::fresh()?}});
         let filled = patiently(home, async || {
-            let found = home.ask(&Request::get(Side::Home, Kind::Secret, secret)).await?;
+            let found = home.get(Kind::Secret, secret).await?;
             if !found["data"]["key"].is_null() {
                 return Ok(found);
             }
-            let (meta, mut patch) = (Meta::read(&found), fresh.clone());
-            patch["metadata"] = json!({"resourceVersion": found["metadata"]["resourceVersion"]});
-            match home.ask(&Request::patch(Side::Home, Kind::Secret, &meta, Patch::Merge, patch)).await {
+            match home.ask(&merge(Side::Home, Kind::Secret, &found, fresh.clone())).await {
                 Err(Failure::Conflict) => {
                     Err(Failure::Unknown("another gateway has just made the key".into()))
                 }

@@ -130,7 +130,7 @@ impl<C: 'static> End<C> {
             waiting: Lobby::new(MOST_WAITING),
         };
         let (core, mut tasks) = (Observed { core, is_ready, edition, progress: sender }, JoinSet::new());
-        tasks.spawn(async move { drop(drive(core, cluster.as_slice(), questions, pending()).await) });
+        tasks.spawn(async move { drop(drive(core, cluster.as_slice(), None, questions, pending()).await) });
         (Arc::new(end), tasks)
     }
 

@@ -7,9 +7,9 @@ use anyhow::Result;
 use holdfast_net::{LinkError, tcp};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
-use crate::server::Lobby;
+use crate::server::{self, Lobby};
 
 /// Of callers that have yet to show a key.
 const MOST_STRANGERS: usize = 256;
@@ -43,12 +43,6 @@ where
     }
 }
 
-/// It fails only for want of files or memory, which passes.
 pub async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
-    loop {
-        match listener.accept().await {
-            Ok(accepted) => return accepted,
-            Err(_) => sleep(Duration::from_millis(100)).await,
-        }
-    }
+    server::accept(listener, Duration::from_millis(100)).await
 }

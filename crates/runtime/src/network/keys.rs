@@ -13,7 +13,7 @@ use holdfast_net::Identity;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::sync::{mpsc, watch};
 
 use crate::{Connection, client};
@@ -62,8 +62,7 @@ impl Access {
             .zip(stored_text(secret, "token"))
             .zip(Token::stored(secret))
             .context("the agent has not put a token in it yet")?;
-        let kubeconfig: Kubeconfig =
-            serde_json::from_value(peering::kubeconfig(&cluster, json!({"token": token})))?;
+        let kubeconfig: Kubeconfig = serde_json::from_value(peering::kubeconfig(&cluster, &token))?;
         let options = KubeConfigOptions::default();
         let mut config =
             futures::executor::block_on(kube::Config::from_custom_kubeconfig(kubeconfig, &options))?;

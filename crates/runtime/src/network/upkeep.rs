@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use holdfast_core::api::{Failure, Json, Key, Kind, Outcome, Request, Side, marks};
+use holdfast_core::api::{Failure, Key, Kind, Side, label, marks};
 use holdfast_core::model::Token;
 use holdfast_core::ops::peering::forwarder;
 use holdfast_core::ops::peering::keys::{Keyring, Pair, gateway_secret, relay_secret};
@@ -14,21 +14,17 @@ use crate::{Connection, crypto};
 /// Enough to finish one rotation and do another, with some writes lost to another replica.
 const MOST_STEPS: usize = 40;
 
-async fn read(cluster: &Connection, kind: Kind, key: &Key) -> Outcome {
-    cluster.ask(&Request::get(cluster.side, kind, key)).await
-}
-
 /// `key` is the Secret with the agent's own credential. Does nothing if the chart has installed no gateways.
 pub(crate) async fn keep_up(key: &Key, home: &Arc<Connection>, remote: &Arc<Connection>) -> Result<()> {
     for _ in 0..MOST_STEPS {
-        let credential = &*read(home, Kind::Secret, key).await?;
-        let node = credential["metadata"]["labels"][marks::PEERING].text();
-        let gateway = match read(home, Kind::Secret, &gateway_secret(&key.namespace, node)).await {
+        let credential = &*home.get(Kind::Secret, key).await?;
+        let node = label(credential, marks::PEERING);
+        let gateway = match home.get(Kind::Secret, &gateway_secret(&key.namespace, node)).await {
             Err(Failure::NotFound) => return Ok(()),
             found => found?,
         };
         let Some(Token { account, .. }) = Token::stored(credential) else { return Ok(()) };
-        let relay = read(remote, Kind::Secret, &relay_secret(&account.namespace)).await.context(
+        let relay = remote.get(Kind::Secret, &relay_secret(&account.namespace)).await.context(
             "cannot read the relays' Secret; both halves of the chart need the same version and `network.enabled`",
         )?;
         let ring = Keyring { credential, gateway: &gateway, relay: &relay };

@@ -112,13 +112,20 @@ pub(crate) fn probe(path: &str, fault: Option<&str>) -> Response<Body> {
     }
 }
 
+/// It fails only for want of files or memory, which passes, so it tries again after each `pause`.
+pub(crate) async fn accept(listener: &TcpListener, pause: Duration) -> (TcpStream, SocketAddr) {
+    loop {
+        match listener.accept().await {
+            Ok(accepted) => return accepted,
+            Err(_) => tokio::time::sleep(pause).await,
+        }
+    }
+}
+
 pub(crate) async fn serve(port: Arc<impl Port>, listener: TcpListener, tls: Option<TlsAcceptor>) {
     let (lobby, slots) = (Lobby::new(MOST_CONNECTIONS), Arc::new(Semaphore::new(MOST_CONNECTIONS)));
     loop {
-        let Ok((socket, caller)) = listener.accept().await else {
-            tokio::time::sleep(Duration::from_secs(1)).await;
-            continue;
-        };
+        let (socket, caller) = accept(&listener, Duration::from_secs(1)).await;
         let (address, (certificates, slot)) = (caller.ip(), Default::default());
         let peer = Peer { address, certificates, seat: lobby.enter(address), slots: slots.clone(), slot };
         let (port, tls, peer) = (port.clone(), tls.clone(), Arc::new(peer));

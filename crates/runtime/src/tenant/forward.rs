@@ -15,7 +15,7 @@ use tokio::net::TcpListener;
 use tokio_rustls::TlsConnector;
 
 use super::pki::Pki;
-use crate::{Connection, client};
+use crate::{Connection, client, server};
 
 pub async fn dial(
     cluster: &Connection,
@@ -61,10 +61,7 @@ pub async fn census(host: &Connection, control_plane: &Key, pki: &Pki) -> Result
 /// Each connection is forwarded afresh, so this outlasts the pod's restarts.
 pub async fn relay(cluster: Arc<Connection>, pod: Key, port: u16, listener: TcpListener) {
     loop {
-        let Ok((mut caller, _)) = listener.accept().await else {
-            tokio::time::sleep(Duration::from_secs(1)).await;
-            continue;
-        };
+        let (mut caller, _) = server::accept(&listener, Duration::from_secs(1)).await;
         let (cluster, pod, _) = (cluster.clone(), pod.clone(), caller.set_nodelay(true));
         tokio::spawn(async move {
             match dial(&cluster, &pod, port).await {

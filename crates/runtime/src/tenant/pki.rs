@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 use holdfast_core::model::stored_text;
+use holdfast_core::ops::peering::named_kubeconfig;
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer,
     KeyPair, KeyUsagePurpose,
@@ -107,15 +108,6 @@ pub struct Pki {
     now: Duration,
 }
 
-fn kubeconfig(name: &str, cluster: Value, user: Value) -> Value {
-    json!({
-        "apiVersion": "v1", "kind": "Config", "current-context": name,
-        "clusters": [{"name": name, "cluster": cluster}],
-        "users": [{"name": name, "user": user}],
-        "contexts": [{"name": name, "context": {"cluster": name, "user": name}}],
-    })
-}
-
 impl Pki {
     /// Makes what the Secret lacks.
     pub fn open(secret: &Value, now: Duration) -> Result<Self> {
@@ -170,7 +162,8 @@ impl Pki {
         let [certificate, key] =
             self.clients().admin("admin", self.now, life)?.map(|pem| STANDARD.encode(pem));
         let cluster = json!({"server": server, "tls-server-name": SERVER_NAME, "certificate-authority-data": STANDARD.encode(&self.cluster.certificate)});
-        Ok(kubeconfig(name, cluster, json!({"client-certificate-data": certificate, "client-key-data": key})))
+        let user = json!({"client-certificate-data": certificate, "client-key-data": key});
+        Ok(named_kubeconfig((name, &cluster), (name, user)))
     }
 
     /// What the control plane reads. A certificate and its key share a file, so that they change together.
@@ -194,11 +187,8 @@ impl Pki {
         )?;
         let client = self.clients().admin("system:control-plane", self.now, AUTHORITY_LIFE)?;
         let cluster = json!({"server": format!("https://127.0.0.1:{}", holdfast_core::naming::tenants::API_PORT), "certificate-authority": "ca.crt"});
-        let own = kubeconfig(
-            "tenant",
-            cluster,
-            json!({"client-certificate": "client.pem", "client-key": "client.pem"}),
-        );
+        let user = json!({"client-certificate": "client.pem", "client-key": "client.pem"});
+        let own = named_kubeconfig(("tenant", &cluster), ("tenant", user));
         let files =
             [("proxy.pem", proxy.concat()), ("client.pem", client.concat()), ("kubeconfig", own.to_string())];
         Ok(files

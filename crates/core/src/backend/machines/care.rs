@@ -23,7 +23,7 @@ pub fn decide(world: &OnFleet, turn: &mut Turn, id: &str) -> Flow {
         if let Some(node) = node {
             let message =
                 format!("warm machine {id} does not answer; `holdfast orphans --delete` terminates it");
-            turn.tell(Note::warning(Kind::Node, &node.meta, "GuestSilent", message));
+            turn.warn(Kind::Node, &node.meta, "GuestSilent", message);
         }
         return Ok(());
     };

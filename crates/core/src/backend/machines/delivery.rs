@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::files::{Makings, Sources};
 use super::{manifest, policies};
 use crate::api::{Json, Key, Kind, Phase, Query, Request, Side, Timestamp, fingerprint, short_hash};
-use crate::engine::{Flow, Halt, Note, Turn};
+use crate::engine::{Flow, Halt, Turn};
 use crate::guest::protocol::{MANIFEST, Order, REGISTRIES, Report, Stamp, pod_of};
 use crate::guest::volumes::{Files, is_sound};
 use crate::model::fleet::OnFleet;
@@ -123,7 +123,7 @@ pub fn decide(world: &OnFleet, turn: &mut Turn, key: &Key) -> Flow<Supply> {
         }
         if let Some(why) = obstacle.as_ref().filter(|_| report.started) {
             let message = format!("{why}; the pod keeps what it has");
-            turn.tell(Note::warning(Kind::Pod, &pod.meta, "FailedMount", message));
+            turn.warn(Kind::Pod, &pod.meta, "FailedMount", message);
         }
     }
     *turn.memo() = is_settled.then_some(basis);

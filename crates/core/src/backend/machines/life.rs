@@ -154,7 +154,7 @@ impl TwinBackend for Machines {
         {
             life.turn.tell(life.warning("NotEnforced", unenforced(&policy)));
             let message = format!("pod {} runs on a machine, where nothing enforces it", pod.meta.key.name);
-            life.turn.tell(Note::warning(Kind::NetworkPolicy, &policy, "NotEnforced", message));
+            life.turn.warn(Kind::NetworkPolicy, &policy, "NotEnforced", message);
         }
         if !status.outline[EPHEMERAL].items().is_empty() {
             let message = "a pod on a machine cannot have ephemeral containers";

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::json;
 
 use crate::api::{Cause, Kind, Request, Shape, Side, marks};
-use crate::engine::{Flow, Halt, Note, Turn};
+use crate::engine::{Flow, Halt, Turn};
 use crate::model::Node;
 use crate::model::fleet::plan::{Launching, Plan, has_room};
 use crate::model::fleet::{Launch, OnFleet, catalogue};
@@ -28,7 +28,7 @@ pub fn launch(world: &OnFleet, turn: &mut Turn, request: Request) -> Flow {
 
 pub fn decide(world: &OnFleet, turn: &mut Turn) -> Flow {
     let Plan { node, spare, lacking, faults } = Plan::of(world)?;
-    faults.into_iter().for_each(|why| turn.tell(Note::warning(Kind::Node, &node.meta, "NoWarmPool", why)));
+    faults.into_iter().for_each(|why| turn.warn(Kind::Node, &node.meta, "NoWarmPool", why));
     for entry in spare {
         if let Some((proof, (guest, report))) = Proof::surplus(world, turn, entry)?.zip(entry.guest()) {
             turn.attempt(proof.stop(&guest, report, None), None)?;
@@ -53,7 +53,7 @@ fn replenish(world: &OnFleet, turn: &mut Turn, node: &Node, lacking: &[Vec<Shape
         }
         (Some((shape, _)), None) => {
             if let Some(why) = turn.trouble() {
-                turn.tell(Note::warning(Kind::Node, &node.meta, "NoWarmPool", why));
+                turn.warn(Kind::Node, &node.meta, "NoWarmPool", why);
             }
             launch(world, turn, Launch::request(world.config, token.clone(), shape, Default::default()))?;
             tried = Some(shape);

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::catalogue::Wish;
 use super::{Entry, Launch, OnFleet, catalogue};
-use crate::api::{Attempt, Json, Record, Shape, marks};
+use crate::api::{Attempt, Record, Shape, annotation, marks};
 use crate::engine::{Flow, Halt};
 use crate::model::{HomePod, Node, Supply};
 
@@ -21,8 +21,7 @@ pub struct Launching {
 
 impl Launching {
     pub fn of(node: &Node) -> Self {
-        serde_json::from_str(node.whole["metadata"]["annotations"][marks::LAUNCHING].text())
-            .unwrap_or_default()
+        serde_json::from_str(annotation(&node.whole, marks::LAUNCHING)).unwrap_or_default()
     }
 
     pub fn token(&self, node: &Node) -> String {

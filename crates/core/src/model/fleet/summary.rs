@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::catalogue::GPU;
 use super::{OnFleet, State};
-use crate::api::{Json, Kind, Meta, Request, Resources, Side, marks};
+use crate::api::{Json, Kind, Meta, Request, Resources, Side, annotation, marks};
 use crate::config::Driver;
 use crate::engine::Flow;
 
@@ -38,7 +38,7 @@ pub struct Orphan {
 impl Summary {
     /// Nothing for a Node whose remote is a cluster.
     pub fn of(node: &Value) -> Option<Self> {
-        serde_json::from_str(node["metadata"]["annotations"][marks::FLEET].text()).ok()
+        serde_json::from_str(annotation(node, marks::FLEET)).ok()
     }
 
     fn take(world: &OnFleet) -> Self {

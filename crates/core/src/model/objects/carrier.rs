@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use serde_json::Value;
 
-use crate::api::{Json, Meta, Query, marks};
+use crate::api::{Json, Meta, Query, holds, marks};
 use crate::config::Config;
 use crate::engine::cached;
 use crate::naming::installed::COMPONENT;
@@ -20,9 +20,8 @@ pub struct Carrier {
 
 impl Carrier {
     pub fn read(pod: &Value) -> Self {
-        let (meta, status) = (Meta::read(pod), &pod["status"]);
-        let ready = status["conditions"].item("type", "Ready")["status"] == "True";
-        Self { serves: ready && !meta.terminating, address: status["podIP"].text().parse().ok(), meta }
+        let (meta, address) = (Meta::read(pod), pod["status"]["podIP"].text().parse().ok());
+        Self { serves: holds(pod, "Ready") && !meta.terminating, address, meta }
     }
 
     pub fn gateways(config: &Config) -> Query {

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::CopyId;
 use super::liqo::{Adaptation, Liqo};
 use crate::api::{
-    Grace, Json, Meta, Packed, Phase, Record, Recorded, Resources, Timestamp, controller, marks,
+    Grace, Json, Meta, Packed, Phase, Record, Recorded, Resources, Timestamp, controller, holds, marks,
 };
 use crate::config::{Config, Overrides};
 use crate::engine::cached;
@@ -131,7 +131,7 @@ impl HomePod {
             adaptation: None,
             needs: needs(&meta.key.name, spec),
             claims: spec["volumes"].items().iter().filter_map(|it| claim_of(&meta.key.name, it)).collect(),
-            ready: status["conditions"].item("type", "Ready")["status"] == "True",
+            ready: holds(pod, "Ready"),
             address: status["podIP"].text().parse().ok(),
             requests: Packed::new(&Resources::requested_by(spec).json()),
             controller: controller(pod).map(|owner| owner["kind"].text().into()),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use crate::api::{Json, Meta, Timestamp, marks};
+use crate::api::{Json, Meta, Timestamp, annotation, condition_of, holds, marks};
 use crate::engine::cached;
 
 /// The virtual Node.
@@ -33,9 +33,9 @@ pub struct Standing {
 impl Node {
     pub fn read(object: &Arc<Value>) -> Self {
         let tainted = |key| !object["spec"]["taints"].item("key", key).is_null();
-        let (conditions, annotations) = (&object["status"]["conditions"], &object["metadata"]["annotations"]);
+        let annotations = &object["metadata"]["annotations"];
         let unpeering = annotations[marks::UNPEERING].text().parse().ok();
-        let reachable = conditions.item("type", marks::REMOTE_REACHABLE);
+        let reachable = condition_of(object, marks::REMOTE_REACHABLE);
         let standing = Standing {
             remote_id: annotations[marks::REMOTE_ID].as_str().map(Into::into),
             out_of_service: tainted("node.kubernetes.io/out-of-service"),
@@ -43,7 +43,7 @@ impl Node {
             unreachable_since: (reachable["status"] == "False")
                 .then(|| Timestamp::parse(&reachable["lastTransitionTime"]))
                 .flatten(),
-            braked: conditions.item("type", marks::ORPHANS_HELD)["status"] == "True",
+            braked: holds(object, marks::ORPHANS_HELD),
             unpeering,
         };
         let disconnected = unpeering.is_some() && !annotations[marks::DISCONNECTED].is_null();
@@ -73,7 +73,7 @@ pub fn how_to_resume(node: &str) -> String {
 }
 
 pub fn undo_if_called_off(node: &mut Value) {
-    if node["metadata"]["annotations"][marks::UNPEERING].text().is_empty() {
+    if annotation(node, marks::UNPEERING).is_empty() {
         let annotations = node.slot("metadata").slot("annotations");
         annotations.remove(marks::DISCONNECTED);
         if !annotations.remove(marks::CORDONED).is_null() {

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::Owner;
 use super::liqo::Liqo;
-use crate::api::{Json, Key, Kind, Meta, Packed, Request, Side, fingerprint, marks};
+use crate::api::{Json, Key, Kind, Meta, Packed, Request, Side, annotation, fingerprint, marks};
 use crate::config::Config;
 use crate::engine::cached;
 use crate::naming::{BRIDGE, SIGNPOST, home_endpoints};
@@ -150,7 +150,7 @@ impl Reflected {
         Some(Self {
             meta: Meta::read(object),
             owner: Owner::read(object)?,
-            synced: object["metadata"]["annotations"][marks::SYNCED].text().into(),
+            synced: annotation(object, marks::SYNCED).into(),
             passed_on: fingerprint(&metadata::from_home(&object["metadata"])),
             content: Packed::new(&content(object)),
             cluster_ip: cluster_ip(object).map(Into::into),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use crate::api::{Json, Meta, Packed, Phase, Resources, marks};
+use crate::api::{Json, Meta, Packed, Phase, Resources, holds, marks};
 use crate::config::{Config, flags};
 use crate::engine::cached;
 use crate::spec::tolerations;
@@ -26,7 +26,7 @@ pub struct Offer {
 impl RemoteNode {
     pub fn read(config: &Config, object: &Value) -> Self {
         let (status, remote) = (&object["status"], &config.remote);
-        let open = status["conditions"].item("type", "Ready")["status"] == "True"
+        let open = holds(object, "Ready")
             && tolerations::admits(&object["spec"], &remote.tolerations)
             && remote.node_selector.iter().all(|(key, value)| object["metadata"]["labels"][key] == *value);
         let offer = open.then(|| Offer {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::Owner;
-use crate::api::{Grace, Json, Key, Kind, Meta, Packed, Phase, Timestamp, marks};
+use crate::api::{Grace, Json, Key, Kind, Meta, Packed, Phase, Timestamp, condition_of, marks};
 use crate::engine::{Turn, cached};
 use crate::model::Class;
 use crate::spec::{aliased, corrects_hosts, uses};
@@ -164,7 +164,7 @@ pub struct Gate {
 impl Gate {
     pub fn read(pod: &Value) -> Option<Self> {
         pod["spec"]["readinessGates"].item("conditionType", marks::HOME_READY).as_object()?;
-        let condition = pod["status"]["conditions"].item("type", marks::HOME_READY);
+        let condition = condition_of(pod, marks::HOME_READY);
         Some(Self {
             open: condition["status"].as_str().map(|status| status == "True"),
             was_open: pod["metadata"]["annotations"][marks::WAS_READY] == "true",

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::api::{Json, Meta, Packed, Query, Resources};
+use crate::api::{Json, Meta, Packed, Query, Resources, condition_of};
 use crate::engine::cached;
 use crate::spec::pinned_to;
 
@@ -32,7 +32,7 @@ impl Unbound {
 
     /// Nothing for a pod that could go to a real node, since the verdict might then be about that.
     pub fn read(pod: &Value) -> Option<Self> {
-        let (spec, scheduled) = (&pod["spec"], pod["status"]["conditions"].item("type", "PodScheduled"));
+        let (spec, scheduled) = (&pod["spec"], condition_of(pod, "PodScheduled"));
         let nodes = pinned_to(spec)?;
 
         let turned_away = scheduled["reason"] == TURNED_AWAY

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::api::{Json, Key, Meta, marks};
+use crate::api::{Key, Meta, annotation, marks};
 use crate::engine::cached;
 use crate::naming::SERVICE_NAME;
 use crate::network::catalogue::{Entry, Member};
@@ -16,7 +16,7 @@ pub struct Service {
 impl Service {
     /// Nothing for one that is to stay at home.
     pub fn read(object: &Value) -> Option<Self> {
-        let stays = object["metadata"]["annotations"][marks::REFLECT].text().eq_ignore_ascii_case("false");
+        let stays = annotation(object, marks::REFLECT).eq_ignore_ascii_case("false");
         (!stays).then(|| Self { meta: Meta::read(object), entry: Entry::read(object) })
     }
 }

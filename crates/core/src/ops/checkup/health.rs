@@ -5,13 +5,12 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::Check;
-use crate::api::{Json, Meta, clip, condition_of, controller, marks};
+use crate::api::{Json, Meta, clip, condition_of, controller, label, marks, name_of};
 use crate::model::HomePod;
 use crate::model::inventory::some_of;
 use crate::model::report::state_of;
 use crate::naming::installed;
 use crate::naming::installed::COMPONENT;
-use crate::ops::plan::name_of;
 
 /// These follow from what [`super::node`] and a cordon tell already.
 const OWN_TAINTS: [&str; 5] = [
@@ -55,7 +54,7 @@ pub fn pods(pods: &[HomePod]) -> Check {
 }
 
 pub fn component(deployment: &Value) -> &str {
-    deployment["metadata"]["labels"][COMPONENT].text()
+    label(deployment, COMPONENT)
 }
 
 /// How far a Deployment of the chart's is from running as it is meant to.
@@ -86,13 +85,18 @@ pub fn trouble(pod: &Value) -> Option<&str> {
     last_words.or(container["state"]["waiting"]["message"].as_str()).or(unscheduled)
 }
 
+/// What is awaited, and why if that is known.
+pub(crate) fn because(awaited: String, why: Option<&str>) -> String {
+    why.map_or(awaited.clone(), |why| format!("{awaited}: {}", clip(why, 500)))
+}
+
 pub fn deployment(deployment: &Value, pods: &[Value]) -> Check {
     let (name, key) = (component(deployment), Meta::read(deployment).key);
     let Some(shortfall) = shortfall(deployment) else {
         return Check::ok(name, "all its pods are up to date and ready");
     };
     let why = cause(deployment, pods).map_or(String::new(), |why| format!(": {}", clip(why, 300)));
-    let side = deployment["metadata"]["labels"][marks::SIDE].text();
+    let side = label(deployment, marks::SIDE);
     let remedy =
         format!("see Deployment {key} on the {side} cluster; `holdfast peer` changes its image and values");
     Check::fail(name, shortfall + &why, remedy)

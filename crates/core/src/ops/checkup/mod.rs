@@ -8,9 +8,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::plan::name_of;
 use super::preflight;
-use crate::api::{Failure, Json, Side, Timestamp, condition_of, holds, marks};
+use crate::api::{Failure, Json, Side, Timestamp, condition_of, holds, marks, name_of};
 use crate::network::IpNet;
 
 const OLDEST_MINOR: u32 = 31;
@@ -49,7 +48,7 @@ impl Check {
         Self::new(check, Grade::Fail, detail, remedy)
     }
 
-    pub fn new(check: &str, result: Grade, detail: impl Into<String>, remedy: impl Into<String>) -> Self {
+    fn new(check: &str, result: Grade, detail: impl Into<String>, remedy: impl Into<String>) -> Self {
         Self { check: check.into(), result, detail: detail.into(), remedy: remedy.into() }
     }
 }
@@ -123,11 +122,8 @@ pub fn compare(home: &Facts, remote: &Facts, routed: bool) -> Vec<Check> {
     let apart = (home.offset - remote.offset).max(remote.offset - home.offset);
     let detail = format!("they are {}s apart", apart.as_secs());
     let clocks = if apart > CLOCK_LEEWAY {
-        Check::warn(
-            "clocks",
-            detail,
-            "run NTP on both; no pod is at risk, but twins may take fresh tokens for expired",
-        )
+        let remedy = "run NTP on both; no pod is at risk, but twins may take fresh tokens for expired";
+        Check::warn("clocks", detail, remedy)
     } else {
         Check::ok("clocks", detail)
     };

@@ -9,14 +9,14 @@ use serde_json::{Value, json};
 
 use super::Peering;
 use crate::api::Side::{Home, Remote};
-use crate::api::{Json, Key, Kind, Meta, Request, Side, marks};
+use crate::api::{Json, Key, Kind, Meta, Request, Side, is_terminating, marks, name_of, version_of};
 use crate::config::flags;
 use crate::model::{Token, stored_text};
 use crate::naming::home_endpoints;
 use crate::naming::installed::{self, ANCHOR};
 use crate::ops::peering::docks::{self, LinkKey};
 use crate::ops::peering::{self, receipt};
-use crate::ops::plan::{Go, Seen, Step, name_of, write};
+use crate::ops::plan::{Go, Seen, Step, write};
 use crate::proof::Succession;
 
 pub struct Credential {
@@ -35,7 +35,7 @@ impl Credential {
 
     /// What the remote's owner gives to home's.
     pub fn kubeconfig(&self) -> Value {
-        let mut kubeconfig = peering::kubeconfig(&self.cluster, json!({"token": self.token}));
+        let mut kubeconfig = peering::kubeconfig(&self.cluster, &self.token);
         self.link_key.iter().for_each(|key| key.put_in(&mut kubeconfig));
         kubeconfig
     }
@@ -69,7 +69,7 @@ impl Peering {
         let secrets = seen.list_in(Remote, Kind::Secret, &namespace, self.ours(Remote).metadata())?;
         let mut anchors: Vec<_> =
             secrets.iter().filter(|secret| name_of(secret).starts_with(ANCHOR)).collect();
-        anchors.sort_by_key(|anchor| Meta::read(anchor).version);
+        anchors.sort_by_key(|anchor| version_of(anchor));
         Ok(anchors)
     }
 
@@ -161,15 +161,8 @@ impl Peering {
         let pods =
             seen.list_in(side, Kind::Pod, &self.release(side).namespace, self.ours(side).metadata())?;
         self.is_untold = false;
-        let touch = |pod| {
-            Request::annotate(
-                side,
-                Kind::Pod,
-                &Meta::read(pod),
-                marks::MINTED_AT,
-                seen.time(side).micro_json(),
-            )
-        };
+        let now = seen.time(side).micro_json();
+        let touch = |pod| Request::annotate(side, Kind::Pod, &Meta::read(pod), marks::MINTED_AT, now.clone());
         write("", pods.iter().map(touch))
     }
 
@@ -192,16 +185,12 @@ impl Peering {
     pub(super) fn acknowledged(&self, seen: &Seen, deed: &str, remedy: &str) -> Go<Option<Succession>> {
         let Some(Credential { claims, .. }) = &self.order.credential else { return Ok(None) };
         let shown = Succession::acknowledged(claims, seen.read(receipt(claims))?);
-        seen.wait_within(
-            self.order.timeout,
-            remedy,
-            shown.is_none().then(|| format!("the agent to {deed}")),
-        )?;
+        self.wait_for(seen, shown.is_none().then(|| format!("the agent to {deed}")), remedy)?;
         Ok(shown)
     }
 
     fn revoke(&self, seen: &Seen, by: Option<Succession>) -> Go {
-        let staying = self.anchors(seen)?.into_iter().filter(|anchor| !Meta::read(anchor).terminating);
+        let staying = self.anchors(seen)?.into_iter().filter(|anchor| !is_terminating(anchor));
         write("revoking the earlier credentials", staying.filter_map(|anchor| by.as_ref()?.revoke(anchor)))
     }
 }

@@ -1,10 +1,11 @@
 //! What a remote that dials home needs, beyond the chart.
 
-use super::progress::{because, why_unready};
+use super::progress::why_unready;
 use super::{Peering, Stage};
 use crate::api::Side::{Home, Remote};
 use crate::api::{Json, Key, Kind, Query};
 use crate::naming::installed::COMPONENT;
+use crate::ops::checkup::health::because;
 use crate::ops::peering::{direct, docks};
 use crate::ops::plan::{Go, Seen};
 
@@ -45,11 +46,7 @@ impl Peering {
         }
         let Some(address) = direct::address(service, seen.list(Home, Kind::Node, Query::default())?) else {
             let awaited = Some(format!("Service {dock} at home to get an address"));
-            return seen.wait_within(
-                self.order.timeout,
-                "run this again, or pass --dial-home HOST:PORT too",
-                awaited,
-            );
+            return self.wait_for(seen, awaited, "run this again, or pass --dial-home HOST:PORT too");
         };
         if remote
             && docks::dialled(seen.get(Remote, Kind::Deployment, &docks::dialler(&self.order.config))?)
@@ -67,17 +64,11 @@ impl Peering {
         let deployment = seen.get(Remote, Kind::Deployment, &dialler)?;
         let is_ready = deployment["status"]["readyReplicas"].as_u64().is_some_and(|ready| ready > 0);
         let Some(address) = docks::dialled(deployment).filter(|_| !is_ready) else { return Ok(()) };
-        let pods = seen.list_in(
-            Remote,
-            Kind::Pod,
-            &dialler.namespace,
-            Query::default().label(COMPONENT, &dialler.name),
-        )?;
-        let awaited = because(
-            format!("the remote to dial home at {address}"),
-            why_unready(seen, Remote, pods.first())?,
-        );
+        let its = Query::default().label(COMPONENT, &dialler.name);
+        let pod = seen.list_in(Remote, Kind::Pod, &dialler.namespace, its)?.first();
+        let awaited =
+            because(format!("the remote to dial home at {address}"), why_unready(seen, Remote, pod)?);
         let remedy = "the remote's pods must reach that address; --dial-home HOST:PORT gives another";
-        seen.wait_within(self.order.timeout, remedy, Some(awaited))
+        self.wait_for(seen, Some(awaited), remedy)
     }
 }

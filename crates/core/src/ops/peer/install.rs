@@ -6,11 +6,11 @@ use serde_json::{Value, json};
 
 use super::{Peering, Stage};
 use crate::api::Side::{Home, Remote};
-use crate::api::{Json, Key, Kind, Meta, Query, Request, Side, marks};
+use crate::api::{Json, Key, Kind, Meta, Query, Request, Side, annotation, is_terminating, marks, name_of};
 use crate::model::HomePod;
 use crate::naming::installed::POD_SECURITY;
 use crate::ops::peering::gateways;
-use crate::ops::plan::{Go, Seen, Step, annotation, name_of, require, write};
+use crate::ops::plan::{Go, Seen, Step, require, write};
 use crate::ops::preflight::{Findings, find_node, judge};
 
 impl Peering {
@@ -54,15 +54,14 @@ impl Peering {
             format!("a handover of this node has begun; finish it with `holdfast unpeer {node} --handover`")
         })?;
         require(remote || !order.rotate, || "only the remote's half can --rotate".into())?;
-        require(
-            remote || order.credential.is_some() || !seen.get(Home, Kind::Secret, &self.secret())?.is_null(),
-            || {
-                format!(
-                    "home has no credential for this node. Have the remote's owner run\n  \
+        let has_credential =
+            remote || order.credential.is_some() || !seen.get(Home, Kind::Secret, &self.secret())?.is_null();
+        require(has_credential, || {
+            format!(
+                "home has no credential for this node. Have the remote's owner run\n  \
                  holdfast peer {node} --half remote --home-id {home_id} --image IMAGE --credential FILE\nand pass that file here with --credential"
-                )
-            },
-        )
+            )
+        })
     }
 
     pub fn namespace_manifest(&self, side: Side) -> Value {
@@ -82,12 +81,9 @@ impl Peering {
         let key = Key::global(name_of(&wanted));
         let found = seen.get(side, Kind::Namespace, &key)?;
         write("", found.is_null().then(|| Request::create(side, Kind::Namespace, &key, wanted)))?;
-        let going = Meta::read(found).terminating.then(|| format!("the earlier namespace {key} to go"));
-        seen.wait_within(
-            Duration::from_secs(120),
-            "see what holds it with `kubectl describe namespace`",
-            going,
-        )?;
+        let going = is_terminating(found).then(|| format!("the earlier namespace {key} to go"));
+        let remedy = "see what holds it with `kubectl describe namespace`";
+        seen.wait_within(Duration::from_secs(120), remedy, going)?;
         let is_closed = match side {
             Home => gateways::needs_opening(found) == Ok(true),
             Remote => found["metadata"]["labels"][POD_SECURITY] != gateways::LEVEL,
@@ -113,9 +109,7 @@ impl Peering {
     pub(super) fn call_off_unpeering(&mut self, seen: &Seen) -> Go {
         let node = self.node(seen)?;
         let request = Request::annotate(Home, Kind::Node, &Meta::read(node), marks::UNPEERING, Value::Null);
-        write(
-            "calling off the unpeering",
-            (!annotation(node, marks::UNPEERING).is_empty()).then_some(request),
-        )
+        let has_begun = !annotation(node, marks::UNPEERING).is_empty();
+        write("calling off the unpeering", has_begun.then_some(request))
     }
 }

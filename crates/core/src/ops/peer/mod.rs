@@ -177,6 +177,11 @@ impl Peering {
         !self.order.timeout.is_zero() && !self.order.credential_only
     }
 
+    /// Waits for as long as the operator allows.
+    fn wait_for(&self, seen: &Seen, awaited: Option<String>, remedy: &str) -> Go {
+        seen.wait_within(self.order.timeout, remedy, awaited)
+    }
+
     fn half(&self, side: Side) -> &Half {
         &self.halves[side as usize]
     }

@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::progress::{because, why_unready};
+use super::progress::why_unready;
 use super::{Peering, Stage};
 use crate::api::Side::{Home, Remote};
-use crate::api::{Json, Key, Kind, Meta, Query, Request, marks};
+use crate::api::{Json, Key, Kind, Meta, Query, Request, holds, marks, version_of};
 use crate::naming::installed::{self, COMPONENT, POD_SECURITY};
+use crate::ops::checkup::health::because;
 use crate::ops::peering::gateways::{self, Rollout};
 use crate::ops::peering::range::{self, Taken};
 use crate::ops::peering::{direct, forwarder};
@@ -24,13 +25,8 @@ impl Peering {
         // Before Kubernetes 1.33, only the Services themselves show their range.
         let ranges = seen.outcome(&Request::list(Home, Kind::ServiceCidr, "", Query::default()))?;
         let ranges = ranges.as_ref().map_or(&[][..], |list| list["items"].items());
-        Ok(Taken::read(
-            &self.order.config.node,
-            all(Kind::Node)?,
-            all(Kind::Pod)?,
-            all(Kind::Service)?,
-            ranges,
-        ))
+        let (nodes, pods, services) = (all(Kind::Node)?, all(Kind::Pod)?, all(Kind::Service)?);
+        Ok(Taken::read(&self.order.config.node, nodes, pods, services, ranges))
     }
 
     /// The Node keeps its range, and a new one gets a free one, unless the operator's values name another.
@@ -105,7 +101,7 @@ impl Peering {
             true => Some("an earlier relay to stop".into()),
             false => self.shortfall(seen, Remote)?,
         };
-        seen.wait_within(self.order.timeout, remedy, awaited)?;
+        self.wait_for(seen, awaited, remedy)?;
         write(
             "replacing the relays, to end the links that were made with the earlier keys",
             left.pop().map(|(_, request)| request),
@@ -128,27 +124,20 @@ impl Peering {
                 Rollout::Short(what, pod @ Some(_)) => Some(because(what, why_unready(seen, Home, pod)?)),
                 // A DaemonSet tells only in an Event why it makes no pod.
                 Rollout::Short(what, None) => {
-                    let about = Query {
-                        field: Some(("involvedObject.uid", Meta::read(set).uid)),
-                        ..Query::default()
-                    };
+                    let about = Query::by_field("involvedObject.uid", &Meta::read(set).uid);
                     let events = seen.list_in(Home, Kind::Event, namespace, about)?;
-                    let latest = events.iter().max_by_key(|event| Meta::read(event).version);
-                    Some(because(
-                        what,
-                        latest.filter(|it| it["type"] == "Warning").map(|it| it["message"].text()),
-                    ))
+                    let latest = events.iter().max_by_key(|event| version_of(event));
+                    let warning = latest.filter(|event| event["type"] == "Warning");
+                    Some(because(what, warning.map(|event| event["message"].text())))
                 }
-                Rollout::Serving => {
-                    let path = self.node(seen)?["status"]["conditions"].item("type", marks::PATH_UP);
-                    (path["status"] != "True").then(|| "the agent to see the path up".into())
-                }
+                Rollout::Serving if holds(self.node(seen)?, marks::PATH_UP) => None,
+                Rollout::Serving => Some("the agent to see the path up".into()),
             };
         let remedy = format!(
             "offloaded pods are not Ready until it is up. See `kubectl logs -n {namespace} -l {}={node}` or, {WITHOUT}",
             marks::PEERING
         );
-        seen.wait_within(self.order.timeout, &remedy, awaited)
+        self.wait_for(seen, awaited, &remedy)
     }
 
     /// The agent would do this too, a little later.

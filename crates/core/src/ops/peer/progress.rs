@@ -4,16 +4,13 @@ use serde_json::Value;
 
 use super::Peering;
 use crate::api::Side::Home;
-use crate::api::{Json, Key, Kind, Meta, Request, Side, Verb, clip, marks};
+use crate::api::{
+    Json, Key, Kind, Meta, Request, Side, Verb, annotation, condition_of, holds, is_terminating, marks,
+};
 use crate::naming::installed;
 use crate::node::lease;
-use crate::ops::checkup::health::{self, component, trouble};
-use crate::ops::peering::gateways::is_ready;
-use crate::ops::plan::{Go, Seen, annotation};
-
-pub(super) fn because(awaited: String, why: Option<&str>) -> String {
-    why.map_or(awaited.clone(), |why| format!("{awaited}: {}", clip(why, 500)))
-}
+use crate::ops::checkup::health::{self, because, component, trouble};
+use crate::ops::plan::{Go, Seen};
 
 /// What its status says, or else its last warning.
 pub(super) fn why_unready<'a>(seen: &'a Seen, side: Side, pod: Option<&'a Value>) -> Go<Option<&'a str>> {
@@ -34,7 +31,7 @@ impl Peering {
             None if side == Home => self.unserved(seen)?,
             awaited => awaited,
         };
-        seen.wait_within(self.order.timeout, &remedy, awaited)
+        self.wait_for(seen, awaited, &remedy)
     }
 
     /// Of the Deployments of one half.
@@ -44,11 +41,8 @@ impl Peering {
         for deployment in seen.list_in(side, Kind::Deployment, &namespace, ours.clone())? {
             let (part, pods) =
                 (component(deployment), seen.list_in(side, Kind::Pod, &namespace, ours.clone())?);
-            let (stopping, present): (Vec<Value>, Vec<Value>) = pods
-                .iter()
-                .filter(|pod| component(pod) == part)
-                .cloned()
-                .partition(|pod| Meta::read(pod).terminating);
+            let (stopping, present): (Vec<Value>, Vec<Value>) =
+                pods.iter().filter(|pod| component(pod) == part).cloned().partition(is_terminating);
             let runs = |pod: &Value| !pod["status"]["containerStatuses"][0]["state"]["running"].is_null();
             // These turn Ready with home's help, so the remote's half alone waits only for them to run.
             let carries = matches!(part, "relay" | "dialler" | "dock");
@@ -60,7 +54,7 @@ impl Peering {
             let earlier = (!stopping.is_empty() && !carries).then(|| format!("an earlier {part} to stop"));
             let Some(awaited) = health::shortfall(deployment).or(earlier) else { continue };
             let why = match health::cause(deployment, &present) {
-                None => why_unready(seen, side, present.iter().find(|pod| !is_ready(pod)))?,
+                None => why_unready(seen, side, present.iter().find(|pod| !holds(pod, "Ready")))?,
                 why => why,
             };
             return Ok(Some(because(awaited, why)));
@@ -72,7 +66,7 @@ impl Peering {
         let node = self.node(seen)?;
         let lease =
             seen.get(Home, Kind::Lease, &Key::new(lease::NAMESPACE, self.order.config.node.clone()))?;
-        let reach = node["status"]["conditions"].item("type", marks::REMOTE_REACHABLE);
+        let reach = condition_of(node, marks::REMOTE_REACHABLE);
         let is_passing = |taint: &Value| {
             [marks::UNREACHABLE, "node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"]
                 .contains(&taint["key"].text())
@@ -80,7 +74,7 @@ impl Peering {
         let is_served = lease::leader(lease, seen.time(Home)).is_some()
             && annotation(node, marks::DISCONNECTED).is_empty();
         Ok(match () {
-            () if !is_served || !is_ready(node) => Some("the Node to be Ready".into()),
+            () if !is_served || !holds(node, "Ready") => Some("the Node to be Ready".into()),
             () if reach["status"] != "True" => {
                 Some(format!("the agent to reach the remote: {}", reach["message"].text()))
             }

@@ -4,7 +4,7 @@ use std::net::Ipv4Addr;
 
 use serde_json::Value;
 
-use crate::api::{Json, is_name};
+use crate::api::{Json, holds, is_name};
 
 /// The chart's Service for that.
 pub const SERVICE: &str = "direct";
@@ -17,8 +17,7 @@ pub fn address(service: &Value, nodes: &[Value]) -> Option<String> {
         let mut hosts = ingress.flat_map(|one| [one["hostname"].text(), one["ip"].text()]);
         return Some(format!("{}:{}", hosts.find(|host| is_name(host))?, port["port"].as_u64()?));
     }
-    let real =
-        || nodes.iter().filter(|node| super::gateways::is_ready(node) && !crate::naming::is_virtual(node));
+    let real = || nodes.iter().filter(|node| holds(node, "Ready") && !crate::naming::is_virtual(node));
     let host = ["ExternalIP", "InternalIP"].into_iter().find_map(|kind| {
         let addresses = real().flat_map(|node| node["status"]["addresses"].items());
         addresses

@@ -9,11 +9,11 @@ use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
 use super::keys::Pair;
-use crate::api::{Json, Key, Kind, Request, Side, marks, short_hash};
+use crate::api::{Json, Key, Kind, Request, Side, marks, name_of, short_hash};
 use crate::config::Config;
 use crate::model::Token;
 use crate::naming::installed::{home_name, remote_name};
-use crate::ops::plan::{merge, name_of};
+use crate::ops::plan::merge;
 
 /// A dock's ports. The first is for diallers, and the others for home's own pods.
 pub const LINK_PORT: u16 = 7443;

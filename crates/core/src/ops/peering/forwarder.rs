@@ -3,7 +3,7 @@
 
 use serde_json::{Value, json};
 
-use crate::api::{Json, Key, Kind, Meta, Query, Request, Side};
+use crate::api::{Json, Key, Kind, Meta, Query, Request, Side, is_terminating};
 use crate::naming::installed::COMPONENT;
 use crate::naming::{DNS_PORT, DNS_SERVICE};
 use crate::ops::plan::{Go, Seen, write};
@@ -60,7 +60,7 @@ fn rename(value: &mut Value) {
 
 /// The one among the Deployments of the remote's half.
 pub fn among(deployments: &[Value]) -> Option<&Value> {
-    deployments.iter().find(|one| one["metadata"]["name"] == DNS_SERVICE && !Meta::read(one).terminating)
+    deployments.iter().find(|one| one["metadata"]["name"] == DNS_SERVICE && !is_terminating(one))
 }
 
 /// Removes it once relays answer in its place, since it knows only the Services that have a copy.

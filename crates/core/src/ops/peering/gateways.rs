@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::api::{Json, Kind, Meta, Request, Side, holds, marks};
+use crate::api::{Json, Kind, Request, Side, holds, is_terminating, marks};
 use crate::naming::installed::POD_SECURITY;
 use crate::ops::plan::merge;
 
@@ -22,11 +22,6 @@ pub fn needs_opening(namespace: &Value) -> Result<bool, &str> {
 pub fn open(side: Side, namespace: &Value) -> Request {
     let patch = json!({"metadata": {"labels": {POD_SECURITY: LEVEL}}});
     merge(side, Kind::Namespace, namespace, patch)
-}
-
-/// For a Node or a pod.
-pub fn is_ready(object: &Value) -> bool {
-    holds(object, "Ready")
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -50,23 +45,24 @@ pub fn rollout<'a>(set: &Value, pods: &'a [Value], nodes: &[Value]) -> Rollout<'
                       /nodeSelectorTerms/0/matchFields/0/values/0";
         pod.pointer("/spec/nodeName").or(pod.pointer(pinned)).map_or("", Json::text)
     };
-    let is_up = |name: &str| nodes.iter().any(|node| node["metadata"]["name"] == name && is_ready(node));
-    let present = || pods.iter().filter(|pod| !Meta::read(pod).terminating);
+    let is_up =
+        |name: &str| nodes.iter().any(|node| node["metadata"]["name"] == name && holds(node, "Ready"));
+    let present = || pods.iter().filter(|pod| !is_terminating(pod));
     let count = |pods: &mut dyn Iterator<Item = &'a Value>| {
         pods.map(host).collect::<std::collections::BTreeSet<_>>().len() as u64
     };
     let wanted = wanted.saturating_sub(count(&mut present().filter(|pod| !is_up(host(pod)))));
     let live = || present().filter(|pod| is_up(host(pod)));
-    let ready = count(&mut live().filter(|pod| is_ready(pod)));
+    let ready = count(&mut live().filter(|pod| holds(pod, "Ready")));
     let current = &set["metadata"]["annotations"]["deprecated.daemonset.template.generation"];
     let is_new = |pod: &Value| pod["metadata"]["labels"]["pod-template-generation"] == *current;
-    let awaited = live().find(|pod| !is_ready(pod));
+    let awaited = live().find(|pod| !holds(pod, "Ready"));
     match () {
         () if wanted == 0 => Rollout::Nowhere,
         () if ready < wanted => Rollout::Short(format!("the gateways, {ready} of {wanted} ready"), awaited),
         // A rollback may take pods of an earlier generation for its own.
         () if (awaited.is_some() || status["updatedNumberScheduled"].as_u64().unwrap_or(0) == 0)
-            && !live().any(|pod| is_new(pod) && is_ready(pod)) =>
+            && !live().any(|pod| is_new(pod) && holds(pod, "Ready")) =>
         {
             Rollout::Short("the first new gateway".into(), awaited)
         }

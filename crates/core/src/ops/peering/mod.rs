@@ -53,19 +53,26 @@ pub fn anchor(config: &Config, random: u128) -> Request {
 
 /// The agent's Secret at home. The kubeconfig names the token's file, so a renewal changes only that.
 pub fn credential(node: &str, cluster: &Value, token: &str) -> Value {
-    let kubeconfig = kubeconfig(cluster, json!({"tokenFile": "token"})).to_string();
+    let kubeconfig =
+        named_kubeconfig(("remote", cluster), ("agent", json!({"tokenFile": "token"}))).to_string();
     json!({
         "metadata": {"labels": {marks::PEERING: node}},
         "data": {"kubeconfig": STANDARD.encode(kubeconfig), "token": STANDARD.encode(token)},
     })
 }
 
-pub fn kubeconfig(cluster: &Value, user: Value) -> Value {
+/// The agent's way to the remote, with the token in it.
+pub fn kubeconfig(cluster: &Value, token: &str) -> Value {
+    named_kubeconfig(("remote", cluster), ("agent", json!({"token": token})))
+}
+
+/// With one cluster and one user. The context has the cluster's name.
+pub fn named_kubeconfig((name, cluster): (&str, &Value), (user_name, user): (&str, Value)) -> Value {
     json!({
-        "apiVersion": "v1", "kind": "Config", "current-context": "remote",
-        "clusters": [{"name": "remote", "cluster": cluster}],
-        "users": [{"name": "agent", "user": user}],
-        "contexts": [{"name": "remote", "context": {"cluster": "remote", "user": "agent"}}],
+        "apiVersion": "v1", "kind": "Config", "current-context": name,
+        "clusters": [{"name": name, "cluster": cluster}],
+        "users": [{"name": user_name, "user": user}],
+        "contexts": [{"name": name, "context": {"cluster": name, "user": user_name}}],
     })
 }
 

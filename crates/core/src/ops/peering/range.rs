@@ -6,7 +6,7 @@ use std::net::Ipv4Addr;
 use ipnet::Ipv4Net;
 use serde_json::Value;
 
-use crate::api::{Json, marks, short_hash};
+use crate::api::{Json, annotation, marks, short_hash};
 
 /// 198.18.0.0/15 is set aside for benchmarks, and is routed nowhere.
 const FIRST: u32 = Ipv4Addr::new(198, 18, 0, 0).to_bits();
@@ -22,7 +22,7 @@ pub fn candidates(node: &str) -> impl Iterator<Item = Ipv4Net> {
 
 /// The one that a Node's agent gives out now.
 pub fn of(node: &Value) -> Option<Ipv4Net> {
-    node["metadata"]["annotations"][marks::POD_RANGE].text().parse().ok()
+    annotation(node, marks::POD_RANGE).parse().ok()
 }
 
 /// The addresses that are in use at home, each with its user. Those of the node itself are left out.

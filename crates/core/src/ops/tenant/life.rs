@@ -5,12 +5,12 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::{installed, made_by};
-use crate::api::{Json, Key, Kind, Meta, Query, Side, clip, includes, is_name, marks};
+use crate::api::{Json, Key, Kind, Meta, Query, Request, Side, is_name, is_terminating, marks, name_of};
 use crate::model::is_available;
 use crate::naming::installed::COMPONENT;
 use crate::naming::tenants;
-use crate::ops::checkup::health::trouble;
-use crate::ops::plan::{Go, Seen, merge, name_of, require, wait, write};
+use crate::ops::checkup::health::{because, trouble};
+use crate::ops::plan::{Go, Seen, merge, require, wait, write};
 use crate::proof::{INSTALLED, Order, Ordered, made_kinds, owns};
 
 #[derive(Clone)]
@@ -102,10 +102,7 @@ impl Tenant {
         require(secret["metadata"]["labels"][marks::TENANT] == self.name, || {
             format!("it has no Secret {}", self.key(""))
         })?;
-        write(
-            "",
-            (!includes(secret, patch)).then(|| merge(Side::Remote, Kind::Secret, secret, patch.clone())),
-        )
+        write("", Request::upsert(Side::Remote, Kind::Secret, &self.key(""), secret, patch.clone()))
     }
 
     /// Helm may have installed it under any name.
@@ -123,16 +120,16 @@ impl Tenant {
     /// The twins or copies of one kind.
     pub fn made(&self, seen: &Seen, kind: Kind) -> Go<Vec<Value>> {
         let secret = self.secret(seen)?;
-        Ok(self
-            .named(seen, kind)?
-            .iter()
-            .filter(|object| owns(&self.name, secret, object))
-            .cloned()
-            .collect())
+        let is_its = |object: &&Value| owns(&self.name, secret, object);
+        Ok(self.named(seen, kind)?.iter().filter(is_its).cloned().collect())
     }
 
     fn installed<'a>(&self, seen: &'a Seen, kind: Kind) -> Go<&'a [Value]> {
         self.list(seen, kind, installed(&self.name).metadata())
+    }
+
+    fn revisions<'a>(&self, seen: &'a Seen, release: &str) -> Go<&'a [Value]> {
+        self.list(seen, Kind::Secret, Query::revisions_of(release))
     }
 
     /// All that its chart has installed.
@@ -148,7 +145,7 @@ impl Tenant {
 
     /// What an install makes anew: Helm's records, the control plane and its Secret.
     fn identity(&self, seen: &Seen, release: &str) -> Go<Vec<Arc<str>>> {
-        let records = self.list(seen, Kind::Secret, Query::revisions_of(release))?;
+        let records = self.revisions(seen, release)?;
         let parts = [self.get(seen, Kind::StatefulSet, "")?, self.secret(seen)?];
         Ok(records.iter().chain(parts).filter(|it| !it.is_null()).map(|it| Meta::read(it).uid).collect())
     }
@@ -203,12 +200,12 @@ impl Tenant {
         let pods = self.list(seen, Kind::Pod, installed(&self.name).label(COMPONENT, &part.into()))?;
         let mut why = pods.iter().find_map(trouble);
         if pods.is_empty() {
-            let about = Query { field: Some(("involvedObject.name", self.key("").name)), ..Query::default() };
+            let about = Query::by_field("involvedObject.name", &self.key("").name);
             let warning =
                 self.list(seen, Kind::Event, about)?.iter().rfind(|event| event["type"] == "Warning");
             why = warning.map(|event| event["message"].text());
         }
-        wait([format!("its {part} pod{}", why.map_or(String::new(), |why| format!(": {}", clip(why, 500))))])
+        wait([because(format!("its {part} pod"), why)])
     }
 
     /// Goes on once nothing is left of what the order covers among `found`.
@@ -217,7 +214,7 @@ impl Tenant {
         let ordered = Ordered { name: &self.name, namespace: &self.namespace, secret, order };
         let covered: Vec<_> =
             found.iter().filter_map(|object| Some((object, ordered.removal(kind, object)?))).collect();
-        let staying = covered.iter().filter(|(object, _)| !Meta::read(object).terminating);
+        let staying = covered.iter().filter(|(object, _)| !is_terminating(object));
         write(&format!("deleting {}", kind.resource()), staying.map(|(_, request)| request.clone()))?;
         wait(covered.iter().map(|(object, _)| format!("{} {} to go", kind.name(), name_of(object))))
     }
@@ -237,12 +234,7 @@ impl Tenant {
                         self.name
                     )
                 })?;
-                self.clear(
-                    seen,
-                    order,
-                    Kind::Secret,
-                    self.list(seen, Kind::Secret, Query::revisions_of(release))?,
-                )?;
+                self.clear(seen, order, Kind::Secret, self.revisions(seen, release)?)?;
                 INSTALLED.into_iter().try_for_each(|kind| {
                     clear_installed(kind)?;
                     made_kinds().filter(|_| kind == Kind::Pod).try_for_each(clear_made)

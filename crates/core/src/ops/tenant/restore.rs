@@ -26,13 +26,9 @@ fn restoring_pod(tenant: &Tenant, set: &Value, now: Timestamp) -> Value {
     let (received, restored) = (format!("{DATA}/{RECEIVED}"), format!("--data-dir={DATA}/{RESTORED}"));
     let receive =
         step("receive", "certify", "args", &["tenant", "inside", "receive", &format!("--now={}", now.0)]);
-    spec.set(
-        "initContainers",
-        vec![
-            receive,
-            step("rebuild", "etcd", "command", &["etcdutl", "snapshot", "restore", &received, &restored]),
-        ],
-    );
+    let rebuild =
+        step("rebuild", "etcd", "command", &["etcdutl", "snapshot", "restore", &received, &restored]);
+    spec.set("initContainers", vec![receive, rebuild]);
     spec.set("containers", vec![step("swap", "certify", "args", &["tenant", "inside", "swap"])]);
     spec.set("volumes", json!([{"name": "data", "persistentVolumeClaim": {"claimName": format!("data-{}", tenant.key("-0").name)}}]));
     spec.set("restartPolicy", "Never");

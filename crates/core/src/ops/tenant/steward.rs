@@ -6,11 +6,11 @@ use serde_json::{Value, json};
 
 use super::{Tenant, installed};
 use crate::api::Side::{Home, Remote};
-use crate::api::{Json, Key, Kind, Meta, Request, marks};
+use crate::api::{Json, Key, Kind, Meta, Request, annotation, marks};
 use crate::kubelet::access;
 use crate::naming::home_endpoints;
 use crate::naming::tenants::{self, API_PORT, HOMES, WEBHOOK};
-use crate::ops::plan::{Go, Seen, Step, annotation, wait, write};
+use crate::ops::plan::{Go, Seen, Step, wait, write};
 use crate::proof::Proof;
 
 impl Tenant {
@@ -36,10 +36,8 @@ impl Tenant {
         let mut homes = tenants::homes(secret);
         homes.retain(|home| *home != home_id);
         homes.push(home_id);
-        write(
-            "",
-            self.keep(Kind::Secret, secret, json!({"metadata": {"annotations": {HOMES: homes.join(" ")}}})),
-        )?;
+        let known = json!({"metadata": {"annotations": {HOMES: homes.join(" ")}}});
+        write("", self.keep(Kind::Secret, secret, known))?;
         let published = self.get(seen, Kind::ConfigMap, "")?;
         write("", self.keep(Kind::ConfigMap, published, json!({"data": {"home-id": home_id}})))?;
         // Any change to a pod makes its kubelet read the ConfigMap again at once.
@@ -93,11 +91,6 @@ pub fn withdraw_trust(seen: &Seen, authority: &str) -> Go {
     let key = access::client_authority().key;
     let published = seen.get(Home, Kind::ConfigMap, &key)?;
     wait(published.is_null().then(|| format!("the API server to publish ConfigMap {key}")))?;
-    seen.write_once(Request::upsert(
-        Home,
-        Kind::ConfigMap,
-        &key,
-        published,
-        json!({"data": {"client-ca-file": authority}}),
-    ))
+    let wanted = json!({"data": {"client-ca-file": authority}});
+    seen.write_once(Request::upsert(Home, Kind::ConfigMap, &key, published, wanted))
 }

@@ -5,9 +5,9 @@ use serde_json::{Value, json};
 
 use super::Preview;
 use super::scene::Scene;
-use crate::api::{Json, Kind, Meta, Side, marks};
+use crate::api::{Json, Kind, Meta, Side, annotation, marks};
 use crate::model::Owner;
-use crate::ops::plan::{Go, annotation, merge, write};
+use crate::ops::plan::{Go, merge, write};
 
 /// How many of a home budget's pods run on this node, and how many on others.
 fn spread(scene: &Scene, budget: &Value) -> Go<(u64, u64)> {

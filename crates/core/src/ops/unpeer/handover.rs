@@ -16,10 +16,10 @@ use super::workloads::{Workload, owner_of};
 use super::{
     Preview, budgets, connect, count, network, policies, removal, scalers, schedules, successors, workloads,
 };
-use crate::api::{Json, Kind, Patch, Phase, Request, Side, controller, marks};
+use crate::api::{Json, Kind, Patch, Phase, Request, Side, annotation, controller, marks, name_of};
 use crate::model::{Owner, Twin};
 use crate::naming::BRIDGE;
-use crate::ops::plan::{Go, Step, annotation, merge, name_of, wait, write};
+use crate::ops::plan::{Go, Step, merge, wait, write};
 use crate::pod::Status;
 use crate::proof::Word;
 use crate::spec::{reads_field, token_projections};

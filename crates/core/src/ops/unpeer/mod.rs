@@ -20,8 +20,8 @@ use std::sync::Arc;
 use scene::Scene;
 use serde_json::{Value, json};
 
-use super::plan::{Go, Plan, Seen, Step, annotation, merge, wait, write};
-use crate::api::{Json, Key, Kind, Query, Request, Side, Timestamp, marks};
+use super::plan::{Go, Plan, Seen, Step, merge, wait, write};
+use crate::api::{Json, Key, Kind, Query, Request, Side, Timestamp, annotation, marks};
 use crate::model::Mode;
 use crate::node::lease;
 use crate::proof::Word;

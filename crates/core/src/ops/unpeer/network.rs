@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::Preview;
 use super::parts::{delete, installed};
 use super::scene::Scene;
-use crate::api::{Json, Key, Kind, Meta, Query, Side, Timestamp, marks};
+use crate::api::{Json, Key, Kind, Meta, Query, Side, Timestamp, label, marks};
 use crate::model::{Mode, is_available};
 use crate::naming::installed::{COMPONENT, remote_name};
 use crate::naming::{DNS_SERVICE, installed};
@@ -61,8 +61,7 @@ pub fn plan(scene: &Scene, plan: &mut Preview) -> Go {
 /// A kubelet keeps to the grace period of a pod's first delete, so that must be ours and not the garbage collector's.
 /// With no account, the controller can make no new pod meanwhile. Returns the pods that are stopping.
 fn stop<'a>(scene: &Scene<'a>, word: &Word, side: Side, controller: &Value, doing: &str) -> Go<&'a [Value]> {
-    let (namespace, component) =
-        (Meta::read(controller).key.namespace, controller["metadata"]["labels"][COMPONENT].text());
+    let (namespace, component) = (Meta::read(controller).key.namespace, label(controller, COMPONENT));
     let accounts = parts(scene, side, Kind::ServiceAccount, component)?;
     write(doing, delete(word, side, Kind::ServiceAccount, accounts))?;
     let its = Query::default()

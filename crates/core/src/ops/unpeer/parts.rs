@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::scene::Scene;
-use crate::api::{Kind, Meta, Query, Request, Side, marks};
+use crate::api::{Kind, Query, Request, Side, is_terminating, marks};
 use crate::ops::plan::Go;
 use crate::proof::{Proof, Word};
 
@@ -13,7 +13,7 @@ pub fn delete<'a>(
     kind: Kind,
     objects: impl IntoIterator<Item = &'a Value>,
 ) -> Vec<Request> {
-    let present = objects.into_iter().filter(|object| !Meta::read(object).terminating);
+    let present = objects.into_iter().filter(|object| !is_terminating(object));
     present.filter_map(|object| Some(Proof::unpeered(word, side, kind, object)?.delete(None))).collect()
 }
 

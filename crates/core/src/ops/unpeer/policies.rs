@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 use super::Preview;
 use super::scene::Scene;
 use crate::admission::steering;
-use crate::api::{Kind, Side};
+use crate::api::{Kind, Side, name_of};
 use crate::model::OffloadPolicy;
-use crate::ops::plan::{Go, merge, name_of, write};
+use crate::ops::plan::{Go, merge, write};
 use crate::proof::{Proof, Word};
 
 /// A namespace's policy that steers to this node, and the other virtual nodes that it steers to.

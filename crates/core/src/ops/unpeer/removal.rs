@@ -6,11 +6,11 @@ use super::parts::{delete, installed};
 use super::scene::{Pod, Scene};
 use super::{Preview, network};
 use crate::admission::steering;
-use crate::api::{Json, Kind, Meta, Query, Request, Side, marks};
+use crate::api::{Json, Kind, Query, Request, Side, is_terminating, marks, name_of};
 use crate::model::{Template, Twin};
 use crate::naming::installed;
 use crate::naming::installed::{COMPONENT, remote_name};
-use crate::ops::plan::{Go, Step, merge, name_of, write};
+use crate::ops::plan::{Go, Step, merge, write};
 use crate::proof::{Proof, Word};
 
 /// In the order of removal. Permissions go before the policy that bounds them.
@@ -47,7 +47,7 @@ pub fn uninstall(scene: &Scene, word: &Word, side: Side) -> Go {
     for role in installed(scene, side, Kind::ClusterRole)? {
         let Some((release, _)) = installed::release_of(role) else { continue };
         let revisions = scene.seen.list(side, Kind::Secret, Query::revisions_of(release))?.iter();
-        let present = revisions.filter(|secret| !Meta::read(secret).terminating);
+        let present = revisions.filter(|secret| !is_terminating(secret));
         let proofs = present.filter_map(|secret| Proof::uninstalled(word, side, role, secret));
         write(
             &format!("removing the {side} cluster's Helm release"),
@@ -74,7 +74,7 @@ pub fn uninstall(scene: &Scene, word: &Word, side: Side) -> Go {
 fn own_namespace<'a>(scene: &Scene<'a>, side: Side) -> Go<Option<&'a Value>> {
     let all = if side == Side::Remote { installed(scene, side, Kind::Namespace)? } else { &[] };
     let name = remote_name(&scene.config);
-    Ok(all.iter().find(|namespace| name_of(namespace) == name && !Meta::read(namespace).terminating))
+    Ok(all.iter().find(|namespace| name_of(namespace) == name && !is_terminating(namespace)))
 }
 
 /// What will be left of the remote's half of the chart.

@@ -4,8 +4,8 @@ use serde_json::Value;
 
 use super::scene::Scene;
 use super::workloads::Workload;
-use crate::api::{Json, Kind, Meta, controller, marks};
-use crate::ops::plan::{Go, annotation};
+use crate::api::{Json, Kind, Meta, annotation, controller, marks};
+use crate::ops::plan::Go;
 
 /// Marks of tools whose state cannot be read here, by their keys' beginnings.
 const TOOLS: [(&str, &str); 5] = [

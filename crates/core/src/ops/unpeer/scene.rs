@@ -7,13 +7,15 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::Unpeering;
-use crate::api::{Key, Kind, Meta, Phase, Query, Recorded, Request, Side, marks, selects};
+use crate::api::{
+    Key, Kind, Meta, Phase, Query, Recorded, Request, Side, is_terminating, marks, name_of, selects,
+};
 use crate::config::{Config, Layout};
 use crate::model::fleet::Summary;
 use crate::model::inventory::Inventory;
 use crate::model::{HomePod, Mode, Node, Owner, Twin, Volume};
 use crate::naming::is_virtual;
-use crate::ops::plan::{Go, Seen, Step, name_of, require};
+use crate::ops::plan::{Go, Seen, Step, require};
 
 /// A projection, with the object that it was read from.
 pub struct Whole<'a, T: Clone> {
@@ -138,7 +140,7 @@ impl<'a> Scene<'a> {
         if !self.confined {
             return Ok(vec![self.config.layout.within()]);
         }
-        let open = self.ours(Kind::Namespace)?.filter(|place| !Meta::read(place).terminating);
+        let open = self.ours(Kind::Namespace)?.filter(|place| !is_terminating(place));
         Ok(open.map(name_of).collect())
     }
 
@@ -195,7 +197,7 @@ impl<'a> Scene<'a> {
         let pods = self.at_home(Kind::Pod, &Meta::read(object).key.namespace)?;
         Ok(pods.iter().filter(|pod| {
             !Phase::read(&pod["status"]).is_final()
-                && !Meta::read(pod).terminating
+                && !is_terminating(pod)
                 && selects(&object["spec"]["selector"], &pod["metadata"]["labels"])
         }))
     }

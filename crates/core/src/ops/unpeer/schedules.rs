@@ -10,9 +10,9 @@ use super::scene::Scene;
 use super::successors::is_successor;
 use super::workloads::{Workload, owner_of};
 use super::{Preview, policies, scalers, successors};
-use crate::api::{Json, Key, Kind, Meta, Request, Side, controller, marks};
+use crate::api::{Json, Key, Kind, Meta, Request, Side, annotation, controller, is_terminating, marks};
 use crate::model::is_withheld;
-use crate::ops::plan::{Go, annotation, merge, write};
+use crate::ops::plan::{Go, merge, write};
 use crate::spec;
 use crate::spec::{CONTAINER_LISTS, Source, metadata, pinned_to, security};
 
@@ -24,7 +24,7 @@ fn find<'s, 'a>(scene: &'s Scene<'a>, places: &Places) -> Go<(Vec<Workload<'s, '
     let (mut going, mut staying) = (Vec::new(), Vec::new());
     for (home, place) in places {
         let all = scene.at_home(Kind::CronJob, home)?;
-        for object in all.iter().filter(|object| !Meta::read(object).terminating) {
+        for object in all.iter().filter(|object| !is_terminating(object)) {
             let (meta, mut pods) = (Meta::read(object), Vec::new());
             for pod in
                 scene.pods.iter().filter(|pod| pod.meta.key.namespace == *home && pod.record().is_some())

@@ -7,11 +7,11 @@ use serde_json::{Value, json};
 
 use super::scene::Scene;
 use super::workloads::Workload;
-use crate::api::{Json, Key, Kind, Meta, NAME_LABEL, Phase, Request, Side, marks};
+use crate::api::{Json, Key, Kind, Meta, NAME_LABEL, Phase, Request, Side, is_terminating, marks, name_of};
 use crate::config::{Config, Layout};
 use crate::model::liqo::Liqo;
 use crate::model::{StorageClass, is_withheld};
-use crate::ops::plan::{Go, merge, name_of, wait, write};
+use crate::ops::plan::{Go, merge, wait, write};
 use crate::spec::selector::rename_keys;
 use crate::spec::{Source, metadata};
 use crate::supply::store;
@@ -151,7 +151,7 @@ pub fn make(scene: &Scene, pending: &[&Workload]) -> Go {
                     .iter()
                     .filter(|twin| twin["metadata"]["labels"][REVISION] != status["updateRevision"]);
                 repairs.extend(stale.map(|twin| merge(Side::Remote, Kind::Pod, twin, label.clone())));
-                let running = twins.iter().filter(|twin| !Meta::read(twin).terminating).count() as u64;
+                let running = twins.iter().filter(|twin| !is_terminating(twin)).count() as u64;
                 let updated = status["updatedReplicas"].as_u64().unwrap_or(0);
                 if updated < running.max(status["replicas"].as_u64().unwrap_or(0)) {
                     awaited.push(format!("the remote's StatefulSet {key} to adopt its pods"));

@@ -6,8 +6,8 @@ use std::fmt;
 use serde_json::Value;
 
 use super::scene::{Pod, Scene};
-use crate::api::{Json, Key, Kind, Meta, Side, controller, marks};
-use crate::ops::plan::{Go, annotation};
+use crate::api::{Json, Key, Kind, Meta, Side, annotation, controller, marks};
+use crate::ops::plan::Go;
 
 const KINDS: [Kind; 4] = [Kind::Deployment, Kind::ReplicaSet, Kind::StatefulSet, Kind::Job];
 

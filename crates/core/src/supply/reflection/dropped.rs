@@ -7,13 +7,13 @@ use std::collections::BTreeSet;
 use serde_json::json;
 
 use super::listed::Listing;
-use crate::api::{Json, Kind, Query, Request, Resource, Side, marks};
+use crate::api::{Json, Kind, Query, Request, Resource, Side, annotation, marks};
 use crate::engine::{Flow, Halt, Note, Turn};
 use crate::model::{Node, OnCluster, World};
 use crate::proof::Proof;
 
 fn recorded(node: &Node) -> Vec<Kind> {
-    let text = node.whole["metadata"]["annotations"][marks::REFLECTED].text();
+    let text = annotation(&node.whole, marks::REFLECTED);
     let resources: Vec<Resource> = serde_json::from_str(text).unwrap_or_default();
     // These words go into a URL, and the usual kinds have rules of their own.
     let could_be_listed = |one: &Resource| {
@@ -47,7 +47,7 @@ pub fn decide(world: &OnCluster, turn: &mut Turn, kind: Kind) -> Flow {
                 marks::NODE,
                 marks::REFLECTED
             );
-            turn.tell(Note::warning(Kind::Node, &node.meta, "CopiesLeft", message));
+            turn.warn(Kind::Node, &node.meta, "CopiesLeft", message);
         }
         sweep(world, turn, kind)?;
         let message = format!("{name} are no longer in --reflect, and their copies are gone");

@@ -116,7 +116,7 @@ pub(crate) fn decide(world: &OnCluster, turn: &mut Turn, id: &ReflectionId) -> F
         originals.get(&id.home).known()?.cloned()
     };
     let mut warn = |about: &Original, reason, message: &str| {
-        turn.tell(Note::warning(id.kind, &about.meta, reason, message));
+        turn.warn(id.kind, &about.meta, reason, message);
     };
     if let Some((original, key)) = original.as_ref().and_then(|it| Some((it, it.unclear?))) {
         warn(original, "InvalidAnnotation", &format!("{key} must be true or false; it is ignored"));
@@ -139,7 +139,7 @@ pub(crate) fn decide(world: &OnCluster, turn: &mut Turn, id: &ReflectionId) -> F
     };
     if let Some(why) = trouble {
         let kind_at_home = if is_own { Kind::Namespace } else { id.kind };
-        turn.tell(Note::warning(kind_at_home, &original.meta, "NotReflected", why));
+        turn.warn(kind_at_home, &original.meta, "NotReflected", why);
     }
     flow
 }
@@ -261,7 +261,7 @@ fn reflect(
         let message = format!(
             "the host could not give it {shown}, so it answers at {real}; use its name, or make it again"
         );
-        turn.tell(Note::warning(id.kind, &original.meta, "AddressTaken", message));
+        turn.warn(id.kind, &original.meta, "AddressTaken", message);
     }
     let was_sent = copy.synced.contains(&digest) && is_same_source;
     let is_current = was_sent && copy.passed_on == fingerprint(&passed_on);
@@ -292,7 +292,7 @@ fn reflect(
         "the remote does not keep {}{field} as written; it may not know the field, or a controller changes it",
         id.kind.name()
     );
-    turn.tell(Note::warning(id.kind, &original.meta, "ReflectedInPart", message));
+    turn.warn(id.kind, &original.meta, "ReflectedInPart", message);
     Ok(Supply::Ready)
 }
 

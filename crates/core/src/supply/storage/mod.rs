@@ -12,7 +12,7 @@ pub use progress::obstacle;
 use serde_json::{Value, json};
 
 use super::store;
-use crate::api::{Json, Key, Kind, Meta, Request, Side, clip, is_name, marks, short_hash};
+use crate::api::{Json, Key, Kind, Meta, Request, Side, clip, is_name, is_terminating, marks, short_hash};
 use crate::engine::{Flow, Halt, Note, Turn};
 use crate::model::{Claim, Dependency, HomePod, OnCluster, Owner, StorageClass, Supply, Volume, World};
 use crate::naming::{misplaced, with_suffix};
@@ -92,7 +92,7 @@ fn provision(world: &OnCluster, turn: &mut Turn, claim: &Claim) -> Flow {
         if !class.waits {
             let message =
                 format!("storage class {} needs volumeBindingMode: WaitForFirstConsumer", claim.class);
-            turn.tell(Note::warning(Kind::Claim, &claim.meta, "ProvisioningFailed", message));
+            turn.warn(Kind::Claim, &claim.meta, "ProvisioningFailed", message);
         }
         return Ok(());
     }
@@ -190,7 +190,7 @@ fn adopt(world: &OnCluster, turn: &mut Turn, volume: &Volume) -> Flow<Supply> {
     }
     turn.wake_at(turn.now + LOOK_AGAIN);
     let found = turn.read(Request::get(Side::Remote, Kind::Claim, place))?;
-    let Some(claim) = found.filter(|claim| !Meta::read(claim).terminating) else {
+    let Some(claim) = found.filter(|claim| !is_terminating(claim)) else {
         return Ok(Supply::Blocked(format!("the remote has no claim {place} to adopt")));
     };
     let in_our_namespace =
@@ -237,7 +237,7 @@ pub fn decide(world: &OnCluster, turn: &mut Turn, name: &Arc<str>) -> Flow<Suppl
                 "the remote's claim {} has no volume at home; it is kept until you delete it",
                 found.meta.key
             );
-            turn.tell(Note::warning(Kind::Node, &world.about_node(), "ClaimFound", message));
+            turn.warn(Kind::Node, &world.about_node(), "ClaimFound", message);
         }
         return Ok(Supply::Unused);
     };

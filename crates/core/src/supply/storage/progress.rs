@@ -81,7 +81,7 @@ pub fn decide(world: &OnCluster, turn: &mut Turn, claim: &Claim, volume: &Volume
 
 /// Only its Events say why a claim is Pending.
 fn events_of(turn: &mut Turn, remote: &RemoteClaim) -> Flow<Vec<Value>> {
-    let query = Query { field: Some(("involvedObject.uid", remote.meta.uid.clone())), ..Query::default() };
+    let query = Query::by_field("involvedObject.uid", &remote.meta.uid);
     let list = turn.fetch(Request::list(Side::Remote, Kind::Event, &remote.meta.key.namespace, query))?;
     Ok(list["items"].items().to_vec())
 }
@@ -120,7 +120,7 @@ pub fn show(world: &OnCluster, turn: &mut Turn, claim: &Claim, why: Option<(Lack
         None => status.retain("conditions", |condition| condition["type"] != marks::REMOTE_BOUND),
     }
     if let Some((reason, message)) = why.filter(|(reason, _)| *reason != Lack::Provisioning) {
-        turn.tell(Note::warning(Kind::Claim, &claim.meta, reason.into(), message));
+        turn.warn(Kind::Claim, &claim.meta, reason.into(), message);
     }
     if let Some(patch) = merge_diff(&shown, &status) {
         let patch = json!({"status": patch});

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::{ACCESS_MODES, HOME_FIELDS};
 use crate::api::{Json, Kind, Patch, Request, Side, fingerprint, marks, quantity};
 use crate::config::Config;
-use crate::engine::{Flow, Note, Turn};
+use crate::engine::{Flow, Turn};
 use crate::model::{Claim, Owner, RemoteClaim, StorageClass, Volume};
 use crate::spec::metadata;
 
@@ -33,7 +33,7 @@ pub fn follow(turn: &mut Turn, claim: &Claim, volume: &Volume, remote: &RemoteCl
     let (spec, passed_on) = (claim.spec.unpack(), claim.passed_on.unpack());
     let warn = |turn: &mut Turn, reason, why: &str| {
         let message = format!("the remote's claim {} is not changed: {why}", volume.place);
-        turn.tell(Note::warning(Kind::Claim, &claim.meta, reason, message));
+        turn.warn(Kind::Claim, &claim.meta, reason, message);
     };
     let send = |turn: &mut Turn, reason, patch| {
         let request = Request::patch(Side::Remote, Kind::Claim, &remote.meta, Patch::Merge, patch);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use holdfast_core::api::{Id, Input, Json, Kind, Meta, Query, Side, Start, Watch, WatchEvent};
+use holdfast_core::api::{Id, Input, Kind, Meta, Query, Side, Start, Watch, WatchEvent, holds, label};
 use holdfast_core::naming::installed::COMPONENT;
 use serde_json::Value;
 use tokio::sync::{mpsc, watch};
@@ -25,14 +25,14 @@ pub struct Roster {
 }
 
 fn note(roster: &mut Roster, pod: &Value, exists: bool) {
-    let (meta, status) = (Meta::read(pod), &pod["status"]);
-    let pods = match pod["metadata"]["labels"][COMPONENT].text() {
+    let meta = Meta::read(pod);
+    let pods = match label(pod, COMPONENT) {
         "relay" => &mut roster.relays,
         "capture" => &mut roster.capturers,
         _ => return,
     };
-    if exists && !meta.terminating && status["phase"] == "Running" {
-        pods.insert(meta.key.name, status["conditions"].item("type", "Ready")["status"] == "True");
+    if exists && !meta.terminating && pod["status"]["phase"] == "Running" {
+        pods.insert(meta.key.name, holds(pod, "Ready"));
     } else {
         pods.remove(&meta.key.name);
     }
