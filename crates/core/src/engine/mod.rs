@@ -11,7 +11,7 @@ mod replies;
 mod slots;
 mod table;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod turn;
 mod watcher;
 mod wire;

@@ -1,8 +1,34 @@
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use super::{Changes, Engine, Subject, TURNS_AT_A_STRETCH, Table, Turn, patiently};
-use crate::api::Instant;
+use serde_json::Value;
+
+use super::{
+    Changes, Engine, Flow, Halt, Memory, Reading, Subject, TURNS_AT_A_STRETCH, Table, Turn, patiently,
+};
+use crate::api::{Instant, Request, fingerprint};
+
+/// Runs a decision to its end now, and again after `seconds`. Its reads get their `answer`.
+pub fn settle<T>(
+    seconds: u64,
+    answer: impl Fn(&Request) -> Option<Value>,
+    decide: impl Fn(&mut Turn) -> Flow<T>,
+) -> Flow<T> {
+    let mut memory = Memory::default();
+    let mut run = |now| loop {
+        let mut turn = Turn::new(now, std::mem::take(&mut memory));
+        let flow = decide(&mut turn);
+        memory = turn.memory;
+        let Err(Halt::Send(read, _)) = flow else { return flow };
+        memory.readings.push(Reading {
+            request: fingerprint(&read),
+            sent: now,
+            answer: answer(&read).map(Arc::new),
+        });
+    };
+    drop(run(Instant(0)));
+    run(Instant(seconds * 1000))
+}
 
 static SHARE: LazyLock<Arc<str>> = LazyLock::new(Arc::default);
 

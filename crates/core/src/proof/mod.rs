@@ -10,6 +10,8 @@ mod storage;
 mod succession;
 mod survey;
 mod tenant;
+#[cfg(test)]
+mod tests;
 mod word;
 
 use std::time::Duration;

@@ -151,6 +151,8 @@ mod tests {
         let part = |node, component| json!({"metadata": {"labels": {marks::PEERING: node, installed::COMPONENT: component}}});
         for (mode, side, kind, object, expected) in [
             (Mode::Keep, Side::Home, Kind::Pod, part("edge", "gateway"), true),
+            (Mode::Drain, Side::Home, Kind::Pod, part("edge", "gateway"), true),
+            (Mode::Drain, Side::Home, Kind::Pod, part("edge", "agent"), false),
             (Mode::Drain, Side::Home, Kind::Pod, part("other", "gateway"), false),
             (Mode::Keep, Side::Home, Kind::ServiceAccount, part("edge", "agent"), false),
             (Mode::Drain, Side::Home, Kind::Pod, pod("edge"), true),
@@ -167,6 +169,42 @@ mod tests {
             let proof = Proof::unpeered(&word(mode), side, kind, &object);
             assert_eq!(proof.is_some(), expected, "{mode:?} {kind:?} {object}");
         }
+    }
+
+    #[test]
+    fn only_helms_record_of_the_nodes_own_release_goes() {
+        let goes = |mode, node, [namespace, owner, name]: [&str; 3]| {
+            let release = json!({"meta.helm.sh/release-name": "r", "meta.helm.sh/release-namespace": "n"});
+            let role = json!({"metadata": {"labels": {marks::PEERING: node}, "annotations": release}});
+            let secret =
+                json!({"metadata": {"namespace": namespace, "labels": {"owner": owner, "name": name}}});
+            Proof::uninstalled(&word(mode), Side::Home, &role, &secret).is_some()
+        };
+        let own = ["n", "helm", "r"];
+        assert!(
+            goes(Mode::Drain, "edge", own)
+                && !goes(Mode::Keep, "edge", own)
+                && !goes(Mode::Drain, "other", own)
+        );
+        assert!(![["x", "helm", "r"], ["n", "x", "r"], ["n", "helm", "x"]].iter().any(|it| goes(
+            Mode::Drain,
+            "edge",
+            *it
+        )));
+    }
+
+    #[test]
+    fn there_is_no_word_but_on_that_node_with_its_cordon_and_that_mode() {
+        let is_borne = |name, cordoned, mode| {
+            let metadata = json!({"name": name, "annotations": {marks::UNPEERING: "drain"}});
+            let node = Node::read(&json!({"metadata": metadata, "spec": {"unschedulable": cordoned}}).into());
+            Word::borne_by(&node, &config(), mode).is_some()
+        };
+        assert!(
+            !is_borne("other", true, Mode::Drain)
+                && !is_borne("edge", false, Mode::Drain)
+                && !is_borne("edge", true, Mode::Keep)
+        );
     }
 
     #[test]

@@ -203,6 +203,13 @@ mod tests {
     }
 
     #[test]
+    fn an_opening_covers_only_the_charts_policies() {
+        let ordered = Ordered { name: "a", namespace: "team", secret: &Value::Null, order: &Order::Open };
+        let goes = |kind, tenant| ordered.removal(kind, &labelled(json!({marks::TENANT: tenant}))).is_some();
+        assert!(goes(Kind::NetworkPolicy, "a") && !goes(Kind::NetworkPolicy, "b") && !goes(Kind::Pod, "a"));
+    }
+
+    #[test]
     fn only_the_reservation_of_this_review_is_released() {
         let review = |uid: &str| json!({"request": {"uid": uid}});
         let made = |config: &Config, uid| {

@@ -5,6 +5,7 @@ mod copies;
 mod entries;
 mod exhaustive;
 mod garbage;
+mod life_cycle;
 mod machines;
 mod namespaces;
 mod neighbours;

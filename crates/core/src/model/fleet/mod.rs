@@ -230,3 +230,25 @@ impl Fleet {
         self.polling.keep(|id| named.contains(id) || self.entries.contains_key(id));
     }
 }
+
+#[cfg(test)]
+impl Fleet {
+    /// With one machine, of whose entry `facts` has the machine, the report and the flags.
+    pub fn holding(facts: &serde_json::Value) -> Self {
+        let [estranged, answers, silent] = ["estranged", "answers", "silent"].map(|flag| facts[flag] == true);
+        let machine: Machine = serde_json::from_value(facts["machine"].clone()).unwrap();
+        let (report, since) = (serde_json::from_value(facts["report"].clone()).unwrap(), Instant(0));
+        let entry = Entry {
+            machine,
+            listed: true,
+            estranged,
+            denied: false,
+            report,
+            answers,
+            blind_since: None,
+            silent,
+            since,
+        };
+        Self { entries: [(entry.id().clone(), entry)].into(), ..Self::default() }
+    }
+}

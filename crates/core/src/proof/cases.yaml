@@ -1,0 +1,177 @@
+# The evidence that each proof needs. A row is a verdict, and then changes to merge into `usual`. The changes of a
+# proof's first row hold for all its rows. A verdict is a reason, `no`, `waits`, or what a survey has found.
+#
+# `pod`, `twin` and `node` are in the caches, unless `uncached` names them. `home` and `remote` are what consistent
+# reads find, by kind. `machine`, `report` and three flags make the fleet's one entry. `seconds` pass before the verdict.
+words:
+  - &record {format: 1, pod: p, remote: r, namespace: shop, name: web, uid: t}
+  - &pod {metadata: {namespace: shop, name: web, uid: p}, spec: {nodeName: v}, status: {phase: Running}, record: *record}
+  - &labels {holdfast.dev/home: h, holdfast.dev/node: v, holdfast.dev/pod-uid: p}
+  - &twin {metadata: {namespace: shop, name: web, uid: t, labels: *labels, annotations: {holdfast.dev/format: "1",
+      holdfast.dev/home-namespace: shop, holdfast.dev/home-name: web, holdfast.dev/home-created: "2025-01-01T00:00:00Z"}}}
+  - &copy {type: Opaque, metadata: {namespace: shop, name: s, uid: c, labels: *labels, annotations: {holdfast.dev/format: "1",
+      holdfast.dev/home-namespace: shop, holdfast.dev/home-name: s, holdfast.dev/home-volume: pv}}}
+  - &volume {metadata: {name: pv, annotations: {holdfast.dev/format: "1", holdfast.dev/remote-id: r}}, status: {phase: Released},
+      spec: {persistentVolumeReclaimPolicy: Delete, csi: {driver: remote.holdfast.dev, volumeHandle: shop/s}, claimRef: {namespace: shop, name: s, uid: k}}}
+  - &going {metadata: {deletionTimestamp: "2025-01-01T00:00:00Z"}}
+  - &failed {status: {phase: Failed}}
+  - &anothers {metadata: {labels: {holdfast.dev/pod-uid: q}}}
+  - &strangers {metadata: {labels: {holdfast.dev/home: x}}}
+  - &once {spec: {restartPolicy: Never}}
+  - &unrecorded {record: {uid: null}}
+  - &tainted {spec: {taints: [{key: node.kubernetes.io/out-of-service}]}}
+  - &draining {metadata: {annotations: {holdfast.dev/unpeering: drain}}}
+  - &condemning {metadata: {annotations: {holdfast.dev/verdict: t}}}
+  - &untagged {tags: {holdfast.dev/pod-uid: null}}
+
+usual:
+  pod: *pod
+  twin: *twin
+  copy: *copy
+  node: {metadata: {name: v, annotations: {holdfast.dev/remote-id: r}}}
+  ids: {home: h, remote: r}
+  machine: {id: t, state: running, type: small, addresses: [10.0.0.1, 10.0.0.2], interrupted: false, tags: {holdfast.dev/pod-uid: p}}
+
+proofs:
+  home_pod_terminating:
+    - [PodDeleted, {pod: *going}]
+    - ["no", {twin: *anothers}]
+    - ["no", {pod: {metadata: {deletionTimestamp: null}}}]
+  twin_ended:
+    - [TwinEnded, {twin: *failed}]
+    - ["no", {twin: *anothers}]
+    - ["no", {pod: *once}]
+    - ["no", {twin: {status: {phase: Running}}}]
+    - ["no", {twin: {status: {reason: DeadlineExceeded}}}]
+  superseded:
+    - [Superseded, {other: *twin}, {other: {metadata: {uid: u}}}]
+    - ["no", {pod: *unrecorded}]
+    - ["no", {twin: *failed}]
+    - ["no", {other: *anothers}]
+    - ["no", {other: {metadata: {uid: t}}}]
+  orphaned:
+    - [OrphanReleased, {twin: {metadata: {annotations: {holdfast.dev/released: "true"}}}}]
+    - ["no", {twin: {metadata: {annotations: {holdfast.dev/verdict: adopt}}}}]
+    - ["no", {home: {Pod: *pod}}]
+    - [waits, {ids: {home: x}}]
+  twin_gone:
+    - [TwinGone, {pod: *going}]
+    - ["no", {remote: {Pod: *twin}}]
+    - ["no", {pod: {metadata: {deletionTimestamp: null}}}]
+  out_of_service:
+    - [OutOfService, {pod: *going, home: {Node: *tainted}}]
+    - ["no", {home: {Node: {spec: null}}}]
+    - ["no", {pod: {metadata: {deletionTimestamp: null}}}]
+  failover:
+    - [Failover, {cut: true, seconds: 30}]
+    - ["no", {seconds: 29}]
+    - ["no", {pod: *once}]
+  spent:
+    - [TemplateSpent, {seconds: 600}]
+    - ["no", {seconds: 599}]
+    - ["no", {copy: {metadata: {annotations: {holdfast.dev/armed: "true"}}}}]
+    - [TemplateSpent, {copy: {metadata: {annotations: {holdfast.dev/armed: "true", holdfast.dev/released: "true"}}}}]
+  unused:
+    - [Unused, {home: {Pod: *pod}, remote: {Pod: *twin}}]
+    - [waits, {pod: {spec: {imagePullSecrets: [{name: s}]}}}]
+    - [waits, {twin: {spec: {imagePullSecrets: [{name: s}]}}}]
+    - [waits, {uncached: [pod]}]
+    - [waits, {uncached: [twin]}]
+    - [waits, {pod: {record: null}}]
+  outdated:
+    - [Outdated, {remote: {Secret: *copy}, home: {Secret: {type: other}}}]
+    - ["no", {home: {Secret: {type: Opaque}}}]
+    - [Outdated, {home: {Secret: {type: Opaque}}, remote: {Secret: {immutable: true}}}]
+    - ["no", {remote: {Secret: {metadata: {uid: d}}}}]
+  unlisted:
+    - [KindUnlisted, {copy: {kind: Widget}}]
+    - ["no", {copy: {kind: Secret}}]
+    - ["no", {copy: *strangers}]
+    - ["no", {copy: {metadata: {name: child}}}]
+    - ["no", {copy: *going}]
+  withdrawn:
+    - [SourceDeleted]
+    - [waits, {home: {Service: {metadata: {name: s}}}}]
+    - [SourceUnreflected, {home: {Service: {metadata: {name: s, annotations: {holdfast.dev/reflect: "false"}}}}}]
+  claim_deleted:
+    - [ClaimDeleted, {volume: *volume, home: {PersistentVolume: *volume}, remote: {PersistentVolumeClaim: *copy}}]
+    - [waits, {home: {PersistentVolume: {status: {phase: Bound}}}}]
+    - [waits, {home: {PersistentVolume: {metadata: {uid: new}}}}]
+    - [waits, {home: {PersistentVolumeClaim: {metadata: {uid: k}}}}]
+    - [ClaimDeleted, {home: {PersistentVolumeClaim: {metadata: {uid: new}}}}]
+    - ["no", {remote: {PersistentVolumeClaim: *going}}]
+    - [DataGone, {remote: {PersistentVolumeClaim: *strangers}}]
+    - [DataGone, {remote: {PersistentVolumeClaim: {metadata: {annotations: {holdfast.dev/home-volume: other}}}}}]
+    - ["no", {remote: {PersistentVolumeClaim: null}, volume: *going, home: {PersistentVolume: *going}}]
+  relay_left:
+    - [RelayLeft]
+    - ["no", {remote: {Pod: {status: {conditions: [{type: Ready, status: "True"}]}}}}]
+  own_slice:
+    - [SliceWithdrawn]
+    - ["no", {pod: {metadata: {name: another}}}]
+  obsolete:
+    - [StandInObsolete, {obsolete: true, seconds: 600}]
+    - ["no", {seconds: 599}]
+    - ["no", {obsolete: false}]
+  of_pods:
+    - [1 twins, {remote: {Pod: *twin}}]
+    - ["0 twins, estranged", {remote: {Pod: *strangers}}]
+    - [0 twins, {remote: {Pod: *anothers}}, {remote: {Pod: {metadata: {uid: u}}}}]
+    - [0 twins, {remote: {Pod: null}, pod: *unrecorded}]
+    - [waits, {ids: {remote: x}}]
+
+  surplus:
+    - [Surplus, {machine: *untagged, report: {}, answers: true, uncached: [pod], seconds: 5}]
+    - ["no", {seconds: 4}]
+    - [Surplus, {seconds: 0, node: *draining}]
+    - ["no", {answers: false}]
+    - ["no", {machine: {tags: {holdfast.dev/pod-uid: p}}}]
+  logs_kept:
+    - [FinishedWhileUnpeering, {pod: *failed, twin: *failed, node: *draining}]
+    - ["no", {twin: *anothers}]
+    - ["no", {pod: {status: {phase: Running}}}]
+    - ["no", {twin: {status: {phase: Running}}}]
+  spoilt:
+    - [Spoilt, {twin: *failed, pod: *unrecorded}, {pod: {status: {phase: Pending}}}]
+    - ["no", {twin: *anothers}]
+    - ["no", {twin: {metadata: {uid: u}}}]
+    - ["no", {twin: {status: {phase: Running}}}]
+    - ["no", {pod: {record: {uid: t}}}]
+    - ["no", {pod: {status: {phase: Running}}}]
+    - ["no", {report: {allowed: true}}]
+  machine_spent:
+    - ["no", {machine: *untagged, uncached: [pod]}]
+    - ["no", {report: {stop: 5}, seconds: 19}]
+    - [GraceOver, {report: {stop: 5}, seconds: 20}]
+    - [MachineCondemned, {node: *condemning, home: {Node: *condemning}}]
+    - [waits, {node: *condemning, home: {Node: {}}}]
+    - [MachineCondemned, {silent: true, node: *draining, home: {Node: *draining}}]
+    - ["no", {node: *draining, home: {Node: *draining}}]
+    - ["no", {silent: true}]
+  of_machines:
+    - [1 twins]
+    - ["1 twins, estranged", {estranged: true}]
+    - [1 twins, {estranged: true, machine: {state: gone}}]
+    - [1 twins, {estranged: true, pod: {record: {uid: null, attempt: {claim: t}}}}]
+    - ["1 twins, estranged", {estranged: true, machine: *untagged}]
+    # Its tags may only lag.
+    - [waits, {machine: *untagged}]
+    - [waits, {machine: *untagged, silent: true}]
+    - ["1 twins, estranged", {machine: *untagged, seconds: 600}]
+    - [1 twins, {machine: *untagged, seconds: 600, report: {}}]
+    - [1 twins, {machine: *untagged, seconds: 600}, {machine: {state: stopped}}]
+    - [1 twins, {machine: *untagged}, {machine: {state: gone}}]
+    # A claim that no tag shows.
+    - [waits, {machine: *untagged, pod: {record: {uid: null, attempt: {claim: t}}}}]
+    - [1 twins, {machine: *untagged, pod: {record: {uid: null, attempt: {claim: t}}}, silent: true}]
+    - [waits, {machine: *untagged, pod: {record: {uid: null, attempt: {claim: t}}}, silent: true}, {machine: {state: stopped}}]
+    # A run whose record was lost.
+    - [waits, {pod: *once}, {pod: *unrecorded}, {report: {}}]
+    - [1 twins, {pod: *once}, {pod: *unrecorded}, {report: {allowed: true}}]
+    - [1 twins, {pod: *once}, {pod: *unrecorded}, {report: {}, seconds: 600}]
+    - [waits, {pod: *once}, {pod: *unrecorded}, {seconds: 600}]
+    - [1 twins, {pod: *once}, {pod: *unrecorded}, {seconds: 600, machine: {state: stopped}}]
+    - [1 twins, {pod: *once}, {pod: *unrecorded}, {pod: *failed}]
+    - [1 twins, {pod: *once}, {pod: *unrecorded}, {pod: {status: {phase: Pending}}}]
+    - [1 twins, {pod: *once}]
+    - [1 twins, {pod: *unrecorded}]
