@@ -119,6 +119,19 @@ proofs:
     - [0 twins, {remote: {Pod: *anothers}}, {remote: {Pod: {metadata: {uid: u}}}}]
     - [0 twins, {remote: {Pod: null}, pod: *unrecorded}]
     - [waits, {ids: {remote: x}}]
+    - [0 twins, {layout: "single:elsewhere"}]
+    - [0 twins, {confined: true}]
+    - ["0 twins, estranged", {confined: true, remote: {Namespace: {metadata: {name: shop}}}}]
+    - [0 twins, {confined: true, remote: {Namespace: {metadata: {name: shop}}}, pod: *unrecorded}]
+  of_list:
+    - [1 twins, {remote: {Pod: *twin}}]
+    - [0 twins, {remote: {Pod: *strangers}}]
+    - [0 twins, {remote: {Pod: *anothers}}]
+  covers:
+    - ["true", {other: *twin}]
+    - ["false", {other: {metadata: {namespace: elsewhere}}}]
+    - ["true", {pod: *once}]
+    - ["false", {pod: *once, other: {metadata: {name: another}}}]
 
   surplus:
     - [Surplus, {machine: *untagged, report: {}, answers: true, uncached: [pod], seconds: 5}]
@@ -154,6 +167,8 @@ proofs:
     - [1 twins, {estranged: true, machine: {state: gone}}]
     - [1 twins, {estranged: true, pod: {record: {uid: null, attempt: {claim: t}}}}]
     - ["1 twins, estranged", {estranged: true, machine: *untagged}]
+    - ["1 twins, by asking its guest", {report: {}, answers: true}]
+    - [1 twins, {report: {allowed: true}, answers: true}]
     # Its tags may only lag.
     - [waits, {machine: *untagged}]
     - [waits, {machine: *untagged, silent: true}]

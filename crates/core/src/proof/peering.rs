@@ -158,6 +158,7 @@ mod tests {
             (Mode::Drain, Side::Home, Kind::Pod, pod("edge"), true),
             (Mode::Drain, Side::Home, Kind::Pod, pod("other"), false),
             (Mode::Keep, Side::Home, Kind::Pod, pod("edge"), false),
+            (Mode::Drain, Side::Home, Kind::Node, json!({"metadata": {"uid": "n"}}), true),
             (Mode::Drain, Side::Home, Kind::Node, json!({"metadata": {"uid": "another"}}), false),
             (Mode::Drain, Side::Home, Kind::Secret, marked("edge"), false),
             (Mode::Drain, Side::Remote, Kind::Secret, marked("edge"), true),

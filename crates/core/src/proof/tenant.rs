@@ -179,6 +179,7 @@ mod tests {
             (Kind::Pod, twin("a", "h", "orphan"), [false, false, true]),
             (Kind::Pod, twin("a", "lost", "orphan"), [false, false, true]),
             (Kind::Claim, twin("a", "h", "p"), [false, false, true]),
+            (Kind::Role, twin("a", "h", "p"), [false; 3]),
             (Kind::Pod, twin("b", "h", "p"), [false; 3]),
             (Kind::Pod, twin("a", "stranger", "p"), [false; 3]),
             (Kind::Pod, elsewhere, [false; 3]),
@@ -196,7 +197,7 @@ mod tests {
         ] {
             let covered = orders.each_ref().map(|order| {
                 let ordered = Ordered { name: "a", namespace: "team", secret: &secret, order };
-                Proof::tenant_ordered(&ordered, kind, &object).is_some()
+                Proof::tenant_ordered(&ordered, kind, &object).is_some_and(|proof| proof.is_lasting())
             });
             assert_eq!(covered, expected, "{kind:?} {object}");
         }
@@ -221,9 +222,14 @@ mod tests {
             service
         };
         let own = config("a", "h");
-        let answers = [made(&own, "1"), made(&own, "2"), made(&config("b", "h"), "1"), labelled(json!({}))];
-        let released = answers.map(|service| Proof::reservation(&own, &review("1"), &service).is_some());
-        assert_eq!(released, [true, false, false, false]);
+        let mut moved = made(&own, "1");
+        moved["metadata"]["name"] = "moved".into();
+        let answers =
+            [made(&own, "1"), made(&own, "2"), made(&config("b", "h"), "1"), moved, labelled(json!({}))];
+        let released = answers.map(|service| {
+            Proof::reservation(&own, &review("1"), &service).is_some_and(|it| it.is_lasting())
+        });
+        assert_eq!(released, [true, false, false, false, false]);
     }
 
     #[test]

@@ -1,5 +1,7 @@
 //! Plays the cases of `cases.yaml`, whose head says how they are written.
 
+use std::cell::Cell;
+
 use serde_json::{Value, json};
 
 use super::*;
@@ -83,6 +85,11 @@ fn verdict(name: &str, case: &Value, world: &OnFleet, turn: &mut Turn) -> Flow<S
         "logs_kept" => Proof::logs_kept(world, turn, pod, &twin),
         "spoilt" => Proof::spoilt(pod, &twin, entry),
         "machine_spent" => Proof::machine_spent(world, turn, entry)?,
+        "covers" => return Ok(survey(turn)?.covers(&other).to_string()),
+        "of_list" => {
+            let list = Request::list(Side::Remote, Kind::Pod, "", Query::default());
+            return found(Survey::of_list(world, turn, pod, list, Twin::read)?);
+        }
         "of_pods" => return found(survey(turn)?),
         "of_machines" => return found(Survey::of_machines(world, turn, pod)?),
         _ => panic!("there is no proof {name}"),
@@ -91,9 +98,14 @@ fn verdict(name: &str, case: &Value, world: &OnFleet, turn: &mut Turn) -> Flow<S
 }
 
 fn play(name: &str, case: &Value) -> String {
-    let (config, changes) = (Config::new("v", "h"), &mut Changes::default());
+    let layout = case["layout"].as_str().unwrap_or("same").parse().unwrap();
+    let (config, changes) = (Config { layout, ..Config::new("v", "h") }, &mut Changes::default());
     let (home, mut node) = (Home::new(&config, Watcher::new(Side::Home, None)), VirtualNode::default());
-    let mut remote = Remote::new(Watcher::new(Side::Remote, None), Reach::Everywhere, Reach::Nothing);
+    let mut remote = Remote::new(
+        Watcher::new(Side::Remote, None),
+        Reach::confined_if(case["confined"] == true),
+        Reach::Nothing,
+    );
     let is_cached = |what: &str| !case["uncached"].items().contains(&what.into());
     node.file_node(Update::Present(Via::List, &case["node"].clone().into()), changes);
     node.file_node(Update::Synced(&"".into(), 1), changes);
@@ -105,8 +117,12 @@ fn play(name: &str, case: &Value) -> String {
     let world = World { config: &config, home: &home, node: &node, remote: &remote };
     let world = OnFleet { world, fleet: &Fleet::holding(case), settings: &Settings::new(Driver::Local) };
     let seconds = case["seconds"].as_u64().unwrap_or(0);
-    settle(seconds, |read| answer(case, read), |turn| verdict(name, case, &world, turn))
-        .unwrap_or("waits".into())
+    let asked = Cell::new("");
+    let answer = |read: &Request| {
+        (read.kind == Kind::Guest).then(|| asked.set(", by asking its guest"));
+        answer(case, read)
+    };
+    settle(seconds, answer, |turn| verdict(name, case, &world, turn)).unwrap_or("waits".into()) + asked.get()
 }
 
 #[test]

@@ -3,10 +3,10 @@
 use holdfast_core::api::{Failure, Json, Key, Kind, Side, WatchEvent, marks};
 use holdfast_core::config::{AllowList, Layout, Relayed, Routes};
 use holdfast_core::network::Ipv4Net;
+use holdfast_sim::Stage;
 use holdfast_sim::acts::Act;
 use holdfast_sim::names::{NODE, at_home};
 use holdfast_sim::server::Guarded;
-use holdfast_sim::{Stage, Tamper};
 use serde_json::{Value, json};
 
 use crate::scripted::{PLAIN, pass, run_agent};
@@ -88,7 +88,13 @@ fn turn_to(stage: &mut Stage, word: &str) {
             stage.tamper.event =
                 |watch, it| (watch.side == Side::Home || !matches!(it, WatchEvent::Changed(_))).then_some(it)
         }
-        "mended" => stage.tamper = Tamper::NONE,
+        "deaf" => stage.tamper.event = |watch, it| (watch.side == Side::Home).then_some(it),
+        "confined" => config.confined = Some("baseline".into()),
+        "locked out" => {
+            stage.tamper.call =
+                |_, call| call.creates(Kind::RoleBinding).then(|| Err(Failure::refused("no")));
+            Act::Unbind.perform(stage);
+        }
         "statuses refused" => stage.home.guards = Some(Guarded::ContainerStatuses),
         "records refused" => stage.home.guards = Some(Guarded::Record),
         _ => panic!("there is no step {word:?}"),

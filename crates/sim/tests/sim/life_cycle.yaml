@@ -102,8 +102,20 @@ scenarios:
     - [stop, {delete: {twin: 0}}, {pod: {record: null}}, records refused, start]
     - then: {pod: {status: {phase: Failed}}}
   a stand-in takes no new pod:
-    - [start, stand-in, start, {pod: {}}, {wait: 15}]
-    - then: {pod: {record: null}}
+    - [start, {node: {metadata: {annotations: {holdfast.dev/unpeering: drain, holdfast.dev/disconnected: "true"}}}}, {wait: 3}]
+    - [stand-in, start, {pod: {}}, {wait: 15}]
+    - then: {pod: {record: null, status: {reason: null}}, said: leading}
+  a remote that locks the agent out is named:
+    - [confined, {pod: {}}, start, {wait: 5}, {twin: *running}, locked out, {wait: 60}]
+    - then: {pod: {status: {phase: Running, reason: RemoteRefused}}}
+  marks outrank a record that has been spoilt:
+    - *runs-once
+    - pod: {record: {uid: null, name: wrong}}
+    - then: {pod: {record: {name: a, uid: r}, status: {phase: Running}}}
+  but not once a read has shown that the twin is gone:
+    - *runs-once
+    - [deaf, {delete: {twin: 0}}, {pod: {record: {uid: null}}}]
+    - then: {pod: {status: {phase: Failed}}}
 
   # Lost twins.
   a lost twin counts as a restart, and ends as a kubelet would say it:
@@ -212,6 +224,10 @@ scenarios:
     - *runs
     - [{pod: {metadata: {finalizers: [held]}}}, {delete: {pod: 30}}, {delete: {twin: 0}}]
     - then: {pod: {status: {phase: Failed}}}
+  a pod waits for the orphan that it is about to adopt:
+    - *runs
+    - [stop, {delete: {pod: 0}}, {pod: {metadata: {annotations: {holdfast.dev/adopts: r3}}}}, {delete: {pod: 2}}, start, {wait: 5}]
+    - then: {pod: {}, twin: {metadata: {uid: r3}}}
   a node that is out of service lets a twin stop in good order, but not for ever:
     - *runs
     - [{node: *out-of-service}, {delete: {pod: 2}}, {wait: 3}]

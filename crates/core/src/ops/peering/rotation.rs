@@ -57,6 +57,8 @@ mod tests {
         let replaced = [("peer", "relay"), ("peer", "keeper"), ("other", "relay")].map(|(namespace, part)| {
             succession.replace(&json!({"metadata": {"namespace": namespace, "labels": {crate::naming::installed::COMPONENT: part}}}))
         });
-        assert_eq!(replaced.map(|request| request.is_some()), [true, false, false]);
+        let is_lasting = |request: Request| matches!(request.verb, Verb::Delete(it) if it.options()["preconditions"]["resourceVersion"].is_null());
+        assert_eq!(replaced.map(|request| request.is_some_and(is_lasting)), [true, false, false]);
+        assert!(Succession::ordered(&new).is_some());
     }
 }

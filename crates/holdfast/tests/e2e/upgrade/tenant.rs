@@ -16,7 +16,7 @@ const RELEASED_IMAGE: &str = "lab.test/holdfast:released";
 
 async fn facts(tenant: &Tenant<'_>) -> Result<Facts> {
     let made = kubectl_get(&tenant.host.cluster, &format!("{KINDS} -n {TEAM} -l {}", tenant.made())).await?;
-    // The release can lose a race for the API server's own Service, which this build then replaces.
+    // The API server's own Service is replaced if it has the wrong address.
     let own =
         tenant.get(&format!("{KINDS},persistentvolumes --field-selector=metadata.name!=kubernetes")).await?;
     Ok(Facts::of(&[own, made]))
@@ -32,6 +32,9 @@ pub async fn upgrade(host: &Host, released: &Path) -> Result<()> {
     eventually(PATIENCE, "the tenant to take its workloads", || tenant.apply(&wanted)).await?;
     tenant.until("pods", |pods| is_settled(pods, RUNNING)).await?;
     tenant.attempt("exec db-0 -- sh -c", &["echo kept >/data/file"]).await?.ok()?;
+    // The API server makes it again at a wrong address, as when the release has lost its race for it.
+    tenant.kubectl("delete service kubernetes").await?;
+    tenant.until("service kubernetes", |_| true).await?;
     let before = facts(&tenant).await?;
     assert_eq!(before.records(), RUNNING + 1);
     Said::by(old("snapshot a released.db")).await?.ok()?;
