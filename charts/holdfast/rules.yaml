@@ -26,6 +26,7 @@ lease:
   - {apiGroups: ["coordination.k8s.io"], resources: [leases], verbs: [get, list, watch, create, patch]}
 policies:
   - {apiGroups: ["holdfast.dev"], resources: [offloadpolicies], verbs: [list, watch]}
+  - {apiGroups: ["batch"], resources: [jobs], verbs: [list, watch]}
   - {apiGroups: [""], resources: [namespaces], verbs: [patch]}
 liqo:
   - {apiGroups: ["offloading.liqo.io"], resources: [namespaceoffloadings], verbs: [list, watch]}

@@ -4,7 +4,7 @@ metadata:
   name: offloadpolicies.holdfast.dev
   labels: {holdfast.dev/side: home}
   # `holdfast peer` never replaces a definition that has a higher number here.
-  annotations: {holdfast.dev/format: "1"}
+  annotations: {holdfast.dev/format: "2"}
 spec:
   group: holdfast.dev
   scope: Namespaced
@@ -15,6 +15,7 @@ spec:
       storage: true
       additionalPrinterColumns:
         - {name: Pods, type: string, jsonPath: .spec.pods}
+        - {name: Order, type: string, jsonPath: .spec.order}
         - {name: Nodes, type: string, jsonPath: .spec.nodes}
         - {name: Remote namespace, type: string, jsonPath: .spec.remoteNamespace}
         - {name: On partition, type: string, jsonPath: .spec.onPartition}
@@ -30,12 +31,47 @@ spec:
           properties:
             spec:
               type: object
-              required: [pods]
+              x-kubernetes-validations:
+                - rule: has(self.pods) || has(self.order)
+                  message: give pods or order
+                - rule: >-
+                    !has(self.pods) || !has(self.order) ||
+                    self.pods == (!('home' in self.order) ? 'Remote' : self.order.size() > 1 ? 'Both' : 'Local')
+                  message: pods contradicts order; leave pods out
               properties:
                 pods:
-                  description: Local keeps new pods at home, Remote puts them on a virtual node, and Both leaves it to the scheduler.
+                  description: Local keeps new pods at home, Remote puts them on a virtual node, and Both tries home first.
                   type: string
                   enum: [Local, Remote, Both]
+                order:
+                  description: The places to try, first to last. Each is home or a virtual node.
+                  type: array
+                  minItems: 1
+                  maxItems: 100
+                  items: {type: string, maxLength: 63, pattern: '^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$'}
+                  x-kubernetes-validations:
+                    - rule: self.all(place, self.exists_one(other, other == place))
+                      message: name each place once
+                waitForRoom:
+                  description: By place, how long its autoscaler has to make room before the next place is tried, as in 5m.
+                  type: object
+                  maxProperties: 100
+                  additionalProperties: {type: string, maxLength: 26, pattern: '^(0|([0-9]{1,9}(\.[0-9]+)?(ms|s|m|h))+)$'}
+                limits:
+                  description: By virtual node, what the namespace's pods may request there together.
+                  type: object
+                  maxProperties: 100
+                  x-kubernetes-validations:
+                    - rule: "!('home' in self)"
+                      message: a ResourceQuota limits a namespace at home
+                  additionalProperties:
+                    type: object
+                    maxProperties: 20
+                    additionalProperties:
+                      x-kubernetes-int-or-string: true
+                      anyOf: [{type: integer}, {type: string}]
+                      minimum: 0
+                      pattern: '^[0-9]{1,18}(\.[0-9]{1,9})?([KMGTPE]i|[mkMGTPE])?$'
                 nodes:
                   description: The virtual nodes that may take them. By default, all.
                   type: array

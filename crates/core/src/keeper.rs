@@ -149,7 +149,9 @@ impl Keeper {
             Some(twin) if !template.armed => {
                 read(turn, twin).and_then(|_| turn.write(annotate(template, marks::ARMED), None))
             }
-            Some(twin @ Twin { gates: Some(gates), .. }) => {
+            Some(twin @ Twin { gates: Some(gates), .. })
+                if gates.unpack().item("name", marks::RESERVED).is_null() =>
+            {
                 let now = turn.read(Request::get(Side::Remote, Kind::PodTemplate, key))?;
                 let now = now.as_deref().and_then(Template::read);
                 now.filter(|now| now.armed && !now.released).ok_or(Halt::Wait)?;

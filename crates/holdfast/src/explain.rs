@@ -64,7 +64,10 @@ async fn explain(home: &Connection, object: &Value) -> Result<Explanation> {
     let mut told = Explanation::of(&pod, node);
     let (next, why) = if node.is_empty() {
         let verdict = condition_of(object, "PodScheduled")["message"].as_str();
-        ("wait for home's scheduler", verdict.unwrap_or("it has no node yet").into())
+        match told.places.is_empty() {
+            true => ("wait for home's scheduler", verdict.unwrap_or("it has no node yet").into()),
+            false => ("wait for room", "no place has taken it yet".into()),
+        }
     } else if get(home, Kind::Node, &Key::global(node))
         .await
         .is_ok_and(|node| !node.is_null() && !holdfast_core::naming::is_virtual(&node))
@@ -97,6 +100,8 @@ fn print(told: &Explanation, wide: bool) {
         ("Next:", &told.next),
     ]);
     output::section("Why:", &told.why);
+    let places = told.places.iter().map(|it| format!("{}: {}: {}", it.place, it.reason, it.message));
+    output::section("Places:", &places.collect::<Vec<_>>());
     let known = told.known.iter().map(|(subject, state)| format!("{subject}: {state}"));
     output::section("Known:", &known.collect::<Vec<_>>());
 }

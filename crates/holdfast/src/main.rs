@@ -57,12 +57,10 @@ enum Command {
     Demo(demo::Args),
     /// Join a remote to home as a virtual node, or bring that up to date
     Peer(peer::Args),
-    /// Choose where the new pods of a namespace run
-    #[command(subcommand)]
-    Offload(offload::Offload),
+    /// Choose where the new pods of a namespace run. What is not given stays as it was
+    Offload(offload::Args),
     /// Remove that choice. No running pod is touched
-    #[command(subcommand)]
-    Unoffload(offload::Unoffload),
+    Unoffload(offload::Withdrawal),
     /// Separate a virtual node from its remote
     Unpeer(unpeer::Args),
     /// Show each virtual node's link, leader, capacity and pods
@@ -164,8 +162,8 @@ fn execute(command: Command) -> Result<()> {
             Command::Run(args) => run::run(*args).await,
             Command::Orphans(args) => orphans::run(args).await,
             Command::Peer(args) => peer::run(args).await,
-            Command::Offload(offload::Offload::Namespace(args)) => offload::offload(args).await,
-            Command::Unoffload(offload::Unoffload::Namespace(args)) => offload::unoffload(args).await,
+            Command::Offload(args) => offload::offload(args).await,
+            Command::Unoffload(args) => offload::unoffload(args).await,
             Command::Unpeer(args) => unpeer::run(args).await,
             Command::Status(args) => status::run(args).await,
             Command::Explain(args) => explain::run(args).await,

@@ -4,21 +4,24 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use futures::future::try_join_all;
-use holdfast_core::api::{Json, Timestamp, condition_of, holds, marks, name_of, quantity};
+use holdfast_core::api::{Json, Kind, Query, Timestamp, condition_of, holds, marks, name_of, quantity};
 use holdfast_core::config::flags;
 use holdfast_core::config::flags::parse_node_name;
+use holdfast_core::model::HomePod;
 use holdfast_core::model::fleet::Summary;
-use holdfast_core::model::report::{POD_STATES, Report, count_states};
+use holdfast_core::model::report::{POD_STATES, Place, Report, count_states};
 use holdfast_core::ops::checkup::{Check, Grade, network};
 use holdfast_runtime::Connection;
 use holdfast_runtime::preflight::explain;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::clusters::Home;
+use crate::clusters::{Home, list};
 use crate::doctor::findings::{Findings, of_half_made, peerings};
 use crate::output;
 use crate::output::{Output, UNWELL, time_left};
+
+const MOST_WAITING: usize = 20;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -75,8 +78,39 @@ pub async fn run(args: Args) -> Result<()> {
         let problem = problem(of_half_made(&home, &node).await?.iter());
         all.push(Status { node, link: "unknown", problem, ..Status::default() });
     }
-    args.output.print(&json!({"items": all}), || print(&all, now, args.output.is_wide()))?;
+    let waiting = waiting(&home, namespace, &args.nodes).await?;
+    args.output.print(&json!({"items": all, "waiting": waiting}), || {
+        print(&all, now, args.output.is_wide());
+        print_waiting(&waiting);
+    })?;
     if all.iter().any(|status| status.problem.is_some()) { Err(UNWELL.into()) } else { Ok(()) }
+}
+
+/// A pod that has no node, and what each place has said of it.
+#[derive(Serialize)]
+struct Waiting {
+    pod: String,
+    places: Vec<Place>,
+}
+
+async fn waiting(home: &Connection, namespace: &str, nodes: &[String]) -> Result<Vec<Waiting>> {
+    let unbound = list(home, Kind::Pod, namespace, Query::on_node(&"".into())).await?;
+    let pods = unbound.iter().map(HomePod::read).filter(|pod| !pod.phase.is_final());
+    let all = pods.map(|pod| Waiting { pod: pod.meta.key.to_string(), places: Place::all(&pod) });
+    Ok(all
+        .filter(|it| it.places.iter().any(|said| nodes.is_empty() || nodes.contains(&said.place)))
+        .collect())
+}
+
+fn print_waiting(all: &[Waiting]) {
+    let line = |Waiting { pod, places }: &Waiting| {
+        let said: Vec<String> = places.iter().map(|it| format!("{} {}", it.place, it.reason)).collect();
+        format!("{pod}: {}", said.join(", "))
+    };
+    let more = (all.len() > MOST_WAITING)
+        .then(|| format!("and {} more; -o json lists all", all.len() - MOST_WAITING));
+    let lines: Vec<String> = all.iter().take(MOST_WAITING).map(line).chain(more).collect();
+    output::section("Waiting for a place (`holdfast explain POD` says more):", &lines);
 }
 
 fn problem<'a>(checks: impl Iterator<Item = &'a Check>) -> Option<String> {

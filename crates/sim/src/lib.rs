@@ -12,6 +12,7 @@ pub mod machines;
 pub mod names;
 pub mod network;
 pub mod objects;
+pub mod places;
 pub mod promises;
 pub mod reach;
 mod run;

@@ -69,3 +69,7 @@ pub fn recorded(pod: &Value) -> &str {
     let record = mark(pod, marks::RECORD);
     record.split_once(r#""uid":""#).and_then(|(_, rest)| rest.split('"').next()).unwrap_or("")
 }
+
+pub fn is_live(pod: &Value) -> bool {
+    !is_final(pod) && !is_terminating(pod)
+}

@@ -339,6 +339,10 @@ impl Server {
         if kind == Kind::Pod && gates(&new).iter().any(|gate| !gates(old).contains(gate)) {
             return refused("gates can only be removed");
         }
+        if kind == Kind::Pod && !gates(&new).is_empty() && new["spec"]["nodeName"] != old["spec"]["nodeName"]
+        {
+            return refused("a gated pod cannot be bound");
+        }
         if kind == Kind::Pod && gates(&new).is_empty() {
             new.slot("spec").remove("schedulingGates");
         }

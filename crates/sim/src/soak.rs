@@ -14,7 +14,7 @@ use crate::machines::mishaps::Mishap;
 use crate::reach::{Case, Reach};
 use crate::run::BRAKES;
 use crate::weather::{Loss, Step};
-use crate::{Report, Run, Tamper, network};
+use crate::{Report, Run, Tamper, network, places};
 
 /// These belong to commands and to Helm's records, which no seed has. Their plans have tests of their own.
 const UNSIMULATED: [Reason; 12] = [
@@ -37,6 +37,8 @@ pub enum World {
     Cluster,
     Machines,
     Network,
+    /// A home with several remotes, and pods and gangs that look for room.
+    Places,
 }
 
 impl World {
@@ -45,6 +47,7 @@ impl World {
         match seed % 32 {
             0 => Self::Network,
             1..=8 => Self::Machines,
+            16 => Self::Places,
             _ => Self::Cluster,
         }
     }
@@ -52,8 +55,8 @@ impl World {
     /// The last `lines` of a seed's story, and its verdict.
     pub fn story(self, seed: u64, lines: usize) -> String {
         match self {
-            Self::Network => {
-                let story = network::run(seed, Tamper::NONE).err().unwrap_or("every promise held".into());
+            Self::Network | Self::Places => {
+                let story = self.apart(seed).err().unwrap_or("every promise held".into());
                 story.lines().skip(story.lines().count().saturating_sub(lines)).collect::<Vec<_>>().join("\n")
             }
             _ => self.run(seed).story(lines),
@@ -64,10 +67,18 @@ impl World {
         Run { machines: self == Self::Machines, ..Run::new(seed) }
     }
 
+    /// For the worlds that have drivers of their own.
+    fn apart(self, seed: u64) -> Result<Reach, String> {
+        match self {
+            Self::Places => places::run(seed, places::HONEST).map(|tally| tally.reach),
+            _ => network::run(seed, Tamper::NONE).map(|tally| tally.reach),
+        }
+    }
+
     fn play(self, seed: u64) -> Result<Soak, String> {
-        if self == Self::Network {
+        if matches!(self, Self::Network | Self::Places) {
             let last = |story: String| story.lines().last().unwrap_or_default().to_owned();
-            let reach = network::run(seed, Tamper::NONE).map_err(last)?.reach;
+            let reach = self.apart(seed).map_err(last)?;
             return Ok(Soak { reach, ..Soak::default() });
         }
         let report = self.run(seed).go();

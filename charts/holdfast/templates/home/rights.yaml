@@ -38,16 +38,33 @@ spec:
     # A write to a status can change these too, and an owner that does not exist gets the object deleted.
     - name: marked
       expression: "['labels', 'annotations', 'ownerReferences', 'finalizers'].exists(field, object.metadata[?field] != oldObject.metadata[?field])"
+    - name: others
+      expression: >-
+        variables.both.map(one, one.status.?conditions.orValue([]).filter(condition,
+        !(condition.type in ['place.holdfast.dev/{{ $node }}', 'place.holdfast.dev/home'])))
+    - name: answers
+      expression: >-
+        !variables.marked && variables.others[0] == variables.others[1] &&
+        variables.both.all(one, one.status.all(field, field in ['reason', 'message', 'conditions'] || object.status[?field] == oldObject.status[?field]))
+    - name: ungates
+      expression: >-
+        oldObject.spec.?schedulingGates.orValue([]).map(gate, gate.name) == ['holdfast.dev/placing'] &&
+        ['labels', 'ownerReferences', 'finalizers'].all(field, object.metadata[?field] == oldObject.metadata[?field]) &&
+        variables.both.all(one,
+        one.spec.all(field, field in ['schedulingGates', 'nodeSelector'] || object.spec[?field] == oldObject.spec[?field]) &&
+        one.spec.?nodeSelector.orValue({}).all(key, object.spec.?nodeSelector[?key] == oldObject.spec.?nodeSelector[?key] ||
+        (key == 'holdfast.dev/node' && one.spec.nodeSelector[key] == '{{ $node }}')) &&
+        one.metadata.?annotations.orValue({}).all(key, key == 'holdfast.dev/place' ||
+        object.metadata.?annotations[?key] == oldObject.metadata.?annotations[?key]))
     - name: closed
       expression: request.namespace in ['{{ $namespace }}'{{ if not (has "kube-system" .Values.namespaces) }}, 'kube-system'{{ end }}]
   validations:
     - message: the agent may write only its own Node and Lease
       expression: "!(variables.kind in ['Node', 'Lease']) || variables.both.all(one, one.metadata.name == '{{ $node }}')"
-    - message: the agent may write only the pods of its own node, and say why one with no node waits
+    - message: the agent may write only the pods of its own node, say why one with no node waits, and remove its own gate
       expression: >-
         variables.kind != 'Pod' || oldObject.spec.?nodeName.orValue('') == '{{ $node }}' || (
-        !has(oldObject.spec.nodeName) && request.?subResource.orValue('') == 'status' && !variables.marked &&
-        variables.both.all(one, one.status.all(field, field in ['reason', 'message'] || object.status[?field] == oldObject.status[?field])))
+        !has(oldObject.spec.nodeName) && object != null && (request.?subResource.orValue('') == 'status' ? variables.answers : variables.ungates))
     - message: the agent may change only the conditions and the capacity of a claim
       expression: >-
         variables.kind != 'PersistentVolumeClaim' || (!variables.marked &&
@@ -68,10 +85,12 @@ spec:
         object.spec.usages.all(usage, usage in ['digital signature', 'server auth']) &&
         (oldObject == null || oldObject.spec.username == request.userInfo.username))
     {{- end }}
-    - message: the agent may change only its own label of a namespace
+    - message: the agent may change only its own label of a namespace, and the list of pods that stay at home
       expression: >-
         variables.kind != 'Namespace' || (
-        ['annotations', 'ownerReferences', 'finalizers'].all(field, object.metadata[?field] == oldObject.metadata[?field]) &&
+        ['ownerReferences', 'finalizers'].all(field, object.metadata[?field] == oldObject.metadata[?field]) &&
+        variables.both.all(one, one.metadata.?annotations.orValue({}).all(key, key == 'holdfast.dev/at-home' ||
+        object.metadata.?annotations[?key] == oldObject.metadata.?annotations[?key])) &&
         variables.both.all(one, one.metadata.labels.all(key, key == 'offloading.holdfast.dev/{{ $node }}' ||
         object.metadata.labels[?key] == oldObject.metadata.labels[?key])))
     - message: the agent may change only the caBundle of its webhooks

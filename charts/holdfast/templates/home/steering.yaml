@@ -33,28 +33,28 @@ webhooks:
 {{- end }}
 {{- $policy := print $name ".remote-only" }}
 {{ include "holdfast.object" (list . "admissionregistration.k8s.io/v1" "ValidatingAdmissionPolicy" $policy "") }}
-# The webhook fails open, so that any one agent that is up will do. This is what fails closed.
+# The webhook fails open, so that any one agent that is up will do. This keeps the pods that it has missed off home's nodes.
 spec:
   failurePolicy: Fail
   matchConstraints:
     resourceRules:
-      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods/binding, bindings]}
     namespaceSelector:
       matchLabels: { {{- $label }}: remote}
       matchExpressions:
         - {key: kubernetes.io/metadata.name, operator: NotIn, values: [{{ quote $namespace }}]}
   variables:
-    - name: terms
-      expression: object.spec.?affinity.?nodeAffinity.?requiredDuringSchedulingIgnoredDuringExecution.?nodeSelectorTerms.orValue([])
+    - {name: pod, expression: object.metadata.name}
+    # A Binding does not show its pod, so the agents list those of DaemonSets, and those that opt out.
+    - name: exempt
+      expression: namespaceObject.metadata.?annotations[?'holdfast.dev/at-home'].orValue('').split(',')
   validations:
     - message: >-
-        this namespace runs its pods only on a remote, and no holdfast agent answered;
-        see `holdfast status`, or let pods run at home with `holdfast unoffload namespace`
+        this namespace runs its pods only on a remote, so the pod waits for a holdfast agent;
+        see `holdfast status`, or let pods run at home with `holdfast unoffload`
       reason: Forbidden
       expression: >-
-        object.spec.?nodeName.orValue('') != '' ||
-        object.metadata.?ownerReferences.orValue([]).exists(owner, owner.kind == 'DaemonSet') ||
-        (variables.terms.size() > 0 && variables.terms.all(term, term.?matchExpressions.orValue([]).exists(rule,
-        rule.key == 'holdfast.dev/node' && rule.operator in ['In', 'Exists'])))
+        'offloading.holdfast.dev/' + object.target.name in namespaceObject.metadata.labels || variables.pod in variables.exempt ||
+        (variables.pod.size() > 5 && variables.pod.substring(0, variables.pod.size() - 5) in variables.exempt)
 {{ include "holdfast.enforce" (list . $policy) }}
 {{- end }}

@@ -5,44 +5,41 @@
 
 use std::time::Duration;
 
-use serde_json::json;
+use serde_json::Value;
 
-use crate::api::{Json, Key, Kind, Request, Resources, Side, Verb};
-use crate::engine::{Flow, Note, Turn, patiently};
-use crate::model::World;
+use super::placing::bind;
+use crate::api::{Json, Resources};
+use crate::engine::{Flow, Turn, patiently};
+use crate::model::{Scheduling, Unbound, World};
+use crate::spec::pinned_to;
 use crate::spec::tolerations::admits;
 
 const PATIENCE: Duration = Duration::from_secs(10);
+/// The scheduler reports a node's first failing filter, and these run after those for taints, room and volumes.
+const LAST_FILTERS: [&str; 2] = ["affinity rules", "pod topology spread constraints"];
 
-pub fn decide(world: &World, turn: &mut Turn, key: &Key) -> Flow {
-    let own = &world.config.node;
-    let Some(pod) = world.home.unbound.get(key).known()?.filter(|pod| pod.may_go_to(own)) else {
+pub fn decide(world: &World, turn: &mut Turn, unbound: &Unbound) -> Flow {
+    let (own, verdict) = (&world.config.node, unbound.verdict());
+    if unbound.scheduling != Scheduling::TurnedAway
+        || !LAST_FILTERS.iter().any(|words| verdict.contains(words))
+    {
         return Ok(());
-    };
+    }
+    // The verdict on a pod that could go to a real node might be about that.
+    let spec = unbound.pod.spec.unpack();
+    let Some(named) = pinned_to(&spec) else { return Ok(()) };
+    let may_go_to = |node: &str| named.as_ref().is_none_or(|nodes| nodes.iter().any(|named| named == node));
     world.node.loaded().and(world.home.siblings.loaded()).and(world.node.pods.loaded())?;
     // The verdict may be older than a cordon, a taint, or the binding of other pods.
     let fits = patiently(PATIENCE, || {
         let mut others = world.home.siblings.values().map(|other| &other.meta.key.name);
-        let is_alone = !others.any(|other| other != own && pod.may_go_to(other));
+        let is_alone = may_go_to(own) && !others.any(|other| other != own && may_go_to(other));
         let Some(node) = world.node.last_known().filter(|_| is_alone) else { return false };
         let mut room = Resources::read(&node.whole["status"]["allocatable"]);
         let bound = world.node.pods.values().filter(|bound| !bound.phase.is_final());
         bound.for_each(|bound| room.subtract(&bound.requests()));
-        admits(&node.whole["spec"], pod.tolerations.unpack().items()) && pod.requests.fits_in(&room)
+        admits(&node.whole["spec"], spec["tolerations"].items()) && unbound.pod.requests().fits_in(&room)
     });
-    if !fits {
-        return Ok(());
-    }
-    let binding = json!({
-        "apiVersion": "v1",
-        "kind": "Binding",
-        "metadata": {"name": key.name, "uid": pod.meta.uid, "resourceVersion": pod.meta.version.to_string()},
-        "target": {"kind": "Node", "name": world.config.node},
-    });
-    let message =
-        format!("bound to {}; its affinity and spread apply among the remote's nodes", world.config.node);
-    turn.write(
-        Request { side: Side::Home, kind: Kind::Unbound, key: key.clone(), verb: Verb::Bind(binding) },
-        Some(Note::normal(Kind::Pod, &pod.meta, "Scheduled", message)),
-    )
+    let message = format!("bound to {own}; its affinity and spread apply among the remote's nodes");
+    if fits { bind(turn, unbound, own, Value::Null, message) } else { Ok(()) }
 }

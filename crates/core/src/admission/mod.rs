@@ -1,4 +1,20 @@
 //! How a pod comes to the virtual Node.
+//!
+//! A pod that tolerates the Node's taint is the scheduler's to bind. The agents find a place for the other pods of a
+//! namespace that has a policy: each tries its own Node once the places before it have said no, in conditions of the pod.
+//! Nothing runs before the pod is bound, and an API server binds a pod once, so no pod starts in two places.
 
-pub mod binding;
+mod binding;
+mod gang;
+mod here;
+mod home;
+pub mod limits;
+mod order;
+mod placing;
+mod single;
 pub mod steering;
+
+pub use gang::place_gang;
+pub use here::{Ask, Reserver, Room};
+pub use placing::Candidate;
+pub use single::place_pod;

@@ -7,12 +7,14 @@ use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
+use super::gang;
 use crate::api::{Json, Key, Kind, Meta, Patch, Request, Side, marks};
 use crate::engine::{Flow, Turn};
-use crate::model::{Mode, OffloadPolicy, Whereabouts, World};
-use crate::spec::{REQUIRED, wants_virtual};
+use crate::model::{HOME, HomeNamespace, Mode, OffloadPolicy, Unbound, Whereabouts, World, is_exempt};
+use crate::spec::{REQUIRED, tolerations, wants_virtual};
 
 const MOST_TRUSTED: usize = 12;
+const MOST_EXEMPT: usize = 256;
 
 /// The label by which the webhook of this node selects namespaces.
 pub fn label_key(node: &str) -> String {
@@ -20,7 +22,7 @@ pub fn label_key(node: &str) -> String {
 }
 
 /// The policy that this agent steers by. One whose node is leaving lets new pods stay at home.
-fn in_force<'a>(world: &'a World, namespace: &Arc<str>) -> Flow<Option<&'a Arc<OffloadPolicy>>> {
+pub(super) fn in_force<'a>(world: &'a World, namespace: &Arc<str>) -> Flow<Option<&'a Arc<OffloadPolicy>>> {
     world.node.loaded()?;
     let leaving = world.node.standing().and_then(|node| node.unpeering);
     let steers = leaving.is_none_or(|mode| mode == Mode::Keep) && world.config.namespaces.allows(namespace);
@@ -41,20 +43,63 @@ pub(crate) fn label(world: &World, turn: &mut Turn, name: &Arc<str>) -> Flow {
     turn.write(Request::patch(Side::Home, Kind::Namespace, &namespace.meta, Patch::Merge, patch), None)
 }
 
-/// The answer to an AdmissionReview. It never denies: the chart's admission policy refuses a pod of a
-/// remote-only namespace that no agent has steered, so any one agent that is up will do.
+/// Tells the chart's admission policy to let the scheduler bind such a pod at home. A Binding does not show its pod.
+pub(super) fn exempt(world: &World, turn: &mut Turn, pod: &Unbound) -> Flow {
+    let (key, Some(entry)) = (Key::global(pod.pod.meta.key.namespace.clone()), pod.exempt.as_deref()) else {
+        return Ok(());
+    };
+    let is_closed = |namespace: &&Arc<HomeNamespace>| {
+        namespace.labels.unpack()[label_key(&world.config.node)] == "remote"
+    };
+    let Some(namespace) = world.home.namespaces.get(&key).known()?.filter(is_closed) else { return Ok(()) };
+    let mut entries: Vec<&str> = namespace.at_home.split_terminator(',').collect();
+    if entries.contains(&entry) {
+        return Ok(());
+    }
+    entries.insert(0, entry);
+    entries.truncate(MOST_EXEMPT);
+    turn.attempt(
+        Request::annotate(Side::Home, Kind::Namespace, &namespace.meta, marks::AT_HOME, entries.join(",")),
+        None,
+    )
+}
+
+/// The answer to an AdmissionReview. It never denies: the chart's admission policy keeps a pod of a
+/// remote-only namespace that no agent has steered off home's nodes, so any one agent that is up will do.
 pub(crate) fn admit(world: &World, review: &Value) -> Value {
     let request = &review["request"];
     let (namespace, pod) = (request["namespace"].text().into(), &request["object"]);
     let mut spec = pod["spec"].clone();
-    if !has_its_node(pod) && world.config.namespaces.allows(request["namespace"].text()) {
+    if pod["spec"]["nodeName"].text().is_empty()
+        && !is_exempt(pod)
+        && world.config.namespaces.allows(request["namespace"].text())
+    {
         match in_force(world, &namespace) {
-            Ok(Some(policy)) => steer(policy, &abstainers(world, &namespace), &mut spec),
+            Ok(Some(policy)) => {
+                if gang::may_be_one(world, &namespace, pod)
+                    || policy.order.iter().skip(1).any(|place| **place == *HOME)
+                {
+                    hold(&mut spec);
+                } else if policy.pods == Whereabouts::Remote && policy.order.is_empty() {
+                    tolerate(&mut spec);
+                }
+                // The agents go by the policy as it is when they place a pod. The scheduler knows only the pod.
+                match tolerations::open_virtual_nodes(&spec["tolerations"]) {
+                    true => steer(policy, &abstainers(world, &namespace), &mut spec),
+                    false => steer(
+                        &OffloadPolicy { pods: policy.pods, ..OffloadPolicy::default() },
+                        &[],
+                        &mut spec,
+                    ),
+                }
+            }
             _ if world.home.liqo.tolerates_virtual_nodes(&spec) => tolerate(&mut spec),
             _ => {}
         }
     }
-    let changed = ["affinity", "tolerations"].into_iter().filter(|field| spec[field] != pod["spec"][field]);
+    let changed = ["affinity", "schedulingGates", "tolerations"]
+        .into_iter()
+        .filter(|field| spec[field] != pod["spec"][field]);
     let patch: Vec<Value> = changed
         .map(|field| json!({"op": "add", "path": format!("/spec/{field}"), "value": spec[field]}))
         .collect();
@@ -75,13 +120,13 @@ pub(crate) fn answer(review: &Value, verdict: Result<Vec<Value>, String>) -> Val
     json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
 }
 
-/// A pod to rehearse a create with, which the strictest Pod Security level lets through.
+/// A pod to rehearse a create with, which the strictest Pod Security level lets through, and every policy gates.
 pub fn probe(namespace: &str) -> Request {
     let security = json!({
         "runAsNonRoot": true, "allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}, "seccompProfile": {"type": "RuntimeDefault"},
     });
     let pod = json!({
-        "metadata": {"generateName": "holdfast-probe-"},
+        "metadata": {"generateName": "holdfast-probe-", "labels": {marks::GANG: "probe"}},
         "spec": {"containers": [{"name": "probe", "image": "probe", "securityContext": security}]},
     });
     Request::create(Side::Home, Kind::Pod, &Key::new(namespace, ""), pod)
@@ -116,15 +161,16 @@ pub fn trust(configuration: &Value, certificate: &str) -> Option<Request> {
     })
 }
 
-fn has_its_node(pod: &Value) -> bool {
-    !pod["spec"]["nodeName"].text().is_empty()
-        || !pod["metadata"]["ownerReferences"].item("kind", "DaemonSet").is_null()
+/// Keeps the pod from home's scheduler until an agent lets it go.
+fn hold(spec: &mut Value) {
+    if spec["schedulingGates"].item("name", marks::PLACING).is_null() {
+        spec.append("schedulingGates", [json!({"name": marks::PLACING})]);
+    }
 }
 
 fn tolerate(spec: &mut Value) {
     if spec["tolerations"].item("key", marks::NODE).is_null() {
-        let toleration = json!({"key": marks::NODE, "operator": "Exists", "effect": "NoSchedule"});
-        spec.append("tolerations", [toleration]);
+        spec.append("tolerations", [tolerations::of_virtual_nodes()]);
     }
 }
 
@@ -138,7 +184,6 @@ fn abstainers(world: &World, namespace: &Arc<str>) -> Vec<Arc<str>> {
 
 /// Doing this twice changes nothing more, since every agent of a home does it.
 fn steer(policy: &OffloadPolicy, abstainers: &[Arc<str>], spec: &mut Value) {
-    tolerate(spec);
     let mut allowed = policy.terms.unpack().items().to_vec();
     if allowed.is_empty() && abstainers.is_empty() && policy.pods == Whereabouts::Both {
         return;

@@ -29,7 +29,8 @@ pub fn watches(backend: &impl Backend, config: &Config) -> Watcher {
         .watching(Kind::ConfigMap, "", all().metadata(), Start::Now)
         .watching(Kind::Sibling, "", all().with_label(marks::NODE).metadata(), Start::List)
         .watching(Kind::Unbound, "", Unbound::query(), Start::List);
-    let policies = Home::policy_kinds(config).into_iter().flatten();
+    let policies =
+        Home::policy_kinds(config).into_iter().flatten().chain(config.policies.then_some(Kind::Job));
     backend.watch_home(config, policies.fold(home, |home, kind| home.watching(kind, "", all(), Start::List)))
 }
 
@@ -127,6 +128,7 @@ impl<B: Backend> Running<B> {
             }
             Kind::Node => self.file_node(update),
             Kind::Pod => self.file_pods(now, update),
+            Kind::Unbound => self.file_unbound(update),
             Kind::Volume => self.node.volumes.file(update, changes, |volume| Volume::read(volume)),
             Kind::Gateway => self.node.path.gateways.file(update, changes, |pod| Some(Carrier::read(pod))),
             _ => self.home.file(kind, update, changes),
@@ -141,6 +143,13 @@ impl<B: Backend> Running<B> {
             subject.zip(filed.came).into_iter().for_each(|(subject, came)| self.engine.hold(subject, came));
             self.at_desk(now, |backend, desk| backend.hear_of(desk, kind, &filed));
         }
+    }
+
+    fn file_unbound(&mut self, update: Update) -> Vec<Filed> {
+        let liqo = self.home.liqo;
+        let changed = self.home.unbound.take(update, &mut self.changes, |pod| Unbound::read(liqo, pod));
+        self.engine.follow(&changed, |pod| pod.gang.clone().map(|(gang, _)| Subject::Gang(gang)));
+        changed.iter().filter_map(Change::filed).collect()
     }
 
     fn file_node(&mut self, update: Update) -> Vec<Filed> {

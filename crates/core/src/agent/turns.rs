@@ -3,17 +3,28 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde_json::Value;
+
 use super::{Account, Running};
-use crate::admission::{binding, steering};
+use crate::admission::{self, Candidate, steering};
 use crate::api::{Core, Input, Instant, Level, Output, Side};
 use crate::backend::{Backend, Subject};
 use crate::engine::{Flow, Halt, Turn};
-use crate::model::{Remote, World};
+use crate::model::{Bids, HomePod, Rebids, Remote, World};
 use crate::node::Offering;
 use crate::pod::orphans;
 use crate::{node, pod};
 
 const TIDY_INTERVAL: Duration = Duration::from_secs(60);
+
+fn place(world: &World, backend: &impl Backend, decide: impl FnOnce(Candidate) -> Flow) -> Flow {
+    let refusal = &|pod: &HomePod, spec: &Value| {
+        let mut pod = pod.clone();
+        backend.judge(world.config, &mut pod, spec);
+        pod.refused
+    };
+    decide(Candidate { world: *world, reserver: backend.reserver(), refusal })
+}
 
 impl<B: Backend> Running<B> {
     /// Gives what the subject needs, and how its turn has ended.
@@ -30,13 +41,19 @@ impl<B: Backend> Running<B> {
         }
         let world = &World { config: &self.config, home: &self.home, node: &self.node, remote: &self.remote };
         let (backend, stand_in) = (&mut self.backend, self.config.stand_in);
+        let mut rebids = Rebids::default();
         let flow = match subject {
             Subject::Pod(key) => pod::decide(world, backend, turn, key),
             Subject::Node if stand_in => node::decide(world, &Offering::default(), turn),
             _ if stand_in => Ok(()),
             Subject::Node => node::decide(world, &backend.offering(world), turn),
             Subject::Backend(own) => backend.decide(world, turn, own, &mut self.changes),
-            Subject::Unbound(key) => binding::decide(world, turn, key),
+            Subject::Unbound(key) => {
+                place(world, backend, |here| admission::place_pod(here, turn, key, &mut rebids))
+            }
+            Subject::Gang(gang) => {
+                place(world, backend, |here| admission::place_gang(here, turn, gang, &mut rebids))
+            }
             Subject::Steering(namespace) => steering::label(world, turn, namespace),
             Subject::Orphan(key) => match orphans::decide(world, backend, turn, key) {
                 Ok(true) => {
@@ -47,7 +64,8 @@ impl<B: Backend> Running<B> {
                 flow => flow.map(drop),
             },
         };
-        let needs = if stand_in { Vec::new() } else { backend.needs(world, subject) };
+        self.node.bids.take(rebids, &mut self.changes);
+        let needs = if stand_in { Vec::new() } else { self.backend.needs(&self.world(), subject) };
         (flow, needs.into_iter().map(Subject::Backend).collect())
     }
 
@@ -85,6 +103,7 @@ impl<B: Backend> Core for Running<B> {
             self.engine.wire.send_events(&self.config.node, time);
         }
         if self.engine.set_running(self.leads(now)) {
+            self.node.bids = Bids::default();
             if self.remote.orphans.set_silence(self.lease.silence(), &mut self.changes) {
                 self.at_desk(now, |_, desk| desk.refile_all(&Arc::default()));
             }
@@ -109,6 +128,11 @@ impl<B: Backend> Core for Running<B> {
             self.engine.finish(subject, turn, flow, needs);
             self.engine.take_findings(now, &mut self.changes);
         }
+        self.home.watch_room(
+            self.node.bids.need_homes_room() && self.engine.is_running(),
+            now,
+            &mut self.engine.wire,
+        );
         // The operator is following the unpeering's own progress.
         for output in self.engine.wire.outputs.iter_mut().filter(|_| self.config.stand_in) {
             if let Output::Log(level @ Level::Info, _) = output {

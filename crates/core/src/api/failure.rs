@@ -16,6 +16,8 @@ pub enum Cause {
     Unserved,
     /// The Service cannot have the address that it asks for.
     AddressTaken,
+    /// A new namespace has no default service account yet.
+    NoAccount,
     /// Another type of machine, or another subnet, may do.
     OutOfRoom,
     /// The launch's token has been used with other parameters, as after a restore or a change of flags.
@@ -31,6 +33,7 @@ impl Cause {
         match () {
             () if UNSERVED.iter().any(|answer| message.starts_with(answer)) => Self::Unserved,
             () if message.contains("failed to allocate IP") => Self::AddressTaken,
+            () if message.contains(r#"serviceaccount "default" not found"#) => Self::NoAccount,
             () => Self::Other,
         }
     }

@@ -80,8 +80,10 @@ pub enum Kind {
     Sibling,
     /// Home's pods that have no node yet.
     Unbound,
-    /// The remote's pods that are not this home's.
+    /// The pods that take up room on real nodes: at home all, and on the remote those that are not this home's.
     Neighbour,
+    /// Home's Nodes, for their room.
+    Host,
     /// The pods on a gateway's own host.
     Resident,
     /// The gateways' pods.
@@ -105,7 +107,7 @@ impl Kind {
         const RBAC: &str = "rbac.authorization.k8s.io";
         match self {
             Self::Lease => ("coordination.k8s.io", "leases", "Lease"),
-            Self::Node | Self::Sibling => ("", "nodes", "Node"),
+            Self::Node | Self::Sibling | Self::Host => ("", "nodes", "Node"),
             Self::Namespace => ("", "namespaces", "Namespace"),
             Self::Pod | Self::Unbound | Self::Neighbour | Self::Resident | Self::Gateway => {
                 ("", "pods", "Pod")
@@ -193,7 +195,7 @@ impl Kind {
     /// The kind that this one is a view of.
     pub fn stored(self) -> Self {
         match self {
-            Self::Sibling => Self::Node,
+            Self::Sibling | Self::Host => Self::Node,
             Self::Unbound | Self::Neighbour | Self::Resident | Self::Gateway => Self::Pod,
             Self::Resolver => Self::Service,
             other => other,

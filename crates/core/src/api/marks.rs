@@ -151,6 +151,28 @@ pub const OWN_EGRESS: &str = "holdfast.dev/own-egress";
 /// On the Node: the kinds of `--reflect` that may have copies.
 pub const REFLECTED: &str = "holdfast.dev/reflected";
 
+/// `false` on a home pod, as a label or an annotation: its namespace's policy leaves it alone.
+pub const OFFLOAD: &str = "holdfast.dev/offload";
+/// Label of a home pod: the name of its gang, or `none`. The size is a label or an annotation.
+pub const GANG: &str = "holdfast.dev/gang";
+pub const GANG_SIZE: &str = "holdfast.dev/gang-size";
+/// The scheduling gate of a home pod that home's scheduler may not have yet.
+pub const PLACING: &str = "holdfast.dev/placing";
+/// On a home pod: the place that it was given when that gate was removed.
+pub const PLACE: &str = "holdfast.dev/place";
+/// Before a place's name, in the condition of a home pod that says why it has not gone there.
+pub const ANSWER: &str = "place.holdfast.dev/";
+/// On a home pod that an agent has bound: what home's scheduler had said, and the node selector terms of its twin.
+pub const TURNED_AWAY: &str = "holdfast.dev/turned-away";
+pub const REMOTE_AFFINITY: &str = "holdfast.dev/remote-affinity";
+/// On a home namespace: the pods, by name or by `generateName`, that may be bound at home whatever its policy says.
+pub const AT_HOME: &str = "holdfast.dev/at-home";
+/// Labels of a placeholder: the UID of the home pod that it keeps room for, and a digest of its spec.
+pub const RESERVES: &str = "holdfast.dev/reserves";
+pub const SPEC: &str = "holdfast.dev/spec";
+/// The scheduling gate of a movable twin until it has taken its placeholder's room. The keeper leaves it alone.
+pub const RESERVED: &str = "holdfast.dev/reserved";
+
 /// Whether a label or annotation key is in our domain. Users' objects cannot pass such keys on.
 pub fn is_ours(key: &str) -> bool {
     key.strip_prefix(DOMAIN).is_some_and(|rest| rest.starts_with('/'))

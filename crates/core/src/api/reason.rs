@@ -36,6 +36,10 @@ pub enum Reason {
     Failover,
 
     // Copies, and the rest that a remote holds.
+    #[strum(to_string = "it is a placeholder, and no pod waits for its room")]
+    RoomUnwanted,
+    #[strum(to_string = "it is a placeholder, and its pod's twin takes its room")]
+    RoomTaken,
     #[strum(to_string = "it has no twin to keep")]
     TemplateSpent,
     #[strum(to_string = "no pod uses it")]

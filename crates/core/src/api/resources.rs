@@ -17,7 +17,10 @@ pub struct Resources(BTreeMap<String, u128>);
 impl Resources {
     pub(crate) fn read(list: &Value) -> Self {
         let amount = |(name, amount): (&String, &Value)| {
-            Some((name.clone(), quantity::parse(amount.text())?.min(MOST)))
+            // A custom resource keeps a number as it was written.
+            let parsed =
+                amount.as_str().map_or_else(|| quantity::parse(&amount.to_string()), quantity::parse);
+            Some((name.clone(), parsed?.min(MOST)))
         };
         Self(list.entries().filter_map(amount).collect())
     }
@@ -118,15 +121,37 @@ impl Resources {
     }
 
     pub(crate) fn fits_in(&self, room: &Self) -> bool {
-        self.0.iter().all(|(name, amount)| amount <= room.0.get(name).unwrap_or(&0))
+        self.lacks(room).is_none()
+    }
+
+    /// A resource of which it asks for more than is `left`. Unlike room, a limit leaves open what it does not name.
+    pub(crate) fn exceeds<'a>(&self, left: &'a Self) -> Option<&'a str> {
+        left.0.iter().find(|(name, left)| self.amount(name) > **left).map(|(name, _)| &**name)
+    }
+
+    /// A resource of which `room` has too little.
+    pub(crate) fn lacks(&self, room: &Self) -> Option<&str> {
+        self.0.iter().find(|(name, amount)| **amount > room.amount(name)).map(|(name, _)| &**name)
+    }
+
+    pub(crate) fn is_unlimited(&self) -> bool {
+        self.0.is_empty()
     }
 
     pub(crate) fn is_nothing(&self) -> bool {
         self.0.values().all(|amount| *amount == 0)
     }
 
-    pub(crate) fn json(&self) -> Value {
+    pub fn json(&self) -> Value {
         self.0.iter().map(|(name, amount)| (name.clone(), quantity::format(*amount))).collect()
+    }
+}
+
+impl std::iter::Sum for Resources {
+    fn sum<I: Iterator<Item = Self>>(all: I) -> Self {
+        let mut sum = Self::default();
+        all.for_each(|one| sum.add(&one));
+        sum
     }
 }
 

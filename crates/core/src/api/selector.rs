@@ -11,7 +11,11 @@ pub const NAME_LABEL: &str = "kubernetes.io/metadata.name";
 pub fn selects(selector: &Value, labels: &Value) -> bool {
     let holds = |expression: &Value| {
         let value = &labels[expression["key"].text()];
+        let number = |value: &Value| value.text().parse::<i64>().ok();
+        let against = || number(value).zip(number(&expression["values"][0]));
         match expression["operator"].text() {
+            "Gt" => against().is_some_and(|(value, bound)| value > bound),
+            "Lt" => against().is_some_and(|(value, bound)| value < bound),
             "In" => expression["values"].items().contains(value),
             "NotIn" => !expression["values"].items().contains(value),
             "Exists" => !value.is_null(),

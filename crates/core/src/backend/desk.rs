@@ -8,7 +8,7 @@ use crate::api::{Instant, Key, Level};
 use crate::config::Config;
 use crate::engine;
 use crate::engine::{Changes, Engine, Filed, Update, Urgency};
-use crate::model::{Home, Remote, Twin, VirtualNode, World};
+use crate::model::{Gang, Home, Remote, Twin, VirtualNode, World};
 
 /// What an agent decides about. A backend has subjects of its own, which supply the pods.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -19,6 +19,7 @@ pub enum Subject<S> {
     /// By the twin's key.
     Orphan(Key),
     Unbound(Key),
+    Gang(Gang),
     /// A home namespace, whose label says that its pods are steered.
     Steering(Arc<str>),
 }
@@ -29,7 +30,7 @@ impl<S: engine::Subject> engine::Subject for Subject<S> {
             Self::Node => None,
             Self::Backend(own) => own.share(),
             Self::Pod(key) | Self::Orphan(key) | Self::Unbound(key) => Some(&key.namespace),
-            Self::Steering(namespace) => Some(namespace),
+            Self::Steering(namespace) | Self::Gang(Gang { namespace, .. }) => Some(namespace),
         }
     }
 

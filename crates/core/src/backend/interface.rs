@@ -6,6 +6,7 @@ use std::hash::Hash;
 use serde_json::Value;
 
 use super::{Desk, Subject};
+use crate::admission::Reserver;
 use crate::api::{Id, Instant, Kind, Outcome, Request, Timestamp};
 use crate::config::Config;
 use crate::engine;
@@ -35,6 +36,11 @@ pub trait Backend: TwinBackend + Clone + Hash + Send + Sync + 'static {
     /// Says of a new pod why it cannot run here, and what it needs besides what it refers to.
     fn judge(&self, config: &Config, pod: &mut HomePod, spec: &Value) {
         pod.refused = fields::refusal(config, pod, spec).map(Into::into);
+    }
+
+    /// For a remote that can be asked for room. Otherwise the Node's own room and labels are all that count.
+    fn reserver(&self) -> Option<&dyn Reserver> {
+        None
     }
 
     /// Is told of each object that has been filed at home.

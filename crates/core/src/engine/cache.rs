@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::{Changes, Flow, Group, Halt, Table};
-use crate::api::{Key, Kind, Meta, WatchEvent};
+use crate::api::{Key, Meta, WatchEvent};
 
 /// The three answers.
 pub enum Lookup<T> {
@@ -189,8 +189,8 @@ impl<T> Cache<T> {
     }
 
     /// Tells it from other caches of its type.
-    pub fn of(self, kind: Kind) -> Self {
-        Self { table: self.table.named(&kind), ..self }
+    pub fn of(self, name: impl std::hash::Hash) -> Self {
+        Self { table: self.table.named(&name), ..self }
     }
 
     pub fn is_confined(&self) -> bool {

@@ -106,6 +106,14 @@ impl Watcher {
         self
     }
 
+    /// Starts or stops a watch of every object of a kind. Call [`Watcher::start_due`] next.
+    pub fn want(&mut self, kind: Kind, is_wanted: bool) {
+        self.feeds.remove(&Arc::default(), kind);
+        if is_wanted {
+            self.feeds.add(Feed::new(kind, Arc::default(), Query::default(), Start::List));
+        }
+    }
+
     /// Starts or stops the watches in one namespace.
     pub fn follow(&mut self, namespace: &Arc<str>, ours: bool) {
         let patterns = || self.patterns.iter().filter(|_| !namespace.is_empty());
@@ -153,6 +161,11 @@ impl Watcher {
         if self.recheck.take_if(|at| *at <= now).is_some() {
             self.restart(|feed| feed.version.is_some());
         }
+        self.start_due(now, wire);
+        transition
+    }
+
+    pub fn start_due(&mut self, now: Instant, wire: &mut Wire) {
         if self.link.is_up() {
             self.feeds.start_due(now, |feed| {
                 let (id, side, kind) = (wire.next_id(), self.side, feed.kind);
@@ -162,7 +175,6 @@ impl Watcher {
                 id
             });
         }
-        transition
     }
 
     pub fn has_listed(&self) -> bool {

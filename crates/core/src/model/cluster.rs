@@ -5,10 +5,10 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use super::{
-    ClusterIp, Copy, CopyId, Neighbour, Quota, Reflected, Reflection, ReflectionId, RemoteClaim, RemoteNode,
-    Supply, World,
+    ClusterIp, Copy, CopyId, HomePod, Occupancy, Placeholder, Quota, Reflected, Reflection, ReflectionId,
+    RemoteClaim, RemoteNode, Supply, World,
 };
-use crate::api::{Kind, Resources};
+use crate::api::{Kind, Side};
 use crate::config::Config;
 use crate::engine::{Cache, Flow, Group, Halt, Reach, Table};
 
@@ -43,6 +43,15 @@ enum Mappings<'a> {
     Offered,
 }
 
+#[derive(Hash)]
+enum Placeholders<'a> {
+    /// By the home pod's UID.
+    For(&'a str),
+    WithRoom,
+    On(&'a str),
+    TurnedAway(&'a str),
+}
+
 #[derive(Clone, Hash)]
 pub struct Cluster {
     pub secrets: Cache<Copy>,
@@ -50,9 +59,10 @@ pub struct Cluster {
     pub reflections: BTreeMap<Kind, Cache<Reflected>>,
     pub claims: Cache<RemoteClaim>,
     pub nodes: Cache<RemoteNode>,
-    pub neighbours: Cache<Neighbour>,
-    /// By node, what the neighbours on it request.
-    pub occupied: Table<Arc<str>, Resources>,
+    pub neighbours: Occupancy,
+    pub placeholders: Cache<Placeholder>,
+    /// The nodes on which a twin and its placeholder may both count.
+    pub doubling: Table<Arc<str>, ()>,
     pub quotas: Cache<Quota>,
     pub resolvers: Cache<ClusterIp>,
     /// By home namespace.
@@ -63,6 +73,14 @@ pub struct Cluster {
 impl Cluster {
     pub fn new(config: &Config) -> Self {
         let ours = Reach::confined_if(config.confined.is_some());
+        let of_placeholder = |it: &Arc<Placeholder>| {
+            let standing = match it.node {
+                Some(_) => Some(Placeholders::WithRoom),
+                None => it.turned_away.as_ref().map(|_| Placeholders::TurnedAway(&it.shape)),
+            };
+            let node = it.node.as_deref().map(Placeholders::On);
+            standing.iter().chain(&node).chain([&Placeholders::For(&it.pod_uid)]).map(Group::of).collect()
+        };
         let of_mapping = |mapping: &Mapping| {
             let groups = (mapping.occupied.iter().map(|place| Mappings::Occupying(place)))
                 .chain(mapping.signpost.as_deref().map(Mappings::SignpostedIn))
@@ -75,8 +93,9 @@ impl Cluster {
             reflections: Reflection::all(config).map(|kind| (kind, Cache::new(ours).of(kind))).collect(),
             claims: Cache::grouped(ours, |claim| vec![Group::of(&claim.volume)]),
             nodes: Cache::new(Reach::everywhere_if(!config.is_single())),
-            neighbours: Cache::new(Reach::everywhere_if(config.confined.is_none())),
-            occupied: Table::default(),
+            neighbours: Occupancy::new(Side::Remote, Reach::everywhere_if(config.confined.is_none())),
+            placeholders: Cache::grouped(ours, of_placeholder),
+            doubling: Table::default(),
             quotas: Cache::new(ours),
             resolvers: Cache::default(),
             mappings: Table::grouped(of_mapping),
@@ -94,6 +113,23 @@ impl Cluster {
 
     pub fn reflected(&self, kind: Kind) -> Flow<&Cache<Reflected>> {
         self.reflections.get(&kind).ok_or(Halt::Wait)
+    }
+
+    pub fn placeholders_of(&self, pod: &HomePod) -> impl Iterator<Item = &Arc<Placeholder>> + use<'_> {
+        self.placeholders.group(Group::of(&Placeholders::For(&pod.meta.uid)))
+    }
+
+    pub fn placeholders_with_room(&self) -> impl Iterator<Item = &Arc<Placeholder>> {
+        self.placeholders.group(Group::of(&Placeholders::WithRoom))
+    }
+
+    pub fn placeholders_on(&self, node: &str) -> impl Iterator<Item = &Arc<Placeholder>> + use<'_> {
+        self.placeholders.group(Group::of(&Placeholders::On(node)))
+    }
+
+    /// Those of this shape that have found no room.
+    pub fn turned_away(&self, shape: &str) -> impl Iterator<Item = &Arc<Placeholder>> + use<'_> {
+        self.placeholders.group(Group::of(&Placeholders::TurnedAway(shape)))
     }
 
     /// The remote claims that were made for a home volume.

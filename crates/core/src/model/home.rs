@@ -2,14 +2,19 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::liqo::Liqo;
 use super::{
-    Claim, HomeNamespace, HomePod, OffloadPolicy, Original, Reflection, Sibling, StorageClass, Unbound, liqo,
+    Claim, Gang, HomeNamespace, HomePod, Host, Job, Occupancy, OffloadPolicy, Original, Reflection, Sibling,
+    StorageClass, Unbound, liqo,
 };
-use crate::api::{HomeClock, Key, Kind, Meta};
+use crate::api::{HomeClock, Instant, Key, Kind, Meta, Side};
 use crate::config::Config;
-use crate::engine::{Cache, Changes, Filed, Flow, Group, Halt, Reach, Topic, Update, Watcher};
+use crate::engine::{Cache, Changes, Filed, Flow, Group, Halt, Reach, Topic, Update, Watcher, Wire};
+
+/// Gangs come in runs, and each would otherwise list all pods again.
+const ROOM_LINGERS: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Hash)]
 pub struct Home {
@@ -19,6 +24,11 @@ pub struct Home {
     pub namespaces: Cache<HomeNamespace>,
     pub siblings: Cache<Sibling>,
     pub unbound: Cache<Unbound>,
+    jobs: Cache<Job>,
+    /// These two are watched only until this moment, while a gang needs to know.
+    room_until: Option<Instant>,
+    pub hosts: Cache<Host>,
+    pub occupancy: Occupancy,
     pub claims: Cache<Claim>,
     pub classes: Cache<StorageClass>,
     pub(super) policies: Cache<OffloadPolicy>,
@@ -62,7 +72,13 @@ impl Home {
             liqo: Liqo(config.liqo),
             namespaces: Cache::default(),
             siblings: Cache::default(),
-            unbound: Cache::default(),
+            unbound: Cache::grouped(Reach::Everywhere, |it| {
+                it.gang.iter().map(|(gang, _)| Group::of(gang)).collect()
+            }),
+            jobs: Cache::grouped(Reach::everywhere_if(config.policies), |job| vec![Group::of(&job.gang())]),
+            room_until: None,
+            hosts: Cache::default(),
+            occupancy: Occupancy::new(Side::Home, Reach::Everywhere),
             claims: Cache::default(),
             classes: Cache::default(),
             policies,
@@ -86,6 +102,23 @@ impl Home {
         self.originals.get(&kind)?.last_known(key)
     }
 
+    /// The Jobs whose pods make up a gang.
+    pub fn jobs_of(&self, gang: &Gang) -> Flow<Vec<&Arc<Job>>> {
+        self.jobs.loaded().map(|()| self.jobs.group(Group::of(gang)).collect())
+    }
+
+    /// Watches every node and pod of home while that is wanted, and a little longer.
+    pub fn watch_room(&mut self, is_wanted: bool, now: Instant, wire: &mut Wire) {
+        let was_watched = self.room_until.is_some();
+        self.room_until =
+            if is_wanted { Some(now + ROOM_LINGERS) } else { self.room_until.filter(|until| *until > now) };
+        if self.room_until.is_some() != was_watched {
+            (self.hosts, self.occupancy) = (Cache::default(), Occupancy::new(Side::Home, Reach::Everywhere));
+            [Kind::Host, Kind::Neighbour].into_iter().for_each(|kind| self.watcher.want(kind, !was_watched));
+            self.watcher.start_due(now, wire);
+        }
+    }
+
     /// Those of a pod's claims that are there, as last known.
     pub fn claims_of(&self, pod: &HomePod) -> impl Iterator<Item = &Arc<Claim>> {
         pod.claims.iter().filter_map(|name| self.claims.last_known(&pod.meta.key.sibling(name.clone())))
@@ -104,7 +137,12 @@ impl Home {
         match kind {
             Kind::Namespace => self.namespaces.file(update, changes, |it| Some(HomeNamespace::read(it))),
             Kind::Sibling => self.siblings.file(update, changes, |node| Some(Sibling::read(node))),
-            Kind::Unbound => self.unbound.file(update, changes, |pod| Unbound::read(pod)),
+            Kind::Job => self.jobs.file(update, changes, |job| Some(Job::read(job))),
+            Kind::Host => self.hosts.file(update, changes, |node| Host::read(node)),
+            Kind::Neighbour => {
+                self.occupancy.file(update, changes);
+                Vec::new()
+            }
             Kind::Claim => self.claims.file(update, changes, |claim| Some(Claim::read(liqo, claim))),
             Kind::StorageClass => self.classes.file(update, changes, |class| StorageClass::read(class)),
             Kind::OffloadPolicy => self.policies.file(update, changes, |policy| OffloadPolicy::read(policy)),

@@ -1,11 +1,13 @@
 //! What an agent knows: one view of home, one of each virtual Node's objects there, and one of each remote.
 
 mod addresses;
+mod bids;
 mod cluster;
 pub mod fleet;
 mod home;
 pub mod inventory;
 mod objects;
+mod occupancy;
 mod orphans;
 pub mod path;
 mod placement;
@@ -16,9 +18,11 @@ mod virtual_node;
 mod world;
 
 pub use addresses::*;
+pub use bids::*;
 pub use cluster::*;
 pub use home::*;
 pub use objects::*;
+pub use occupancy::*;
 pub use orphans::*;
 pub use remote::*;
 pub use supplies::*;

@@ -24,6 +24,7 @@ pub struct Remote {
 enum Twins<'a> {
     Named(&'a Key),
     Using(Kind, &'a Key),
+    NominatedTo(&'a str),
 }
 
 impl Remote {
@@ -32,7 +33,13 @@ impl Remote {
             let using = |(kind, name): &(Kind, Arc<str>)| {
                 Group::of(&Twins::Using(*kind, &twin.meta.key.sibling(name.clone())))
             };
-            twin.uses.iter().map(using).chain([Group::of(&Twins::Named(&twin.owner.home))]).collect()
+            let nominated = twin.nominated.iter().map(|node| Group::of(&Twins::NominatedTo(node)));
+            twin.uses
+                .iter()
+                .map(using)
+                .chain(nominated)
+                .chain([Group::of(&Twins::Named(&twin.owner.home))])
+                .collect()
         };
         let of_place = |place: &Arc<RemoteNamespace>| {
             let stands_for = |owner: &Owner| Group::of(&(&owner.home_id, &owner.node, &owner.home.namespace));
@@ -51,6 +58,10 @@ impl Remote {
     /// Every twin that bears this home name, whichever pod of that name it belongs to.
     pub fn twins_named(&self, home: &Key) -> impl Iterator<Item = &Arc<Twin>> + use<'_> {
         self.twins.group(Group::of(&Twins::Named(home)))
+    }
+
+    pub fn twins_nominated_to(&self, node: &str) -> impl Iterator<Item = &Arc<Twin>> + use<'_> {
+        self.twins.group(Group::of(&Twins::NominatedTo(node)))
     }
 
     pub fn forget_old(&mut self, now: Instant) {

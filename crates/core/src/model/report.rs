@@ -4,8 +4,11 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::HomePod;
-use crate::api::{Json, Phase};
+use serde_json::Value;
+
+use super::{HOME, HomePod};
+use crate::api::{Json, Phase, marks};
+use crate::spec::metadata;
 
 pub const POD_STATES: [&str; 8] =
     ["ready", "unready", "starting", "blocked", "terminating", "succeeded", "failed", "handedOver"];
@@ -65,8 +68,45 @@ pub struct Explanation {
     pub twins_lost: u64,
     /// What the agent knows, by subject.
     pub known: BTreeMap<String, String>,
+    /// Each place that was tried before the pod had its node, or is being tried.
+    pub places: Vec<Place>,
     pub next: String,
     pub why: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Place {
+    pub place: String,
+    pub reason: String,
+    pub message: String,
+}
+
+impl Place {
+    /// What each has said of a pod, home first.
+    pub fn all(pod: &HomePod) -> Vec<Self> {
+        let (status, annotations) =
+            (pod.status.unpack(), metadata::at_home(&pod.passed_on.unpack(), "annotations"));
+        let of = |place: &str, reason: &str, message: &Value| Self {
+            place: place.into(),
+            reason: reason.into(),
+            message: message.text().into(),
+        };
+        let answer = |it: &Value| {
+            Some(of(it["type"].text().strip_prefix(marks::ANSWER)?, it["reason"].text(), &it["message"]))
+        };
+        let mut places: Vec<Self> = status["conditions"].items().iter().filter_map(answer).collect();
+        let verdict = status["conditions"].item("type", "PodScheduled");
+        let said = if verdict["reason"] == "Unschedulable" && !places.is_empty() {
+            &verdict["message"]
+        } else {
+            &annotations[marks::TURNED_AWAY]
+        };
+        if said.is_string() && places.iter().all(|it| it.place != HOME) {
+            places.push(of(HOME, "Unschedulable", said));
+        }
+        places.sort_by_key(|it| it.place != HOME);
+        places
+    }
 }
 
 impl Explanation {
@@ -85,6 +125,7 @@ impl Explanation {
             twin_uid: pod.twin_uid().map(ToString::to_string),
             twins_lost: record.map_or(0, |record| record.losses),
             why: reason.into_iter().collect(),
+            places: Place::all(pod),
             ..Self::default()
         }
     }

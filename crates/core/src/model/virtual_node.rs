@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::path::Path;
-use super::{Addresses, CopyId, HomePod, Node, Standing, Volume};
+use super::{Addresses, Bids, CopyId, HomePod, Node, Standing, Volume};
 use crate::api::Key;
 use crate::engine::{Cache, Changes, Filed, Flow, Group, Reach, Update, Var};
 
@@ -15,6 +15,7 @@ pub struct VirtualNode {
     pub volumes: Cache<Volume>,
     pub addresses: Addresses,
     pub path: Path,
+    pub bids: Bids,
 }
 
 /// The groups of unfinished pods.
@@ -46,10 +47,10 @@ impl Default for VirtualNode {
             let promised = volume.is_promised().then(|| Volumes::Promised(&volume.holder.0.namespace));
             promised.iter().chain([&Volumes::At(&volume.place)]).map(Group::of).collect()
         };
-        let (object, standing, addresses, path) = Default::default();
+        let (object, standing, addresses, path, bids) = Default::default();
         let (pods, volumes) =
             (Cache::grouped(Reach::Everywhere, of_pod), Cache::grouped(Reach::Everywhere, of_volume));
-        Self { object, standing, pods, volumes, addresses, path }
+        Self { object, standing, pods, volumes, addresses, path, bids }
     }
 }
 

@@ -8,7 +8,7 @@ use crate::admission::steering;
 use crate::api::Side::{Home, Remote};
 use crate::api::{Failure, Json, Key, Kind, Query, Request, annotation, marks, merge_diff, name_of};
 use crate::config::Config;
-use crate::model::{OffloadPolicy, Owner, Whereabouts, liqo};
+use crate::model::{HOME, OffloadPolicy, Owner, Whereabouts, liqo};
 use crate::naming::installed::POD_SECURITY;
 use crate::naming::is_virtual;
 use crate::proof::Proof;
@@ -42,6 +42,8 @@ pub struct Offloading {
     pub namespace: String,
     /// The fields of the spec that the operator has given. The others stay as they were.
     pub given: Value,
+    /// The fields to remove.
+    pub cleared: Vec<&'static str>,
     pub nodes: Vec<String>,
     /// Whether the remote's owner lets the agent use the remote namespace that is given.
     pub lends: bool,
@@ -54,10 +56,27 @@ impl Offloading {
 
     fn spec(&self, earlier: &Value) -> Value {
         let mut spec = if earlier.is_null() { json!({"pods": "Remote"}) } else { earlier.clone() };
-        self.given
-            .entries()
-            .filter(|(_, value)| !value.is_null())
-            .for_each(|(field, value)| spec.set(field, value.clone()));
+        self.cleared.iter().for_each(|field| drop(spec.remove(field)));
+        // Either of these two outranks what an earlier run has left of the other.
+        if Whereabouts::of(&spec["order"])
+            .is_some_and(|it| self.given["pods"].as_str().is_some_and(|pods| pods != <&str>::from(it)))
+        {
+            spec.remove("order");
+        }
+        self.given.entries().filter(|(_, value)| !value.is_null()).for_each(|(field, value)| {
+            match field.as_str() {
+                "waitForRoom" | "limits" => {
+                    value.entries().for_each(|(place, value)| spec.slot(field).set(place, value.clone()))
+                }
+                _ => spec.set(field, value.clone()),
+            }
+        });
+        if let Some(pods) = Whereabouts::of(&spec["order"]).or(OffloadPolicy::read(&json!({"spec": earlier}))
+            .map(|it| it.pods)
+            .filter(|_| spec["pods"].is_null()))
+        {
+            spec.set("pods", <&str>::from(pods));
+        }
         spec
     }
 
@@ -69,6 +88,10 @@ impl Offloading {
     /// Gives the spec that is then stored.
     pub fn store(&self, seen: &Seen) -> Go<Value> {
         namespace(seen, &self.namespace)?;
+        let places = self.given["order"].items().iter().map(Json::text);
+        let keyed = ["waitForRoom", "limits"].into_iter().flat_map(|field| self.given[field].entries());
+        let named = places.chain(keyed.map(|(place, _)| &**place)).filter(|place| *place != HOME);
+        virtual_nodes(seen, &named.map(Into::into).collect::<Vec<_>>())?;
         let nodes = virtual_nodes(seen, &self.nodes)?;
         require(!nodes.is_empty(), || "home has no virtual node; `holdfast peer` makes one".into())?;
         let read = Request::get(Home, Kind::OffloadPolicy, &self.key());
@@ -126,6 +149,16 @@ impl Offloading {
 
     /// Ends once new pods follow the policy.
     pub fn await_effect(&self, seen: &Seen, spec: &Value) -> Go {
+        let stored = seen.get(Home, Kind::OffloadPolicy, &self.key())?;
+        let dropped = ["order", "waitForRoom", "limits"]
+            .into_iter()
+            .find(|field| !spec[field].is_null() && stored["spec"][field].is_null());
+        require(dropped.is_none(), || {
+            format!(
+                "home's definition of OffloadPolicy has no {}; run `holdfast peer` to update it",
+                dropped.unwrap_or_default()
+            )
+        })?;
         let (namespace, nodes) = (namespace(seen, &self.namespace)?, takers(seen, spec)?);
         let pods = spec["pods"].text().to_lowercase();
         if pods == "local" {
@@ -138,9 +171,12 @@ impl Offloading {
                 .then(|| "the agent of one of those nodes to take the policy up".into()),
         )?;
         let is_steered = match seen.outcome(&steering::probe(&self.namespace).rehearsed(None))? {
-            Ok(pod) => !pod["spec"]["tolerations"].item("key", marks::NODE).is_null(),
-            // A quota or another policy may refuse the probe, which says nothing of ours. Only the words tell.
-            Err(failure) => !failure.to_string().contains("no holdfast agent"),
+            // An agent of an earlier release gates nothing.
+            Ok(pod) => [("schedulingGates", "name", marks::PLACING), ("tolerations", "key", marks::NODE)]
+                .iter()
+                .any(|(list, field, ours)| !pod["spec"][list].item(field, ours).is_null()),
+            // A quota or another policy may refuse the probe, which says nothing of ours.
+            Err(_) => true,
         };
         wait((!is_steered).then(|| "the API server to reach the agent's webhook".into()))
     }
@@ -155,7 +191,7 @@ fn takers<'a>(seen: &'a Seen, spec: &Value) -> Go<Vec<&'a Value>> {
     let mut nodes = virtual_nodes(seen, &[])?;
     nodes.retain(|node| policy.admits(node));
     require(!nodes.is_empty(), || {
-        let asked = ["nodes", "nodeSelector"].into_iter().filter(|field| !spec[field].is_null());
+        let asked = ["order", "nodes", "nodeSelector"].into_iter().filter(|field| !spec[field].is_null());
         format!(
             "no virtual node matches {}, so no pod could go there; see `kubectl get nodes -l {} --show-labels`, and the chart's nodeLabels",
             asked.map(|field| format!("{field} {}", spec[field])).collect::<Vec<_>>().join(" and "),
@@ -191,7 +227,7 @@ pub fn withdraw(seen: &Seen, name: &str) -> Go<bool> {
     if seen.outcome(&liqos)?.is_ok() {
         return Ok(true);
     }
-    // An agent would do this too, but with none running the namespace would refuse pods for ever.
+    // An agent would do this too, but with none running the namespace would keep pods off home's nodes for ever.
     let labels: Value = steering_labels(found).map(|(key, _)| (key.clone(), Value::Null)).collect();
     let patch = merge(Home, Kind::Namespace, found, json!({"metadata": {"labels": labels}}));
     seen.write_once(steering_labels(found).next().map(|_| patch)).map(|()| false)

@@ -115,7 +115,7 @@ pub const SINGLE_RULES: &[PolicyRule] = &[rule(Kind::Namespace, &["get"]), rule(
 
 /// At home, for `--policies`.
 pub const POLICY_RULES: &[PolicyRule] =
-    &[rule(Kind::OffloadPolicy, FOLLOW), rule(Kind::Namespace, &["patch"])];
+    &[rule(Kind::OffloadPolicy, FOLLOW), rule(Kind::Job, FOLLOW), rule(Kind::Namespace, &["patch"])];
 pub const LIQO_RULES: &[PolicyRule] = &[rule(Kind::NamespaceOffloading, FOLLOW)];
 pub const CONFINED_KEEPER_RULES: &[PolicyRule] = &[rule(Kind::Namespace, FOLLOW)];
 /// The rarer of the rules that installing the chart takes, on either side.

@@ -223,7 +223,7 @@ impl<'a> Life<'a> {
     }
 
     pub fn status(&self) -> Status<'a> {
-        Status::of(self.pod, self.world.time(self.turn)).link_is_up()
+        Status::of(self.pod, self.world.time(self.turn)).link_is_up().has_come_to(&self.world.config.node)
     }
 
     fn mirror(&self, status: &mut Status, twin: &Twin, record: Option<&Record>) {

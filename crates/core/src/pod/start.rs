@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Life, SETTLING};
+use crate::admission::limits;
 use crate::api::{Json, Key, Record, marks};
 use crate::engine::{Flow, Halt};
 use crate::model::{Class, Twin};
@@ -19,7 +20,10 @@ impl Life<'_> {
     pub(super) fn take(&mut self, twins: &[Arc<Twin>]) -> Flow {
         // A twin with no record means that home was restored, or the record was edited away.
         self.world.policies_loaded()?;
-        let place = match (twins.first(), self.world.refusal(self.pod)) {
+        let place = match (
+            twins.first(),
+            self.world.refusal(self.pod).or_else(|| limits::refusal(&self.world, self.pod)),
+        ) {
             (Some(twin), _) => twin.meta.key.clone(),
             (None, _) if self.world.config.stand_in => return Ok(()),
             (None, Some(why)) if !self.pod.started => return self.wait("NotOffloaded", why),

@@ -74,6 +74,12 @@ impl<'a> Status<'a> {
         self
     }
 
+    /// Takes back what this node said of the pod before it had room.
+    pub fn has_come_to(mut self, node: &str) -> Self {
+        self.value.retain("conditions", |it| it["type"].text().strip_prefix(marks::ANSWER) != Some(node));
+        self
+    }
+
     /// Says why there is no twin.
     pub fn explain(&mut self, why: (&str, &str)) {
         set_reason(&mut self.value, why);

@@ -6,6 +6,7 @@ mod copies;
 mod machines;
 mod network;
 mod peering;
+mod placeholders;
 mod storage;
 mod succession;
 mod survey;

@@ -19,6 +19,16 @@ pub(crate) fn admits(node: &Value, tolerations: &[Value]) -> bool {
     node["unschedulable"] != true && node["taints"].items().iter().all(harmless)
 }
 
+/// That of the taint which every virtual Node has.
+pub(crate) fn of_virtual_nodes() -> Value {
+    json!({"key": marks::NODE, "operator": "Exists", "effect": "NoSchedule"})
+}
+
+/// Whether home's scheduler may put a pod with these tolerations on a virtual Node.
+pub(crate) fn open_virtual_nodes(tolerations: &Value) -> bool {
+    tolerations.items().iter().any(|toleration| tolerates(toleration, [marks::NODE, "NoSchedule", ""]))
+}
+
 fn tolerates(toleration: &Value, [key, effect, value]: [&str; 3]) -> bool {
     ["", key].contains(&toleration["key"].text())
         && ["", effect].contains(&toleration["effect"].text())

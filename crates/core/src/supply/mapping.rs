@@ -26,6 +26,7 @@ pub fn of(world: &World, namespace: &Arc<str>) -> Option<Mapping> {
     let places = world.places_for(namespace);
     let mut occupied: BTreeSet<&Arc<str>> =
         places.iter().filter(|place| has_users(place)).chain(&offered).collect();
+    occupied.extend(places.get(&usual).filter(|_| world.node.bids.asks_for(namespace)));
     let awaited = world.node.promised(namespace).filter(|volume| storage::is_awaited(world, volume));
     occupied.extend(awaited.map(|volume| &volume.place.namespace));
 

@@ -5,6 +5,7 @@ pub mod fields;
 pub mod hostname;
 pub mod identity;
 pub mod links;
+pub mod placeholder;
 pub mod readiness;
 mod references;
 pub mod resolution;
@@ -19,7 +20,7 @@ use serde_json::{Value, json};
 use crate::api::{Json, Record, Timestamp, clip, is_dns_label, marks};
 use crate::config::Config;
 use crate::model::liqo::Adaptation;
-use crate::model::{Class, HomePod, Owner};
+use crate::model::{Class, HomePod, Owner, is_our_gate};
 use crate::spec::{EPHEMERAL, claim_of, lead_to_remote, metadata, token_projections, tolerations};
 
 /// By home claim, the name of the remote one.
@@ -39,6 +40,8 @@ pub(crate) struct Surroundings<'a> {
     /// Whether the remote's DNS, under names of its own, is all that it has.
     pub has_partial_names: bool,
     pub place_of: PlaceOf<'a>,
+    /// Whether a placeholder keeps room for it.
+    pub is_reserved: bool,
 }
 
 /// The twin to create for a pod that [`fields::refusal`] has passed.
@@ -52,9 +55,7 @@ pub(crate) fn twin(
     let (mut spec, key) = (pod.spec.unpack(), &pod.meta.key);
     let used = Timestamp::parse(&pod.status.unpack()["startTime"]).map_or(0, |start| (now - start).as_secs());
     let mut metadata = twin_metadata(config, pod, &spec, &around, used);
-    // With a controller it drains without --force and no ReplicaSet adopts it. It would go with its namespace anyway.
-    let owner = json!({"apiVersion": "v1", "kind": "Namespace", "name": record.namespace, "uid": around.place, "controller": true});
-    metadata.append("ownerReferences", [owner]);
+    metadata.append("ownerReferences", [owned_by(&record.namespace, &around.place)]);
 
     let account = identity::remote_account(config, pod, &spec);
     let gates = readiness::gates(&spec);
@@ -96,10 +97,18 @@ pub(crate) fn twin(
     hostname::keep_full_name(config, pod, record, overrides_hostname, has_partial_names, &mut spec);
     if pod.class != Class::Movable {
         gate(&mut spec);
+    } else if around.is_reserved {
+        spec.set("schedulingGates", json!([{"name": marks::RESERVED}]));
     }
     pod.adaptation.iter().for_each(|adaptation| adapt(adaptation, &mut spec));
     scheduling::place(config, around.place_of, &key.namespace, &mut spec);
+    scheduling::require(&scheduling::remote_terms(pod), &mut spec);
     json!({"metadata": metadata, "spec": spec})
+}
+
+/// With a controller, a pod drains without --force and no ReplicaSet adopts it. It would go with its namespace anyway.
+fn owned_by(namespace: &str, uid: &str) -> Value {
+    json!({"apiVersion": "v1", "kind": "Namespace", "name": namespace, "uid": uid, "controller": true})
 }
 
 fn adapt(adaptation: &Adaptation, spec: &mut Value) {
@@ -166,9 +175,9 @@ pub(crate) fn gate(spec: &mut Value) {
     spec.set("schedulingGates", json!([{"name": marks::GATE}]));
 }
 
-/// The patch that removes our gate and leaves any others.
+/// The patch that removes our gates and leaves any others.
 pub(crate) fn ungate(gates: &Value) -> Value {
-    let others: Vec<&Value> = gates.items().iter().filter(|gate| gate["name"] != marks::GATE).collect();
+    let others: Vec<&Value> = gates.items().iter().filter(|gate| !is_our_gate(gate)).collect();
     json!({"spec": {"schedulingGates": others}})
 }
 

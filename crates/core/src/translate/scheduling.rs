@@ -5,8 +5,9 @@ use serde_json::Value;
 use super::PlaceOf;
 use crate::api::{Json, NAME_LABEL, marks};
 use crate::config::Config;
+use crate::model::HomePod;
 use crate::spec::selector::only_twins;
-use crate::spec::{PREFERRED, REQUIRED, all_at, walk_mut};
+use crate::spec::{PREFERRED, REQUIRED, all_at, metadata, walk_mut};
 
 /// The rules that select other pods.
 const TERMS: [&[&str]; 5] = [
@@ -50,6 +51,20 @@ pub(crate) fn place(config: &Config, place_of: PlaceOf, namespace: &str, spec: &
     }
     // At home no rule can reach the remote's own pods, whichever namespaces it selects.
     each_selector(spec, |selector| only_twins(config, "", selector));
+}
+
+/// What the pod asks of labels that the virtual Node lacks, as the agent that bound it found.
+pub(super) fn remote_terms(pod: &HomePod) -> Vec<Value> {
+    let annotations = metadata::at_home(&pod.passed_on.unpack(), "annotations");
+    serde_json::from_str(annotations[marks::REMOTE_AFFINITY].text()).unwrap_or_default()
+}
+
+/// Whoever can edit a pod can write these terms, so they select by labels alone.
+pub(super) fn require(terms: &[Value], spec: &mut Value) {
+    let terms: Vec<Value> = terms.iter().map(|term| term.only(|key| key == "matchExpressions")).collect();
+    if !terms.is_empty() {
+        spec.slot("affinity").slot("nodeAffinity").slot(REQUIRED).set("nodeSelectorTerms", terms);
+    }
 }
 
 /// Takes our marks out of a twin's rules.

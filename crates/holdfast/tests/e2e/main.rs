@@ -4,6 +4,7 @@
 #[path = "."]
 mod ahead {
 
+    pub mod order;
     pub mod peering;
     pub mod tenant;
     pub mod upgrade;

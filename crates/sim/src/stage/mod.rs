@@ -509,7 +509,7 @@ impl Stage {
     }
 }
 
-fn describe(call: &Call, outcome: &Outcome) -> String {
+pub(crate) fn describe(call: &Call, outcome: &Outcome) -> String {
     let (verb, detail) = match &call.op {
         Op::Patch(_, order) | Op::Delete(order) if call.kind == Kind::Guest => {
             ("orders", format!(" to {}", order["order"].text()))

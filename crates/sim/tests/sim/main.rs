@@ -12,6 +12,7 @@ mod neighbours;
 mod network;
 mod orphans;
 mod peer;
+mod places;
 mod plans;
 mod planted;
 mod sandboxes;

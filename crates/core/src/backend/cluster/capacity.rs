@@ -38,7 +38,7 @@ pub fn offering(world: &OnCluster) -> Offering {
 /// The capacity, and how much of it is allocatable. Home's scheduler subtracts our own pods itself.
 fn offered(world: &OnCluster) -> Flow<(Resources, Resources)> {
     world.cluster.nodes.loaded()?;
-    world.cluster.neighbours.loaded()?;
+    world.cluster.neighbours.pods.loaded()?;
     world.cluster.quotas.loaded()?;
     world.remote.places.loaded()?;
     world.node.pods.loaded()?;
@@ -48,10 +48,8 @@ fn offered(world: &OnCluster) -> Flow<(Resources, Resources)> {
     let offers: Vec<_> = nodes.filter_map(|node| Some((&node.meta.key.name, node.offer.as_ref()?))).collect();
     let (mut capacity, mut free) = (Resources::zero(), Resources::zero());
     for (name, offer) in &offers {
-        let mut room = offer.allocatable.clone();
-        world.cluster.occupied.get(*name).inspect(|occupied| room.subtract(occupied));
         capacity.add(&offer.allocatable);
-        free.add(&room);
+        free.add(&world.cluster.neighbours.free(name, &offer.allocatable));
     }
     if world.config.is_single() {
         // With no node to be seen, only a quota bounds it.
@@ -99,11 +97,14 @@ fn quota(world: &OnCluster) -> Resources {
     let owned = world.remote.all_owned(world.config);
     let used = world.remote.twins.values().map(|twin| &twin.meta.key.namespace);
     let places: BTreeSet<&Arc<str>> = owned.chain(used).chain(world.config.layout.only()).collect();
-    let left = places.into_iter().map(|place| {
-        let mut left = Resources::default();
-        world.cluster.quotas.in_namespace(place).for_each(|quota: &Arc<Quota>| left.tighten(&quota.allowed));
-        world.cluster.neighbours.in_namespace(place).for_each(|pod| left.subtract(&pod.requests()));
-        left
-    });
+    let left = places.into_iter().map(|place| quota_in(world, place));
     left.reduce(|all, next| all.widen(&next)).unwrap_or_default()
+}
+
+/// What the quotas of one remote namespace leave to us.
+pub fn quota_in(world: &OnCluster, place: &Arc<str>) -> Resources {
+    let mut left = Resources::default();
+    world.cluster.quotas.in_namespace(place).for_each(|quota: &Arc<Quota>| left.tighten(&quota.allowed));
+    world.cluster.neighbours.pods.in_namespace(place).for_each(|pod| left.subtract(&pod.requests()));
+    left
 }

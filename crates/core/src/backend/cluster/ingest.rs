@@ -5,11 +5,11 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::subjects::Own;
-use crate::api::{Kind, Resources};
+use crate::api::Kind;
 use crate::backend::{Desk, Subject};
-use crate::engine::{Changes, Update};
+use crate::engine::Update;
 use crate::model::{
-    Cluster, ClusterIp, Copy, CopyId, Dependency, Neighbour, Quota, Reflected, ReflectionId, RemoteClaim,
+    Cluster, ClusterIp, Copy, CopyId, Dependency, Placeholder, Quota, Reflected, ReflectionId, RemoteClaim,
     RemoteNamespace, RemoteNode, Twin,
 };
 use crate::spec::Source;
@@ -18,7 +18,13 @@ use crate::supply::events;
 pub fn file(cluster: &mut Cluster, desk: &mut Desk<Own>, kind: Kind, update: Update) {
     let (config, supplied) = (desk.config, |dependency| Some(Subject::Backend(Own::Supply(dependency))));
     match kind {
-        Kind::Pod => desk.file_twins(update, Twin::read),
+        Kind::Pod => {
+            desk.file_twins(update, Twin::read);
+            let read = |pod: &Arc<Value>| Placeholder::read(pod).filter(|it| it.owner.is(config));
+            let changed = cluster.placeholders.take(update, desk.changes, read);
+            desk.engine.follow(&changed, |it| Some(Subject::Backend(Own::Placeholder(it.meta.key.clone()))));
+            desk.engine.follow(&changed, |it| it.node.clone().map(Own::Takeover).map(Subject::Backend));
+        }
         Kind::Secret | Kind::ConfigMap => {
             let (cache, source) = match kind {
                 Kind::Secret => (&mut cluster.secrets, Source::Secret),
@@ -51,13 +57,7 @@ pub fn file(cluster: &mut Cluster, desk: &mut Desk<Own>, kind: Kind, update: Upd
         }
         Kind::Quota => drop(cluster.quotas.take(update, desk.changes, |quota| Quota::read(quota))),
         Kind::Resolver => drop(cluster.resolvers.take(update, desk.changes, |it| Some(ClusterIp::read(it)))),
-        Kind::Neighbour => {
-            let changed = cluster.neighbours.take(update, desk.changes, |pod| Neighbour::read(pod));
-            for change in changed.iter().filter(|change| change.alters(|pod| (&pod.node, &pod.requests))) {
-                change.old.iter().for_each(|pod| count(cluster, pod, Resources::subtract, desk.changes));
-                change.new.iter().for_each(|pod| count(cluster, pod, Resources::add, desk.changes));
-            }
-        }
+        Kind::Neighbour => cluster.neighbours.file(update, desk.changes),
         Kind::Event => {
             if let Update::Present(_, event) = update
                 && desk.engine.is_running()
@@ -74,15 +74,4 @@ pub fn file(cluster: &mut Cluster, desk: &mut Desk<Own>, kind: Kind, update: Upd
                 .follow(&changed, |copy| supplied(Dependency::Reflection(ReflectionId::of(kind, copy))));
         }
     }
-}
-
-fn count(
-    cluster: &mut Cluster,
-    pod: &Neighbour,
-    apply: fn(&mut Resources, &Resources),
-    changes: &mut Changes,
-) {
-    let mut occupied = cluster.occupied.get(&pod.node).cloned().unwrap_or_default();
-    apply(&mut occupied, &pod.requests());
-    cluster.occupied.put(pod.node.clone(), Some(occupied).filter(|occupied| !occupied.is_nothing()), changes);
 }

@@ -3,8 +3,10 @@
 mod capacity;
 mod edits;
 mod ingest;
+mod placeholders;
 mod start;
 mod subjects;
+mod takeover;
 mod twins;
 mod watches;
 
@@ -12,6 +14,7 @@ use serde_json::Value;
 pub use subjects::Own;
 
 use super::{Backend, Desk, Subject};
+use crate::admission::Reserver;
 use crate::api::{Key, Kind, Timestamp};
 use crate::config::Config;
 use crate::engine::{Changes, Filed, Flow, Reach, Turn, Update, Watcher};
@@ -51,6 +54,10 @@ impl Backend for Cluster {
         if let Some(came) = *came {
             desk.engine.hold(Subject::Backend(subject), came);
         }
+    }
+
+    fn reserver(&self) -> Option<&dyn Reserver> {
+        Some(self)
     }
 
     fn offering(&self, world: &World) -> Offering {

@@ -3,7 +3,8 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use super::subjects;
+use super::{placeholders, subjects};
+use crate::admission::Reserver;
 use crate::api::{Key, Kind, Record, Request, Side};
 use crate::config::Relayed;
 use crate::engine::{Flow, Halt, Note};
@@ -52,7 +53,12 @@ pub fn start(
     egress::label(world, life.pod, &mut twin)?;
     let remade = || Note::normal(Kind::Pod, &life.pod.meta, "TwinRemade", format!("made twin {place} again"));
     let note = (record.losses > 0).then(remade);
-    life.turn.write(Request::create(Side::Remote, Kind::Pod, &place, twin), note)
+    let create = Request::create(Side::Remote, Kind::Pod, &place, twin);
+    // A quota may have no room for both.
+    if life.turn.refusal(&create).is_some() {
+        placeholders::give_up(world.cluster, life.turn, life.pod)?;
+    }
+    life.turn.write(create, note)
 }
 
 fn await_dependencies(world: &OnCluster, life: &mut Life) -> Flow {
@@ -91,16 +97,22 @@ fn surroundings<'a>(
     let claims = obstacle.map_or_else(|| storage::claims_of(world, pod, place), |why| Ok(Err(why)))?;
     Ok(Surroundings {
         claims: claims.or_else(|why| life.wait_quietly("AwaitingDependency", why))?,
-        place: match world.remote.places.get(&Key::global(place.clone())).known()? {
-            Some(place) => place.meta.uid.clone(),
-            None => world.remote_id().ok().filter(|_| world.config.is_single()).ok_or(Halt::Wait)?.clone(),
-        },
+        place: uid_of(world, place)?.clone(),
+        is_reserved: world.cluster.has_room_for(pod),
         name_server: name_server(world).or_else(|why| life.wait_quietly("AwaitingDependency", why))?,
         aliases: aliases::aliases(world, pod, place)?,
         overrides_hostname: can_override(world),
         has_partial_names: world.has_partial_names(),
         place_of,
     })
+}
+
+/// That of a remote namespace.
+pub fn uid_of<'a>(world: &OnCluster<'a>, place: &Arc<str>) -> Flow<&'a Arc<str>> {
+    match world.world.remote.places.get(&Key::global(place.clone())).known()? {
+        Some(place) => Ok(&place.meta.uid),
+        None => world.remote_id().ok().filter(|_| world.config.is_single()).ok_or(Halt::Wait),
+    }
 }
 
 /// Whether every remote node is known to honour `hostnameOverride`, which is on from Kubernetes 1.35.

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
+use super::{placeholders, takeover};
 use crate::api::{Key, Kind};
 use crate::backend::Subject;
 use crate::engine;
 use crate::engine::{Changes, Flow, Turn, Urgency};
 use crate::model::{
-    Cluster, CopyId, Dependency, HomePod, OnCluster, Reflection, ReflectionId, Supply, World,
+    Cluster, CopyId, Dependency, Gang, HomePod, OnCluster, Reflection, ReflectionId, Supply, World,
 };
 use crate::supply::reflection::dropped;
 use crate::supply::{copies, mapping, namespaces, reflection, storage, tokens};
@@ -19,6 +20,9 @@ pub enum Own {
     Supply(Dependency),
     /// Keeps a subject for each object of a home namespace that may be reflected.
     Surroundings(Arc<str>),
+    Placeholder(Key),
+    /// A node of the remote that has placeholders.
+    Takeover(Arc<str>),
     /// A home claim.
     Claim(Key),
     /// A kind that is in `--reflect`, or was.
@@ -29,12 +33,13 @@ impl engine::Subject for Own {
     fn share(&self) -> Option<&Arc<str>> {
         match self {
             Self::Mapping(_) | Self::Listed(_) => None,
-            Self::Supply(Dependency::Place(name) | Dependency::Volume(name)) | Self::Surroundings(name) => {
-                Some(name)
-            }
+            Self::Supply(Dependency::Place(name) | Dependency::Volume(name))
+            | Self::Takeover(name)
+            | Self::Surroundings(name) => Some(name),
             Self::Supply(
                 Dependency::Copy(CopyId { home, .. }) | Dependency::Reflection(ReflectionId { home, .. }),
             )
+            | Self::Placeholder(home)
             | Self::Claim(home) => Some(&home.namespace),
         }
     }
@@ -80,6 +85,11 @@ pub fn needs(world: &OnCluster, subject: &Subject<Own>) -> Vec<Own> {
             let needs = needs_of_pod(world, pod).into_iter().map(Own::Supply);
             needs.chain([Own::Mapping(key.namespace.clone())]).collect()
         }),
+        Subject::Unbound(Key { namespace, .. }) | Subject::Gang(Gang { namespace, .. }) => {
+            let place =
+                world.node.bids.asks_for(namespace).then(|| Dependency::Place(world.place(namespace)));
+            place.map(Own::Supply).into_iter().collect()
+        }
         Subject::Backend(Own::Mapping(namespace)) => {
             let surroundings = places(namespace).take(1).map(|_| Own::Surroundings(namespace.clone()));
             places(namespace).cloned().map(Dependency::Place).map(Own::Supply).chain(surroundings).collect()
@@ -114,6 +124,13 @@ pub fn decide(
             return Ok(());
         }
         Own::Surroundings(_) => return Ok(()),
+        Own::Placeholder(key) => return placeholders::tend(on, turn, key),
+        Own::Takeover(node) => {
+            let mut is_doubling = cluster.doubling.get(node).is_some();
+            let flow = takeover::decide(on, turn, node, &mut is_doubling);
+            cluster.doubling.set(node, turn.supply(is_doubling.then_some(())), changes);
+            return flow;
+        }
         Own::Claim(key) => return storage::tend(on, turn, key),
         Own::Listed(kind) => return dropped::decide(on, turn, *kind),
     };

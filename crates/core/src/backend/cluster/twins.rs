@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::{edits, start};
+use super::{edits, start, takeover};
 use crate::api::{Json, Key, Kind, Meta, Packed, Patch, Phase, Record, Request, Side, marks};
 use crate::engine::{Flow, Note, Turn};
 use crate::model::{Class, Cluster, Dependency, HomePod, Supply, Template, Twin, World};
@@ -26,6 +26,7 @@ impl TwinBackend for Cluster {
     }
 
     fn ungate(&self, life: &mut Life, twin: &Twin, _: &[Arc<Twin>]) -> Flow {
+        takeover::await_room(self, life.turn, life.pod, twin)?;
         let patch = translate::ungate(&twin.gates.as_ref().map(Packed::unpack).unwrap_or_default());
         life.turn.attempt(Request::patch(Side::Remote, Kind::Pod, &twin.meta, Patch::Merge, patch), None)
     }

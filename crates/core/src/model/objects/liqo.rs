@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{OffloadPolicy, Whereabouts};
 use crate::api::{Json, Meta, Packed, is_dns_label, is_name, marks};
-use crate::config::Overrides;
+
 use crate::spec::metadata::{label_on_twin, passed_on};
 use crate::spec::{PREFERRED, REQUIRED};
 
@@ -116,7 +116,7 @@ pub fn read_policy(object: &Value) -> OffloadPolicy {
         },
         terms: Packed::new(&spec["clusterSelector"]["nodeSelectorTerms"]),
         place: place.filter(|place| is_dns_label(place)).map(Into::into),
-        overrides: Overrides::default(),
         meta,
+        ..OffloadPolicy::default()
     }
 }

@@ -2,12 +2,14 @@
 
 mod carrier;
 mod copy;
+mod gang;
 mod home_pod;
 pub mod liqo;
 mod namespaces;
 mod node;
 mod offload_policy;
 mod owner;
+mod placeholder;
 mod reflected;
 mod room;
 mod storage;
@@ -17,11 +19,13 @@ mod unbound;
 
 pub use carrier::*;
 pub use copy::*;
+pub use gang::*;
 pub use home_pod::*;
 pub use namespaces::*;
 pub use node::*;
 pub use offload_policy::*;
 pub use owner::*;
+pub use placeholder::*;
 pub use reflected::*;
 pub use room::*;
 pub use storage::*;

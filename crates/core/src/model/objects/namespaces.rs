@@ -14,6 +14,8 @@ pub struct HomeNamespace {
     /// Whether its objects are reflected even while none of its pods is offloaded.
     pub offered: bool,
     pub labels: Packed,
+    /// As in [`marks::AT_HOME`].
+    pub at_home: Box<str>,
 }
 
 impl HomeNamespace {
@@ -24,6 +26,7 @@ impl HomeNamespace {
             overrides: Overrides::read(annotations),
             offered: annotations[marks::REFLECT].text().eq_ignore_ascii_case("true"),
             labels: Packed::new(&metadata["labels"]),
+            at_home: annotations[marks::AT_HOME].text().into(),
         }
     }
 }

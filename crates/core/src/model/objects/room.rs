@@ -1,4 +1,4 @@
-//! Projections of what decides how much room the remote has.
+//! Projections of what decides how much room a cluster has.
 
 use std::sync::Arc;
 
@@ -38,7 +38,29 @@ impl RemoteNode {
     }
 }
 
-/// A remote pod that is not this home's, and takes up room on a node.
+/// A real node of home's.
+#[derive(Clone, Debug, Hash)]
+pub struct Host {
+    pub meta: Meta,
+    pub labels: Packed,
+    pub spec: Packed,
+    pub allocatable: Resources,
+}
+
+impl Host {
+    /// Nothing for one that takes no pod.
+    pub fn read(object: &Value) -> Option<Self> {
+        let labels = &object["metadata"]["labels"];
+        (holds(object, "Ready") && labels[marks::NODE].is_null()).then(|| Self {
+            meta: Meta::read(object),
+            labels: Packed::new(labels),
+            spec: Packed::new(&object["spec"].only(|field| matches!(field, "taints" | "unschedulable"))),
+            allocatable: Resources::read(&object["status"]["allocatable"]),
+        })
+    }
+}
+
+/// A pod that takes up room on a node.
 #[derive(Clone, Debug, Hash)]
 pub struct Neighbour {
     pub meta: Meta,
@@ -80,6 +102,7 @@ pub struct Sibling {
     pub remote_id: Option<Arc<str>>,
     pub share: Option<u8>,
     pub range: Option<ipnet::Ipv4Net>,
+    pub labels: Packed,
 }
 
 impl Sibling {
@@ -90,8 +113,9 @@ impl Sibling {
             remote_id: annotations[marks::REMOTE_ID].as_str().map(Into::into),
             share: flags::share(annotations[marks::SHARE].text()).ok(),
             range: annotations[marks::POD_RANGE].text().parse().ok(),
+            labels: Packed::new(&object["metadata"]["labels"]),
         }
     }
 }
 
-cached!(RemoteNode, Neighbour, Quota, Sibling);
+cached!(RemoteNode, Host, Neighbour, Quota, Sibling);

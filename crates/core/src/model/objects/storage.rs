@@ -77,6 +77,8 @@ pub struct StorageClass {
     pub reclaim: Arc<str>,
     /// Whether the scheduler chooses a node before a claim is bound.
     pub waits: bool,
+    /// The virtual Nodes that it is for. With none, any will do.
+    pub nodes: Vec<Arc<str>>,
     pub remote_class: Option<Arc<str>>,
     /// A setting of its own that would never reach the remote's provisioner.
     pub unheeded: Option<Arc<str>>,
@@ -87,12 +89,16 @@ impl StorageClass {
 
     pub fn read(object: &Value) -> Option<Self> {
         let parameter = object["parameters"].entries().find(|(name, _)| *name != Self::PARAMETER);
+        let terms = object["allowedTopologies"].items().iter();
+        let nodes =
+            terms.flat_map(|term| term["matchLabelExpressions"].item("key", marks::NODE)["values"].items());
         let options = (!object["mountOptions"].items().is_empty()).then(|| "mountOptions".into());
         (object["provisioner"] == marks::PROVISIONER).then(|| Self {
             unheeded: parameter
                 .map(|(name, _)| format!("parameter {:?}", clip(name, 100)).into())
                 .or(options),
             meta: Meta::read(object),
+            nodes: nodes.map(|node| node.text().into()).collect(),
             reclaim: object["reclaimPolicy"].as_str().unwrap_or("Delete").into(),
             waits: object["volumeBindingMode"] == "WaitForFirstConsumer",
             remote_class: object["parameters"][Self::PARAMETER].as_str().map(Into::into),

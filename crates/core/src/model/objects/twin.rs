@@ -43,7 +43,7 @@ pub struct Twin {
     pub expired: bool,
     /// Whether it was told to stop before its work was done.
     pub cut_short: bool,
-    /// All its scheduling gates, if ours is among them.
+    /// All its scheduling gates, if one of ours is among them.
     pub gates: Option<Packed>,
     pub readiness: Option<Gate>,
     /// Whether it has the init container that spells its full name as at home.
@@ -58,6 +58,8 @@ pub struct Twin {
     pub sized: Arc<str>,
     /// The remote node that it is on.
     pub node: Option<Arc<str>>,
+    /// Until then, the one that keeps room for it.
+    pub nominated: Option<Arc<str>>,
     /// The names of its ephemeral containers.
     pub ephemerals: Vec<Arc<str>>,
     /// By Service, the address in its host aliases.
@@ -65,6 +67,10 @@ pub struct Twin {
     /// The copies that it refers to, by their names on the remote.
     pub uses: Box<[(Kind, Arc<str>)]>,
     pub status: Packed,
+}
+
+pub fn is_our_gate(gate: &Value) -> bool {
+    gate["name"] == marks::GATE || gate["name"] == marks::RESERVED
 }
 
 impl Twin {
@@ -86,7 +92,7 @@ impl Twin {
             expired: phase == Phase::Failed && status["reason"] == "DeadlineExceeded",
             // A pod that had already ended is deleted with no grace.
             cut_short: grace.is_some_and(|grace| grace.seconds > 0),
-            gates: (!gates.item("name", marks::GATE).is_null()).then(|| Packed::new(gates)),
+            gates: gates.items().iter().any(is_our_gate).then(|| Packed::new(gates)),
             readiness: Gate::read(pod),
             corrects_hosts: corrects_hosts(spec),
             released: !annotations[marks::RELEASED].is_null(),
@@ -97,6 +103,10 @@ impl Twin {
             synced: annotations[marks::SYNCED].text().into(),
             sized: annotations[marks::SIZED].text().into(),
             node: spec["nodeName"].as_str().map(Into::into),
+            nominated: status["nominatedNodeName"]
+                .as_str()
+                .filter(|_| spec["nodeName"].is_null())
+                .map(Into::into),
             ephemerals: spec["ephemeralContainers"].items().iter().map(|c| c["name"].text().into()).collect(),
             aliased: aliased(spec),
             uses: uses(spec),

@@ -180,6 +180,7 @@ fn clean_remote(scene: &Scene, word: &Word) -> Go {
     for kind in [Kind::PodTemplate, Kind::Secret, Kind::ConfigMap].into_iter().chain(Reflection::usual()) {
         copies.extend(scene.ours(kind)?.map(|copy| (kind, copy)));
     }
+    copies.extend(scene.placeholders()?.map(|pod| (Kind::Pod, pod)));
     copies.retain(|(_, copy)| !spared.contains(copy["metadata"]["namespace"].text()));
     let requests = copies.into_iter().flat_map(|(kind, copy)| delete(word, Side::Remote, kind, [copy]));
     write("removing copies from the remote", requests)?;

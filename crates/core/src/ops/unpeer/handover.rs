@@ -197,6 +197,7 @@ fn mark_home(scene: &Scene, word: &Word) -> Go {
 
 /// Copies go first, since their selectors name the marks that the twins are about to lose.
 fn give_copies(scene: &Scene, word: &Word) -> Go {
+    write("removing placeholders", delete(word, Side::Remote, Kind::Pod, scene.placeholders()?))?;
     let mut places: Vec<&str> = scene.ours(Kind::Namespace)?.map(name_of).collect();
     places.extend(scene.twins.iter().map(|twin| &*twin.meta.key.namespace));
     let mut requests = delete(word, Side::Remote, Kind::EndpointSlice, scene.ours(Kind::EndpointSlice)?);

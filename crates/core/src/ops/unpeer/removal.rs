@@ -96,7 +96,7 @@ pub fn plan_uninstall(scene: &Scene, plan: &mut Preview) -> Go {
 }
 
 /// Stops the chart's agents and voids their credential, and with it the pod network, which cannot make a link without.
-/// All else stays, so remote-only namespaces fail closed.
+/// All else stays, so the pods of remote-only namespaces wait.
 pub fn revoke(scene: &Scene, word: &Word) -> Go {
     network::remove_gateways(scene, word)?;
     let mut parts = vec![(Side::Home, Kind::Deployment), (Side::Home, Kind::Secret)];

@@ -13,7 +13,7 @@ use crate::api::{
 use crate::config::{Config, Layout};
 use crate::model::fleet::Summary;
 use crate::model::inventory::Inventory;
-use crate::model::{HomePod, Mode, Node, Owner, Twin, Volume};
+use crate::model::{HomePod, Mode, Node, Owner, Placeholder, Twin, Volume};
 use crate::naming::is_virtual;
 use crate::ops::plan::{Go, Seen, Step, require};
 
@@ -153,6 +153,10 @@ impl<'a> Scene<'a> {
         };
         // A controller passes a Service's labels on to its slices, but not its annotations.
         Ok(lists.into_iter().flatten().filter(|object| Owner::read(object).is_some()))
+    }
+
+    pub fn placeholders(&self) -> Go<impl Iterator<Item = &'a Value> + use<'a>> {
+        Ok(self.ours(Kind::Pod)?.filter(|pod| Placeholder::read(pod).is_some()))
     }
 
     fn marked_inventories(&self) -> Go<Vec<Inventory<'a>>> {

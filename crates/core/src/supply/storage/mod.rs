@@ -285,6 +285,28 @@ fn create(world: &OnCluster, turn: &mut Turn, volume: &Volume) -> Flow<Supply> {
     store::create(world, turn, request, None).map(Supply::Blocked)
 }
 
+/// Why a pod that has no node yet could never have its claims on this one.
+pub fn out_of_reach(world: &OnCluster, pod: &HomePod) -> Flow<Option<String>> {
+    let own = &world.config.node;
+    for name in &pod.claims {
+        let why = match world.home.claims.get(&pod.meta.key.sibling(name.clone())).known()? {
+            None => "does not exist",
+            Some(claim) if world.node.volumes.get(&claim.volume_name()).known()?.is_some() => continue,
+            Some(claim)
+                if claim.volume.is_some() || claim.selected.as_ref().is_some_and(|node| node != own) =>
+            {
+                "has its data elsewhere"
+            }
+            Some(claim) => match class_of(world, claim)? {
+                Some(class) if class.nodes.is_empty() || class.nodes.contains(own) => continue,
+                _ => "has a storage class that is not this node's",
+            },
+        };
+        return Ok(Some(format!("claim {name} {why}")));
+    }
+    Ok(None)
+}
+
 /// The remote claims of a pod whose twin goes to `place`, or what is in the way.
 pub fn claims_of(world: &OnCluster, pod: &HomePod, place: &Arc<str>) -> Flow<Result<Claims, String>> {
     let mut claims = Claims::new();

@@ -167,12 +167,25 @@ pub async fn at_home(desk: &Desk) -> Result<()> {
     let unbound = json!({"status": {"conditions": [{"type": marks::REMOTE_BOUND, "status": "False"}]}});
     api.patch(&of_claim, &unbound).await?;
     api.patch(&of_pod, &json!({"status": {"reason": "AwaitingDependency", "message": "why"}})).await?;
+    let answer = |place| json!({"status": {"conditions": [{"type": format!("{}{place}", marks::ANSWER), "status": "False"}]}});
+    api.patch(&of_pod, &answer(NODE)).await?;
+    // It stays gated, since the rest of its gang never comes.
+    let lonely = json!({"metadata": {"labels": {marks::GANG: "lonely", marks::GANG_SIZE: "2"}}, "spec": {"nodeSelector": null}});
+    let gated = path_of(&home.api().create(&pods("shop"), &merged(pod("gated"), lonely)).await?);
+    let ungating = |node| json!({"spec": {"schedulingGates": [], "nodeSelector": {marks::NODE: node}}});
+    let hastened = json!({"spec": {"activeDeadlineSeconds": 1}});
     let disowned = json!({"metadata": {"ownerReferences": [{"apiVersion": "v1", "kind": "Secret", "name": "none", "uid": "0"}]}});
     let lease = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/home-node-1";
     let own_token = path_in(SYSTEM, &format!("serviceaccounts/{RELEASE}/token"));
     for (verb, path, body, words) in [
         ("patch", of_claim, disowned, "capacity of a claim"),
         ("patch", of_pod.clone(), label.clone(), "pods of its own node"),
+        ("patch", of_pod.clone(), answer("other"), "pods of its own node"),
+        ("patch", bystanders[1].clone(), hastened.clone(), "pods of its own node"),
+        ("delete", bystanders[1].clone(), Value::Null, "pods of its own node"),
+        ("patch", gated.clone(), ungating("other"), "pods of its own node"),
+        ("patch", gated.clone(), merged(ungating(NODE), hastened.clone()), "pods of its own node"),
+        ("patch", namespace_path("shop"), annotated(json!({}), "a", "b"), "its own label"),
         ("patch", of_pod, json!({"status": {"phase": "Failed"}}), "pods of its own node"),
         ("patch", "/api/v1/nodes/home-node-1".into(), label.clone(), "its own Node"),
         ("patch", lease.into(), label.clone(), "its own Node"),
@@ -186,7 +199,7 @@ pub async fn at_home(desk: &Desk) -> Result<()> {
     ] {
         refused(&api, verb, &path, body, words).await;
     }
-    for path in &bystanders {
+    for path in bystanders.iter().chain([&gated]) {
         home.api().delete(path).await?;
     }
     assert!(!agent["spec"]["containers"][0]["args"].items().is_empty() && node_of(&agent) != NODE);

@@ -168,8 +168,10 @@ async fn keep(desk: &Desk, shop: &Space<'_>, twin: &Value) -> Result<()> {
 
     // The webhook is down.
     let pod = json!({"metadata": {"name": "new"}, "spec": plain("new", 1)["spec"]["template"]["spec"]});
-    let refusal = shop.create("pods", &pod).await.unwrap_err();
-    assert!(format!("{refusal:#}").contains("no holdfast agent answered"), "{refusal:#}");
+    shop.create("pods", &pod).await?;
+    let waits =
+        |pod: &Value| condition(pod, "PodScheduled")["message"].text().contains("waits for a holdfast agent");
+    shop.until("pods/new", waits).await?;
     for namespace in [&*mixed.name, "default"] {
         assert_eq!(node_of(&desk.pair.run(namespace, &pod).await?), "home-node-1");
     }
@@ -177,6 +179,8 @@ async fn keep(desk: &Desk, shop: &Space<'_>, twin: &Value) -> Result<()> {
     desk.peer("").await?;
     assert_eq!(home.api().require(NODE_PATH).await?["spec"]["unschedulable"], Value::Null);
     until_syncing(shop, "kept").await?;
+    assert_eq!(node_of(&shop.until("pods/new", is_ready).await?), NODE);
+    shop.delete("pods/new").await?;
     shop.ready_pods(PODS).await.map(drop)
 }
 

@@ -1,0 +1,191 @@
+//! Whether pods can go to this Node, and binding them once room is kept for them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::limits;
+use super::order::Answer;
+use super::placing::{PATIENCE, Placing, bid, bind, ungate};
+use crate::api::{Json, Key, Resources, clip, marks};
+use crate::engine::{Flow, Halt, Turn, patiently};
+use crate::model::{DELETION_COST, HOME, HomePod, Scheduling, Stake, Unbound, World};
+use crate::spec::{beyond, tolerations};
+
+/// A scheduler looks at a pod again as soon as room comes free. While a twin takes over from its placeholder, their
+/// room counts twice, and the longer of these passes before a lack of room is believed.
+const SECOND_LOOK: Duration = Duration::from_millis(300);
+const CONTESTED: Duration = Duration::from_secs(3);
+/// A remote whose scheduler says nothing holds up the next place for this long.
+const UNANSWERED: Duration = Duration::from_secs(20);
+
+/// A remote that has nodes of its own, and can keep room on them.
+pub trait Reserver {
+    /// Why the pod could never run there.
+    fn unsuitable(&self, world: &World, pod: &HomePod) -> Flow<Option<String>>;
+
+    /// What the pods of a home namespace may request there together.
+    fn quota(&self, world: &World, namespace: &Arc<str>) -> Resources;
+
+    /// The room is kept for as long as the pod's bid has a stake in it, and then for its twin.
+    fn reserve(&self, world: &World, turn: &mut Turn, ask: Ask) -> Flow<Room>;
+
+    fn has_room_for(&self, pod: &HomePod) -> bool;
+
+    /// Whether room is kept for any other pod.
+    fn is_contested(&self, is_own: &dyn Fn(&Key) -> bool) -> bool;
+}
+
+pub struct Ask<'a> {
+    pub pod: &'a HomePod,
+    /// What it asks of the labels of the remote's nodes.
+    pub terms: &'a [Value],
+    /// Whether the remote must see every pod that waits, as an autoscaler or a gang needs.
+    pub is_eager: bool,
+}
+
+pub enum Room {
+    Held,
+    Asked,
+    Lacking(String),
+    Refused(String),
+}
+
+pub enum Verdict {
+    Fits,
+    /// Nothing was asked of the remote.
+    Cannot(Answer, String),
+    /// The remote was asked.
+    Failed(Answer, String),
+}
+
+impl Placing<'_, '_> {
+    /// What the pod asks of the remote's nodes, unless this Node's own labels rule it out.
+    fn terms(&self, spec: &Value) -> Flow<Option<Vec<Value>>> {
+        let (world, passes_on) = (self.here.world, self.here.reserver.is_some());
+        let node = patiently(PATIENCE, || world.node.get())?.ok_or(Halt::Wait)?;
+        Ok(beyond(spec, &world.config.node, node.whole["metadata"]["labels"].clone(), passes_on))
+    }
+
+    fn unsuitable(&self, pod: &HomePod) -> Flow<Option<String>> {
+        let (world, spec) = (&self.here.world, pod.spec.unpack());
+        let node = patiently(PATIENCE, || world.node.get())?.ok_or(Halt::Wait)?;
+        let tolerated = [spec["tolerations"].items(), &[tolerations::of_virtual_nodes()]].concat();
+        if !tolerations::admits(&node.whole["spec"], &tolerated) || world.node.is_unpeering() {
+            return Ok(Some("the node is cordoned, or has a taint that the pod does not tolerate".into()));
+        }
+        if self.terms(&spec)?.is_none() {
+            return Ok(Some("the node does not match the pod's node selector or affinity".into()));
+        }
+        match (self.here.refusal)(pod, &spec) {
+            Some(why) => Ok(Some(why.to_string())),
+            None => self.here.reserver.map_or(Ok(None), |reserver| reserver.unsuitable(world, pod)),
+        }
+    }
+
+    /// Why these pods cannot come here together, as far as that is known without asking the remote.
+    pub fn obstacle(&self, pods: &[&Unbound]) -> Flow<Option<Verdict>> {
+        let world = &self.here.world;
+        if world.partition(self.turn.now).is_some() {
+            return Ok(Some(Verdict::Cannot(Answer::Unsuitable, "the remote is unreachable".into())));
+        }
+        world.remote_id().and(world.node.pods.loaded())?;
+        for Unbound { pod, .. } in pods {
+            if let Some(why) = self.unsuitable(pod)? {
+                return Ok(Some(Verdict::Cannot(Answer::Unsuitable, why)));
+            }
+        }
+        let lack = patiently(PATIENCE, || limits::lack(&self.here, self.policy, pods));
+        Ok(lack.map(|why| Verdict::Cannot(Answer::NoRoom, why)))
+    }
+
+    fn is_eager(&self) -> bool {
+        let config = self.here.world.config;
+        !self.wait_for_room(&config.node).is_zero() || !config.declared.is_unlimited()
+    }
+
+    fn room_for(&mut self, pod: &Unbound, is_eager: bool) -> Flow<Room> {
+        let Some(reserver) = self.here.reserver else { return Ok(Room::Held) };
+        let terms = &self.terms(&pod.pod.spec.unpack())?.unwrap_or_default();
+        reserver.reserve(&self.here.world, self.turn, Ask { pod: &pod.pod, terms, is_eager })
+    }
+
+    /// Asks for room for all, and waits until the answer can be believed. An autoscaler gets its time first.
+    pub fn reserve(&mut self, pods: &[&Unbound], is_gang: bool) -> Flow<Verdict> {
+        let own = &*self.here.world.config.node;
+        let has_said_no = pods.first().and_then(|first| Answer::of(first, own)).is_some_and(Answer::is_no);
+        // Its placeholder stays, so a pod that waits has nothing more to gain from time.
+        let only_hopes = has_said_no && !is_gang;
+        bid(self.rebids, pods, if only_hopes { Stake::Hopeful } else { Stake::Firm });
+        let (patience, mut lacking, mut is_held) = (self.wait_for_room(own), None, true);
+        for pod in pods {
+            match self.room_for(pod, is_gang || self.is_eager()) {
+                Ok(Room::Held) => continue,
+                Ok(Room::Refused(why)) => return Ok(Verdict::Failed(Answer::Unsuitable, why)),
+                Ok(Room::Lacking(why)) => lacking = lacking.or(Some(why)),
+                Ok(Room::Asked) | Err(Halt::Wait) => {}
+                Err(send) => return Err(send),
+            }
+            is_held = false;
+            if lacking.is_some() && patience.is_zero() {
+                break;
+            }
+        }
+        if is_held {
+            bid(self.rebids, pods, Stake::Firm);
+            return Ok(Verdict::Fits);
+        }
+        let Some(why) = lacking else {
+            let is_silent = self.turn.held_for(&"unanswered", UNANSWERED);
+            let why = "the remote has not said whether it has room";
+            return is_silent.then(|| Verdict::Failed(Answer::NoRoom, why.into())).ok_or(Halt::Wait);
+        };
+        if only_hopes {
+            return Ok(Verdict::Failed(Answer::NoRoom, why));
+        }
+        let is_own = |key: &Key| pods.iter().any(|it| it.pod.meta.key == *key);
+        let is_contested = self.here.reserver.is_some_and(|reserver| reserver.is_contested(&is_own));
+        let is_quiet = !is_contested && self.turn.held_for(&"quiet", SECOND_LOOK);
+        let is_believed = self.turn.held_for(&"contested", CONTESTED) || is_quiet;
+        if self.turn.held_for(&"lacking", patience) && is_believed {
+            return Ok(Verdict::Failed(Answer::NoRoom, why));
+        }
+        if !patience.is_zero() && !has_said_no {
+            self.say(
+                pods,
+                own,
+                Answer::MakingRoom,
+                &format!("it has {}s to make room: {why}", patience.as_secs()),
+            )?;
+        }
+        Err(Halt::Wait)
+    }
+
+    /// Takes the next step that brings a pod here: first its gate goes, and then it is bound.
+    pub fn take(&mut self, pod: &Unbound) -> Flow {
+        let own = &self.here.world.config.node;
+        if pod.scheduling == Scheduling::Held {
+            return ungate(self.turn, pod, Some(own));
+        }
+        let terms = self.terms(&pod.pod.spec.unpack())?.filter(|terms| !terms.is_empty());
+        let mut annotations = Value::Null;
+        annotations.set(marks::REMOTE_AFFINITY, terms.map(|terms| json!(terms).to_string()));
+        // A ReplicaSet removes the cheapest first.
+        let distance = self.order.iter().position(|place| place == own).filter(|_| !pod.has_deletion_cost);
+        annotations.set(
+            DELETION_COST,
+            distance.filter(|distance| *distance > 0).map(|distance| format!("-{distance}")),
+        );
+        let has_tried_home = pod.pinned.is_none()
+            && self.order.iter().take_while(|place| *place != own).any(|place| **place == *HOME);
+        annotations.set(marks::TURNED_AWAY, has_tried_home.then(|| clip(&pod.verdict(), 500).to_owned()));
+        bind(
+            self.turn,
+            pod,
+            own,
+            annotations,
+            format!("bound to {own}, the first place in its order that has room"),
+        )
+    }
+}

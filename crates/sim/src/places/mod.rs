@@ -1,0 +1,236 @@
+//! A home with several remotes, an agent for each, and pods and gangs that look for room.
+//!
+//! Cluster 0 is home. Each other one is the remote of the virtual Node that has its name.
+
+mod checks;
+mod kubernetes;
+mod wire;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use base64::Engine as _;
+use base64::engine::general_purpose::STANDARD;
+use fastrand::Rng;
+use holdfast_core::api::{Instant, Json, Key, Kind, Timestamp, marks};
+use holdfast_core::model::HOME;
+use serde_json::{Value, json};
+use wire::Seat;
+
+use crate::names::{NAMESPACE, at_home};
+use crate::reach::Reach;
+use crate::server::{Call, Op, Server};
+
+const PLACES: [&str; 4] = [HOME, "a", "b", "c"];
+const GPU: &str = "example.com/gpu";
+const MODEL: &str = "example.com/model";
+/// After this long a pod's work is done, if it ever is.
+const RUNS_FOR: &str = "runs-for";
+
+/// A fault planted in the agents' requests, to show that a checker finds it.
+pub type Plant = fn(&mut Call);
+pub const HONEST: Plant = |_| {};
+
+#[derive(Default)]
+pub struct Tally {
+    pub reach: Reach,
+    /// Pods that have started in the first, second and any later place of their order.
+    pub started: [usize; 3],
+    pub gangs_started: usize,
+    pub left_waiting: usize,
+}
+
+struct World {
+    random: Rng,
+    now: Instant,
+    clusters: Vec<Server>,
+    /// By remote.
+    seats: Vec<Seat>,
+    order: Vec<&'static str>,
+    /// The most GPUs that the namespace may have on the first remote.
+    limit: Option<u64>,
+    /// Whether agents crash, and requests are lost or late.
+    is_rough: bool,
+    plant: Plant,
+    /// By pod UID, the cluster in which it has started, and when.
+    starts: BTreeMap<String, (usize, Instant)>,
+    /// The gangs that have a pod which no agent has steered, so that the scheduler had its way.
+    unsteered: BTreeSet<String>,
+    /// The UIDs of the pods whose binding, or the delete of whose placeholder, has landed after its sender gave up.
+    late: BTreeSet<String>,
+    story: Vec<String>,
+    fault: Option<String>,
+    last_write: Instant,
+    /// Whether a pod has changed since the schedulers and kubelets last looked.
+    stirred: bool,
+    tally: Tally,
+}
+
+/// The error is the run's story, whose last line says what went wrong.
+pub fn run(seed: u64, plant: Plant) -> Result<Tally, String> {
+    let mut world = World::new(seed, plant);
+    world.play();
+    match world.fault {
+        Some(fault) => Err(format!("{}\nseed {seed}: {fault}", world.story.join("\n"))),
+        None => Ok(world.tally),
+    }
+}
+
+impl World {
+    fn new(seed: u64, plant: Plant) -> Self {
+        let mut random = Rng::with_seed(seed.wrapping_mul(0x9e37_79b9_7f4a_7c15));
+        let places = &PLACES[..random.usize(3..=4)];
+        let mut order = places.to_vec();
+        match random.u8(..4) {
+            0 => drop(order.remove(0)),
+            1 => random.shuffle(&mut order),
+            _ => {}
+        }
+        let (limit, is_rough) = ((random.u8(..4) == 0).then(|| random.u64(1..5)), random.bool());
+        let (now, starts, unsteered, late, story, fault, last_write, stirred, tally) = Default::default();
+        let clusters = places.iter().map(|name| Server::new(name)).collect();
+        let seats = places[1..].iter().map(|_| Seat::default()).collect();
+        let mut world = Self {
+            random,
+            now,
+            clusters,
+            seats,
+            order,
+            limit,
+            is_rough,
+            plant,
+            starts,
+            unsteered,
+            late,
+            story,
+            fault,
+            last_write,
+            stirred,
+            tally,
+        };
+        (0..places.len()).for_each(|cluster| world.furnish(cluster));
+        let (first, last) = (PLACES[1], places[places.len() - 1]);
+        let mut spec =
+            json!({"order": world.order, "waitForRoom": {last: format!("{}s", 4 * world.random.u8(..2))}});
+        spec.set("limits", limit.map(|most| json!({first: {GPU: most}})));
+        world.create(0, Kind::OffloadPolicy, &at_home("default"), json!({"spec": spec}));
+        world
+    }
+
+    fn furnish(&mut self, cluster: usize) {
+        for name in ["kube-system", "kube-node-lease", NAMESPACE] {
+            self.create(cluster, Kind::Namespace, &Key::global(name), json!({}));
+        }
+        for index in 0..self.random.u8(1..=3) {
+            let (gpus, model) = (self.random.u64(1..=3), self.random.u8(..2));
+            let status = json!({"allocatable": {GPU: gpus.to_string(), "pods": "99"}, "conditions": [{"type": "Ready", "status": "True"}]});
+            let name = format!("node-{cluster}-{index}");
+            let node = json!({"metadata": {"labels": {MODEL: model.to_string()}}, "status": status});
+            self.create(cluster, Kind::Node, &Key::global(&*name), node);
+            if cluster > 0 && self.random.u8(..3) == 0 {
+                let mut neighbour = json!({"spec": spec(1)});
+                neighbour.slot("spec").set("nodeName", &*name);
+                self.create(cluster, Kind::Pod, &Key::new("kube-system", name), neighbour);
+            }
+        }
+    }
+
+    fn play(&mut self) {
+        self.pass(3000);
+        for step in 0..self.random.u8(2..9) {
+            match self.random.u8(..10) {
+                0..=3 => (0..self.random.u8(1..4))
+                    .for_each(|index| self.add_pod(&format!("pod-{step}-{index}"), None)),
+                4..=7 => self.add_gang(&format!("gang-{step}")),
+                _ => self.replace_pod(step),
+            }
+            let pause = if self.random.bool() { 200 } else { 5000 };
+            let pause = self.random.u64(..pause);
+            self.pass(pause);
+        }
+        self.is_rough = false;
+        // A gang that waits asks again now and then, so only its answers must rest.
+        for _ in 0..40 {
+            self.pass(5000);
+            if self.fault.is_some()
+                || (self.now.0 > self.last_write.0 + 15_000 && checks::is_settled(self).is_ok())
+            {
+                return;
+            }
+        }
+        self.fault = Some(checks::is_settled(self).err().unwrap_or("the writes at home never stop".into()));
+    }
+
+    fn add_gang(&mut self, name: &str) {
+        let (size, runs_for) =
+            (self.random.usize(2..=4), self.random.bool().then(|| self.random.u64(8000..15_000)));
+        for index in 0..size {
+            // Later pods sort first.
+            self.add_pod(&format!("{name}-{}", size - index), Some((name, size, runs_for)));
+            let pause = self.random.u64(..100);
+            self.pass(pause);
+        }
+    }
+
+    fn add_pod(&mut self, name: &str, gang: Option<(&str, usize, Option<u64>)>) {
+        let mut pod = json!({"spec": spec(if gang.is_none() && self.random.u8(..4) == 0 { 2 } else { 1 })});
+        if let Some((gang, size, runs_for)) = gang {
+            let labels = json!({marks::GANG: gang, marks::GANG_SIZE: size.to_string(), RUNS_FOR: runs_for.unwrap_or(u64::MAX).to_string()});
+            pod.slot("metadata").set("labels", labels);
+        } else if self.random.u8(..4) == 0 {
+            pod.slot("spec").slot("nodeSelector").set(MODEL, "1");
+        }
+        pod.slot("spec")
+            .set("restartPolicy", if gang.is_some() || self.random.bool() { "Never" } else { "Always" });
+        self.submit(name, pod);
+    }
+
+    /// Deletes a pod. One of a gang gets a successor, as from a controller.
+    fn replace_pod(&mut self, step: u8) {
+        let Some((key, old)) = self.random.choice(self.clusters[0].copied(Kind::Pod)) else { return };
+        self.call(0, Kind::Pod, &key, &Op::Delete(json!({})));
+        let labels = &old["metadata"]["labels"];
+        if labels[marks::GANG].is_string() && crate::objects::is_live(&old) {
+            let mut pod = json!({"metadata": {"labels": labels}, "spec": spec(1)});
+            pod.slot("spec").set("restartPolicy", "Never");
+            self.submit(&format!("{}-again-{step}", labels[marks::GANG].text()), pod);
+        }
+    }
+
+    /// Creates a pod at home, by way of the webhook of each agent that is up.
+    fn submit(&mut self, name: &str, mut pod: Value) {
+        for agent in self.seats.iter().filter_map(|seat| seat.agent.as_ref()).filter(|agent| agent.is_ready())
+        {
+            let answer = agent.admit(&json!({"request": {"namespace": NAMESPACE, "object": pod}}));
+            let patch = STANDARD.decode(answer["response"]["patch"].text()).unwrap_or_default();
+            let patch: json_patch::Patch = serde_json::from_slice(&patch).unwrap_or_default();
+            json_patch::patch(&mut pod, &patch).expect("the webhook's patch applies");
+        }
+        if pod["spec"]["schedulingGates"].is_null() {
+            self.unsteered.extend(pod["metadata"]["labels"][marks::GANG].as_str().map(Into::into));
+        }
+        self.note(format!("a user creates {name} {}", pod["spec"]["containers"][0]["resources"]["requests"]));
+        self.create(0, Kind::Pod, &at_home(name), pod);
+    }
+
+    fn time(&self) -> Timestamp {
+        Timestamp(1_800_000_000_000i64.saturating_add_unsigned(self.now.0))
+    }
+
+    fn note(&mut self, line: String) {
+        self.story.push(format!("{:>8.3}s  {line}", self.now.0 as f64 / 1000.0));
+    }
+
+    fn call(&mut self, cluster: usize, kind: Kind, key: &Key, op: &Op) {
+        let time = self.time();
+        let _ = self.clusters[cluster].serve(kind, key, op, time);
+        self.publish(cluster);
+    }
+
+    fn create(&mut self, cluster: usize, kind: Kind, key: &Key, object: Value) {
+        self.call(cluster, kind, key, &Op::Create(object));
+    }
+}
+
+fn spec(gpus: u64) -> Value {
+    json!({"containers": [{"name": "main", "image": "image", "resources": {"requests": {GPU: gpus.to_string()}}}]})
+}

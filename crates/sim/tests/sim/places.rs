@@ -1,0 +1,64 @@
+//! Several remotes, from a fixed set of seeds.
+
+use holdfast_core::api::{Json, Kind, Patch, Side, marks};
+use holdfast_sim::places::{HONEST, Plant, Tally, run};
+use holdfast_sim::server::Op;
+
+#[test]
+fn every_pod_finds_a_place_that_has_room_and_no_gang_is_split() {
+    let tallies: Vec<Tally> =
+        (0..200).map(|seed| run(seed, HONEST).unwrap_or_else(|it| panic!("{it}"))).collect();
+    let counts: [fn(&Tally) -> usize; 5] = [
+        |it| it.started[0],
+        |it| it.started[1],
+        |it| it.started[2],
+        |it| it.gangs_started,
+        |it| it.left_waiting,
+    ];
+    let sums = counts.map(|count| tallies.iter().map(count).sum::<usize>());
+    assert!(sums.iter().all(|sum| *sum >= 50), "the worlds are too idle to show anything: {sums:?}");
+}
+
+fn assert_found(plant: Plant, fault: &str) {
+    let mut stories = (0..300).filter_map(|seed| run(seed, plant).err());
+    assert!(stories.any(|story| story.lines().last().is_some_and(|last| last.contains(fault))));
+}
+
+#[test]
+fn the_checks_find_a_gang_that_is_left_to_the_scheduler() {
+    assert_found(
+        |call| match &mut call.op {
+            Op::Patch(_, ungating) if call.side == Side::Home => {
+                drop(ungating.get_mut("spec").map(|spec| spec.remove("nodeSelector")))
+            }
+            _ => {}
+        },
+        "is split",
+    );
+}
+
+#[test]
+fn the_checks_find_a_placeholder_that_could_run() {
+    assert_found(
+        |call| {
+            if let (Op::Create(pod), Kind::Pod) = (&mut call.op, call.kind) {
+                let labels = pod.slot("metadata").slot("labels");
+                labels.remove(marks::RESERVES).as_str().inspect(|uid| labels.set(marks::POD_UID, *uid));
+            }
+        },
+        "not bound to",
+    );
+}
+
+#[test]
+fn the_checks_find_a_twin_that_loses_its_placeholders_room() {
+    assert_found(
+        |call| match &mut call.op {
+            Op::Patch(Patch::Status, patch) if call.side == Side::Remote => {
+                patch.slot("status").set("nominatedNodeName", "nowhere")
+            }
+            _ => {}
+        },
+        "is bound, and does not run",
+    );
+}
