@@ -61,7 +61,8 @@ async fn pods_fill_home_and_then_each_remote_where_they_really_fit() -> Result<(
 
 /// Waits until the namespace has exactly this many Ready pods at home, on edge and on cloud, and so many with no node.
 async fn until_spread(shop: &Space<'_>, expected: [usize; 4]) -> Result<Vec<Value>> {
-    let spread = eventually(PATIENCE, &format!("the pods to be spread as {expected:?}"), || async {
+    let what = format!("the pods to be spread as {expected:?}");
+    let spread = eventually(PATIENCE, &what, || async {
         let (pods, mut found) = (shop.list("pods").await?, BTreeMap::<String, usize>::new());
         for pod in &pods {
             let is_settled = node_of(pod).is_empty() || (is_ready(pod) && !is_terminating(pod));
@@ -162,7 +163,10 @@ async fn keeps_a_job_together(shop: &Space<'_>) -> Result<()> {
     for (name, size, spread) in [("three", 3, [0, 0, 3, 0]), ("two", 2, [2, 0, 3, 0])] {
         let indexed =
             json!({"spec": {"parallelism": size, "completions": size, "completionMode": "Indexed"}});
-        shop.create("jobs", &merged(templated(job(name), with_gpus(1)), indexed)).await?;
+        // One that is stopped has failed, and is replaced.
+        let work =
+            merged(with_gpus(1), json!({"spec": {"containers": [{"command": ["sh", "-c", "sleep 3600"]}]}}));
+        shop.create("jobs", &merged(templated(job(name), work), indexed)).await?;
         until_spread(shop, spread).await?;
     }
     // Edge has room, and comes first.
