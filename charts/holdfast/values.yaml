@@ -2,6 +2,7 @@
 
 # `home` installs the agent and the gateways. `remote` installs its identity, the keeper and the relays.
 # `machines` installs only gateways, for `holdfast run --machines`.
+# `agent` installs only the agent that several peerings share. Its release must be named holdfast.
 # `holdfast peer` sets these three.
 side: home
 node: ""
@@ -35,6 +36,9 @@ remoteClusterDomain: cluster.local
 podSecurity: baseline
 
 agent:
+  # Leaves the node to the shared agent, whose own release has the settings below but for extraArgs and the two about TLS.
+  # `holdfast peer` turns this on once home has a second peering. A peering with remote.stats keeps an agent of its own.
+  shared: false
   replicas: 2
   # Any other flags of `holdfast run`, as in [--share=25%].
   extraArgs: []

@@ -23,7 +23,12 @@ holdfast-{{ $node }}
 
 {{/* `holdfast unpeer` finds what was installed by this label. */}}
 {{- define "holdfast.peering" -}}
-{{ if eq .Values.side "remote" }}{{ include "holdfast.suffix" . | quote }}{{ else }}{{ include "holdfast.node" . | quote }}{{ end }}
+{{ if eq .Values.side "remote" }}{{ include "holdfast.suffix" . | quote }}{{ else if eq .Values.side "agent" }}""{{ else }}{{ include "holdfast.node" . | quote }}{{ end }}
+{{- end }}
+
+{{/* Not empty for a peering that the shared agent serves. A kubelet port gives the usage figures of only one node. */}}
+{{- define "holdfast.shares" -}}
+{{ if and .Values.agent.shared (not .Values.remote.stats) }}true{{ end }}
 {{- end }}
 
 {{- define "holdfast.labels" -}}
@@ -91,7 +96,7 @@ spec:
 {{- $network := mergeOverwrite (.Files.Get "network.yaml" | fromYaml) (deepCopy (default dict .Values.network)) }}
 {{- $isRouted := regexMatch "(^| )--home-pod-cidr" (join " " .Values.agent.extraArgs) }}
 {{- $_ := set $network "enabled" (and $network.enabled (not $isRouted) (eq .Values.ipFamily "IPv4")) }}
-{{- $part := mod (print "0x" (include "holdfast.node" . | sha256sum | trunc 1) | int) 8 }}
+{{- $part := mod (print "0x" (.Values.node | sha256sum | trunc 1) | int) 8 }}
 {{- $_ := set $network "podRange" (default (printf "198.%d.%d.0/18" (add 18 (div $part 4)) (mul 64 (mod $part 4))) $network.podRange) }}
 {{- toJson $network }}
 {{- end }}
@@ -138,7 +143,7 @@ nodeAffinity:
 
 {{/*
 A Deployment. Takes a dict of root, name, component, replicas, args, ports, and perhaps account,
-metrics (a port), secret, hostNetwork, lowPorts, grace and kept. Its other settings are `own`, or else the values under the component's name.
+metrics (a port), secret or scratch, hostNetwork, lowPorts, grace and kept. Its other settings are `own`, or else the values under the component's name.
 */}}
 {{- define "holdfast.deployment" -}}
 {{- $root := .root }}{{ $values := .root.Values }}{{ $own := default (get $values .component) .own }}
@@ -248,6 +253,13 @@ spec:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
+      {{- if .scratch }}
+          volumeMounts:
+            - {name: scratch, mountPath: /tmp}
+      volumes:
+        - name: scratch
+          emptyDir: {medium: Memory, sizeLimit: 16Mi}
+      {{- end }}
       {{- with .secret }}
           volumeMounts:
             - {name: remote, mountPath: /etc/holdfast/remote, readOnly: true}

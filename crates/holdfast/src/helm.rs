@@ -18,7 +18,7 @@ static CHARTS: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../charts");
 /// These would lead Helm to another cluster or identity than the one that was checked.
 const OVERRIDES: &str = "HELM_KUBE";
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 #[command(next_help_heading = "The chart's values")]
 pub struct Values {
     /// The holdfast image, where the nodes can pull it. Needed the first time
@@ -150,6 +150,10 @@ impl<'a> Chart<'a> {
             fs::write(self.earlier_values(release), values)?;
         }
         Ok(())
+    }
+
+    pub fn forget(&self, release: &Release) -> Result<()> {
+        Ok(fs::write(self.earlier_values(release), "{}")?)
     }
 
     /// Contacts no cluster.

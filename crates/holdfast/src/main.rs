@@ -11,6 +11,7 @@ mod gateway;
 mod helm;
 mod keeper;
 mod machines;
+mod node;
 mod offload;
 mod options;
 mod orphans;
@@ -19,6 +20,7 @@ mod peer;
 
 mod relay;
 mod run;
+mod serve;
 mod status;
 mod tenant;
 mod unpeer;
@@ -74,6 +76,8 @@ enum Command {
     Tenant(tenant::Command),
     /// Register a virtual node at home, and run its pods on the remote
     Run(Box<run::Args>),
+    /// At home: be the agent of all the peerings that share one
+    Serve(serve::Args),
     /// List twins whose home pod is not there, and delete or adopt them
     Orphans(orphans::Args),
     /// On the remote: make lost twins again while home is away
@@ -160,6 +164,7 @@ fn execute(command: Command) -> Result<()> {
         match command {
             Command::Demo(args) => demo::run(args).await,
             Command::Run(args) => run::run(*args).await,
+            Command::Serve(args) => serve::run(args).await,
             Command::Orphans(args) => orphans::run(args).await,
             Command::Peer(args) => peer::run(args).await,
             Command::Offload(args) => offload::offload(args).await,

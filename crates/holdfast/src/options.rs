@@ -15,7 +15,7 @@ use holdfast_runtime::{Asker, Connection, listen};
 use serde_json::Value;
 use tokio::net::TcpListener;
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Clone)]
 #[command(next_help_heading = "On the remote")]
 pub struct Twins {
     /// Labels that the remote's nodes must have

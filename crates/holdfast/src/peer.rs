@@ -132,7 +132,7 @@ pub async fn run(args: Args) -> Result<()> {
             Stage::Install(side) => {
                 let release = peering.release(side);
                 let what = if side == Side::Home {
-                    "the agent at home"
+                    "the peering at home"
                 } else {
                     "the agent's identity and the keeper on the remote"
                 };
@@ -141,6 +141,25 @@ pub async fn run(args: Args) -> Result<()> {
                     release.name, release.namespace
                 ));
                 chart.install(&release, cluster(side)?).await?;
+            }
+            Stage::InstallShared => {
+                let release = peering.shared_release();
+                progress(&format!(
+                    "Installing the agent that all peerings share: Helm release {} in namespace {}.",
+                    release.name, release.namespace
+                ));
+                // Its own earlier values take the place of those of home's half, for this one run of Helm.
+                chart.recall(&release, cluster(Side::Home)?).await?;
+                chart.install(&release, cluster(Side::Home)?).await?;
+                chart.forget(&release)?;
+                chart.recall(&peering.release(Side::Home), cluster(Side::Home)?).await?;
+            }
+            Stage::Gather(release) => {
+                progress(&format!("Moving Helm release {} to the shared agent.", release.name));
+                let untouched = helm::Values::default();
+                let chart = Chart::unpack("holdfast", &untouched)?;
+                chart.recall(&release, cluster(Side::Home)?).await?;
+                chart.install(&release, cluster(Side::Home)?).await?;
             }
             Stage::Save => {
                 let (file, credential) = args

@@ -218,7 +218,9 @@ impl Connection {
 
     /// Asks the agent of a virtual node, by way of this API server. `path` must be fit for a URL.
     pub async fn ask_agent(&self, node: &str, path: &str) -> Result<Value, Failure> {
-        self.document(&format!("/api/v1/nodes/{}/proxy/holdfast/{path}", rest::escape(node))).await
+        // Several Nodes may have one port.
+        let node = rest::escape(node).to_string();
+        self.document(&format!("/api/v1/nodes/{node}/proxy/holdfast/{path}?node={node}")).await
     }
 
     pub async fn document(&self, path: &str) -> Result<Value, Failure> {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use holdfast_core::api::{Core, Failure, Input, Instant, Lane, Level, Output, Side};
@@ -12,7 +12,7 @@ use tokio::time::sleep_until;
 
 use crate::connection::Connection;
 use crate::machines::Machines;
-use crate::watch;
+use crate::{lock, watch};
 
 /// Watch events that may wait for the core. Beyond this, the watches stop reading. Each is a tree of some 30 kB.
 const BACKLOG: usize = 8;
@@ -54,30 +54,77 @@ impl<C> Asker<C> {
     }
 }
 
+/// How the requests of one virtual Node, or of a core that has no such thing, reach each side.
+#[derive(Clone)]
+pub struct Ways {
+    /// Work waits at a side's gate while its connections are being replaced.
+    sides: BTreeMap<Side, (Arc<Connection>, Arc<RwLock<()>>)>,
+    /// They serve the side that has no connection.
+    machines: Option<Arc<Machines>>,
+}
+
+impl Ways {
+    pub fn new(connections: &[Arc<Connection>], machines: Option<Arc<Machines>>) -> Self {
+        Self {
+            sides: connections.iter().map(|it| (it.side, (it.clone(), Arc::default()))).collect(),
+            machines,
+        }
+    }
+
+    /// Never ends.
+    pub async fn follow_rotation(self) {
+        futures::future::join_all(
+            self.sides.into_values().map(|(connection, _)| connection.follow_rotation()),
+        )
+        .await;
+    }
+
+    fn reconnect(&self, side: Side) -> Option<impl Future<Output = ()> + use<>> {
+        let (connection, gate) = self.sides.get(&side).cloned()?;
+        let closed = gate.try_write_owned();
+        Some(async move {
+            let _ = tokio::time::timeout(Duration::from_secs(10), connection.reconnect()).await;
+            drop(closed);
+        })
+    }
+}
+
+/// By virtual Node, those that differ from an agent's usual ones.
+pub type OwnWays = Arc<Mutex<BTreeMap<Arc<str>, Ways>>>;
+
 /// Runs `core` until `stop` has resolved and the core has finished, or has had a moment to.
-/// `machines` serve the side that has no connection.
 pub async fn drive<C: Core>(
-    mut core: C,
+    core: C,
     connections: &[Arc<Connection>],
     machines: Option<Arc<Machines>>,
+    questions: Questions<C>,
+    stop: impl Future<Output = ()>,
+) -> C {
+    let (ways, mut rotation) = (Ways::new(connections, machines), JoinSet::new());
+    rotation.spawn(ways.clone().follow_rotation());
+    drive_nodes(core, ways, OwnWays::default(), questions, stop).await
+}
+
+pub async fn drive_nodes<C: Core>(
+    mut core: C,
+    usual: Ways,
+    own: OwnWays,
     mut questions: Questions<C>,
     stop: impl Future<Output = ()>,
 ) -> C {
     let started = tokio::time::Instant::now();
     let now = || Instant(0) + started.elapsed();
-    // Work waits at a side's gate while its connections are being replaced.
-    let sides: BTreeMap<Side, _> =
-        connections.iter().map(|c| (c.side, (c.clone(), Arc::new(RwLock::new(()))))).collect();
     let (events, mut inbox) = mpsc::channel(BACKLOG);
     let (mut replies, mut chores) = (JoinSet::new(), JoinSet::new());
     let mut watches: BTreeMap<_, AbortHandle> = BTreeMap::new();
-    for connection in connections {
-        chores.spawn(connection.clone().follow_rotation());
-    }
+
     let (mut stop, mut stop_by) = (pin!(stop), None);
     loop {
+        let mut node: Option<(Arc<str>, Ways)> = None;
         for output in core.poll(now()) {
+            let ways @ Ways { sides, machines } = node.as_ref().map_or(&usual, |(_, ways)| ways);
             match output {
+                Output::For(name) => node = lock(&own).get(&name).map(|ways| (name, ways.clone())),
                 Output::Send { id, request, lane, timeout } => {
                     let (cluster, machines) = (sides.get(&request.side).cloned(), machines.clone());
                     replies.spawn(async move {
@@ -101,7 +148,9 @@ pub async fn drive<C: Core>(
                 }
                 Output::Watch(watch) => {
                     let Some((connection, gate)) = sides.get(&watch.side).cloned() else { continue };
-                    let (feed, events) = ((watch.side, watch.kind, watch.namespace.clone()), events.clone());
+                    let whose = watch.node.clone().or(node.as_ref().map(|(name, _)| name.clone()));
+                    let (feed, events) =
+                        ((watch.side, watch.kind, watch.namespace.clone(), whose), events.clone());
                     let task = chores.spawn(async move {
                         drop(gate.read().await);
                         watch::run(&connection, watch, events).await;
@@ -109,14 +158,19 @@ pub async fn drive<C: Core>(
                     watches.insert(feed, task).inspect(|earlier| earlier.abort());
                 }
                 Output::Reconnect(side) => {
-                    let Some((connection, gate)) = sides.get(&side).cloned() else { continue };
-                    let closed = gate.try_write_owned();
-                    chores.spawn(async move {
-                        let _ = tokio::time::timeout(Duration::from_secs(10), connection.reconnect()).await;
-                        drop(closed);
-                    });
+                    // Every Node's connections to home take the same way.
+                    let others: Vec<Ways> =
+                        lock(&own).values().filter(|_| side == Side::Home).cloned().collect();
+                    others
+                        .iter()
+                        .chain([ways])
+                        .filter_map(|ways| ways.reconnect(side))
+                        .for_each(|chore| drop(chores.spawn(chore)));
                 }
-                Output::Log(level, message) => log(level, &message),
+                Output::Log(level, message) => match &node {
+                    Some((name, _)) => log(level, &format!("{name}: {message}")),
+                    None => log(level, &message),
+                },
                 Output::Measure(measure, took) => crate::metrics::observe(measure, took),
             }
         }

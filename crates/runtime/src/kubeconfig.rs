@@ -20,6 +20,8 @@ pub struct Credentials {
     /// None for the identity of the pod that we run in.
     files: Vec<PathBuf>,
     context: Option<String>,
+    /// The user that every request is made as.
+    impersonates: Option<String>,
     /// The flags to name in a remedy.
     flags: (&'static str, &'static str),
 }
@@ -40,7 +42,13 @@ impl Credentials {
             }
             (None, None) => vec![env::home_dir().unwrap_or_default().join(".kube/config")],
         };
-        Self { side, files, context: context.map(Into::into), flags: ("--kubeconfig", "--context") }
+        Self {
+            side,
+            files,
+            context: context.map(Into::into),
+            impersonates: None,
+            flags: ("--kubeconfig", "--context"),
+        }
     }
 
     /// The remote of a command that also has a home. It is never found by default.
@@ -63,6 +71,10 @@ impl Credentials {
     /// The host of a tenant, from one of its pods.
     pub fn own_pod() -> Self {
         Self { files: Vec::new(), ..Self::new(Side::Remote, None, None) }
+    }
+
+    pub fn as_user(self, user: String) -> Self {
+        Self { impersonates: Some(user), ..self }
     }
 
     pub fn files(&self) -> &[PathBuf] {
@@ -94,6 +106,7 @@ impl Credentials {
         .with_context(|| format!("cannot use {} for the {} cluster", self.origin(), self.side))?;
         // A create that is retried blindly can be carried out twice. The core decides on retries.
         config.default_retry = false;
+        config.auth_info.impersonate = self.impersonates.clone().or(config.auth_info.impersonate.take());
         if let Some(exec) = &mut config.auth_info.exec {
             exec.interactive_mode = Some(kube::config::ExecInteractiveMode::Never);
         }

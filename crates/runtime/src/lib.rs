@@ -16,6 +16,7 @@ mod metrics;
 pub mod monitor;
 mod multiplex;
 pub mod network;
+pub mod peerings;
 pub mod plans;
 mod pool;
 pub mod preflight;
@@ -30,10 +31,10 @@ pub mod webhook;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use connection::Connection;
-pub use drive::{Asker, Questions, Remote, drive, questions};
+pub use drive::{Asker, OwnWays, Questions, Remote, Ways, drive, drive_nodes, questions};
 pub use kubeconfig::Credentials;
 pub use server::listen;
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

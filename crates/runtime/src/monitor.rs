@@ -26,7 +26,7 @@ pub trait Monitored: 'static {
 
 impl Monitored for Agent {
     fn state(&self, now: Instant) -> (bool, Option<Report>) {
-        (self.is_ready(), Some(self.summary(now)))
+        (self.is_ready(), self.nodes().next().map(|node| node.summary(now)))
     }
 }
 

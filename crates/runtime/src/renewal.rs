@@ -17,7 +17,13 @@ const TOKEN_CHECK: Duration = Duration::from_secs(1);
 
 /// Every replica does this. The write is conditional, so one of them wins.
 pub async fn keep_renewing(secret: Key, [home, remote]: [Arc<Connection>; 2]) {
-    tokio::spawn(keep_acknowledging(secret.clone(), home.clone(), remote.clone()));
+    tokio::join!(
+        keep_acknowledging(secret.clone(), home.clone(), remote.clone()),
+        keep_young(secret, home, remote)
+    );
+}
+
+async fn keep_young(secret: Key, home: Arc<Connection>, remote: Arc<Connection>) {
     let mut failures = 0u32;
     loop {
         match renew(&secret, &home, &remote).await {

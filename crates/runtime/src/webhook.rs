@@ -28,6 +28,7 @@ const RECHECK: Duration = Duration::from_secs(10);
 pub struct Webhook {
     /// The MutatingWebhookConfiguration.
     pub name: String,
+    pub node: Arc<str>,
     pub home: Arc<Connection>,
     pub agent: Asker<Agent>,
     /// For a tenant, whose webhook gives Services their addresses. Only its own pod can reach that.
@@ -45,7 +46,8 @@ impl Port for Webhook {
         if let Some((config, host)) = &self.host {
             return server::json(&give_address(config, host, &review).await);
         }
-        match self.agent.ask(move |agent, _| agent.admit(&review)).await {
+        let node = self.node.clone();
+        match self.agent.ask(move |agent, _| Some(agent.node(&node)?.admit(&review))).await.flatten() {
             Some(answer) => server::json(&answer),
             None => reply(StatusCode::SERVICE_UNAVAILABLE, "text/plain", "the agent is stopping"),
         }
@@ -76,8 +78,16 @@ async fn give_address(config: &Config, host: &Connection, review: &Value) -> Val
 impl Webhook {
     /// Trouble here never stops the agent: its pods need it more than new ones need steering.
     pub async fn serve(self, listener: TcpListener) {
-        let (webhook, mut listener) = (Arc::new(self), Some(listener));
-        let (mut certificate, mut complaint) = (String::new(), String::new());
+        Arc::new(self).keep_trusted(Some(listener), String::new()).await;
+    }
+
+    /// With no `listener`, others serve it under this `certificate`.
+    pub(crate) async fn keep_trusted(
+        self: Arc<Self>,
+        mut listener: Option<TcpListener>,
+        mut certificate: String,
+    ) {
+        let (webhook, mut complaint) = (self, String::new());
         loop {
             let outcome = webhook.gain_trust(&mut listener, &mut certificate).await;
             webhook.trusted.fetch_or(matches!(outcome, Ok(true)), Ordering::Relaxed);

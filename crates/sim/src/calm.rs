@@ -114,7 +114,7 @@ impl Calm {
     /// Lets time pass until the core has nothing left to decide.
     pub fn settle(&mut self) {
         self.pass(10);
-        while self.agent.summary(self.now).backlog > 0 {
+        while self.agent.nodes().any(|node| node.summary(self.now).backlog > 0) {
             self.pass(1);
         }
     }

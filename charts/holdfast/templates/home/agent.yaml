@@ -1,19 +1,29 @@
-{{- if eq .Values.side "home" }}
-{{- $name := include "holdfast.name" . }}{{ $agent := .Values.agent }}{{ $any := include "holdfast.any" . }}
+{{- $isShared := eq .Values.side "agent" }}
+{{- if or $isShared (eq .Values.side "home") }}
+{{- $agent := .Values.agent }}{{ $any := include "holdfast.any" . }}
 {{- $lowest := min $agent.kubeletPort $agent.webhookPort $agent.metricsPort }}
 {{- if and $agent.hostNetwork (or (eq (int $agent.kubeletPort) 10250) (lt $lowest 1024)) }}
 {{- fail "with agent.hostNetwork, agent.kubeletPort must differ from the real kubelet's 10250, and every port must be above 1023" }}
 {{- end }}
-{{- $args := list "run"
+{{- $listening := list "--node-ip=$(POD_IP)" (printf "--listen=%s:%d" $any (int $agent.kubeletPort)) (printf "--webhook-listen=%s:%d" $any (int $agent.webhookPort)) }}
+{{- $ports := list (dict "name" "kubelet" "containerPort" $agent.kubeletPort) (dict "name" "webhook" "containerPort" $agent.webhookPort) }}
+{{- $own := deepCopy $agent }}
+{{- $pods := dict "root" . "component" "agent" "own" $own "replicas" $agent.replicas "ports" $ports "metrics" $agent.metricsPort
+  "hostNetwork" $agent.hostNetwork "lowPorts" (lt $lowest 1024) }}
+{{- if $isShared }}
+{{- $settings := dict "apiGroups" (list "") "resources" (list "configmaps" "secrets") "verbs" (list "list" "watch") }}
+{{ include "holdfast.object" (list . "v1" "ServiceAccount" "holdfast" .Release.Namespace) }}
+{{ include "holdfast.role" (list . "holdfast" .Release.Namespace (list $settings) "holdfast") }}
+{{- $args := concat (list "serve" (print "--namespace=" .Release.Namespace)) $listening }}
+{{ include "holdfast.deployment" (merge (dict "name" "holdfast" "account" "holdfast" "args" $args "scratch" true) $pods) }}
+{{- else }}
+{{- $name := include "holdfast.name" . }}
+{{- $args := list
   (print "--node-name=" .Values.node)
-  "--node-ip=$(POD_IP)"
-  (printf "--listen=%s:%d" $any (int $agent.kubeletPort))
-  "--remote-kubeconfig=/etc/holdfast/remote/kubeconfig"
   (printf "--renew-into=%s/%s-remote" .Release.Namespace $name)
   (print "--confined=" .Values.podSecurity)
   "--policies"
   (print "--webhook=" $name)
-  (printf "--webhook-listen=%s:%d" $any (int $agent.webhookPort))
   (print "--layout=" .Values.layout)
   (print "--on-partition=" .Values.onPartition)
   (print "--partition-readiness=" .Values.partitionReadiness)
@@ -32,13 +42,19 @@
 {{- if .Values.liqo }}{{ $args = append $args "--liqo" }}{{ end }}
 {{- if .Values.allowExposure }}{{ $args = append $args "--allow-exposure" }}{{ end }}
 {{- if eq .Values.podSecurity "privileged" }}{{ $args = append $args "--allow-host-access" }}{{ end }}
-{{- $ports := list (dict "name" "kubelet" "containerPort" $agent.kubeletPort) (dict "name" "webhook" "containerPort" $agent.webhookPort) }}
-{{- $own := deepCopy $agent }}
+{{- $args = concat $args (default list $agent.extraArgs) }}
+{{- if include "holdfast.shares" . }}
+{{ include "holdfast.object" (list . "v1" "ConfigMap" $name .Release.Namespace (dict "app.kubernetes.io/component" "agent")) }}
+# The shared agent serves the node for as long as this and the credential are there.
+data:
+  flags: {{ toJson $args | quote }}
+{{- else }}
 {{- /* An agent keeps to the server that it started with, so another way to the remote needs new ones. */}}
 {{- if (include "holdfast.dialHome" . | fromJson).enabled }}
 {{- $_ := set $own "podAnnotations" (merge (dict "holdfast.dev/dialled" "true") (default dict $own.podAnnotations)) }}
 {{- end }}
-{{ include "holdfast.deployment" (dict "root" . "name" $name "component" "agent" "own" $own "replicas" $agent.replicas
-  "args" (concat $args (default list $agent.extraArgs)) "ports" $ports "metrics" $agent.metricsPort "account" $name
-  "secret" (print $name "-remote") "hostNetwork" $agent.hostNetwork "lowPorts" (lt $lowest 1024)) }}
+{{- $args = concat (list "run" "--remote-kubeconfig=/etc/holdfast/remote/kubeconfig") $listening $args }}
+{{ include "holdfast.deployment" (merge (dict "name" $name "account" $name "args" $args "secret" (print $name "-remote")) $pods) }}
+{{- end }}
+{{- end }}
 {{- end }}

@@ -10,6 +10,17 @@ spec:
     - port: metrics
       relabelings:
         - {action: replace, targetLabel: node, replacement: {{ quote .Values.node }}}
+{{- if include "holdfast.shares" . }}
+{{ include "holdfast.object" (list . "monitoring.coreos.com/v1" "PodMonitor" (print $name ".shared") $namespace $labels) }}
+spec:
+  selector:
+    matchLabels: {holdfast.dev/peering: ""}
+  podMetricsEndpoints:
+    - port: metrics
+      path: /metrics/{{ .Values.node }}
+      relabelings:
+        - {action: replace, targetLabel: node, replacement: {{ quote .Values.node }}}
+{{- end }}
 {{- end }}
 {{- if .Values.monitoring.alerts }}
 {{ include "holdfast.object" (list . "monitoring.coreos.com/v1" "PrometheusRule" $name $namespace $labels) }}

@@ -16,6 +16,15 @@
 {{ include "holdfast.role" (list . $name "kube-node-lease" $rules.lease $name) }}
 {{- $renewal := dict "apiGroups" (list "") "resources" (list "secrets") "resourceNames" (list (print $name "-remote") (print $name "-gateway")) "verbs" (list "patch") }}
 {{ include "holdfast.role" (list . $name $namespace (list $renewal) $name) }}
+{{- if include "holdfast.shares" . }}
+{{- /* The shared agent watches under its own name, and does all else as this peering. */}}
+{{- $watches := list }}
+{{- range $all }}{{ if has "watch" .verbs }}{{ $watches = append $watches (merge (dict "verbs" (list "list" "watch")) .) }}{{ end }}{{ end }}
+{{- $become := dict "apiGroups" (list "") "resources" (list "serviceaccounts") "resourceNames" (list $name) "verbs" (list "impersonate") }}
+{{ include "holdfast.role" (list . (print $name ".shared") "" $watches "holdfast") }}
+{{ include "holdfast.role" (list . (print $name ".shared") "kube-node-lease" (list (merge (dict "verbs" (list "list" "watch")) (first $rules.lease))) "holdfast") }}
+{{ include "holdfast.role" (list . (print $name ".shared") $namespace (list $become) "holdfast") }}
+{{- end }}
 {{ include "holdfast.object" (list . "admissionregistration.k8s.io/v1" "ValidatingAdmissionPolicy" $name "") }}
 # A role cannot say "only this node's". This policy does.
 spec:

@@ -1,10 +1,10 @@
 {{- if eq .Values.side "home" }}
 {{- $name := include "holdfast.name" . }}{{ $namespace := .Release.Namespace }}
-{{- $label := print "offloading.holdfast.dev/" .Values.node }}
+{{- $label := print "offloading.holdfast.dev/" .Values.node }}{{ $shares := include "holdfast.shares" . }}
 {{ include "holdfast.object" (list . "v1" "Service" $name $namespace) }}
 spec:
   selector:
-    holdfast.dev/peering: {{ include "holdfast.peering" . }}
+    holdfast.dev/peering: {{ if $shares }}""{{ else }}{{ include "holdfast.peering" . }}{{ end }}
     app.kubernetes.io/component: agent
   ports:
     - {name: webhook, port: 443, targetPort: webhook}
@@ -18,7 +18,7 @@ webhooks:
     failurePolicy: Ignore
     timeoutSeconds: 3
     clientConfig:
-      service: {namespace: {{ quote $namespace }}, name: {{ $name }}, path: /steer}
+      service: {namespace: {{ quote $namespace }}, name: {{ $name }}, path: /steer{{ if $shares }}/{{ $.Values.node }}{{ end }}}
     rules:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
     namespaceSelector:

@@ -1,68 +1,95 @@
 //! What the shell may ask of a running agent. Nothing here changes it.
 
 use std::collections::BTreeMap;
-use std::hash::{Hash, Hasher};
+use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::Running;
+use super::running::Running;
 use crate::admission::steering;
-use crate::api::{Core, Instant, Json, Key, Verb, marks};
+use crate::api::{Instant, Json, Key, Verb, marks};
 use crate::backend::{Backend, Subject};
 use crate::engine::{Halt, LinkState};
 use crate::kubelet::Directory;
 use crate::model::report::{Explanation, Report, count_states};
-use crate::model::{HomePod, Twin};
-use crate::pod;
+use crate::model::{Home, HomePod, Twin, World};
+use crate::pod::{self, TwinBackend};
 
-pub trait Account: Core + Send + Sync {
-    fn leads(&self, now: Instant) -> bool;
+pub trait Accountable {
+    fn world<'a>(&'a self, home: &'a Home) -> World<'a>;
+    fn backend(&self) -> &dyn TwinBackend;
+    fn is_unpeered(&self) -> bool;
+    fn summary(&self, home: &Home, now: Instant) -> Report;
+    fn explain(&self, home: &Home, now: Instant, key: &Key) -> Option<Explanation>;
+    fn oversleeper(&self, home: &Home, now: Instant) -> Option<String>;
+}
+
+/// One of an agent's Nodes.
+#[derive(Clone, Copy)]
+pub struct Account<'a> {
+    pub(super) home: &'a Home,
+    pub(super) member: &'a dyn Accountable,
+}
+
+impl<'a> Account<'a> {
+    pub fn name(self) -> &'a Arc<str> {
+        &self.member.world(self.home).config.node
+    }
 
     /// Whether `holdfast unpeer` has removed the Node.
-    fn is_unpeered(&self) -> bool;
+    pub fn is_unpeered(self) -> bool {
+        self.member.is_unpeered()
+    }
 
-    /// Whether it could take over, and steer pods. That needs no link to the remote, whose outage must
-    /// not hold up an upgrade.
-    fn is_ready(&self) -> bool;
+    pub fn is_ready(self) -> bool {
+        let world = self.member.world(self.home);
+        world.node.loaded().and(world.node.pods.loaded()).and(world.policies_loaded()).is_ok()
+    }
 
     /// What the kubelet port needs to know. A standby can tell it too.
-    fn directory(&self) -> Directory<'_>;
+    pub fn directory(self) -> Directory<'a> {
+        Directory::of(self.member.world(self.home), self.member.backend())
+    }
 
-    fn admit(&self, review: &Value) -> Value;
+    pub fn admit(self, review: &Value) -> Value {
+        steering::admit(&self.member.world(self.home), review)
+    }
 
-    fn summary(&self, now: Instant) -> Report;
+    pub fn summary(self, now: Instant) -> Report {
+        self.member.summary(self.home, now)
+    }
 
     /// Runs the pod's own decision, and tells what comes of it in place of doing it.
-    fn explain(&self, now: Instant, key: &Key) -> Option<Explanation>;
+    pub fn explain(self, now: Instant, key: &Key) -> Option<Explanation> {
+        self.member.explain(self.home, now, key)
+    }
 
     /// A subject that is at rest although it has something to do, because it has read what no table records.
     /// Finding one takes a turn of each, so only the simulator asks, and only when no input awaits a poll.
-    fn oversleeper(&self, now: Instant) -> Option<String>;
-
-    fn boxed(&self) -> Box<dyn Account>;
-
-    fn digest(&self, state: &mut dyn Hasher);
+    pub fn oversleeper(self, now: Instant) -> Option<String> {
+        self.member.oversleeper(self.home, now)
+    }
 }
 
-impl<B: Backend> Account for Running<B> {
-    fn leads(&self, now: Instant) -> bool {
-        self.home.watcher.link.is_up() && self.lease.leads(now)
+impl<B: Backend> Accountable for Running<B> {
+    fn world<'a>(&'a self, home: &'a Home) -> World<'a> {
+        self.world(home)
+    }
+
+    fn backend(&self) -> &dyn TwinBackend {
+        &self.backend
     }
 
     fn is_unpeered(&self) -> bool {
-        self.disconnected && matches!(self.node.get(), Ok(None))
+        self.is_unpeered()
     }
 
-    fn directory(&self) -> Directory<'_> {
-        Directory::of(self.world(), &self.backend)
-    }
-
-    fn oversleeper(&self, now: Instant) -> Option<String> {
+    fn oversleeper(&self, home: &Home, now: Instant) -> Option<String> {
         // A cache that has come into doubt wakes nobody.
-        (self.home.watcher.has_listed() && self.remote.watcher.has_listed()).then_some(())?;
+        (home.watcher.has_listed() && self.remote.watcher.has_listed()).then_some(())?;
         let mut copy = self.clone();
         self.engine.at_rest(now).find_map(|subject| {
-            let (flow, _) = copy.take_turn(subject, &mut self.engine.rehearsal(subject, now));
+            let (flow, _) = copy.take_turn(home, subject, &mut self.engine.rehearsal(subject, now));
             let has_found = !copy.changes.is_empty();
             if has_found {
                 copy = self.clone();
@@ -78,30 +105,13 @@ impl<B: Backend> Account for Running<B> {
         })
     }
 
-    fn boxed(&self) -> Box<dyn Account> {
-        Box::new(self.clone())
-    }
-
-    fn digest(&self, mut state: &mut dyn Hasher) {
-        self.hash(&mut state);
-    }
-
-    fn is_ready(&self) -> bool {
-        let world = &self.world();
-        world.node.loaded().and(world.node.pods.loaded()).and(world.policies_loaded()).is_ok()
-    }
-
-    fn admit(&self, review: &Value) -> Value {
-        steering::admit(&self.world(), review)
-    }
-
-    fn summary(&self, now: Instant) -> Report {
-        let world = &self.world();
+    fn summary(&self, home: &Home, now: Instant) -> Report {
+        let world = &self.world(home);
         let counted = world.counted().is_ok();
         Report {
             version: env!("CARGO_PKG_VERSION").into(),
-            leading: self.leads(now),
-            home_up: self.home.watcher.link.is_up(),
+            leading: self.leads(home, now),
+            home_up: home.watcher.link.is_up(),
             remote_up: world.link().is_up(),
             pods: count_states(world.node.pods.values().map(|pod| &**pod)),
             twins: counted.then(|| world.remote.twins.values().len()),
@@ -113,10 +123,10 @@ impl<B: Backend> Account for Running<B> {
         }
     }
 
-    fn explain(&self, now: Instant, key: &Key) -> Option<Explanation> {
-        let (world, pod) = (&self.world(), self.world().node.pods.last_known(key)?);
+    fn explain(&self, home: &Home, now: Instant, key: &Key) -> Option<Explanation> {
+        let (world, pod) = (&self.world(home), self.world(home).node.pods.last_known(key)?);
         let mut told = Explanation::of(pod, &world.config.node);
-        told.known = self.knowledge(pod);
+        told.known = self.knowledge(home, pod);
         let mut turn = self.engine.rehearsal(&Subject::Pod(key.clone()), now);
         told.next = match pod::decide(world, &self.backend, &mut turn, key) {
             _ if self.disconnected => "nothing: `holdfast unpeer` has disconnected the node".into(),
@@ -144,7 +154,7 @@ impl<B: Backend> Account for Running<B> {
             }
         }
         if told.why.is_empty() {
-            told.why.push(self.plain_reason(pod).into());
+            told.why.push(self.plain_reason(home, pod).into());
         }
         Some(told)
     }
@@ -152,8 +162,8 @@ impl<B: Backend> Account for Running<B> {
 
 impl<B: Backend> Running<B> {
     /// For a decision that had nothing to say.
-    fn plain_reason(&self, pod: &HomePod) -> &'static str {
-        let world = self.world();
+    fn plain_reason(&self, home: &Home, pod: &HomePod) -> &'static str {
+        let world = self.world(home);
         let contact = world.recorded_twin(pod).and_then(|twin| self.backend.contact(twin));
         match world.remote_id().and(world.twins_of(pod)) {
             _ if pod.handed_over => "its twin was handed over to the remote",
@@ -168,8 +178,8 @@ impl<B: Backend> Running<B> {
         }
     }
 
-    fn knowledge(&self, pod: &HomePod) -> BTreeMap<String, String> {
-        let world = &self.world();
+    fn knowledge(&self, home: &Home, pod: &HomePod) -> BTreeMap<String, String> {
+        let world = &self.world(home);
         let link = match &world.link().state {
             LinkState::Up => "up".into(),
             LinkState::Unknown => "not known yet".into(),

@@ -1,138 +1,90 @@
-//! Files what watches and replies say in the views.
+//! Files what watches and replies say in one Node's views.
 
 use std::sync::Arc;
 
-use super::Running;
-use crate::api::{
-    Action, Id, Instant, Kind, Level, Measure, Meta, Outcome, Output, Patch, Query, Side, Start, Timestamp,
-    WatchEvent, marks,
-};
+use super::running::Running;
+use crate::api::{Action, Id, Instant, Kind, Level, Measure, Meta, Outcome, Output, Patch, Side, WatchEvent};
 use crate::backend::{Backend, Subject};
-use crate::config::Config;
-use crate::engine::{Answered, Change, Filed, Transition, Update, Via, Watcher};
-use crate::model::{Addresses, Carrier, Home, HomePod, Unbound, Volume, how_to_resume};
-use crate::node::lease;
+use crate::engine::{Answered, Change, Changes, Filed, Transition, Update, Via};
+use crate::model::{Addresses, Carrier, Home, HomePod, Volume, how_to_resume};
 
-/// What an agent watches at home.
-pub fn watches(backend: &impl Backend, config: &Config) -> Watcher {
-    let all = Query::default;
-    let home = Watcher::new(Side::Home, Some(config.home_id.clone()))
-        .watching(Kind::Lease, lease::NAMESPACE, Query::named(&config.node), Start::List)
-        .watching(Kind::Node, "", Query::named(&config.node), Start::List)
-        .watching(Kind::Pod, "", Query::on_node(&config.node), Start::List);
-    if config.stand_in {
-        return home;
-    }
-    let home = home
-        .watching(Kind::Namespace, "", all().metadata(), Start::List)
-        .watching(Kind::Secret, "", all().metadata(), Start::Now)
-        .watching(Kind::ConfigMap, "", all().metadata(), Start::Now)
-        .watching(Kind::Sibling, "", all().with_label(marks::NODE).metadata(), Start::List)
-        .watching(Kind::Unbound, "", Unbound::query(), Start::List);
-    let policies =
-        Home::policy_kinds(config).into_iter().flatten().chain(config.policies.then_some(Kind::Job));
-    backend.watch_home(config, policies.fold(home, |home, kind| home.watching(kind, "", all(), Start::List)))
+/// What a reply means for the view of home.
+pub enum Heard {
+    Rewound,
+    Home(Answered),
 }
 
-impl<B: Backend> Running<B> {
-    fn watcher(&mut self, side: Side) -> &mut Watcher {
-        if side == Side::Home { &mut self.home.watcher } else { &mut self.remote.watcher }
-    }
+pub trait Ingesting {
+    /// It ignores a watch that is not of its own remote.
+    fn watched(&mut self, home: &Home, now: Instant, id: Id, event: &WatchEvent);
+    fn reply(&mut self, home: &Home, now: Instant, id: Id, outcome: &Outcome) -> Option<Heard>;
+    /// Files news of its own objects at home.
+    fn file_own(&mut self, home: &Home, now: Instant, kind: Kind, update: Update);
+    /// Is told of objects that have been filed at home.
+    fn hear_of(&mut self, home: &Home, now: Instant, kind: Kind, filed: &[Filed]);
+    fn home_changed(&mut self, transition: Transition);
+    /// Wakes whoever has read what has changed, at home or in its own views.
+    fn take(&mut self, home: &Home, now: Instant, changes: &Changes);
+}
 
-    pub(super) fn watched(&mut self, now: Instant, id: Id, event: &WatchEvent) {
-        let wire = &mut self.engine.wire;
-        let at_home = self.home.watcher.watch_event(now, id, event, wire).map(|watch| (Side::Home, watch));
-        let watch =
-            at_home.or_else(|| Some((Side::Remote, self.remote.watcher.watch_event(now, id, event, wire)?)));
-        if let Some((side, (kind, namespace))) = watch {
-            Update::of(event, &namespace).inspect(|update| self.file(now, side, kind, *update));
-        }
-    }
-
-    pub(super) fn reply(&mut self, now: Instant, id: Id, outcome: &Outcome, date: Option<Timestamp>) {
-        let wire = &mut self.engine.wire;
-        if let Some((sent, transition)) = self.home.watcher.probe_reply(now, id, outcome, wire) {
-            // Only the API server's own date counts, not that of a proxy's error page.
-            if date.filter(|_| outcome.is_ok()).is_some_and(|date| self.home.clock.observe(date, sent, now)) {
-                self.engine.wake_all();
-            }
-            self.link_changed(now, Side::Home, transition);
-        } else if let Some((_, transition)) = self.remote.watcher.probe_reply(now, id, outcome, wire) {
-            self.link_changed(now, Side::Remote, transition);
-        } else if let Some(rewound) = self.lease.reply(now, id, outcome, wire) {
-            if rewound {
-                self.home.watcher.react(Transition::Rewound, wire);
-                self.link_changed(now, Side::Home, Some(Transition::Rewound));
-            }
-        } else if !wire.event_answered(id) {
-            let answered = self.engine.reply(now, id, outcome);
-            self.at_desk(now, |backend, desk| backend.replied(desk, id, answered.as_ref(), outcome));
-            answered.inspect(|answered| self.learn(now, id, answered, outcome));
-        }
-    }
-
-    /// Files what a reply showed, so that the next decision does not act on the state before it.
-    fn learn(&mut self, now: Instant, id: Id, answered: &Answered, outcome: &Outcome) {
-        let (side, kind) = (answered.side, answered.kind);
-        if outcome.is_ok() && kind != Kind::Guest {
-            self.watcher(side).link.heard();
-        }
-        if outcome.is_ok()
-            && (side, kind, answered.action) == (Side::Home, Kind::Pod, Action::Patch(Patch::Status))
+impl<B: Backend> Ingesting for Running<B> {
+    fn watched(&mut self, home: &Home, now: Instant, id: Id, event: &WatchEvent) {
+        if let Some((kind, namespace)) =
+            self.remote.watcher.watch_event(now, id, event, &mut self.engine.wire)
         {
-            self.engine.wire.outputs.push(Output::Measure(Measure::StatusLag, answered.waited));
-        }
-        let is_source = side == Side::Home && matches!(kind, Kind::Secret | Kind::ConfigMap);
-        if let Some(update) = self.watcher(side).learn(id, answered, outcome).filter(|_| !is_source) {
-            self.file(now, side, kind, update);
+            Update::of(event, &namespace).inspect(|update| self.file_remote(home, now, kind, *update));
         }
     }
 
-    pub(super) fn link_changed(&mut self, now: Instant, side: Side, transition: Option<Transition>) {
-        let Some(transition) = transition else { return };
-        if side == Side::Home {
-            self.lease.abandon();
+    fn reply(&mut self, home: &Home, now: Instant, id: Id, outcome: &Outcome) -> Option<Heard> {
+        let wire = &mut self.engine.wire;
+        if let Some((_, transition)) = self.remote.watcher.probe_reply(now, id, outcome, wire) {
+            self.remote_changed(home, now, transition);
+            return None;
         }
-        match (side, transition) {
-            (Side::Home, Transition::Rewound) => self.remote.orphans.set_rewound(true, &mut self.changes),
-            (Side::Home, _) | (_, Transition::Blip) => {}
-            (Side::Remote, _) => self.at_desk(now, B::doubt),
+        if let Some(rewound) = self.lease.reply(now, id, outcome, wire) {
+            return rewound.then_some(Heard::Rewound);
         }
-        self.collect_notices(now);
-        self.engine.abandon(Some(side));
-        if transition != Transition::Blip {
-            self.engine.wake_all();
+        (!wire.event_answered(id)).then_some(())?;
+        let answered = self.engine.reply(now, id, outcome);
+        self.at_desk(home, now, |backend, desk| backend.replied(desk, id, answered.as_ref(), outcome));
+        let answered = answered?;
+        if answered.side == Side::Home {
+            let is_status = outcome.is_ok()
+                && (answered.kind, answered.action) == (Kind::Pod, Action::Patch(Patch::Status));
+            self.engine
+                .wire
+                .outputs
+                .extend(is_status.then_some(Output::Measure(Measure::StatusLag, answered.waited)));
+            return Some(Heard::Home(answered));
         }
+        if outcome.is_ok() && answered.kind != Kind::Guest {
+            self.remote.watcher.link.heard();
+        }
+        let update = self.remote.watcher.learn(id, &answered, outcome)?;
+        self.file_remote(home, now, answered.kind, update);
+        None
     }
 
-    pub(super) fn collect_notices(&mut self, now: Instant) {
-        for side in [Side::Home, Side::Remote] {
-            while let Some(notice) = self.watcher(side).notices.pop_front() {
-                self.file(now, side, notice.kind, notice.update());
-            }
-        }
-    }
-
-    fn file(&mut self, now: Instant, side: Side, kind: Kind, update: Update) {
-        if side == Side::Remote {
-            return self.at_desk(now, |backend, desk| backend.file(desk, kind, update));
-        }
+    fn file_own(&mut self, home: &Home, now: Instant, kind: Kind, update: Update) {
         let changes = &mut self.changes;
-        let filed = match kind {
-            Kind::Lease => {
-                return match update {
-                    Update::Present(_, lease) => self.lease.observe(now, lease, &mut self.engine.wire),
-                    Update::Gone(_) => self.lease.abandon(),
-                    _ => {}
-                };
+        let filed = match (kind, update) {
+            (Kind::Lease, Update::Present(_, lease)) => {
+                return self.lease.observe(now, lease, &mut self.engine.wire);
             }
-            Kind::Node => self.file_node(update),
-            Kind::Pod => self.file_pods(now, update),
-            Kind::Unbound => self.file_unbound(update),
-            Kind::Volume => self.node.volumes.file(update, changes, |volume| Volume::read(volume)),
-            Kind::Gateway => self.node.path.gateways.file(update, changes, |pod| Some(Carrier::read(pod))),
-            _ => self.home.file(kind, update, changes),
+            (Kind::Lease, Update::Gone(_)) => return self.lease.abandon(),
+            (Kind::Node, _) => self.file_node(update),
+            (Kind::Pod, _) => self.file_pods(home, now, update),
+            (Kind::Volume, _) => self.node.volumes.file(update, changes, |volume| Volume::read(volume)),
+            (Kind::Gateway, _) => {
+                self.node.path.gateways.file(update, changes, |pod| Some(Carrier::read(pod)))
+            }
+            _ => return,
         };
+        self.hear_of(home, now, kind, &filed);
+    }
+
+    fn hear_of(&mut self, home: &Home, now: Instant, kind: Kind, filed: &[Filed]) {
         for filed in filed {
             let subject = match kind {
                 Kind::Pod => Some(Subject::Pod(filed.key.clone())),
@@ -141,15 +93,49 @@ impl<B: Backend> Running<B> {
                 _ => None,
             };
             subject.zip(filed.came).into_iter().for_each(|(subject, came)| self.engine.hold(subject, came));
-            self.at_desk(now, |backend, desk| backend.hear_of(desk, kind, &filed));
+            self.at_desk(home, now, |backend, desk| backend.hear_of(desk, kind, filed));
         }
     }
 
-    fn file_unbound(&mut self, update: Update) -> Vec<Filed> {
-        let liqo = self.home.liqo;
-        let changed = self.home.unbound.take(update, &mut self.changes, |pod| Unbound::read(liqo, pod));
-        self.engine.follow(&changed, |pod| pod.gang.clone().map(|(gang, _)| Subject::Gang(gang)));
-        changed.iter().filter_map(Change::filed).collect()
+    fn home_changed(&mut self, transition: Transition) {
+        self.lease.abandon();
+        if transition == Transition::Rewound {
+            self.remote.orphans.set_rewound(true, &mut self.changes);
+        }
+        self.start_over(Side::Home, transition);
+    }
+
+    fn take(&mut self, home: &Home, now: Instant, changes: &Changes) {
+        self.collect_notices(home, now);
+        self.changes.extend(changes);
+        self.engine.take(now, &mut self.changes);
+    }
+}
+
+impl<B: Backend> Running<B> {
+    pub(super) fn remote_changed(&mut self, home: &Home, now: Instant, transition: Option<Transition>) {
+        if transition.is_some_and(|transition| transition != Transition::Blip) {
+            self.at_desk(home, now, B::doubt);
+        }
+        self.collect_notices(home, now);
+        transition.inspect(|transition| self.start_over(Side::Remote, *transition));
+    }
+
+    fn start_over(&mut self, side: Side, transition: Transition) {
+        self.engine.abandon(Some(side));
+        if transition != Transition::Blip {
+            self.engine.wake_all();
+        }
+    }
+
+    fn collect_notices(&mut self, home: &Home, now: Instant) {
+        while let Some(notice) = self.remote.watcher.notices.pop_front() {
+            self.file_remote(home, now, notice.kind, notice.update());
+        }
+    }
+
+    fn file_remote(&mut self, home: &Home, now: Instant, kind: Kind, update: Update) {
+        self.at_desk(home, now, |backend, desk| backend.file(desk, kind, update));
     }
 
     fn file_node(&mut self, update: Update) -> Vec<Filed> {
@@ -184,12 +170,12 @@ impl<B: Backend> Running<B> {
         }
     }
 
-    fn file_pods(&mut self, now: Instant, update: Update) -> Vec<Filed> {
+    fn file_pods(&mut self, home: &Home, now: Instant, update: Update) -> Vec<Filed> {
         if let Update::Gone(pod) = update {
             self.remote.orphans.witness(&Meta::read(pod), now);
         }
         let changed = self.node.pods.take(update, &mut self.changes, |object| {
-            let mut pod = HomePod::adapted(self.home.liqo, object);
+            let mut pod = HomePod::adapted(home.liqo, object);
             self.backend.judge(&self.config, &mut pod, &object["spec"]);
             Some(pod)
         });
@@ -203,7 +189,7 @@ impl<B: Backend> Running<B> {
             }
         }
         let filed: Vec<Filed> = changed.iter().filter_map(Change::filed).collect();
-        self.at_desk(now, |_, desk| desk.refile_pods(update, &filed));
+        self.at_desk(home, now, |_, desk| desk.refile_pods(update, &filed));
         filed
     }
 }

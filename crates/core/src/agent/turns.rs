@@ -5,17 +5,26 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::{Account, Running};
+use super::running::Running;
 use crate::admission::{self, Candidate, steering};
-use crate::api::{Core, Input, Instant, Level, Output, Side};
+use crate::api::Instant;
 use crate::backend::{Backend, Subject};
 use crate::engine::{Flow, Halt, Turn};
-use crate::model::{Bids, HomePod, Rebids, Remote, World};
+use crate::model::{Bids, Home, HomePod, Rebids, Remote, World};
 use crate::node::Offering;
 use crate::pod::orphans;
 use crate::{node, pod};
 
 const TIDY_INTERVAL: Duration = Duration::from_secs(60);
+
+pub trait Deciding {
+    /// Returns whether it needs to know home's room.
+    fn poll(&mut self, home: &Home, now: Instant) -> bool;
+    fn deadline(&self, home: &Home) -> Instant;
+    fn wake_all(&mut self);
+    fn stop(&mut self);
+    fn stopped(&self) -> bool;
+}
 
 fn place(world: &World, backend: &impl Backend, decide: impl FnOnce(Candidate) -> Flow) -> Flow {
     let refusal = &|pod: &HomePod, spec: &Value| {
@@ -30,6 +39,7 @@ impl<B: Backend> Running<B> {
     /// Gives what the subject needs, and how its turn has ended.
     pub(super) fn take_turn(
         &mut self,
+        home: &Home,
         subject: &Subject<B::Subject>,
         turn: &mut Turn,
     ) -> (Flow, Vec<Subject<B::Subject>>) {
@@ -39,7 +49,7 @@ impl<B: Backend> Running<B> {
         {
             self.node.addresses.assign(relayed.range, pod, turn.now);
         }
-        let world = &World { config: &self.config, home: &self.home, node: &self.node, remote: &self.remote };
+        let world = &World { config: &self.config, home, node: &self.node, remote: &self.remote };
         let (backend, stand_in) = (&mut self.backend, self.config.stand_in);
         let mut rebids = Rebids::default();
         let flow = match subject {
@@ -58,68 +68,61 @@ impl<B: Backend> Running<B> {
             Subject::Orphan(key) => match orphans::decide(world, backend, turn, key) {
                 Ok(true) => {
                     self.remote.orphans.set_rewound(true, &mut self.changes);
-                    self.review_brake();
+                    self.review_brake(home);
                     return (turn.retry_soon(), Vec::new());
                 }
                 flow => flow.map(drop),
             },
         };
         self.node.bids.take(rebids, &mut self.changes);
-        let needs = if stand_in { Vec::new() } else { self.backend.needs(&self.world(), subject) };
-        (flow, needs.into_iter().map(Subject::Backend).collect())
+        let needs = if stand_in { Vec::new() } else { self.backend.needs(&self.world(home), subject) };
+        let gang = match subject {
+            Subject::Unbound(key) => {
+                home.unbound.last_known(key).and_then(|pod| Some(Subject::Gang(pod.gang.clone()?.0)))
+            }
+            _ => None,
+        };
+        (flow, needs.into_iter().map(Subject::Backend).chain(gang).collect())
     }
 
     /// `holdfast unpeer` goes on once the Lease is given up, so no write may still be under way then.
-    fn tends_lease(&self) -> bool {
-        self.home.watcher.link.is_up() && !(self.disconnected && self.engine.is_writing())
+    fn tends_lease(&self, home: &Home) -> bool {
+        home.watcher.link.is_up() && !(self.disconnected && self.engine.is_writing())
     }
 
-    fn review_brake(&mut self) {
-        let (counted, Remote { twins, orphans, .. }) = (self.world().counted().is_ok(), &mut self.remote);
+    fn review_brake(&mut self, home: &Home) {
+        let (counted, Remote { twins, orphans, .. }) = (self.world(home).counted().is_ok(), &mut self.remote);
         orphans.review_brake(&self.config, self.node.standing(), twins, counted, &mut self.changes);
     }
 }
 
-impl<B: Backend> Core for Running<B> {
-    fn handle(&mut self, now: Instant, input: Input) {
-        match input {
-            Input::Reply { id, outcome, date } => self.reply(now, id, &outcome, date),
-            Input::Watch { id, event } => self.watched(now, id, &event),
-            Input::Stop => self.lease.stop(),
-        }
-        self.collect_notices(now);
-        self.engine.take(now, &mut self.changes);
-    }
-
-    fn poll(&mut self, now: Instant) -> Vec<Output> {
-        let transition = self.home.watcher.poll(now, &mut self.engine.wire);
-        self.link_changed(now, Side::Home, transition);
+impl<B: Backend> Deciding for Running<B> {
+    fn poll(&mut self, home: &Home, now: Instant) -> bool {
         let transition = self.remote.watcher.poll(now, &mut self.engine.wire);
-        self.link_changed(now, Side::Remote, transition);
-        self.collect_notices(now);
-        if self.tends_lease() {
-            let time = self.home.clock.at(now);
+        self.remote_changed(home, now, transition);
+        if self.tends_lease(home) {
+            let time = home.clock.at(now);
             self.lease.poll(now, time, self.node.last_known().map(|node| &node.meta), &mut self.engine.wire);
             self.engine.wire.send_events(&self.config.node, time);
         }
-        if self.engine.set_running(self.leads(now)) {
+        if self.engine.set_running(self.leads(home, now)) {
             self.node.bids = Bids::default();
             if self.remote.orphans.set_silence(self.lease.silence(), &mut self.changes) {
-                self.at_desk(now, |_, desk| desk.refile_all(&Arc::default()));
+                self.at_desk(home, now, |_, desk| desk.refile_all(&Arc::default()));
             }
-            self.at_desk(now, B::doubt);
+            self.at_desk(home, now, B::doubt);
         }
-        self.at_desk(now, B::poll);
+        self.at_desk(home, now, B::poll);
         if now >= self.next_tidy {
             self.next_tidy = now + TIDY_INTERVAL;
             self.remote.forget_old(now);
             self.node.addresses.forget_rested(now);
         }
-        self.review_brake();
+        self.review_brake(home);
         self.node.path.review(now, &mut self.changes);
         self.engine.take(now, &mut self.changes);
         while let Some((subject, mut turn)) = self.engine.next(now) {
-            let (flow, needs) = self.take_turn(&subject, &mut turn);
+            let (flow, needs) = self.take_turn(home, &subject, &mut turn);
             if let Err(Halt::Send(request, _)) = &flow
                 && self.engine.has_slot(&subject, &turn, request)
             {
@@ -128,25 +131,22 @@ impl<B: Backend> Core for Running<B> {
             self.engine.finish(subject, turn, flow, needs);
             self.engine.take_findings(now, &mut self.changes);
         }
-        self.home.watch_room(
-            self.node.bids.need_homes_room() && self.engine.is_running(),
-            now,
-            &mut self.engine.wire,
-        );
-        // The operator is following the unpeering's own progress.
-        for output in self.engine.wire.outputs.iter_mut().filter(|_| self.config.stand_in) {
-            if let Output::Log(level @ Level::Info, _) = output {
-                *level = Level::Debug;
-            }
-        }
-        std::mem::take(&mut self.engine.wire.outputs)
+        self.node.bids.need_homes_room() && self.engine.is_running()
     }
 
-    fn deadline(&self) -> Instant {
-        let lease = self.lease.deadline().filter(|_| self.tends_lease());
-        let links = self.home.watcher.deadline().min(self.remote.watcher.deadline());
+    fn wake_all(&mut self) {
+        self.engine.wake_all();
+    }
+
+    fn stop(&mut self) {
+        self.lease.stop();
+    }
+
+    fn deadline(&self, home: &Home) -> Instant {
+        let lease = self.lease.deadline().filter(|_| self.tends_lease(home));
+
         let rest = [lease, self.engine.deadline(), self.backend.deadline(), self.node.path.deadline()];
-        rest.into_iter().flatten().fold(links, Instant::min)
+        rest.into_iter().flatten().fold(self.remote.watcher.deadline(), Instant::min)
     }
 
     fn stopped(&self) -> bool {

@@ -66,6 +66,8 @@ pub struct Watch {
     pub side: Side,
     pub kind: Kind,
     pub namespace: Arc<str>,
+    /// The virtual Node whose own objects at home it follows, if it is of that sort.
+    pub node: Option<Arc<str>>,
     pub query: Query,
     pub start: Start,
 }
@@ -100,7 +102,9 @@ pub enum Output {
         lane: Lane,
         timeout: Duration,
     },
-    /// Starts a watch, in place of any earlier one of that side, kind and namespace.
+    /// The rest of this batch is for this virtual Node, and goes to its remote, unless another of these follows.
+    For(Arc<str>),
+    /// Starts a watch, in place of any earlier one of that side, kind, namespace and Node.
     Watch(Watch),
     /// This side's connections may be dead: use new ones from now on.
     Reconnect(Side),

@@ -8,7 +8,7 @@ mod partition;
 mod routes;
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -117,6 +117,12 @@ impl Config {
             version: None,
             machines: None,
         }
+    }
+
+    /// `bound` is the kubelet port.
+    pub fn serve_from(&mut self, node_ip: IpAddr, bound: SocketAddr) {
+        (self.node_ip, self.port) = (node_ip, bound.port());
+        self.address = if bound.ip() == node_ip { bound.to_string() } else { format!("{node_ip}/{bound}") };
     }
 
     /// Whether the operator lists this kind in `--reflect`, in any version.

@@ -15,6 +15,7 @@ const LONGEST_HEAD_START: Duration = Duration::from_secs(2);
 pub struct Feed {
     pub kind: Kind,
     pub namespace: Arc<str>,
+    pub node: Option<Arc<str>>,
     pub query: Query,
     /// How it starts when it has no version to go on from.
     pub afresh: Start,
@@ -35,6 +36,7 @@ impl Feed {
         Self {
             kind,
             namespace,
+            node: None,
             query,
             afresh,
             running,
@@ -62,7 +64,7 @@ impl Feed {
     }
 }
 
-type Name = (Arc<str>, Kind);
+type Name = (Arc<str>, Kind, Option<Arc<str>>);
 
 #[derive(Clone, Default, Hash)]
 pub struct Feeds {
@@ -77,12 +79,17 @@ pub struct Feeds {
 impl Feeds {
     pub fn add(&mut self, feed: Feed) {
         self.stir();
-        self.all.insert((feed.namespace.clone(), feed.kind), feed);
+        self.all.insert((feed.namespace.clone(), feed.kind, feed.node.clone()), feed);
     }
 
     pub fn remove(&mut self, namespace: &Arc<str>, kind: Kind) -> Option<Feed> {
         self.stir();
-        self.all.remove(&(namespace.clone(), kind))
+        self.all.remove(&(namespace.clone(), kind, None))
+    }
+
+    pub fn retain(&mut self, keep: impl Fn(&Feed) -> bool) {
+        self.stir();
+        self.all.retain(|_, feed| keep(feed));
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Feed> {
@@ -94,10 +101,12 @@ impl Feeds {
         self.all.values_mut()
     }
 
-    /// The feed that has listed this kind in this namespace.
-    pub fn covering(&self, kind: Kind, namespace: &Arc<str>) -> Option<&Feed> {
-        let mut feeds =
-            [namespace.clone(), Arc::default()].into_iter().filter_map(|of| self.all.get(&(of, kind)));
+    /// The feed that has listed this kind in this namespace, for all or for this Node.
+    pub fn covering(&self, kind: Kind, namespace: &Arc<str>, node: Option<&Arc<str>>) -> Option<&Feed> {
+        let names = [namespace.clone(), Arc::default()]
+            .into_iter()
+            .flat_map(|of| [(of.clone(), kind, node.cloned()), (of, kind, None)]);
+        let mut feeds = names.filter_map(|name| self.all.get(&name));
         feeds.find(|feed| feed.version.is_some())
     }
 

@@ -83,6 +83,11 @@ impl Changes {
         self.voided.push(topic);
     }
 
+    pub fn extend(&mut self, other: &Self) {
+        self.changed.extend(&other.changed);
+        self.voided.extend(&other.voided);
+    }
+
     pub fn is_empty(&self) -> bool {
         self.changed.is_empty() && self.voided.is_empty()
     }

@@ -39,13 +39,14 @@ enum Standing {
 #[derive(Clone, Hash)]
 pub struct Notice {
     pub kind: Kind,
+    pub node: Option<Arc<str>>,
     namespace: Arc<str>,
     standing: Standing,
 }
 
 impl Notice {
     fn of(feed: &Feed, standing: Standing) -> Self {
-        Self { kind: feed.kind, namespace: feed.namespace.clone(), standing }
+        Self { kind: feed.kind, node: feed.node.clone(), namespace: feed.namespace.clone(), standing }
     }
     pub fn update(&self) -> Update<'_> {
         match self.standing {
@@ -93,6 +94,35 @@ impl Watcher {
     pub fn watching(mut self, kind: Kind, namespace: &str, query: Query, afresh: Start) -> Self {
         self.feeds.add(Feed::new(kind, namespace.into(), query, afresh));
         self
+    }
+
+    /// Watches objects that concern only one virtual Node.
+    pub fn watching_for(mut self, node: &Arc<str>, kind: Kind, namespace: &str, query: Query) -> Self {
+        self.feeds
+            .add(Feed { node: Some(node.clone()), ..Feed::new(kind, namespace.into(), query, Start::List) });
+        self
+    }
+
+    /// What it watches for all Nodes.
+    pub fn common(&self) -> Vec<(Kind, &Arc<str>, &Query)> {
+        self.feeds
+            .all()
+            .filter(|feed| feed.node.is_none())
+            .map(|feed| (feed.kind, &feed.namespace, &feed.query))
+            .collect()
+    }
+
+    /// Gives a Node the watches that `other` has for it, in place of any that it had.
+    pub fn watch_for(&mut self, node: &Arc<str>, other: Option<&Self>) {
+        self.feeds.retain(|feed| feed.node.as_ref() != Some(node));
+        self.notices.retain(|notice| notice.node.as_ref() != Some(node));
+        let feeds = other.into_iter().flat_map(|other| other.feeds.all());
+        feeds.filter(|feed| feed.node.is_some()).for_each(|feed| self.feeds.add(feed.clone()));
+    }
+
+    /// The Node that a current watch is for.
+    pub fn node_of(&mut self, id: Id) -> Option<Arc<str>> {
+        self.feeds.watching(id)?.node.clone()
     }
 
     /// Watches a kind wherever we may look or, if `confined`, in each that [`Watcher::follow`] is given.
@@ -171,7 +201,15 @@ impl Watcher {
                 let (id, side, kind) = (wire.next_id(), self.side, feed.kind);
                 let (namespace, query) = (feed.namespace.clone(), feed.query.clone());
                 let start = feed.version.map_or(feed.afresh, Start::From);
-                wire.outputs.push(Output::Watch(Watch { id, side, kind, namespace, query, start }));
+                wire.outputs.push(Output::Watch(Watch {
+                    id,
+                    side,
+                    kind,
+                    namespace,
+                    node: feed.node.clone(),
+                    query,
+                    start,
+                }));
                 id
             });
         }
@@ -254,15 +292,26 @@ impl Watcher {
 
     /// What the reply to request `id` tells a cache, if anything.
     pub fn learn<'a>(&mut self, id: Id, answered: &Answered, outcome: &'a Outcome) -> Option<Update<'a>> {
-        let feed = self.feeds.covering(answered.kind, &answered.namespace)?;
+        self.learn_for(None, id, answered, outcome).map(|(_, update)| update)
+    }
+
+    /// Likewise for a request of one Node's. Also says whether the cache is that Node's own.
+    pub fn learn_for<'a>(
+        &mut self,
+        node: Option<&Arc<str>>,
+        id: Id,
+        answered: &Answered,
+        outcome: &'a Outcome,
+    ) -> Option<(bool, Update<'a>)> {
+        let feed = self.feeds.covering(answered.kind, &answered.namespace, node)?;
         // One that follows a single name takes no other, which its watch would never update or remove.
         let covers = !matches!(&feed.query.field, Some(("metadata.name", name)) if *name != answered.name);
-        let listed = feed.listed;
+        let (listed, is_own) = (feed.listed, feed.node.is_some());
         if answered.cache_suspect {
             self.restart(|feed| feed.listed == listed);
         }
         let object = outcome.as_ref().ok().filter(|_| answered.is_object() && covers && listed < id)?;
-        Some(Update::Present(Via::Reply, object))
+        Some((is_own, Update::Present(Via::Reply, object)))
     }
 
     /// Follows a watch's progress. Returns its kind and namespace if `id` is a current watch of this cluster.

@@ -29,6 +29,11 @@ impl Wire {
         Id(self.last_id)
     }
 
+    /// Has this wire go on from the last number of another. Their requests and watches are then in one order.
+    pub fn follow(&mut self, other: &Self) {
+        self.last_id = self.last_id.max(other.last_id);
+    }
+
     pub fn send(&mut self, request: Request, lane: Lane, timeout: Duration) -> Id {
         debug_assert!(request.is_conditional(), "{request} could land on another object of that name");
         let id = self.next_id();

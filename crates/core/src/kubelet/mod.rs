@@ -70,6 +70,10 @@ impl<'a> Directory<'a> {
         Some(Pair { home, twin: twin.meta.clone(), node, guest, containers })
     }
 
+    pub fn has(&self, pod: &Key) -> bool {
+        self.world.node.pods.last_known(pod).is_some()
+    }
+
     /// The only twin that a stream may reach.
     pub fn target(&self, stream: &Stream) -> Result<Pair, HttpError> {
         self.ready()?;

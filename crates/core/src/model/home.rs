@@ -11,7 +11,7 @@ use super::{
 };
 use crate::api::{HomeClock, Instant, Key, Kind, Meta, Side};
 use crate::config::Config;
-use crate::engine::{Cache, Changes, Filed, Flow, Group, Halt, Reach, Topic, Update, Watcher, Wire};
+use crate::engine::{Cache, Cached, Changes, Filed, Flow, Group, Halt, Reach, Topic, Update, Watcher, Wire};
 
 /// Gangs come in runs, and each would otherwise list all pods again.
 const ROOM_LINGERS: Duration = Duration::from_secs(120);
@@ -102,6 +102,18 @@ impl Home {
         self.originals.get(&kind)?.last_known(key)
     }
 
+    /// The objects that stand for subjects, as if each had just come.
+    pub fn present(&self) -> [(Kind, Vec<Filed>); 3] {
+        fn all<T: Cached>(cache: &Cache<T>) -> Vec<Filed> {
+            cache.values().map(|it| Filed { key: it.meta().key.clone(), came: Some(true) }).collect()
+        }
+        [
+            (Kind::Namespace, all(&self.namespaces)),
+            (Kind::Claim, all(&self.claims)),
+            (Kind::Unbound, all(&self.unbound)),
+        ]
+    }
+
     /// The Jobs whose pods make up a gang.
     pub fn jobs_of(&self, gang: &Gang) -> Flow<Vec<&Arc<Job>>> {
         self.jobs.loaded().map(|()| self.jobs.group(Group::of(gang)).collect())
@@ -137,6 +149,7 @@ impl Home {
         match kind {
             Kind::Namespace => self.namespaces.file(update, changes, |it| Some(HomeNamespace::read(it))),
             Kind::Sibling => self.siblings.file(update, changes, |node| Some(Sibling::read(node))),
+            Kind::Unbound => self.unbound.file(update, changes, |pod| Unbound::read(liqo, pod)),
             Kind::Job => self.jobs.file(update, changes, |job| Some(Job::read(job))),
             Kind::Host => self.hosts.file(update, changes, |node| Host::read(node)),
             Kind::Neighbour => {

@@ -8,6 +8,7 @@ use holdfast_core::model::HomePod;
 use holdfast_core::node::lease;
 use holdfast_core::ops::checkup;
 use holdfast_core::ops::checkup::{Check, health};
+use holdfast_core::ops::peering::shared;
 use holdfast_runtime::Connection;
 use holdfast_runtime::checkup::deployments;
 use holdfast_runtime::preflight::explain;
@@ -50,7 +51,26 @@ pub async fn peerings(
 
 /// The chart's agents. Nothing for one that was started by hand.
 async fn of_home_half(home: &Connection, name: &str) -> Result<Vec<Check>> {
-    match deployments(home, "", name).await {
+    let shares =
+        home.list(Kind::ConfigMap, "", shared::agents().label(marks::PEERING, &name.into()).metadata()).await;
+    let shared =
+        shares.ok().and_then(|list| Some(list["items"][0]["metadata"]["namespace"].as_str()?.to_owned()));
+    let all = async {
+        let mut checks = deployments(home, "", name).await?;
+        if let Some(namespace) = shared {
+            let agent = deployments(home, &namespace, "").await?;
+            let missing = || {
+                Check::fail(
+                    "agent",
+                    "it is left to the shared agent, and there is none",
+                    "run `holdfast peer` again",
+                )
+            };
+            checks.push(agent.into_iter().next().unwrap_or_else(missing));
+        }
+        Ok(checks)
+    };
+    match all.await {
         Ok(checks) => Ok(checks),
         Err(Failure::Refused(_)) => {
             let remedy = "use a kubeconfig that may list Deployments and pods";

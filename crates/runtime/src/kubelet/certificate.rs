@@ -13,6 +13,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
+use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use super::tls;
@@ -102,6 +103,7 @@ impl Issuer {
         home: &Arc<Connection>,
         node: &Arc<str>,
         address: IpAddr,
+        tasks: &mut JoinSet<()>,
     ) -> Result<Arc<dyn ResolvesServerCert>> {
         let (parameters, key) = (parameters(node, address)?, new_key()?);
         let first = match &self {
@@ -112,10 +114,10 @@ impl Issuer {
         match self {
             Self::Itself => {}
             Self::Files { certificate, key } => {
-                drop(tokio::spawn(follow_files(current.clone(), certificate, key)))
+                drop(tasks.spawn(follow_files(current.clone(), certificate, key)))
             }
             Self::Signer(signer) => {
-                drop(tokio::spawn(renew(current.clone(), home.clone(), node.clone(), signer, parameters)))
+                drop(tasks.spawn(renew(current.clone(), home.clone(), node.clone(), signer, parameters)))
             }
         }
         Ok(current)

@@ -2,37 +2,37 @@
 
 mod certificate;
 mod guard;
+mod port;
 pub(crate) mod relay;
 mod tls;
 
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 pub use certificate::Issuer;
 pub(crate) use certificate::self_signed;
 use futures::{StreamExt, stream};
 pub use guard::Guard;
+use holdfast_core::agent::Account;
 use holdfast_core::api::{Failure, Instant, Kind, Query};
 use holdfast_core::kubelet::{Directory, HttpError, Pair, Route, stats};
 use holdfast_core::{Agent, Config};
 use http::{Request, Response, StatusCode};
 use hyper::body::Incoming;
+pub use port::KubeletPort;
 use serde_json::{Value, json};
-use tokio::net::TcpListener;
 
-use crate::server::{Body, PATIENCE, Peer, Port, reply};
+use crate::server::{Body, PATIENCE, Peer, reply};
 use crate::{Asker, Connection, Remote, checkup, lock, monitor, rest, server};
 
 const NODES_AT_ONCE: usize = 8;
-/// A process serves one node.
-static METER: LazyLock<Mutex<stats::Meter>> = LazyLock::new(Mutex::default);
-
 pub struct Kubelet {
     pub config: Config,
     pub home: Arc<Connection>,
     pub remote: Remote,
     pub guard: Guard,
     pub agent: Asker<Agent>,
+    pub meter: Mutex<stats::Meter>,
 }
 
 /// In the form that kubectl prints, whether the API server reads it or passes it through.
@@ -50,21 +50,7 @@ fn unavailable(connection: &Connection, failure: &Failure) -> HttpError {
     HttpError(503, format!("cannot ask the {} cluster: {failure}", connection.side))
 }
 
-impl Port for Kubelet {
-    async fn respond(&self, request: Request<Incoming>, peer: Arc<Peer>) -> Response<Body> {
-        let upgrade = request.headers().contains_key(http::header::UPGRADE);
-        self.answer(request, peer).await.unwrap_or_else(|refusal| refuse(refusal, upgrade))
-    }
-}
-
 impl Kubelet {
-    /// Starts serving in the background.
-    pub fn start(self, listener: TcpListener, issuer: Issuer) -> Result<()> {
-        let acceptor = tls::acceptor(issuer.start(&self.home, &self.config.node, self.config.node_ip)?)?;
-        tokio::spawn(server::serve(Arc::new(self), listener, Some(acceptor)));
-        Ok(())
-    }
-
     async fn answer(&self, request: Request<Incoming>, peer: Arc<Peer>) -> Result<Response<Body>, HttpError> {
         let (head, body) = request.into_parts();
         let (method, path) = (head.method.as_str(), head.uri.path());
@@ -105,11 +91,13 @@ impl Kubelet {
 
     async fn ask<T: Send + 'static>(
         &self,
-        look: impl FnOnce(&Agent, Instant) -> T + Send + 'static,
+        look: impl FnOnce(Account, Instant) -> T + Send + 'static,
     ) -> Result<T, HttpError> {
+        let node = self.config.node.clone();
         self.agent
-            .ask(|core, now| look(core, now))
+            .ask(move |core, now| Some(look(core.node(&node)?, now)))
             .await
+            .flatten()
             .ok_or_else(|| HttpError::new(503, "the agent is stopping"))
     }
 
@@ -149,7 +137,7 @@ impl Kubelet {
             _ => {
                 let is_whole = answers.iter().all(Result::is_ok);
                 let pods = answers.into_iter().flatten().flatten().collect();
-                Ok(lock(&METER).summary(&self.config.node, &pairs, pods, is_whole))
+                Ok(lock(&self.meter).summary(&self.config.node, &pairs, pods, is_whole))
             }
         }
     }

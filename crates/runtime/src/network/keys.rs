@@ -80,6 +80,7 @@ fn follow<T: Send + Sync + 'static>(
     let (latest, receiver) = watch::channel(None);
     let (inputs, mut events) = mpsc::channel(4);
     let wanted = Watch {
+        node: None,
         id: Id(0),
         side: cluster.side,
         kind: Kind::Secret,

@@ -198,7 +198,12 @@ impl World {
 
     /// Creates a pod at home, by way of the webhook of each agent that is up.
     fn submit(&mut self, name: &str, mut pod: Value) {
-        for agent in self.seats.iter().filter_map(|seat| seat.agent.as_ref()).filter(|agent| agent.is_ready())
+        for agent in self
+            .seats
+            .iter()
+            .flat_map(|seat| &seat.agent)
+            .flat_map(|agent| agent.nodes())
+            .filter(|node| node.is_ready())
         {
             let answer = agent.admit(&json!({"request": {"namespace": NAMESPACE, "object": pod}}));
             let patch = STANDARD.decode(answer["response"]["patch"].text()).unwrap_or_default();

@@ -82,10 +82,10 @@ impl World {
             }
             Some(_) if seat.due <= now => self.poll(index),
             Some(agent) if now.0.is_multiple_of(2000) => {
-                self.fault = self
-                    .fault
-                    .take()
-                    .or(agent.oversleeper(now).map(|what| format!("if it were woken, {what}")));
+                self.fault = self.fault.take().or(agent
+                    .nodes()
+                    .find_map(|node| node.oversleeper(now))
+                    .map(|what| format!("if it were woken, {what}")));
             }
             _ => {}
         }
@@ -218,7 +218,7 @@ impl World {
                     if cluster == 0
                         && ["nodeName", "schedulingGates"].iter().any(|it| !patch["spec"][it].is_null()) =>
                 {
-                    drop(self.late.insert(uid(pod).into()))
+                    self.late.extend([uid(pod).into()])
                 }
                 _ => {}
             }

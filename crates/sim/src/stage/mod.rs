@@ -46,7 +46,7 @@ impl Hash for Tamper {
 
 #[derive(Clone, Hash)]
 enum Brain {
-    Agent(Agent),
+    Agent(Box<Agent>),
     Keeper(Box<Keeper>),
     Operator(Box<Executor<Unpeering>>),
     Gateway(Box<Gateway>),
@@ -67,7 +67,7 @@ pub struct Process {
 impl Process {
     fn core(&mut self) -> &mut dyn Core {
         match &mut self.brain {
-            Brain::Agent(agent) => agent,
+            Brain::Agent(agent) => &mut **agent,
             Brain::Keeper(keeper) => &mut **keeper,
             Brain::Operator(operator) => &mut **operator,
             Brain::Gateway(gateway) => &mut **gateway,
@@ -241,9 +241,15 @@ impl Stage {
                 let Config { address, instance, home_id, layout, .. } = config;
                 let layout = if layout.within().is_empty() { Layout::Suffixed } else { layout };
                 let bare = Config::new(NODE, &home_id);
-                Brain::Agent(Agent::new(Config { address, instance, stand_in: true, layout, ..bare }))
+                Brain::Agent(Box::new(Agent::new(Config {
+                    address,
+                    instance,
+                    stand_in: true,
+                    layout,
+                    ..bare
+                })))
             }
-            _ => Brain::Agent(Agent::new(config)),
+            _ => Brain::Agent(Box::new(Agent::new(config))),
         };
         self.seats[seat] = Some(Process { brain, frozen: None, lag: 0, deadline: self.now });
         self.note(|| format!("{} starts", who(seat)));
@@ -337,7 +343,10 @@ impl Stage {
                     let queue = VecDeque::new();
                     self.streams.push(Stream { seat, watch, from: None, queue, dead: false, due: None });
                 }
-                Output::Log(Level::Debug, _) | Output::Reconnect(_) | Output::Measure(..) => {}
+                Output::Log(Level::Debug, _)
+                | Output::Reconnect(_)
+                | Output::Measure(..)
+                | Output::For(_) => {}
                 Output::Log(_, line) => self.note(|| format!("{} logs: {line}", who(seat))),
             }
         }
@@ -464,7 +473,9 @@ impl Stage {
     pub fn check_sleepers(&mut self) {
         for process in self.seats.iter().flatten().filter(|it| !it.is_frozen() && it.deadline > self.now) {
             if let Brain::Agent(agent) = &process.brain
-                && let Some(what) = agent.oversleeper(Instant(self.now.0.saturating_sub(process.lag)))
+                && let Some(what) = agent
+                    .nodes()
+                    .find_map(|node| node.oversleeper(Instant(self.now.0.saturating_sub(process.lag))))
             {
                 self.truth.broken(Promise::Convergence, format!("if it were woken, {what}"));
             }

@@ -9,11 +9,15 @@ use crate::naming::{DNS_SERVICE, home_endpoints};
 pub fn at_home(config: &Config, home: Watcher) -> Watcher {
     let mut home = home
         .watching(Kind::Claim, "", Query::default(), Start::List)
-        .watching(Kind::Volume, "", Query::default().label(marks::NODE, &config.node), Start::List)
+        .watching_for(&config.node, Kind::Volume, "", Query::default().label(marks::NODE, &config.node))
         .watching(Kind::StorageClass, "", Query::default(), Start::List);
     if let Some(relayed) = &config.network.relayed {
-        home =
-            home.watching(Kind::Gateway, &relayed.gateway_namespace, Carrier::gateways(config), Start::List);
+        home = home.watching_for(
+            &config.node,
+            Kind::Gateway,
+            &relayed.gateway_namespace,
+            Carrier::gateways(config),
+        );
     }
     Reflection::all(config).fold(home, |home, kind| match home_endpoints() {
         api if kind == Kind::EndpointSlice && !config.network.routes.exist() => {

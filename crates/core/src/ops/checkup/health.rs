@@ -112,7 +112,7 @@ pub fn unseen_keeper() -> Check {
 pub fn begun_at_home(objects: &[Value]) -> BTreeSet<&str> {
     let named = objects.iter().filter_map(|object| {
         let metadata = &object["metadata"];
-        let node = metadata["labels"][marks::PEERING].as_str()?;
+        let node = metadata["labels"][marks::PEERING].as_str().filter(|node| !node.is_empty())?;
         // This cluster may be another's remote too.
         (metadata["labels"][marks::SIDE] == "home" || metadata["name"] == installed::secret_name(node))
             .then_some(node)

@@ -16,6 +16,8 @@ pub(super) struct Half {
     /// Gateways are. The remote's half has such only if its owner asks for that.
     pub is_privileged: bool,
     pub follows_liqo: bool,
+    /// Whether it leaves its Node to the shared agent.
+    pub shares: bool,
     /// The address that its diallers have.
     pub dials: Option<String>,
 }
@@ -26,14 +28,18 @@ impl Peering {
         let pods = manifests.iter().map(|object| &object["spec"]["template"]["spec"]);
         let containers: Vec<_> =
             pods.flat_map(|pod| [&pod["initContainers"], &pod["containers"]]).flat_map(Json::items).collect();
-        let flag = |name| {
-            containers.iter().flat_map(|it| it["args"].items()).find_map(|arg| arg.text().strip_prefix(name))
-        };
+        let settings =
+            manifests.iter().find(|object| object["kind"] == "ConfigMap" && component(object) == "agent");
+        let flags: Value =
+            settings.and_then(|it| serde_json::from_str(it["data"]["flags"].text()).ok()).unwrap_or_default();
+        let args = || containers.iter().flat_map(|it| it["args"].items()).chain(flags.items());
+        let flag = |name| args().find_map(|arg| arg.text().strip_prefix(name));
         let range = flag("--pod-range=").map(flags::pod_range).transpose();
         let half = Half {
             range: range.map_err(|why| format!("network.podRange: {why}"))?,
             is_privileged: containers.iter().any(|it| it["securityContext"]["privileged"] == true),
             follows_liqo: flag("--liqo").is_some(),
+            shares: settings.is_some(),
             dials: manifests.iter().find_map(docks::dialled).map(Into::into),
         };
         let has = |part| manifests.iter().any(|object| component(object) == part);

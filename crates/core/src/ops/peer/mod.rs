@@ -7,6 +7,7 @@ mod half;
 mod install;
 mod network;
 mod progress;
+mod sharing;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -22,7 +23,7 @@ use super::peering::keys::Pair;
 
 use super::plan::{Go, Seen};
 use crate::api::Side::{Home, Remote};
-use crate::api::{Key, Kind, Query, Side, marks};
+use crate::api::{Json, Key, Kind, Query, Side, marks};
 use crate::config::Config;
 use crate::naming::installed::{self, COMPONENT};
 
@@ -72,6 +73,10 @@ pub enum Stage {
     /// Tell [`Peering::rendered`] what Helm would install.
     Render(Side),
     Install(Side),
+    /// Install or update the agent that peerings share. If it is new, it starts from the values of home's half.
+    InstallShared,
+    /// Update another peering's release, with none of this run's values.
+    Gather(Release),
     /// Write the credential to its file.
     Save,
     /// Fail as `holdfast doctor` would.
@@ -90,6 +95,8 @@ pub struct Peering {
     range: Option<Ipv4Net>,
     /// Whether this run has changed a Secret, and not yet told the pods.
     is_untold: bool,
+    /// Whether home has an agent besides this peering's.
+    has_company: bool,
     /// The UIDs of the relays that were there when the keys had been changed.
     exposed: Option<Vec<Arc<str>>>,
 }
@@ -102,6 +109,7 @@ impl Peering {
         let agenda = chosen([
             (sees_home, Stage::Plan(Self::locate)),
             (changes, Stage::Plan(Self::check)),
+            (renders(Home) && changes, Stage::Plan(Self::find_company)),
             (renders(Remote) && changes, Stage::Recall(Remote)),
             (renders(Remote), Stage::Render(Remote)),
             (renders(Home) && changes, Stage::Recall(Home)),
@@ -110,17 +118,17 @@ impl Peering {
         ]);
         let namespace = order.namespace.clone().unwrap_or(installed::HOME_NAMESPACE.into());
         let found = [None, (home && remote && changes).then(|| dial_home::TRIAL.into())];
-        let (halves, range, is_untold, exposed) = Default::default();
-        Self { order, agenda, namespace, halves, found, range, is_untold, exposed }
+        let (halves, range, is_untold, has_company, exposed) = Default::default();
+        Self { order, agenda, namespace, halves, found, range, is_untold, has_company, exposed }
     }
 
     /// All that is to be done, now that it is known what the halves hold.
     fn lay_out(&mut self, _: &Seen) -> Go {
-        use Stage::{Install, Plan, Save, Say, Verify};
+        use Stage::{Install, InstallShared, Plan, Save, Say, Verify};
         self.found = [None, None];
         let Order { sides: [home, remote], rotate, revoke_now, .. } = self.order;
         let (installs, has_gateways) = (!self.order.credential_only, self.half(Home).range.is_some());
-        let (waits, revokes) = (self.waits(), remote && revoke_now);
+        let (waits, revokes, shares) = (self.waits(), remote && revoke_now, self.half(Home).shares);
         // With two owners, the agent cannot have the new one before this run has ended.
         let is_undelivered = !home && rotate && !revoke_now;
         let links_stay = format!(
@@ -142,6 +150,8 @@ impl Peering {
             (home, Plan(Self::key_docks)),
             (home, Plan(Self::store)),
             (home && installs, Plan(Self::define)),
+            (shares, InstallShared),
+            (shares && waits, Plan(Self::await_shared)),
             (home && installs, Install(Home)),
             (home, Plan(Self::call_off_unpeering)),
             (home && installs, Plan(Self::lead_home)),
@@ -158,6 +168,7 @@ impl Peering {
             (is_undelivered, Say(credentials_stay.into())),
             (remote && !is_undelivered, Plan(Self::succeed)),
             (remote && !is_undelivered, Plan(Self::key_diallers)),
+            (shares && waits, Plan(Self::gather_others)),
             (waits && home, Verify),
         ]);
         Ok(())
@@ -200,7 +211,9 @@ impl Peering {
         let found = self.found[side as usize].clone().map(|address| (found, address));
         let fixed = own.into_iter().chain(self.order.values.clone()).chain(found).collect();
         let range = self.range.filter(|_| side == Home);
-        let suggested = range.map_or(json!({}), |range| json!({"network": {"podRange": range.to_string()}}));
+        let mut suggested =
+            range.map_or(json!({}), |range| json!({"network": {"podRange": range.to_string()}}));
+        suggested.set("agent", (self.has_company && side == Home).then(|| json!({"shared": true})));
         Release { side, name, namespace, fixed, suggested }
     }
 

@@ -5,11 +5,12 @@ use serde_json::Value;
 use super::Peering;
 use crate::api::Side::Home;
 use crate::api::{
-    Json, Key, Kind, Meta, Request, Side, Verb, annotation, condition_of, holds, is_terminating, marks,
+    Json, Key, Kind, Meta, Query, Request, Side, Verb, annotation, condition_of, holds, is_terminating, marks,
 };
 use crate::naming::installed;
 use crate::node::lease;
 use crate::ops::checkup::health::{self, because, component, trouble};
+use crate::ops::peering::shared;
 use crate::ops::plan::{Go, Seen};
 
 /// What its status says, or else its last warning.
@@ -23,12 +24,25 @@ pub(super) fn why_unready<'a>(seen: &'a Seen, side: Side, pod: Option<&'a Value>
 impl Peering {
     pub(super) fn await_half(&self, seen: &Seen, side: Side) -> Go {
         let (namespace, label) = (self.release(side).namespace, installed::label(&self.order.config, side));
+        let shares = self.half(side).shares;
+        let label = if shares { "".into() } else { label };
         let remedy = format!(
             "on the {side} cluster, see `kubectl logs -n {namespace} -l {}={label}`, then run this again",
             marks::PEERING
         );
         let awaited = match self.shortfall(seen, side)? {
-            None if side == Home => self.unserved(seen)?,
+            None if side == Home => match self.unserved(seen)? {
+                // That agent is Ready whatever ails one of its peerings.
+                Some(awaited) if shares => {
+                    let pods = seen.list_in(Home, Kind::Pod, &namespace, shared::own())?;
+                    let prefix = format!("{}: ", self.order.config.node);
+                    Some(because(
+                        awaited,
+                        why_unready(seen, Home, pods.first())?.filter(|why| why.contains(&prefix)),
+                    ))
+                }
+                awaited => awaited,
+            },
             awaited => awaited,
         };
         self.wait_for(seen, awaited, &remedy)
@@ -36,8 +50,11 @@ impl Peering {
 
     /// Of the Deployments of one half.
     pub(super) fn shortfall(&self, seen: &Seen, side: Side) -> Go<Option<String>> {
-        let (namespace, ours) =
-            (self.release(side).namespace, self.ours(side).label(marks::SIDE, &side.to_string().into()));
+        self.shortfall_of(seen, side, self.ours(side).label(marks::SIDE, &side.to_string().into()))
+    }
+
+    pub(super) fn shortfall_of(&self, seen: &Seen, side: Side, ours: Query) -> Go<Option<String>> {
+        let namespace = self.release(side).namespace;
         for deployment in seen.list_in(side, Kind::Deployment, &namespace, ours.clone())? {
             let (part, pods) =
                 (component(deployment), seen.list_in(side, Kind::Pod, &namespace, ours.clone())?);

@@ -7,6 +7,7 @@ pub mod gateways;
 pub mod keys;
 pub mod range;
 mod rotation;
+pub mod shared;
 
 use std::time::Duration;
 

@@ -63,6 +63,7 @@ impl Unpeering {
             Mode::Abandon => abandon::plan(&scene, &mut plan)?,
         }
         network::plan(&scene, &mut plan)?;
+        removal::plan_shared_agent(&scene, &mut plan)?;
         if !removal::is_installed(&scene)? {
             plan.cautions.push(match self.mode {
                 Mode::Keep => "An agent that was started by hand goes idle; you can then stop it.".into(),

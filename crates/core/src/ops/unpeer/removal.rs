@@ -6,10 +6,11 @@ use super::parts::{delete, installed};
 use super::scene::{Pod, Scene};
 use super::{Preview, network};
 use crate::admission::steering;
-use crate::api::{Json, Kind, Query, Request, Side, is_terminating, marks, name_of};
-use crate::model::{Template, Twin};
+use crate::api::{Json, Kind, Query, Request, Side, is_terminating, label, marks, name_of};
+use crate::model::{Mode, Template, Twin};
 use crate::naming::installed;
 use crate::naming::installed::{COMPONENT, remote_name};
+use crate::ops::peering::shared;
 use crate::ops::plan::{Go, Step, merge, write};
 use crate::proof::{Proof, Word};
 
@@ -37,6 +38,21 @@ const INSTALLED: [&[Kind]; 3] = [
 
 pub fn is_installed(scene: &Scene) -> Go<bool> {
     Ok(!installed(scene, Side::Home, Kind::ClusterRole)?.is_empty())
+}
+
+/// The shared agent is no peering's to remove.
+pub fn plan_shared_agent(scene: &Scene, plan: &mut Preview) -> Go {
+    if let [last] = scene.list(Side::Home, Kind::ConfigMap, shared::agents().metadata())?
+        && *label(last, marks::PEERING) == *scene.config.node
+        && scene.order.mode != Mode::Keep
+    {
+        let namespace = last["metadata"]["namespace"].text();
+        plan.leftovers.push(format!(
+            "at home, the shared agent, which then serves no node: helm uninstall -n {namespace} {}",
+            shared::NAME
+        ));
+    }
+    Ok(())
 }
 
 fn is_dns(object: &Value) -> bool {

@@ -7,7 +7,7 @@ use holdfast_core::api::{Json, marks};
 use holdfast_lab::{Cluster, ClusterSpec, eventually, real_nodes_possible};
 use serde_json::{Value, json};
 
-use super::{GPU, with_gpus};
+use super::{GPU, sharing, with_gpus};
 use crate::ahead::peering::desk::*;
 use crate::kit::*;
 
@@ -37,13 +37,7 @@ async fn pods_fill_home_and_then_each_remote_where_they_really_fit() -> Result<(
             .patch(&format!("{path}/status"), &json!({"status": {"capacity": amount, "allocatable": amount}}))
             .await?;
     }
-    for (node, remote) in [("edge", edge), ("cloud", cloud)] {
-        desk.run(&format!(
-            "peer {node} --remote-kubeconfig {} --image {OWN_IMAGE}",
-            remote.kubeconfig().display()
-        ))
-        .await?;
-    }
+    let witness = sharing::peer_both(&desk, cloud).await?;
     let shop = Space::new(&desk.pair, "shop").await?;
     desk.refuses("offload shop --order home,moon", "no holdfast node named moon").await?;
     desk.run("offload shop --order home,edge,cloud").await?;
@@ -56,7 +50,7 @@ async fn pods_fill_home_and_then_each_remote_where_they_really_fit() -> Result<(
     for remote in [edge, cloud] {
         until_all_ready(remote, &format!("{ALL_PODS}?labelSelector=holdfast.dev%2Freserves"), 0).await?;
     }
-    Ok(())
+    sharing::one_leaves(&desk, cloud, &witness).await
 }
 
 /// Waits until the namespace has exactly this many Ready pods at home, on edge and on cloud, and so many with no node.

@@ -2,6 +2,7 @@
 
 mod gangs;
 mod installed;
+mod sharing;
 
 use serde_json::{Value, json};
 

@@ -42,6 +42,7 @@ pub async fn follow(shell: Arc<Shell>) {
     loop {
         let (access, (inputs, events)) = (shell.access().await, mpsc::channel(4));
         let wanted = Watch {
+            node: None,
             id: Id(0),
             side: Side::Remote,
             kind: Kind::Pod,
