@@ -15,10 +15,10 @@ use crate::load::{Load, PATIENCE};
 use crate::{Setup, usage};
 
 pub const NODE: &str = "virtual";
-const AGENT: &str = "holdfast";
+pub const AGENT: &str = "holdfast";
 /// A control plane on loopback advertises no address, and the agent would then be spared a Service and an
 /// EndpointSlice in each namespace. This is only written into those; nothing connects to it.
-const HOME_API: &str = "--home-api-server=10.77.1.1:6443";
+pub const HOME_API: &str = "--home-api-server=10.77.1.1:6443";
 
 pub struct Rig {
     pub home: Cluster,

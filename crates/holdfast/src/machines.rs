@@ -49,6 +49,7 @@ const FOR_CLUSTERS: [&str; 18] = [
 pub struct Fleet {
     /// Run each pod on a machine of its own, in place of a remote cluster: `local` or `ec2`
     #[arg(long, value_name = "DRIVER", num_args = 0..=1, default_missing_value = "local", conflicts_with_all = FOR_CLUSTERS)]
+    #[arg(conflicts_with = "pod_range")]
     machines: Option<Driver>,
     /// The most machines at any time, warm ones included
     #[arg(long, value_name = "COUNT", default_value_t = 20, requires = "machines", value_parser = clap::value_parser!(u16).range(1..))]

@@ -87,7 +87,7 @@ pub struct Networking {
     #[arg(long, value_name = "CIDR", value_delimiter = ',', value_parser = range, requires = "home_pod_cidr")]
     remote_pod_cidr: Vec<IpNet>,
     /// The addresses that home shows for this node's pods, whose traffic gateways and relays then carry
-    #[arg(long, value_name = "CIDR", value_parser = flags::pod_range, conflicts_with_all = ["home_pod_cidr", "machines"])]
+    #[arg(long, value_name = "CIDR", value_parser = flags::pod_range, conflicts_with = "home_pod_cidr")]
     #[arg(requires_all = ["relay_namespace", "gateway_namespace"])]
     pod_range: Option<Ipv4Net>,
     /// Where the relays run, on the remote

@@ -289,3 +289,14 @@ impl Host {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_peering_has_no_flag_that_concerns_the_whole_process() {
+        assert!(Flags::try_parse_from(["--node-name=edge", "--share=25%", "--tls-signer=a.b/c"]).is_ok());
+        assert!(Flags::try_parse_from(["--node-name=edge", "--listen=127.0.0.1:1"]).is_err());
+    }
+}

@@ -6,6 +6,7 @@ mod core;
 mod fairness;
 mod growth;
 pub mod network;
+mod remotes;
 mod secrets;
 mod streams;
 
@@ -29,6 +30,8 @@ pub enum Scenario {
     Confined,
     /// A new pod and a delete, during a burst in another namespace
     Fairness,
+    /// 20 peerings in one agent, and a pod that spills from a full home
+    Remotes,
     /// 10,000 Secrets that no pod uses
     Secrets,
     /// `exec` and `port-forward`, on a real node; needs root
@@ -60,6 +63,7 @@ impl Scenario {
             Self::Growth => growth::run(setup, figures).await,
             Self::Confined => growth::confined(setup, figures).await,
             Self::Fairness => fairness::run(setup, figures).await,
+            Self::Remotes => remotes::run(setup, figures).await,
             Self::Secrets => secrets::run(setup, figures).await,
             Self::Streams => streams::run(setup, figures).await,
             Self::Network => network::run(setup, figures).await,

@@ -16,7 +16,7 @@ fn pinned(node: &str) -> Value {
 
 async fn peer(desk: &Desk, node: &str, remote: &Cluster) -> Result<String> {
     desk.run(&format!(
-        "peer {node} --remote-kubeconfig {} --image {OWN_IMAGE}",
+        "peer {node} --remote-kubeconfig {} --image {OWN_IMAGE} --timeout 3m",
         remote.kubeconfig().display()
     ))
     .await
