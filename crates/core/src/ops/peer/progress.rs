@@ -36,9 +36,11 @@ impl Peering {
                 Some(awaited) if shares => {
                     let pods = seen.list_in(Home, Kind::Pod, &namespace, shared::own())?;
                     let prefix = format!("{}: ", self.order.config.node);
+                    let is_down = pods.first().and_then(trouble).is_some();
+                    let why = why_unready(seen, Home, pods.first())?;
                     Some(because(
                         awaited,
-                        why_unready(seen, Home, pods.first())?.filter(|why| why.contains(&prefix)),
+                        why.filter(|why| is_down || why.contains(&prefix) || why.contains("waiting for")),
                     ))
                 }
                 awaited => awaited,
