@@ -63,6 +63,10 @@ inventory:
   - {apiGroups: ["*"], resources: ["*"], verbs: [list]}
 keeper:
   - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
+limiter:
+  - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch]}
 stats:
   - {apiGroups: [""], resources: [nodes/proxy], verbs: [get]}
 gateway:

@@ -67,6 +67,9 @@ remote:
   namespaces: []
   # Usage figures for `kubectl top` and autoscalers. This opens the whole API of the remote's kubelets.
   stats: false
+  # A cap on all of the agent's namespaces together, as in {cpu: 64, memory: 256Gi, nvidia.com/gpu: 8, storage: 1Ti}.
+  # The limiter's pod, which enforces it, takes the keeper's settings. See docs/credentials.md.
+  limits: {}
 
 keeper:
   enabled: true

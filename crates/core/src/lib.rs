@@ -14,6 +14,7 @@ pub mod engine;
 pub mod guest;
 mod keeper;
 pub mod kubelet;
+pub mod limiter;
 pub mod model;
 pub mod naming;
 pub mod network;

@@ -14,7 +14,7 @@ const LAYERS: [&[&str]; 9] = [
     &["config", "naming", "spec", "guest"],
     &["model"],
     &["proof", "translate"],
-    &["pod", "supply", "node", "admission", "keeper", "kubelet", "network"],
+    &["pod", "supply", "node", "admission", "keeper", "kubelet", "limiter", "network"],
     &["backend"],
     &["agent"],
     &["ops"],

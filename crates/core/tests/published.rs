@@ -11,9 +11,9 @@ use holdfast_core::model::Twin;
 use holdfast_core::model::fleet::Machine;
 use holdfast_core::ops::rbac::{
     CHECKUP_RULES, CONFINED_KEEPER_RULES, CONFINED_RULES, DOOR_RULES, GATEWAY_RULES, HOME_RULES,
-    INVENTORY_RULES, KEEPER_RULES, LINK_RULES, LIQO_RULES, POLICY_RULES, PolicyRule, RELAY_RULES,
-    REMOTE_RULES, ROOT_KEY_RULE, SIGNING_RULES, STAND_IN_RULES, STATS_RULES, needed, needed_in_place,
-    rare_rules,
+    INVENTORY_RULES, KEEPER_RULES, LIMITER_RULES, LINK_RULES, LIQO_RULES, POLICY_RULES, PolicyRule,
+    RELAY_RULES, REMOTE_RULES, ROOT_KEY_RULE, SIGNING_RULES, STAND_IN_RULES, STATS_RULES, needed,
+    needed_in_place, rare_rules,
 };
 use holdfast_core::translate::fields::{RULES, Rule};
 use k8s_openapi::api::core::v1::PodSpec;
@@ -116,6 +116,7 @@ fn the_chart_grants_what_the_preflight_asks_for() {
         ("twins", &twins),
         ("inventory", INVENTORY_RULES),
         ("keeper", CONFINED_KEEPER_RULES),
+        ("limiter", LIMITER_RULES),
         ("stats", STATS_RULES),
         ("gateway", GATEWAY_RULES),
         ("links", LINK_RULES),

@@ -10,6 +10,7 @@ mod explain;
 mod gateway;
 mod helm;
 mod keeper;
+mod limiter;
 mod machines;
 mod offload;
 mod options;
@@ -78,6 +79,8 @@ enum Command {
     Orphans(orphans::Args),
     /// On the remote: make lost twins again while home is away
     Keeper(keeper::Args),
+    /// On the remote: hold all of a home's namespaces to the owner's cap
+    Limiter(limiter::Args),
     /// On each of home's nodes: carry the traffic of offloaded pods
     #[cfg(target_os = "linux")]
     Gateway(gateway::Args),
@@ -185,6 +188,7 @@ fn execute(command: Command) -> Result<()> {
             Command::Dns(args) => dns::run(args).await,
             Command::Guest { dir } => holdfast_runtime::guest::run(dir).await,
             Command::Keeper(args) => keeper::run(args).await,
+            Command::Limiter(args) => limiter::run(args).await,
         }
     });
     // A credential plugin that hangs must not hold up the exit.

@@ -11,6 +11,7 @@ pub mod guest;
 mod inventory;
 mod kubeconfig;
 pub mod kubelet;
+pub mod limiter;
 pub mod machines;
 mod metrics;
 pub mod monitor;

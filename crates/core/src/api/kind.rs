@@ -71,6 +71,7 @@ pub enum Kind {
     ClusterRole,
     ClusterRoleBinding,
     Webhook,
+    ValidatingWebhook,
     AdmissionPolicy,
     AdmissionBinding,
     PodMonitor,
@@ -156,6 +157,9 @@ impl Kind {
             Self::ClusterRole => (RBAC, "clusterroles", "ClusterRole"),
             Self::ClusterRoleBinding => (RBAC, "clusterrolebindings", "ClusterRoleBinding"),
             Self::Webhook => (ADMISSION, "mutatingwebhookconfigurations", "MutatingWebhookConfiguration"),
+            Self::ValidatingWebhook => {
+                (ADMISSION, "validatingwebhookconfigurations", "ValidatingWebhookConfiguration")
+            }
             Self::AdmissionPolicy => (ADMISSION, "validatingadmissionpolicies", "ValidatingAdmissionPolicy"),
             Self::AdmissionBinding => {
                 (ADMISSION, "validatingadmissionpolicybindings", "ValidatingAdmissionPolicyBinding")

@@ -76,6 +76,10 @@ impl Resources {
         self.0.get(name).copied().unwrap_or(0)
     }
 
+    pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.keys().map(String::as_str)
+    }
+
     pub(crate) fn raise_to(&mut self, other: &Self) {
         self.merge(other, u128::max);
     }

@@ -118,6 +118,8 @@ pub const POLICY_RULES: &[PolicyRule] =
     &[rule(Kind::OffloadPolicy, FOLLOW), rule(Kind::Job, FOLLOW), rule(Kind::Namespace, &["patch"])];
 pub const LIQO_RULES: &[PolicyRule] = &[rule(Kind::NamespaceOffloading, FOLLOW)];
 pub const CONFINED_KEEPER_RULES: &[PolicyRule] = &[rule(Kind::Namespace, FOLLOW)];
+pub const LIMITER_RULES: &[PolicyRule] =
+    &[rule(Kind::Namespace, FOLLOW), rule(Kind::Pod, READ), rule(Kind::Claim, READ)];
 /// The rarer of the rules that installing the chart takes, on either side.
 pub const PEERING_RULES: &[PolicyRule] = &[
     rule(Kind::Namespace, &["create"]),

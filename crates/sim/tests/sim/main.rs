@@ -6,6 +6,7 @@ mod entries;
 mod exhaustive;
 mod garbage;
 mod life_cycle;
+mod limiter;
 mod machines;
 mod namespaces;
 mod neighbours;

@@ -32,7 +32,7 @@ const INSTALLED: [&[Kind]; 3] = [
         Kind::Role,
         Kind::ClusterRole,
     ],
-    &[Kind::AdmissionBinding, Kind::AdmissionPolicy],
+    &[Kind::ValidatingWebhook, Kind::AdmissionBinding, Kind::AdmissionPolicy],
 ];
 
 pub fn is_installed(scene: &Scene) -> Go<bool> {

@@ -99,6 +99,8 @@ async fn a_wrong_value_is_named() -> Result<()> {
         ("network.podRange=198.18.0.1/18", "podRange"),
         ("network.direct.address=host", "address"),
         ("remote.namespaces={a')}", "namespaces"),
+        ("remote.limits.gpu=8", "gpu"),
+        ("remote.limits.memory=1GB", "memory"),
         ("agent.hostNetwork=true", "kubeletPort"),
     ] {
         render("edge", &["--set", setting]).await?.refuses(words)?;

@@ -137,7 +137,7 @@ pub async fn remains(cluster: &Cluster, label: &str) -> Result<Vec<String>> {
         ("apis/policy/v1", "poddisruptionbudgets"),
         (
             "apis/admissionregistration.k8s.io/v1",
-            "mutatingwebhookconfigurations validatingadmissionpolicies validatingadmissionpolicybindings",
+            "mutatingwebhookconfigurations validatingwebhookconfigurations validatingadmissionpolicies validatingadmissionpolicybindings",
         ),
     ];
     let mut found = vec![];

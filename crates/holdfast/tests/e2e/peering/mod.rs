@@ -1,5 +1,6 @@
 //! Installing, steering, looking and leaving, as an operator does them.
 
+mod cap;
 mod chart;
 mod confinement;
 pub mod desk;

@@ -8,7 +8,7 @@ use holdfast_lab::{Component, can_run, eventually, real_nodes_possible};
 use serde_json::{Value, json};
 
 use super::desk::*;
-use super::network;
+use super::{cap, network};
 use crate::kit::*;
 
 #[tokio::test(flavor = "multi_thread")]
@@ -25,7 +25,7 @@ async fn halves_liqo_a_drain_and_an_abandon() -> Result<()> {
     tokio::try_join!(assert_no_remains(&desk.pair.home), assert_no_remains(&desk.pair.remote))?;
     peer_in_halves(&desk).await?;
     let (shop, legacy) = tokio::try_join!(Space::new(&desk.pair, "shop"), Space::new(&desk.pair, "legacy"))?;
-    tokio::try_join!(from_liqo(&desk, &legacy), named_places(&desk))?;
+    tokio::try_join!(from_liqo(&desk, &legacy), named_places(&desk), cap::holds(&desk))?;
     drain(&desk, &shop).await?;
     abandon(&desk, &shop).await
 }
@@ -33,7 +33,8 @@ async fn halves_liqo_a_drain_and_an_abandon() -> Result<()> {
 async fn peer_in_halves(desk: &Desk) -> Result<()> {
     let Pair { remote, lab, .. } = &desk.pair;
     let values = format!(
-        "image: {OWN_IMAGE}\nliqo: true\nagent: {{replicas: 1, webhookPort: 443}}\nnetwork: {{direct: {{type: NodePort}}}}\nremote: {{namespaces: [team-*]}}\n"
+        "image: {OWN_IMAGE}\nliqo: true\nagent: {{replicas: 1, webhookPort: 443}}\nnetwork: {{direct: {{type: NodePort}}}}\nremote: {{namespaces: [team-*], limits: {}}}\n",
+        cap::LIMITS
     );
     std::fs::write(lab.dir().join("values.yaml"), values)?;
     let id = desk.pair.home_id().await?;
