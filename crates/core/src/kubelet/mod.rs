@@ -95,3 +95,25 @@ impl<'a> Directory<'a> {
         Ok(pods.filter_map(|pod| self.pair(pod)).collect())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::{Instant, Side};
+    use crate::config::Config;
+    use crate::engine::{Changes, Reach, Watcher};
+    use crate::model::{Cluster, Home, Remote, VirtualNode};
+
+    #[test]
+    fn a_caller_is_told_that_the_link_to_a_cluster_is_down() {
+        let (config, mut node) = (Config::new("v", "h"), VirtualNode::default());
+        node.pods.trust(true, &mut Changes::default());
+        let home = Home::new(&config, Watcher::new(Side::Home, None));
+        let mut remote =
+            Remote::new(Watcher::new(Side::Remote, None), Reach::confined_if(false), Reach::Nothing);
+        remote.watcher.link.state = LinkState::Down { since: Instant(0), why: "cut".into() };
+        let world = World { config: &config, home: &home, node: &node, remote: &remote };
+        let error = Directory::of(world, &Cluster::new(&config)).running().err();
+        assert_eq!(error, Some(HttpError::new(503, "the link to the remote is down: cut")));
+    }
+}

@@ -17,6 +17,7 @@ words:
   - &failed {status: {phase: Failed}}
   - &anothers {metadata: {labels: {holdfast.dev/pod-uid: q}}}
   - &strangers {metadata: {labels: {holdfast.dev/home: x}}}
+  - &reserving {metadata: {labels: {holdfast.dev/pod-uid: null, holdfast.dev/reserves: p}}}
   - &once {spec: {restartPolicy: Never}}
   - &unrecorded {record: {uid: null}}
   - &tainted {spec: {taints: [{key: node.kubernetes.io/out-of-service}]}}
@@ -37,6 +38,11 @@ proofs:
     - [PodDeleted, {pod: *going}]
     - ["no", {twin: *anothers}]
     - ["no", {pod: {metadata: {deletionTimestamp: null}}}]
+  home_pod_finished:
+    - [PodFinished, {pod: *failed}]
+    - ["no", {twin: *anothers}]
+    - ["no", {pod: {status: {phase: Running}}}]
+    - ["no", {twin: *failed}]
   twin_ended:
     - [TwinEnded, {twin: *failed}]
     - ["no", {twin: *anothers}]
@@ -52,6 +58,8 @@ proofs:
   orphaned:
     - [OrphanReleased, {twin: {metadata: {annotations: {holdfast.dev/released: "true"}}}}]
     - ["no", {twin: {metadata: {annotations: {holdfast.dev/verdict: adopt}}}}]
+    - [OrphanCondemned, {twin: {metadata: {annotations: {holdfast.dev/verdict: delete}}}}]
+    - [NameReused, {home: {Pod: *pod}}, {home: {Pod: {metadata: {uid: q, resourceVersion: "8", creationTimestamp: "2026-01-01T00:00:00Z"}}}}]
     - ["no", {home: {Pod: *pod}}]
     - [waits, {ids: {home: x}}]
   twin_gone:
@@ -113,6 +121,13 @@ proofs:
     - [StandInObsolete, {obsolete: true, seconds: 600}]
     - ["no", {seconds: 599}]
     - ["no", {obsolete: false}]
+  room_unwanted:
+    - [RoomUnwanted, {placeholder: *twin}, {placeholder: *reserving}]
+    - ["no", {placeholder: *going}]
+  room_taken:
+    - [RoomTaken, {placeholder: *twin}, {placeholder: *reserving}]
+    - ["no", {placeholder: *going}]
+    - ["no", {pod: {metadata: {uid: q}}}]
   of_pods:
     - [1 twins, {remote: {Pod: *twin}}]
     - ["0 twins, estranged", {remote: {Pod: *strangers}}]
@@ -142,6 +157,7 @@ proofs:
   logs_kept:
     - [FinishedWhileUnpeering, {pod: *failed, twin: *failed, node: *draining}]
     - ["no", {twin: *anothers}]
+    - [LogsExpired, {seconds: 300}]
     - ["no", {pod: {status: {phase: Running}}}]
     - ["no", {twin: {status: {phase: Running}}}]
   spoilt:
@@ -161,6 +177,8 @@ proofs:
     - [MachineCondemned, {silent: true, node: *draining, home: {Node: *draining}}]
     - ["no", {node: *draining, home: {Node: *draining}}]
     - ["no", {silent: true}]
+    - [PowerLost, {machine: {state: stopped}}]
+    - ["no", {machine: {state: stopped, tags: {holdfast.dev/pod-uid: p}}}]
   of_machines:
     - [1 twins]
     - ["1 twins, estranged", {estranged: true}]

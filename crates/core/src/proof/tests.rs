@@ -53,8 +53,10 @@ fn verdict(name: &str, case: &Value, world: &OnFleet, turn: &mut Turn) -> Flow<S
     };
     let reflection = ReflectionId { kind: Kind::Service, home: id.home.clone(), place: id.place.clone() };
     let slice = Remnant { meta: &copy.meta, relay: Key::new("shop", "web") };
+    let placeholder = || Placeholder::read(&case["placeholder"]).unwrap();
     let proof = match name {
         "home_pod_terminating" => Proof::home_pod_terminating(pod, &twin).filter(Proof::is_lasting),
+        "home_pod_finished" => Proof::home_pod_finished(pod, &twin),
         "twin_ended" => Proof::twin_ended(pod, &twin).filter(|proof| !proof.is_lasting()),
         "superseded" => Proof::superseded(pod, &twin, &other),
         "orphaned" => match HomeAbsence::confirm(world, turn, &twin)? {
@@ -81,6 +83,8 @@ fn verdict(name: &str, case: &Value, world: &OnFleet, turn: &mut Turn) -> Flow<S
         "obsolete" => {
             Proof::obsolete(turn, &StandIn { meta: &copy.meta, is_obsolete: case["obsolete"] == true })
         }
+        "room_unwanted" => Proof::room_unwanted(&placeholder()).filter(Proof::is_lasting),
+        "room_taken" => Proof::room_taken(&placeholder(), pod).filter(Proof::is_lasting),
         "surplus" => Proof::surplus(world, turn, entry)?,
         "logs_kept" => Proof::logs_kept(world, turn, pod, &twin),
         "spoilt" => Proof::spoilt(pod, &twin, entry),

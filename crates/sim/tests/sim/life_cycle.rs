@@ -89,6 +89,7 @@ fn turn_to(stage: &mut Stage, word: &str) {
                 |watch, it| (watch.side == Side::Home || !matches!(it, WatchEvent::Changed(_))).then_some(it)
         }
         "deaf" => stage.tamper.event = |watch, it| (watch.side == Side::Home).then_some(it),
+        "isolated" => config.isolated = true,
         "confined" => config.confined = Some("baseline".into()),
         "locked out" => {
             stage.tamper.call =

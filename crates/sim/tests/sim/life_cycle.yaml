@@ -45,6 +45,17 @@ scenarios:
     - pod: {spec: {readinessGates: [{conditionType: g}]}}
     - [start, {twin: *running}, {twin: {status: {conditions: {Ready: {status: "False", reason: ReadinessGatesNotReady}}}}}]
     - then: {pod: {status: {conditions: {ContainersReady: *yes, Ready: *no}}}}
+    - twin: {status: {conditions: {Ready: {reason: NodeNotReady}}}}
+    - then: {pod: {status: {conditions: {ContainersReady: *no}}}}
+    - twin: {status: {conditions: {Ready: {reason: ReadinessGatesNotReady}, ContainersReady: *no}}}
+    - then: {pod: {status: {conditions: {ContainersReady: *no}}}}
+  a debug container that is refused waits and then ends, and leaves the others alone:
+    - [isolated, {pod: {spec: {ephemeralContainers: [{name: fine}]}}}, start, {twin: *running}]
+    - twin: {status: {ephemeralContainerStatuses: {fine: *up}}}
+    - pod: {spec: {ephemeralContainers: [{name: fine}, {name: debug, securityContext: {privileged: true}}]}}
+    - then: {pod: {status: {ephemeralContainerStatuses: {fine: *up, debug: {state: {waiting: {reason: NotOffloaded}}}}}}}
+    - wait: 2
+    - then: {pod: {status: {ephemeralContainerStatuses: {fine: *up, debug: {state: {terminated: {exitCode: 128}}}}}}}
   a caveat on names goes once it is untrue:
     - *runs
     - pod: {status: {conditions: {holdfast.dev/HomeNames: *no}}}
@@ -67,6 +78,8 @@ scenarios:
     - then: {pod: {status: {conditions: {Initialized: *yes}}}}
     - [{twin: *running}, {wait: 3}]
     - then: {pod: {status: {conditions: {ContainersReady: *yes, Ready: {status: "False", reason: PathDown}}}}}
+    - pod: {status: {conditions: {Ready: {lastTransitionTime: *at}}}}
+    - then: {pod: {status: {conditions: {Ready: {lastTransitionTime: *at}}}}}
     - pod: {metadata: {annotations: {holdfast.dev/partition-readiness: last-known}}}
     - then: {pod: {status: {conditions: {Ready: *yes}}}}
   a pod that served before the network came stays Ready until that is up:
@@ -101,10 +114,10 @@ scenarios:
     - *runs-once
     - [stop, {delete: {twin: 0}}, {pod: {record: null}}, records refused, start]
     - then: {pod: {status: {phase: Failed}}}
-  a stand-in takes no new pod:
-    - [start, {node: {metadata: {annotations: {holdfast.dev/unpeering: drain, holdfast.dev/disconnected: "true"}}}}, {wait: 3}]
-    - [stand-in, start, {pod: {}}, {wait: 15}]
-    - then: {pod: {record: null, status: {reason: null}}, said: leading}
+  a stand-in neither takes nor refuses a new pod:
+    - [start, {node: {metadata: {annotations: {holdfast.dev/unpeering: drain}}}}, stop]
+    - [{pod: {}}, stand-in, {then: {}}, start]
+    - then: {pod: {record: null, status: {reason: null}}, said: patches home Node}
   a remote that locks the agent out is named:
     - [confined, {pod: {}}, start, {wait: 5}, {twin: *running}, locked out, {wait: 60}]
     - then: {pod: {status: {phase: Running, reason: RemoteRefused}}}
@@ -150,6 +163,11 @@ scenarios:
     - *runs
     - [stop, {delete: {twin: 0}}, {pod: {record: {uid: null, losses: 1}, status: {conditions: {ContainersReady: *no}}}}, start]
     - then: {pod: {status: {containerStatuses: *lost}}}
+  a twin that the remote has ended is named, and replaced after a pause:
+    - [{pod: *stateful}, start, {twin: *running}, {twin: {status: {phase: Failed, reason: Evicted}}}, {wait: 3}]
+    - then: {pod: {status: {message: the remote ended twin}}, twin: {status: {phase: Failed}}}
+    - wait: 3
+    - then: {twin: {status: {phase: Pending}}}
   a movable pod waits for its old twin only until that is stuck:
     - *runs
     - [{delete: {twin: 2}}, {wait: 3}]
@@ -228,6 +246,12 @@ scenarios:
     - *runs
     - [stop, {delete: {pod: 0}}, {pod: {metadata: {annotations: {holdfast.dev/adopts: r3}}}}, {delete: {pod: 2}}, start, {wait: 5}]
     - then: {pod: {}, twin: {metadata: {uid: r3}}}
+  a twin whose pod went unseen stays for its quarantine, and no longer:
+    - *runs
+    - [stop, {delete: {pod: 0}}, start, {wait: 290}]
+    - then: {twin: {metadata: {deletionTimestamp: null}}}
+    - wait: 15
+    - then: {twin: {metadata: {deletionGracePeriodSeconds: 2}}}
   a node that is out of service lets a twin stop in good order, but not for ever:
     - *runs
     - [{node: *out-of-service}, {delete: {pod: 2}}, {wait: 3}]

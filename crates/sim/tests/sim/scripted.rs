@@ -43,7 +43,8 @@ fn pass_until(stage: &mut Stage, millis: u64, done: impl Fn(&Stage) -> bool) {
     for _ in 0..millis / 50 {
         stage.now = Instant(stage.now.0 + 50);
         stage.poll(0);
-        while !done(stage) && step(stage, |_| true) {}
+        let rests = (0..2000).any(|_| done(stage) || !step(stage, |_| true));
+        assert!(rests, "the agent never comes to rest");
         if done(stage) {
             return;
         }
@@ -259,4 +260,33 @@ fn a_copy_outlasts_its_source_for_a_twin_that_the_agent_has_not_heard_of() {
     Act::DeleteSecret.perform(&mut stage);
     pass(&mut stage, 5000);
     assert_eq!(on_remote(&stage, [Kind::Pod, Kind::Secret]), [1, 1]);
+}
+
+/// An earlier leader's last writes, which open the gate and show the run, land while the read is under way.
+#[test]
+fn a_gate_that_was_read_before_the_pod_started_is_no_sign_of_a_lost_run() {
+    let mut stage = offloaded(Shape { class: Class::RunOnce, ..PLAIN });
+    let (pod, key) = (at_home("a"), twin(&stage));
+    let gate = |stage: &mut Stage, gates| {
+        stage.edit(Side::Remote, Kind::Pod, &key, |twin| twin["spec"]["schedulingGates"] = gates)
+    };
+    gate(&mut stage, json!([{"name": marks::GATE}]));
+    stage.tamper.event = |watch, event| {
+        let is_twin = (watch.side, watch.kind) == (Side::Remote, Kind::Pod);
+        Some(event)
+            .filter(|event| !(is_twin && matches!(event, WatchEvent::Listed(_) | WatchEvent::Changed(_))))
+    };
+    stage.boot(0, 0);
+    let is_read = |call: &Call| call.kind == Kind::Pod && call.key == key && matches!(call.op, Op::Get);
+    pass_until(&mut stage, 2000, |stage| stage.outbox.last().is_some_and(|it| is_read(&it.call)));
+    let mut read = stage.outbox.pop().unwrap();
+    stage.serve(&mut read);
+
+    gate(&mut stage, json!([]));
+    stage.edit(Side::Home, Kind::Pod, &pod, |pod| pod["status"]["phase"] = "Running".into());
+    pass(&mut stage, 100);
+    let outcome = read.outcome.take().unwrap();
+    stage.reply(&mut read, outcome);
+    pass(&mut stage, 2000);
+    assert_eq!(stage.home.get(Kind::Pod, &pod).unwrap()["status"]["phase"], "Running");
 }
