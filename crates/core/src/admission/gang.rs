@@ -27,14 +27,6 @@ const QUEUEING: Duration = Duration::from_secs(15);
 /// Between tries, unless a pod has left the node. It grows with the gang's age.
 const PAUSES: [Duration; 2] = [Duration::from_secs(5), Duration::from_secs(60)];
 
-/// Whether a new pod must be kept from the scheduler, because it is of a gang or may be.
-pub fn may_be_one(world: &World, namespace: &Arc<str>, pod: &Value) -> bool {
-    Gang::of(namespace, pod).is_some_and(|(gang, size)| match (size, world.home.jobs_of(&gang)) {
-        (Size::OfJobs, Ok(jobs)) => jobs.iter().map(|job| job.width).sum::<usize>() != 1 || gang.spans_jobs(),
-        _ => true,
-    })
-}
-
 /// Nothing for a pod that goes by itself. The error says what its gang lacks.
 pub fn size(world: &World, turn: &mut Turn, pod: &Unbound) -> Flow<Option<Result<usize, String>>> {
     Ok(match &pod.gang {

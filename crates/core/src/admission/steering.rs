@@ -7,14 +7,23 @@ use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
-use super::gang;
 use crate::api::{Json, Key, Kind, Meta, Patch, Request, Side, marks};
 use crate::engine::{Flow, Turn};
-use crate::model::{HOME, HomeNamespace, Mode, OffloadPolicy, Unbound, Whereabouts, World, is_exempt};
+use crate::model::{
+    Gang, HOME, HomeNamespace, Mode, OffloadPolicy, Size, Unbound, Whereabouts, World, is_exempt,
+};
 use crate::spec::{REQUIRED, tolerations, wants_virtual};
 
 const MOST_TRUSTED: usize = 12;
 const MOST_EXEMPT: usize = 256;
+
+/// Whether a new pod must be kept from the scheduler, because it is of a gang or may be.
+fn may_be_of_gang(world: &World, namespace: &Arc<str>, pod: &Value) -> bool {
+    Gang::of(namespace, pod).is_some_and(|(gang, size)| match (size, world.home.jobs_of(&gang)) {
+        (Size::OfJobs, Ok(jobs)) => jobs.iter().map(|job| job.width).sum::<usize>() != 1 || gang.spans_jobs(),
+        _ => true,
+    })
+}
 
 /// The label by which the webhook of this node selects namespaces.
 pub fn label_key(node: &str) -> String {
@@ -76,7 +85,7 @@ pub(crate) fn admit(world: &World, review: &Value) -> Value {
     {
         match in_force(world, &namespace) {
             Ok(Some(policy)) => {
-                if gang::may_be_one(world, &namespace, pod)
+                if may_be_of_gang(world, &namespace, pod)
                     || policy.order.iter().skip(1).any(|place| **place == *HOME)
                 {
                     hold(&mut spec);

@@ -8,7 +8,7 @@ use super::{
     ClusterIp, Copy, CopyId, HomePod, Occupancy, Placeholder, Quota, Reflected, Reflection, ReflectionId,
     RemoteClaim, RemoteNode, Supply, World,
 };
-use crate::api::{Kind, Side};
+use crate::api::{Key, Kind, Side};
 use crate::config::Config;
 use crate::engine::{Cache, Flow, Group, Halt, Reach, Table};
 
@@ -165,6 +165,14 @@ impl<'a> OnCluster<'a> {
 
     pub fn mapping(&self, namespace: &Arc<str>) -> Option<&'a Mapping> {
         self.cluster.mappings.get(namespace)
+    }
+
+    /// That of a remote namespace.
+    pub fn uid_of(&self, place: &Arc<str>) -> Flow<&'a Arc<str>> {
+        match self.world.remote.places.get(&Key::global(place.clone())).known()? {
+            Some(place) => Ok(&place.meta.uid),
+            None => self.remote_id().ok().filter(|_| self.config.is_single()).ok_or(Halt::Wait),
+        }
     }
 
     /// Whatever copy of ours has the name that this reflection is to have.

@@ -46,7 +46,7 @@ impl Reserver for Cluster {
             });
         }
         world.is_open(namespace, &place).then_some(()).ok_or(Halt::Wait)?;
-        let owner = (&*place, &**super::start::uid_of(world, &place)?);
+        let owner = (&*place, &**world.uid_of(&place)?);
         let body = placeholder::of(world.config, pod, terms, owner, &|namespace| world.place(namespace));
         // One that waits speaks for its like, or a long queue at home would be as long on every remote.
         let waits = |other: &&Arc<Placeholder>| {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{placeholders, subjects};
 use crate::admission::Reserver;
-use crate::api::{Key, Kind, Record, Request, Side};
+use crate::api::{Kind, Record, Request, Side};
 use crate::config::Relayed;
 use crate::engine::{Flow, Halt, Note};
 use crate::model::{OnCluster, Supply, Twin};
@@ -97,7 +97,7 @@ fn surroundings<'a>(
     let claims = obstacle.map_or_else(|| storage::claims_of(world, pod, place), |why| Ok(Err(why)))?;
     Ok(Surroundings {
         claims: claims.or_else(|why| life.wait_quietly("AwaitingDependency", why))?,
-        place: uid_of(world, place)?.clone(),
+        place: world.uid_of(place)?.clone(),
         is_reserved: world.cluster.has_room_for(pod),
         name_server: name_server(world).or_else(|why| life.wait_quietly("AwaitingDependency", why))?,
         aliases: aliases::aliases(world, pod, place)?,
@@ -105,14 +105,6 @@ fn surroundings<'a>(
         has_partial_names: world.has_partial_names(),
         place_of,
     })
-}
-
-/// That of a remote namespace.
-pub fn uid_of<'a>(world: &OnCluster<'a>, place: &Arc<str>) -> Flow<&'a Arc<str>> {
-    match world.world.remote.places.get(&Key::global(place.clone())).known()? {
-        Some(place) => Ok(&place.meta.uid),
-        None => world.remote_id().ok().filter(|_| world.config.is_single()).ok_or(Halt::Wait),
-    }
 }
 
 /// Whether every remote node is known to honour `hostnameOverride`, which is on from Kubernetes 1.35.
