@@ -22,12 +22,16 @@ home:
   - {apiGroups: ["networking.k8s.io"], resources: [ingresses], verbs: [get, list, watch]}
   - {apiGroups: ["authentication.k8s.io"], resources: [tokenreviews], verbs: [create]}
   - {apiGroups: ["authorization.k8s.io"], resources: [subjectaccessreviews], verbs: [create]}
+  - {apiGroups: ["resource.k8s.io"], resources: [resourceclaims], verbs: [get]}
 lease:
   - {apiGroups: ["coordination.k8s.io"], resources: [leases], verbs: [get, list, watch, create, patch]}
 policies:
   - {apiGroups: ["holdfast.dev"], resources: [offloadpolicies], verbs: [list, watch]}
   - {apiGroups: ["batch"], resources: [jobs], verbs: [list, watch]}
   - {apiGroups: [""], resources: [namespaces], verbs: [patch]}
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  - {apiGroups: ["apps"], resources: [replicasets], verbs: [get]}
+  - {apiGroups: ["apps"], resources: [statefulsets], verbs: [get]}
 liqo:
   - {apiGroups: ["offloading.liqo.io"], resources: [namespaceoffloadings], verbs: [list, watch]}
 signing:
@@ -59,6 +63,7 @@ twins:
   - {apiGroups: ["policy"], resources: [poddisruptionbudgets], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: ["networking.k8s.io"], resources: [ingresses], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [""], resources: [podtemplates], verbs: [get, list, watch, create, patch, delete]}
+  - {apiGroups: ["resource.k8s.io"], resources: [resourceclaims], verbs: [get, create, patch]}
 inventory:
   - {apiGroups: ["*"], resources: ["*"], verbs: [list]}
 keeper:

@@ -4,7 +4,7 @@ metadata:
   name: offloadpolicies.holdfast.dev
   labels: {holdfast.dev/side: home}
   # `holdfast peer` never replaces a definition that has a higher number here.
-  annotations: {holdfast.dev/format: "2"}
+  annotations: {holdfast.dev/format: "3"}
 spec:
   group: holdfast.dev
   scope: Namespaced
@@ -22,7 +22,7 @@ spec:
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
       schema:
         openAPIV3Schema:
-          description: Where the new pods of a namespace run. Changing or removing it touches no running pod.
+          description: Where the new pods of a namespace run. Without driftBack, it touches no running pod.
           type: object
           required: [spec]
           x-kubernetes-validations:
@@ -72,6 +72,11 @@ spec:
                       anyOf: [{type: integer}, {type: string}]
                       minimum: 0
                       pattern: '^[0-9]{1,18}(\.[0-9]{1,9})?([KMGTPE]i|[mkMGTPE])?$'
+                driftBack:
+                  description: How long home must have had room before replicas are evicted to run there, as in 5m. By default, none is.
+                  type: string
+                  maxLength: 26
+                  pattern: '^(0|([0-9]{1,9}(\.[0-9]+)?(ms|s|m|h))+)$'
                 nodes:
                   description: The virtual nodes that may take them. By default, all.
                   type: array

@@ -10,10 +10,10 @@ use holdfast_core::guest::volumes::{Step, Tree};
 use holdfast_core::model::Twin;
 use holdfast_core::model::fleet::Machine;
 use holdfast_core::ops::rbac::{
-    CHECKUP_RULES, CONFINED_KEEPER_RULES, CONFINED_RULES, DOOR_RULES, GATEWAY_RULES, HOME_RULES,
-    INVENTORY_RULES, KEEPER_RULES, LINK_RULES, LIQO_RULES, POLICY_RULES, PolicyRule, RELAY_RULES,
-    REMOTE_RULES, ROOT_KEY_RULE, SIGNING_RULES, STAND_IN_RULES, STATS_RULES, needed, needed_in_place,
-    rare_rules,
+    CHECKUP_RULES, CONFINED_KEEPER_RULES, CONFINED_RULES, DEVICE_RULES, DOOR_RULES, DRIFT_RULES,
+    GATEWAY_RULES, HOME_DEVICE_RULES, HOME_RULES, INVENTORY_RULES, KEEPER_RULES, LINK_RULES, LIQO_RULES,
+    POLICY_RULES, PolicyRule, RELAY_RULES, REMOTE_RULES, ROOT_KEY_RULE, SIGNING_RULES, STAND_IN_RULES,
+    STATS_RULES, needed, needed_in_place, rare_rules,
 };
 use holdfast_core::translate::fields::{RULES, Rule};
 use k8s_openapi::api::core::v1::PodSpec;
@@ -79,7 +79,6 @@ fn the_docs_list_the_rules() {
             Rule::Rewritten(how) => ("rewritten", *how),
             Rule::Home(why) => ("stays at home", *why),
             Rule::Host => ("refused", "unless the agent has `--allow-host-access`"),
-            Rule::Refused(why) => ("refused", *why),
         };
         table += &format!("| `{name}` | {verdict} | {detail} |\n");
     }
@@ -105,10 +104,11 @@ fn the_chart_grants_what_the_preflight_asks_for() {
     // The keeper shares this role, and needs more of that kind.
     twins.retain(|rule| rule.kind != Kind::PodTemplate);
     twins.extend(KEEPER_RULES.iter().filter(|rule| rule.kind == Kind::PodTemplate));
+    twins.extend(DEVICE_RULES);
     let lists = [
-        ("home", &home[..]),
+        ("home", &[&home, HOME_DEVICE_RULES].concat()[..]),
         ("lease", &lease),
-        ("policies", POLICY_RULES),
+        ("policies", &[POLICY_RULES, DRIFT_RULES].concat()),
         ("liqo", LIQO_RULES),
         ("signing", SIGNING_RULES),
         ("confined", CONFINED_RULES),

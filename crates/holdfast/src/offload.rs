@@ -32,10 +32,11 @@ impl Namespace {
 }
 
 /// The flags that `--clear` takes, and their fields.
-const CLEARABLE: [(&str, &str); 8] = [
+const CLEARABLE: [(&str, &str); 9] = [
     ("order", "order"),
     ("wait-for-room", "waitForRoom"),
     ("limit", "limits"),
+    ("drift-back", "driftBack"),
     ("nodes", "nodes"),
     ("node-selector", "nodeSelector"),
     ("remote-namespace", "remoteNamespace"),
@@ -82,6 +83,9 @@ pub struct Args {
     /// What the namespace's pods may request on a virtual node together, as in `edge:cpu=8,nvidia.com/gpu=2`
     #[arg(long, value_name = "NODE:RESOURCES", value_parser = parse_limit)]
     limit: Vec<(String, Value)>,
+    /// Evict replicas, one at a time, once home has had room for them for this long [default: never]
+    #[arg(long, value_name = "DURATION", value_parser = |text: &str| parse_duration(text.trim()).map(|_| text.trim().to_owned()))]
+    drift_back: Option<String>,
     /// The virtual nodes that may take them [default: all]
     #[arg(long, value_name = "NODES", value_delimiter = ',', value_parser = parse_node_name)]
     nodes: Vec<String>,
@@ -128,9 +132,10 @@ pub async fn offload(args: Args) -> Result<()> {
         bail!("--order names {place} twice; name each place once");
     }
     let given = json!({
-    "order": (!args.order.is_empty()).then_some(&args.order),
-    "waitForRoom": (!args.wait_for_room.is_empty()).then(|| args.wait_for_room.iter().cloned().collect::<Value>()),
-    "limits": (!args.limit.is_empty()).then(|| args.limit.iter().cloned().collect::<Value>()),
+        "driftBack": args.drift_back,
+        "order": (!args.order.is_empty()).then_some(&args.order),
+        "waitForRoom": (!args.wait_for_room.is_empty()).then(|| args.wait_for_room.iter().cloned().collect::<Value>()),
+        "limits": (!args.limit.is_empty()).then(|| args.limit.iter().cloned().collect::<Value>()),
         "pods": args.pods.map(|pods| format!("{pods:?}")),
         "nodes": (!args.nodes.is_empty()).then_some(&args.nodes),
         "nodeSelector": (!args.node_selector.is_empty()).then_some(selector),
@@ -177,10 +182,14 @@ pub async fn offload(args: Args) -> Result<()> {
     };
     output::section("The policy is stored, and new pods wait, since no node takes them:", &faults);
     ensure!(faults.is_empty(), output::UNWELL);
-    output::line(&format!(
-        "New pods of namespace {} run {place}. Running ones stay where they are; `kubectl rollout restart` moves them.",
-        order.namespace
-    ));
+    let running = match spec["driftBack"]
+        .as_str()
+        .filter(|_| spec["pods"] == "Both" && places.first().is_none_or(|first| *first == HOME))
+    {
+        Some(after) => format!("Replicas drift back once home has had room for {after}."),
+        None => "Running ones stay where they are; `kubectl rollout restart` moves them.".into(),
+    };
+    output::line(&format!("New pods of namespace {} run {place}. {running}", order.namespace));
     Ok(())
 }
 

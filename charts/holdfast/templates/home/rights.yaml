@@ -25,7 +25,7 @@ spec:
       - apiGroups: [""]
         apiVersions: [v1]
         operations: [CREATE, UPDATE, DELETE]
-        resources: [nodes, nodes/status, pods, pods/status, pods/binding, serviceaccounts/token, persistentvolumes, persistentvolumeclaims/status, namespaces]
+        resources: [nodes, nodes/status, pods, pods/status, pods/binding, pods/eviction, serviceaccounts/token, persistentvolumes, persistentvolumeclaims/status, namespaces]
       - {apiGroups: [coordination.k8s.io], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [leases]}
       - {apiGroups: [admissionregistration.k8s.io], apiVersions: [v1], operations: [UPDATE], resources: [mutatingwebhookconfigurations]}
       - {apiGroups: [certificates.k8s.io], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [certificatesigningrequests, certificatesigningrequests/approval]}
@@ -71,6 +71,12 @@ spec:
         variables.both.all(one, one.status.all(field, field in ['conditions', 'capacity'] || object.status[?field] == oldObject.status[?field])))
     - message: the agent may bind pods only to its own node
       expression: variables.kind != 'Binding' || (object.target.name == '{{ $node }}' && !variables.closed)
+    # An Eviction does not show its pod.
+    - message: the agent may evict only by UID, with the pod's own grace period, and where pods run both at home and on its node
+      expression: >-
+        variables.kind != 'Eviction' || (!variables.closed &&
+        namespaceObject.metadata.labels[?'offloading.holdfast.dev/{{ $node }}'].orValue('') == 'both' &&
+        object.?deleteOptions.?preconditions.?uid.hasValue() && !object.?deleteOptions.?gracePeriodSeconds.hasValue())
     - message: the agent may mint only tokens that end with a pod, and none of the system's
       expression: variables.kind != 'TokenRequest' || (object.spec.?boundObjectRef.?kind.orValue('') == 'Pod' && !variables.closed)
     - message: the agent may write only its own volumes

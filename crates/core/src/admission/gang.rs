@@ -3,6 +3,7 @@
 //! A gang is given its place by the write that ungates its oldest pod, which only one agent can win. From then on its
 //! other pods, and any that come later, follow those that have a place.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -70,7 +71,7 @@ pub fn place_gang(here: Candidate, turn: &mut Turn, gang: &Gang, rebids: &mut Re
         }
         return Ok(());
     };
-    let rank = (before.rank.0, first.pod.created);
+    let rank = (before.rank.0, Reverse(first.pod.priority), first.pod.created);
     let placing = Placing { here, turn, rebids, policy, order: &order };
     let mut ganging = Ganging { gang, pods: &pods, bid: GangBid { rank, ..before } };
     let flow = ganging.decide(placing, size);
@@ -222,8 +223,12 @@ impl Ganging<'_> {
         }
         self.bid.needs_homes_room = true;
         let world = placing.here.world;
-        if !patiently(PATIENCE, || home::fits(world.home, pods))? {
-            let why = format!("home's nodes have no room for all {} pods of the gang", pods.len());
+        let members: Vec<_> = pods.iter().map(|it| &it.pod).collect();
+        if !patiently(PATIENCE, || home::fits(world.home, &members))? {
+            let why = match members.iter().any(|pod| pod.has_devices) {
+                true => "home cannot be asked whether it has the devices for a whole gang".into(),
+                false => format!("home's nodes have no room for all {} pods of the gang", pods.len()),
+            };
             return placing.say(self.pods, HOME, Answer::NoRoom, &why);
         }
         self.bid.taking = Some(HOME.into());
@@ -241,11 +246,12 @@ impl Ganging<'_> {
             || patiently(PATIENCE, || world.node.pods.values().filter(|pod| !pod.phase.is_final()).count());
         let has_said_no = Answer::of(first, own).is_some_and(Answer::is_no);
         let pause = ((world.time(placing.turn) - first.pod.created) / 4).clamp(PAUSES[0], PAUSES[1]);
-        if self
-            .bid
-            .failed
-            .is_some_and(|(at, then)| has_said_no && running() >= then && !placing.turn.reached(at + pause))
-        {
+        if self.bid.failed.is_some_and(|(at, then)| {
+            has_said_no
+                && running() >= then
+                && !placing.is_invited(first, at)
+                && !placing.turn.reached(at + pause)
+        }) {
             bid(placing.rebids, pods, Stake::Paused);
             return Ok(());
         }
@@ -255,7 +261,12 @@ impl Ganging<'_> {
             return if has_said_no {
                 Ok(())
             } else {
-                placing.say(self.pods, own, Answer::NoRoom, "an older gang is taking room there")
+                placing.say(
+                    self.pods,
+                    own,
+                    Answer::NoRoom,
+                    "another gang is taking room there, and goes first",
+                )
             };
         }
         let verdict = if let Some(obstacle) = placing.obstacle(pods)? {
@@ -270,7 +281,7 @@ impl Ganging<'_> {
         // The room is given up only once every pod says why, or a later turn would not know.
         placing.say(self.pods, own, *answer, &format!("for the whole gang of {}: {why}", pods.len()))?;
         let has_asked = matches!(verdict, Verdict::Failed(..));
-        bid(placing.rebids, pods, if has_asked { Stake::Paused } else { Stake::None });
+        bid(placing.rebids, pods, if has_asked { Stake::Paused } else { answer.unasked() });
         (self.bid.taking, self.bid.failed) = (None, has_asked.then(|| (placing.turn.now, running())));
         Ok(())
     }

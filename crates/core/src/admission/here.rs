@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::limits;
 use super::order::Answer;
 use super::placing::{PATIENCE, Placing, bid, bind, ungate};
+use super::{home, limits};
 use crate::api::{Json, Key, Resources, clip, marks};
 use crate::engine::{Flow, Halt, Turn, patiently};
 use crate::model::{DELETION_COST, HOME, HomePod, Scheduling, Stake, Unbound, World};
@@ -31,7 +31,13 @@ pub trait Reserver {
     /// The room is kept for as long as the pod's bid has a stake in it, and then for its twin.
     fn reserve(&self, world: &World, turn: &mut Turn, ask: Ask) -> Flow<Room>;
 
+    /// For a pod that has found no room: the UID of a remainder with which it can preempt, once that has room.
+    fn make_room(&self, world: &World, turn: &mut Turn, ask: Ask) -> Flow<Option<Arc<str>>>;
+
     fn has_room_for(&self, pod: &HomePod) -> bool;
+
+    /// Whether any of these pods has a placeholder, with or without room.
+    fn has_placeholder(&self, is_one: &dyn Fn(&Key) -> bool) -> bool;
 
     /// Whether room is kept for any other pod.
     fn is_contested(&self, is_own: &dyn Fn(&Key) -> bool) -> bool;
@@ -58,6 +64,13 @@ pub enum Verdict {
     Cannot(Answer, String),
     /// The remote was asked.
     Failed(Answer, String),
+}
+
+impl Answer {
+    /// That of a pod which has this answer although the remote was not asked.
+    pub(super) fn unasked(self) -> Stake {
+        if self == Self::NoRoom { Stake::Queued } else { Stake::None }
+    }
 }
 
 impl Placing<'_, '_> {
@@ -113,6 +126,35 @@ impl Placing<'_, '_> {
 
     /// Asks for room for all, and waits until the answer can be believed. An autoscaler gets its time first.
     pub fn reserve(&mut self, pods: &[&Unbound], is_gang: bool) -> Flow<Verdict> {
+        self.await_round(pods)?;
+        let verdict = self.ask(pods, is_gang)?;
+        match verdict {
+            Verdict::Fits => self.give_way(pods)?,
+            _ => self.rebids.yielded = pods.first().map(|first| (first.pod.meta.key.clone(), None)),
+        }
+        Ok(verdict)
+    }
+
+    /// Binds a pod that every place has turned away, if pods of a lower priority have room that would do for it.
+    pub fn preempt(&mut self, pod: &Unbound) -> Flow {
+        let (world, key) = (&self.here.world, &pod.pod.meta.key);
+        let latest = self.rebids.pods.iter().rfind(|(of, _)| of == key).and_then(|(_, bid)| bid.as_ref());
+        let has_asked = latest.is_some_and(|bid| bid.stake == Stake::Hopeful);
+        let Some(reserver) = self.here.reserver.filter(|_| has_asked) else { return Ok(()) };
+        let terms = &self.terms(&pod.pod.spec.unpack())?.unwrap_or_default();
+        let ask = Ask { pod: &pod.pod, terms, is_eager: true };
+        let Some(remainder) = reserver.make_room(world, self.turn, ask)? else { return Ok(()) };
+        // The places before this one have time to do the same.
+        let before = self.order.iter().take_while(|place| **place != world.config.node);
+        let before = u32::try_from(before.filter(|place| ***place != *HOME).count()).unwrap_or(u32::MAX);
+        if !self.turn.held_for(&remainder, PATIENCE * before.saturating_add(1).min(8)) {
+            return Ok(());
+        }
+        bid(self.rebids, &[pod], Stake::Firm);
+        self.take_with(pod, Some(&remainder))
+    }
+
+    fn ask(&mut self, pods: &[&Unbound], is_gang: bool) -> Flow<Verdict> {
         let own = &*self.here.world.config.node;
         let has_said_no = pods.first().and_then(|first| Answer::of(first, own)).is_some_and(Answer::is_no);
         // Its placeholder stays, so a pod that waits has nothing more to gain from time.
@@ -136,6 +178,9 @@ impl Placing<'_, '_> {
             bid(self.rebids, pods, Stake::Firm);
             return Ok(Verdict::Fits);
         }
+        let waits = has_said_no || lacking.is_some();
+        let firm = self.rebids.pods.iter_mut().filter_map(|(_, bid)| bid.as_mut()).rev().take(pods.len());
+        firm.for_each(|bid| bid.waits = waits);
         let Some(why) = lacking else {
             let is_silent = self.turn.held_for(&"unanswered", UNANSWERED);
             let why = "the remote has not said whether it has room";
@@ -164,6 +209,10 @@ impl Placing<'_, '_> {
 
     /// Takes the next step that brings a pod here: first its gate goes, and then it is bound.
     pub fn take(&mut self, pod: &Unbound) -> Flow {
+        self.take_with(pod, None)
+    }
+
+    fn take_with(&mut self, pod: &Unbound, remainder: Option<&str>) -> Flow {
         let own = &self.here.world.config.node;
         if pod.scheduling == Scheduling::Held {
             return ungate(self.turn, pod, Some(own));
@@ -180,12 +229,16 @@ impl Placing<'_, '_> {
         let has_tried_home = pod.pinned.is_none()
             && self.order.iter().take_while(|place| *place != own).any(|place| **place == *HOME);
         annotations.set(marks::TURNED_AWAY, has_tried_home.then(|| clip(&pod.verdict(), 500).to_owned()));
-        bind(
-            self.turn,
-            pod,
-            own,
-            annotations,
-            format!("bound to {own}, the first place in its order that has room"),
-        )
+        let is_unexplained = has_tried_home
+            && self.policy.drift_back.is_some()
+            && pod.pod.is_replica()
+            && patiently(PATIENCE, || home::fits(self.here.world.home, &[&pod.pod])).unwrap_or(true);
+        annotations.set(marks::STAYS, is_unexplained.then_some("true"));
+        annotations.set(marks::REMAINDER, remainder);
+        let why = match remainder {
+            Some(_) => "where pods of a lower priority will make room for it",
+            None => "the first place in its order that has room",
+        };
+        bind(self.turn, pod, own, annotations, format!("bound to {own}, {why}"))
     }
 }

@@ -5,15 +5,18 @@
 //! Nothing runs before the pod is bound, and an API server binds a pod once, so no pod starts in two places.
 
 mod binding;
+mod drift;
 mod gang;
 mod here;
 mod home;
 pub mod limits;
 mod order;
 mod placing;
+mod priority;
 mod single;
 pub mod steering;
 
+pub use drift::drift_back;
 pub use gang::place_gang;
 pub use here::{Ask, Reserver, Room};
 pub use placing::Candidate;

@@ -38,10 +38,9 @@ pub struct Placing<'a, 'b> {
 pub fn bid(rebids: &mut Rebids, pods: &[&Unbound], stake: Stake) {
     rebids.pods.extend(pods.iter().map(|Unbound { pod, .. }| {
         let requests = if stake > Stake::Paused { pod.requests() } else { Default::default() };
-        (
-            pod.meta.key.clone(),
-            Some(Bid { pod: pod.meta.key.clone(), uid: pod.meta.uid.clone(), requests, stake }),
-        )
+        let (key, uid, waits) =
+            (&pod.meta.key, pod.meta.uid.clone(), !matches!(stake, Stake::None | Stake::Firm));
+        (key.clone(), Some(Bid { pod: key.clone(), uid, requests, stake, priority: pod.priority, waits }))
     }));
 }
 

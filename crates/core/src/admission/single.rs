@@ -27,13 +27,15 @@ pub fn place_pod(here: Candidate, turn: &mut Turn, key: &Key, rebids: &mut Rebid
         Steering::Ours(policy, order) => {
             let mut placing = Placing { here, turn, rebids, policy, order: &order };
             match &pod.pinned {
-                Some(place) if *place == world.config.node => placing.try_here(pod),
+                Some(place) if *place == world.config.node => placing.try_here(pod)?,
                 Some(place) if **place != *HOME => {
                     bid(placing.rebids, &[pod], Stake::None);
-                    Ok(())
                 }
-                _ => placing.walk(&[pod], |placing| placing.try_home(pod), |placing| placing.try_here(pod)),
+                _ => {
+                    placing.walk(&[pod], |placing| placing.try_home(pod), |placing| placing.try_here(pod))?
+                }
             }
+            placing.preempt(pod)
         }
         steering => {
             bid(rebids, &[pod], Stake::None);
@@ -57,7 +59,7 @@ impl Placing<'_, '_> {
         let verdict = self.obstacle(&[pod])?.map_or_else(|| self.reserve(&[pod], false), Ok)?;
         let (stake, answer, why) = match verdict {
             Verdict::Fits => return self.take(pod),
-            Verdict::Cannot(answer, why) => (Stake::None, answer, why),
+            Verdict::Cannot(answer, why) => (answer.unasked(), answer, why),
             Verdict::Failed(answer, why) => (Stake::Hopeful, answer, why),
         };
         bid(self.rebids, &[pod], stake);

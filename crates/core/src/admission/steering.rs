@@ -80,7 +80,10 @@ pub(crate) fn admit(world: &World, review: &Value) -> Value {
                     || policy.order.iter().skip(1).any(|place| **place == *HOME)
                 {
                     hold(&mut spec);
-                } else if policy.pods == Whereabouts::Remote && policy.order.is_empty() {
+                } else if policy.pods == Whereabouts::Remote && policy.order.is_empty()
+                    // Home's scheduler would look for its devices at home.
+                    && spec["resourceClaims"].items().is_empty()
+                {
                     tolerate(&mut spec);
                 }
                 // The agents go by the policy as it is when they place a pod. The scheduler knows only the pod.

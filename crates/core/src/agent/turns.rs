@@ -54,7 +54,8 @@ impl<B: Backend> Running<B> {
             Subject::Gang(gang) => {
                 place(world, backend, |here| admission::place_gang(here, turn, gang, &mut rebids))
             }
-            Subject::Steering(namespace) => steering::label(world, turn, namespace),
+            Subject::Steering(namespace) => steering::label(world, turn, namespace)
+                .and_then(|()| admission::drift_back(world, turn, namespace, &mut rebids)),
             Subject::Orphan(key) => match orphans::decide(world, backend, turn, key) {
                 Ok(true) => {
                     self.remote.orphans.set_rewound(true, &mut self.changes);

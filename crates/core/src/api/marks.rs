@@ -170,6 +170,15 @@ pub const AT_HOME: &str = "holdfast.dev/at-home";
 /// Labels of a placeholder: the UID of the home pod that it keeps room for, and a digest of its spec.
 pub const RESERVES: &str = "holdfast.dev/reserves";
 pub const SPEC: &str = "holdfast.dev/spec";
+/// On a remainder: by remote node, the pods whose room it counts on, and whether their removal has begun.
+pub const VICTIMS: &str = "holdfast.dev/victims";
+pub const PREEMPTING: &str = "holdfast.dev/preempting";
+/// On a placeholder that keeps only the devices of its pod.
+pub const DEVICES: &str = "holdfast.dev/devices";
+/// On a home pod that was bound in order to preempt: the UID of its remainder.
+pub const REMAINDER: &str = "holdfast.dev/remainder";
+/// On a home pod that home's scheduler has turned away although home seemed to have room: it does not drift back.
+pub const STAYS: &str = "holdfast.dev/stays";
 /// The scheduling gate of a movable twin until it has taken its placeholder's room. The keeper leaves it alone.
 pub const RESERVED: &str = "holdfast.dev/reserved";
 

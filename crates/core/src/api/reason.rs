@@ -34,6 +34,10 @@ pub enum Reason {
     OutOfService,
     #[strum(to_string = "the remote is unreachable, and its policy is failover")]
     Failover,
+    #[strum(to_string = "a pod of a higher priority needs its room")]
+    Preempted,
+    #[strum(to_string = "home has room for its replacement, and its policy has driftBack")]
+    Drifted,
 
     // Copies, and the rest that a remote holds.
     #[strum(to_string = "it is a placeholder, and no pod waits for its room")]

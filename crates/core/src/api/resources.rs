@@ -134,6 +134,11 @@ impl Resources {
         self.0.iter().find(|(name, amount)| **amount > room.amount(name)).map(|(name, _)| &**name)
     }
 
+    pub(crate) fn only(mut self, keep: impl Fn(&str) -> bool) -> Self {
+        self.0.retain(|name, _| keep(name));
+        self
+    }
+
     pub(crate) fn is_unlimited(&self) -> bool {
         self.0.is_empty()
     }

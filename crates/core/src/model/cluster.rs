@@ -119,6 +119,10 @@ impl Cluster {
         self.placeholders.group(Group::of(&Placeholders::For(&pod.meta.uid)))
     }
 
+    pub fn remainder_of(&self, pod: &HomePod) -> Option<&Arc<Placeholder>> {
+        self.placeholders_of(pod).find(|it| it.preempts_for(pod))
+    }
+
     pub fn placeholders_with_room(&self) -> impl Iterator<Item = &Arc<Placeholder>> {
         self.placeholders.group(Group::of(&Placeholders::WithRoom))
     }

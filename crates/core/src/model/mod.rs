@@ -2,6 +2,7 @@
 
 mod addresses;
 mod bids;
+mod budgets;
 mod cluster;
 pub mod fleet;
 mod home;

@@ -24,6 +24,7 @@ pub(super) enum Pods<'a> {
     RecordedIn(&'a str),
     Using(&'a CopyId),
     Mounting(&'a Key),
+    BelowZero,
 }
 
 #[derive(Hash)]
@@ -41,6 +42,7 @@ impl Default for VirtualNode {
             (pod.place().into_iter().map(|place| Group::of(&Pods::RecordedIn(place))))
                 .chain(pod.copies().map(|(id, _)| Group::of(&Pods::Using(&id))))
                 .chain(claims.map(|name| Group::of(&Pods::Mounting(&pod.meta.key.sibling(name.clone())))))
+                .chain((pod.priority < 0).then(|| Group::of(&Pods::BelowZero)))
                 .collect()
         };
         let of_volume = |volume: &Arc<Volume>| {
@@ -86,6 +88,15 @@ impl VirtualNode {
     /// The unfinished pods that mount this claim.
     pub fn mounting(&self, claim: &Key) -> impl Iterator<Item = &Arc<HomePod>> + use<'_> {
         self.pods.group(Group::of(&Pods::Mounting(claim)))
+    }
+
+    /// The pods of a lower priority. For the usual one, that reads next to nothing.
+    pub fn below(&self, priority: i32) -> Vec<&Arc<HomePod>> {
+        let is_lower = |pod: &&Arc<HomePod>| pod.priority < priority;
+        match priority {
+            1.. => self.pods.values().filter(is_lower).collect(),
+            _ => self.pods.group(Group::of(&Pods::BelowZero)).filter(is_lower).collect(),
+        }
     }
 
     /// The volumes that record this remote claim.

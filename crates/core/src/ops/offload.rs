@@ -101,6 +101,11 @@ impl Offloading {
         let earlier = seen.read(read)?;
         let spec = self.spec(&earlier["spec"]);
         takers(seen, &spec)?;
+        let is_home_first =
+            spec["pods"] == "Both" && spec["order"][0].as_str().is_none_or(|first| first == HOME);
+        require(self.given["driftBack"].is_null() || is_home_first, || {
+            "replicas drift back only if home is the first of several places; pass an --order that starts with home".into()
+        })?;
         if self.lends {
             self.lend(seen, &nodes)?;
         }
@@ -150,7 +155,7 @@ impl Offloading {
     /// Ends once new pods follow the policy.
     pub fn await_effect(&self, seen: &Seen, spec: &Value) -> Go {
         let stored = seen.get(Home, Kind::OffloadPolicy, &self.key())?;
-        let dropped = ["order", "waitForRoom", "limits"]
+        let dropped = ["order", "waitForRoom", "limits", "driftBack"]
             .into_iter()
             .find(|field| !spec[field].is_null() && stored["spec"][field].is_null());
         require(dropped.is_none(), || {

@@ -116,6 +116,15 @@ pub const SINGLE_RULES: &[PolicyRule] = &[rule(Kind::Namespace, &["get"]), rule(
 /// At home, for `--policies`.
 pub const POLICY_RULES: &[PolicyRule] =
     &[rule(Kind::OffloadPolicy, FOLLOW), rule(Kind::Job, FOLLOW), rule(Kind::Namespace, &["patch"])];
+/// At home, for a policy's `driftBack`. An agent starts without them.
+pub const DRIFT_RULES: &[PolicyRule] = &[
+    part(Kind::Pod, "eviction", &["create"]),
+    rule(Kind::ReplicaSet, &["get"]),
+    rule(Kind::StatefulSet, &["get"]),
+];
+/// At home and beside the twins, for pods with `resourceClaims`. Likewise.
+pub const HOME_DEVICE_RULES: &[PolicyRule] = &[rule(Kind::ResourceClaim, &["get"])];
+pub const DEVICE_RULES: &[PolicyRule] = &[rule(Kind::ResourceClaim, &["get", "create", "patch"])];
 pub const LIQO_RULES: &[PolicyRule] = &[rule(Kind::NamespaceOffloading, FOLLOW)];
 pub const CONFINED_KEEPER_RULES: &[PolicyRule] = &[rule(Kind::Namespace, FOLLOW)];
 /// The rarer of the rules that installing the chart takes, on either side.

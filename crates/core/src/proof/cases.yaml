@@ -2,7 +2,7 @@
 # proof's first row hold for all its rows. A verdict is a reason, `no`, `waits`, or what a survey has found.
 #
 # `pod`, `twin` and `node` are in the caches, unless `uncached` names them. `home` and `remote` are what consistent
-# reads find, by kind. `machine`, `report` and three flags make the fleet's one entry. `seconds` pass before the verdict.
+# reads find, by kind or by name. `machine`, `report` and three flags make the fleet's one entry. `seconds` pass before the verdict.
 words:
   - &record {format: 1, pod: p, remote: r, namespace: shop, name: web, uid: t}
   - &pod {metadata: {namespace: shop, name: web, uid: p}, spec: {nodeName: v}, status: {phase: Running}, record: *record}
@@ -23,6 +23,18 @@ words:
   - &draining {metadata: {annotations: {holdfast.dev/unpeering: drain}}}
   - &condemning {metadata: {annotations: {holdfast.dev/verdict: t}}}
   - &untagged {tags: {holdfast.dev/pod-uid: null}}
+  - &cpu {containers: [{resources: {requests: {cpu: "1"}}}]}
+  - &heir {metadata: {namespace: shop, name: heir, uid: e, labels: {holdfast.dev/home: h, holdfast.dev/node: v, holdfast.dev/pod-uid: u},
+      annotations: {holdfast.dev/format: "1", holdfast.dev/home-namespace: shop, holdfast.dev/home-created: "2025-01-01T00:00:00Z"}},
+      spec: {containers: [{resources: {requests: {cpu: "2"}}}]}, status: {nominatedNodeName: one}}
+  - &preempting
+    preemptor: {metadata: {namespace: shop, name: urgent, uid: u, annotations: {holdfast.dev/remainder: m}}, spec: {priority: 1}}
+    other: *heir
+    twin: {spec: {nodeName: one}}
+    remainder: {spec: {nodeName: one}, metadata: {namespace: shop, name: rest, uid: m, labels: {holdfast.dev/home: h, holdfast.dev/node: v,
+      holdfast.dev/reserves: u}, annotations: {holdfast.dev/format: "1", holdfast.dev/home-namespace: shop, holdfast.dev/preempting: "true",
+      holdfast.dev/victims: '{"one":[{"namespace":"shop","name":"web","twin":"t"}]}'}}}
+  - &replica {metadata: {ownerReferences: [{kind: ReplicaSet, name: set, uid: s, controller: true}]}}
 
 usual:
   pod: *pod
@@ -33,6 +45,47 @@ usual:
   machine: {id: t, state: running, type: small, addresses: [10.0.0.1, 10.0.0.2], interrupted: false, tags: {holdfast.dev/pod-uid: p}}
 
 proofs:
+  would_make_room:
+    - ["true", *preempting, {remote: {heir: *heir, web: {metadata: {uid: t}, spec: *cpu}, rest: {metadata: {uid: m}, spec: *cpu}}},
+        {remote: {web: {spec: {nodeName: one}}, rest: {spec: {nodeName: one}}}}]
+    - ["false", {remote: {web: null}}]
+    - ["false", {remote: {web: *failed}}]
+    - ["false", {remote: {web: {metadata: {uid: x}}}}]
+    - ["false", {remote: {web: {spec: {nodeName: two}}}}]
+    - ["false", {remote: {rest: {spec: {containers: []}}}}]
+    - ["false", {remote: {heir: {status: null}}}]
+    - ["false", {pod: {spec: {priority: 1}}}]
+    - ["false", {uncached: [twin]}]
+  preempted:
+    - [Preempted, *preempting, {home: {Pod: {metadata: {name: urgent, uid: u}}}}]
+    - ["no", {home: {Pod: *going}}]
+    - ["no", {home: {Pod: {metadata: {uid: x}}}}]
+    - ["no", {pod: {spec: {priority: 1}}}]
+    - ["no", {pod: {metadata: {ownerReferences: [{kind: DaemonSet, controller: true}]}}}]
+    - ["no", {preemptor: {spec: {preemptionPolicy: Never}}}]
+    - ["no", {preemptor: {metadata: {annotations: null}}}]
+    - ["no", {remainder: {metadata: {annotations: {holdfast.dev/preempting: null}}}}]
+    - ["no", {remainder: *going}]
+    - ["no", {other: {status: null}}]
+    - ["no", {other: *going}]
+    - ["no", {twin: {metadata: {uid: x}}}]
+    - ["no", {twin: {spec: {nodeName: two}}}]
+    - ["no", {twin: *anothers}]
+    - ["no", {twin: *going}]
+  drifted:
+    - [Drifted, {pod: *replica, home: {Pod: *pod}}, {home: {Pod: *replica, ReplicaSet: {metadata: {uid: s, generation: 2}, spec: {replicas: 3},
+        status: {observedGeneration: 2, replicas: 3, availableReplicas: 3}}}}]
+    - ["no", {home: {ReplicaSet: null}}]
+    - ["no", {home: {ReplicaSet: *going}}]
+    - ["no", {home: {ReplicaSet: {metadata: {uid: x}}}}]
+    - ["no", {home: {ReplicaSet: {metadata: {generation: 3}}}}]
+    - ["no", {home: {ReplicaSet: {status: {replicas: 4}}}}]
+    - ["no", {home: {ReplicaSet: {status: {availableReplicas: 2}}}}]
+    - ["no", {home: {Pod: {metadata: {ownerReferences: null}}}}]
+    - ["no", {home: {Pod: {metadata: {uid: x}}}}]
+    - ["no", {pod: *once}]
+    - ["no", {pod: {metadata: {labels: {holdfast.dev/gang: g}}}}]
+    - ["no", {pod: {spec: {volumes: [{persistentVolumeClaim: {claimName: data}}]}}}]
   home_pod_terminating:
     - [PodDeleted, {pod: *going}]
     - ["no", {twin: *anothers}]

@@ -3,10 +3,12 @@
 
 mod census;
 mod copies;
+mod drift;
 mod machines;
 mod network;
 mod peering;
 mod placeholders;
+mod preemption;
 mod storage;
 mod succession;
 mod survey;
@@ -19,6 +21,7 @@ use std::time::Duration;
 
 pub use census::*;
 pub use network::*;
+pub use preemption::*;
 use serde_json::{Value, json};
 pub use succession::*;
 pub use survey::*;

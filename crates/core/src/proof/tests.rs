@@ -24,7 +24,9 @@ fn answer(case: &Value, request: &Request) -> Option<Value> {
     if *request == Request::identify(request.side, "") {
         return Some(json!({"items": [{"metadata": {"uid": case["ids"][request.side.to_string()]}}]}));
     }
-    let found = Some(&case[request.side.to_string()][request.kind.name()]).filter(|found| !found.is_null());
+    let side = &case[request.side.to_string()];
+    let found =
+        side.get(&*request.key.name).or(side.get(request.kind.name())).filter(|found| !found.is_null());
     let Verb::List(query) = &request.verb else { return found.cloned() };
     let matches = |object: &&Value| {
         query
@@ -85,6 +87,15 @@ fn verdict(name: &str, case: &Value, world: &OnFleet, turn: &mut Turn) -> Flow<S
         "logs_kept" => Proof::logs_kept(world, turn, pod, &twin),
         "spoilt" => Proof::spoilt(pod, &twin, entry),
         "machine_spent" => Proof::machine_spent(world, turn, entry)?,
+        "drifted" => Proof::drifted(turn, pod)?,
+        "preempted" | "would_make_room" => {
+            let remainder = &Placeholder::read(&case["remainder"]).unwrap();
+            let by = Preemption { remainder, pod: &HomePod::read(&case["preemptor"]), twin: &other };
+            if name == "would_make_room" {
+                return Ok(by.would_make_room(world, turn)?.to_string());
+            }
+            Proof::preempted(turn, &by, pod, &twin)?
+        }
         "covers" => return Ok(survey(turn)?.covers(&other).to_string()),
         "of_list" => {
             let list = Request::list(Side::Remote, Kind::Pod, "", Query::default());

@@ -2,6 +2,7 @@
 
 pub mod aliases;
 pub mod copies;
+pub mod devices;
 pub mod egress;
 pub mod events;
 pub mod mapping;

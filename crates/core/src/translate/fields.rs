@@ -1,6 +1,6 @@
 //! The rule for every field of a PodSpec. A field that is newer than this table is copied.
 
-use Rule::{Copied, Home, Host, Refused, Rewritten};
+use Rule::{Copied, Home, Host, Rewritten};
 use serde_json::Value;
 
 use crate::api::{Json, marks};
@@ -16,7 +16,6 @@ pub enum Rule {
     Home(&'static str),
     /// Refused unless the operator allows host access.
     Host,
-    Refused(&'static str),
 }
 
 const CONTAINERS: Rule = Rewritten(
@@ -78,7 +77,12 @@ pub const RULES: &[(&str, Rule)] = &[
         "readinessGates",
         Home("the twin has one gate instead, which the agent keeps open while all of them are"),
     ),
-    ("resourceClaims", Refused("a device claimed at home does not exist on the remote")),
+    (
+        "resourceClaims",
+        Rewritten(
+            "those from templates are [claimed on the remote](offload.md#devices); one that names a ResourceClaim is refused",
+        ),
+    ),
     ("resources", Copied),
     ("restartPolicy", Copied),
     ("runtimeClassName", Rewritten("`--remote-runtime-class`, if the pod names none")),
@@ -130,7 +134,9 @@ pub fn refusal(config: &Config, pod: &HomePod, spec: &Value) -> Option<String> {
     }
     let annotated = || security::refused_annotation(config, &pod.passed_on.unpack());
     let insecure = || config.isolated.then(|| security::refusal(config, spec).or_else(annotated)).flatten();
-    refused_field(spec, config.host_access && !config.isolated).or_else(insecure)
+    refused_field(spec, config.host_access && !config.isolated)
+        .or_else(|| super::devices::refusal(config, spec))
+        .or_else(insecure)
 }
 
 fn refused_field(spec: &Value, host_access: bool) -> Option<String> {
@@ -141,7 +147,6 @@ fn refused_field(spec: &Value, host_access: bool) -> Option<String> {
     let is_set = |value: &Value| *value == true || !value.items().is_empty();
     let field = RULES.iter().find_map(|(name, rule)| match rule {
         Host if !host_access && is_set(&spec[name]) => Some(format!("spec.{name} is refused: {HOST_REMEDY}")),
-        Refused(why) if is_set(&spec[name]) => Some(format!("spec.{name} is refused: {why}")),
         _ => None,
     });
     let port = host_port(spec).filter(|_| !host_access);

@@ -1,5 +1,6 @@
 //! Turns a home pod into its twin. Specs travel as JSON, so fields newer than this code survive.
 
+pub mod devices;
 pub mod edits;
 pub mod fields;
 pub mod hostname;
@@ -64,6 +65,7 @@ pub(crate) fn twin(
     spec.remove(EPHEMERAL);
     links::give(config, pod, &mut spec);
     references::redirect(&key.name, &mut spec);
+    devices::redirect(pod, record.losses, &mut spec);
     let renamed = single::rename(config, key, &mut spec);
     metadata
         .slot("annotations")

@@ -7,7 +7,7 @@ use crate::api::{Json, NAME_LABEL, marks};
 use crate::config::Config;
 use crate::model::HomePod;
 use crate::spec::selector::only_twins;
-use crate::spec::{PREFERRED, REQUIRED, all_at, metadata, walk_mut};
+use crate::spec::{PREFERRED, REQUIRED, all_at, walk_mut};
 
 /// The rules that select other pods.
 const TERMS: [&[&str]; 5] = [
@@ -55,8 +55,7 @@ pub(crate) fn place(config: &Config, place_of: PlaceOf, namespace: &str, spec: &
 
 /// What the pod asks of labels that the virtual Node lacks, as the agent that bound it found.
 pub(super) fn remote_terms(pod: &HomePod) -> Vec<Value> {
-    let annotations = metadata::at_home(&pod.passed_on.unpack(), "annotations");
-    serde_json::from_str(annotations[marks::REMOTE_AFFINITY].text()).unwrap_or_default()
+    serde_json::from_str(pod.own("annotations")[marks::REMOTE_AFFINITY].text()).unwrap_or_default()
 }
 
 /// Whoever can edit a pod can write these terms, so they select by labels alone.

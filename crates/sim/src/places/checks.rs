@@ -5,22 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use holdfast_core::api::{Json, Kind, condition_of, marks, name_of};
 use serde_json::Value;
 
-use super::kubernetes::{free, gpus, is_placeholder, real_nodes};
-use super::{MODEL, PLACES, World};
+use super::kubernetes::{gpus, is_placeholder};
+use super::room::{place_of, room};
+use super::{PLACES, Verdict, World, priorities, replicas, require};
 use crate::objects::{is_final, is_live, pod_of, uid};
-use crate::server::Server;
-
-type Verdict = Result<(), String>;
-
-fn require(holds: bool, fault: impl FnOnce() -> String) -> Verdict {
-    holds.then_some(()).ok_or_else(fault)
-}
-
-/// The cluster that a home pod is bound for.
-fn place_of(pod: &Value) -> Option<usize> {
-    let node = pod["spec"]["nodeName"].as_str()?;
-    Some(PLACES.iter().position(|place| *place == node).unwrap_or(0))
-}
 
 fn gangs(world: &World) -> BTreeMap<&str, Vec<&Value>> {
     let mut gangs: BTreeMap<&str, Vec<&Value>> = BTreeMap::new();
@@ -62,30 +50,6 @@ pub fn is_safe(world: &World) -> Verdict {
     })
 }
 
-/// How many pods like this one a place could still take.
-fn room(world: &World, index: usize, pod: &Value) -> u64 {
-    let (cluster, model): (&Server, _) = (&world.clusters[index], &pod["spec"]["nodeSelector"][MODEL]);
-    let nodes =
-        real_nodes(cluster).filter(|node| model.is_null() || node["metadata"]["labels"][MODEL] == *model);
-    let room: u64 = nodes.map(|node| free(cluster, node, |other| !is_placeholder(other)) / gpus(pod)).sum();
-    // A placeholder that waits counts against a limit, as a pod that waits does against a quota.
-    let is_other = |other: &&Value| {
-        other["metadata"]["labels"][marks::RESERVES] != uid(pod)
-            && other["metadata"]["labels"][marks::NODE].is_string()
-    };
-    let waiting = world.clusters[0]
-        .values(Kind::Pod)
-        .filter(|other| place_of(other).is_none() && uid(other) != uid(pod));
-    let used: u64 = cluster
-        .values(Kind::Pod)
-        .filter(is_other)
-        .filter(|it| !is_final(it) && !is_placeholder(it))
-        .chain(waiting)
-        .map(gpus)
-        .sum();
-    world.limit.filter(|_| index == 1).map_or(room, |most| room.min(most.saturating_sub(used) / gpus(pod)))
-}
-
 pub fn is_settled(world: &mut World) -> Verdict {
     let (home, gangs) = (&world.clusters[0], gangs(world));
     let in_order = || (0..world.clusters.len()).filter(|index| world.order.contains(&PLACES[*index]));
@@ -99,6 +63,7 @@ pub fn is_settled(world: &mut World) -> Verdict {
         }
         if place_of(pod).is_some() {
             require(pod["status"]["phase"] == "Running", || format!("{name} is bound, and does not run"))?;
+            replicas::has_drifted(world, pod)?;
             continue;
         }
         waiting += 1;
@@ -117,6 +82,9 @@ pub fn is_settled(world: &mut World) -> Verdict {
             let (place, is_whole) = (PLACES[index], gang.is_none() || members.len() as u64 >= size);
             require(!is_whole || room(world, index, pod) < size, || {
                 format!("{name} waits, although {place} has room: {}", pod["status"])
+            })?;
+            require(index == 0 || gang.is_some() || !priorities::could_preempt(world, index, pod), || {
+                format!("{name} waits, although it could preempt in {place}")
             })?;
             let said = condition_of(pod, &format!("{}{place}", marks::ANSWER))["message"].text();
             require(index == 0 || !said.is_empty(), || {

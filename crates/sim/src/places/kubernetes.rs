@@ -4,9 +4,17 @@ use holdfast_core::api::{Json, Key, Kind, marks, name_of, selects, set_condition
 use holdfast_core::model::HOME;
 use serde_json::{Value, json};
 
+use super::devices::{has_device, lacks_claim, wants_device};
 use super::{GPU, PLACES, RUNS_FOR, World};
 use crate::objects::{is_final, is_gated, is_terminating, pod_of, uid};
 use crate::server::{Op, Server};
+
+/// Home's scheduler refuses such a pod, for a reason that no agent can see.
+pub const SHUNS_HOME: &str = "shuns-home";
+
+pub fn shuns_home(pod: &Value) -> bool {
+    pod["metadata"]["labels"][SHUNS_HOME] == "true"
+}
 
 pub fn gpus(pod: &Value) -> u64 {
     pod["spec"]["containers"][0]["resources"]["requests"][GPU].text().parse().unwrap_or(0)
@@ -37,8 +45,10 @@ pub fn free(cluster: &Server, node: &Value, counts: impl Fn(&Value) -> bool) -> 
 fn matches(pod: &Value, node: &Value) -> bool {
     let (spec, labels) = (&pod["spec"], &node["metadata"]["labels"]);
     let terms = spec["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"].items();
+    let is_named =
+        |term: &Value| term["matchFields"].items().iter().all(|it| it["values"][0] == name_of(node));
     selects(&json!({"matchLabels": spec["nodeSelector"]}), labels)
-        && (terms.is_empty() || terms.iter().any(|term| selects(term, labels)))
+        && (terms.is_empty() || terms.iter().any(|term| selects(term, labels) && is_named(term)))
 }
 
 impl World {
@@ -46,7 +56,9 @@ impl World {
         if !std::mem::take(&mut self.stirred) && !self.now.0.is_multiple_of(1000) {
             return;
         }
+        self.run_replica_sets();
         for cluster in 0..self.clusters.len() {
+            self.run_claims(cluster);
             let mut pods = self.clusters[cluster].copied(Kind::Pod);
             self.random.shuffle(&mut pods);
             for (key, pod) in pods {
@@ -75,8 +87,14 @@ impl World {
 
     fn schedule(&mut self, cluster: usize, key: &Key, old: &Value) {
         let (server, mut pod) = (&self.clusters[cluster], old.clone());
+        if !is_gated(old) && lacks_claim(server, old) {
+            return;
+        }
         let fits = |node: &&Value| {
-            matches(old, node) && gpus(old) <= free(server, node, |other| uid(other) != uid(old))
+            !(cluster == 0 && shuns_home(old))
+                && matches(old, node)
+                && has_device(server, old, node)
+                && gpus(old) <= free(server, node, |other| uid(other) != uid(old))
         };
         let nominated = |node: &&Value| old["status"]["nominatedNodeName"] == name_of(node);
         let node = real_nodes(server).filter(fits).max_by_key(nominated).map(name_of);
@@ -101,6 +119,9 @@ impl World {
             ));
         }
         self.store(cluster, key, old, pod);
+        if wants_device(old) {
+            self.run_claims(cluster);
+        }
     }
 
     fn run_pod(&mut self, cluster: usize, key: &Key, old: &Value) {
@@ -113,12 +134,15 @@ impl World {
         if old["status"]["phase"] == "Pending" {
             let rank = self.order.iter().position(|place| *place == PLACES[cluster]).unwrap_or(0);
             self.tally.started[rank.min(2)] += 1;
+            self.tally.started_with_devices += usize::from(wants_device(old));
             self.tally.gangs_started += usize::from(key.name.starts_with("gang") && key.name.ends_with("-1"));
         }
         let is_done =
             self.now.0 - since.0 > old["metadata"]["labels"][RUNS_FOR].text().parse().unwrap_or(u64::MAX);
         let state = if is_done { json!({"terminated": {"exitCode": 0}}) } else { json!({"running": {}}) };
+        self.last_end = if is_done { self.now } else { self.last_end };
         let status = pod.slot("status");
+        set_condition(status, "Ready", !is_done, ("", ""), self.time());
         status.set("phase", if is_done { "Succeeded" } else { "Running" });
         status.set("containerStatuses", json!([{"name": "main", "state": state}]));
         self.store(cluster, key, old, pod);

@@ -3,7 +3,11 @@
 //! Cluster 0 is home. Each other one is the remote of the virtual Node that has its name.
 
 mod checks;
+mod devices;
 mod kubernetes;
+mod priorities;
+mod replicas;
+mod room;
 mod wire;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -37,6 +41,9 @@ pub struct Tally {
     pub started: [usize; 3],
     pub gangs_started: usize,
     pub left_waiting: usize,
+    /// How often room came free that pods of different priorities could use.
+    pub contests: usize,
+    pub started_with_devices: usize,
 }
 
 struct World {
@@ -50,6 +57,14 @@ struct World {
     limit: Option<u64>,
     /// Whether agents crash, and requests are lost or late.
     is_rough: bool,
+    has_priorities: bool,
+    has_devices: bool,
+    /// The cluster, if any, that serves no ResourceClaims to its agent.
+    unserved: Option<usize>,
+    /// Whether the policy has `driftBack`.
+    drifts: bool,
+    /// When a user last deleted a pod, or one finished.
+    last_end: Instant,
     plant: Plant,
     /// By pod UID, the cluster in which it has started, and when.
     starts: BTreeMap<String, (usize, Instant)>,
@@ -86,6 +101,9 @@ impl World {
             _ => {}
         }
         let (limit, is_rough) = ((random.u8(..4) == 0).then(|| random.u64(1..5)), random.bool());
+        let (has_priorities, drifts) = (random.u8(..3) > 0, order[0] == HOME && random.bool());
+        let has_devices = random.u8(..3) == 0;
+        let unserved = (random.u8(..3) == 0).then(|| random.usize(1..places.len()));
         let (now, starts, unsteered, late, story, fault, last_write, stirred, tally) = Default::default();
         let clusters = places.iter().map(|name| Server::new(name)).collect();
         let seats = places[1..].iter().map(|_| Seat::default()).collect();
@@ -97,6 +115,11 @@ impl World {
             order,
             limit,
             is_rough,
+            has_priorities,
+            has_devices,
+            unserved,
+            drifts,
+            last_end: now,
             plant,
             starts,
             unsteered,
@@ -112,6 +135,7 @@ impl World {
         let mut spec =
             json!({"order": world.order, "waitForRoom": {last: format!("{}s", 4 * world.random.u8(..2))}});
         spec.set("limits", limit.map(|most| json!({first: {GPU: most}})));
+        spec.set("driftBack", drifts.then_some("2s"));
         world.create(0, Kind::OffloadPolicy, &at_home("default"), json!({"spec": spec}));
         world
     }
@@ -124,7 +148,8 @@ impl World {
             let (gpus, model) = (self.random.u64(1..=3), self.random.u8(..2));
             let status = json!({"allocatable": {GPU: gpus.to_string(), "pods": "99"}, "conditions": [{"type": "Ready", "status": "True"}]});
             let name = format!("node-{cluster}-{index}");
-            let node = json!({"metadata": {"labels": {MODEL: model.to_string()}}, "status": status});
+            let devices = if cluster == 0 { 0 } else { self.random.u8(..3) };
+            let node = json!({"metadata": {"labels": {MODEL: model.to_string(), devices::DEVICES: devices.to_string()}}, "status": status});
             self.create(cluster, Kind::Node, &Key::global(&*name), node);
             if cluster > 0 && self.random.u8(..3) == 0 {
                 let mut neighbour = json!({"spec": spec(1)});
@@ -137,10 +162,13 @@ impl World {
     fn play(&mut self) {
         self.pass(3000);
         for step in 0..self.random.u8(2..9) {
-            match self.random.u8(..10) {
-                0..=3 => (0..self.random.u8(1..4))
-                    .for_each(|index| self.add_pod(&format!("pod-{step}-{index}"), None)),
+            match self.random.u8(..12) {
+                0..=3 => (0..self.random.u8(1..4)).for_each(|index| {
+                    let priority = self.priority();
+                    self.add_pod(&format!("pod-{step}-{index}"), priority, None)
+                }),
                 4..=7 => self.add_gang(&format!("gang-{step}")),
+                8..=9 => self.add_replicas(&format!("set-{step}")),
                 _ => self.replace_pod(step),
             }
             let pause = if self.random.bool() { 200 } else { 5000 };
@@ -148,6 +176,14 @@ impl World {
             self.pass(pause);
         }
         self.is_rough = false;
+        self.settle();
+        if self.fault.is_none() && (self.has_priorities || self.drifts) {
+            self.free_room();
+            self.settle();
+        }
+    }
+
+    fn settle(&mut self) {
         // A gang that waits asks again now and then, so only its answers must rest.
         for _ in 0..40 {
             self.pass(5000);
@@ -163,15 +199,20 @@ impl World {
     fn add_gang(&mut self, name: &str) {
         let (size, runs_for) =
             (self.random.usize(2..=4), self.random.bool().then(|| self.random.u64(8000..15_000)));
+        let priority = self.priority();
         for index in 0..size {
             // Later pods sort first.
-            self.add_pod(&format!("{name}-{}", size - index), Some((name, size, runs_for)));
+            self.add_pod(&format!("{name}-{}", size - index), priority, Some((name, size, runs_for)));
             let pause = self.random.u64(..100);
             self.pass(pause);
         }
     }
 
-    fn add_pod(&mut self, name: &str, gang: Option<(&str, usize, Option<u64>)>) {
+    fn priority(&mut self) -> i32 {
+        if self.has_priorities { self.random.i32(-1..=2) } else { 0 }
+    }
+
+    fn add_pod(&mut self, name: &str, priority: i32, gang: Option<(&str, usize, Option<u64>)>) {
         let mut pod = json!({"spec": spec(if gang.is_none() && self.random.u8(..4) == 0 { 2 } else { 1 })});
         if let Some((gang, size, runs_for)) = gang {
             let labels = json!({marks::GANG: gang, marks::GANG_SIZE: size.to_string(), RUNS_FOR: runs_for.unwrap_or(u64::MAX).to_string()});
@@ -181,19 +222,34 @@ impl World {
         }
         pod.slot("spec")
             .set("restartPolicy", if gang.is_some() || self.random.bool() { "Never" } else { "Always" });
+        // The pods of a gang are alike.
+        if self.has_devices && gang.map_or_else(|| self.random.bool(), |(_, size, _)| size == 2) {
+            pod.slot("spec")
+                .set("resourceClaims", json!([{"name": "device", "resourceClaimTemplateName": "one"}]));
+        }
+        pod.slot("spec").set("priority", priority);
+        pod.slot("spec").set("preemptionPolicy", self.random.bool().then_some("Never"));
         self.submit(name, pod);
     }
 
     /// Deletes a pod. One of a gang gets a successor, as from a controller.
     fn replace_pod(&mut self, step: u8) {
         let Some((key, old)) = self.random.choice(self.clusters[0].copied(Kind::Pod)) else { return };
-        self.call(0, Kind::Pod, &key, &Op::Delete(json!({})));
+        self.delete_pod(&key);
         let labels = &old["metadata"]["labels"];
         if labels[marks::GANG].is_string() && crate::objects::is_live(&old) {
             let mut pod = json!({"metadata": {"labels": labels}, "spec": spec(1)});
             pod.slot("spec").set("restartPolicy", "Never");
+            pod.slot("spec").set("resourceClaims", old["spec"]["resourceClaims"].clone());
+            pod.slot("spec").set("priority", old["spec"]["priority"].clone());
             self.submit(&format!("{}-again-{step}", labels[marks::GANG].text()), pod);
         }
+    }
+
+    fn delete_pod(&mut self, key: &Key) {
+        self.note(format!("a user deletes {}", key.name));
+        self.last_end = self.now;
+        self.call(0, Kind::Pod, key, &Op::Delete(json!({})));
     }
 
     /// Creates a pod at home, by way of the webhook of each agent that is up.
@@ -208,8 +264,10 @@ impl World {
         if pod["spec"]["schedulingGates"].is_null() {
             self.unsteered.extend(pod["metadata"]["labels"][marks::GANG].as_str().map(Into::into));
         }
-        self.note(format!("a user creates {name} {}", pod["spec"]["containers"][0]["resources"]["requests"]));
+        let (gpus, priority) = (kubernetes::gpus(&pod), priorities::of(&pod));
+        self.note(format!("a user creates {name} with {gpus} GPUs and priority {priority}"));
         self.create(0, Kind::Pod, &at_home(name), pod);
+        self.make_claim(&at_home(name));
     }
 
     fn time(&self) -> Timestamp {
@@ -233,4 +291,10 @@ impl World {
 
 fn spec(gpus: u64) -> Value {
     json!({"containers": [{"name": "main", "image": "image", "resources": {"requests": {GPU: gpus.to_string()}}}]})
+}
+
+type Verdict = Result<(), String>;
+
+fn require(holds: bool, fault: impl FnOnce() -> String) -> Verdict {
+    holds.then_some(()).ok_or_else(fault)
 }

@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use holdfast_core::api::{
-    Core, Failure, Id, Input, Instant, Kind, Outcome, Output, Reason, Side, Start, Verb, Watch, WatchEvent,
-    marks,
+    Cause, Core, Failure, Id, Input, Instant, Kind, Outcome, Output, Reason, Side, Start, Verb, Watch,
+    WatchEvent, marks,
 };
 use holdfast_core::{Agent, Config};
 
@@ -116,7 +116,7 @@ impl World {
             let due = self.delay();
             match output {
                 Output::Send { id, request, .. } => {
-                    let reason = if let Verb::Delete(deletion) = &request.verb {
+                    let reason = if let Verb::Delete(deletion) | Verb::Evict(deletion) = &request.verb {
                         Some(deletion.reason())
                     } else {
                         None
@@ -202,9 +202,19 @@ impl World {
 
     fn serve(&mut self, index: usize, mut flight: Flight) {
         (self.plant)(&mut flight.call);
+        let verdict = match flight.reason {
+            Some(Reason::Drifted) => self.judge_eviction(&flight.call),
+            _ => self.judge_preemption(index + 1, &flight.call, flight.reason),
+        };
+        self.fault = self.fault.take().or(verdict.err());
         let (Call { side, kind, key, op }, time) = (&flight.call, self.time());
         let (cluster, is_write) = (cluster_of(index, *side), flight.call.is_write() && *kind == Kind::Pod);
-        let outcome = self.clusters[cluster].serve(*kind, key, op, time);
+        let outcome = match kind {
+            Kind::ResourceClaim if self.unserved == Some(cluster) => {
+                Err(Cause::Unserved.refuses("HTTP status 404"))
+            }
+            _ => self.clusters[cluster].serve(*kind, key, op, time),
+        };
         if is_write {
             self.note(format!("agent {} {}", PLACES[index + 1], describe(&flight.call, &outcome)));
             self.last_write = if cluster == 0 { self.now } else { self.last_write };
@@ -218,7 +228,7 @@ impl World {
                     if cluster == 0
                         && ["nodeName", "schedulingGates"].iter().any(|it| !patch["spec"][it].is_null()) =>
                 {
-                    drop(self.late.insert(uid(pod).into()))
+                    self.late.insert(uid(pod).into());
                 }
                 _ => {}
             }
@@ -244,6 +254,7 @@ impl World {
                     queue.extend(commit.seen_by(watch.kind, &watch.namespace, &watch.query));
                 }
             }
+            self.stirred |= commit.kind == Kind::ResourceClaim;
             if commit.kind == Kind::Pod {
                 self.stirred = true;
                 self.fault = self.fault.take().or_else(|| checks::is_safe(self).err());

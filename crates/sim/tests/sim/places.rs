@@ -1,22 +1,28 @@
 //! Several remotes, from a fixed set of seeds.
 
-use holdfast_core::api::{Json, Kind, Patch, Side, marks};
+use holdfast_core::api::{Json, Kind, Patch, Reason, Side, marks};
 use holdfast_sim::places::{HONEST, Plant, Tally, run};
+use holdfast_sim::reach::Case;
 use holdfast_sim::server::Op;
 
 #[test]
 fn every_pod_finds_a_place_that_has_room_and_no_gang_is_split() {
     let tallies: Vec<Tally> =
         (0..200).map(|seed| run(seed, HONEST).unwrap_or_else(|it| panic!("{it}"))).collect();
-    let counts: [fn(&Tally) -> usize; 5] = [
+    let counts: [fn(&Tally) -> usize; 6] = [
         |it| it.started[0],
         |it| it.started[1],
         |it| it.started[2],
         |it| it.gangs_started,
         |it| it.left_waiting,
+        |it| it.started_with_devices,
     ];
     let sums = counts.map(|count| tallies.iter().map(count).sum::<usize>());
     assert!(sums.iter().all(|sum| *sum >= 50), "the worlds are too idle to show anything: {sums:?}");
+    let reached = |reason| tallies.iter().map(|it| it.reach.count(Case::Proof(reason))).sum::<u64>();
+    let contests: usize = tallies.iter().map(|it| it.contests).sum();
+    let rarer = [reached(Reason::Preempted), reached(Reason::Drifted), contests as u64];
+    assert!(rarer.iter().all(|sum| *sum >= 3), "likewise: {rarer:?}");
 }
 
 fn assert_found(plant: Plant, fault: &str) {
@@ -56,6 +62,31 @@ fn the_checks_find_a_twin_that_loses_its_placeholders_room() {
         |call| match &mut call.op {
             Op::Patch(Patch::Status, patch) if call.side == Side::Remote => {
                 patch.slot("status").set("nominatedNodeName", "nowhere")
+            }
+            _ => {}
+        },
+        "is bound, and does not run",
+    );
+}
+
+#[test]
+fn the_checks_find_replicas_that_flap() {
+    assert_found(
+        |call| {
+            if let Op::Patch(_, binding) = &mut call.op {
+                binding.pointer_mut("/metadata/annotations").map(|all| all.remove(marks::STAYS));
+            }
+        },
+        "never stop",
+    );
+}
+
+#[test]
+fn the_checks_find_a_twin_that_loses_its_placeholders_devices() {
+    assert_found(
+        |call| match &mut call.op {
+            Op::Create(pod) if call.key.name.ends_with("-devices") => {
+                drop(pod.slot("spec").remove("resourceClaims"))
             }
             _ => {}
         },

@@ -4,10 +4,13 @@ mod capacity;
 mod edits;
 mod ingest;
 mod placeholders;
+mod preemption;
+mod remainders;
 mod start;
 mod subjects;
 mod takeover;
 mod twins;
+mod victims;
 mod watches;
 
 use serde_json::Value;

@@ -3,19 +3,25 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::capacity;
-use crate::admission::{Ask, Reserver, Room};
-use crate::api::{Cause, Key, Kind, Query, Request, Resources, Side, label, marks};
-use crate::engine::{Flow, Halt, Turn};
-use crate::model::{Cluster, Dependency, HomePod, OnCluster, Placeholder, Stake, Supply, World};
-use crate::naming::misplaced;
+use serde_json::Value;
 
+use super::capacity;
+use super::remainders::{self, confirm_unbound};
+use crate::admission::{Ask, Reserver, Room};
+use crate::api::{Cause, Key, Kind, Request, Resources, Side, label, marks};
+use crate::engine::{Flow, Halt, Turn};
+use crate::model::{Cluster, Dependency, HomePod, OnCluster, Placeholder, Share, Stake, Supply, World};
+use crate::naming::misplaced;
 use crate::proof::Proof;
-use crate::supply::storage;
+use crate::supply::{devices, storage};
 use crate::translate::placeholder;
 
 /// A quota refuses for a moment while a twin and its placeholder both count.
 const REFUSAL_SETTLES: Duration = Duration::from_secs(2);
+/// How long a twin waits for the placeholder that is to keep its devices.
+const DEVICES_PASS: Duration = Duration::from_secs(30);
+/// A pod is bound long before this, if it still wants its remainder.
+const REMAINDER_LASTS: Duration = Duration::from_secs(60);
 
 impl Reserver for Cluster {
     fn unsuitable(&self, world: &World, pod: &HomePod) -> Flow<Option<String>> {
@@ -38,7 +44,7 @@ impl Reserver for Cluster {
             return Ok(Room::Refused(why.clone()));
         }
         self.placeholders.loaded_in(&place)?;
-        if let Some(own) = self.placeholders_of(pod).next() {
+        if let Some(own) = self.placeholders_of(pod).find(|it| it.is_whole()) {
             return Ok(match (&own.node, &own.turned_away) {
                 (Some(_), _) if own.is_viable() => Room::Held,
                 (None, Some(why)) => Room::Lacking(why.to_string()),
@@ -46,8 +52,7 @@ impl Reserver for Cluster {
             });
         }
         world.is_open(namespace, &place).then_some(()).ok_or(Halt::Wait)?;
-        let owner = (&*place, &**super::start::uid_of(world, &place)?);
-        let body = placeholder::of(world.config, pod, terms, owner, &|namespace| world.place(namespace));
+        let body = body(world, pod, terms)?;
         // One that waits speaks for its like, or a long queue at home would be as long on every remote.
         let waits = |other: &&Arc<Placeholder>| {
             world.node.bids.pods.get(other.pod()).is_some_and(|bid| bid.stake == Stake::Hopeful)
@@ -56,6 +61,10 @@ impl Reserver for Cluster {
         if let Some(why) = like.and_then(|like| like.turned_away.as_ref()) {
             return Ok(Room::Lacking(why.to_string()));
         }
+        if let Some(why) = devices::obstacle(turn, pod, &place)? {
+            let is_settled = turn.held_for(&"refused", REFUSAL_SETTLES);
+            return Ok(if is_settled { Room::Refused(why) } else { Room::Asked });
+        }
         let create = Request::create(Side::Remote, Kind::Pod, &Key::new(place, placeholder::name(pod)), body);
         let refusal = turn.refusal(&create).filter(|why| why.cause != Cause::NoAccount);
         turn.attempt(create, None)?;
@@ -63,8 +72,17 @@ impl Reserver for Cluster {
         Ok(why.filter(|_| turn.held_for(&"refused", REFUSAL_SETTLES)).map_or(Room::Asked, Room::Refused))
     }
 
+    fn make_room(&self, world: &World, turn: &mut Turn, ask: Ask) -> Flow<Option<Arc<str>>> {
+        let world = &self.on(world);
+        remainders::seek(world, turn, ask.pod, || body(world, ask.pod, ask.terms))
+    }
+
     fn has_room_for(&self, pod: &HomePod) -> bool {
-        self.placeholders_of(pod).any(|it| it.is_viable() && it.node.is_some())
+        self.placeholders_of(pod).any(|it| it.has_room() && it.share != Share::Devices)
+    }
+
+    fn has_placeholder(&self, is_one: &dyn Fn(&Key) -> bool) -> bool {
+        self.placeholders.values().any(|placeholder| is_one(placeholder.pod()))
     }
 
     fn is_contested(&self, is_own: &dyn Fn(&Key) -> bool) -> bool {
@@ -72,11 +90,40 @@ impl Reserver for Cluster {
     }
 }
 
-/// Goes on once a pod that is bound here has no placeholder.
+fn body(world: &OnCluster, pod: &HomePod, terms: &[Value]) -> Flow<Value> {
+    let place = world.place(&pod.meta.key.namespace);
+    let owner = (&*place, &**super::start::uid_of(world, &place)?);
+    Ok(placeholder::of(world.config, pod, terms, owner, &|namespace| world.place(namespace)))
+}
+
+/// Goes on once a pod that is bound here has no whole placeholder.
 pub fn give_up(cluster: &Cluster, turn: &mut Turn, pod: &HomePod) -> Flow {
-    let mut proofs =
-        cluster.placeholders_of(pod).filter_map(|placeholder| Proof::room_taken(placeholder, pod));
+    let whole = cluster.placeholders_of(pod).filter(|it| it.is_whole());
+    let mut proofs = whole.filter_map(|placeholder| Proof::room_taken(placeholder, pod));
     proofs.try_for_each(|proof| turn.insist(proof.delete(None), None))
+}
+
+/// Whether the pod's next twin will have the same ResourceClaims.
+fn shares_claims(placeholder: &Placeholder, pod: &HomePod) -> bool {
+    pod.record().is_none_or(|record| record.losses == 0 && record.namespace == placeholder.meta.key.namespace)
+}
+
+/// Goes on once a bound pod's devices will stay allocated without its whole placeholder, if that can be had.
+pub fn keep_devices(world: &OnCluster, turn: &mut Turn, pod: &HomePod) -> Flow {
+    let own = |share| world.cluster.placeholders_of(pod).find(|it| it.share == share && it.is_viable());
+    let whole = own(Share::Whole).filter(|it| pod.has_devices && shares_claims(it, pod));
+    let Some((whole, node)) = whole.and_then(|it| Some((it, it.node.as_ref()?))) else { return Ok(()) };
+    if turn.held_for(&"devices", DEVICES_PASS) {
+        return Ok(());
+    }
+    let Some(heir) = own(Share::Devices) else {
+        let mut body = body(world, pod, &[])?;
+        placeholder::keep_only_devices(&mut body, node);
+        let key = whole.meta.key.sibling(format!("{}-devices", placeholder::name(pod)));
+        return turn.insist(Request::create(Side::Remote, Kind::Pod, &key, body), None);
+    };
+    devices::supply(world, turn, pod, &heir.meta)?;
+    if heir.node.is_some() || heir.turned_away.is_some() { Ok(()) } else { Err(Halt::Wait) }
 }
 
 /// Deletes a placeholder that nothing waits for.
@@ -85,28 +132,31 @@ pub fn tend(world: &OnCluster, turn: &mut Turn, key: &Key) -> Flow {
     let Some(placeholder) = world.cluster.placeholders.get(key).known()? else { return Ok(()) };
     let (home, uid) = (placeholder.pod(), &placeholder.pod_uid);
     let bound = world.node.pods.get(home).known()?.filter(|pod| pod.meta.uid == *uid);
-    let is_unbound = world.home.unbound.get(home).known()?.is_some_and(|it| it.pod.meta.uid == *uid);
+    let unbound = world.home.unbound.get(home).known()?.map(|it| &it.pod).filter(|pod| pod.meta.uid == *uid);
     let stake = world.node.bids.pods.get(home).filter(|bid| bid.uid == *uid).map(|bid| bid.stake);
     let is_wanted = match (bound, stake) {
         _ if placeholder.has_ended => false,
+        (Some(pod), _) if pod.meta.terminating || pod.phase.is_final() || pod.started => false,
+        (Some(pod), _) if placeholder.share == Share::Devices => {
+            shares_claims(placeholder, pod) && world.twins_of(pod)?.iter().all(|twin| twin.node.is_none())
+        }
         (Some(pod), _) => {
-            let has_no_use = pod.meta.terminating || pod.phase.is_final() || pod.started;
-            !has_no_use
-                && placeholder.node.is_some()
+            placeholder.node.is_some()
+                && (!placeholder.is_remainder() || remainders::is_needed(world.cluster, placeholder, pod))
                 && world.twins_of(pod)?.iter().all(|twin| twin.gates.is_some())
         }
+        (None, _) if placeholder.is_remainder() && turn.held_for(&placeholder.meta.uid, REMAINDER_LASTS) => {
+            false
+        }
         // After a restart, its pod may not have had a turn yet.
-        (None, _) if is_unbound => stake.is_none_or(|stake| stake > Stake::Paused),
+        (None, _) if unbound.is_some() => stake.is_none_or(|stake| stake > Stake::Paused),
         (None, _) => stake == Some(Stake::Firm),
     };
-    // A pod that has just been bound here is in neither cache for a moment, or still in the wrong one.
-    if !is_wanted && bound.is_none() && placeholder.is_viable() && placeholder.node.is_some() {
-        let found =
-            turn.fetch(Request::list(Side::Home, Kind::Pod, &home.namespace, Query::named(&home.name)))?;
-        let (pod, own) = (&found["items"][0], &*world.config.node);
-        if pod["metadata"]["uid"] == **uid && pod["spec"]["nodeName"] == own {
-            return turn.retry_soon();
-        }
+    if let Some(pod) = unbound.filter(|_| is_wanted && placeholder.node.is_none()) {
+        devices::supply(world, turn, pod, &placeholder.meta)?;
+    }
+    if !is_wanted && bound.is_none() {
+        confirm_unbound(world, turn, placeholder)?;
     }
     let proof = Proof::room_unwanted(placeholder).filter(|_| !is_wanted);
     proof.map_or(Ok(()), |proof| turn.write(proof.delete(None), None))

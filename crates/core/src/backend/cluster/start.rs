@@ -11,7 +11,7 @@ use crate::engine::{Flow, Halt, Note};
 use crate::model::{OnCluster, Supply, Twin};
 use crate::naming::{DNS_SERVICE, free_twin_name, misplaced};
 use crate::pod::{Life, SETTLING};
-use crate::supply::{aliases, egress, reflection, storage};
+use crate::supply::{aliases, devices, egress, reflection, storage};
 use crate::translate;
 use crate::translate::{PlaceOf, Surroundings};
 
@@ -40,6 +40,11 @@ pub fn start(
     }
     let place_of = |namespace: &Arc<str>| world.place(namespace);
     let around = surroundings(world, life, &record.namespace, &place_of)?;
+
+    if let Some(why) = devices::obstacle(life.turn, life.pod, &record.namespace)? {
+        return life.wait_quietly("AwaitingDependency", why);
+    }
+    placeholders::keep_devices(world, life.turn, life.pod)?;
 
     let place = record.place();
     if name_taken {

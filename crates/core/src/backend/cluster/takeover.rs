@@ -7,46 +7,32 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde_json::json;
-
 use super::placeholders::give_up;
+use super::preemption::{SCHEDULING, carry_out, gated, nominate};
 use crate::admission::Reserver;
-use crate::api::{Kind, Patch, Request, Side};
 use crate::engine::{Flow, Halt, Turn};
 use crate::model::{Cluster, HomePod, OnCluster, Twin};
 
-/// How long twins that have their room hold up the next ones.
-const SCHEDULING: Duration = Duration::from_secs(5);
 /// How long a twin waits for all this, which a remote that refuses the deletes would never let end.
 const LONGEST: Duration = Duration::from_secs(30);
 
 /// `is_doubling` says whether any room there counts twice, or is about to.
 pub fn decide(world: &OnCluster, turn: &mut Turn, node: &Arc<str>, is_doubling: &mut bool) -> Flow {
     world.remote_id().and(world.node.pods.loaded())?;
-    let due = world.cluster.placeholders_on(node).filter(|it| it.is_viable()).filter_map(|placeholder| {
-        let pod = world
-            .node
-            .pods
-            .last_known(placeholder.pod())
-            .filter(|pod| pod.meta.uid == placeholder.pod_uid)?;
-        let mut twins = world.remote.twins_named(&pod.meta.key);
-        Some((
-            pod,
-            twins.find(|twin| twin.pod_uid == pod.meta.uid && twin.gates.is_some() && twin.is_viable())?,
-        ))
-    });
-    let due: Vec<_> = due.collect();
+    let whole = world.cluster.placeholders_on(node).filter(|it| it.is_viable() && it.is_whole());
+    let due = whole.filter_map(|placeholder| gated(world, placeholder));
+    let due: Vec<_> = due.filter(|(pod, _)| world.cluster.remainder_of(pod).is_none()).collect();
+    *is_doubling = !due.is_empty() && (*is_doubling || due.iter().any(|(_, twin)| twin.nominated.is_some()));
+    if !*is_doubling {
+        carry_out(world, turn, node)?;
+    }
     let is_due = |twin: &Arc<Twin>| due.iter().any(|(_, other)| other.meta.uid == twin.meta.uid);
     *is_doubling = !due.is_empty()
         && (*is_doubling
-            || due.iter().any(|(_, twin)| twin.nominated.is_some())
             || world.remote.twins_nominated_to(node).all(is_due)
             || turn.held_for(&"scheduling", SCHEDULING));
     for (pod, twin) in due.iter().filter(|_| *is_doubling) {
-        if twin.nominated.as_ref() != Some(node) {
-            let patch = json!({"status": {"nominatedNodeName": node}});
-            turn.insist(Request::patch(Side::Remote, Kind::Pod, &twin.meta, Patch::Status, patch), None)?;
-        }
+        nominate(turn, twin, node)?;
         give_up(world.cluster, turn, pod)?;
     }
     Ok(())
@@ -54,6 +40,10 @@ pub fn decide(world: &OnCluster, turn: &mut Turn, node: &Arc<str>, is_doubling: 
 
 /// Goes on once the twin's gate may be removed.
 pub fn await_room(cluster: &Cluster, turn: &mut Turn, pod: &HomePod, twin: &Twin) -> Flow {
+    // Its victims have all of their grace periods.
+    if cluster.remainder_of(pod).is_some() {
+        return Err(Halt::Wait);
+    }
     let is_doubling = |node: &Arc<str>| {
         cluster.doubling.get(node).is_some() && cluster.placeholders_on(node).next().is_some()
     };

@@ -10,7 +10,7 @@ use crate::engine::{Flow, Note, Turn};
 use crate::model::{Class, Cluster, Dependency, HomePod, Supply, Template, Twin, World};
 use crate::pod::{Life, Status, TwinBackend};
 use crate::proof::{Proof, Survey};
-use crate::supply::storage;
+use crate::supply::{devices, storage};
 use crate::translate;
 
 impl TwinBackend for Cluster {
@@ -26,6 +26,7 @@ impl TwinBackend for Cluster {
     }
 
     fn ungate(&self, life: &mut Life, twin: &Twin, _: &[Arc<Twin>]) -> Flow {
+        devices::supply(&life.world, life.turn, life.pod, &twin.meta)?;
         takeover::await_room(self, life.turn, life.pod, twin)?;
         let patch = translate::ungate(&twin.gates.as_ref().map(Packed::unpack).unwrap_or_default());
         life.turn.attempt(Request::patch(Side::Remote, Kind::Pod, &twin.meta, Patch::Merge, patch), None)
@@ -77,7 +78,11 @@ impl TwinBackend for Cluster {
     }
 
     fn follow_edits(&self, life: &mut Life, status: &Status, twin: &Twin) -> Flow {
-        edits::follow_edits(&self.on(&life.world), life, status, twin)
+        edits::follow_edits(&self.on(&life.world), life, status, twin)?;
+        if twin.node.is_none() && twin.gates.is_none() {
+            devices::supply(&life.world, life.turn, life.pod, &twin.meta)?;
+        }
+        Ok(())
     }
 
     fn adopt(&self, turn: &mut Turn, twin: &Twin, heir: &HomePod) -> Flow {

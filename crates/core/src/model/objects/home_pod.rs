@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::CopyId;
 use super::liqo::{Adaptation, Liqo};
+use super::{CopyId, Gang};
 use crate::api::{
     Grace, Json, Meta, Packed, Phase, Record, Recorded, Resources, Timestamp, controller, holds, marks,
 };
@@ -91,6 +91,9 @@ pub struct HomePod {
     pub ready: bool,
     pub address: Option<std::net::Ipv4Addr>,
     requests: Packed,
+    pub priority: i32,
+    /// Whether it has `resourceClaims`.
+    pub has_devices: bool,
     /// The kind of its controller.
     pub controller: Option<Arc<str>>,
     /// Whose API server its in-cluster clients are to reach, if it says.
@@ -134,6 +137,8 @@ impl HomePod {
             ready: holds(pod, "Ready"),
             address: status["podIP"].text().parse().ok(),
             requests: Packed::new(&Resources::requested_by(spec).json()),
+            priority: spec["priority"].as_i64().and_then(|it| it.try_into().ok()).unwrap_or(0),
+            has_devices: !spec["resourceClaims"].items().is_empty(),
             controller: controller(pod).map(|owner| owner["kind"].text().into()),
             architecture: annotations[marks::ARCHITECTURE].as_str().map(Into::into),
             api_server: api_server.map(|text| text.parse().unwrap_or(ApiServer::Misspelt)),
@@ -182,6 +187,28 @@ impl HomePod {
 
     pub fn requests(&self) -> Resources {
         Resources::read(&self.requests.unpack())
+    }
+
+    /// Its labels or its annotations, as home has them.
+    pub fn own(&self, map: &str) -> Value {
+        metadata::at_home(&self.passed_on.unpack(), map)
+    }
+
+    pub fn may_preempt(&self, other: &Self) -> bool {
+        self.priority > other.priority
+            && other.controller.as_deref() != Some("DaemonSet")
+            && other.is_placed()
+            && self.spec.unpack()["preemptionPolicy"] != "Never"
+    }
+
+    /// Whether another pod can take its place anywhere, and nothing is lost.
+    pub fn is_replica(&self) -> bool {
+        matches!(self.controller.as_deref(), Some("ReplicaSet" | "StatefulSet"))
+            && self.class != Class::RunOnce
+            && self.claims.is_empty()
+            && !self.has_devices
+            && Gang::of(&self.meta.key.namespace, &json!({"metadata": {"labels": self.own("labels")}}))
+                .is_none()
     }
 
     pub fn is_placed(&self) -> bool {

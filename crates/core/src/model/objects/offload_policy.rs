@@ -49,6 +49,8 @@ pub struct OffloadPolicy {
     pub wait_for_room: BTreeMap<String, Duration>,
     /// By virtual node, what the namespace's pods may request there together.
     pub limits: BTreeMap<String, Resources>,
+    /// How long home must have had room before a replica is evicted to go there.
+    pub drift_back: Option<Duration>,
 }
 
 impl OffloadPolicy {
@@ -90,6 +92,7 @@ impl OffloadPolicy {
                 .entries()
                 .map(|(node, most)| (node.clone(), Resources::read(most)))
                 .collect(),
+            drift_back: spec["driftBack"].as_str().and_then(|after| parse_duration(after).ok()),
             terms: Packed::new(&term.into_iter().collect()),
             place: spec["remoteNamespace"].as_str().filter(|name| is_dns_label(name)).map(Into::into),
             overrides: Overrides::read(&overrides),

@@ -1,12 +1,41 @@
 //! A remote pod that can never start, and keeps room for a home pod that is not bound yet.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Owner;
-use crate::api::{Json, Key, Meta, Phase, clip, condition_of, label, marks};
+use super::{HomePod, Owner};
+use crate::api::{Json, Key, Meta, Phase, annotation, clip, condition_of, label, marks};
 use crate::engine::cached;
+
+/// How much of its pod's room a placeholder asks for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Share {
+    Whole,
+    /// What the pod needs besides the room of some pods of a lower priority.
+    Remainder,
+    /// A nomination keeps no device, so this one does, from the whole placeholder's end until the twin has its node.
+    Devices,
+}
+
+/// A home pod whose room a remainder counts on, and the UID of the twin that has that room.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Victim {
+    pub namespace: String,
+    pub name: String,
+    pub twin: String,
+}
+
+impl Victim {
+    pub fn pod(&self) -> Key {
+        Key::new(&*self.namespace, &*self.name)
+    }
+}
+
+/// By remote node.
+pub type Victims = BTreeMap<String, Vec<Victim>>;
 
 #[derive(Clone, Debug, Hash)]
 pub struct Placeholder {
@@ -21,6 +50,10 @@ pub struct Placeholder {
     pub turned_away: Option<Arc<str>>,
     /// Whether a kubelet has rejected or evicted it.
     pub has_ended: bool,
+    pub share: Share,
+    /// Those on its node.
+    pub victims: Vec<Victim>,
+    pub is_preempting: bool,
 }
 
 impl Placeholder {
@@ -31,7 +64,16 @@ impl Placeholder {
         let verdict = condition_of(pod, "PodScheduled");
         let is_turned_away =
             verdict["reason"] == "Unschedulable" && pod["status"]["nominatedNodeName"].text().is_empty();
+        let listed = annotation(pod, marks::VICTIMS);
+        let mut victims: Victims = serde_json::from_str(listed).unwrap_or_default();
         Some(Self {
+            share: match () {
+                () if !listed.is_empty() => Share::Remainder,
+                () if !annotation(pod, marks::DEVICES).is_empty() => Share::Devices,
+                () => Share::Whole,
+            },
+            victims: victims.remove(pod["spec"]["nodeName"].text()).unwrap_or_default(),
+            is_preempting: !annotation(pod, marks::PREEMPTING).is_empty(),
             meta: Meta::read(pod),
             owner: Owner::read(pod)?,
             pod_uid: pod_uid.into(),
@@ -44,6 +86,26 @@ impl Placeholder {
 
     pub fn pod(&self) -> &Key {
         &self.owner.home
+    }
+
+    pub fn is_whole(&self) -> bool {
+        self.share == Share::Whole
+    }
+
+    pub fn is_remainder(&self) -> bool {
+        self.share == Share::Remainder
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.is_viable() && self.node.is_some()
+    }
+
+    /// Whether it is the remainder with which this pod was bound.
+    pub fn preempts_for(&self, pod: &HomePod) -> bool {
+        self.is_remainder()
+            && self.has_room()
+            && self.pod_uid == pod.meta.uid
+            && pod.own("annotations")[marks::REMAINDER] == *self.meta.uid
     }
 
     pub fn is_viable(&self) -> bool {

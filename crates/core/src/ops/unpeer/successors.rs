@@ -47,6 +47,12 @@ pub fn obstacle(scene: &Scene, workload: &Workload) -> Go<Option<String>> {
                 .into(),
         ));
     }
+    let pods = spec.pointer("/jobTemplate/spec").unwrap_or(spec);
+    if !pods["template"]["spec"]["resourceClaims"].items().is_empty() {
+        return Ok(Some(
+            "has resourceClaims, whose templates the remote lacks; move it home, or use --keep".into(),
+        ));
+    }
     for (kind, key, _) in parts(scene, workload) {
         let existing = scene.seen.get(Side::Remote, kind, &key)?;
         if !existing.is_null() && !is_successor(scene, existing) {

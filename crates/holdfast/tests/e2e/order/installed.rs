@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
 use holdfast_core::api::{Json, marks};
-use holdfast_lab::{Cluster, ClusterSpec, eventually, real_nodes_possible};
+use holdfast_lab::{Cluster, ClusterSpec, Route, SimNodeSpec, eventually, real_nodes_possible};
 use serde_json::{Value, json};
 
 use super::{GPU, with_gpus};
@@ -52,6 +52,13 @@ async fn pods_fill_home_and_then_each_remote_where_they_really_fit() -> Result<(
     goes_where_it_fits(&desk, &shop, edge).await?;
     skips_what_would_refuse(&desk, &shop).await?;
     keeps_a_job_together(&shop).await?;
+    let started = std::time::Instant::now();
+    let on_gpus = async {
+        heeds_priority(&shop).await?;
+        drifts_back(&desk, &shop).await
+    };
+    tokio::try_join!(on_gpus, claims_devices(&desk, cloud))?;
+    println!("priority, drift and devices took {:.0?}", started.elapsed());
     stays_off_home(&desk, &shop).await?;
     for remote in [edge, cloud] {
         until_all_ready(remote, &format!("{ALL_PODS}?labelSelector=holdfast.dev%2Freserves"), 0).await?;
@@ -188,4 +195,88 @@ async fn stays_off_home(desk: &Desk, shop: &Space<'_>) -> Result<()> {
     desk.run("offload shop --order edge,home").await?;
     shop.create("deployments", &templated(plain("web", 3), with_gpus(1))).await?;
     until_spread(shop, [3, 2, 1, 0]).await.map(drop)
+}
+
+/// Only one GPU anywhere is an a100.
+async fn heeds_priority(shop: &Space<'_>) -> Result<()> {
+    for (name, value, policy) in [("patient", 10, "Never"), ("urgent", 20, "PreemptLowerPriority")] {
+        let class = json!({"metadata": {"name": name}, "value": value, "preemptionPolicy": policy});
+        shop.pair.home.api().create("/apis/scheduling.k8s.io/v1/priorityclasses", &class).await?;
+    }
+    let picky = |name: &str, class: Option<&str>| {
+        bare(name, 1, json!({"spec": {"nodeSelector": {"model": "a100"}, "priorityClassName": class}}))
+    };
+    shop.run(&picky("first", None)).await?;
+    for (pod, class) in [("early", None), ("patient", Some("patient"))] {
+        shop.create("pods", &picky(pod, class)).await?;
+        shop.until(&format!("pods/{pod}"), |pod| answer(pod, "edge").contains("Insufficient")).await?;
+    }
+    shop.patch("pods/patient", json!({"metadata": {"finalizers": ["example.com/look"]}})).await?;
+    shop.delete("pods/first").await?;
+    let patient = shop.until("pods/patient", is_ready).await?;
+
+    shop.run(&picky("urgent", Some("urgent"))).await?;
+    shop.told(&patient, "Preempted", "higher priority").await?;
+    let victim = shop.get("pods/patient").await?;
+    assert_eq!(condition(&victim, "DisruptionTarget")["reason"], "PreemptionByScheduler");
+    assert_eq!(node_of(&shop.get("pods/early").await?), "");
+    shop.patch("pods/patient", json!({"metadata": {"finalizers": null}})).await?;
+    clear(shop).await
+}
+
+async fn drifts_back(desk: &Desk, shop: &Space<'_>) -> Result<()> {
+    desk.pair.run("shop", &bare("filler", 1, json!({}))).await?;
+    shop.create("deployments", &templated(plain("web", 2), with_gpus(1))).await?;
+    let pods = until_spread(shop, [2, 1, 0, 0]).await?;
+    let away = pods.iter().find(|pod| node_of(pod) == "edge").unwrap();
+
+    let home = &desk.pair.home;
+    let agent = home.api_for(&home.service_account(SYSTEM, "holdfast-edge").await?, Route::Direct)?;
+    let by_name = agent.create(&format!("{}/eviction?dryRun=All", path_of(away)), &eviction(away)).await;
+    assert!(fails_with(by_name, "may evict only"));
+
+    desk.run("offload shop --drift-back 0").await?;
+    shop.delete("pods/filler").await?;
+    until_spread(shop, [2, 0, 0, 0]).await?;
+    shop.told(away, "DriftingBack", "home has room").await?;
+    desk.run("offload shop --clear drift-back").await?;
+    assert_eq!(shop.get("offloadpolicies/default").await?["spec"]["driftBack"], Value::Null);
+    clear(shop).await
+}
+
+/// Three pods want the one device. It is on a simulated node, since a kubelet would ask for its driver.
+async fn claims_devices(desk: &Desk, cloud: &Cluster) -> Result<()> {
+    const API: &str = "/apis/resource.k8s.io/v1";
+    cloud.add_sim_node(SimNodeSpec::new("cards")).await?;
+    cloud.api().create(&format!("{API}/deviceclasses"), &object("card", json!({}))).await?;
+    let pool = json!({"name": "cards", "generation": 1, "resourceSliceCount": 1});
+    let slice =
+        json!({"driver": "example.com", "nodeName": "cards", "pool": pool, "devices": [{"name": "only"}]});
+    cloud.api().create(&format!("{API}/resourceslices"), &object("cards", slice)).await?;
+    let space = Space::new(&desk.pair, "cards").await?;
+    desk.run("offload cards --nodes cloud").await?;
+    let request = json!({"name": "card", "exactly": {"deviceClassName": "card"}});
+    let template = object("card", json!({"spec": {"devices": {"requests": [request]}}}));
+    space.create("resourceclaimtemplates", &template).await?;
+    let wants = json!({"spec": {
+        "containers": [{"resources": {"claims": [{"name": "card"}]}}],
+        "resourceClaims": [{"name": "card", "resourceClaimTemplateName": "card"}],
+    }});
+    for pod in ["a", "b", "c"] {
+        space.create("pods", &bare(pod, 0, wants.clone())).await?;
+    }
+    for left in [2, 1] {
+        let pods = until_spread(&space, [0, 0, 1, left]).await?;
+        let [runs, waits] =
+            ["cloud", ""].map(|node| name(pods.iter().find(|pod| node_of(pod) == node).unwrap()));
+        space.until(&format!("pods/{waits}"), |pod| answer(pod, "cloud").contains("cannot allocate")).await?;
+        until_any(cloud, &format!("{API}/resourceclaims"), |claim| {
+            claim["status"]["reservedFor"].items().iter().map(|user| &user["name"]).eq([runs])
+        })
+        .await?;
+        space.delete(&format!("pods/{runs}")).await?;
+    }
+    clear(&space).await?;
+    until(cloud, &format!("{API}/resourceclaims"), |list| list["items"].items().is_empty()).await?;
+    cordon(cloud, "cards", true).await
 }
