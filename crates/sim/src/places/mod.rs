@@ -1,4 +1,4 @@
-//! A home with several remotes, an agent for each, and pods and gangs that look for room.
+//! A home with several remotes, an agent for each or one for all, and pods and gangs that look for room.
 //!
 //! Cluster 0 is home. Each other one is the remote of the virtual Node that has its name.
 
@@ -44,13 +44,15 @@ pub struct Tally {
     /// How often room came free that pods of different priorities could use.
     pub contests: usize,
     pub started_with_devices: usize,
+    /// How often a shared agent has started one Node afresh while the others went on.
+    pub rejoined: usize,
 }
 
 struct World {
     random: Rng,
     now: Instant,
     clusters: Vec<Server>,
-    /// By remote.
+
     seats: Vec<Seat>,
     order: Vec<&'static str>,
     /// The most GPUs that the namespace may have on the first remote.
@@ -106,7 +108,9 @@ impl World {
         let unserved = (random.u8(..3) == 0).then(|| random.usize(1..places.len()));
         let (now, starts, unsteered, late, story, fault, last_write, stirred, tally) = Default::default();
         let clusters = places.iter().map(|name| Server::new(name)).collect();
-        let seats = places[1..].iter().map(|_| Seat::default()).collect();
+        let remotes: Vec<usize> = (1..places.len()).collect();
+        let seats =
+            remotes.chunks(if seed.is_multiple_of(2) { 1 } else { remotes.len() }).map(Seat::new).collect();
         let mut world = Self {
             random,
             now,

@@ -21,14 +21,39 @@ const STEP: u64 = 20;
 #[derive(Default)]
 pub struct Seat {
     pub agent: Option<Agent>,
-    boots: u32,
+    /// The clusters whose Nodes it serves.
+    remotes: Vec<usize>,
+    /// How often one of them has been taken up.
+    starts: u32,
     /// When a crashed agent is back, and when one that runs must be polled.
     due: Instant,
     requests: Vec<Flight>,
     streams: Vec<Stream>,
 }
 
+impl Seat {
+    pub fn new(remotes: &[usize]) -> Self {
+        Self { remotes: remotes.to_vec(), ..Self::default() }
+    }
+
+    fn take_up(&mut self, now: Instant, remote: usize) {
+        self.starts += 1;
+        let config = config(remote, self.starts);
+        match &mut self.agent {
+            Some(agent) => assert!(agent.join(now, config), "all Nodes can share a view of home"),
+            None => self.agent = Some(Agent::new(config)),
+        }
+    }
+
+    fn cut_off(&mut self, is_lost: impl Fn(usize) -> bool) {
+        self.streams.retain(|stream| !is_lost(stream.remote));
+        self.requests.iter_mut().filter(|flight| is_lost(flight.remote)).for_each(|flight| flight.id = None);
+    }
+}
+
 struct Flight {
+    /// Whose it is, by the number of its cluster. Home's own is 0.
+    remote: usize,
     /// Nothing once its sender has died, or has been told that the outcome is unknown.
     id: Option<Id>,
     call: Call,
@@ -38,13 +63,19 @@ struct Flight {
 }
 
 struct Stream {
+    remote: usize,
     watch: Watch,
     queue: VecDeque<WatchEvent>,
     due: Instant,
 }
 
-fn cluster_of(seat: usize, side: Side) -> usize {
-    if side == Side::Home { 0 } else { seat + 1 }
+fn cluster_of(remote: usize, side: Side) -> usize {
+    if side == Side::Home { 0 } else { remote }
+}
+
+fn config(remote: usize, instance: u32) -> Config {
+    let (instance, confined) = (instance.to_string(), (remote == 1).then(|| "baseline".into()));
+    Config { policies: true, instance, confined, ..Config::new(PLACES[remote], "home1") }
 }
 
 impl World {
@@ -70,14 +101,7 @@ impl World {
         let (now, seat) = (self.now, &mut self.seats[index]);
         match &seat.agent {
             None if seat.due <= now => {
-                seat.boots += 1;
-                let (instance, confined) = (seat.boots.to_string(), (index == 0).then(|| "baseline".into()));
-                seat.agent = Some(Agent::new(Config {
-                    policies: true,
-                    instance,
-                    confined,
-                    ..Config::new(PLACES[index + 1], "home1")
-                }));
+                seat.remotes.clone().into_iter().for_each(|remote| seat.take_up(now, remote));
                 self.poll(index);
             }
             Some(_) if seat.due <= now => self.poll(index),
@@ -91,13 +115,20 @@ impl World {
         }
     }
 
-    fn crash(&mut self, index: usize) {
+    /// Ends the agent, or has one that serves several Nodes start this one afresh, as for a new credential.
+    fn crash(&mut self, index: usize, remote: usize) {
         let away = if self.random.u8(..8) == 0 { 45_000 } else { 1500 };
         let seat = &mut self.seats[index];
-        (seat.agent, seat.due, seat.streams) =
-            (None, Instant(self.now.0 + self.random.u64(..away)), Vec::new());
-        seat.requests.iter_mut().for_each(|flight| flight.id = None);
-        self.note(format!("agent {} crashes", PLACES[index + 1]));
+        if seat.remotes.len() > 1 && self.random.bool() {
+            seat.cut_off(|whose| whose == remote);
+            seat.take_up(self.now, remote);
+            self.tally.rejoined += 1;
+            self.note(format!("the shared agent takes {} up again", PLACES[remote]));
+            return self.poll(index);
+        }
+        seat.cut_off(|_| true);
+        (seat.agent, seat.due) = (None, Instant(self.now.0 + self.random.u64(..away)));
+        self.note(format!("agent {} crashes", PLACES[remote]));
     }
 
     fn tell(&mut self, index: usize, input: Input) {
@@ -112,9 +143,13 @@ impl World {
         let outputs = agent.poll(self.now);
         self.seats[index].due = agent.deadline();
         assert!(self.seats[index].due > self.now, "an agent would spin: its next deadline has passed");
+        let mut remote = 0;
         for output in outputs {
             let due = self.delay();
             match output {
+                Output::For(node) => {
+                    remote = PLACES.iter().position(|place| **place == *node).unwrap_or_default()
+                }
                 Output::Send { id, request, .. } => {
                     let reason = if let Verb::Delete(deletion) | Verb::Evict(deletion) = &request.verb {
                         Some(deletion.reason())
@@ -122,6 +157,7 @@ impl World {
                         None
                     };
                     self.seats[index].requests.push(Flight {
+                        remote,
                         id: Some(id),
                         call: request.into(),
                         reason,
@@ -130,7 +166,7 @@ impl World {
                     });
                 }
                 Output::Watch(watch) => {
-                    let server = &self.clusters[cluster_of(index, watch.side)];
+                    let server = &self.clusters[cluster_of(remote, watch.side)];
                     let queue = match watch.start {
                         Start::From(version) => {
                             let commits = server.since(version).into_iter().flatten();
@@ -140,10 +176,11 @@ impl World {
                         }
                         _ => server.opening(&watch).collect(),
                     };
-                    let feed = |watch: &Watch| (watch.side, watch.kind, watch.namespace.clone());
+                    let feed =
+                        |watch: &Watch| (watch.side, watch.kind, watch.namespace.clone(), watch.node.clone());
                     let streams = &mut self.seats[index].streams;
-                    streams.retain(|stream| feed(&stream.watch) != feed(&watch));
-                    streams.push(Stream { watch, queue, due });
+                    streams.retain(|stream| stream.remote != remote || feed(&stream.watch) != feed(&watch));
+                    streams.push(Stream { remote, watch, queue, due });
                 }
                 _ => {}
             }
@@ -152,11 +189,8 @@ impl World {
 
     fn carry(&mut self, index: usize) {
         let now = self.now;
-        let due: Vec<Flight> =
-            self.seats[index].requests.extract_if(.., |flight| flight.due <= now).collect();
-        let boots = self.seats[index].boots;
-        for mut flight in due {
-            flight.id.take_if(|_| self.seats[index].agent.is_none() || self.seats[index].boots != boots);
+        while let Some(next) = self.seats[index].requests.iter().position(|flight| flight.due <= now) {
+            let mut flight = self.seats[index].requests.remove(next);
             let is_lost = self.is_rough && self.random.u8(..40) == 0;
             let lost = || Err(Failure::Unknown("no answer".into()));
             let outcome = match flight.outcome.take() {
@@ -201,14 +235,15 @@ impl World {
     }
 
     fn serve(&mut self, index: usize, mut flight: Flight) {
+        let remote = flight.remote;
         (self.plant)(&mut flight.call);
         let verdict = match flight.reason {
             Some(Reason::Drifted) => self.judge_eviction(&flight.call),
-            _ => self.judge_preemption(index + 1, &flight.call, flight.reason),
+            _ => self.judge_preemption(flight.remote, &flight.call, flight.reason),
         };
         self.fault = self.fault.take().or(verdict.err());
         let (Call { side, kind, key, op }, time) = (&flight.call, self.time());
-        let (cluster, is_write) = (cluster_of(index, *side), flight.call.is_write() && *kind == Kind::Pod);
+        let (cluster, is_write) = (cluster_of(remote, *side), flight.call.is_write() && *kind == Kind::Pod);
         let outcome = match kind {
             Kind::ResourceClaim if self.unserved == Some(cluster) => {
                 Err(Cause::Unserved.refuses("HTTP status 404"))
@@ -216,7 +251,7 @@ impl World {
             _ => self.clusters[cluster].serve(*kind, key, op, time),
         };
         if is_write {
-            self.note(format!("agent {} {}", PLACES[index + 1], describe(&flight.call, &outcome)));
+            self.note(format!("agent {} {}", PLACES[remote], describe(&flight.call, &outcome)));
             self.last_write = if cluster == 0 { self.now } else { self.last_write };
         }
         if let Some(pod) = outcome.as_ref().ok().filter(|_| flight.id.is_none()) {
@@ -241,15 +276,15 @@ impl World {
         self.seats[index].requests.push(flight);
         self.publish(cluster);
         if is_write && self.is_rough && self.seats[index].agent.is_some() && self.random.u8(..15) == 0 {
-            self.crash(index);
+            self.crash(index, remote);
         }
     }
 
     pub(super) fn publish(&mut self, cluster: usize) {
         for commit in std::mem::take(&mut self.clusters[cluster].fresh) {
-            for (index, seat) in self.seats.iter_mut().enumerate() {
+            for seat in &mut self.seats {
                 for Stream { watch, queue, .. } in
-                    seat.streams.iter_mut().filter(|it| cluster_of(index, it.watch.side) == cluster)
+                    seat.streams.iter_mut().filter(|it| cluster_of(it.remote, it.watch.side) == cluster)
                 {
                     queue.extend(commit.seen_by(watch.kind, &watch.namespace, &watch.query));
                 }

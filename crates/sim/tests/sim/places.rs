@@ -9,13 +9,14 @@ use holdfast_sim::server::Op;
 fn every_pod_finds_a_place_that_has_room_and_no_gang_is_split() {
     let tallies: Vec<Tally> =
         (0..200).map(|seed| run(seed, HONEST).unwrap_or_else(|it| panic!("{it}"))).collect();
-    let counts: [fn(&Tally) -> usize; 6] = [
+    let counts: [fn(&Tally) -> usize; 7] = [
         |it| it.started[0],
         |it| it.started[1],
         |it| it.started[2],
         |it| it.gangs_started,
         |it| it.left_waiting,
         |it| it.started_with_devices,
+        |it| it.rejoined,
     ];
     let sums = counts.map(|count| tallies.iter().map(count).sum::<usize>());
     assert!(sums.iter().all(|sum| *sum >= 50), "the worlds are too idle to show anything: {sums:?}");
