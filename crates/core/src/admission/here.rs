@@ -154,12 +154,19 @@ impl Placing<'_, '_> {
         self.take_with(pod, Some(&remainder))
     }
 
+    /// Amends the bids that were just made for these pods.
+    fn note_waiting(&mut self, pods: &[&Unbound], waits: bool) {
+        let latest = self.rebids.pods.iter_mut().rev().take(pods.len());
+        latest.filter_map(|(_, bid)| bid.as_mut()).for_each(|bid| bid.waits = waits);
+    }
+
     fn ask(&mut self, pods: &[&Unbound], is_gang: bool) -> Flow<Verdict> {
         let own = &*self.here.world.config.node;
         let has_said_no = pods.first().and_then(|first| Answer::of(first, own)).is_some_and(Answer::is_no);
         // Its placeholder stays, so a pod that waits has nothing more to gain from time.
         let only_hopes = has_said_no && !is_gang;
         bid(self.rebids, pods, if only_hopes { Stake::Hopeful } else { Stake::Firm });
+        self.note_waiting(pods, has_said_no);
         let (patience, mut lacking, mut is_held) = (self.wait_for_room(own), None, true);
         for pod in pods {
             match self.room_for(pod, is_gang || self.is_eager()) {
@@ -178,9 +185,7 @@ impl Placing<'_, '_> {
             bid(self.rebids, pods, Stake::Firm);
             return Ok(Verdict::Fits);
         }
-        let waits = has_said_no || lacking.is_some();
-        let firm = self.rebids.pods.iter_mut().filter_map(|(_, bid)| bid.as_mut()).rev().take(pods.len());
-        firm.for_each(|bid| bid.waits = waits);
+        self.note_waiting(pods, has_said_no || lacking.is_some());
         let Some(why) = lacking else {
             let is_silent = self.turn.held_for(&"unanswered", UNANSWERED);
             let why = "the remote has not said whether it has room";

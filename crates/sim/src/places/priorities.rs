@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::devices::wants_device;
 use super::kubernetes::{free, gpus, is_placeholder, real_nodes};
 use super::room::{place_of, room};
-use super::{MODEL, PLACES, Verdict, World, require};
+use super::{MODEL, Verdict, World, require};
 use crate::objects::{has_mark, is_final, is_live, mark, pod_of, uid};
 use crate::server::{Call, Op};
 
@@ -129,19 +129,19 @@ impl World {
         let is_judged = is_still && index > 0 && (index != 1 || self.limit.is_none());
         let Some((highest, lowest)) = self.priorities_that_fit(index).filter(|_| is_judged) else { return };
         self.tally.contests += usize::from(lowest < highest);
-        while self.now.0 < end && self.fault.is_none() {
+        let bound = |world: &Self| -> Vec<Value> {
+            let all = unbound.iter().filter_map(|it| home_pod(world, it));
+            all.filter(|pod| place_of(pod).is_some()).cloned().collect()
+        };
+        while bound(self).is_empty() && self.now.0 < end && self.fault.is_none() {
             self.pass(1);
-            let mut bound =
-                unbound.iter().filter_map(|it| home_pod(self, it)).filter(|pod| place_of(pod).is_some());
-            let Some(first) = bound.next() else { continue };
-            if of(first) < highest && place_of(first) == Some(index) {
-                self.fault = Some(format!(
-                    "{} gets room in {} before a pod of a higher priority",
-                    name_of(first),
-                    PLACES[index]
-                ));
-            }
-            return;
+        }
+        // With room for both, either may be bound first. A gang takes longer.
+        self.pass(2000);
+        let bound = bound(self);
+        if bound.iter().all(|pod| of(pod) < highest && place_of(pod) == Some(index)) {
+            let fault = |pod| format!("{} gets room before a pod of a higher priority", name_of(pod));
+            self.fault = self.fault.take().or(bound.first().map(fault));
         }
     }
 }

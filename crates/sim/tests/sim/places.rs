@@ -25,6 +25,14 @@ fn every_pod_finds_a_place_that_has_room_and_no_gang_is_split() {
     assert!(rarer.iter().all(|sum| *sum >= 3), "likewise: {rarer:?}");
 }
 
+/// A gang that had begun to ask again did not count as waiting, and one that tried in vain cut a round short.
+#[test]
+fn room_goes_to_the_highest_priority_where_gangs_compete() {
+    for seed in [278, 532] {
+        run(seed, HONEST).unwrap_or_else(|it| panic!("{it}"));
+    }
+}
+
 fn assert_found(plant: Plant, fault: &str) {
     let mut stories = (0..300).filter_map(|seed| run(seed, plant).err());
     assert!(stories.any(|story| story.lines().last().is_some_and(|last| last.contains(fault))));
