@@ -59,6 +59,8 @@ spec:
       expression: >-
         !variables.makes || (variables.labels[?'pod-security.kubernetes.io/enforce'].orValue('') in [{{ $levels }}] &&
         !('pod-security.kubernetes.io/enforce-version' in variables.labels))
+    - message: the agent may not open a namespace for admin access to devices
+      expression: "!variables.makes || !('resource.kubernetes.io/admin-access' in variables.labels)"
     - message: the agent may only mark a namespace as abandoned, and may not delete one that was lent
       expression: >-
         variables.kind != 'Namespace' || oldObject == null || (object == null

@@ -57,6 +57,7 @@ pub async fn on_the_remote(desk: &Desk, token: &str, place: &str) -> Result<()> 
     let namespace = |name: &str, level| json!({"metadata": {"name": name, "labels": labels(level)}});
     let binding = |user: Value| json!({"metadata": {"name": "more"}, "roleRef": {"kind": "ClusterRole", "name": format!("{own}-twins")}, "subjects": [user]});
     let agent = json!({"kind": "ServiceAccount", "namespace": own, "name": "agent"});
+    let admin = json!({"metadata": {"labels": {"resource.kubernetes.io/admin-access": "true"}}});
     let stranger = json!({"kind": "User", "name": "thief"});
     let exposed = |spec| merged(service("open"), json!({"spec": spec}));
     let (claims, by_name) =
@@ -67,6 +68,12 @@ pub async fn on_the_remote(desk: &Desk, token: &str, place: &str) -> Result<()> 
         ("patch", format!("{claims}/bystander"), by_name, "by name"),
         ("create", NAMESPACES.into(), namespace("payroll", "baseline"), "namespace name"),
         ("create", NAMESPACES.into(), namespace(&format!("x{place}"), "privileged"), "no laxer"),
+        (
+            "create",
+            NAMESPACES.into(),
+            merged(namespace(&format!("x{place}"), "baseline"), admin),
+            "admin access",
+        ),
         ("patch", namespace_path("default"), namespace("default", "baseline"), "bear its marks"),
         ("patch", namespace_path(place), namespace(place, "privileged"), "only mark"),
         ("delete", namespace_path(&own), Value::Null, "bear its marks"),
