@@ -19,7 +19,7 @@ pub trait Reserver {
     /// The room is kept for as long as the pod's bid has a stake in it, and then for its twin.
     fn reserve(&self, world: &World, turn: &mut Turn, ask: Ask) -> Flow<Room>;
 
-    /// For a pod that has found no room: the UID of a remainder with which it can preempt, once that has room.
+    /// For a pod that has found no room: the seal of a remainder with which it can preempt, once that has room.
     fn make_room(&self, world: &World, turn: &mut Turn, ask: Ask) -> Flow<Option<Arc<str>>>;
 
     fn has_room_for(&self, pod: &HomePod) -> bool;

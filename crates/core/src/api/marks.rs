@@ -175,7 +175,7 @@ pub const VICTIMS: &str = "holdfast.dev/victims";
 pub const PREEMPTING: &str = "holdfast.dev/preempting";
 /// On a placeholder that keeps only the devices of its pod.
 pub const DEVICES: &str = "holdfast.dev/devices";
-/// On a home pod that was bound in order to preempt: the UID of its remainder.
+/// On a home pod that was bound in order to preempt: the UID of its remainder, and a digest of its victims.
 pub const REMAINDER: &str = "holdfast.dev/remainder";
 /// On a home pod that home's scheduler has turned away although home seemed to have room: it does not drift back.
 pub const STAYS: &str = "holdfast.dev/stays";

@@ -315,7 +315,9 @@ impl Turn {
             self.memory.setbacks.iter().filter(|setback| setback.part.is_none() && setback.has_lasted());
         let failures = lasting.map(|setback| (setback.purpose, setback.failure.to_string()));
         let stall = self.memory.stalled.map(|purpose| (purpose, STALLED.into()));
-        let about_own_status = |(side, kind, _): Purpose| side == Side::Home && kind == Kind::Pod;
+        let about_own_status = |(side, kind, action): Purpose| {
+            side == Side::Home && kind == Kind::Pod && action != Action::Evict
+        };
         let ((side, kind, verb), why) =
             failures.chain(stall).find(|(purpose, _)| !about_own_status(*purpose))?;
         Some(format!("cannot {verb} the {side} {}: {why}", kind.name()))

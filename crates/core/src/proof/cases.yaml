@@ -29,7 +29,8 @@ words:
       annotations: {holdfast.dev/format: "1", holdfast.dev/home-namespace: shop, holdfast.dev/home-created: "2025-01-01T00:00:00Z"}},
       spec: {containers: [{resources: {requests: {cpu: "2"}}}]}, status: {nominatedNodeName: one}}
   - &preempting
-    preemptor: {metadata: {namespace: shop, name: urgent, uid: u, annotations: {holdfast.dev/remainder: m}}, spec: {priority: 1}}
+    preemptor: {metadata: {namespace: shop, name: urgent, uid: u, annotations: {holdfast.dev/remainder: "m.05g8X6G9TaU2qQr4iRJe1niwffohV+p7StTQS3uR77M="}},
+      spec: {priority: 1}}
     other: *heir
     twin: {spec: {nodeName: one}}
     remainder: {spec: {nodeName: one}, metadata: {namespace: shop, name: rest, uid: m, labels: {holdfast.dev/home: h, holdfast.dev/node: v,
@@ -67,6 +68,9 @@ proofs:
     - ["no", {preemptor: {metadata: {annotations: null}}}]
     - ["no", {remainder: {metadata: {annotations: {holdfast.dev/preempting: null}}}}]
     - ["no", {remainder: *going}]
+    - ["no", {remainder: {metadata: {annotations: {holdfast.dev/victims:
+        '{"one":[{"namespace":"shop","name":"web","twin":"t"},{"namespace":"shop","name":"more","twin":"x"}]}'}}}}]
+    - ["no", {preemptor: {status: {phase: Running, containerStatuses: [{name: main, state: {running: {}}}]}}}]
     - ["no", {other: {status: null}}]
     - ["no", {other: *going}]
     - ["no", {twin: {metadata: {uid: x}}}]
@@ -77,6 +81,7 @@ proofs:
     - [Drifted, {pod: *replica, home: {Pod: *pod}}, {home: {Pod: *replica, ReplicaSet: {metadata: {uid: s, generation: 2}, spec: {replicas: 3},
         status: {observedGeneration: 2, replicas: 3, availableReplicas: 3}}}}]
     - ["no", {home: {ReplicaSet: null}}]
+    - ["no", {pod: {spec: {terminationGracePeriodSeconds: 0}}}]
     - ["no", {home: {ReplicaSet: *going}}]
     - ["no", {home: {ReplicaSet: {metadata: {uid: x}}}}]
     - ["no", {home: {ReplicaSet: {metadata: {generation: 3}}}}]

@@ -12,7 +12,9 @@ impl Proof {
         let found =
             turn.fetch(Request::list(Side::Home, Kind::Pod, namespace, Query::named(name).metadata()))?;
         let found = &found["items"][0];
-        let is_it = found["metadata"]["uid"] == *pod.meta.uid && !is_terminating(found) && pod.is_replica();
+        // An Eviction may not lengthen a grace period, and with none the pod's name would be free while its twin ran.
+        let may_go = pod.is_replica() && !pod.lacks_grace();
+        let is_it = found["metadata"]["uid"] == *pod.meta.uid && !is_terminating(found) && may_go;
         let Some(owner) = controller(found).filter(|owner| is_it && is_name(owner["name"].text())) else {
             return Ok(None);
         };

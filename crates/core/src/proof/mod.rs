@@ -45,12 +45,19 @@ pub struct Proof {
     of: Meta,
     /// Whether it rests on the object's own state, and so holds only for this version.
     versioned: bool,
+    /// For a delete that names none.
+    grace: Option<u64>,
     pub reason: Reason,
 }
 
 impl Proof {
     fn new(side: Side, kind: Kind, of: &Meta, reason: Reason) -> Self {
-        Self { side, kind, of: of.clone(), versioned: true, reason }
+        Self { side, kind, of: of.clone(), versioned: true, grace: None, reason }
+    }
+
+    /// For a pod whose twin may still run. With no grace, home would free its name at once.
+    fn disrupted(pod: &HomePod, reason: Reason) -> Self {
+        Self { grace: pod.lacks_grace().then_some(1), ..Self::new(Side::Home, Kind::Pod, &pod.meta, reason) }
     }
 
     fn twin(twin: &Twin, reason: Reason) -> Self {
@@ -73,6 +80,7 @@ impl Proof {
         if self.versioned {
             options.slot("preconditions").set("resourceVersion", self.of.version.to_string());
         }
+        let grace = grace.or(self.grace);
         // With no grace, the remote would drop a twin while its containers still ran.
         options.set("gracePeriodSeconds", grace.map(|grace| grace.max(u64::from(self.side == Side::Remote))));
         let verb = Verb::Delete(self.deletion(options));
@@ -163,7 +171,7 @@ impl Proof {
     pub fn failover(world: &World, now: Instant, pod: &HomePod, policy: OnPartition) -> Option<Self> {
         let (down_for, _) = world.partition(now)?;
         (pod.class == Class::Movable && matches!(policy, OnPartition::Failover(after) if after <= down_for))
-            .then(|| Self::new(Side::Home, Kind::Pod, &pod.meta, Reason::Failover))
+            .then(|| Self::disrupted(pod, Reason::Failover))
     }
 
     // Templates.

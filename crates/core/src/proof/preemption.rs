@@ -29,6 +29,7 @@ fn counted(turn: &mut Turn, of: &Meta, holds: impl Fn(&Value) -> bool) -> Flow<O
 impl Preemption<'_> {
     fn is_nominated(&self) -> bool {
         self.remainder.preempts_for(self.pod)
+            && !self.pod.started
             && self.twin.pod_uid == self.pod.meta.uid
             && self.twin.is_viable()
             && self.twin.nominated == self.remainder.node
@@ -59,7 +60,7 @@ impl Preemption<'_> {
 }
 
 impl Proof {
-    /// `its` is the victim's twin. Priorities are home's word, whatever a remainder says.
+    /// `its` is the victim's twin. Who is a victim, and of what priority, is home's word.
     pub fn preempted(turn: &mut Turn, by: &Preemption, victim: &HomePod, its: &Twin) -> Flow<Option<Self>> {
         let is_due = by.remainder.is_preempting
             && by.is_nominated()
@@ -77,6 +78,6 @@ impl Proof {
             turn.fetch(Request::list(Side::Home, Kind::Pod, namespace, Query::named(name).metadata()))?;
         let preemptor = Meta::read(&found["items"][0]);
         let is_wanted = preemptor.uid == by.pod.meta.uid && !preemptor.terminating;
-        Ok(is_wanted.then(|| Self::new(Side::Home, Kind::Pod, &victim.meta, Reason::Preempted)))
+        Ok(is_wanted.then(|| Self::disrupted(victim, Reason::Preempted)))
     }
 }

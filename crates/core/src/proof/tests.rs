@@ -170,3 +170,15 @@ fn only_a_whole_list_is_a_census() {
         [true, false, false]
     );
 }
+
+#[test]
+fn a_disrupted_pod_keeps_its_name_until_its_twin_has_gone() {
+    let sent = [0, 30].map(|grace| {
+        let pod = HomePod::read(&json!({"spec": {"terminationGracePeriodSeconds": grace}}));
+        let Verb::Delete(deletion) = Proof::disrupted(&pod, Reason::Failover).delete(None).verb else {
+            panic!()
+        };
+        deletion.options()["gracePeriodSeconds"].as_u64()
+    });
+    assert_eq!(sent, [Some(1), None]);
+}

@@ -134,20 +134,23 @@ pub fn tend(world: &OnCluster, turn: &mut Turn, key: &Key) -> Flow {
     let bound = world.node.pods.get(home).known()?.filter(|pod| pod.meta.uid == *uid);
     let unbound = world.home.unbound.get(home).known()?.map(|it| &it.pod).filter(|pod| pod.meta.uid == *uid);
     let stake = world.node.bids.pods.get(home).filter(|bid| bid.uid == *uid).map(|bid| bid.stake);
+    // Its victims were chosen by the budgets and the nodes of that time.
+    let is_stale = placeholder.is_remainder()
+        && !placeholder.is_preempting
+        && turn.held_for(&placeholder.meta.uid, REMAINDER_LASTS);
     let is_wanted = match (bound, stake) {
-        _ if placeholder.has_ended => false,
+        _ if placeholder.has_ended || is_stale => false,
         (Some(pod), _) if pod.meta.terminating || pod.phase.is_final() || pod.started => false,
         (Some(pod), _) if placeholder.share == Share::Devices => {
             shares_claims(placeholder, pod) && world.twins_of(pod)?.iter().all(|twin| twin.node.is_none())
         }
+
         (Some(pod), _) => {
             placeholder.node.is_some()
                 && (!placeholder.is_remainder() || remainders::is_needed(world.cluster, placeholder, pod))
                 && world.twins_of(pod)?.iter().all(|twin| twin.gates.is_some())
         }
-        (None, _) if placeholder.is_remainder() && turn.held_for(&placeholder.meta.uid, REMAINDER_LASTS) => {
-            false
-        }
+
         // After a restart, its pod may not have had a turn yet.
         (None, _) if unbound.is_some() => stake.is_none_or(|stake| stake > Stake::Paused),
         (None, _) => stake == Some(Stake::Firm),

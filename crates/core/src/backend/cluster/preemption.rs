@@ -48,6 +48,7 @@ pub fn carry_out(world: &OnCluster, turn: &mut Turn, node: &Arc<str>) -> Flow {
     let first =
         due.max_by_key(|it| (it.remainder.is_preempting, it.twin.nominated.is_some(), it.pod.priority));
     let Some(preemption @ Preemption { remainder, pod, twin }) = first else { return Ok(()) };
+    world.twins_known(&pod.meta.key.namespace)?;
     let others_go_first = twin.nominated.is_none() && world.remote.twins_nominated_to(node).next().is_some();
     if others_go_first && !turn.held_for(&"preempting", SCHEDULING) {
         return Err(Halt::Wait);
@@ -84,10 +85,16 @@ pub fn carry_out(world: &OnCluster, turn: &mut Turn, node: &Arc<str>) -> Flow {
             let mut status = Status::of(victim, world.time(turn));
             status.set("DisruptionTarget", true, ("PreemptionByScheduler", &message));
             status.request(None).map_or(Ok(()), |request| turn.insist(request, None))?;
-            return turn.write(
-                proof.delete(None),
-                Some(Note::normal(Kind::Pod, &victim.meta, "Preempted", message)),
-            );
+            let delete = proof.delete(None);
+            if let Some(why) = turn.refusal(&delete) {
+                turn.warn(
+                    Kind::Pod,
+                    &pod.meta,
+                    "NotPreempting",
+                    format!("home refuses to delete a victim: {why}"),
+                );
+            }
+            return turn.write(delete, Some(Note::normal(Kind::Pod, &victim.meta, "Preempted", message)));
         }
     }
     if is_free { turn.write(proof.delete(None), None) } else { Err(Halt::Wait) }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::victims;
+use super::victims::{self, Plan};
 use crate::api::{Json, Key, Kind, Query, Request, Side, fingerprint};
 use crate::engine::{Flow, Halt, Turn, patiently};
 use crate::model::{Cluster, HomePod, OnCluster, Placeholder, Share};
@@ -23,14 +23,19 @@ const SETTLING: Duration = Duration::from_secs(10);
 const REST: Duration = Duration::from_secs(30);
 
 /// A placeholder has no volumes, and may be drawn to a node by the very pods that would go. Nothing shows
-/// which devices a victim would free.
+/// which devices a victim would free. A spread counts only the nodes that a remainder is pinned to, and so always holds.
 fn can_be_judged(pod: &HomePod) -> bool {
+    let spec = pod.spec.unpack();
     pod.claims.is_empty()
         && !pod.has_devices
-        && pod.spec.unpack()["affinity"]["podAffinity"][REQUIRED].items().is_empty()
+        && spec["affinity"]["podAffinity"][REQUIRED].items().is_empty()
+        && spec["topologySpreadConstraints"]
+            .items()
+            .iter()
+            .all(|it| it["whenUnsatisfiable"] != "DoNotSchedule")
 }
 
-/// Gives the UID of a remainder that has room. The turn's memo is the last plan that has failed.
+/// Gives the seal of a remainder that has room. The turn's memo is the last plan that has failed.
 pub fn seek(
     world: &OnCluster,
     turn: &mut Turn,
@@ -53,14 +58,19 @@ pub fn seek(
     let failed = digests.iter().position(|digest| Some(*digest) == *turn.memo());
     let untried = failed.map_or(0, |failed| failed + 1);
     if let Some(asked) = own(Share::Remainder) {
-        let digest = digests.iter().skip(untried).find(|digest| *asked.meta.key.name == name(**digest));
-        match digest {
-            Some(_) if asked.has_room() => {
+        let mut planned = digests.iter().zip(&plans).skip(untried);
+        let is_as_planned = |plan: &Plan| {
+            asked.node.as_deref().and_then(|node| plan.victims.get(node)) == Some(&asked.victims)
+        };
+        match planned.find(|(digest, _)| *asked.meta.key.name == name(**digest)) {
+            Some((_, plan)) if asked.has_room() && is_as_planned(plan) => {
                 let is_due = !is_unsettled || turn.held_for(&"unsettled", SETTLING);
-                return Ok(is_due.then(|| asked.meta.uid.clone()));
+                return Ok(is_due.then(|| asked.seal()));
             }
-            Some(_) if asked.is_viable() && asked.turned_away.is_none() => return Ok(None),
-            Some(digest) => *turn.memo() = Some(*digest),
+            Some(_) if asked.is_viable() && asked.node.is_none() && asked.turned_away.is_none() => {
+                return Ok(None);
+            }
+            Some((digest, _)) => *turn.memo() = Some(*digest),
             None => {}
         }
         confirm_unbound(world, turn, asked)?;

@@ -194,6 +194,10 @@ impl HomePod {
         metadata::at_home(&self.passed_on.unpack(), map)
     }
 
+    pub fn lacks_grace(&self) -> bool {
+        self.spec.unpack()["terminationGracePeriodSeconds"] == 0
+    }
+
     pub fn may_preempt(&self, other: &Self) -> bool {
         self.priority > other.priority
             && other.controller.as_deref() != Some("DaemonSet")

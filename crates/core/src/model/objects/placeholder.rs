@@ -3,8 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use base64::Engine as _;
+use base64::engine::general_purpose::STANDARD;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use sha2::{Digest, Sha256};
 
 use super::{HomePod, Owner};
 use crate::api::{Json, Key, Meta, Phase, annotation, clip, condition_of, label, marks};
@@ -100,12 +103,18 @@ impl Placeholder {
         self.is_viable() && self.node.is_some()
     }
 
+    /// What home records of a remainder, so that the remote cannot name other victims later.
+    pub fn seal(&self) -> Arc<str> {
+        let names: String = self.victims.iter().map(|it| format!("{}/{}\n", it.namespace, it.name)).collect();
+        format!("{}.{}", self.meta.uid, STANDARD.encode(Sha256::digest(names))).into()
+    }
+
     /// Whether it is the remainder with which this pod was bound.
     pub fn preempts_for(&self, pod: &HomePod) -> bool {
         self.is_remainder()
             && self.has_room()
             && self.pod_uid == pod.meta.uid
-            && pod.own("annotations")[marks::REMAINDER] == *self.meta.uid
+            && pod.own("annotations")[marks::REMAINDER] == *self.seal()
     }
 
     pub fn is_viable(&self) -> bool {
