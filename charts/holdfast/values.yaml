@@ -23,6 +23,8 @@ layout: suffixed
 # The home namespaces whose pods are taken, as in [shop, team-*]. Empty means all but kube-system.
 namespaces: []
 nodeLabels: {}
+# The labels that name the remote's node pools. Empty means the usual ones of the clouds and Karpenter.
+poolLabels: []
 onPartition: hold
 partitionReadiness: unready
 liqo: false

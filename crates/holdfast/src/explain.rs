@@ -7,6 +7,7 @@ use holdfast_core::api::{Json, Key, Kind, Query, condition_of};
 use holdfast_core::config::flags;
 use holdfast_core::model::HomePod;
 use holdfast_core::model::report::Explanation;
+use holdfast_core::naming::{is_virtual, pools};
 use holdfast_core::network::inquiry::Target;
 use holdfast_runtime::Connection;
 use serde_json::Value;
@@ -62,19 +63,22 @@ pub async fn run(args: Args) -> Result<()> {
 async fn explain(home: &Connection, object: &Value) -> Result<Explanation> {
     let (pod, node) = (HomePod::read(object), object["spec"]["nodeName"].text());
     let mut told = Explanation::of(&pod, node);
+    let host = if node.is_empty() {
+        Default::default()
+    } else {
+        get(home, Kind::Node, &Key::global(node)).await.unwrap_or_default()
+    };
+    let parent = pools::parent(&host);
     let (next, why) = if node.is_empty() {
         let verdict = condition_of(object, "PodScheduled")["message"].as_str();
         match told.places.is_empty() {
             true => ("wait for home's scheduler", verdict.unwrap_or("it has no node yet").into()),
             false => ("wait for room", "no place has taken it yet".into()),
         }
-    } else if get(home, Kind::Node, &Key::global(node))
-        .await
-        .is_ok_and(|node| !node.is_null() && !holdfast_core::naming::is_virtual(&node))
-    {
+    } else if !host.is_null() && !is_virtual(&host) && parent.is_none() {
         ("nothing", "it is on a real node, so holdfast has no part in it".into())
     } else {
-        match home.ask_agent(node, &format!("explain/{}", pod.meta.key)).await {
+        match home.ask_agent(parent.unwrap_or(node), &format!("explain/{}", pod.meta.key)).await {
             Ok(answer) => return Ok(serde_json::from_value(answer)?),
             Err(failure) => (
                 "not known",

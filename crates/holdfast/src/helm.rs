@@ -41,7 +41,7 @@ pub struct Chart<'a> {
     values: &'a Values,
     /// A file of values in the chart, and values that other flags stand for.
     pub preset: Option<String>,
-    pub switches: Vec<&'static str>,
+    pub switches: Vec<String>,
     /// Copies, since a pipe can be read only once.
     files: Vec<PathBuf>,
 }
@@ -107,7 +107,7 @@ impl<'a> Chart<'a> {
         for file in own.iter().filter(|file| file.exists()).chain(&preset).chain(&self.files) {
             helm.arg("--values").arg(file);
         }
-        let settings = self.switches.iter().copied().chain(values.settings.iter().map(String::as_str));
+        let settings = self.switches.iter().chain(&values.settings);
         helm.args(settings.map(|setting| format!("--set={setting}")));
         let literal =
             values.image.iter().map(|image| ("image", image.clone())).chain(release.fixed.iter().cloned());

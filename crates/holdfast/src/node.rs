@@ -52,6 +52,9 @@ pub struct Node {
     /// More labels for the Node
     #[arg(long, value_name = "KEY=VALUE", value_delimiter = ',', value_parser = flags::label)]
     node_labels: Vec<(String, String)>,
+    /// The labels that name the remote's node pools, each of which gets a Node [default: the clouds' and Karpenter's]
+    #[arg(long, value_name = "KEY", value_delimiter = ',', value_parser = flags::label_key)]
+    pool_label: Vec<String>,
     /// Follow the OffloadPolicies of namespaces
     #[arg(long)]
     policies: bool,
@@ -84,6 +87,7 @@ impl Node {
             self.layout.within().is_empty() || self.confined.is_none(),
             "the layout single needs only a Role; drop --confined"
         );
+        let usual = Config::new(&self.node_name, "");
         Ok(Config {
             instance: format!("{:08x}", fastrand::u32(..)),
             layout: self.layout.clone(),
@@ -103,7 +107,9 @@ impl Node {
             liqo: self.liqo,
             isolated: self.isolated,
             private_ranges: self.private_ranges.clone(),
-            ..Config::new(&self.node_name, "")
+            pool_labels: if self.pool_label.is_empty() { &usual.pool_labels } else { &self.pool_label }
+                .clone(),
+            ..usual
         })
     }
 }

@@ -51,6 +51,9 @@ pub struct Args {
     /// The addresses that home shows for this node's pods [default: as before, or a free /18 of 198.18.0.0/15]
     #[arg(long, value_name = "CIDR", value_parser = flags::pod_range)]
     pod_range: Option<Ipv4Net>,
+    /// The labels that name the remote's node pools, each of which gets a Node [default: as before, or the clouds' and Karpenter's]
+    #[arg(long, value_name = "KEY", value_delimiter = ',', value_parser = flags::label_key)]
+    pool_label: Vec<String>,
     /// Replace the agent's credential and the pod network's keys, and revoke all earlier ones once the agent uses it
     #[arg(long, conflicts_with = "dry_run")]
     rotate: bool,
@@ -100,7 +103,10 @@ fn parse_dial_home(text: &str) -> Result<(&'static str, String), String> {
 pub async fn run(args: Args) -> Result<()> {
     let mut chart = Chart::unpack("holdfast", &args.values)?;
     chart.preset.clone_from(&args.preset);
-    chart.switches.extend(args.liqo.then_some("liqo=true"));
+    chart.switches.extend(args.liqo.then(|| "liqo=true".into()));
+    chart
+        .switches
+        .extend(args.pool_label.first().map(|_| format!("poolLabels={{{}}}", args.pool_label.join(","))));
     let needs_home = args.half != Some(Half::Remote) && !(args.dry_run && args.home_id.is_some());
     let home = if needs_home { Some(args.clusters.home.open().await?) } else { None };
     let remote = match args.half {

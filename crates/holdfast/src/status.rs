@@ -9,7 +9,7 @@ use holdfast_core::config::flags;
 use holdfast_core::config::flags::parse_node_name;
 use holdfast_core::model::HomePod;
 use holdfast_core::model::fleet::Summary;
-use holdfast_core::model::report::{POD_STATES, Place, Report, count_states};
+use holdfast_core::model::report::{POD_STATES, Place, PoolUse, Report, count_states};
 use holdfast_core::ops::checkup::{Check, Grade, network};
 use holdfast_runtime::Connection;
 use holdfast_runtime::preflight::explain;
@@ -22,6 +22,7 @@ use crate::output;
 use crate::output::{Output, UNWELL, time_left};
 
 const MOST_WAITING: usize = 20;
+const GIB: f64 = (1 << 30) as f64;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -51,6 +52,7 @@ struct Status {
     leader: Option<String>,
     remote: Value,
     capacity: Value,
+    pools: Vec<PoolUse>,
     pods: BTreeMap<String, usize>,
     twins: Option<usize>,
     orphans: Option<usize>,
@@ -151,6 +153,7 @@ async fn gather(home: &Connection, node: &Value, namespace: &str) -> Result<Stat
         remote: annotations[marks::REMOTE_ID].clone(),
         capacity: node["status"]["allocatable"].clone(),
         pods: count_states(found.pods.iter()),
+        pools: known.pools,
         twins: known.twins,
         orphans: known.orphans,
         brake: holds(node, marks::ORPHANS_HELD),
@@ -192,6 +195,11 @@ fn print(all: &[Status], now: Timestamp, wide: bool) {
         let node = &status.node;
         Some(format!("{node}: {machines}, of which {warm} warm, at {hourly_cost:.4} an hour{unpriced}"))
     });
+    let pools =
+        all.iter().flat_map(|status| &status.pools).map(|PoolUse { node, nodes, used, room, .. }| {
+            format!("{node}: {nodes} nodes; used {}; room {}", amounts(used), amounts(room))
+        });
+    output::section("Pools:", &pools.collect::<Vec<_>>());
     output::section("Machines:", &fleets.collect::<Vec<_>>());
     let paths = all
         .iter()
@@ -202,6 +210,21 @@ fn print(all: &[Status], now: Timestamp, wide: bool) {
         notes.map(move |note| format!("{}: {note}", status.node))
     });
     output::section("Notes:", &notes.collect::<Vec<_>>());
+}
+
+/// The CPUs, the memory and the extended resources of a list.
+fn amounts(list: &Value) -> String {
+    let usual = [("cpu", "", 1.0), ("memory", "Gi", GIB)]
+        .map(|(name, suffix, unit)| format!("{name} {}{suffix}", amount(list, name, unit).unwrap_or(0.0)));
+    let extended = list.entries().filter(|(name, _)| name.contains('/'));
+    let extended = extended.map(|(name, count)| format!("{name} {}", count.text()));
+    usual.into_iter().chain(extended).collect::<Vec<_>>().join(", ")
+}
+
+/// To one decimal place.
+fn amount(list: &Value, resource: &str, unit: f64) -> Option<f64> {
+    quantity::parse(list[resource].text())
+        .map(|thousandths| (thousandths as f64 / unit / 100.0).round() / 10.0)
 }
 
 fn describe(network: &network::Summary) -> String {
@@ -220,10 +243,7 @@ fn describe(network: &network::Summary) -> String {
 fn row(status: &Status, now: Timestamp) -> Vec<String> {
     let or_dash = |text: Option<String>| text.filter(|text| !text.is_empty()).unwrap_or("-".into());
     let left = |moment: &Option<Value>| time_left(moment.as_ref().and_then(Timestamp::parse), now);
-    let amount = |resource: &str, unit: f64| {
-        quantity::parse(status.capacity[resource].text())
-            .map(|thousandths| (thousandths as f64 / unit / 100.0).round() / 10.0)
-    };
+    let amount = |resource, unit| amount(&status.capacity, resource, unit);
     let counts = POD_STATES.iter().filter_map(|state| {
         status.pods.get(*state).filter(|count| **count > 0).map(|count| format!("{count} {state}"))
     });
@@ -234,7 +254,7 @@ fn row(status: &Status, now: Timestamp) -> Vec<String> {
         status.link.into(),
         or_dash(status.leader.clone()),
         or_dash(amount("cpu", 1.0).map(|cores| cores.to_string())),
-        or_dash(amount("memory", f64::from(1 << 30)).map(|size| format!("{size}Gi"))),
+        or_dash(amount("memory", GIB).map(|size| format!("{size}Gi"))),
         or_dash(Some(counts.collect::<Vec<_>>().join(", "))),
         or_dash(status.orphans.map(|count| count.to_string())),
         if status.brake { "on" } else { "off" }.into(),

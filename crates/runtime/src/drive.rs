@@ -149,8 +149,7 @@ pub async fn drive_nodes<C: Core>(
                 Output::Watch(watch) => {
                     let Some((connection, gate)) = sides.get(&watch.side).cloned() else { continue };
                     let whose = watch.node.clone().or(node.as_ref().map(|(name, _)| name.clone()));
-                    let (feed, events) =
-                        ((watch.side, watch.kind, watch.namespace.clone(), whose), events.clone());
+                    let (feed, events) = ((watch.feed(), whose), events.clone());
                     let task = chores.spawn(async move {
                         drop(gate.read().await);
                         watch::run(&connection, watch, events).await;

@@ -11,6 +11,7 @@ use crate::chores::DEAD_NODE;
 use crate::machines::mishaps::{Mishap, condemn_orphans};
 use crate::names::{ACCOUNT, CLAIM, NAMESPACE, NODE, SECRET, SERVICE, TOKEN, claim_in, widget};
 use crate::objects::{home_of, is_final, is_ours, is_terminating, pod_of, uid};
+use crate::pools;
 use crate::reach::Case;
 use crate::server::Guarded;
 use crate::stage::Stage;
@@ -83,6 +84,9 @@ pub enum Act {
     DeleteEmptyNamespace,
     DeleteNode,
     OutOfService(bool),
+    /// Gives a pool of the remote's a node, or takes that away.
+    ScalePool(&'static str, bool),
+    DeletePoolNode(&'static str),
     /// The container exits by itself, with this code.
     Finish(&'static str, u8),
     EvictTwin(&'static str),
@@ -173,7 +177,9 @@ impl Act {
                     stage.create(home, Kind::StorageClass, &Key::global(CLAIM), class);
                     stage.create(home, Kind::Claim, &at_home(CLAIM), json!({"spec": spec}));
                 }
-                stage.create(home, Kind::Pod, &at_home(name), pod(shape));
+                let mut pod = pod(shape);
+                pod.slot("spec").set("nodeName", pools::schedule(stage));
+                stage.create(home, Kind::Pod, &at_home(name), pod);
             }
             Self::CreateCrowd(shape) => {
                 Self::CreatePod("a", shape).change(stage, namespace);
@@ -229,6 +235,8 @@ impl Act {
             Self::DeleteEmptyNamespace if !pods(stage).is_empty() => {}
             Self::DeleteEmptyNamespace => stage.delete(home, Kind::Namespace, &Key::global(namespace), None),
             Self::DeleteNode => stage.delete(home, Kind::Node, &node, None),
+            Self::ScalePool(pool, has_node) => pools::scale(stage, pool, has_node),
+            Self::DeletePoolNode(pool) => stage.delete(home, Kind::Node, &pools::node_of(pool), None),
             Self::OutOfService(on) => stage.edit(home, Kind::Node, &node, |node| {
                 let taint = json!({"key": "node.kubernetes.io/out-of-service", "effect": "NoSchedule"});
                 let others = node["spec"]["taints"].items().iter().filter(|other| **other != taint).cloned();

@@ -13,6 +13,7 @@ pub mod names;
 pub mod network;
 pub mod objects;
 pub mod places;
+pub mod pools;
 pub mod promises;
 pub mod reach;
 mod run;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use holdfast_core::Config;
-use holdfast_core::api::Side;
+use holdfast_core::api::{Instant, Side};
 use holdfast_core::config::{Layout, OnPartition, Readiness};
 use holdfast_core::model::{Class, Mode, Verdict};
 use strum::{IntoStaticStr, VariantArray, VariantNames};
@@ -12,6 +12,7 @@ use strum::{IntoStaticStr, VariantArray, VariantNames};
 use crate::acts::{Act, Restarts, Shape};
 use crate::machines::mishaps::Mishap;
 use crate::names::{KEEPER, NAMESPACES, OPERATOR};
+use crate::pools::POOLS;
 use crate::server::Guarded;
 
 #[derive(Clone, Copy, Debug)]
@@ -148,6 +149,25 @@ impl Weather {
 
     pub fn new_pod(&self, random: &mut Rng) -> Act {
         Act::CreatePod(self.names[random.usize(..self.names.len())], self.shape(random))
+    }
+
+    /// Pools that come and go until `end`, and pods that come once their Nodes are there.
+    pub fn pools(&self, random: &mut Rng, end: Instant) -> Vec<(Instant, Act)> {
+        let mut acts = vec![(Instant(0), Act::ScalePool(POOLS[0], true))];
+        for _ in 0..random.u8(2..8) {
+            let (pool, at) = (POOLS[random.usize(..2)], Instant(random.u64(300..end.0 + 3000)));
+            let name = self.names[random.usize(..self.names.len())];
+            match random.u8(..5) {
+                0 | 1 => acts.push((at, Act::ScalePool(pool, random.u8(..3) > 0))),
+                2 => acts.push((at, Act::DeletePoolNode(pool))),
+                // A namesake, perhaps on another Node.
+                _ => acts.extend([
+                    (at, Act::ForceDeletePod(name)),
+                    (Instant(at.0 + 1), Act::CreatePod(name, self.shape(random))),
+                ]),
+            }
+        }
+        acts
     }
 
     pub fn shape(&self, random: &mut Rng) -> Shape {

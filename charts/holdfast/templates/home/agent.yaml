@@ -30,6 +30,7 @@
   (print "--cluster-domain=" .Values.clusterDomain)
   (print "--remote-cluster-domain=" .Values.remoteClusterDomain) }}
 {{- with .Values.namespaces }}{{ $args = append $args (print "--namespaces=" (join "," .)) }}{{ end }}
+{{- with .Values.poolLabels }}{{ $args = append $args (print "--pool-label=" (join "," .)) }}{{ end }}
 {{- with .Values.reflect }}{{ $args = append $args (print "--reflect=" (join "," .)) }}{{ end }}
 {{- range $key, $value := .Values.nodeLabels }}{{ $args = append $args (printf "--node-labels=%s=%s" $key $value) }}{{ end }}
 {{- with .Values.dns.clusterIP }}{{ $args = append $args (print "--remote-dns=" .) }}{{ end }}

@@ -68,18 +68,24 @@ spec:
     - name: closed
       expression: request.namespace in ['{{ $namespace }}'{{ if not (has "kube-system" .Values.namespaces) }}, 'kube-system'{{ end }}]
   validations:
-    - message: the agent may write only its own Node and Lease
-      expression: "!(variables.kind in ['Node', 'Lease']) || variables.both.all(one, one.metadata.name == '{{ $node }}')"
+    - message: the agent may write only its own Node and Lease, and those of its pools
+      expression: >-
+        !(variables.kind in ['Node', 'Lease']) || variables.both.all(one, one.metadata.name == '{{ $node }}' ||
+        (one.metadata.name.startsWith('{{ $node }}.pool-') &&
+        (variables.kind == 'Lease' || one.metadata.?annotations[?'holdfast.dev/applied'].hasValue())))
     - message: the agent may write only the pods of its own node, say why one with no node waits, and remove its own gate
       expression: >-
-        variables.kind != 'Pod' || oldObject.spec.?nodeName.orValue('') == '{{ $node }}' || (
+        variables.kind != 'Pod' || oldObject.spec.?nodeName.orValue('') == '{{ $node }}' ||
+        oldObject.spec.?nodeName.orValue('').startsWith('{{ $node }}.pool-') || (
         !has(oldObject.spec.nodeName) && object != null && (request.?subResource.orValue('') == 'status' ? variables.answers : variables.ungates))
     - message: the agent may change only the conditions and the capacity of a claim
       expression: >-
         variables.kind != 'PersistentVolumeClaim' || (!variables.marked &&
         variables.both.all(one, one.status.all(field, field in ['conditions', 'capacity'] || object.status[?field] == oldObject.status[?field])))
     - message: the agent may bind pods only to its own node
-      expression: variables.kind != 'Binding' || (object.target.name == '{{ $node }}' && !variables.closed)
+      expression: >-
+        variables.kind != 'Binding' || (!variables.closed &&
+        (object.target.name == '{{ $node }}' || object.target.name.startsWith('{{ $node }}.pool-')))
     # An Eviction does not show its pod.
     - message: the agent may evict only by UID, with the pod's own grace period, and where pods run both at home and on its node
       expression: >-

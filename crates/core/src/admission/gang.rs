@@ -13,7 +13,7 @@ use super::here::Verdict;
 use super::home;
 use super::order::{self, Answer, Steering};
 use super::placing::{Candidate, LINGER, PATIENCE, Placing, bid, ungate};
-use crate::api::{Json, Key, Kind, Phase, Query, Request, Side, fingerprint, is_terminating, marks};
+use crate::api::{Json, Kind, Phase, Query, Request, Side, fingerprint, is_terminating, marks};
 use crate::engine::{Flow, Group, Halt, Turn, patiently};
 use crate::model::{Gang, GangBid, HOME, Rebids, Scheduling, Size, Stake, Unbound, World};
 
@@ -140,8 +140,7 @@ impl Ganging<'_> {
         let is_live = |pod: &&Value| !is_terminating(pod) && !Phase::read(&pod["status"]).is_final();
         let is_member = |pod: &&Value| Gang::of(&gang.namespace, pod).is_some_and(|(its, _)| its == *gang);
         let place_of = |pod: &Value| match pod["spec"]["nodeName"].as_str() {
-            Some(node) if world.home.siblings.last_known(&Key::global(node)).is_some() => Some(node.into()),
-            Some(_) => Some(HOME.into()),
+            Some(node) => Some(world.home.sibling_for(node).map_or(HOME.into(), Arc::clone)),
             None if !pod["spec"]["schedulingGates"].items().is_empty() => None,
             None => pod["metadata"]["annotations"][marks::PLACE].as_str().map(Arc::from),
         };

@@ -7,11 +7,12 @@ use serde_json::{Value, json};
 use super::order::Answer;
 use super::placing::{PATIENCE, Placing, bid, bind, ungate};
 use super::reserver::{Ask, Room};
+use super::wishes::Wishes;
 use super::{home, limits};
 use crate::api::{Json, Key, clip, marks};
 use crate::engine::{Flow, Halt, patiently};
 use crate::model::{DELETION_COST, HOME, HomePod, Scheduling, Stake, Unbound};
-use crate::spec::{beyond, tolerations};
+use crate::spec::tolerations;
 
 /// A scheduler looks at a pod again as soon as room comes free. While a twin takes over from its placeholder, their
 /// room counts twice, and the longer of these passes before a lack of room is believed.
@@ -35,12 +36,14 @@ impl Answer {
     }
 }
 
-impl Placing<'_, '_> {
-    /// What the pod asks of the remote's nodes, unless this Node's own labels rule it out.
+impl<'a> Placing<'a, '_> {
+    /// What the pod asks of the remote's nodes, unless the labels of this Node and of its pool Nodes rule it out.
     fn terms(&self, spec: &Value) -> Flow<Option<Vec<Value>>> {
-        let (world, passes_on) = (self.here.world, self.here.reserver.is_some());
-        let node = patiently(PATIENCE, || world.node.get())?.ok_or(Halt::Wait)?;
-        Ok(beyond(spec, &world.config.node, node.whole["metadata"]["labels"].clone(), passes_on))
+        Ok(self.wishes(spec)?.map(|wishes| wishes.terms))
+    }
+
+    fn wishes(&self, spec: &Value) -> Flow<Option<Wishes<'a>>> {
+        patiently(PATIENCE, || Wishes::of(self.here.world, spec, self.here.reserver.is_some()))
     }
 
     fn unsuitable(&self, pod: &HomePod) -> Flow<Option<String>> {
@@ -50,8 +53,11 @@ impl Placing<'_, '_> {
         if !tolerations::admits(&node.whole["spec"], &tolerated) || world.node.is_unpeering() {
             return Ok(Some("the node is cordoned, or has a taint that the pod does not tolerate".into()));
         }
-        if self.terms(&spec)?.is_none() {
+        let Some(wishes) = self.wishes(&spec)? else {
             return Ok(Some("the node does not match the pod's node selector or affinity".into()));
+        };
+        if wishes.are_cordoned() {
+            return Ok(Some("the Node of each pool that it asks for is cordoned".into()));
         }
         match (self.here.refusal)(pod, &spec) {
             Some(why) => Ok(Some(why.to_string())),
@@ -92,7 +98,7 @@ impl Placing<'_, '_> {
         let verdict = self.ask(pods, is_gang)?;
         match verdict {
             Verdict::Fits => self.give_way(pods)?,
-            _ => self.rebids.yielded = pods.first().map(|first| (first.pod.meta.key.clone(), None)),
+            _ => self.forget_rounds(pods),
         }
         Ok(verdict)
     }
@@ -184,7 +190,10 @@ impl Placing<'_, '_> {
         if pod.scheduling == Scheduling::Held {
             return ungate(self.turn, pod, Some(own));
         }
-        let terms = self.terms(&pod.pod.spec.unpack())?.filter(|terms| !terms.is_empty());
+        let wishes = self.wishes(&pod.pod.spec.unpack())?;
+        let found = self.here.reserver.and_then(|reserver| reserver.pool_for(&pod.pod));
+        let node = wishes.as_ref().and_then(|wishes| wishes.pool_node(found)).unwrap_or(own);
+        let terms = wishes.map(|wishes| wishes.terms).filter(|terms| !terms.is_empty());
         let mut annotations = Value::Null;
         annotations.set(marks::REMOTE_AFFINITY, terms.map(|terms| json!(terms).to_string()));
         // A ReplicaSet removes the cheapest first.
@@ -206,6 +215,6 @@ impl Placing<'_, '_> {
             Some(_) => "where pods of a lower priority will make room for it",
             None => "the first place in its order that has room",
         };
-        bind(self.turn, pod, own, annotations, format!("bound to {own}, {why}"))
+        bind(self.turn, pod, node, annotations, format!("bound to {node}, {why}"))
     }
 }

@@ -43,7 +43,8 @@ pub(super) fn lack(here: &Candidate, policy: &OffloadPolicy, pods: &[&Unbound]) 
         return None;
     }
     let allocatable = Resources::read(&node.last_known()?.whole["status"]["allocatable"]);
-    let left = left(world, allocatable, node.pods.values(), node.bids.firm(), pods);
+    let own = node.pods.values().filter(|pod| pod.pool.is_none());
+    let left = left(world, allocatable, own, node.bids.firm(), pods);
     wanted.lacks(&left).map(|resource| format!("the node has too little {resource}"))
 }
 

@@ -16,6 +16,7 @@ mod priority;
 mod reserver;
 mod single;
 pub mod steering;
+mod wishes;
 
 pub use drift::drift_back;
 pub use gang::place_gang;

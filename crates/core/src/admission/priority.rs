@@ -68,6 +68,19 @@ impl Placing<'_, '_> {
         self.stand_aside(pods, key, below)
     }
 
+    /// For pods that lack room. Who has gone first still counts while the room that came free is being handed down.
+    pub(super) fn forget_rounds(&mut self, pods: &[&Unbound]) {
+        let bids = &self.here.world.node.bids;
+        let Some(first) = pods.first().map(|it| &it.pod.meta.key).filter(|it| bids.yielded.get(it).is_some())
+        else {
+            return;
+        };
+        let is_own = |key: &Key| pods.iter().any(|it| it.pod.meta.key == *key);
+        if bids.round.get().is_none() && !self.here.reserver.is_some_and(|it| it.is_contested(&is_own)) {
+            self.rebids.yielded = Some((first.clone(), None));
+        }
+    }
+
     /// Whether a round that began after `since` is for this pod's sake.
     pub(super) fn is_invited(&self, pod: &Unbound, since: Instant) -> bool {
         let round = self.here.world.node.bids.round.get().as_ref();

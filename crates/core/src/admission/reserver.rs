@@ -24,6 +24,9 @@ pub trait Reserver {
 
     fn has_room_for(&self, pod: &HomePod) -> bool;
 
+    /// The Node of the pool in which the pod has its room.
+    fn pool_for(&self, pod: &HomePod) -> Option<&Arc<str>>;
+
     /// Whether any of these pods has a placeholder, with or without room.
     fn has_placeholder(&self, is_one: &dyn Fn(&Key) -> bool) -> bool;
 

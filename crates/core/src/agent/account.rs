@@ -119,13 +119,14 @@ impl<B: Backend> Accountable for Running<B> {
             brake: world.remote.orphans.brake().map(|brake| <&str>::from(brake).into()),
             backlog: self.engine.backlog(),
             token_expiry: self.backend.token_expiry(world).map(|at| at.0 / 1000),
+            pools: self.backend.pool_use(world),
             ..Report::default()
         }
     }
 
     fn explain(&self, home: &Home, now: Instant, key: &Key) -> Option<Explanation> {
         let (world, pod) = (&self.world(home), self.world(home).node.pods.last_known(key)?);
-        let mut told = Explanation::of(pod, &world.config.node);
+        let mut told = Explanation::of(pod, pod.pool.as_ref().unwrap_or(&world.config.node));
         told.known = self.knowledge(home, pod);
         let mut turn = self.engine.rehearsal(&Subject::Pod(key.clone()), now);
         told.next = match pod::decide(world, &self.backend, &mut turn, key) {

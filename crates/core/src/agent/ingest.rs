@@ -6,7 +6,8 @@ use super::running::Running;
 use crate::api::{Action, Id, Instant, Kind, Level, Measure, Meta, Outcome, Output, Patch, Side, WatchEvent};
 use crate::backend::{Backend, Subject};
 use crate::engine::{Answered, Change, Changes, Filed, Transition, Update, Via};
-use crate::model::{Addresses, Carrier, Home, HomePod, Volume, how_to_resume};
+use crate::model::{Addresses, Carrier, Home, HomePod, PoolNode, Volume, how_to_resume};
+use crate::naming::pools;
 
 /// What a reply means for the view of home.
 pub enum Heard {
@@ -45,7 +46,7 @@ impl<B: Backend> Ingesting for Running<B> {
         if let Some(rewound) = self.lease.reply(now, id, outcome, wire) {
             return rewound.then_some(Heard::Rewound);
         }
-        (!wire.event_answered(id)).then_some(())?;
+        (!wire.event_answered(id) && !self.heartbeats.reply(id, outcome)).then_some(())?;
         let answered = self.engine.reply(now, id, outcome);
         self.at_desk(home, now, |backend, desk| backend.replied(desk, id, answered.as_ref(), outcome));
         let answered = answered?;
@@ -74,6 +75,7 @@ impl<B: Backend> Ingesting for Running<B> {
             }
             (Kind::Lease, Update::Gone(_)) => return self.lease.abandon(),
             (Kind::Node, _) => self.file_node(update),
+            (Kind::PoolNode, _) => self.file_pool(home, now, update),
             (Kind::Pod, _) => self.file_pods(home, now, update),
             (Kind::Volume, _) => self.node.volumes.file(update, changes, |volume| Volume::read(volume)),
             (Kind::Gateway, _) => {
@@ -88,6 +90,7 @@ impl<B: Backend> Ingesting for Running<B> {
         for filed in filed {
             let subject = match kind {
                 Kind::Pod => Some(Subject::Pod(filed.key.clone())),
+                Kind::PoolNode => Some(Subject::Pool(filed.key.name.clone())),
                 Kind::Unbound => Some(Subject::Unbound(filed.key.clone())),
                 Kind::Namespace if self.config.policies => Some(Subject::Steering(filed.key.name.clone())),
                 _ => None,
@@ -99,6 +102,7 @@ impl<B: Backend> Ingesting for Running<B> {
 
     fn home_changed(&mut self, transition: Transition) {
         self.lease.abandon();
+        self.heartbeats = Default::default();
         if transition == Transition::Rewound {
             self.remote.orphans.set_rewound(true, &mut self.changes);
         }
@@ -153,6 +157,15 @@ impl<B: Backend> Running<B> {
         filed
     }
 
+    fn file_pool(&mut self, home: &Home, now: Instant, update: Update) -> Vec<Filed> {
+        let own = &self.config.node;
+        let pool = if let Update::Present(_, object) = update { pools::own(own, object) } else { None };
+        self.node.pods.follow_pools(update, pool.as_ref(), &mut self.changes);
+        let filed = self.node.pools.file(update, &mut self.changes, |object| PoolNode::read(own, object));
+        self.at_desk(home, now, |_, desk| desk.refile_pods(update, &[]));
+        filed
+    }
+
     /// A pod that a list has brought may have waited for any time, so it is not timed.
     fn time_start(&mut self, now: Instant, update: Update, Change { old, new }: &Change<HomePod>) {
         let is_waiting = |pod: &&Arc<HomePod>| !pod.started;
@@ -176,6 +189,8 @@ impl<B: Backend> Running<B> {
         }
         let changed = self.node.pods.take(update, &mut self.changes, |object| {
             let mut pod = HomePod::adapted(home.liqo, object);
+            pod.pool =
+                object["spec"]["nodeName"].as_str().filter(|it| **it != *self.config.node).map(Into::into);
             self.backend.judge(&self.config, &mut pod, &object["spec"]);
             Some(pod)
         });

@@ -24,6 +24,7 @@ use crate::backend::machines::Machines;
 use crate::config::Config;
 use crate::engine::{Changes, Transition, Update, Watcher, Wire};
 use crate::model::{Cluster, Home};
+use crate::naming::pools;
 
 #[derive(Clone, Hash)]
 pub struct Agent {
@@ -168,6 +169,9 @@ impl Agent {
 
     fn file(&mut self, now: Instant, node: Option<&str>, kind: Kind, update: Update) {
         if let Some(node) = node {
+            if let (Kind::PoolNode, Update::Present(_, object)) = (kind, update) {
+                pools::own(node, object).inspect(|pool| self.home.watcher.watch_pool(Some(node), pool));
+            }
             self.with_member(node, |member, home| member.file_own(home, now, kind, update));
         } else {
             let filed = self.home.file(kind, update, &mut self.changes);

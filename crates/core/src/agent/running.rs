@@ -7,6 +7,7 @@ use crate::backend::{Backend, Desk, Subject};
 use crate::config::Config;
 use crate::engine::{Changes, Engine, Watcher};
 use crate::model::{Home, Remote, Unbound, VirtualNode, World};
+use crate::node::heartbeats::Heartbeats;
 use crate::node::lease::{self, Lease};
 
 /// What a Node needs to have watched at home.
@@ -15,6 +16,7 @@ pub fn watches(backend: &impl Backend, config: &Config) -> Watcher {
     let home = Watcher::new(Side::Home, Some(config.home_id.clone()))
         .watching_for(node, Kind::Lease, lease::NAMESPACE, Query::named(node))
         .watching_for(node, Kind::Node, "", Query::named(node))
+        .watching_for(node, Kind::PoolNode, "", Query::pools_of(node))
         .watching_for(node, Kind::Pod, "", Query::on_node(node));
     if config.stand_in {
         return home;
@@ -39,6 +41,7 @@ pub struct Running<B: Backend> {
     pub engine: Engine<Subject<B::Subject>>,
     pub changes: Changes,
     pub lease: Lease,
+    pub heartbeats: Heartbeats,
     /// When each pod came that has not started.
     pub arrivals: BTreeMap<Key, Instant>,
     pub next_tidy: Instant,
@@ -55,6 +58,7 @@ impl<B: Backend> Running<B> {
             remote: backend.remote(&config),
             changes: Changes::default(),
             lease: Lease::new(&config),
+            heartbeats: Heartbeats::default(),
             arrivals: BTreeMap::new(),
             next_tidy: Instant::default(),
             disconnected: false,

@@ -55,7 +55,9 @@ impl<B: Backend> Running<B> {
         let flow = match subject {
             Subject::Pod(key) => pod::decide(world, backend, turn, key),
             Subject::Node if stand_in => node::decide(world, &Offering::default(), turn),
+            Subject::Pool(name) if stand_in => node::pool::decide(world, None, turn, name),
             _ if stand_in => Ok(()),
+            Subject::Pool(name) => node::pool::decide(world, backend.pool_offering(world, name), turn, name),
             Subject::Node => node::decide(world, &backend.offering(world), turn),
             Subject::Backend(own) => backend.decide(world, turn, own, &mut self.changes),
             Subject::Unbound(key) => {
@@ -77,13 +79,21 @@ impl<B: Backend> Running<B> {
         };
         self.node.bids.take(rebids, &mut self.changes);
         let needs = if stand_in { Vec::new() } else { self.backend.needs(&self.world(home), subject) };
+        let pools = match subject {
+            Subject::Node if !stand_in => {
+                let world = &self.world(home);
+                node::pool::missing(world, turn, || self.backend.pool_nodes(world))
+            }
+            _ => Vec::new(),
+        };
         let gang = match subject {
             Subject::Unbound(key) => {
                 home.unbound.last_known(key).and_then(|pod| Some(Subject::Gang(pod.gang.clone()?.0)))
             }
             _ => None,
         };
-        (flow, needs.into_iter().map(Subject::Backend).chain(gang).collect())
+        let needs = needs.into_iter().map(Subject::Backend).chain(pools.into_iter().map(Subject::Pool));
+        (flow, needs.chain(gang).collect())
     }
 
     /// `holdfast unpeer` goes on once the Lease is given up, so no write may still be under way then.
@@ -105,6 +115,12 @@ impl<B: Backend> Deciding for Running<B> {
             let time = home.clock.at(now);
             self.lease.poll(now, time, self.node.last_known().map(|node| &node.meta), &mut self.engine.wire);
             self.engine.wire.send_events(&self.config.node, time);
+        }
+        if self.leads(home, now) {
+            let holder = &self.config.node;
+            self.heartbeats.poll(now, home.clock.at(now), holder, &self.node.pools, &mut self.engine.wire);
+        } else {
+            self.heartbeats = Default::default();
         }
         if self.engine.set_running(self.leads(home, now)) {
             self.node.bids = Bids::default();
@@ -146,7 +162,13 @@ impl<B: Backend> Deciding for Running<B> {
     fn deadline(&self, home: &Home) -> Instant {
         let lease = self.lease.deadline().filter(|_| self.tends_lease(home));
 
-        let rest = [lease, self.engine.deadline(), self.backend.deadline(), self.node.path.deadline()];
+        let rest = [
+            lease,
+            self.heartbeats.deadline(),
+            self.engine.deadline(),
+            self.backend.deadline(),
+            self.node.path.deadline(),
+        ];
         rest.into_iter().flatten().fold(self.remote.watcher.deadline(), Instant::min)
     }
 

@@ -72,6 +72,13 @@ pub struct Watch {
     pub start: Start,
 }
 
+impl Watch {
+    /// A watch takes the place of an earlier one that is of the same feed.
+    pub fn feed(&self) -> impl Ord + use<> {
+        (self.side, self.kind, self.namespace.clone(), self.node.clone(), self.query.field.clone())
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Lane {
     /// Heartbeats and probes, which must never queue behind anything.

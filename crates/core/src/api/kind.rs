@@ -80,6 +80,8 @@ pub enum Kind {
     // A side has one watch for each kind and namespace, so a second view of a resource is a kind of its own.
     /// Home's virtual Nodes.
     Sibling,
+    /// Those that stand for one remote's node pools.
+    PoolNode,
     /// Home's pods that have no node yet.
     Unbound,
     /// The pods that take up room on real nodes: at home all, and on the remote those that are not this home's.
@@ -109,7 +111,7 @@ impl Kind {
         const RBAC: &str = "rbac.authorization.k8s.io";
         match self {
             Self::Lease => ("coordination.k8s.io", "leases", "Lease"),
-            Self::Node | Self::Sibling | Self::Host => ("", "nodes", "Node"),
+            Self::Node | Self::Sibling | Self::PoolNode | Self::Host => ("", "nodes", "Node"),
             Self::Namespace => ("", "namespaces", "Namespace"),
             Self::Pod | Self::Unbound | Self::Neighbour | Self::Resident | Self::Gateway => {
                 ("", "pods", "Pod")
@@ -201,7 +203,7 @@ impl Kind {
     /// The kind that this one is a view of.
     pub fn stored(self) -> Self {
         match self {
-            Self::Sibling | Self::Host => Self::Node,
+            Self::Sibling | Self::PoolNode | Self::Host => Self::Node,
             Self::Unbound | Self::Neighbour | Self::Resident | Self::Gateway => Self::Pod,
             Self::Resolver => Self::Service,
             other => other,

@@ -92,6 +92,11 @@ pub const POD_REACHABLE: &str = "holdfast.dev/RemoteReachable";
 
 /// On the Node: the percentage of the remote that the operator gave it.
 pub const SHARE: &str = "holdfast.dev/share";
+/// Label of a pool Node: its pool's name. As a taint, it has the scheduler prefer the peering's own Node.
+pub const POOL: &str = "holdfast.dev/pool";
+/// On a pool Node: what its pool's nodes last had in common, and which of its labels and taints the agent has set.
+pub const POOL_SHAPE: &str = "holdfast.dev/pool-shape";
+pub const APPLIED: &str = "holdfast.dev/applied";
 /// On the Node and on a volume: the UID of the remote's `kube-system`.
 pub const REMOTE_ID: &str = "holdfast.dev/remote-id";
 pub const FINALIZER: &str = "holdfast.dev/protect-pods";

@@ -55,6 +55,11 @@ impl Query {
         Self::by_field("spec.nodeName", node)
     }
 
+    /// The Nodes that stand for the pools behind a virtual Node.
+    pub fn pools_of(node: &Arc<str>) -> Self {
+        Self::default().label(super::marks::NODE, node).with_label(super::marks::POOL)
+    }
+
     pub fn metadata(self) -> Self {
         Self { metadata_only: true, ..self }
     }

@@ -14,6 +14,8 @@ use crate::model::{Gang, Home, Remote, Twin, VirtualNode, World};
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Subject<S> {
     Node,
+    /// By the name of its Node.
+    Pool(Arc<str>),
     Backend(S),
     Pod(Key),
     /// By the twin's key.
@@ -27,7 +29,7 @@ pub enum Subject<S> {
 impl<S: engine::Subject> engine::Subject for Subject<S> {
     fn share(&self) -> Option<&Arc<str>> {
         match self {
-            Self::Node => None,
+            Self::Node | Self::Pool(_) => None,
             Self::Backend(own) => own.share(),
             Self::Pod(key) | Self::Orphan(key) | Self::Unbound(key) => Some(&key.namespace),
             Self::Steering(namespace) | Self::Gang(Gang { namespace, .. }) => Some(namespace),
@@ -110,8 +112,8 @@ impl<S: engine::Subject> Desk<'_, S> {
             let twins: Vec<Key> = self.remote.twins_named(key).map(|twin| twin.meta.key.clone()).collect();
             twins.iter().for_each(|twin| self.refile(twin));
         }
-        if let Update::Synced(all, _) = update {
-            self.refile_all(all);
+        if let Update::Synced(..) = update {
+            self.refile_all(&Arc::default());
         }
     }
 

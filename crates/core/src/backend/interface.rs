@@ -1,7 +1,9 @@
 //! What an agent asks of wherever twins run, besides what a pod's life cycle asks.
 
+use std::collections::BTreeSet;
 use std::fmt::Debug;
 use std::hash::Hash;
+use std::sync::Arc;
 
 use serde_json::Value;
 
@@ -11,8 +13,10 @@ use crate::api::{Id, Instant, Kind, Outcome, Request, Timestamp};
 use crate::config::Config;
 use crate::engine;
 use crate::engine::{Answered, Changes, Filed, Flow, Turn, Update, Watcher};
+use crate::model::report::PoolUse;
 use crate::model::{HomePod, Remote, World};
 use crate::node::Offering;
+use crate::node::pool::PoolOffering;
 use crate::pod::TwinBackend;
 use crate::translate::fields;
 
@@ -27,6 +31,20 @@ pub trait Backend: TwinBackend + Clone + Hash + Send + Sync + 'static {
     fn file(&mut self, desk: &mut Desk<Self::Subject>, kind: Kind, update: Update);
 
     fn offering(&self, world: &World) -> Offering;
+
+    /// For a remote with node pools: the names of their Nodes.
+    fn pool_nodes(&self, _world: &World) -> BTreeSet<Arc<str>> {
+        BTreeSet::new()
+    }
+
+    /// Nothing while that is not known.
+    fn pool_offering(&self, _world: &World, _node: &Arc<str>) -> Option<PoolOffering> {
+        None
+    }
+
+    fn pool_use(&self, _world: &World) -> Vec<PoolUse> {
+        Vec::new()
+    }
 
     /// Adds the watches that it needs at home.
     fn watch_home(&self, _config: &Config, home: Watcher) -> Watcher {

@@ -53,6 +53,13 @@ pub fn label(text: &str) -> Result<(String, String), String> {
         .ok_or_else(|| format!("{text:?} is not a label; write it like pool=batch"))
 }
 
+pub fn label_key(text: &str) -> Result<String, String> {
+    let key = text.trim();
+    is_label_key(key).then(|| key.into()).ok_or_else(|| {
+        format!("{text:?} is not the key of a label; write it like example.com/pool, with no value")
+    })
+}
+
 /// The toleration of a taint that is written as `kubectl taint` takes it.
 pub fn toleration(text: &str) -> Result<Value, String> {
     let (taint, effect) =

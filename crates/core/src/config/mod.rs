@@ -22,6 +22,17 @@ use serde_json::Value;
 
 use crate::api::{Key, Kind, Resources};
 
+/// Those of Karpenter, EKS, eksctl, GKE, AKS, DigitalOcean and kOps.
+pub const USUAL_POOL_LABELS: [&str; 7] = [
+    "karpenter.sh/nodepool",
+    "eks.amazonaws.com/nodegroup",
+    "alpha.eksctl.io/nodegroup-name",
+    "cloud.google.com/gke-nodepool",
+    "kubernetes.azure.com/agentpool",
+    "doks.digitalocean.com/node-pool",
+    "kops.k8s.io/instancegroup",
+];
+
 #[derive(Clone, Debug, Hash)]
 pub struct Config {
     pub node: Arc<str>,
@@ -50,6 +61,8 @@ pub struct Config {
     /// What the node offers even if the remote has less.
     pub declared: Resources,
     pub node_labels: BTreeMap<String, String>,
+    /// The labels that name the pool of a remote node. The first that a node has counts.
+    pub pool_labels: Vec<String>,
     /// If our identity on the remote reaches only into our own namespaces, the Pod Security level that they must have.
     pub confined: Option<String>,
     /// Whether OffloadPolicies count.
@@ -106,6 +119,7 @@ impl Config {
             share: None,
             declared: Resources::default(),
             node_labels: BTreeMap::new(),
+            pool_labels: USUAL_POOL_LABELS.map(Into::into).into(),
             confined: None,
             policies: false,
             liqo: false,

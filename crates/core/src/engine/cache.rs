@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::{Changes, Flow, Group, Halt, Table};
-use crate::api::{Key, Meta, WatchEvent};
+use crate::api::{Json, Key, Meta, WatchEvent};
 
 /// The three answers.
 pub enum Lookup<T> {
@@ -40,7 +40,7 @@ pub enum Via {
 /// What a cache can be told.
 #[derive(Clone, Copy)]
 pub enum Update<'a> {
-    /// These three name the namespace of their watch, which is empty if it covers all.
+    /// These three name the namespace or the pool Node of their watch, if it has either.
     Doubt(&'a Arc<str>),
     /// Like `Doubt`, but the server would not let us look, and may never.
     Barred(&'a Arc<str>),
@@ -132,7 +132,12 @@ pub enum Reach {
     Everywhere,
     /// One in each of some namespaces. It holds nothing of any other.
     Confined,
+    /// One for the pods of a virtual Node, and one for those of each of its pool Nodes. It is trusted only as a whole.
+    ByNode,
 }
+
+/// The part of a cache of pods that stands for the list of pool Nodes. No Node has this name.
+const POOLS: &str = "?";
 
 impl Reach {
     pub fn everywhere_if(watched: bool) -> Self {
@@ -164,6 +169,8 @@ pub struct Cache<T> {
     /// For a confined cache, this says only whether its namespaces are known.
     whole: Scope,
     parts: BTreeMap<Arc<str>, Scope>,
+    /// The pool Node of each pod that is on one.
+    pooled: BTreeMap<Key, Arc<str>>,
 }
 
 impl<T> Default for Cache<T> {
@@ -184,7 +191,8 @@ impl<T> Cache<T> {
             reach,
             unlisted: BTreeSet::new(),
             whole,
-            parts: BTreeMap::new(),
+            parts: (reach == Reach::ByNode).then(|| (POOLS.into(), Scope::default())).into_iter().collect(),
+            pooled: BTreeMap::new(),
         }
     }
 
@@ -198,7 +206,7 @@ impl<T> Cache<T> {
     }
 
     fn scope(&mut self, namespace: &Arc<str>) -> &mut Scope {
-        if self.is_confined() && !namespace.is_empty() {
+        if matches!(self.reach, Reach::Confined | Reach::ByNode) && !namespace.is_empty() {
             self.parts.entry(namespace.clone()).or_default()
         } else {
             &mut self.whole
@@ -245,6 +253,7 @@ impl<T: Cached> Cache<T> {
     /// Ends the turn unless the cache can be trusted about this namespace.
     pub fn loaded_in(&self, namespace: &str) -> Flow {
         match self.parts.get(namespace) {
+            _ if self.reach == Reach::ByNode => self.loaded(),
             _ if !self.whole.fresh => self.wait_for(&About::Loaded("")),
             Some(part) if !part.fresh => self.wait_for(&About::Loaded(namespace)),
             _ => Ok(()),
@@ -292,25 +301,26 @@ impl<T: Cached> Cache<T> {
     ) -> Vec<Change<T>> {
         let gone: Vec<Key> = match update {
             Update::Present(via, object) => {
-                return self.update(via, &Meta::read(object), true, changes, || read(object));
+                return self.update(via, object, true, changes, || read(object));
             }
             Update::Gone(object) => {
-                return self.update(Via::Watch, &Meta::read(object), false, changes, || None);
+                return self.update(Via::Watch, object, false, changes, || None);
             }
             // Answers are `Unknown` until the next list is complete.
             Update::Doubt(namespace) | Update::Barred(namespace) => {
                 let barred = matches!(update, Update::Barred(_));
                 self.rescope(namespace, Some(Scope { barred, ..Scope::default() }), changes);
-                self.unlisted.extend(self.table.rows.range(self.span(namespace)).map(|(key, _)| key.clone()));
+                self.unlisted.extend(self.fed_by(namespace));
                 return Vec::new();
             }
             Update::Synced(namespace, version) => {
                 self.rescope(namespace, Some(Scope { fresh: true, barred: false, version }), changes);
-                self.unlisted.range(self.span(namespace)).cloned().collect()
+                let unlisted = self.unlisted.range(self.span(namespace));
+                unlisted.filter(|key| self.is_in(namespace, key)).cloned().collect()
             }
             Update::Closed(namespace) => {
                 self.rescope(namespace, None, changes);
-                self.table.rows.range(self.span(namespace)).map(|(key, _)| key.clone()).collect()
+                self.fed_by(namespace)
             }
         };
         gone.into_iter().map(|key| self.put(key, None, changes)).collect()
@@ -324,6 +334,27 @@ impl<T: Cached> Cache<T> {
         read: impl FnOnce(&Arc<Value>) -> Option<T>,
     ) -> Vec<Filed> {
         self.take(update, changes, read).iter().filter_map(Change::filed).collect()
+    }
+
+    fn is_in(&self, part: &str, key: &Key) -> bool {
+        self.reach != Reach::ByNode || self.pooled.get(key).map_or("", |pool| pool) == part
+    }
+
+    fn fed_by(&self, part: &str) -> Vec<Key> {
+        let keys = self.table.rows.range(self.span(part)).map(|(key, _)| key);
+        keys.filter(|key| self.is_in(part, key)).cloned().collect()
+    }
+
+    /// Keeps a cache of pods in doubt until it knows every pool Node, and has listed the pods of each.
+    /// `update` is news of those Nodes, and `pool` the one that it is about.
+    pub fn follow_pools(&mut self, update: Update, pool: Option<&Arc<str>>, changes: &mut Changes) {
+        let (part, fresh) = match (update, pool) {
+            (Update::Doubt(_) | Update::Barred(_), _) => (POOLS.into(), false),
+            (Update::Synced(..), _) => (POOLS.into(), true),
+            (Update::Present(..), Some(pool)) if !self.parts.contains_key(pool) => (pool.clone(), false),
+            _ => return,
+        };
+        self.rescope(&part, Some(Scope { fresh, ..Scope::default() }), changes);
     }
 
     fn rescope(&mut self, namespace: &Arc<str>, scope: Option<Scope>, changes: &mut Changes) {
@@ -344,6 +375,9 @@ impl<T: Cached> Cache<T> {
     /// For a cache that no watch feeds, these two stand in for [`Cache::take`].
     pub fn put(&mut self, key: Key, new: Option<Arc<T>>, changes: &mut Changes) -> Change<T> {
         self.unlisted.remove(&key);
+        if new.is_none() {
+            self.pooled.remove(&key);
+        }
         let (rows, old) =
             (self.table.topic(&About::Rows(&key.namespace)), self.table.put(key, new.clone(), changes));
         if old.is_some() || new.is_some() {
@@ -356,25 +390,36 @@ impl<T: Cached> Cache<T> {
         self.rescope(&Arc::default(), Some(Scope { fresh, ..self.whole }), changes);
     }
 
-    /// Takes news of the object `meta`. Each of our writes comes back twice, so only what is new is read.
+    /// Takes news of an object. Each of our writes comes back twice, so only what is new is read.
     fn update(
         &mut self,
         via: Via,
-        meta: &Meta,
+        object: &Value,
         exists: bool,
         changes: &mut Changes,
         read: impl FnOnce() -> Option<T>,
     ) -> Vec<Change<T>> {
+        let meta = &Meta::read(object);
         if !self.covers(&meta.key.namespace) {
             return Vec::new();
         }
         let row = self.table.rows.get_key_value(&meta.key);
         let (key, held) =
             (row.map_or(&meta.key, |(key, _)| key).clone(), row.map(|(_, held)| held.meta().version));
-        let scope = self.scope(&meta.key.namespace);
+        let part = match self.reach {
+            Reach::ByNode => self
+                .parts
+                .get_key_value(object["spec"]["nodeName"].text())
+                .map(|(pool, _)| pool.clone())
+                .unwrap_or_default(),
+            _ => meta.key.namespace.clone(),
+        };
+        let is_vouched_for = !self.is_in(&part, &key) && !self.unlisted.contains(&key);
+        let scope = self.scope(&part);
         let stale = match via {
-            // A list is the truth even if it is older than what we hold, as after a restore.
-            Via::List => false,
+            // A list is the truth even if it is older than what we hold, as after a restore. But the watch of
+            // another Node may have brought a younger pod of that name.
+            Via::List => is_vouched_for && held > Some(meta.version),
             Via::Watch => held > Some(meta.version) || (held == Some(meta.version) && exists),
             Via::Reply => !scope.fresh || meta.version <= scope.version || held >= Some(meta.version),
         };
@@ -387,6 +432,10 @@ impl<T: Cached> Cache<T> {
         let mut new = read();
         // Every version of an object shares the strings of its key with the indexes.
         new.iter_mut().filter(|new| new.meta().key == key).for_each(|new| new.meta_mut().key = key.clone());
+        match self.reach {
+            Reach::ByNode if !part.is_empty() => self.pooled.insert(key.clone(), part),
+            _ => self.pooled.remove(&key),
+        };
         vec![self.put(key, new.map(Arc::new), changes)]
     }
 }

@@ -16,6 +16,8 @@ pub struct Feed {
     pub kind: Kind,
     pub namespace: Arc<str>,
     pub node: Option<Arc<str>>,
+    /// The part of a cache that it feeds: its namespace, or the pool Node whose pods it follows.
+    pub part: Arc<str>,
     pub query: Query,
     /// How it starts when it has no version to go on from.
     pub afresh: Start,
@@ -35,6 +37,7 @@ impl Feed {
         let (running, version, failures, not_before, suspect) = Default::default();
         Self {
             kind,
+            part: namespace.clone(),
             namespace,
             node: None,
             query,
@@ -79,7 +82,11 @@ pub struct Feeds {
 impl Feeds {
     pub fn add(&mut self, feed: Feed) {
         self.stir();
-        self.all.insert((feed.namespace.clone(), feed.kind, feed.node.clone()), feed);
+        self.all.insert((feed.part.clone(), feed.kind, feed.node.clone()), feed);
+    }
+
+    pub fn has(&self, feed: &Feed) -> bool {
+        self.all.contains_key(&(feed.part.clone(), feed.kind, feed.node.clone()))
     }
 
     pub fn remove(&mut self, namespace: &Arc<str>, kind: Kind) -> Option<Feed> {

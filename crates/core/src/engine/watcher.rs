@@ -40,20 +40,20 @@ enum Standing {
 pub struct Notice {
     pub kind: Kind,
     pub node: Option<Arc<str>>,
-    namespace: Arc<str>,
+    part: Arc<str>,
     standing: Standing,
 }
 
 impl Notice {
     fn of(feed: &Feed, standing: Standing) -> Self {
-        Self { kind: feed.kind, node: feed.node.clone(), namespace: feed.namespace.clone(), standing }
+        Self { kind: feed.kind, node: feed.node.clone(), part: feed.part.clone(), standing }
     }
     pub fn update(&self) -> Update<'_> {
         match self.standing {
-            Standing::Doubted => Update::Doubt(&self.namespace),
-            Standing::Barred => Update::Barred(&self.namespace),
-            Standing::Closed => Update::Closed(&self.namespace),
-            Standing::Enumerated => Update::Synced(&self.namespace, 0),
+            Standing::Doubted => Update::Doubt(&self.part),
+            Standing::Barred => Update::Barred(&self.part),
+            Standing::Closed => Update::Closed(&self.part),
+            Standing::Enumerated => Update::Synced(&self.part, 0),
         }
     }
 }
@@ -120,6 +120,15 @@ impl Watcher {
         feeds.filter(|feed| feed.node.is_some()).for_each(|feed| self.feeds.add(feed.clone()));
     }
 
+    /// Watches the pods of a pool Node too. That goes on if the Node is deleted, since its pods may outlast it.
+    pub fn watch_pool(&mut self, node: Option<&str>, pool: &Arc<str>) {
+        let feed = Feed::new(Kind::Pod, Arc::default(), Query::on_node(pool), Start::List);
+        let feed = Feed { node: node.map(Into::into), part: pool.clone(), ..feed };
+        if !self.feeds.has(&feed) {
+            self.feeds.add(feed);
+        }
+    }
+
     /// The Node that a current watch is for.
     pub fn node_of(&mut self, id: Id) -> Option<Arc<str>> {
         self.feeds.watching(id)?.node.clone()
@@ -150,7 +159,7 @@ impl Watcher {
         let old = patterns().filter_map(|pattern| self.feeds.remove(namespace, pattern.kind));
         self.notices.extend(old.map(|feed| Notice::of(&feed, Standing::Closed)));
         for pattern in patterns().filter(|_| ours) {
-            let feed = Feed { namespace: namespace.clone(), ..pattern.clone() };
+            let feed = Feed { namespace: namespace.clone(), part: namespace.clone(), ..pattern.clone() };
             self.notices.push_back(Notice::of(&feed, Standing::Doubted));
             self.feeds.add(feed);
         }
@@ -308,13 +317,14 @@ impl Watcher {
         let covers = !matches!(&feed.query.field, Some(("metadata.name", name)) if *name != answered.name);
         let (listed, is_own) = (feed.listed, feed.node.is_some());
         if answered.cache_suspect {
-            self.restart(|feed| feed.listed == listed);
+            let whole = (feed.kind, feed.namespace.clone(), feed.node.clone());
+            self.restart(|feed| (feed.kind, &feed.namespace, &feed.node) == (whole.0, &whole.1, &whole.2));
         }
         let object = outcome.as_ref().ok().filter(|_| answered.is_object() && covers && listed < id)?;
         Some((is_own, Update::Present(Via::Reply, object)))
     }
 
-    /// Follows a watch's progress. Returns its kind and namespace if `id` is a current watch of this cluster.
+    /// Follows a watch's progress. Returns its kind and part if `id` is a current watch of this cluster.
     pub fn watch_event(
         &mut self,
         now: Instant,
@@ -352,7 +362,7 @@ impl Watcher {
                 wire.log(level, format!("cannot watch {} {}: {failure}", self.side, feed.kind.resource()));
             }
         }
-        let watched = (feed.kind, feed.namespace.clone());
+        let watched = (feed.kind, feed.part.clone());
         if matches!(event, WatchEvent::Synced(_) | WatchEvent::Ended | WatchEvent::Broken(_)) {
             self.feeds.stir();
         }

@@ -92,7 +92,9 @@ impl Cluster {
             config_maps: Cache::new(ours).of(Kind::ConfigMap),
             reflections: Reflection::all(config).map(|kind| (kind, Cache::new(ours).of(kind))).collect(),
             claims: Cache::grouped(ours, |claim| vec![Group::of(&claim.volume)]),
-            nodes: Cache::new(Reach::everywhere_if(!config.is_single())),
+            nodes: Cache::grouped(Reach::everywhere_if(!config.is_single()), |node| {
+                node.membership.iter().map(|it| Group::of(&it.node)).collect()
+            }),
             neighbours: Occupancy::new(Side::Remote, Reach::everywhere_if(config.confined.is_none())),
             placeholders: Cache::grouped(ours, of_placeholder),
             doubling: Table::default(),

@@ -12,6 +12,7 @@ use super::{
 use crate::api::{HomeClock, Instant, Key, Kind, Meta, Side};
 use crate::config::Config;
 use crate::engine::{Cache, Cached, Changes, Filed, Flow, Group, Halt, Reach, Topic, Update, Watcher, Wire};
+use crate::naming::pools;
 
 /// Gangs come in runs, and each would otherwise list all pods again.
 const ROOM_LINGERS: Duration = Duration::from_secs(120);
@@ -114,6 +115,12 @@ impl Home {
         ]
     }
 
+    /// The virtual Node that a Node is, or stands for a pool of.
+    pub fn sibling_for(&self, name: &str) -> Option<&Arc<str>> {
+        let names = self.siblings.values().map(|node| &node.meta.key.name);
+        names.filter(|node| pools::is_on(node, name)).max_by_key(|node| node.len())
+    }
+
     /// The Jobs whose pods make up a gang.
     pub fn jobs_of(&self, gang: &Gang) -> Flow<Vec<&Arc<Job>>> {
         self.jobs.loaded().map(|()| self.jobs.group(Group::of(gang)).collect())
@@ -148,7 +155,9 @@ impl Home {
         let liqo = self.liqo;
         match kind {
             Kind::Namespace => self.namespaces.file(update, changes, |it| Some(HomeNamespace::read(it))),
-            Kind::Sibling => self.siblings.file(update, changes, |node| Some(Sibling::read(node))),
+            Kind::Sibling => self
+                .siblings
+                .file(update, changes, |node| pools::parent(node).is_none().then(|| Sibling::read(node))),
             Kind::Unbound => self.unbound.file(update, changes, |pod| Unbound::read(liqo, pod)),
             Kind::Job => self.jobs.file(update, changes, |job| Some(Job::read(job))),
             Kind::Host => self.hosts.file(update, changes, |node| Host::read(node)),

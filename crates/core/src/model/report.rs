@@ -51,6 +51,21 @@ pub struct Report {
     pub token_expiry: Option<i64>,
     /// The same for the agent's own token for the remote.
     pub credential_expiry: Option<i64>,
+    pub pools: Vec<PoolUse>,
+}
+
+/// One of the remote's node pools.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct PoolUse {
+    pub pool: String,
+    /// The Node that stands for it.
+    pub node: String,
+    /// How many of its nodes take pods.
+    pub nodes: usize,
+    /// What this virtual Node's twins request there, and what is left to them.
+    pub used: Value,
+    pub room: Value,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

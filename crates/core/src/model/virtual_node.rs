@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::path::Path;
-use super::{Addresses, Bids, CopyId, HomePod, Node, Standing, Volume};
+use super::{Addresses, Bids, CopyId, HomePod, Node, PoolNode, Standing, Volume};
 use crate::api::Key;
 use crate::engine::{Cache, Changes, Filed, Flow, Group, Reach, Update, Var};
 
@@ -11,6 +11,8 @@ use crate::engine::{Cache, Changes, Filed, Flow, Group, Reach, Update, Var};
 pub struct VirtualNode {
     object: Cache<Node>,
     standing: Var<Option<Standing>>,
+    pub pools: Cache<PoolNode>,
+    /// Its own, and those of its pool Nodes.
     pub pods: Cache<HomePod>,
     pub volumes: Cache<Volume>,
     pub addresses: Addresses,
@@ -25,6 +27,7 @@ pub(super) enum Pods<'a> {
     Using(&'a CopyId),
     Mounting(&'a Key),
     BelowZero,
+    On(&'a str),
 }
 
 #[derive(Hash)]
@@ -43,16 +46,17 @@ impl Default for VirtualNode {
                 .chain(pod.copies().map(|(id, _)| Group::of(&Pods::Using(&id))))
                 .chain(claims.map(|name| Group::of(&Pods::Mounting(&pod.meta.key.sibling(name.clone())))))
                 .chain((pod.priority < 0).then(|| Group::of(&Pods::BelowZero)))
+                .chain(pod.pool.iter().map(|pool| Group::of(&Pods::On(pool))))
                 .collect()
         };
         let of_volume = |volume: &Arc<Volume>| {
             let promised = volume.is_promised().then(|| Volumes::Promised(&volume.holder.0.namespace));
             promised.iter().chain([&Volumes::At(&volume.place)]).map(Group::of).collect()
         };
-        let (object, standing, addresses, path, bids) = Default::default();
+        let (object, standing, pools, addresses, path, bids) = Default::default();
         let (pods, volumes) =
-            (Cache::grouped(Reach::Everywhere, of_pod), Cache::grouped(Reach::Everywhere, of_volume));
-        Self { object, standing, pods, volumes, addresses, path, bids }
+            (Cache::grouped(Reach::ByNode, of_pod), Cache::grouped(Reach::Everywhere, of_volume));
+        Self { object, standing, pools, pods, volumes, addresses, path, bids }
     }
 }
 
@@ -88,6 +92,11 @@ impl VirtualNode {
     /// The unfinished pods that mount this claim.
     pub fn mounting(&self, claim: &Key) -> impl Iterator<Item = &Arc<HomePod>> + use<'_> {
         self.pods.group(Group::of(&Pods::Mounting(claim)))
+    }
+
+    /// The pods of one pool Node.
+    pub fn on_pool(&self, name: &str) -> impl Iterator<Item = &Arc<HomePod>> + use<'_> {
+        self.pods.group(Group::of(&Pods::On(name)))
     }
 
     /// The pods of a lower priority. For the usual one, that reads next to nothing.

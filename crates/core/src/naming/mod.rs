@@ -4,6 +4,7 @@ pub mod dns;
 pub mod hashed;
 pub mod installed;
 mod layout;
+pub mod pools;
 mod provider;
 mod services;
 pub mod tenants;

@@ -18,8 +18,9 @@ pub(crate) fn in_clouds(name: &str) -> [(&'static str, String); 2] {
     [("aws:", format!("aws:///holdfast/{instance}")), ("gce:", format!("gce:////{instance}"))]
 }
 
-/// Whether holdfast made this Node. A label could be put on a real one, but a provider ID never changes.
+/// Whether this is the Node of a peering, and not that of a pool. A label could be put on a real one, but a provider ID never changes.
 pub fn is_virtual(node: &Value) -> bool {
     let (id, name) = (node["spec"]["providerID"].text(), name_of(node));
-    id == provider_id(name) || in_clouds(name).iter().any(|(_, own)| own == id)
+    super::pools::parent(node).is_none()
+        && (id == provider_id(name) || in_clouds(name).iter().any(|(_, own)| own == id))
 }

@@ -30,6 +30,18 @@ pub fn leader(lease: &Value, now: Timestamp) -> Option<&str> {
     ((now - renewed).max(renewed - now) <= EXPIRY).then_some(address)
 }
 
+/// `node` owns the Lease, so that it goes when the Node does.
+pub(super) fn renewal(holder: &str, lasts: Duration, time: Timestamp, node: Option<&Meta>) -> Value {
+    let mut body = json!({"spec": {
+        "holderIdentity": holder, "leaseDurationSeconds": lasts.as_secs(), "renewTime": time.micro_json(),
+    }});
+    if let Some(node) = node {
+        let owner = json!({"apiVersion": "v1", "kind": "Node", "name": node.key.name, "uid": node.uid});
+        body.slot("metadata").set("ownerReferences", vec![owner]);
+    }
+    body
+}
+
 #[derive(Clone, Hash)]
 struct Seen {
     meta: Meta,
@@ -134,7 +146,6 @@ impl Lease {
         Some(due.max(self.not_before))
     }
 
-    /// `node` owns the Lease, so that it goes when the Node does.
     pub fn poll(&mut self, now: Instant, time: Timestamp, node: Option<&Meta>, wire: &mut Wire) {
         if self.deadline().is_none_or(|due| due > now) {
             return;
@@ -143,13 +154,7 @@ impl Lease {
         // The node controller notices a renewal only if its time is later than the last one's.
         let time = self.seen.as_ref().map_or(time, |seen| time.max(seen.renewed + Duration::from_millis(1)));
         let holder = if self.yields() { "" } else { &self.me };
-        let mut body = json!({"spec": {
-            "holderIdentity": holder, "leaseDurationSeconds": EXPIRY.as_secs(), "renewTime": time.micro_json(),
-        }});
-        if let Some(node) = node {
-            let owner = json!({"apiVersion": "v1", "kind": "Node", "name": node.key.name, "uid": node.uid});
-            body.slot("metadata").set("ownerReferences", vec![owner]);
-        }
+        let body = renewal(holder, EXPIRY, time, node);
         let request = match &self.seen {
             _ if self.must_read => Request::get(Side::Home, Kind::Lease, &self.key),
             Some(seen) => Request::patch(Side::Home, Kind::Lease, &seen.meta, Patch::Merge, body),

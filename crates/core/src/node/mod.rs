@@ -1,6 +1,8 @@
 //! The virtual Node.
 
+pub mod heartbeats;
 pub mod lease;
+pub mod pool;
 mod provider;
 
 use std::sync::Arc;
@@ -9,10 +11,11 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use crate::api::{
-    Json, Kind, Patch, Request, Resources, Side, Timestamp, condition_of, marks, merge_diff, set_condition,
+    Json, Kind, Meta, Patch, Request, Resources, Side, Timestamp, condition_of, marks, merge_diff,
+    set_condition,
 };
 use crate::engine::{Flow, Halt, LinkState, Note, Turn};
-use crate::model::{Brake, Node, World, path, undo_if_called_off};
+use crate::model::{Brake, Node, World, awaits_daemon, path, undo_if_called_off};
 use crate::naming::is_virtual;
 
 /// The Lease is the heartbeat. An unchanged status is posted this often, as a kubelet does it.
@@ -32,11 +35,6 @@ const ANNOTATIONS: [(&str, &str); 2] = [
     ("cluster-autoscaler.kubernetes.io/scale-down-disabled", "true"),
     ("karpenter.sh/do-not-disrupt", "true"),
 ];
-
-/// A daemon's operator sets such a taint until the daemon runs on the node, and here none ever does.
-fn awaits_daemon(taint: &Value) -> bool {
-    taint["key"].text().ends_with("agent-not-ready") || taint["key"] == "cni.istio.io/not-ready"
-}
 
 /// What the Node shows of its remote. Whatever is missing here stays as it was.
 #[derive(Default)]
@@ -61,7 +59,7 @@ pub fn decide(world: &World, offering: &Offering, turn: &mut Turn) -> Flow {
         link.expected.as_ref().or(link.id.as_ref()).filter(|_| !world.config.stand_in).ok_or(Halt::Wait)?;
         let mut node =
             with_marks(world, offering, json!({"spec": {"providerID": provider::choose(turn, &key.name)?}}));
-        node.set("status", status(world, offering, turn, &Value::Null, now));
+        node.set("status", own_status(world, offering, turn, &Value::Null, now));
         return turn.write(Request::create(Side::Home, Kind::Node, &key, stamped(node, now)), None);
     };
     let mut warn = |reason, message: &str| turn.warn(Kind::Node, &node.meta, reason, message);
@@ -78,19 +76,11 @@ pub fn decide(world: &World, offering: &Offering, turn: &mut Turn) -> Flow {
         );
         warn("RangeOverlaps", &message);
     }
-    let shown = &node.whole["status"];
-    let wanted = status(world, offering, turn, &node.whole, now);
-    let posted =
-        Timestamp::parse(&shown["conditions"].item("type", "Ready")["lastHeartbeatTime"]).unwrap_or_default();
-    if wanted != *shown || turn.reached(turn.now + (posted + STATUS_INTERVAL - now)) {
-        let note = news(node, &wanted);
-        let patch = merge_diff(&json!({"status": shown}), &stamped(json!({"status": wanted}), now))
-            .unwrap_or_default();
-        turn.attempt(Request::patch(Side::Home, Kind::Node, &node.meta, Patch::Status, patch), note)?;
-    }
+    let wanted = own_status(world, offering, turn, &node.whole, now);
+    post(turn, (Kind::Node, &node.meta, &node.whole), &wanted, now, news(node, &wanted))?;
     let current = json!({"metadata": node.whole["metadata"], "spec": node.whole["spec"]});
     let mut wanted = with_marks(world, offering, current.clone());
-    // Not at once, or an operator that puts it back would be fought in a tight loop.
+    // No daemon ever runs here. Not at once, or an operator that puts it back would be fought in a tight loop.
     if current["spec"]["taints"].items().iter().any(awaits_daemon) && turn.held_for(&"daemon", DAEMON_PAUSE) {
         wanted.slot("spec").retain("taints", |taint| !awaits_daemon(taint));
     }
@@ -98,6 +88,33 @@ pub fn decide(world: &World, offering: &Offering, turn: &mut Turn) -> Flow {
         turn.attempt(Request::patch(Side::Home, Kind::Node, &node.meta, Patch::Merge, patch), None)?;
     }
     Ok(())
+}
+
+/// Writes a Node's status if it has changed, or has not been written for a long time.
+fn post(
+    turn: &mut Turn,
+    (kind, meta, node): (Kind, &Meta, &Value),
+    wanted: &Value,
+    now: Timestamp,
+    note: Option<Note>,
+) -> Flow {
+    let shown = &node["status"];
+    let posted =
+        Timestamp::parse(&shown["conditions"].item("type", "Ready")["lastHeartbeatTime"]).unwrap_or_default();
+    if wanted == shown && !turn.reached(turn.now + (posted + STATUS_INTERVAL - now)) {
+        return Ok(());
+    }
+    let patch =
+        merge_diff(&json!({"status": shown}), &stamped(json!({"status": wanted}), now)).unwrap_or_default();
+    turn.attempt(Request::patch(Side::Home, kind, meta, Patch::Status, patch), note)
+}
+
+/// Has a Node outlive its deletion, since Kubernetes would collect its pods.
+fn hold(metadata: &mut Value) {
+    let is_held = metadata["finalizers"].items().iter().any(|finalizer| finalizer == marks::FINALIZER);
+    if metadata["deletionTimestamp"].is_null() && !is_held {
+        metadata.append("finalizers", [marks::FINALIZER.into()]);
+    }
 }
 
 fn with_marks(world: &World, offering: &Offering, mut node: Value) -> Value {
@@ -145,14 +162,11 @@ fn with_marks(world: &World, offering: &Offering, mut node: Value) -> Value {
     if let Some(id) = link.expected.as_ref().or(link.id.as_ref().filter(|_| link.is_up())) {
         annotations.set(marks::REMOTE_ID, &**id);
     }
-    let is_held = metadata["finalizers"].items().iter().any(|finalizer| finalizer == marks::FINALIZER);
-    if metadata["deletionTimestamp"].is_null() && !is_held {
-        metadata.append("finalizers", [marks::FINALIZER.into()]);
-    }
+    hold(metadata);
     node
 }
 
-/// What is not known yet stays as it was.
+/// What pool Nodes show as well. What is not known yet stays as it was.
 fn status(world: &World, offering: &Offering, turn: &Turn, node: &Value, now: Timestamp) -> Value {
     let (config, mut status) = (world.config, node["status"].clone());
     if config.stand_in {
@@ -201,6 +215,17 @@ fn status(world: &World, offering: &Offering, turn: &Turn, node: &Value, now: Ti
         Some(false) => set(marks::PATH_UP, false, path::DOWN.0, path::DOWN.1),
         None => {}
     }
+    status.retain("conditions", |it| it["type"] != marks::PATH_UP || config.network.relayed.is_some());
+    status
+}
+
+fn own_status(world: &World, offering: &Offering, turn: &Turn, node: &Value, now: Timestamp) -> Value {
+    let mut status = status(world, offering, turn, node, now);
+    if world.config.stand_in {
+        return status;
+    }
+    let mut set =
+        |kind, holds, reason, message: &str| set_condition(&mut status, kind, holds, (reason, message), now);
     let counted = world.counted().is_ok();
     let held = format!(
         "{} twins have no home pod; settle them with `holdfast orphans --delete` or `--adopt`",
@@ -225,7 +250,6 @@ fn status(world: &World, offering: &Offering, turn: &Turn, node: &Value, now: Ti
         );
         set(marks::DELETION_HELD, true, "NodeDeleted", &remedy);
     }
-    status.retain("conditions", |it| it["type"] != marks::PATH_UP || config.network.relayed.is_some());
     status
 }
 

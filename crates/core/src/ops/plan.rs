@@ -7,6 +7,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{Hash, Hasher};
+use std::sync::Arc;
 use std::sync::OnceLock;
 use std::time::Duration;
 
@@ -132,6 +133,25 @@ impl Seen {
 
     pub fn list_in(&self, side: Side, kind: Kind, namespace: &str, query: Query) -> Go<&[Value]> {
         Ok(self.read(Request::list(side, kind, namespace, query))?["items"].items())
+    }
+
+    /// The Nodes that stand for a virtual Node's pools.
+    pub fn pool_nodes(&self, node: &Arc<str>) -> Go<Vec<&Value>> {
+        let all = self.list(Side::Home, Kind::PoolNode, Query::pools_of(node))?;
+        Ok(all.iter().filter(|it| crate::naming::pools::own(node, it).is_some()).collect())
+    }
+
+    /// The pods of a virtual Node, and of its pool Nodes.
+    pub fn pods_on(&self, node: &Arc<str>) -> Go<Vec<&Value>> {
+        let mut pods: Vec<&Value> = self.list(Side::Home, Kind::Pod, Query::on_node(node))?.iter().collect();
+        for pool in self.pool_nodes(node)? {
+            pods.extend(self.list(
+                Side::Home,
+                Kind::Pod,
+                Query::on_node(&crate::api::name_of(pool).into()),
+            )?);
+        }
+        Ok(pods)
     }
 
     pub fn inventory(&self, namespace: &str, query: Query) -> Go<Inventory<'_>> {

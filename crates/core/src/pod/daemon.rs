@@ -15,7 +15,8 @@ impl Life<'_> {
         }
         let message = format!(
             "a DaemonSet's pod serves its node, and this node is virtual, so nothing runs for it; \
-             to run it on the remote, give it a toleration with the key {}",
+             to run it on the remote, for node {}, give it a toleration with the key {}",
+            self.world.config.node,
             marks::NODE
         );
         let (mut status, why) = (self.status(), ("NotNeeded", message.as_str()));

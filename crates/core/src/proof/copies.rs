@@ -36,12 +36,18 @@ impl Proof {
             return Err(Halt::Wait);
         }
         confirm_twins(world, turn, id, copy)?;
-        let pods = if id.source == Source::Tokens {
-            Query::named(&id.home.name)
-        } else {
-            Query::on_node(&world.config.node)
+        let mut queries = vec![Query::named(&id.home.name)];
+        if id.source != Source::Tokens {
+            let node = &world.config.node;
+            let found =
+                turn.fetch(Request::list(Side::Home, Kind::PoolNode, "", Query::pools_of(node).metadata()))?;
+            let pools = found["items"].items().iter().filter_map(|it| crate::naming::pools::own(node, it));
+            queries = [node.clone()].into_iter().chain(pools).map(|node| Query::on_node(&node)).collect();
+        }
+        let list = |query: Query| {
+            turn.fetch(Request::list(Side::Home, Kind::Pod, &id.home.namespace, query.metadata()))
         };
-        let pods = turn.fetch(Request::list(Side::Home, Kind::Pod, &id.home.namespace, pods.metadata()))?;
+        let lists: Vec<_> = queries.into_iter().map(list).collect::<Flow<_>>()?;
         // A pod that we do not know, and that has no record, uses no copy yet.
         let known_pod = |item: &Value| {
             let meta = Meta::read(item);
@@ -53,7 +59,7 @@ impl Proof {
                     .last_known(&meta.key)
                     .is_some_and(|pod| pod.meta.uid == meta.uid && pod.record().is_some())
         };
-        if !pods["items"].items().iter().all(known_pod) {
+        if !lists.iter().flat_map(|pods| pods["items"].items()).all(known_pod) {
             return turn.retry_soon();
         }
         Ok(Self::new(Side::Remote, id.source.kind(), &copy.meta, Reason::Unused))

@@ -9,6 +9,7 @@ use crate::engine::{Flow, Turn};
 use crate::model::inventory::Inventory;
 use crate::model::{Mode, OffloadPolicy, Owner, RemoteNamespace, World, inventory, is_available};
 use crate::naming::installed;
+use crate::naming::pools;
 
 impl Proof {
     /// It is the policy of the namespace that the operator has `named`.
@@ -28,7 +29,10 @@ impl Proof {
                     && is_installed(config, side, object)
             }
             (Side::Home, Kind::Pod) if carries_traffic(object) && is_installed(config, side, object) => true,
-            (Side::Home, Kind::Pod) => object["spec"]["nodeName"] == *config.node,
+            (Side::Home, Kind::Pod) => word.covers(object["spec"]["nodeName"].text()),
+            (Side::Home, Kind::PoolNode) => {
+                word.covers(&meta.key.name) && pools::own(&config.node, object).is_some()
+            }
             (Side::Home, Kind::Node) => meta.uid == word.node().uid,
             (Side::Home, _) => is_installed(config, side, object),
             (Side::Remote, _) => mode != Mode::Abandon && inventory::is_ours(config, kind, object),

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use crate::api::{Json, Meta, marks};
 use crate::config::Config;
 use crate::model::{Mode, Node, OffloadPolicy};
+use crate::naming::pools;
 
 pub struct Word {
     config: Config,
@@ -29,6 +30,11 @@ impl Word {
 
     pub(crate) fn config(&self) -> &Config {
         &self.config
+    }
+
+    /// Whether it is about the Node of this name.
+    pub(crate) fn covers(&self, node: &str) -> bool {
+        pools::is_on(&self.config.node, node)
     }
 
     pub(crate) fn mode(&self) -> Mode {

@@ -1,11 +1,11 @@
 //! Keeps what a pod's placement rules still mean among the remote's nodes.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::PlaceOf;
 use crate::api::{Json, NAME_LABEL, marks};
 use crate::config::Config;
-use crate::model::HomePod;
+use crate::model::{HOSTNAME, HomePod};
 use crate::spec::selector::only_twins;
 use crate::spec::{PREFERRED, REQUIRED, all_at, walk_mut};
 
@@ -32,8 +32,15 @@ pub(crate) fn place(config: &Config, place_of: PlaceOf, namespace: &str, spec: &
     if spec["runtimeClassName"].is_null() {
         spec.set("runtimeClassName", remote.runtime_class.clone());
     }
-    if let Some(affinity) = spec.get_mut("affinity") {
-        affinity.remove("nodeAffinity");
+    let wishes = spec.get_mut("affinity").map(|affinity| affinity.remove("nodeAffinity")).unwrap_or_default();
+    let wishes: Vec<Value> = wishes[PREFERRED]
+        .items()
+        .iter()
+        .filter(|it| !config.tenant && is_for_remote(&it["preference"]))
+        .cloned()
+        .collect();
+    if !wishes.is_empty() {
+        spec.slot("affinity").slot("nodeAffinity").set(PREFERRED, wishes);
     }
     drop_merged_keys(spec);
     if config.is_single() {
@@ -51,6 +58,20 @@ pub(crate) fn place(config: &Config, place_of: PlaceOf, namespace: &str, spec: &
     }
     // At home no rule can reach the remote's own pods, whichever namespaces it selects.
     each_selector(spec, |selector| only_twins(config, "", selector));
+}
+
+/// Whether a node selector term means on the remote what it means at home.
+fn is_for_remote(term: &Value) -> bool {
+    let mut keys = term["matchExpressions"].items().iter().map(|rule| rule["key"].text());
+    term["matchFields"].items().is_empty() && keys.all(|key| key != HOSTNAME && !marks::is_ours(key))
+}
+
+pub(super) fn prefer(terms: Vec<Value>, spec: &mut Value) {
+    for term in terms {
+        spec.slot("affinity")
+            .slot("nodeAffinity")
+            .append(PREFERRED, [json!({"weight": 100, "preference": term})]);
+    }
 }
 
 /// What the pod asks of labels that the virtual Node lacks, as the agent that bound it found.
@@ -106,7 +127,6 @@ pub(super) fn selects_by_home_labels(spec: &Value) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
 
     use super::*;
 

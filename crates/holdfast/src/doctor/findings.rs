@@ -100,7 +100,11 @@ impl Findings {
         let lease = get(home, Kind::Lease, &Key::new(lease::NAMESPACE, name)).await?;
         let leader = lease::leader(&lease, now).map(String::from);
         let objects = list(home, Kind::Pod, namespace, Query::on_node(&name.into())).await?;
-        let pods: Vec<HomePod> = objects.iter().map(HomePod::read).collect();
+        let mut pods: Vec<HomePod> = objects.iter().map(HomePod::read).collect();
+        for pool in list(home, Kind::PoolNode, "", Query::pools_of(&name.into())).await? {
+            let on_pool = list(home, Kind::Pod, namespace, Query::on_node(&name_of(&pool).into())).await?;
+            pods.extend(on_pool.iter().map(HomePod::read));
+        }
         let (mut checks, agents) =
             (vec![checkup::node(node, leader.is_some())], of_home_half(home, name).await?);
         // An unpeering has cordoned it, and has a remedy of its own.

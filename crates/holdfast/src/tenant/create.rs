@@ -30,7 +30,7 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<()> {
     let mut chart = Chart::unpack("holdfast-tenant", &args.values)?;
-    chart.switches.extend(args.isolate.then_some("isolation.enabled=true"));
+    chart.switches.extend(args.isolate.then(|| "isolation.enabled=true".into()));
     let name = &args.named.name;
     let release = |namespace: &str| Release {
         side: Side::Remote,
@@ -54,7 +54,7 @@ pub async fn run(args: Args) -> Result<()> {
     let release = Release { name, ..release(host.within()) };
     // Nobody can grant a permission that they do not have.
     let lacked = lacking(host, &rare_rules(), None).await?;
-    chart.switches.push(if lacked.is_empty() { "rareRights=true" } else { "rareRights=false" });
+    chart.switches.push(if lacked.is_empty() { "rareRights=true".into() } else { "rareRights=false".into() });
     if !lacked.is_empty() {
         output::progress(&format!(
             "You may not {}, so `kubectl debug`, resizing, readiness gates and hand-made endpoints will not work in this tenant.",

@@ -78,6 +78,7 @@ fn convergence(stage: &Stage) -> Result<(), String> {
         Some(settings) => checks::converged(stage, settings)?,
         None => copies::converged(stage)?,
     }
+    crate::pools::converged(stage)?;
     nothing_is_left_over(stage)
 }
 

@@ -18,8 +18,8 @@ pub fn check(stage: &Stage, mode: Mode) -> Result<(), String> {
     if !facts.begun {
         return Ok(());
     }
-    if node.is_some_and(|node| !is_late(node)) {
-        return Err("the Node is left over".into());
+    if let Some((key, _)) = stage.home.all(Kind::Node).find(|(_, node)| !is_late(node)) {
+        return Err(format!("Node {key} is left over"));
     }
     let had_twin = |pod: &Value| has_mark(pod, marks::RECORD) && !is_late(pod);
     if let Some((key, _)) = stage.home.all(Kind::Pod).find(|(_, pod)| had_twin(pod)) {

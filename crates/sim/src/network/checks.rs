@@ -11,13 +11,13 @@ use serde_json::Value;
 use super::kubernetes::SERVICE_PORTS;
 use super::rules::PORTS;
 use super::{NAMESPACES, Run};
-use crate::names::NODE;
 use crate::objects::{has_status, uid};
+use crate::pools::is_virtual;
 
 type Running = (Arc<Value>, IpAddr);
 
 pub fn is_offloaded(pod: &Value) -> bool {
-    pod["spec"]["nodeName"] == NODE
+    is_virtual(&pod["spec"]["nodeName"])
 }
 
 pub fn is_behind(service: &Value, pod: &Value) -> bool {

@@ -19,7 +19,8 @@ use rules::Rule;
 use serde_json::{Value, json};
 pub use traffic::Tally;
 
-use crate::names::{CAPTURER, GATEWAYS, HOSTS, NODE, RELAYS, SEATS, who};
+use crate::names::{CAPTURER, GATEWAYS, HOSTS, RELAYS, SEATS, who};
+use crate::pools;
 use crate::stage::{Stage, Tamper};
 
 pub const RELAY_NAMESPACE: &str = "peer";
@@ -182,7 +183,11 @@ impl Run {
         let pod = Key::new(namespace, format!("p{}", random.u8(..3)));
         match random.u8(..13) {
             0..=4 if stage.home.get(Kind::Pod, &pod).is_none() => {
-                let node = [HOSTS[0], HOSTS[1], NODE, NODE][random.usize(..4)];
+                if pod.name.ends_with('2') {
+                    pools::scale(stage, pools::POOLS[random.usize(..2)], true);
+                }
+                let there = pools::schedule(stage);
+                let node = [HOSTS[0], HOSTS[1], &there, &there][random.usize(..4)];
                 stage.create(Side::Home, Kind::Pod, &pod, kubernetes::pod(&pod, node, app));
             }
             0..=2 => stage.delete(Side::Home, Kind::Pod, &pod, None),

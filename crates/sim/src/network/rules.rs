@@ -94,7 +94,7 @@ impl Rule {
             Peer::App(wanted) => app(other) == wanted && namespace(other) == namespace(own),
             Peer::Team(team) => in_team(team),
             Peer::AppOfTeam(wanted, team) => app(other) == wanted && in_team(team),
-            Peer::Unoffloaded => other["spec"]["nodeName"] != crate::names::NODE,
+            Peer::Unoffloaded => !crate::pools::is_virtual(&other["spec"]["nodeName"]),
         };
         peer && match self.ports {
             Ports::All => true,

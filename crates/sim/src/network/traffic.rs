@@ -8,10 +8,11 @@ use holdfast_core::api::{Json, Key, Kind, Side};
 use holdfast_core::network::{Answer, Data, Gateway, Protocol, Question, ToHome, Verdict};
 use serde_json::Value;
 
+use super::checks::is_offloaded;
 use super::kubernetes::{Holder, SERVICE_NAME};
 use super::rules::PORTS;
 use super::{LAG, Run, rules};
-use crate::names::{HOSTS, NODE, relay_pod};
+use crate::names::{HOSTS, relay_pod};
 use crate::objects::{pod_of, uid};
 use crate::reach::Reach;
 
@@ -67,7 +68,7 @@ impl Run {
     pub(super) fn try_something(&mut self) -> Result<(), String> {
         let now = self.stage.now;
         self.learnt.retain(|_, (_, at, _)| now - *at < MEMORY);
-        for (_, pod) in self.stage.home.all(Kind::Pod).filter(|(_, pod)| pod["spec"]["nodeName"] == NODE) {
+        for (_, pod) in self.stage.home.all(Kind::Pod).filter(|(_, pod)| is_offloaded(pod)) {
             let Some(address) = pod["status"]["podIP"].as_str() else { continue };
             let has_seen =
                 |gateway: &Gateway| gateway.callers().iter().any(|(caller, _)| *caller.uid == *uid(pod));
@@ -88,7 +89,7 @@ impl Run {
             }
         }
         let Some((caller, from)) = self.random.choice(self.running()) else { return Ok(()) };
-        if caller["spec"]["nodeName"] != NODE {
+        if !is_offloaded(&caller) {
             // A gateway cannot keep an address vacant after a pod that it has never seen.
             let Some((address, (pod, _, true))) =
                 self.random.choice(&self.learnt).map(|(a, b)| (a.clone(), b.clone()))

@@ -134,6 +134,17 @@ impl World {
         if old["status"]["phase"] == "Pending" {
             let rank = self.order.iter().position(|place| *place == PLACES[cluster]).unwrap_or(0);
             self.tally.started[rank.min(2)] += 1;
+            let mut bound = self.clusters[0].values(Kind::Pod).filter(|it| uid(it) == home_uid);
+            if let Some((_, pool)) =
+                bound.next().and_then(|it| it["spec"]["nodeName"].text().split_once(".pool-"))
+            {
+                let node =
+                    self.clusters[cluster].get(Kind::Node, &Key::global(old["spec"]["nodeName"].text()));
+                if node.is_none_or(|node| node["metadata"]["labels"][crate::pools::POOL_LABEL] != pool) {
+                    self.fault = Some(format!("{} starts outside its pool", key.name));
+                }
+                self.tally.started_in_pools += 1;
+            }
             self.tally.started_with_devices += usize::from(wants_device(old));
             self.tally.gangs_started += usize::from(key.name.starts_with("gang") && key.name.ends_with("-1"));
         }

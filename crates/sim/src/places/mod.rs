@@ -46,6 +46,7 @@ pub struct Tally {
     pub started_with_devices: usize,
     /// How often a shared agent has started one Node afresh while the others went on.
     pub rejoined: usize,
+    pub started_in_pools: usize,
 }
 
 struct World {
@@ -61,6 +62,8 @@ struct World {
     is_rough: bool,
     has_priorities: bool,
     has_devices: bool,
+    /// Whether each model of GPU is a pool.
+    has_pools: bool,
     /// The cluster, if any, that serves no ResourceClaims to its agent.
     unserved: Option<usize>,
     /// Whether the policy has `driftBack`.
@@ -121,6 +124,7 @@ impl World {
             is_rough,
             has_priorities,
             has_devices,
+            has_pools: !seed.is_multiple_of(3),
             unserved,
             drifts,
             last_end: now,
@@ -153,7 +157,9 @@ impl World {
             let status = json!({"allocatable": {GPU: gpus.to_string(), "pods": "99"}, "conditions": [{"type": "Ready", "status": "True"}]});
             let name = format!("node-{cluster}-{index}");
             let devices = if cluster == 0 { 0 } else { self.random.u8(..3) };
-            let node = json!({"metadata": {"labels": {MODEL: model.to_string(), devices::DEVICES: devices.to_string()}}, "status": status});
+            let mut node = json!({"metadata": {"labels": {MODEL: model.to_string(), devices::DEVICES: devices.to_string()}}, "status": status});
+            let pool = (cluster > 0 && self.has_pools).then(|| format!("m{model}"));
+            node.slot("metadata").slot("labels").set(crate::pools::POOL_LABEL, pool);
             self.create(cluster, Kind::Node, &Key::global(&*name), node);
             if cluster > 0 && self.random.u8(..3) == 0 {
                 let mut neighbour = json!({"spec": spec(1)});

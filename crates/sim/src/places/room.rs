@@ -11,7 +11,7 @@ use crate::server::Server;
 
 /// The cluster that a home pod is bound for.
 pub fn place_of(pod: &Value) -> Option<usize> {
-    let node = pod["spec"]["nodeName"].as_str()?;
+    let node = pod["spec"]["nodeName"].as_str()?.split('.').next()?;
     Some(PLACES.iter().position(|place| *place == node).unwrap_or(0))
 }
 

@@ -119,7 +119,7 @@ impl World {
     fn crash(&mut self, index: usize, remote: usize) {
         let away = if self.random.u8(..8) == 0 { 45_000 } else { 1500 };
         let seat = &mut self.seats[index];
-        if seat.remotes.len() > 1 && self.random.bool() {
+        if seat.remotes.len() > 1 && self.random.u8(..3) > 0 {
             seat.cut_off(|whose| whose == remote);
             seat.take_up(self.now, remote);
             self.tally.rejoined += 1;
@@ -176,10 +176,9 @@ impl World {
                         }
                         _ => server.opening(&watch).collect(),
                     };
-                    let feed =
-                        |watch: &Watch| (watch.side, watch.kind, watch.namespace.clone(), watch.node.clone());
+
                     let streams = &mut self.seats[index].streams;
-                    streams.retain(|stream| stream.remote != remote || feed(&stream.watch) != feed(&watch));
+                    streams.retain(|stream| stream.remote != remote || stream.watch.feed() != watch.feed());
                     streams.push(Stream { remote, watch, queue, due });
                 }
                 _ => {}

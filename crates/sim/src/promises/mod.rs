@@ -19,7 +19,7 @@ use secrets::SecretFacts;
 use serde_json::Value;
 use unpeering::UnpeeringFacts;
 
-use crate::names::{KEEPER, RELAYS};
+use crate::names::{KEEPER, NODE, RELAYS};
 use crate::objects::{has_mark, is_final, is_gated, is_ours, is_terminating, mark, pod_of, recorded, uid};
 use crate::server::{Commit, Objects};
 
@@ -46,6 +46,10 @@ impl fmt::Display for Violation {
     }
 }
 
+fn node_needed_by(pod: &Value) -> Option<String> {
+    (!is_final(pod) && !crate::objects::is_daemon(pod)).then(|| pod["spec"]["nodeName"].text().into())
+}
+
 fn is_out_of_service(node: &Value) -> bool {
     !node["spec"]["taints"].item("key", "node.kubernetes.io/out-of-service").is_null()
 }
@@ -60,6 +64,8 @@ fn is_leaving(twin: &Value) -> bool {
 #[derive(Clone, Default, Hash)]
 struct PodFacts {
     name: Key,
+    /// Its Node, for as long as it needs that.
+    node: Option<String>,
     run_once: bool,
     stateful: bool,
     may_fail_over: bool,
@@ -186,6 +192,12 @@ impl Truth {
             (Side::Home, Kind::Pod, Some(before)) => {
                 self.no_false_verdict(before, after).map_err(|why| (Promise::NoFalseVerdict, why))
             }
+            (Side::Home, Kind::Node, Some(before))
+                if commit.removed && is_terminating(before) && *commit.key.name != *NODE =>
+            {
+                let is_needed = self.pods.values().any(|pod| pod.node.as_deref() == Some(&*commit.key.name));
+                if is_needed { Err(unwarranted("Kubernetes will collect its pods")) } else { Ok(()) }
+            }
             (Side::Home, kind, Some(before))
                 if kind != Kind::Volume && (commit.removed || begins_to_end(before)) =>
             {
@@ -203,7 +215,9 @@ impl Truth {
             (Side::Home, Kind::Pod) => self.learn_pod(now, config, seat, commit),
             (Side::Remote, Kind::Pod) if is_ours(config, after) => self.learn_twin(seat, commit),
             (Side::Remote, Kind::Pod) => self.learn_handover(commit),
-            (Side::Home, Kind::Node) => self.out_of_service = is_out_of_service(after) && !commit.removed,
+            (Side::Home, Kind::Node) if *commit.key.name == *NODE => {
+                self.out_of_service = is_out_of_service(after) && !commit.removed
+            }
             _ => {}
         }
         self.note_given_up();
@@ -335,6 +349,7 @@ impl Truth {
         pod.terminating = is_terminating(object) && !commit.removed;
         pod.was_terminating |= pod.terminating;
         pod.was_final |= is_final(object);
+        pod.node = node_needed_by(object).filter(|_| !commit.removed);
         pod.released |= commit.removed && seat.is_some();
         pod.missing_since = commit.removed.then_some(now);
         self.note_surplus(uid(object));
@@ -417,11 +432,12 @@ impl Truth {
                 pod.amnesia |= back.is_none_or(|back| recorded(back) != pod.recorded) || pod.released;
                 pod.recorded = back.map_or("", |back| recorded(back)).into();
                 pod.released &= back.is_none();
+                pod.node = back.and_then(|back| node_needed_by(back));
                 pod.lost_attempt |= pod.seeking;
             }
             self.pods.keys().cloned().collect::<Vec<_>>().iter().for_each(|pod| self.note_surplus(pod));
             self.out_of_service =
-                objects.iter().any(|((kind, _), node)| *kind == Kind::Node && is_out_of_service(node));
+                objects.get(&(Kind::Node, Key::global(NODE))).is_some_and(|node| is_out_of_service(node));
             return self.note_given_up();
         }
         self.pods.values_mut().for_each(|pod| pod.was_forgotten |= pod.was_terminating);

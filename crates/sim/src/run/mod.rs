@@ -142,6 +142,10 @@ impl Driver {
             at = Instant(at.0 + random.u64(..weather.pace));
             script.push((at, weather.step(&mut random)));
         }
+        if !run.machines && !stage.config.is_single() && run.seed.is_multiple_of(3) {
+            let steps = weather.pools(&mut random, at).into_iter();
+            script.extend(steps.map(|(at, act)| (at, Step::Act(NAMESPACE, act))));
+        }
         if weather.crowded {
             // All go while no agent looks.
             let (goes, away) =
@@ -265,6 +269,7 @@ impl Driver {
             self.heartbeat = (version, now);
         }
         chores::node_controller(&mut self.stage, now - self.heartbeat.1);
+        crate::pools::collect_pods(&mut self.stage);
         brake(&self.stage).inspect(|why| self.stage.reach.note(Case::Brake(why)));
         self.stage.check_sleepers();
     }

@@ -338,8 +338,7 @@ impl Stage {
                     });
                 }
                 Output::Watch(watch) => {
-                    let feed = |watch: &Watch| (watch.side, watch.kind, watch.namespace.clone());
-                    self.streams.retain(|stream| stream.seat != seat || feed(&stream.watch) != feed(&watch));
+                    self.streams.retain(|stream| stream.seat != seat || stream.watch.feed() != watch.feed());
                     let queue = VecDeque::new();
                     self.streams.push(Stream { seat, watch, from: None, queue, dead: false, due: None });
                 }
@@ -368,7 +367,7 @@ impl Stage {
                 (Op::Create(_), Err(Failure::AlreadyExists)) | (Op::Token(_), Err(_))
             );
             let heartbeat =
-                matches!(op, Op::Patch(_, patch) if *kind == Kind::Node && patch["spec"].is_null());
+                matches!(op, Op::Patch(_, patch) if kind.stored() == Kind::Node && patch["spec"].is_null());
             if !retry && !heartbeat {
                 self.truth.last_write = self.now;
             }
@@ -527,7 +526,7 @@ pub(crate) fn describe(call: &Call, outcome: &Outcome) -> String {
         }
         Op::Create(_) => ("creates", String::new()),
         Op::Delete(options) => ("deletes", format!(" grace {}", options["gracePeriodSeconds"])),
-        Op::Patch(_, patch) if call.kind != Kind::Node => {
+        Op::Patch(_, patch) if call.kind.stored() != Kind::Node => {
             let annotations =
                 patch["metadata"]["annotations"].entries().map(|(key, value)| match key.rsplit('/').next() {
                     Some("record") => format!(

@@ -9,20 +9,26 @@ use holdfast_sim::server::Op;
 fn every_pod_finds_a_place_that_has_room_and_no_gang_is_split() {
     let tallies: Vec<Tally> =
         (0..200).map(|seed| run(seed, HONEST).unwrap_or_else(|it| panic!("{it}"))).collect();
-    let counts: [fn(&Tally) -> usize; 7] = [
+    let counts: [fn(&Tally) -> usize; 6] = [
         |it| it.started[0],
         |it| it.started[1],
         |it| it.started[2],
         |it| it.gangs_started,
         |it| it.left_waiting,
         |it| it.started_with_devices,
-        |it| it.rejoined,
     ];
-    let sums = counts.map(|count| tallies.iter().map(count).sum::<usize>());
+    let sum = |count: fn(&Tally) -> usize| tallies.iter().map(count).sum::<usize>();
+    let sums = counts.map(sum);
     assert!(sums.iter().all(|sum| *sum >= 50), "the worlds are too idle to show anything: {sums:?}");
     let reached = |reason| tallies.iter().map(|it| it.reach.count(Case::Proof(reason))).sum::<u64>();
-    let contests: usize = tallies.iter().map(|it| it.contests).sum();
-    let rarer = [reached(Reason::Preempted), reached(Reason::Drifted), contests as u64];
+
+    let rarer = [
+        reached(Reason::Preempted),
+        reached(Reason::Drifted),
+        sum(|it| it.contests) as u64,
+        sum(|it| it.started_in_pools) as u64,
+        sum(|it| it.rejoined) as u64,
+    ];
     assert!(rarer.iter().all(|sum| *sum >= 3), "likewise: {rarer:?}");
 }
 

@@ -355,3 +355,21 @@ fn a_restart_finds_what_nobody_was_woken_for() {
     };
     assert_found(Promise::Convergence, "left undone", events(event));
 }
+
+#[test]
+fn a_pool_node_that_goes_before_its_pods() {
+    let tamper = Tamper {
+        call: |_, call| {
+            reads_nothing(Side::Home, call)
+                .filter(|_| matches!(&call.op, Op::List(query) if is_of_pool(query)))
+        },
+        event: |watch, event| {
+            lists_nothing(Side::Home, watch, event.clone()).or((!is_of_pool(&watch.query)).then_some(event))
+        },
+    };
+    assert_found(Promise::NoUnwarrantedDelete, "collect its pods", tamper);
+}
+
+fn is_of_pool(query: &holdfast_core::api::Query) -> bool {
+    query.field.as_ref().is_some_and(|(_, node)| node.contains(".pool-"))
+}

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::api::{Phase, Resources};
-use crate::engine::{Flow, patiently};
-use crate::model::{OnCluster, Quota};
+use crate::engine::patiently;
+use crate::model::{Cluster, HomePod, OnCluster, Quota, RemoteNode};
 use crate::node::Offering;
 use crate::supply::reflection;
 
 /// A busy remote changes its room all the time, and each change would be a write to the Node.
-const PATIENCE: Duration = Duration::from_secs(5);
+pub const PATIENCE: Duration = Duration::from_secs(5);
 const NO_HOME_API: (&str, &str) = (
     "NoHomeAPI",
     "home advertises no address of its API server, so twins cannot reach it; pass --home-api-server",
@@ -20,59 +20,98 @@ const NO_HOME_API: (&str, &str) = (
 pub fn offering(world: &OnCluster) -> Offering {
     let warning = reflection::leads_nowhere(world).then_some(NO_HOME_API);
     patiently(PATIENCE, || {
-        let offers = || world.cluster.nodes.values().filter_map(|node| node.offer.as_ref());
-        let first = offers().next().map(|offer| &offer.architecture).filter(|first| !first.is_empty());
-        let oldest = offers().min_by_key(|offer| &offer.version);
+        let open: Vec<&RemoteNode> =
+            world.cluster.nodes.values().map(|node| &**node).filter(|node| node.open().is_some()).collect();
+        let first = open.first().map(|node| &node.offer.architecture).filter(|first| !first.is_empty());
         Offering {
-            room: offered(world).ok(),
+            room: is_known(world).then(|| offered(world, &open)),
             architecture: first
-                .filter(|first| offers().all(|it| it.architecture == **first))
+                .filter(|first| open.iter().all(|node| node.offer.architecture == **first))
                 .map(|it| it.to_string()),
-            kubelet: oldest.map(|offer| (offer.version.clone(), offer.architecture.clone())),
+            kubelet: oldest_kubelet(&open),
             annotations: Vec::new(),
             warning,
         }
     })
 }
 
-/// The capacity, and how much of it is allocatable. Home's scheduler subtracts our own pods itself.
-fn offered(world: &OnCluster) -> Flow<(Resources, Resources)> {
-    world.cluster.nodes.loaded()?;
-    world.cluster.neighbours.pods.loaded()?;
-    world.cluster.quotas.loaded()?;
-    world.remote.places.loaded()?;
-    world.node.pods.loaded()?;
-    world.remote.twins.loaded()?;
-    world.home.siblings.loaded()?;
-    let (nodes, quota) = (world.cluster.nodes.values(), quota(world));
-    let offers: Vec<_> = nodes.filter_map(|node| Some((&node.meta.key.name, node.offer.as_ref()?))).collect();
+pub fn oldest_kubelet(nodes: &[&RemoteNode]) -> Option<(Arc<str>, Arc<str>)> {
+    let oldest = nodes.iter().map(|node| &node.offer).min_by_key(|offer| &offer.version)?;
+    Some((oldest.version.clone(), oldest.architecture.clone()))
+}
+
+/// Whether all is loaded that room depends on.
+pub fn is_known(world: &OnCluster) -> bool {
+    let Cluster { nodes, neighbours, quotas, .. } = world.cluster;
+    let remote = || nodes.loaded().and(neighbours.pods.loaded()).and(quotas.loaded());
+    remote().and(world.remote.places.loaded()).and(world.counted()).and(world.home.siblings.loaded()).is_ok()
+}
+
+/// What these nodes have, and how much of it the remote's other pods and our share leave to us.
+pub fn left_on(world: &OnCluster, nodes: &[&RemoteNode]) -> (Resources, Resources) {
     let (mut capacity, mut free) = (Resources::zero(), Resources::zero());
-    for (name, offer) in &offers {
+    for RemoteNode { meta, offer, .. } in nodes {
         capacity.add(&offer.allocatable);
-        free.add(&world.cluster.neighbours.free(name, &offer.allocatable));
+        free.add(&world.cluster.neighbours.free(&meta.key.name, &offer.allocatable));
     }
+    free.scale(share(world));
+    (capacity, free)
+}
+
+/// Takes from the `free` room of these nodes what the pods that `count` use there, and what the quota denies.
+/// Gives that use.
+pub fn deduct(
+    world: &OnCluster,
+    nodes: &[&RemoteNode],
+    counts: impl Fn(&HomePod) -> bool,
+    free: &mut Resources,
+) -> Resources {
+    let pods = world.node.pods.values().filter(|pod| !pod.phase.is_final() && counts(pod));
+    let (pods, mut quota, mut used): (Vec<_>, _, _) = (pods.collect(), quota(world), Resources::zero());
+    let names: BTreeSet<&Arc<str>> = nodes.iter().map(|node| &node.meta.key.name).collect();
+    let twins = world.remote.twins.values().take_while(|_| !pods.is_empty());
+    let twins = twins.filter(|twin| twin.node.as_ref().is_some_and(|node| names.contains(node)));
+    let there: BTreeSet<&Arc<str>> = twins.map(|twin| &twin.pod_uid).collect();
+    for pod in pods {
+        if there.contains(&pod.meta.uid) {
+            used.add(&pod.requests());
+        }
+        if !quota.is_unlimited() && pod.record().is_some() {
+            quota.subtract(&pod.requests());
+        }
+    }
+    free.subtract(&used);
+    free.limit_to(&quota);
+    used
+}
+
+/// The capacity, and how much of it is allocatable. Home's scheduler subtracts the Node's own pods itself.
+fn offered(world: &OnCluster, nodes: &[&RemoteNode]) -> (Resources, Resources) {
+    let (mut capacity, mut free) = left_on(world, nodes);
     if world.config.is_single() {
         // With no node to be seen, only a quota bounds it.
+        let quota = quota(world);
         free = Resources::read(
             &serde_json::json!({"cpu": "1000", "memory": "4Ti", "ephemeral-storage": "100Ti", "pods": "5000"}),
         );
         free.raise_to(&quota);
         free.limit_to(&quota);
+        free.scale(share(world));
     }
-    free.scale(share(world));
-    free.limit_to(&quota);
+    deduct(world, nodes, |pod| pod.pool.is_some(), &mut free);
     // A pod that is refused, or too large for any node, takes nothing there, so it must not keep others out.
-    for pod in world.node.pods.values().filter(|pod| pod.phase == Phase::Pending && !pod.started) {
+    let waits = |pod: &&Arc<HomePod>| pod.phase == Phase::Pending && !pod.started && pod.pool.is_none();
+    for pod in world.node.pods.values().filter(waits) {
         let wanted = pod.requests();
         let too_large =
-            !offers.is_empty() && !offers.iter().any(|(_, offer)| wanted.fits_in(&offer.allocatable));
+            !nodes.is_empty() && !nodes.iter().any(|node| wanted.fits_in(&node.offer.allocatable));
         if too_large || (pod.record().is_none() && world.refusal(pod).is_some()) {
             free.add(&wanted);
         }
     }
     free.raise_to(&world.config.declared);
     capacity.raise_to(&free);
-    Ok((capacity, free))
+    (capacity, free)
 }
 
 /// Nodes of this home on one remote split equally what none of them was given.

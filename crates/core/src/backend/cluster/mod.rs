@@ -4,6 +4,7 @@ mod capacity;
 mod edits;
 mod ingest;
 mod placeholders;
+mod pools;
 mod preemption;
 mod remainders;
 mod start;
@@ -13,6 +14,9 @@ mod twins;
 mod victims;
 mod watches;
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
 use serde_json::Value;
 pub use subjects::Own;
 
@@ -21,8 +25,10 @@ use crate::admission::Reserver;
 use crate::api::{Key, Kind, Timestamp};
 use crate::config::Config;
 use crate::engine::{Changes, Filed, Flow, Reach, Turn, Update, Watcher};
+use crate::model::report::PoolUse;
 use crate::model::{Cluster, Dependency, HomePod, Remote, Supply, World};
 use crate::node::Offering;
+use crate::node::pool::PoolOffering;
 use crate::translate::{fields, links};
 
 impl Backend for Cluster {
@@ -65,6 +71,18 @@ impl Backend for Cluster {
 
     fn offering(&self, world: &World) -> Offering {
         capacity::offering(&self.on(world))
+    }
+
+    fn pool_nodes(&self, _: &World) -> BTreeSet<Arc<str>> {
+        self.nodes.values().filter_map(|node| Some(node.membership.as_ref()?.node.clone())).collect()
+    }
+
+    fn pool_offering(&self, world: &World, node: &Arc<str>) -> Option<PoolOffering> {
+        pools::offering(&self.on(world), node)
+    }
+
+    fn pool_use(&self, world: &World) -> Vec<PoolUse> {
+        pools::usage(&self.on(world))
     }
 
     fn needs(&self, world: &World, subject: &Subject<Own>) -> Vec<Own> {

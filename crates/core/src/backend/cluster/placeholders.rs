@@ -81,6 +81,11 @@ impl Reserver for Cluster {
         self.placeholders_of(pod).any(|it| it.has_room() && it.share != Share::Devices)
     }
 
+    fn pool_for(&self, pod: &HomePod) -> Option<&Arc<str>> {
+        let node = self.placeholders_of(pod).find_map(|placeholder| placeholder.node.clone())?;
+        Some(&self.nodes.last_known(&Key::global(node))?.membership.as_ref()?.node)
+    }
+
     fn has_placeholder(&self, is_one: &dyn Fn(&Key) -> bool) -> bool {
         self.placeholders.values().any(|placeholder| is_one(placeholder.pod()))
     }

@@ -107,6 +107,7 @@ pub fn confirm_unbound(world: &OnCluster, turn: &mut Turn, placeholder: &Placeho
     let Key { namespace, name } = placeholder.pod();
     let found = turn.fetch(Request::list(Side::Home, Kind::Pod, namespace, Query::named(name)))?;
     let (pod, own) = (&found["items"][0], &*world.config.node);
-    let is_here = pod["metadata"]["uid"] == *placeholder.pod_uid && pod["spec"]["nodeName"] == own;
+    let is_here = pod["metadata"]["uid"] == *placeholder.pod_uid
+        && crate::naming::pools::is_on(own, pod["spec"]["nodeName"].text());
     if is_here { turn.retry_soon() } else { Ok(()) }
 }

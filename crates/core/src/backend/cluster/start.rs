@@ -3,12 +3,14 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use serde_json::Value;
+
 use super::{placeholders, subjects};
 use crate::admission::Reserver;
-use crate::api::{Kind, Record, Request, Side};
+use crate::api::{Key, Kind, Record, Request, Side};
 use crate::config::Relayed;
 use crate::engine::{Flow, Halt, Note};
-use crate::model::{OnCluster, Supply, Twin};
+use crate::model::{HomePod, OnCluster, Supply, Twin};
 use crate::naming::{DNS_SERVICE, free_twin_name, misplaced};
 use crate::pod::{Life, SETTLING};
 use crate::supply::{aliases, devices, egress, reflection, storage};
@@ -104,6 +106,7 @@ fn surroundings<'a>(
         claims: claims.or_else(|why| life.wait_quietly("AwaitingDependency", why))?,
         place: world.uid_of(place)?.clone(),
         is_reserved: world.cluster.has_room_for(pod),
+        pool: pod.pool.as_ref().map(|pool| pool_terms(world, pod, pool)).transpose()?,
         name_server: name_server(world).or_else(|why| life.wait_quietly("AwaitingDependency", why))?,
         aliases: aliases::aliases(world, pod, place)?,
         overrides_hostname: can_override(world),
@@ -112,10 +115,16 @@ fn surroundings<'a>(
     })
 }
 
+fn pool_terms(world: &OnCluster, pod: &HomePod, pool: &Arc<str>) -> Flow<(Vec<Value>, Vec<Value>)> {
+    let pool = world.node.pools.get(&Key::global(pool.clone())).known()?;
+    let (pool, parent) = pool.zip(world.node.get()?).ok_or(Halt::Wait)?;
+    Ok((pool.required_by(world.config, &pod.spec.unpack(), &parent.whole), pool.terms(world.config)))
+}
+
 /// Whether every remote node is known to honour `hostnameOverride`, which is on from Kubernetes 1.35.
 fn can_override(world: &OnCluster) -> bool {
     let minor = |version: &str| version.split('.').nth(1)?.parse::<u32>().ok();
-    let offers = world.cluster.nodes.values().filter_map(|node| node.offer.as_ref());
+    let offers = world.cluster.nodes.values().filter_map(|node| node.open());
     offers.map(|offer| minor(&offer.version)).min().flatten() >= Some(35)
 }
 

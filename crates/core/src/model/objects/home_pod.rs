@@ -73,6 +73,8 @@ pub struct HomePod {
     pub created: Timestamp,
     pub grace: Option<Grace>,
     pub has_finalizers: bool,
+    /// The pool Node that it is bound to. Only an agent can tell.
+    pub pool: Option<Arc<str>>,
     pub class: Class,
     pub recorded: Recorded,
     pub phase: Phase,
@@ -120,6 +122,7 @@ impl HomePod {
             created: Timestamp::parse(&metadata["creationTimestamp"]).unwrap_or_default(),
             grace: Grace::read(metadata),
             has_finalizers: !metadata["finalizers"].items().is_empty(),
+            pool: None,
             class: Class::read(pod),
             recorded: annotations[marks::RECORD]
                 .as_str()
@@ -165,11 +168,12 @@ impl HomePod {
         Self { adaptation: Some(adaptation.into()), ..pod }
     }
 
-    /// Whether it is the pod of a DaemonSet that has not asked for this node by the key of its taint.
+    /// Whether it is the pod of a DaemonSet that has not asked for this node by the key of its taint. One on
+    /// a pool Node would only repeat the one on the peering's own, and keep the pool from scaling to zero.
     pub fn is_needless(&self, config: &Config) -> bool {
         self.controller.as_deref() == Some("DaemonSet")
             && !(config.tenant || self.started || self.record().is_some())
-            && self.spec.unpack()["tolerations"].item("key", marks::NODE).is_null()
+            && (self.pool.is_some() || self.spec.unpack()["tolerations"].item("key", marks::NODE).is_null())
     }
 
     /// The remote namespace that it is recorded in, until it has finished.

@@ -7,6 +7,8 @@ use serde_json::Value;
 use crate::api::{Json, Meta, Timestamp, annotation, condition_of, holds, marks};
 use crate::engine::cached;
 
+pub const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
+
 /// The virtual Node.
 #[derive(Clone, Debug, Hash)]
 pub struct Node {
@@ -38,7 +40,7 @@ impl Node {
         let reachable = condition_of(object, marks::REMOTE_REACHABLE);
         let standing = Standing {
             remote_id: annotations[marks::REMOTE_ID].as_str().map(Into::into),
-            out_of_service: tainted("node.kubernetes.io/out-of-service"),
+            out_of_service: tainted(OUT_OF_SERVICE),
             tainted_unreachable: tainted(marks::UNREACHABLE),
             unreachable_since: (reachable["status"] == "False")
                 .then(|| Timestamp::parse(&reachable["lastTransitionTime"]))

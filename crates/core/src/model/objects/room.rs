@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use super::Membership;
 use crate::api::{Json, Meta, Packed, Phase, Resources, holds, marks};
 use crate::config::{Config, flags};
 use crate::engine::cached;
@@ -12,8 +13,10 @@ use crate::spec::tolerations;
 #[derive(Clone, Debug, Hash)]
 pub struct RemoteNode {
     pub meta: Meta,
-    /// Nothing if it takes no ordinary twin.
-    pub offer: Option<Offer>,
+    pub offer: Offer,
+    /// Whether it takes a twin that has no toleration of its own.
+    is_open: bool,
+    pub membership: Option<Membership>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -26,15 +29,24 @@ pub struct Offer {
 impl RemoteNode {
     pub fn read(config: &Config, object: &Value) -> Self {
         let (status, remote) = (&object["status"], &config.remote);
-        let open = holds(object, "Ready")
-            && tolerations::admits(&object["spec"], &remote.tolerations)
-            && remote.node_selector.iter().all(|(key, value)| object["metadata"]["labels"][key] == *value);
-        let offer = open.then(|| Offer {
-            allocatable: Resources::read(&status["allocatable"]),
-            architecture: status["nodeInfo"]["architecture"].text().into(),
-            version: status["nodeInfo"]["kubeletVersion"].text().into(),
-        });
-        Self { meta: Meta::read(object), offer }
+        let is_chosen =
+            remote.node_selector.iter().all(|(key, value)| object["metadata"]["labels"][key] == *value);
+        let is_ready = holds(object, "Ready");
+        Self {
+            meta: Meta::read(object),
+            offer: Offer {
+                allocatable: Resources::read(&status["allocatable"]),
+                architecture: status["nodeInfo"]["architecture"].text().into(),
+                version: status["nodeInfo"]["kubeletVersion"].text().into(),
+            },
+            is_open: is_chosen && is_ready && tolerations::admits(&object["spec"], &remote.tolerations),
+            membership: Membership::read(config, object, is_ready).filter(|_| is_chosen),
+        }
+    }
+
+    /// Nothing if it takes no ordinary twin.
+    pub fn open(&self) -> Option<&Offer> {
+        self.is_open.then_some(&self.offer)
     }
 }
 

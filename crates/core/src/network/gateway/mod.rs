@@ -16,6 +16,7 @@ use super::policy::{Pod, Policy};
 use crate::api::{Core, Input, Instant, Key, Kind, Output, Query, Side, Start, marks};
 use crate::engine::{Cache, Change, Changes, Group, Reach, Update, Watcher, Wire};
 use crate::model::{HomeNamespace, Sibling};
+use crate::naming::pools;
 
 /// Where the virtual node's pods run.
 #[derive(Clone, Copy, Debug, Hash)]
@@ -93,7 +94,7 @@ impl Gateway {
             beyond,
             home,
             wire: Wire::default(),
-            offloaded: Cache::grouped(Reach::Everywhere, |pod| pod.address.iter().map(Group::of).collect()),
+            offloaded: Cache::grouped(Reach::ByNode, |pod| pod.address.iter().map(Group::of).collect()),
             residents: Cache::default(),
             namespaces: Cache::default(),
             policies: Cache::default(),
@@ -164,6 +165,10 @@ impl Gateway {
             }
             Kind::NetworkPolicy => drop(self.policies.take(update, unheeded, |it| Some(Policy::read(it)))),
             Kind::Sibling => {
+                let pool =
+                    if let Update::Present(_, node) = update { pools::own(&self.node, node) } else { None };
+                pool.iter().for_each(|pool| self.home.watch_pool(None, pool));
+                self.offloaded.follow_pools(update, pool.as_ref(), unheeded);
                 let changes = self.siblings.take(update, unheeded, |node| Some(Sibling::read(node)));
                 if changes.iter().any(|change| change.alters(|node| &node.meta.key)) {
                     self.stale.extend(self.services.values().map(|service| service.meta.key.clone()));

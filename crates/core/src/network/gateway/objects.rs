@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::api::{Key, Meta, annotation, marks};
 use crate::engine::cached;
-use crate::naming::SERVICE_NAME;
+use crate::naming::{SERVICE_NAME, pools};
 use crate::network::catalogue::{Entry, Member};
 
 #[derive(Clone, Hash)]
@@ -29,12 +29,13 @@ pub struct Slice {
 }
 
 impl Slice {
-    /// Leaves out the pods of the node `except`.
+    /// Leaves out the pods of the virtual node `except`, and of its pools.
     pub fn read(object: &Value, except: Option<&str>) -> Option<Self> {
         let meta = Meta::read(object);
         let service = meta.key.sibling(object["metadata"]["labels"][SERVICE_NAME].as_str()?);
-        let members =
-            Member::all(object).filter(|it| except.is_none() || it.host.as_deref() != except).collect();
+        let members = Member::all(object)
+            .filter(|it| !except.zip(it.host.as_deref()).is_some_and(|(node, host)| pools::is_on(node, host)))
+            .collect();
         Some(Self { meta, service, members })
     }
 }

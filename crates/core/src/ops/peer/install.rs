@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{Peering, Stage};
 use crate::api::Side::{Home, Remote};
-use crate::api::{Json, Key, Kind, Meta, Query, Request, Side, annotation, is_terminating, marks, name_of};
+use crate::api::{Json, Key, Kind, Meta, Request, Side, annotation, is_terminating, marks, name_of};
 use crate::model::HomePod;
 use crate::naming::installed::POD_SECURITY;
 use crate::ops::peering::gateways;
@@ -49,7 +49,7 @@ impl Peering {
         };
         let there = remote.then(|| findings(Remote)).transpose()?;
         judge(node, &findings(Home)?, there.as_ref()).map_err(|mistake| Step::Refuse(mistake.to_string()))?;
-        let pods = seen.list(Home, Kind::Pod, Query::on_node(node))?;
+        let pods = seen.pods_on(node)?;
         require(!pods.iter().any(|pod| HomePod::read(pod).handed_over), || {
             format!("a handover of this node has begun; finish it with `holdfast unpeer {node} --handover`")
         })?;

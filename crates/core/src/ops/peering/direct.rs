@@ -17,7 +17,11 @@ pub fn address(service: &Value, nodes: &[Value]) -> Option<String> {
         let mut hosts = ingress.flat_map(|one| [one["hostname"].text(), one["ip"].text()]);
         return Some(format!("{}:{}", hosts.find(|host| is_name(host))?, port["port"].as_u64()?));
     }
-    let real = || nodes.iter().filter(|node| holds(node, "Ready") && !crate::naming::is_virtual(node));
+    let real = || {
+        nodes.iter().filter(|node| {
+            holds(node, "Ready") && crate::api::label(node, crate::api::marks::NODE).is_empty()
+        })
+    };
     let host = ["ExternalIP", "InternalIP"].into_iter().find_map(|kind| {
         let addresses = real().flat_map(|node| node["status"]["addresses"].items());
         addresses

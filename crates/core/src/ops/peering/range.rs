@@ -39,7 +39,8 @@ impl Taken {
             let lists = [&range, &node["spec"]["podCIDRs"], &column(&node["status"]["addresses"], "address")];
             taken.add("node", node, &lists);
         }
-        for pod in pods.iter().filter(|pod| pod["spec"]["nodeName"] != own) {
+        for pod in pods.iter().filter(|pod| !crate::naming::pools::is_on(own, pod["spec"]["nodeName"].text()))
+        {
             taken.add("pod", pod, &[&column(&pod["status"]["podIPs"], "ip")]);
         }
         for service in services {

@@ -12,7 +12,7 @@ use crate::ops::plan::{Go, merge, write};
 /// How many of a home budget's pods run on this node, and how many on others.
 fn spread(scene: &Scene, budget: &Value) -> Go<(u64, u64)> {
     let nodes = scene.selected_by(budget)?.filter_map(|pod| pod["spec"]["nodeName"].as_str());
-    let (here, elsewhere): (Vec<_>, Vec<_>) = nodes.partition(|node| **node == *scene.config.node);
+    let (here, elsewhere): (Vec<_>, Vec<_>) = nodes.partition(|node| scene.is_own(node));
     Ok((here.len() as u64, elsewhere.len() as u64))
 }
 

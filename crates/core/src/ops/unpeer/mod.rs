@@ -139,7 +139,19 @@ fn cordon(scene: &Scene) -> Go<Word> {
     let (node, mode) = (&scene.node, scene.order.mode);
     let cordoned = node.whole["spec"]["unschedulable"] == true;
     if let Some(word) = Word::borne_by(node, &scene.config, mode) {
-        return Ok(word);
+        // An agent would do this too, but may be told to keep off before it has.
+        let taint = crate::node::pool::cordon();
+        let taints = |node: &Value| node["spec"]["taints"].items().to_vec();
+        let open = scene
+            .seen
+            .pool_nodes(&scene.config.node)?
+            .into_iter()
+            .filter(|node| !taints(node).contains(&taint));
+        let close = |node: &Value| {
+            let taints = [taints(node), vec![taint.clone()]].concat();
+            merge(Side::Home, Kind::PoolNode, node, json!({"spec": {"taints": taints}}))
+        };
+        return write("cordoning the node", open.map(close)).map(|()| word);
     }
     let mut annotations = json!({marks::UNPEERING: mode.name()});
     annotations.set(marks::CORDONED, (!cordoned).then_some("true"));

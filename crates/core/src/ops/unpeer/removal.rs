@@ -187,13 +187,20 @@ pub fn remove_node(scene: &Scene, word: &Word) -> Go {
     stop_steering(scene)?;
     network::remove_gateways(scene, word)?;
     uninstall(scene, word, Side::Home)?;
-    let node = &*scene.node.whole;
-    write("removing the Node", delete(word, Side::Home, Kind::Node, [node]))?;
+    for pool in scene.seen.pool_nodes(&scene.config.node)? {
+        remove(word, Kind::PoolNode, pool)?;
+    }
+    remove(word, Kind::Node, &scene.node.whole)
+}
+
+/// Ends the pass for as long as the Node is there.
+fn remove(word: &Word, kind: Kind, node: &Value) -> Go {
+    write("removing the Node", delete(word, Side::Home, kind, [node]))?;
     let finalizers = node["metadata"]["finalizers"].items();
     let others: Vec<&Value> = finalizers.iter().filter(|finalizer| *finalizer != marks::FINALIZER).collect();
-    let patch = merge(Side::Home, Kind::Node, node, json!({"metadata": {"finalizers": others}}));
+    let patch = merge(Side::Home, kind, node, json!({"metadata": {"finalizers": others}}));
     write("removing the Node", (others.len() < finalizers.len()).then_some(patch))?;
-    Err(Step::Wait(format!("the Node's other finalizers, {}", json!(others))))
+    Err(Step::Wait(format!("the other finalizers of Node {}, {}", name_of(node), json!(others))))
 }
 
 /// Tells what only the remote's owner can remove.

@@ -14,7 +14,7 @@ use crate::config::{Config, Layout};
 use crate::model::fleet::Summary;
 use crate::model::inventory::Inventory;
 use crate::model::{HomePod, Mode, Node, Owner, Placeholder, Twin, Volume};
-use crate::naming::is_virtual;
+use crate::naming::{is_virtual, pools};
 use crate::ops::plan::{Go, Seen, Step, require};
 
 /// A projection, with the object that it was read from.
@@ -100,8 +100,8 @@ impl<'a> Scene<'a> {
         } else if order.mode == Mode::Handover {
             return Err(Step::Refuse("a handover writes to the remote; pass --remote-kubeconfig".into()));
         }
-        let objects = seen.list(Side::Home, Kind::Pod, Query::on_node(name))?;
-        let pods = seen.pods.get_or_init(|| objects.iter().map(HomePod::read).collect());
+        let objects = seen.pods_on(name)?;
+        let pods = seen.pods.get_or_init(|| objects.iter().map(|pod| HomePod::read(pod)).collect());
         scene.pods = pods.iter().zip(objects).map(|(pod, object)| Whole::new(pod, object)).collect();
         if let Some(pod) = scene.pods.iter().find(|pod| matches!(pod.recorded, Recorded::Newer(_))) {
             let key = &pod.meta.key;
@@ -116,6 +116,11 @@ impl<'a> Scene<'a> {
     /// Nothing if the remote is a cluster.
     pub fn fleet(&self) -> Option<Summary> {
         Summary::of(&self.node.whole)
+    }
+
+    /// Whether this names the Node that is leaving, or one of its pool Nodes.
+    pub fn is_own(&self, node: &str) -> bool {
+        pools::is_on(&self.config.node, node)
     }
 
     pub fn reaches_remote(&self) -> bool {
@@ -193,7 +198,7 @@ impl<'a> Scene<'a> {
     /// Home's other virtual nodes.
     pub fn other_nodes(&self) -> Go<impl Iterator<Item = &'a Value>> {
         let nodes = self.list(Side::Home, Kind::Node, Query::default().with_label(marks::NODE))?;
-        Ok(nodes.iter().filter(|node| *name_of(node) != *self.config.node))
+        Ok(nodes.iter().filter(|node| *name_of(node) != *self.config.node && pools::parent(node).is_none()))
     }
 
     /// The unfinished pods that a home controller or budget selects, on any node.

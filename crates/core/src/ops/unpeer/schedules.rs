@@ -50,7 +50,7 @@ fn template<'a>(schedule: &Workload<'_, 'a>) -> &'a Value {
 fn runs_only_here(scene: &Scene, schedule: &Workload) -> Go<bool> {
     let spec = &template(schedule)["spec"];
     if let Some(node) = spec["nodeName"].as_str() {
-        return Ok(*node == *scene.config.node);
+        return Ok(scene.is_own(node));
     }
     if let Some(Some(named)) = pinned_to(spec) {
         return Ok(named.iter().all(|node| *node == *scene.config.node));

@@ -76,7 +76,7 @@ impl Workload<'_, '_> {
     pub fn elsewhere(&self, scene: &Scene) -> Go<u64> {
         let others = scene.selected_by(self.object)?.filter(|pod| {
             let node = pod["spec"]["nodeName"].text();
-            !node.is_empty() && node != &*scene.config.node && controller(pod).is_some()
+            !node.is_empty() && !scene.is_own(node) && controller(pod).is_some()
         });
         Ok(others.count() as u64)
     }

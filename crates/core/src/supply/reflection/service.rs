@@ -137,7 +137,9 @@ pub fn endpoints(world: &OnCluster, id: &ReflectionId, original: &Original, slic
     let crosses = |endpoint: &&Value| {
         let reachable = endpoint["addresses"].items().iter().all(|address| routes.reach_endpoint(address));
         has_service
-            && ((id.is_bridge() && is_direct) || (reachable && endpoint["nodeName"] != *world.config.node))
+            && ((id.is_bridge() && is_direct)
+                || (reachable
+                    && !crate::naming::pools::is_on(&world.config.node, endpoint["nodeName"].text())))
     };
     let cut = |endpoint: &Value| -> Value {
         let fields = ["addresses", "conditions", "hostname"];

@@ -86,7 +86,10 @@ fn provision(world: &OnCluster, turn: &mut Turn, claim: &Claim) -> Flow {
     let key = &claim.meta.key;
     let config = world.config;
     let is_mounted = || world.node.mounting(key).next().is_some();
-    let is_ours = claim.selected.as_ref().map_or_else(is_mounted, |node| *node == config.node);
+    let is_ours = claim
+        .selected
+        .as_ref()
+        .map_or_else(is_mounted, |node| crate::naming::pools::is_on(&config.node, node));
     let Some(class) = class_of(world, claim)? else { return Ok(()) };
     if !is_ours {
         if !class.waits {

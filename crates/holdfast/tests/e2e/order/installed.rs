@@ -7,7 +7,7 @@ use holdfast_core::api::{Json, marks};
 use holdfast_lab::{Cluster, ClusterSpec, Route, SimNodeSpec, eventually, real_nodes_possible};
 use serde_json::{Value, json};
 
-use super::{GPU, sharing, with_gpus};
+use super::{GPU, pools, sharing, with_gpus};
 use crate::ahead::peering::desk::*;
 use crate::kit::*;
 
@@ -57,6 +57,7 @@ async fn pods_fill_home_and_then_each_remote_where_they_really_fit() -> Result<(
     for remote in [edge, cloud] {
         until_all_ready(remote, &format!("{ALL_PODS}?labelSelector=holdfast.dev%2Freserves"), 0).await?;
     }
+    pools::become_nodes(&desk, &shop, cloud).await?;
     sharing::one_leaves(&desk, cloud, &witness).await
 }
 
@@ -76,11 +77,11 @@ async fn until_spread(shop: &Space<'_>, expected: [usize; 4]) -> Result<Vec<Valu
     shop.pair.explained(spread.await).await
 }
 
-fn answer<'a>(pod: &'a Value, place: &str) -> &'a str {
+pub fn answer<'a>(pod: &'a Value, place: &str) -> &'a str {
     condition(pod, &format!("{}{place}", marks::ANSWER))["message"].text()
 }
 
-fn bare(name: &str, gpus: usize, extra: Value) -> Value {
+pub fn bare(name: &str, gpus: usize, extra: Value) -> Value {
     merged(merged(object(name, plain(name, 1)["spec"]["template"]["spec"].take()), with_gpus(gpus)), extra)
 }
 

@@ -2,6 +2,7 @@
 
 mod gangs;
 mod installed;
+mod pools;
 mod sharing;
 
 use serde_json::{Value, json};

@@ -14,15 +14,15 @@ fn pinned(node: &str) -> Value {
     object(node, merged(spec, json!({"nodeSelector": {marks::NODE: node}, "tolerations": tolerations})))
 }
 
-async fn peer(desk: &Desk, node: &str, remote: &Cluster) -> Result<String> {
+async fn peer(desk: &Desk, node: &str, remote: &Cluster, more: &str) -> Result<String> {
     desk.run(&format!(
-        "peer {node} --remote-kubeconfig {} --image {OWN_IMAGE} --timeout 3m",
+        "peer {node} --remote-kubeconfig {} --image {OWN_IMAGE} --timeout 3m {more}",
         remote.kubeconfig().display()
     ))
     .await
 }
 
-async fn is_unchanged(desk: &Desk, pod: &Value) -> Result<()> {
+pub async fn is_unchanged(desk: &Desk, pod: &Value) -> Result<()> {
     let now = desk.pair.until_pod(pod, is_ready).await?;
     assert_eq!((uid(&now), &container(&now)["containerID"]), (uid(pod), &container(pod)["containerID"]));
     Ok(())
@@ -34,12 +34,12 @@ pub async fn peer_both(desk: &Desk, cloud: &Cluster) -> Result<Value> {
     let agents = async || -> Result<Vec<String>> {
         Ok(home.api().list(&path_in(SYSTEM, "deployments")).await?.iter().map(|it| name(it).into()).collect())
     };
-    peer(desk, "edge", edge).await?;
+    peer(desk, "edge", edge, "").await?;
     assert_eq!(agents().await?, ["holdfast-edge"]);
     let space = Space::new(&desk.pair, "pinned").await?;
     let witness = desk.pair.run("pinned", &pinned("edge")).await?;
 
-    peer(desk, "cloud", cloud).await?;
+    peer(desk, "cloud", cloud, "--pool-label example.com/pool").await?;
     assert_eq!(agents().await?, ["holdfast"]);
     until_all_ready(home, &parts(SYSTEM, "agent"), 2).await?;
     desk.pair.run("pinned", &pinned("cloud")).await?;
@@ -76,6 +76,9 @@ pub async fn one_leaves(desk: &Desk, cloud: &Cluster, witness: &Value) -> Result
         is_unchanged(desk, agent).await?;
     }
     let nodes = home.api().list("/api/v1/nodes?labelSelector=holdfast.dev%2Fnode").await?;
-    assert_eq!(nodes.iter().map(|node| node["metadata"]["name"].text()).collect::<Vec<_>>(), ["edge"]);
+    assert_eq!(
+        nodes.iter().map(|node| node["metadata"]["name"].text()).collect::<Vec<_>>(),
+        ["edge", "edge.pool-small"]
+    );
     Ok(())
 }
