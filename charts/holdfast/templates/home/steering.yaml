@@ -54,7 +54,7 @@ spec:
         see `holdfast status`, or let pods run at home with `holdfast unoffload`
       reason: Forbidden
       expression: >-
-        [object.target.name, object.target.name.split('.pool-')[0]].exists(node, 'offloading.holdfast.dev/' + node in namespaceObject.metadata.labels) ||
+        [string(object.target.name), object.target.name.split('.pool-')[0]].exists(node, 'offloading.holdfast.dev/' + node in namespaceObject.metadata.labels) ||
         variables.pod in variables.exempt ||
         (variables.pod.size() > 5 && variables.pod.substring(0, variables.pod.size() - 5) in variables.exempt)
 {{ include "holdfast.enforce" (list . $policy) }}

@@ -56,8 +56,8 @@ impl<'a> Placing<'a, '_> {
         let Some(wishes) = self.wishes(&spec)? else {
             return Ok(Some("the node does not match the pod's node selector or affinity".into()));
         };
-        if wishes.are_cordoned() {
-            return Ok(Some("the Node of each pool that it asks for is cordoned".into()));
+        if wishes.is_shut_out {
+            return Ok(Some("the Node of each pool that it asks for is cordoned, or has a taint that the pod does not tolerate".into()));
         }
         match (self.here.refusal)(pod, &spec) {
             Some(why) => Ok(Some(why.to_string())),

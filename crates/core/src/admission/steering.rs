@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::api::{Json, Key, Kind, Meta, Patch, Request, Side, marks};
 use crate::engine::{Flow, Turn};
 use crate::model::{
-    Gang, HOME, HomeNamespace, Mode, OffloadPolicy, Size, Unbound, Whereabouts, World, is_exempt,
+    Gang, HOME, HomeNamespace, Mode, OffloadPolicy, Sibling, Size, Unbound, Whereabouts, World, is_exempt,
 };
 use crate::spec::{REQUIRED, tolerations, wants_virtual};
 
@@ -97,7 +97,7 @@ pub(crate) fn admit(world: &World, review: &Value) -> Value {
                 }
                 // The agents go by the policy as it is when they place a pod. The scheduler knows only the pod.
                 match tolerations::open_virtual_nodes(&spec["tolerations"]) {
-                    true => steer(policy, &abstainers(world, &namespace), &mut spec),
+                    true => steer(policy, &abstainers(world, &namespace, policy), &mut spec),
                     false => steer(
                         &OffloadPolicy { pods: policy.pods, ..OffloadPolicy::default() },
                         &[],
@@ -186,12 +186,20 @@ fn tolerate(spec: &mut Value) {
     }
 }
 
-/// The other virtual nodes that have not taken the namespace's policy up, and so might refuse its pods.
-fn abstainers(world: &World, namespace: &Arc<str>) -> Vec<Arc<str>> {
+/// The other virtual nodes that have not taken the namespace's policy up, and so might refuse its pods. Also those
+/// that lack the labels which it selects, since a remote could put those on a pool.
+fn abstainers(world: &World, namespace: &Arc<str>, policy: &OffloadPolicy) -> Vec<Arc<str>> {
     let namespace = world.home.namespaces.last_known(&Key::global(namespace.clone()));
     let Some(labels) = namespace.map(|namespace| namespace.labels.unpack()) else { return Vec::new() };
-    let nodes = world.home.siblings.values().map(|node| &node.meta.key.name);
-    nodes.filter(|node| **node != world.config.node && labels[label_key(node)].is_null()).cloned().collect()
+    let terms = policy.terms.unpack();
+    let mut rules = terms.items().iter().flat_map(|term| term["matchExpressions"].items());
+    let goes_by_labels = rules.any(|rule| rule["key"] != marks::NODE);
+    let abstains = |node: &&Arc<Sibling>| {
+        let name = &node.meta.key.name;
+        (*name != world.config.node && labels[label_key(name)].is_null())
+            || (goes_by_labels && !policy.selects(&node.labels.unpack()))
+    };
+    world.home.siblings.values().filter(abstains).map(|node| node.meta.key.name.clone()).collect()
 }
 
 /// Doing this twice changes nothing more, since every agent of a home does it.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use crate::api::Json;
 use crate::engine::{Flow, Halt};
 use crate::model::{PoolNode, World};
 use crate::spec::beyond;
@@ -11,14 +12,12 @@ use crate::spec::beyond;
 pub struct Wishes<'a> {
     /// What it asks of the labels of the remote's nodes.
     pub terms: Vec<Value>,
-    /// The pool Nodes that have all which it asks for, if the peering's own Node has not.
+    /// The pool Nodes that have all which it asks for, if the peering's own Node has not, and that admit it.
     pools: Vec<&'a PoolNode>,
+    /// Whether there are such Nodes, and none admits it.
+    pub is_shut_out: bool,
     /// Whether the labels of the peering's own Node rule it out.
     needs_pool: bool,
-}
-
-fn is_open(node: &PoolNode) -> bool {
-    node.whole["spec"]["unschedulable"] != true && !node.meta.terminating
 }
 
 impl<'a> Wishes<'a> {
@@ -27,25 +26,28 @@ impl<'a> Wishes<'a> {
         let (config, parent) = (world.config, &world.node.get()?.ok_or(Halt::Wait)?.whole);
         let terms = beyond(spec, &config.node, parent["metadata"]["labels"].clone(), passes_on);
         if terms.as_ref().is_some_and(Vec::is_empty) {
-            return Ok(Some(Self { terms: Vec::new(), pools: Vec::new(), needs_pool: false }));
+            return Ok(Some(Self {
+                terms: Vec::new(),
+                pools: Vec::new(),
+                is_shut_out: false,
+                needs_pool: false,
+            }));
         }
         world.node.pools.loaded()?;
-        let pools: Vec<_> =
+        let suited: Vec<_> =
             world.node.pools.values().map(|node| &**node).filter(|node| node.suits(spec)).collect();
-        let needs_pool = terms.is_none();
-        let open = pools.iter().filter(|node| is_open(node));
-        let terms =
-            terms.unwrap_or_else(|| open.flat_map(|node| node.required_by(config, spec, parent)).collect());
-        Ok((!needs_pool || !pools.is_empty()).then_some(Self { terms, pools, needs_pool }))
-    }
-
-    pub fn are_cordoned(&self) -> bool {
-        !self.pools.is_empty() && !self.pools.iter().any(|node| is_open(node))
+        let pools: Vec<_> =
+            suited.iter().copied().filter(|node| node.admits(spec["tolerations"].items())).collect();
+        let (needs_pool, is_shut_out) = (terms.is_none(), pools.is_empty() && !suited.is_empty());
+        let terms = terms.unwrap_or_else(|| {
+            pools.iter().flat_map(|node| node.required_by(config, spec, parent)).collect()
+        });
+        Ok((!needs_pool || !suited.is_empty()).then_some(Self { terms, pools, is_shut_out, needs_pool }))
     }
 
     /// The pool Node to bind it to, given that of the pool in which it has `found` room.
     pub fn pool_node(&self, found: Option<&Arc<str>>) -> Option<&'a Arc<str>> {
-        let mut open = self.pools.iter().filter(|node| is_open(node)).map(|node| node.name());
+        let mut open = self.pools.iter().map(|node| node.name());
         open.clone().find(|name| Some(*name) == found).or_else(|| open.next().filter(|_| self.needs_pool))
     }
 }

@@ -56,6 +56,14 @@ impl<B: Backend> Running<B> {
             Subject::Pod(key) => pod::decide(world, backend, turn, key),
             Subject::Node if stand_in => node::decide(world, &Offering::default(), turn),
             Subject::Pool(name) if stand_in => node::pool::decide(world, None, turn, name),
+            Subject::Orphan(key) => match orphans::decide(world, backend, turn, key) {
+                Ok(true) => {
+                    self.remote.orphans.set_rewound(true, &mut self.changes);
+                    self.review_brake(home);
+                    return (turn.retry_soon(), Vec::new());
+                }
+                flow => flow.map(drop),
+            },
             _ if stand_in => Ok(()),
             Subject::Pool(name) => node::pool::decide(world, backend.pool_offering(world, name), turn, name),
             Subject::Node => node::decide(world, &backend.offering(world), turn),
@@ -68,14 +76,6 @@ impl<B: Backend> Running<B> {
             }
             Subject::Steering(namespace) => steering::label(world, turn, namespace)
                 .and_then(|()| admission::drift_back(world, turn, namespace, &mut rebids)),
-            Subject::Orphan(key) => match orphans::decide(world, backend, turn, key) {
-                Ok(true) => {
-                    self.remote.orphans.set_rewound(true, &mut self.changes);
-                    self.review_brake(home);
-                    return (turn.retry_soon(), Vec::new());
-                }
-                flow => flow.map(drop),
-            },
         };
         self.node.bids.take(rebids, &mut self.changes);
         let needs = if stand_in { Vec::new() } else { self.backend.needs(&self.world(home), subject) };

@@ -4,10 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::virtual_node::Pods;
-use super::{CopyId, Home, HomePod, OffloadPolicy, Remote, Twin, VirtualNode, is_orphan, liqo};
-use crate::api::{Instant, Key, Meta, Record, Timestamp};
+use super::{CopyId, Home, HomePod, OffloadPolicy, PoolNode, Remote, Twin, VirtualNode, is_orphan, liqo};
+use crate::api::{Instant, Json, Key, Meta, Record, Timestamp, marks};
 use crate::config::Config;
 use crate::engine::{Flow, Group, Halt, Link, LinkState, Turn};
+use crate::spec::{beyond, pinned_to, tolerations};
 
 #[derive(Clone, Copy)]
 pub struct World<'a> {
@@ -83,6 +84,42 @@ impl<'a> World<'a> {
         self.node.pods.last_known(&twin.owner.home).filter(|pod| !is_orphan(twin, Some(&pod.meta)))
     }
 
+    /// The Node on which an operator has said that nothing runs for this pod: the peering's own, or else the pod's.
+    pub fn out_of_service(&self, pod: &HomePod) -> Option<Key> {
+        if self.node.standing().is_some_and(|node| node.out_of_service) {
+            return Some(self.node_key());
+        }
+        self.pool_node(pod).filter(|node| node.is_out_of_service()).map(|node| node.meta.key.clone())
+    }
+
+    fn pool_node(&self, pod: &HomePod) -> Option<&'a Arc<PoolNode>> {
+        self.node.pools.last_known(&Key::global(pod.pool.clone()?))
+    }
+
+    /// The remote chooses a pool Node's labels, so those alone must not bring it a pod that was meant to keep away.
+    fn lure(&self, pod: &HomePod) -> Option<String> {
+        let (pool, own) = (self.pool_node(pod)?, &self.node.last_known()?.whole);
+        let policy = self.last_known_policy(&pod.meta.key.namespace);
+        if policy.is_some_and(|policy| policy.admits(&pool.whole) && !policy.admits(own)) {
+            return Some(format!(
+                "the namespace's OffloadPolicy does not select node {}; delete the pod",
+                self.config.node
+            ));
+        }
+        let spec = pod.spec.unpack();
+        let is_meant = !tolerations::open_virtual_nodes(&spec["tolerations"])
+            || !spec["tolerations"].item("key", marks::NODE).is_null()
+            || pinned_to(&spec).is_some()
+            || beyond(&spec, &self.config.node, own["metadata"]["labels"].clone(), false).is_some();
+        (!is_meant).then(|| {
+            format!(
+                "it came here by tolerating every taint; to run it on the remote, give it a toleration with the key {0}, \
+                 and to keep it at home, require that {0} does not exist",
+                marks::NODE
+            )
+        })
+    }
+
     /// Why a pod with no twin may not have one. A pod that has run stays allowed.
     pub fn refusal(&self, pod: &HomePod) -> Option<String> {
         let namespace = &pod.meta.key.namespace;
@@ -94,7 +131,7 @@ impl<'a> World<'a> {
         if !pod.started && self.node.is_unpeering() {
             return Some("this node is being unpeered, and takes no new pod".into());
         }
-        pod.refused.as_deref().map(Into::into)
+        pod.refused.as_deref().map(Into::into).or_else(|| (!pod.started).then(|| self.lure(pod))?)
     }
 
     /// Ends the turn until every namespace's policy is known.

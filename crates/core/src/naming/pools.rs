@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::api::{clip, is_dns_label, label, marks, name_of, short_hash};
 
-const INFIX: &str = ".pool-";
+pub const INFIX: &str = ".pool-";
 
 pub fn name(node: &str, pool: &str) -> Arc<str> {
     let plain = pool.to_ascii_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "-");

@@ -8,13 +8,16 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::{ANNOTATIONS, Offering, hold, post, provider, stamped, status};
+use super::{ANNOTATIONS, DAEMON_PAUSE, Offering, hold, post, provider, stamped, status};
 use crate::api::{
-    Json, Key, Kind, Patch, Phase, Query, Request, Side, annotation, controller, is_terminating, marks,
-    merge_diff, short_hash,
+    Json, Key, Kind, Meta, Patch, Phase, Query, Request, Side, annotation, controller, marks, merge_diff,
+    short_hash,
 };
 use crate::engine::{Flow, Halt, Note, Turn, patiently};
-use crate::model::{ARCHITECTURE, HOSTNAME, Node, OUT_OF_SERVICE, PoolNode, Shape, World, is_lasting};
+use crate::model::{
+    ARCHITECTURE, HOSTNAME, Node, OUT_OF_SERVICE, PoolNode, Shape, World, applied_to, awaits_daemon,
+    is_lasting, taint_id,
+};
 use crate::naming::{is_virtual, pools};
 
 /// Each costs a watch in the agent and in every gateway, and the remote is not trusted to be modest.
@@ -66,7 +69,15 @@ pub fn decide(world: &World, offer: Option<PoolOffering>, turn: &mut Turn, name:
     let (now, kind) = (world.time(turn), Kind::PoolNode);
     let current = json!({"metadata": node.whole["metadata"], "spec": node.whole["spec"]});
     let shape = seen.as_ref().map_or(&node.shape, |(_, shape)| shape);
-    if let Some(patch) = merge_diff(&current, &with_marks(parent, &node.pool, shape, name, current.clone())) {
+    let is_closed =
+        node.meta.terminating || (!world.config.stand_in && shape.is_retired(world.config, &node.pool));
+    let mut wanted = with_marks(parent, (&node.pool, shape), is_closed, name, current.clone());
+    wanted.slot("spec").retain("taints", |taint| !awaits_daemon(taint));
+    // What another has undone is put right slowly, or the two would fight in a tight loop.
+    let is_news = wanted["metadata"]["annotations"] != current["metadata"]["annotations"];
+    if let Some(patch) = merge_diff(&current, &wanted)
+        .filter(|_| is_news || turn.held_for(&("undone", node.meta.version), DAEMON_PAUSE))
+    {
         turn.attempt(Request::patch(Side::Home, kind, &node.meta, Patch::Merge, patch), None)?;
     }
     let wanted = status(world, &offering, turn, &node.whole, now);
@@ -99,11 +110,11 @@ fn make(
             return Ok(());
         }
         let patch = json!({"metadata": {"labels": {marks::NODE: world.config.node, marks::POOL: pool}}});
-        let meta = crate::api::Meta::read(&found);
+        let meta = Meta::read(&found);
         return turn.write(Request::patch(Side::Home, Kind::PoolNode, &meta, Patch::Merge, patch), None);
     }
     let spec = json!({"spec": {"providerID": provider::choose(turn, name)?}});
-    let mut node = with_marks(parent, &pool, &shape, name, spec);
+    let mut node = with_marks(parent, (&pool, &shape), false, name, spec);
     node.set("status", status(world, offering, turn, &Value::Null, now));
     if let Some(trouble) = turn.trouble() {
         let message = format!("pool {pool} has no Node: {trouble}; run `holdfast peer` again");
@@ -151,16 +162,24 @@ pub fn cordon() -> Value {
 }
 
 /// What an operator has put on the Node stays.
-fn with_marks(parent: &Node, pool: &str, shape: &Shape, name: &str, mut node: Value) -> Value {
-    let applied: Value = serde_json::from_str(annotation(&node, marks::APPLIED)).unwrap_or_default();
-    let (labels, taints) = (labels(parent, pool, shape, name), taints(parent, shape, is_terminating(&node)));
-    let id = |taint: &Value| json!(format!("{}:{}", taint["key"].text(), taint["effect"].text()));
-    let ids: Vec<Value> = taints.iter().map(id).collect();
+fn with_marks(
+    parent: &Node,
+    (pool, shape): (&str, &Shape),
+    is_closed: bool,
+    name: &str,
+    mut node: Value,
+) -> Value {
+    let applied = applied_to(&node);
+    let (labels, taints) = (labels(parent, pool, shape, name), taints(parent, shape, is_closed));
+
+    let ids: Vec<Value> = taints.iter().map(taint_id).collect();
     let keys: Vec<&String> = labels.entries().map(|(key, _)| key).collect();
 
     let spec = node.slot("spec");
     let is_ours = |taint: &Value| {
-        *taint == cordon() || ids.contains(&id(taint)) || applied["taints"].items().contains(&id(taint))
+        *taint == cordon()
+            || ids.contains(&taint_id(taint))
+            || applied["taints"].items().contains(&taint_id(taint))
     };
     spec.retain("taints", |taint| !is_ours(taint) || taints.contains(taint));
     let lacking: Vec<Value> =
@@ -190,7 +209,7 @@ fn labels(parent: &Node, pool: &str, shape: &Shape, name: &str) -> Value {
     labels
 }
 
-fn taints(parent: &Node, shape: &Shape, is_deleted: bool) -> Vec<Value> {
+fn taints(parent: &Node, shape: &Shape, is_closed: bool) -> Vec<Value> {
     let spec = &parent.whole["spec"];
     let inherited = spec["taints"].items().iter();
     let released = inherited.clone().filter(|taint| taint["key"] == OUT_OF_SERVICE).cloned();
@@ -202,7 +221,7 @@ fn taints(parent: &Node, shape: &Shape, is_deleted: bool) -> Vec<Value> {
         }
         taint
     });
-    let cordon = (is_deleted || spec["unschedulable"] == true).then(cordon);
+    let cordon = (is_closed || spec["unschedulable"] == true).then(cordon);
     let second_choice = json!({"key": marks::POOL, "effect": "PreferNoSchedule"});
     let mut seen = BTreeSet::new();
     let all = released.chain(harmless).chain(cordon).chain([second_choice]);

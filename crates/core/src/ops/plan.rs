@@ -18,6 +18,7 @@ use crate::api::{
 };
 use crate::model::inventory::Inventory;
 use crate::model::{HomePod, Twin, inventory};
+use crate::naming::pools;
 
 pub trait Plan {
     type Outcome;
@@ -138,7 +139,7 @@ impl Seen {
     /// The Nodes that stand for a virtual Node's pools.
     pub fn pool_nodes(&self, node: &Arc<str>) -> Go<Vec<&Value>> {
         let all = self.list(Side::Home, Kind::PoolNode, Query::pools_of(node))?;
-        Ok(all.iter().filter(|it| crate::naming::pools::own(node, it).is_some()).collect())
+        Ok(all.iter().filter(|it| pools::own(node, it).is_some()).collect())
     }
 
     /// The pods of a virtual Node, and of its pool Nodes.

@@ -21,6 +21,9 @@ pub fn decide(world: &World, backend: &dyn TwinBackend, turn: &mut Turn, key: &K
     if let Some(heir) = heir.filter(|_| twin.verdict == Some(Verdict::Adopt)) {
         return backend.adopt(turn, twin, heir).map(|()| false);
     }
+    if world.config.stand_in {
+        return Ok(false);
+    }
     // An answer from before the quarantine ended, or the name was reused, does not count.
     let waited = orphans.has_waited(world.config, turn, twin);
     let namesake = holder.map(|pod| (&pod.meta.uid, orphans.succeeds(world.config, twin, pod)));

@@ -74,9 +74,7 @@ impl Life<'_> {
 
     /// Honours the operator's word that nothing runs, unless the remote shows an orderly stop.
     pub(super) fn remove_if_out_of_service(&mut self) -> Flow {
-        if self.world.node.standing().is_none_or(|node| !node.out_of_service)
-            || self.world.node.loaded().is_err()
-        {
+        if self.world.out_of_service(self.pod).is_none() || self.world.node.loaded().is_err() {
             return Ok(());
         }
         if !matches!(self.world.link().state, LinkState::Down { .. }) {

@@ -7,6 +7,7 @@ use crate::api::{Json, Kind, Meta, Query, Reason, Request, Side, marks};
 use crate::config::Config;
 use crate::engine::{Flow, Halt, Turn};
 use crate::model::{Copy, CopyId, Original, Owner, Reflected, ReflectionId, World, is_withheld};
+use crate::naming::pools;
 use crate::spec::Source;
 
 /// Goes on once a consistent list names no twin that could use the copy and that the cache lacks.
@@ -41,7 +42,7 @@ impl Proof {
             let node = &world.config.node;
             let found =
                 turn.fetch(Request::list(Side::Home, Kind::PoolNode, "", Query::pools_of(node).metadata()))?;
-            let pools = found["items"].items().iter().filter_map(|it| crate::naming::pools::own(node, it));
+            let pools = found["items"].items().iter().filter_map(|it| pools::own(node, it));
             queries = [node.clone()].into_iter().chain(pools).map(|node| Query::on_node(&node)).collect();
         }
         let list = |query: Query| {

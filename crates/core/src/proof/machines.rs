@@ -144,7 +144,6 @@ impl Survey {
     /// A driver has no consistent read. But what the fleet knows only grows, so it is enough that it knows
     /// of every machine that the record names.
     pub fn of_machines(world: &OnFleet, turn: &mut Turn, pod: &HomePod) -> Flow<Self> {
-        let settings = world.settings;
         let (twins, recorded) = (world.twins_of(pod)?, pod.record().and_then(|record| record.uid.as_ref()));
         let mut estranged = false;
         for id in plan::named_by(pod) {
@@ -157,11 +156,20 @@ impl Survey {
                 Some((guest, report)) if !report.allowed => {
                     drop(turn.read(Request::get(Side::Remote, Kind::Guest, &guest))?)
                 }
+                // The pod has started, so its guest's last word is from before that.
+                None if is_recorded
+                    && pod.started
+                    && !pod.meta.terminating
+                    && entry.is_powered()
+                    && entry.allowed() == Some(false) =>
+                {
+                    return Err(Halt::Wait);
+                }
                 // A claim that no tag shows has started nothing, but a recorded machine's tags may only lag.
                 // One that has lost its power is about to be terminated, and so is worth the wait.
                 None if is_unclear
                     && (is_recorded || !entry.is_powered() || !entry.silent)
-                    && !turn.held_for(&id, settings.settle) =>
+                    && !world.has_caught_up(turn, &id) =>
                 {
                     return Err(Halt::Wait);
                 }
@@ -173,7 +181,7 @@ impl Survey {
             let entries = || twins.iter().filter_map(|twin| world.fleet.get(&twin.meta.uid));
             let is_found = entries().any(|entry| entry.allowed() == Some(true));
             if !is_found
-                && (!turn.held_for(&"listing", settings.settle)
+                && (!world.has_caught_up(turn, &"listing")
                     || entries().any(|entry| entry.is_powered() && entry.report.is_none()))
             {
                 return Err(Halt::Wait);

@@ -162,7 +162,8 @@ impl Proof {
 
     /// The operator can take that word back, so the Node is read after the pod was seen terminating.
     pub fn out_of_service(world: &World, turn: &mut Turn, pod: &HomePod) -> Flow<Option<Self>> {
-        let node = turn.read(Request::get(Side::Home, Kind::Node, &world.node_key()))?;
+        let key = world.out_of_service(pod).unwrap_or_else(|| world.node_key());
+        let node = turn.read(Request::get(Side::Home, Kind::Node, &key))?;
         let holds =
             pod.meta.terminating && node.is_some_and(|node| Node::read(&node).standing.out_of_service);
         Ok(holds.then(|| Self::new(Side::Home, Kind::Pod, &pod.meta, Reason::OutOfService)))

@@ -20,6 +20,9 @@ pub fn pinned_to(spec: &Value) -> Option<Option<Vec<Value>>> {
     if let Some(node) = spec["nodeSelector"].get(marks::NODE) {
         return Some(Some(vec![node.clone()]));
     }
+    if spec["nodeSelector"][marks::POOL].is_string() {
+        return Some(None);
+    }
     let terms = spec["affinity"]["nodeAffinity"][REQUIRED]["nodeSelectorTerms"].items();
     let named =
         |term| Some(about_node(term).find(|rule| rule["operator"] == "In")?["values"].items().to_vec());
@@ -64,9 +67,28 @@ pub fn beyond(spec: &Value, name: &str, mut labels: Value, passes_on: bool) -> O
     Some(open.iter().filter(|_| asks_more).map(|rules| json!({"matchExpressions": rules})).collect())
 }
 
+/// The labels that a pod wants its node not to have, as node selector terms. A virtual Node lacks most, and so
+/// satisfies a scheduler, but the nodes behind it may have them.
+pub fn aversions(terms: Vec<Value>) -> Vec<Value> {
+    let negative = |mut term: Value| {
+        term.retain("matchExpressions", |rule| matches!(rule["operator"].text(), "NotIn" | "DoesNotExist"));
+        (!term["matchExpressions"].items().is_empty()).then_some(term)
+    };
+    terms.into_iter().map(negative).collect::<Option<_>>().unwrap_or_default()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn aversions_hold_only_if_every_alternative_has_one() {
+        let rule = |operator: &str| json!({"key": "spot", "operator": operator, "values": ["true"]});
+        let term =
+            |rules: &[&str]| json!({"matchExpressions": rules.iter().map(|it| rule(it)).collect::<Value>()});
+        assert_eq!(aversions(vec![term(&["In", "NotIn"])]), [term(&["NotIn"])]);
+        assert!(aversions(vec![term(&["NotIn"]), term(&["In"])]).is_empty());
+    }
 
     #[test]
     fn a_node_judges_the_labels_that_it_has_and_passes_on_the_rest() {

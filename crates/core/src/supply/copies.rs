@@ -1,5 +1,6 @@
 //! Secrets and ConfigMaps: copied while a pod refers to them, and removed with their last user.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -11,7 +12,7 @@ use crate::engine::{Flow, Halt, Turn};
 use crate::model::{CONTENT, Copy, CopyId, HomePod, OnCluster, Owner, Supply, is_withheld};
 use crate::naming::BRIDGE;
 use crate::proof::Proof;
-use crate::spec::{Need, Source, metadata};
+use crate::spec::{Source, metadata};
 use crate::translate::links;
 
 /// An unused copy stays this long, so that a pod's replacement finds it in place.
@@ -156,10 +157,13 @@ fn is_certified(world: &OnCluster, id: &CopyId) -> Flow<bool> {
 
 /// Whether a pod that has been given this copy could not restart without it.
 fn is_relied_on(world: &OnCluster, id: &CopyId) -> bool {
-    let by_orphan = world.remote.twins_using(world.config, id).any(|twin| world.pod_of(twin).is_none());
-    let requires = |need: &Need| need.source == id.source && need.name == id.home.name && !need.optional;
+    let requires = |pod: &Arc<HomePod>| {
+        pod.needs.iter().any(|need| need.source == id.source && need.name == id.home.name && !need.optional)
+    };
     let was_given = |pod: &HomePod| pod.started || world.remote.twins_named(&pod.meta.key).next().is_some();
-    by_orphan || world.users_of(id).any(|pod| pod.needs.iter().any(requires) && was_given(pod))
+    // A twin counts whatever has become of its pod's record.
+    world.remote.twins_using(world.config, id).any(|twin| world.pod_of(twin).is_none_or(requires))
+        || world.users_of(id).any(|pod| requires(pod) && was_given(pod))
 }
 
 fn without_source(world: &OnCluster, turn: &mut Turn, id: &CopyId, copy: Option<&Copy>) -> Flow<Supply> {

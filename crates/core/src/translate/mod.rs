@@ -43,8 +43,8 @@ pub(crate) struct Surroundings<'a> {
     pub place_of: PlaceOf<'a>,
     /// Whether a placeholder keeps room for it.
     pub is_reserved: bool,
-    /// For a pod on a pool Node: the node selector terms that it requires, and those that lead to the pool.
-    pub pool: Option<(Vec<Value>, Vec<Value>)>,
+    /// The node selector terms that it requires, unless an agent has bound it with some, and those that it prefers.
+    pub node_terms: (Vec<Value>, Vec<Value>),
 }
 
 /// The twin to create for a pod that [`fields::refusal`] has passed.
@@ -106,7 +106,7 @@ pub(crate) fn twin(
     }
     pod.adaptation.iter().for_each(|adaptation| adapt(adaptation, &mut spec));
     scheduling::place(config, around.place_of, &key.namespace, &mut spec);
-    let ((required, preferred), found) = (around.pool.unwrap_or_default(), scheduling::remote_terms(pod));
+    let ((required, preferred), found) = (around.node_terms, scheduling::remote_terms(pod));
     scheduling::require(if found.is_empty() { &required } else { &found }, &mut spec);
     scheduling::prefer(preferred, &mut spec);
     json!({"metadata": metadata, "spec": spec})

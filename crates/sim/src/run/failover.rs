@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use holdfast_core::api::{Instant, Kind, Side, marks};
+use holdfast_core::api::{Id, Instant, Kind, Side, marks};
 use holdfast_core::config::OnPartition;
 
 use super::Driver;
@@ -20,7 +20,8 @@ const SILENCE: Duration = Duration::from_secs(11);
 pub(super) enum Hearing {
     /// Not since it started then. It takes its predecessor's word for the time before.
     Never(Instant),
-    At(Instant),
+    /// Then, by the answer to this request. The answer to an older one is no news.
+    At(Instant, Id),
 }
 
 impl Default for Hearing {
@@ -45,7 +46,7 @@ impl Driver {
         };
         let due = match self.hearing[*seat] {
             Hearing::Never(started) => started + SILENCE,
-            Hearing::At(heard) => heard + SILENCE + after,
+            Hearing::At(heard, _) => heard + SILENCE + after,
         };
         if self.stage.now < due {
             let what = format!("pod {key} is evicted before its time");

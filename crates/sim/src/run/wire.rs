@@ -100,7 +100,7 @@ impl Driver {
         let transit = &mut self.transit[index];
         transit.reply_at = NEVER;
         let outcome = transit.failure.take().map(Err).or(transit.message.outcome.take());
-        let Message { seat, call, awaited, .. } = &transit.message;
+        let Message { seat, id, call, awaited, .. } = &transit.message;
         let machine =
             self.stage.cloud.at(&call.key).filter(|_| matches!(outcome, Some(Err(Failure::Unknown(_)))));
         machine
@@ -110,8 +110,9 @@ impl Driver {
         if is_heard
             && (call.side, call.kind) == (Side::Remote, Kind::Namespace)
             && matches!(outcome, Some(Ok(_)))
+            && !matches!(self.hearing[*seat], Hearing::At(_, latest) if latest > *id)
         {
-            self.hearing[*seat] = Hearing::At(self.stage.now);
+            self.hearing[*seat] = Hearing::At(self.stage.now, *id);
         }
         self.stage
             .reply(&mut transit.message, outcome.unwrap_or(Err(Failure::Unknown("connection reset".into()))));

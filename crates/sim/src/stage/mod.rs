@@ -89,7 +89,7 @@ impl Process {
 #[derive(Clone, Hash)]
 pub struct Message {
     pub seat: usize,
-    id: Id,
+    pub id: Id,
     pub call: Call,
     reason: Option<Reason>,
     pub timeout: Duration,

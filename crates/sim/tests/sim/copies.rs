@@ -4,6 +4,7 @@ use holdfast_core::api::{Json, Kind, Side};
 use holdfast_sim::Stage;
 use holdfast_sim::acts::{Act, Shape};
 use holdfast_sim::names::{SECRET, at_home, custom};
+use holdfast_sim::server::Guarded;
 use serde_json::json;
 
 use crate::scripted::{offloaded, on_remote, pass, run_agent, twin};
@@ -87,4 +88,16 @@ fn the_signpost_follows_the_twins_when_a_policy_moves_them_and_back() {
             (&usual, Some(place))
         );
     }
+}
+
+#[test]
+fn a_copy_outlasts_its_source_for_a_twin_whose_record_is_erased() {
+    let mut stage = offloaded(MOUNTING);
+    Act::CreatePod("b", Shape { secret: Some(true), ..Shape::PLAIN }).perform(&mut stage);
+    pass(&mut stage, 3000);
+    for act in [Act::Guard(Some(Guarded::Record)), Act::EraseRecord("a"), Act::DeleteSecret] {
+        act.perform(&mut stage);
+    }
+    pass(&mut stage, 10_000);
+    assert_eq!(on_remote(&stage, [Kind::Secret, Kind::Pod]), [1, 2]);
 }

@@ -12,6 +12,7 @@ use super::victims::{self, Plan};
 use crate::api::{Json, Key, Kind, Query, Request, Side, fingerprint};
 use crate::engine::{Flow, Halt, Turn, patiently};
 use crate::model::{Cluster, HomePod, OnCluster, Placeholder, Share};
+use crate::naming::pools;
 use crate::proof::Proof;
 use crate::spec::REQUIRED;
 use crate::translate::placeholder;
@@ -107,7 +108,7 @@ pub fn confirm_unbound(world: &OnCluster, turn: &mut Turn, placeholder: &Placeho
     let Key { namespace, name } = placeholder.pod();
     let found = turn.fetch(Request::list(Side::Home, Kind::Pod, namespace, Query::named(name)))?;
     let (pod, own) = (&found["items"][0], &*world.config.node);
-    let is_here = pod["metadata"]["uid"] == *placeholder.pod_uid
-        && crate::naming::pools::is_on(own, pod["spec"]["nodeName"].text());
+    let is_here =
+        pod["metadata"]["uid"] == *placeholder.pod_uid && pools::is_on(own, pod["spec"]["nodeName"].text());
     if is_here { turn.retry_soon() } else { Ok(()) }
 }

@@ -13,6 +13,7 @@ use crate::engine::{Flow, Halt, Note};
 use crate::model::{HomePod, OnCluster, Supply, Twin};
 use crate::naming::{DNS_SERVICE, free_twin_name, misplaced};
 use crate::pod::{Life, SETTLING};
+use crate::spec::{REQUIRED, aversions, beyond};
 use crate::supply::{aliases, devices, egress, reflection, storage};
 use crate::translate;
 use crate::translate::{PlaceOf, Surroundings};
@@ -106,7 +107,7 @@ fn surroundings<'a>(
         claims: claims.or_else(|why| life.wait_quietly("AwaitingDependency", why))?,
         place: world.uid_of(place)?.clone(),
         is_reserved: world.cluster.has_room_for(pod),
-        pool: pod.pool.as_ref().map(|pool| pool_terms(world, pod, pool)).transpose()?,
+        node_terms: node_terms(world, pod)?,
         name_server: name_server(world).or_else(|why| life.wait_quietly("AwaitingDependency", why))?,
         aliases: aliases::aliases(world, pod, place)?,
         overrides_hostname: can_override(world),
@@ -115,10 +116,19 @@ fn surroundings<'a>(
     })
 }
 
-fn pool_terms(world: &OnCluster, pod: &HomePod, pool: &Arc<str>) -> Flow<(Vec<Value>, Vec<Value>)> {
-    let pool = world.node.pools.get(&Key::global(pool.clone())).known()?;
-    let (pool, parent) = pool.zip(world.node.get()?).ok_or(Halt::Wait)?;
-    Ok((pool.required_by(world.config, &pod.spec.unpack(), &parent.whole), pool.terms(world.config)))
+/// What a twin requires of the remote's nodes, and what it prefers.
+fn node_terms(world: &OnCluster, pod: &HomePod) -> Flow<(Vec<Value>, Vec<Value>)> {
+    let (config, spec) = (world.config, pod.spec.unpack());
+    if config.tenant || (pod.pool.is_none() && spec["affinity"]["nodeAffinity"][REQUIRED].is_null()) {
+        return Ok(Default::default());
+    }
+    let parent = &world.node.get()?.ok_or(Halt::Wait)?.whole;
+    let Some(pool) = &pod.pool else {
+        let terms = beyond(&spec, &config.node, parent["metadata"]["labels"].clone(), true);
+        return Ok((aversions(terms.unwrap_or_default()), Vec::new()));
+    };
+    let pool = world.node.pools.get(&Key::global(pool.clone())).known()?.ok_or(Halt::Wait)?;
+    Ok((pool.required_by(config, &spec, parent), pool.terms(config)))
 }
 
 /// Whether every remote node is known to honour `hostnameOverride`, which is on from Kubernetes 1.35.

@@ -274,16 +274,16 @@ fn close_attempt(world: &OnFleet, life: &mut Life) -> Flow {
     let Some(record) = pod.record() else { return Ok(()) };
     let token = Launch::token(&pod.meta.uid, record.attempts);
     let Some(Attempt::Launch { shape, version }) = record.attempt.as_deref() else { return Ok(()) };
-    let would_show = life.turn.held_for(&token, world.settings.settle)
-        && life.turn.now - world.fleet.listed_at < world.settings.settle / 2;
-    if world.fleet.launched(&token).is_some() || would_show {
+    if world.fleet.launched(&token).is_some() || world.has_caught_up(life.turn, &token) {
         return Ok(());
     }
     let candidates =
         catalogue::candidates(world.settings, &world.suiting(pod)?.unwrap_or_default(), &pod.meta.uid);
-    if !candidates.contains(shape) || !world.fleet.has_room(&token, world.settings.cap) {
+    if !candidates.contains(shape) {
         return Ok(());
     }
+    // A repeat might pass the cap, which leaves only the listing.
+    world.fleet.has_room(&token, world.settings.cap).then_some(()).ok_or(Halt::Wait)?;
     let request = Launch::request(world.config, token, shape, pod.machine_marks(*version));
     match life.turn.refusal_of(&request).map(|why| why.cause) {
         // Then no earlier launch with this token can have made a machine either.

@@ -9,6 +9,7 @@ mod polling;
 mod summary;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::hash::Hash;
 use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,7 +25,7 @@ pub use summary::*;
 use super::{HomePod, Supply, World};
 use crate::api::{Action, Failure, Instant, Key, Kind, Outcome, Request, Shape, Verb, marks};
 use crate::config::{Config, Settings};
-use crate::engine::{Answered, Changes, Flow, Halt, Table, Topic, Var};
+use crate::engine::{Answered, Changes, Flow, Halt, Table, Topic, Turn, Var};
 use crate::guest::protocol::{Report, pod_of};
 
 /// All that a decision may read whose remote is a fleet.
@@ -43,6 +44,16 @@ impl<'a> Deref for OnFleet<'a> {
 }
 
 impl OnFleet<'_> {
+    /// Whether there has been a listing that would show all that happened before the turns that came by with `tag`.
+    pub fn has_caught_up(&self, turn: &mut Turn, tag: &impl Hash) -> bool {
+        let has = turn.held_for(tag, self.settings.settle + (turn.now - self.fleet.listed_at));
+        if !has {
+            // A listing with no news wakes nobody.
+            turn.wake_at(turn.now + Duration::from_secs(1));
+        }
+        has
+    }
+
     /// The shapes of machine that would do for a pod, or why none would.
     pub fn suiting(&self, pod: &HomePod) -> Flow<Result<Vec<Shape>, String>> {
         let catalogue = self.fleet.catalogue()?;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::OUT_OF_SERVICE;
 use crate::api::{Json, Meta, Packed, annotation, label, marks};
 use crate::config::Config;
 use crate::engine::cached;
@@ -14,9 +15,14 @@ use crate::spec::{beyond, tolerations};
 pub const ARCHITECTURE: &str = "kubernetes.io/arch";
 pub const HOSTNAME: &str = "kubernetes.io/hostname";
 
-/// These speak of one node's life, or would give a pool Node a role or a keeper at home.
-const PRIVATE_LABELS: [&str; 8] = [
+/// These speak of one node's life, or would give a pool Node a role or a keeper at home. A zone would count in the
+/// topology spread of home's own pods, which could never go there.
+const PRIVATE_LABELS: [&str; 12] = [
     HOSTNAME,
+    "topology.",
+    "failure-domain.",
+    "nvidia.com/gpu.deploy.",
+    "nvidia.com/gpu-driver-upgrade",
     "beta.kubernetes.io/",
     "node-role.kubernetes.io/",
     "node-restriction.kubernetes.io/",
@@ -67,8 +73,10 @@ impl Membership {
     pub fn read(config: &Config, node: &Value, is_ready: bool) -> Option<Self> {
         let pool = config.pool_labels.iter().map(|key| label(node, key)).find(|pool| !pool.is_empty())?;
         (label(node, "kubernetes.io/os") != "windows").then_some(())?;
-        let is_public =
-            |key: &str| !marks::is_ours(key) && !PRIVATE_LABELS.iter().any(|it| key.starts_with(it));
+        let is_public = |key: &String| {
+            config.pool_labels.contains(key)
+                || !(marks::is_ours(key) || PRIVATE_LABELS.iter().any(|it| key.starts_with(it)))
+        };
         let labels = node["metadata"]["labels"].entries().filter(|(key, _)| is_public(key));
         let mut labels: Vec<_> = labels.map(|(key, value)| (key.clone(), value.clone())).collect();
         labels.sort_by_key(|(key, _)| !config.pool_labels.contains(key));
@@ -99,6 +107,28 @@ pub struct Shape {
     pub size: Value,
 }
 
+impl Shape {
+    /// The keys of the labels that have the pool's name for their value.
+    fn keys<'a>(&'a self, pool: &'a str) -> impl Iterator<Item = &'a String> {
+        self.labels.entries().filter(move |(_, value)| *value == pool).map(|(key, _)| key)
+    }
+
+    /// Whether the pool was found by a label that the operator no longer names.
+    pub fn is_retired(&self, config: &Config, pool: &str) -> bool {
+        self.keys(pool).next().is_some() && !self.keys(pool).any(|key| config.pool_labels.contains(key))
+    }
+}
+
+/// What the agent knows a taint of its own by.
+pub fn taint_id(taint: &Value) -> Value {
+    json!(format!("{}:{}", taint["key"].text(), taint["effect"].text()))
+}
+
+/// Which labels and taints of a pool Node the agent has set.
+pub fn applied_to(node: &Value) -> Value {
+    serde_json::from_str(annotation(node, marks::APPLIED)).unwrap_or_default()
+}
+
 /// The Node that stands for a pool.
 #[derive(Clone, Debug, Hash)]
 pub struct PoolNode {
@@ -127,11 +157,30 @@ impl PoolNode {
         beyond(spec, self.name(), self.whole["metadata"]["labels"].clone(), false).is_some()
     }
 
+    /// Whether an operator lets a new pod with these tolerations on it. The pool's own taints are the remote's to judge.
+    pub fn admits(&self, tolerations: &[Value]) -> bool {
+        let (mut spec, applied) = (self.whole["spec"].clone(), applied_to(&self.whole));
+        spec.retain("taints", |taint| {
+            taint["key"] == marks::CORDONED || !applied["taints"].items().contains(&taint_id(taint))
+        });
+        !self.meta.terminating && tolerations::admits(&spec, tolerations)
+    }
+
+    pub fn is_out_of_service(&self) -> bool {
+        !self.whole["spec"]["taints"].item("key", OUT_OF_SERVICE).is_null()
+    }
+
     /// The node selector terms that lead to the pool's nodes.
     pub fn terms(&self, config: &Config) -> Vec<Value> {
-        let is_known = config.pool_labels.iter().any(|key| self.shape.labels[key] == *self.pool);
-        let keys = config.pool_labels.iter().filter(|key| !is_known || self.shape.labels[key] == *self.pool);
-        keys.map(|key| json!({"matchExpressions": [{"key": key, "operator": "In", "values": [self.pool]}]}))
+        let is_retired = self.shape.is_retired(config, &self.pool);
+        let known: Vec<_> = self
+            .shape
+            .keys(&self.pool)
+            .filter(|key| is_retired || config.pool_labels.contains(key))
+            .collect();
+        let keys = if known.is_empty() { config.pool_labels.iter().collect() } else { known };
+        keys.into_iter()
+            .map(|key| json!({"matchExpressions": [{"key": key, "operator": "In", "values": [self.pool]}]}))
             .collect()
     }
 

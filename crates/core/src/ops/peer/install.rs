@@ -9,6 +9,7 @@ use crate::api::Side::{Home, Remote};
 use crate::api::{Json, Key, Kind, Meta, Request, Side, annotation, is_terminating, marks, name_of};
 use crate::model::HomePod;
 use crate::naming::installed::POD_SECURITY;
+use crate::naming::pools;
 use crate::ops::peering::gateways;
 use crate::ops::plan::{Go, Seen, Step, require, write};
 use crate::ops::preflight::{Findings, find_node, judge};
@@ -49,6 +50,9 @@ impl Peering {
         };
         let there = remote.then(|| findings(Remote)).transpose()?;
         judge(node, &findings(Home)?, there.as_ref()).map_err(|mistake| Step::Refuse(mistake.to_string()))?;
+        require(!node.contains(pools::INFIX) || !findings(Home)?.node.is_null(), || {
+            format!("names with {:?} are for the Nodes of pools; choose another", pools::INFIX)
+        })?;
         let pods = seen.pods_on(node)?;
         require(!pods.iter().any(|pod| HomePod::read(pod).handed_over), || {
             format!("a handover of this node has begun; finish it with `holdfast unpeer {node} --handover`")

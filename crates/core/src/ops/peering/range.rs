@@ -7,6 +7,7 @@ use ipnet::Ipv4Net;
 use serde_json::Value;
 
 use crate::api::{Json, annotation, marks, short_hash};
+use crate::naming::pools;
 
 /// 198.18.0.0/15 is set aside for benchmarks, and is routed nowhere.
 const FIRST: u32 = Ipv4Addr::new(198, 18, 0, 0).to_bits();
@@ -39,8 +40,7 @@ impl Taken {
             let lists = [&range, &node["spec"]["podCIDRs"], &column(&node["status"]["addresses"], "address")];
             taken.add("node", node, &lists);
         }
-        for pod in pods.iter().filter(|pod| !crate::naming::pools::is_on(own, pod["spec"]["nodeName"].text()))
-        {
+        for pod in pods.iter().filter(|pod| !pools::is_on(own, pod["spec"]["nodeName"].text())) {
             taken.add("pod", pod, &[&column(&pod["status"]["podIPs"], "ip")]);
         }
         for service in services {

@@ -16,7 +16,7 @@ use super::workloads::{Workload, owner_of};
 use super::{
     Preview, budgets, connect, count, network, policies, removal, scalers, schedules, successors, workloads,
 };
-use crate::api::{Json, Kind, Patch, Phase, Request, Side, annotation, controller, marks, name_of};
+use crate::api::{Json, Kind, Meta, Patch, Phase, Request, Side, annotation, controller, marks, name_of};
 use crate::model::{Owner, Twin};
 use crate::naming::BRIDGE;
 use crate::ops::plan::{Go, Step, merge, wait, write};
@@ -164,9 +164,12 @@ pub fn next(scene: &Scene, word: &Word) -> Go {
 fn mark_home(scene: &Scene, word: &Word) -> Go {
     let open: Vec<&Pod> = scene.pods.iter().filter(|pod| !pod.handed_over && !pod.is_idle_daemon()).collect();
     // What is under way is left to an agent, so that each pod has one twin that may run, or none.
+    // After a restore of home, a twin may have been given away already.
+    let given: Vec<Meta> = scene.given()?.iter().map(Meta::read).collect();
     let is_in_motion = |pod: &&&Pod| {
         let twins: Vec<_> = scene.twins_of(pod).collect();
-        let lost = twins.is_empty() && pod.record().is_some_and(|record| record.uid.is_some());
+        let lost =
+            twins.is_empty() && pod.twin_uid().is_some_and(|uid| given.iter().all(|twin| twin.uid != *uid));
         let unsettled = twins.iter().any(|twin| twin.gates.is_some() || !twin.is_viable()) || twins.len() > 1;
         !pod.phase.is_final()
             && (pod.meta.terminating || pod.is_daemon() || lost || (unsettled && pod.record().is_some()))

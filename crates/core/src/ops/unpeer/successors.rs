@@ -268,6 +268,9 @@ pub fn template(scene: &Scene, workload: &Workload, original: &Value) -> Go<Valu
         let resolving =
             ["dnsPolicy", "dnsConfig", "hostAliases"].into_iter().filter(|_| scene.config.is_single());
         FROM_TWIN.into_iter().chain(resolving).for_each(|field| spec.set(field, twin[field].clone()));
+        if let Some(nodes) = twin["affinity"].get("nodeAffinity") {
+            spec.slot("affinity").set("nodeAffinity", nodes.clone());
+        }
     }
     // An account of the remote's own under the same name may have permissions that these pods never had.
     let mapped =

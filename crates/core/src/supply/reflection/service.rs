@@ -9,6 +9,7 @@ use crate::api::{Json, Key, Kind};
 use crate::config::{Config, Network};
 use crate::engine::Flow;
 use crate::model::{OnCluster, Original, ReflectionId, cluster_ip};
+use crate::naming::pools;
 use crate::naming::{SERVICE_NAME, dns};
 use crate::spec::{metadata, selector};
 
@@ -138,8 +139,7 @@ pub fn endpoints(world: &OnCluster, id: &ReflectionId, original: &Original, slic
         let reachable = endpoint["addresses"].items().iter().all(|address| routes.reach_endpoint(address));
         has_service
             && ((id.is_bridge() && is_direct)
-                || (reachable
-                    && !crate::naming::pools::is_on(&world.config.node, endpoint["nodeName"].text())))
+                || (reachable && !pools::is_on(&world.config.node, endpoint["nodeName"].text())))
     };
     let cut = |endpoint: &Value| -> Value {
         let fields = ["addresses", "conditions", "hostname"];

@@ -15,6 +15,7 @@ use super::store;
 use crate::api::{Json, Key, Kind, Meta, Request, Side, clip, is_name, is_terminating, marks, short_hash};
 use crate::engine::{Flow, Halt, Note, Turn};
 use crate::model::{Claim, Dependency, HomePod, OnCluster, Owner, StorageClass, Supply, Volume, World};
+use crate::naming::pools;
 use crate::naming::{misplaced, with_suffix};
 use crate::proof::Proof;
 use crate::spec::claim_of;
@@ -86,10 +87,7 @@ fn provision(world: &OnCluster, turn: &mut Turn, claim: &Claim) -> Flow {
     let key = &claim.meta.key;
     let config = world.config;
     let is_mounted = || world.node.mounting(key).next().is_some();
-    let is_ours = claim
-        .selected
-        .as_ref()
-        .map_or_else(is_mounted, |node| crate::naming::pools::is_on(&config.node, node));
+    let is_ours = claim.selected.as_ref().map_or_else(is_mounted, |node| pools::is_on(&config.node, node));
     let Some(class) = class_of(world, claim)? else { return Ok(()) };
     if !is_ours {
         if !class.waits {
@@ -296,7 +294,8 @@ pub fn out_of_reach(world: &OnCluster, pod: &HomePod) -> Flow<Option<String>> {
             None => "does not exist",
             Some(claim) if world.node.volumes.get(&claim.volume_name()).known()?.is_some() => continue,
             Some(claim)
-                if claim.volume.is_some() || claim.selected.as_ref().is_some_and(|node| node != own) =>
+                if claim.volume.is_some()
+                    || claim.selected.as_ref().is_some_and(|node| !pools::is_on(own, node)) =>
             {
                 "has its data elsewhere"
             }

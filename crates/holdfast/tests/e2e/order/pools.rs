@@ -12,6 +12,7 @@ use crate::ahead::peering::desk::*;
 use crate::kit::*;
 
 const KARPENTER: &str = "karpenter.sh/nodepool";
+const ZONE: &str = "topology.kubernetes.io/zone";
 const BIG: &str = "edge.pool-big";
 
 fn node(name: &str) -> String {
@@ -29,8 +30,7 @@ pub async fn become_nodes(desk: &Desk, shop: &Space<'_>, cloud: &Cluster) -> Res
     let Pair { home, remote: edge, .. } = &desk.pair;
     shop.kubectl(&["delete", "deployments,daemonsets,pods", "--all"]).await?;
     let in_pool = |key: &str, pool: Option<&str>| json!({"metadata": {"labels": {key: pool}}});
-    let dedicated =
-        json!({"spec": {"taints": [{"key": "dedicated", "value": "ml", "effect": "NoSchedule"}]}});
+    let dedicated = json!({"metadata": {"labels": {ZONE: "far"}}, "spec": {"taints": [{"key": "dedicated", "value": "ml", "effect": "NoSchedule"}]}});
     edge.api().patch(&node("edge-node-1"), &in_pool(KARPENTER, Some("small"))).await?;
     edge.api().patch(&node("edge-node-2"), &merged(in_pool(KARPENTER, Some("big")), dedicated)).await?;
     cloud.api().patch(&node("cloud-node-1"), &in_pool("example.com/pool", Some("spot"))).await?;
@@ -38,13 +38,16 @@ pub async fn become_nodes(desk: &Desk, shop: &Space<'_>, cloud: &Cluster) -> Res
     let labels = &big["metadata"]["labels"];
     assert_eq!([&labels["model"], &labels[KARPENTER], &labels[marks::NODE]], ["a100", "big", "edge"]);
     assert_eq!(big["spec"]["taints"].item("key", "dedicated")["value"], "ml");
-    assert!(labels["kubernetes.io/arch"].is_string());
+    assert!(labels["kubernetes.io/arch"].is_string() && labels[ZONE].is_null());
 
     // With no policy, it is home's scheduler that picks the pool.
     let space = Space::new(&desk.pair, "pools").await?;
     let serves = json!({"spec": {"containers": [{"command": ["sh", "-c", "echo pooled >/tmp/x; exec httpd -f -p 8080 -h /tmp"]}]}});
     let (picky, twin) = space.run(&merged(asking("picky", 1, json!({"model": "a100"})), serves)).await?;
     assert_eq!((node_of(&picky), node_of(&twin)), (BIG, "edge-node-2"));
+    let everything =
+        json!({"spec": {"nodeSelector": {KARPENTER: "small"}, "tolerations": [{"operator": "Exists"}]}});
+    space.refused(&bare("lured", 0, everything), "NotOffloaded", "tolerating every taint").await?;
     let pod = async |pod: Value| desk.pair.run("pools", &pod).await;
     let (easy, far, _) = tokio::try_join!(
         pod(asking("easy", 0, json!({marks::NODE: "edge"}))),
@@ -52,9 +55,17 @@ pub async fn become_nodes(desk: &Desk, shop: &Space<'_>, cloud: &Cluster) -> Res
         pod(bare("caller", 0, json!({}))),
     )?;
     assert_eq!([node_of(&easy), node_of(&far)], ["edge", "cloud.pool-spot"]);
+    let rule = json!({"key": "model", "operator": "NotIn", "values": ["t4"]});
+    let required = json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [{"matchExpressions": [rule]}]}});
+    let averse = merged(
+        asking("averse", 0, json!({marks::NODE: "edge"})),
+        json!({"spec": {"affinity": {"nodeAffinity": required}}}),
+    );
+    let (_, twin) = space.run(&averse).await?;
+    assert!(node_of(&twin) == "edge-node-2" && twin["spec"]["affinity"].to_string().contains("t4"), "{twin}");
     space.prints("picky", "cat /tmp/x", "pooled").await?;
     space
-        .prints("caller", &format!("wget -qO- -T 2 {}:8080/x", picky["status"]["podIP"].text()), "pooled")
+        .prints("caller", &format!("wget -qO- {}:8080/x", picky["status"]["podIP"].text()), "pooled")
         .await?;
     let told = desk.json("explain -n pools picky").await?;
     assert_eq!([&told["node"], &told["known"]["link"]], [BIG, "up"]);

@@ -212,3 +212,23 @@ fn a_pod_outlasts_the_warm_machine_that_it_claimed_even_if_that_loses_power() {
     pass(&mut stage, 90);
     assert!(status(&stage).is_null());
 }
+
+#[test]
+fn a_guests_word_from_before_the_pod_started_is_no_sign_of_a_lost_run() {
+    let (mut stage, mut is_cut) = (stage(), false);
+    let mut loses = |call: &Call| {
+        is_cut |= matches!(&call.op, Op::Patch(_, order) if order["order"] == "allow");
+        is_cut && call.kind == Kind::Guest
+    };
+    pass_losing(&mut stage, 20, &mut loses);
+    assert_eq!(stage.cloud.instances.values().filter(|it| it.machine.state == State::Running).count(), 1);
+    // As another leader would, which can hear the guest.
+    stage.edit(Side::Home, Kind::Pod, &at_home("a"), |pod| {
+        pod.set(
+            "status",
+            json!({"phase": "Running", "containerStatuses": [{"name": "c", "state": {"running": {}}}]}),
+        );
+    });
+    pass_losing(&mut stage, 40, &mut loses);
+    assert_eq!(stage.home.get(Kind::Pod, &at_home("a")).unwrap()["status"]["phase"], "Running");
+}
