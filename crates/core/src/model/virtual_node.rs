@@ -118,3 +118,45 @@ impl VirtualNode {
         self.volumes.group(Group::of(&Volumes::Promised(namespace)))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::engine::{Lookup, Via};
+
+    fn pod(uid: &str, version: u64, node: &str) -> Arc<Value> {
+        let metadata =
+            json!({"namespace": "shop", "name": "db-0", "uid": uid, "resourceVersion": version.to_string()});
+        json!({"metadata": metadata, "spec": {"nodeName": node}}).into()
+    }
+
+    #[test]
+    fn pods_are_unknown_until_every_pool_is_listed_and_no_list_undoes_anothers_news() {
+        let (mut pods, all, pool) = (VirtualNode::default().pods, Arc::default(), Arc::from("v.pool-a"));
+        let (old, new, changes) = (pod("old", 5, "v"), pod("new", 9, &pool), &mut Changes::default());
+        let file = |pods: &mut Cache<HomePod>, updates: &[Update]| {
+            for update in updates {
+                pods.take(*update, &mut Changes::default(), |pod| Some(HomePod::read(pod)));
+            }
+            match pods.get(&Key::new("shop", "db-0")) {
+                Lookup::Present(pod) => pod.meta.uid.to_string(),
+                Lookup::Absent => "absent".into(),
+                Lookup::Unknown => "unknown".into(),
+            }
+        };
+        assert_eq!(file(&mut pods, &[Update::Synced(&all, 1)]), "unknown");
+        pods.follow_pools(Update::Present(Via::List, &Arc::default()), Some(&pool), changes);
+        pods.follow_pools(Update::Synced(&all, 1), None, changes);
+        assert_eq!(file(&mut pods, &[Update::Present(Via::List, &new)]), "unknown");
+        assert_eq!(file(&mut pods, &[Update::Synced(&pool, 9)]), "new");
+        let behind = [Update::Doubt(&all), Update::Present(Via::List, &old), Update::Synced(&all, 5)];
+        assert_eq!(file(&mut pods, &behind), "new");
+        // After a restore, every watch is in doubt.
+        assert_eq!(
+            file(&mut pods, &[&[Update::Doubt(&pool)], &behind[..], &[Update::Synced(&pool, 5)]].concat()),
+            "old"
+        );
+    }
+}

@@ -249,13 +249,20 @@ proofs:
     - [waits, {machine: *untagged}]
     - [waits, {machine: *untagged, silent: true}]
     - ["1 twins, estranged", {machine: *untagged, seconds: 600}]
-    - [1 twins, {machine: *untagged, seconds: 600, report: {}}]
+    - [waits, {machine: *untagged, seconds: 600, report: {}}]
+    - [1 twins, {machine: *untagged, seconds: 600, report: {allowed: true}}]
     - [1 twins, {machine: *untagged, seconds: 600}, {machine: {state: stopped}}]
     - [1 twins, {machine: *untagged}, {machine: {state: gone}}]
     # A claim that no tag shows.
     - [waits, {machine: *untagged, pod: {record: {uid: null, attempt: {claim: t}}}}]
-    - [1 twins, {machine: *untagged, pod: {record: {uid: null, attempt: {claim: t}}}, silent: true}]
+    - [waits, {machine: *untagged, pod: {record: {uid: null, attempt: {claim: t}}}, silent: true}]
+    - [1 twins, {machine: *untagged, pod: {record: {uid: null, attempt: {claim: t}}}, seconds: 600}]
+    - [waits, {machine: *untagged, pod: {record: {uid: null, attempt: {claim: t}}}, seconds: 600, listed: 0}]
     - [waits, {machine: *untagged, pod: {record: {uid: null, attempt: {claim: t}}}, silent: true}, {machine: {state: stopped}}]
+    # A report from before the start.
+    - [waits, {pod: *once}, {report: {}}]
+    - [1 twins, {pod: *once}, {report: {}, machine: {state: stopped}}]
+    - [1 twins, {pod: *once}, {report: {}, pod: {status: {phase: Pending}}}]
     # A run whose record was lost.
     - [waits, {pod: *once}, {pod: *unrecorded}, {report: {}}]
     - [1 twins, {pod: *once}, {pod: *unrecorded}, {report: {allowed: true}}]

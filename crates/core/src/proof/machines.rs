@@ -165,14 +165,8 @@ impl Survey {
                 {
                     return Err(Halt::Wait);
                 }
-                // A claim that no tag shows has started nothing, but a recorded machine's tags may only lag.
-                // One that has lost its power is about to be terminated, and so is worth the wait.
-                None if is_unclear
-                    && (is_recorded || !entry.is_powered() || !entry.silent)
-                    && !world.has_caught_up(turn, &id) =>
-                {
-                    return Err(Halt::Wait);
-                }
+                // Its tags may only lag.
+                None if is_unclear && !world.has_caught_up(turn, &id) => return Err(Halt::Wait),
                 _ => estranged |= is_unclear && is_recorded && entry.is_powered() && entry.report.is_none(),
             }
         }

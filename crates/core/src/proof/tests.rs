@@ -124,6 +124,7 @@ fn play(name: &str, case: &Value) -> String {
     let is_cached = |what: &str| !case["uncached"].items().contains(&what.into());
     node.file_node(Update::Present(Via::List, &case["node"].clone().into()), changes);
     node.file_node(Update::Synced(&"".into(), 1), changes);
+    node.pods.follow_pools(Update::Synced(&"".into(), 1), None, changes);
     fill(&mut node.pods, is_cached("pod").then(|| HomePod::read(&case["pod"])));
     fill(&mut remote.twins, Twin::read(&case["twin"]).filter(|_| is_cached("twin")));
     let down = LinkState::Down { since: Instant(0), why: "".into() };

@@ -34,7 +34,7 @@ pub const RULES: &[(&str, Rule)] = &[
     (
         "affinity",
         Rewritten(
-            "node affinity chose the virtual node, but for [labels that only the remote has](offload.md#labels-of-the-remotes-nodes); pod affinity matches twins only, and selects namespaces only by name",
+            "node affinity chose the virtual node, but for preferences, negative rules and [labels that only the remote has](offload.md#labels-of-the-remotes-nodes); pod affinity matches twins only, and selects namespaces only by name",
         ),
     ),
     ("automountServiceAccountToken", Rewritten("false, unless the pod opts in to the remote's API server")),

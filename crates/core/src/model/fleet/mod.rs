@@ -260,6 +260,7 @@ impl Fleet {
             silent,
             since,
         };
-        Self { entries: [(entry.id().clone(), entry)].into(), ..Self::default() }
+        let listed_at = Instant(facts["listed"].as_u64().or(facts["seconds"].as_u64()).unwrap_or(0) * 1000);
+        Self { entries: [(entry.id().clone(), entry)].into(), listed_at, ..Self::default() }
     }
 }

@@ -168,10 +168,11 @@ fn mark_home(scene: &Scene, word: &Word) -> Go {
     let given: Vec<Meta> = scene.given()?.iter().map(Meta::read).collect();
     let is_in_motion = |pod: &&&Pod| {
         let twins: Vec<_> = scene.twins_of(pod).collect();
-        let lost =
-            twins.is_empty() && pod.twin_uid().is_some_and(|uid| given.iter().all(|twin| twin.uid != *uid));
+        let lost = twins.is_empty() && pod.twin_uid().is_some();
+        let is_given = twins.is_empty() && given.iter().any(|twin| Some(&twin.uid) == pod.twin_uid());
         let unsettled = twins.iter().any(|twin| twin.gates.is_some() || !twin.is_viable()) || twins.len() > 1;
         !pod.phase.is_final()
+            && !is_given
             && (pod.meta.terminating || pod.is_daemon() || lost || (unsettled && pod.record().is_some()))
     };
     let moving: Vec<&&Pod> = open.iter().filter(is_in_motion).collect();

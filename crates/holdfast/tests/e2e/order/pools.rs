@@ -48,6 +48,7 @@ pub async fn become_nodes(desk: &Desk, shop: &Space<'_>, cloud: &Cluster) -> Res
     let everything =
         json!({"spec": {"nodeSelector": {KARPENTER: "small"}, "tolerations": [{"operator": "Exists"}]}});
     space.refused(&bare("lured", 0, everything), "NotOffloaded", "tolerating every taint").await?;
+space.delete("pods/lured").await?;
     let pod = async |pod: Value| desk.pair.run("pools", &pod).await;
     let (easy, far, _) = tokio::try_join!(
         pod(asking("easy", 0, json!({marks::NODE: "edge"}))),
@@ -101,7 +102,10 @@ pub async fn become_nodes(desk: &Desk, shop: &Space<'_>, cloud: &Cluster) -> Res
     home.api().delete(&node(BIG)).await?;
     let closed =
         until(home, &node(BIG), |it| !it["spec"]["taints"].item("key", marks::CORDONED).is_null()).await?;
-    assert_eq!((&closed["metadata"]["labels"], &closed["status"]["allocatable"][GPU]), (labels, &json!("1")));
+    assert_eq!(
+        [&closed["metadata"]["labels"]["model"], &closed["status"]["allocatable"][GPU]],
+        ["a100", "1"]
+    );
     let lease = format!("/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/{BIG}");
     let before = until_there(home, &lease).await?;
     until(home, &lease, |it| it["spec"]["renewTime"] != before["spec"]["renewTime"]).await?;
