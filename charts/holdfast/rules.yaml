@@ -32,6 +32,7 @@ policies:
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   - {apiGroups: ["apps"], resources: [replicasets], verbs: [get]}
   - {apiGroups: ["apps"], resources: [statefulsets], verbs: [get]}
+  - {apiGroups: ["scheduling.k8s.io"], resources: [podgroups], verbs: [get]}
 liqo:
   - {apiGroups: ["offloading.liqo.io"], resources: [namespaceoffloadings], verbs: [list, watch]}
 signing:

@@ -12,8 +12,8 @@ use holdfast_core::model::fleet::Machine;
 use holdfast_core::ops::rbac::{
     CHECKUP_RULES, CONFINED_KEEPER_RULES, CONFINED_RULES, DEVICE_RULES, DOOR_RULES, DRIFT_RULES,
     GATEWAY_RULES, HOME_DEVICE_RULES, HOME_RULES, INVENTORY_RULES, KEEPER_RULES, LIMITER_RULES, LINK_RULES,
-    LIQO_RULES, POLICY_RULES, PolicyRule, RELAY_RULES, REMOTE_RULES, ROOT_KEY_RULE, SIGNING_RULES,
-    STAND_IN_RULES, STATS_RULES, needed, needed_in_place, rare_rules,
+    LIQO_RULES, POD_GROUP_RULES, POLICY_RULES, PolicyRule, RELAY_RULES, REMOTE_RULES, ROOT_KEY_RULE,
+    SIGNING_RULES, STAND_IN_RULES, STATS_RULES, needed, needed_in_place, rare_rules,
 };
 use holdfast_core::translate::fields::{RULES, Rule};
 use k8s_openapi::api::core::v1::PodSpec;
@@ -108,7 +108,7 @@ fn the_chart_grants_what_the_preflight_asks_for() {
     let lists = [
         ("home", &[&home, HOME_DEVICE_RULES].concat()[..]),
         ("lease", &lease),
-        ("policies", &[POLICY_RULES, DRIFT_RULES].concat()),
+        ("policies", &[POLICY_RULES, DRIFT_RULES, POD_GROUP_RULES].concat()),
         ("liqo", LIQO_RULES),
         ("signing", SIGNING_RULES),
         ("confined", CONFINED_RULES),

@@ -13,7 +13,8 @@ use super::here::Verdict;
 use super::home;
 use super::order::{self, Answer, Steering};
 use super::placing::{Candidate, LINGER, PATIENCE, Placing, bid, ungate};
-use crate::api::{Json, Kind, Phase, Query, Request, Side, fingerprint, is_terminating, marks};
+use super::pod_groups;
+use crate::api::{Json, Kind, Phase, Request, Side, fingerprint, is_terminating, marks};
 use crate::engine::{Flow, Group, Halt, Turn, patiently};
 use crate::model::{Gang, GangBid, HOME, Rebids, Scheduling, Size, Stake, Unbound, World};
 
@@ -36,6 +37,9 @@ pub fn size(world: &World, turn: &mut Turn, pod: &Unbound) -> Flow<Option<Result
         Some((_, Size::Lacking(key))) => {
             Some(Err(format!("its gang has no size; set {key} to a number above 0")))
         }
+        Some((gang, Size::OfPodGroup)) => {
+            world.node.bids.pod_groups.get(gang).ok_or(Halt::Wait)?.size.clone()
+        }
         Some((gang, Size::OfJobs)) => {
             let jobs = world.home.jobs_of(gang)?;
             if jobs.is_empty() && !turn.held_for(&"job", JOB_LAG) {
@@ -56,7 +60,15 @@ pub fn place_gang(here: Candidate, turn: &mut Turn, gang: &Gang, rebids: &mut Re
     pods.sort_by_key(|it| (it.pod.created, &it.pod.meta.key));
     let before = world.node.bids.gangs.get(gang).cloned().unwrap_or_default();
     let steering = patiently(PATIENCE, || order::of(world, &gang.namespace))?;
-    let size = pods.first().map(|first| size(world, turn, first)).transpose()?.flatten();
+    let is_group = pods.first().is_some_and(|first| matches!(first.gang, Some((_, Size::OfPodGroup))));
+    let group = (is_group && matches!(steering, Steering::Ours(..)))
+        .then(|| pod_groups::read(world, turn, gang))
+        .transpose()?;
+    let size = match (&group, pods.first().filter(|_| !is_group)) {
+        (Some(group), _) => group.size.clone(),
+        (None, first) => first.map(|first| size(world, turn, first)).transpose()?.flatten(),
+    };
+    rebids.pod_group = Some((gang.clone(), group));
     let (Steering::Ours(policy, order), Some(size), Some(first)) = (steering, size, pods.first()) else {
         if before.taking.is_none() || turn.held_for(&"gone", LINGER) {
             rebids.gang = Some((gang.clone(), None));
@@ -130,12 +142,7 @@ impl Ganging<'_> {
             _ => {}
         }
         placing.turn.based_on(&(digest, &self.bid.found));
-        let members = Request::list(
-            Side::Home,
-            Kind::Pod,
-            &gang.namespace,
-            Query::default().label(gang.label, &gang.name),
-        );
+        let members = Request::list(Side::Home, Kind::Pod, &gang.namespace, gang.query());
         let members = placing.turn.fetch(members)?;
         let is_live = |pod: &&Value| !is_terminating(pod) && !Phase::read(&pod["status"]).is_final();
         let is_member = |pod: &&Value| Gang::of(&gang.namespace, pod).is_some_and(|(its, _)| its == *gang);

@@ -12,6 +12,7 @@ mod home;
 pub mod limits;
 mod order;
 mod placing;
+mod pod_groups;
 mod priority;
 mod reserver;
 mod single;

@@ -38,6 +38,8 @@ pub enum Kind {
     Volume,
     StorageClass,
     ResourceClaim,
+    /// In this version of its API.
+    PodGroup(&'static &'static str),
     PodTemplate,
     Event,
     Quota,
@@ -123,6 +125,7 @@ impl Kind {
             Self::Volume => ("", "persistentvolumes", "PersistentVolume"),
             Self::StorageClass => ("storage.k8s.io", "storageclasses", "StorageClass"),
             Self::ResourceClaim => ("resource.k8s.io", "resourceclaims", "ResourceClaim"),
+            Self::PodGroup(_) => ("scheduling.k8s.io", "podgroups", "PodGroup"),
             Self::PodTemplate => ("", "podtemplates", "PodTemplate"),
             Self::Event => ("", "events", "Event"),
             Self::LimitRange => ("", "limitranges", "LimitRange"),
@@ -188,7 +191,8 @@ impl Kind {
 
     pub fn api_version(self) -> String {
         let version = match self {
-            Self::Listed(listed) => &listed.version,
+            Self::Listed(listed) => listed.version.as_str(),
+            Self::PodGroup(version) => version,
             Self::ArgoApplication => "v1alpha1",
             Self::NamespaceOffloading => "v1beta1",
             Self::Autoscaler | Self::FluxRelease => "v2",

@@ -56,6 +56,14 @@ pub struct GangBid {
     pub needs_homes_room: bool,
 }
 
+/// What a read of a PodGroup has shown.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct PodGroup {
+    /// Nothing if its pods go one by one. The error says why it is not known.
+    pub size: Option<Result<usize, String>>,
+    pub until: Instant,
+}
+
 #[derive(Hash)]
 enum Those<'a> {
     Asking(&'a str),
@@ -69,6 +77,7 @@ enum Those<'a> {
 pub struct Bids {
     pub pods: Table<Key, Bid>,
     pub gangs: Table<Gang, GangBid>,
+    pub pod_groups: Table<Gang, PodGroup>,
     pub round: Var<Option<Round>>,
     /// By pod, the priority from which up it has let all go first, since it last lacked room.
     pub yielded: Table<Key, i32>,
@@ -85,6 +94,7 @@ pub struct Drifted(pub Option<Instant>);
 pub struct Rebids {
     pub pods: Vec<(Key, Option<Bid>)>,
     pub gang: Option<(Gang, Option<GangBid>)>,
+    pub pod_group: Option<(Gang, Option<PodGroup>)>,
     pub round: Option<Option<Round>>,
     pub yielded: Option<(Key, Option<i32>)>,
     pub drifting: Option<(Arc<str>, bool)>,
@@ -108,6 +118,7 @@ impl Default for Bids {
         Self {
             pods: Table::grouped(of_pod),
             gangs: Table::grouped(of_gang),
+            pod_groups: Table::default(),
             round,
             yielded,
             drifting,
@@ -137,6 +148,9 @@ impl Bids {
                 self.yielded.set(&pod, None, changes);
             }
             self.pods.set(&pod, bid, changes);
+        }
+        if let Some((gang, group)) = rebids.pod_group {
+            self.pod_groups.set(&gang, group, changes);
         }
         if let Some((gang, bid)) = rebids.gang {
             self.gangs.set(&gang, bid, changes);

@@ -122,6 +122,8 @@ pub const DRIFT_RULES: &[PolicyRule] = &[
     rule(Kind::ReplicaSet, &["get"]),
     rule(Kind::StatefulSet, &["get"]),
 ];
+/// For pods with a `schedulingGroup`. Likewise.
+pub const POD_GROUP_RULES: &[PolicyRule] = &[rule(Kind::PodGroup(&"v1"), &["get"])];
 /// At home and beside the twins, for pods with `resourceClaims`. Likewise.
 pub const HOME_DEVICE_RULES: &[PolicyRule] = &[rule(Kind::ResourceClaim, &["get"])];
 pub const DEVICE_RULES: &[PolicyRule] = &[rule(Kind::ResourceClaim, &["get", "create", "patch"])];

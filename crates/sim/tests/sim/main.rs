@@ -16,6 +16,7 @@ mod peer;
 mod places;
 mod plans;
 mod planted;
+mod pod_groups;
 mod sandboxes;
 mod scripted;
 mod seeded;

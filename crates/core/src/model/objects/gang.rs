@@ -4,11 +4,13 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use crate::api::{Json, Meta, holds, marks};
+use crate::api::{Json, Meta, Query, holds, marks};
 use crate::engine::cached;
 
 const JOB: &str = "batch.kubernetes.io/controller-uid";
 const JOB_SET: &str = "jobset.sigs.k8s.io/jobset-name";
+/// It stands where other gangs have a label.
+const POD_GROUP: &str = "spec.schedulingGroup";
 /// The labels that make a gang, each with the key of its size unless Jobs have that. The first that a pod has counts.
 const LABELS: [(&str, Option<&str>); 4] = [
     (marks::GANG, Some(marks::GANG_SIZE)),
@@ -22,7 +24,7 @@ pub fn marked<'a>(object: &'a Value, key: &str) -> Option<&'a str> {
     ["labels", "annotations"].into_iter().find_map(|map| object["metadata"][map][key].as_str())
 }
 
-/// The pods of one namespace that have this label.
+/// The pods of one namespace that have this label, or name this PodGroup.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Gang {
     pub namespace: Arc<str>,
@@ -37,11 +39,20 @@ pub enum Size {
     /// The key that should have it.
     Lacking(&'static str),
     OfJobs,
+    OfPodGroup,
 }
 
 impl Gang {
     pub fn of(namespace: &Arc<str>, pod: &Value) -> Option<(Self, Size)> {
         let labels = &pod["metadata"]["labels"];
+        if let Some(name) =
+            pod["spec"]["schedulingGroup"]["podGroupName"].as_str().filter(|_| labels[marks::GANG].is_null())
+        {
+            return Some((
+                Self { namespace: namespace.clone(), label: POD_GROUP, name: name.into() },
+                Size::OfPodGroup,
+            ));
+        }
         let (label, size) = LABELS.into_iter().find(|(label, _)| labels[label].is_string())?;
         let size = size.map_or(Size::OfJobs, |key| {
             let stated = marked(pod, key).and_then(|size| size.parse().ok()).filter(|size| *size > 0);
@@ -49,6 +60,15 @@ impl Gang {
         });
         let gang = Self { namespace: namespace.clone(), label, name: labels[label].text().into() };
         (labels[marks::GANG] != "none").then_some((gang, size))
+    }
+
+    /// It finds all of the gang's pods, and perhaps others.
+    pub fn query(&self) -> Query {
+        if self.label == POD_GROUP {
+            Query::default()
+        } else {
+            Query::default().label(self.label, &self.name)
+        }
     }
 
     /// Whether more Jobs may join it than have been seen.

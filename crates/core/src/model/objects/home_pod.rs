@@ -215,8 +215,11 @@ impl HomePod {
             && self.class != Class::RunOnce
             && self.claims.is_empty()
             && !self.has_devices
-            && Gang::of(&self.meta.key.namespace, &json!({"metadata": {"labels": self.own("labels")}}))
-                .is_none()
+            && Gang::of(
+                &self.meta.key.namespace,
+                &json!({"metadata": {"labels": self.own("labels")}, "spec": self.spec.unpack()}),
+            )
+            .is_none()
     }
 
     pub fn is_placed(&self) -> bool {

@@ -48,7 +48,7 @@ pub async fn become_nodes(desk: &Desk, shop: &Space<'_>, cloud: &Cluster) -> Res
     let everything =
         json!({"spec": {"nodeSelector": {KARPENTER: "small"}, "tolerations": [{"operator": "Exists"}]}});
     space.refused(&bare("lured", 0, everything), "NotOffloaded", "tolerating every taint").await?;
-space.delete("pods/lured").await?;
+    space.delete("pods/lured").await?;
     let pod = async |pod: Value| desk.pair.run("pools", &pod).await;
     let (easy, far, _) = tokio::try_join!(
         pod(asking("easy", 0, json!({marks::NODE: "edge"}))),
