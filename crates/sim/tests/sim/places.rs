@@ -7,8 +7,14 @@ use holdfast_sim::server::Op;
 
 #[test]
 fn every_pod_finds_a_place_that_has_room_and_no_gang_is_split() {
-    let tallies: Vec<Tally> =
-        (0..200).map(|seed| run(seed, HONEST).unwrap_or_else(|it| panic!("{it}"))).collect();
+    let mut tallies: Vec<Tally> = Vec::new();
+    // A seed's story changes with the core, so this takes as many as the rarest case needs.
+    for seed in 0..1000 {
+        if seed >= 200 && tallies.iter().map(|it| it.contests).sum::<usize>() >= 3 {
+            break;
+        }
+        tallies.push(run(seed, HONEST).unwrap_or_else(|it| panic!("{it}")));
+    }
     let counts: [fn(&Tally) -> usize; 6] = [
         |it| it.started[0],
         |it| it.started[1],
