@@ -22,7 +22,8 @@ use crate::naming::{is_virtual, pools};
 
 /// Each costs a watch in the agent and in every gateway, and the remote is not trusted to be modest.
 const MOST: usize = 32;
-const PATIENCE: Duration = Duration::from_secs(2);
+/// As for the Node's room, which is worked out in the same turn.
+const PATIENCE: Duration = Duration::from_secs(5);
 /// A scheduler has seen a taint by then.
 const TAINT_SEEN: Duration = Duration::from_secs(5);
 
