@@ -101,3 +101,22 @@ fn a_copy_outlasts_its_source_for_a_twin_whose_record_is_erased() {
     pass(&mut stage, 10_000);
     assert_eq!(on_remote(&stage, [Kind::Secret, Kind::Pod]), [1, 2]);
 }
+
+#[test]
+fn a_volume_goes_once_a_finalizer_has_let_its_remote_claim_go() {
+    let mut stage = offloaded(Shape { claim: true, ..Shape::PLAIN });
+    pass(&mut stage, 5000);
+    let (key, claim) = stage.remote.copied(Kind::Claim).remove(0);
+    stage.edit(Side::Remote, Kind::Claim, &key, |claim| {
+        claim.slot("metadata").set("finalizers", json!(["a.io/b"]))
+    });
+    for act in [Act::DeletePod("a"), Act::DeleteUnusedClaim] {
+        act.perform(&mut stage);
+        pass(&mut stage, 10_000);
+    }
+    assert_eq!(stage.home.all(Kind::Volume).count(), 1);
+    stage.remote.commit(Kind::Claim, &key, serde_json::Value::clone(&claim), true);
+    stage.publish(Side::Remote, None);
+    pass(&mut stage, 5000);
+    assert_eq!(stage.home.all(Kind::Volume).count(), 0);
+}

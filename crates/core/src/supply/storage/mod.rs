@@ -250,6 +250,8 @@ pub fn decide(world: &OnCluster, turn: &mut Turn, name: &Arc<str>) -> Flow<Suppl
         return Ok(Supply::Blocked(format!("the data of volume {name} was handed over to the remote")));
     }
     world.cluster.claims.loaded_in(&place.namespace)?;
+    // Looked up first, so that a spent volume hears when its remote claim has gone.
+    let claim = world.cluster.claims.last_known(place).filter(|claim| claim.volume == *name);
     if volume.spent {
         turn.based_on(&volume.meta);
         let Some(proof) = Proof::claim_deleted(world, turn, volume)? else { return Err(Halt::Wait) };
@@ -260,7 +262,6 @@ pub fn decide(world: &OnCluster, turn: &mut Turn, name: &Arc<str>) -> Flow<Suppl
     if volume.adopted {
         return adopt(world, turn, volume);
     }
-    let claim = world.cluster.claims.last_known(place).filter(|claim| claim.volume == *name);
     match (claim, &volume.claim_uid) {
         (Some(claim), _) if claim.meta.terminating => {
             Ok(Supply::Blocked(format!("the remote's claim {place} is being deleted")))
