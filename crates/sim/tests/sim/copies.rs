@@ -104,19 +104,26 @@ fn a_copy_outlasts_its_source_for_a_twin_whose_record_is_erased() {
 
 #[test]
 fn a_volume_goes_once_a_finalizer_has_let_its_remote_claim_go() {
+    let settle = |stage: &mut Stage| {
+        for _ in 0..5 {
+            holdfast_sim::chores::perform_due(stage);
+            pass(stage, 2000);
+        }
+    };
     let mut stage = offloaded(Shape { claim: true, ..Shape::PLAIN });
-    pass(&mut stage, 5000);
+    settle(&mut stage);
     let (key, claim) = stage.remote.copied(Kind::Claim).remove(0);
     stage.edit(Side::Remote, Kind::Claim, &key, |claim| {
         claim.slot("metadata").set("finalizers", json!(["a.io/b"]))
     });
     for act in [Act::DeletePod("a"), Act::DeleteUnusedClaim] {
         act.perform(&mut stage);
-        pass(&mut stage, 10_000);
+        settle(&mut stage);
     }
+    assert!(holdfast_sim::objects::is_terminating(stage.remote.get(Kind::Claim, &key).unwrap()));
     assert_eq!(stage.home.all(Kind::Volume).count(), 1);
     stage.remote.commit(Kind::Claim, &key, serde_json::Value::clone(&claim), true);
     stage.publish(Side::Remote, None);
-    pass(&mut stage, 5000);
+    settle(&mut stage);
     assert_eq!(stage.home.all(Kind::Volume).count(), 0);
 }
