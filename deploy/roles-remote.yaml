@@ -26,3 +26,4 @@ rules:
   - {apiGroups: ["networking.k8s.io"], resources: [networkpolicies], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: ["policy"], resources: [poddisruptionbudgets], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: ["networking.k8s.io"], resources: [ingresses], verbs: [get, list, watch, create, patch, delete]}
+  - {apiGroups: ["metrics.k8s.io"], resources: [pods], verbs: [list]}

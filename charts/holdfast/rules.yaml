@@ -7,7 +7,6 @@ home:
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [pods/binding], verbs: [create]}
   - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
-  - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [serviceaccounts/token], verbs: [create]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
@@ -22,9 +21,38 @@ home:
   - {apiGroups: ["networking.k8s.io"], resources: [ingresses], verbs: [get, list, watch]}
   - {apiGroups: ["authentication.k8s.io"], resources: [tokenreviews], verbs: [create]}
   - {apiGroups: ["authorization.k8s.io"], resources: [subjectaccessreviews], verbs: [create]}
+  - {apiGroups: ["rbac.authorization.k8s.io"], resources: [rolebindings], verbs: [list, watch, create]}
   - {apiGroups: ["resource.k8s.io"], resources: [resourceclaims], verbs: [get]}
 lease:
   - {apiGroups: ["coordination.k8s.io"], resources: [leases], verbs: [get, list, watch, create, patch]}
+secrets:
+  - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch]}
+single:
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, create, patch, delete]}
+  - {apiGroups: [""], resources: [pods/log], verbs: [get]}
+  - {apiGroups: [""], resources: [pods/exec], verbs: [get, create]}
+  - {apiGroups: [""], resources: [pods/attach], verbs: [get, create]}
+  - {apiGroups: [""], resources: [pods/portforward], verbs: [get, create]}
+  - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch, create, patch, delete]}
+  - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, create, patch, delete]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch, create, patch, delete]}
+  - {apiGroups: [""], resources: [resourcequotas], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [events], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [services], verbs: [get, list, watch, create, patch, delete]}
+  - {apiGroups: ["networking.k8s.io"], resources: [networkpolicies], verbs: [get, list, watch, create, patch, delete]}
+  - {apiGroups: ["policy"], resources: [poddisruptionbudgets], verbs: [get, list, watch, create, patch, delete]}
+  - {apiGroups: ["networking.k8s.io"], resources: [ingresses], verbs: [get, list, watch, create, patch, delete]}
+  - {apiGroups: [""], resources: [namespaces], verbs: [get]}
+  - {apiGroups: ["discovery.k8s.io"], resources: [endpointslices], verbs: [list, watch]}
+beyondAdmin:
+  - {apiGroups: ["discovery.k8s.io"], resources: [endpointslices], verbs: [get, create, patch, delete]}
+  - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [pods/resize], verbs: [patch]}
+  - {apiGroups: [""], resources: [pods/ephemeralcontainers], verbs: [patch]}
+  - {apiGroups: [""], resources: [podtemplates], verbs: [get, list, watch, create, patch, delete]}
+  - {apiGroups: ["metrics.k8s.io"], resources: [pods], verbs: [list]}
+usage:
+  - {apiGroups: ["metrics.k8s.io"], resources: [pods], verbs: [list]}
 policies:
   - {apiGroups: ["holdfast.dev"], resources: [offloadpolicies], verbs: [list, watch]}
   - {apiGroups: ["batch"], resources: [jobs], verbs: [list, watch]}
@@ -65,10 +93,17 @@ twins:
   - {apiGroups: ["networking.k8s.io"], resources: [ingresses], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [""], resources: [podtemplates], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: ["resource.k8s.io"], resources: [resourceclaims], verbs: [get, create, patch]}
+  - {apiGroups: ["metrics.k8s.io"], resources: [pods], verbs: [list]}
 inventory:
   - {apiGroups: ["*"], resources: ["*"], verbs: [list]}
 keeper:
   - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
+keeping:
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, create, patch]}
+  - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [podtemplates], verbs: [get, list, watch, create, patch, delete]}
+within:
+  - {apiGroups: [""], resources: [namespaces], verbs: [get]}
 limiter:
   - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}

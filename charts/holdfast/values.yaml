@@ -17,10 +17,13 @@ imagePullSecrets: []
 logLevel: info
 logFormat: text
 ipFamily: IPv4
+# Leaves user IDs to OpenShift, and lets gateways use its constraint `privileged`. Helm finds this out by itself if it can see the cluster.
+openshift: false
 
 # These are the flags of `holdfast run`: see docs/running.md.
 layout: suffixed
 # The home namespaces whose pods are taken, as in [shop, team-*]. Empty means all but kube-system.
+# The agent can read no Secret outside these.
 namespaces: []
 nodeLabels: {}
 # The labels that name the remote's node pools. Empty means the usual ones of the clouds and Karpenter.
@@ -71,8 +74,10 @@ remote:
   # Namespaces that the agent may create besides those with its suffix, as in [shop, team-*] or ["*"].
   # The layout `same` and a policy's remoteNamespace need this. It never opens a namespace that exists.
   namespaces: []
-  # Usage figures for `kubectl top` and autoscalers. This opens the whole API of the remote's kubelets.
+  # Usage figures from the remote's kubelets, for a remote with no metrics-server. This opens their whole API.
   stats: false
+  # For the layout `single`: `admin` if whoever installs has only that role in the namespace. `holdfast peer` sets it. See docs/single.md.
+  rights: full
   # A cap on all of the agent's namespaces together, as in {cpu: 64, memory: 256Gi, nvidia.com/gpu: 8, storage: 1Ti}.
   # The limiter's pod, which enforces it, takes the keeper's settings. See docs/credentials.md.
   limits: {}

@@ -4,6 +4,7 @@ the pod's fields), and perhaps hostNetwork, with which it has no privilege and n
 */}}
 {{- define "holdfast.daemonSet" -}}
 {{- $root := .root }}{{ $own := .own }}
+{{- include "holdfast.constraint" (list $root .account (ternary "privileged" "hostnetwork-v2" (not .hostNetwork))) }}
 {{ include "holdfast.object" (list $root "apps/v1" "DaemonSet" .name $root.Release.Namespace (dict "app.kubernetes.io/component" .component)) }}
 spec:
   revisionHistoryLimit: 3
@@ -63,9 +64,7 @@ spec:
           resources: {{ toJson $own.resources }}
           {{- if .hostNetwork }}
           securityContext:
-            runAsNonRoot: true
-            runAsUser: 65532
-            runAsGroup: 65532
+            {{- include "holdfast.user" $root | nindent 12 }}
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}

@@ -31,6 +31,46 @@ holdfast-{{ $node }}
 {{ if and .Values.agent.shared (not .Values.remote.stats) }}true{{ end }}
 {{- end }}
 
+{{/* The one remote namespace of the layout `single`, or else nothing. */}}
+{{- define "holdfast.only" -}}
+{{ if hasPrefix "single:" .Values.layout }}{{ trimPrefix "single:" .Values.layout }}{{ end }}
+{{- end }}
+
+{{/* Not empty if the owner of that namespace has no more than the role `admin`. */}}
+{{- define "holdfast.plainAdmin" -}}
+{{ if and (include "holdfast.only" .) (eq (toString .Values.remote.rights) "admin") }}true{{ end }}
+{{- end }}
+
+{{- define "holdfast.remoteNamespace" -}}
+{{ default (printf "holdfast-%s-peer" (include "holdfast.suffix" .)) (include "holdfast.only" .) }}
+{{- end }}
+
+{{- define "holdfast.openshift" -}}
+{{ if or .Values.openshift (.Capabilities.APIVersions.Has "security.openshift.io/v1") }}true{{ end }}
+{{- end }}
+
+{{/* OpenShift assigns IDs from the namespace's range, and refuses any other. */}}
+{{- define "holdfast.user" -}}
+runAsNonRoot: true
+{{- if not (include "holdfast.openshift" .) }}
+runAsUser: 65532
+runAsGroup: 65532
+{{- end }}
+{{- end }}
+
+{{/* Takes the root, a service account and the name of one of OpenShift's security context constraints. */}}
+{{- define "holdfast.constraint" -}}
+{{- if include "holdfast.openshift" (first .) }}
+{{- $use := dict "apiGroups" (list "security.openshift.io") "resources" (list "securitycontextconstraints") "resourceNames" (list (last .)) "verbs" (list "use") }}
+{{ include "holdfast.role" (list (first .) (print (index . 1) ".scc") (first .).Release.Namespace (list $use) (index . 1)) }}
+{{- end }}
+{{- end }}
+
+{{/* AKS would otherwise edit a webhook's namespace selector, and Helm 4 then refuses to upgrade it. */}}
+{{- define "holdfast.unenforced" -}}
+annotations: {admissions.enforcer/disabled: "true"}
+{{- end }}
+
 {{- define "holdfast.labels" -}}
 app.kubernetes.io/name: holdfast
 holdfast.dev/side: {{ ternary "remote" "home" (eq .Values.side "remote") }}
@@ -95,7 +135,7 @@ spec:
 {{- define "holdfast.network" -}}
 {{- $network := mergeOverwrite (.Files.Get "network.yaml" | fromYaml) (deepCopy (default dict .Values.network)) }}
 {{- $isRouted := regexMatch "(^| )--home-pod-cidr" (join " " .Values.agent.extraArgs) }}
-{{- $_ := set $network "enabled" (and $network.enabled (not $isRouted) (eq .Values.ipFamily "IPv4")) }}
+{{- $_ := set $network "enabled" (and $network.enabled (not $isRouted) (not (include "holdfast.plainAdmin" .)) (eq .Values.ipFamily "IPv4")) }}
 {{- $part := mod (print "0x" (.Values.node | sha256sum | trunc 1) | int) 8 }}
 {{- $_ := set $network "podRange" (default (printf "198.%d.%d.0/18" (add 18 (div $part 4)) (mul 64 (mod $part 4))) $network.podRange) }}
 {{- toJson $network }}
@@ -149,6 +189,7 @@ metrics (a port), secret or scratch, hostNetwork, lowPorts, grace and kept. Its 
 {{- $root := .root }}{{ $values := .root.Values }}{{ $own := default (get $values .component) .own }}
 {{- $selector := dict "holdfast.dev/peering" (include "holdfast.peering" $root | trimAll "\"") "app.kubernetes.io/component" .component }}
 {{- $component := dict "app.kubernetes.io/component" .component }}
+{{- if .hostNetwork }}{{ include "holdfast.constraint" (list $root .account "hostnetwork-v2") }}{{ end }}
 {{ include "holdfast.object" (list $root "apps/v1" "Deployment" .name $root.Release.Namespace $component) }}
   {{- if .kept }}
   annotations: {helm.sh/resource-policy: keep}
@@ -196,9 +237,7 @@ spec:
                 labelSelector:
                   matchLabels: {{ toJson $selector }}
       securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
+        {{- include "holdfast.user" $root | nindent 8 }}
         seccompProfile: {type: RuntimeDefault}
         {{- if .lowPorts }}
         sysctls: [{name: net.ipv4.ip_unprivileged_port_start, value: "0"}]

@@ -13,7 +13,8 @@ use holdfast_core::ops::rbac::{
     CHECKUP_RULES, CONFINED_KEEPER_RULES, CONFINED_RULES, DEVICE_RULES, DOOR_RULES, DRIFT_RULES,
     GATEWAY_RULES, HOME_DEVICE_RULES, HOME_RULES, INVENTORY_RULES, KEEPER_RULES, LIMITER_RULES, LINK_RULES,
     LIQO_RULES, POD_GROUP_RULES, POLICY_RULES, PolicyRule, RELAY_RULES, REMOTE_RULES, ROOT_KEY_RULE,
-    SIGNING_RULES, STAND_IN_RULES, STATS_RULES, needed, needed_in_place, rare_rules,
+    SIGNING_RULES, SINGLE_RULES, STAND_IN_RULES, STATS_RULES, USAGE_RULES, beyond_admin, needed,
+    needed_in_place, rare_rules,
 };
 use holdfast_core::translate::fields::{RULES, Rule};
 use k8s_openapi::api::core::v1::PodSpec;
@@ -98,16 +99,24 @@ fn rule(rule: &PolicyRule) -> String {
 
 #[test]
 fn the_chart_grants_what_the_preflight_asks_for() {
+    let installed = Config { secret_reader: Some(Default::default()), ..Config::new("", "") };
     let (home, lease): (Vec<PolicyRule>, Vec<PolicyRule>) =
-        HOME_RULES.iter().partition(|rule| rule.namespace.is_empty());
+        needed(&installed, Side::Home).into_iter().partition(|rule| rule.namespace.is_empty());
+    let secrets: Vec<PolicyRule> =
+        HOME_RULES.iter().filter(|rule| rule.kind == Kind::Secret).copied().collect();
+    let single = needed(&Config { layout: "single:any".parse().unwrap(), ..installed }, Side::Remote);
     let mut twins = needed_in_place(&holdfast_core::Config::new("", ""));
     // The keeper shares this role, and needs more of that kind.
     twins.retain(|rule| rule.kind != Kind::PodTemplate);
     twins.extend(KEEPER_RULES.iter().filter(|rule| rule.kind == Kind::PodTemplate));
-    twins.extend(DEVICE_RULES);
+    twins.extend([DEVICE_RULES, USAGE_RULES].concat());
     let lists = [
         ("home", &[&home, HOME_DEVICE_RULES].concat()[..]),
         ("lease", &lease),
+        ("secrets", &secrets),
+        ("single", &single),
+        ("beyondAdmin", &beyond_admin()),
+        ("usage", USAGE_RULES),
         ("policies", &[POLICY_RULES, DRIFT_RULES, POD_GROUP_RULES].concat()),
         ("liqo", LIQO_RULES),
         ("signing", SIGNING_RULES),
@@ -116,6 +125,8 @@ fn the_chart_grants_what_the_preflight_asks_for() {
         ("twins", &twins),
         ("inventory", INVENTORY_RULES),
         ("keeper", CONFINED_KEEPER_RULES),
+        ("keeping", &KEEPER_RULES[1..]),
+        ("within", &SINGLE_RULES[..1]),
         ("limiter", LIMITER_RULES),
         ("stats", STATS_RULES),
         ("gateway", GATEWAY_RULES),
@@ -146,7 +157,13 @@ fn so_do_the_tenant_chart_and_the_role_for_one_namespace() {
     assert_generated(
         "deploy/roles-single.yaml",
         mark,
-        &format!("{head}\nrules:\n{}", rules(&needed(&config, Side::Remote))),
+        &format!("{head}\nrules:\n{}", rules(&[needed(&config, Side::Remote), beyond_admin()].concat())),
+    );
+    let owners = head.replace("single", "single-owner");
+    assert_generated(
+        "deploy/roles-single-owner.yaml",
+        mark,
+        &format!("{owners}\nrules:\n{}", rules(&beyond_admin())),
     );
     config.tenant = true;
     let text = format!("usual:\n{}rare:\n{}", rules(&needed(&config, Side::Remote)), rules(&rare_rules()));
@@ -167,7 +184,7 @@ fn the_shipped_roles_grant_what_the_preflight_asks_for() {
     for (name, rules) in [
         ("home", HOME_RULES),
         ("machines", &for_machines),
-        ("remote", REMOTE_RULES),
+        ("remote", &[REMOTE_RULES, USAGE_RULES].concat()),
         ("inventory", INVENTORY_RULES),
         ("keeper", KEEPER_RULES),
         ("stats", STATS_RULES),

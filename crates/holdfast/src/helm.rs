@@ -13,10 +13,13 @@ use include_dir::{Dir, include_dir};
 use serde_json::Value;
 use tempfile::TempDir;
 use tokio::process::Command;
+use tokio::sync::OnceCell;
 
 static CHARTS: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../charts");
 /// These would lead Helm to another cluster or identity than the one that was checked.
 const OVERRIDES: &str = "HELM_KUBE";
+
+const OLDEST: (u32, u32) = (3, 14);
 
 #[derive(clap::Args, Default)]
 #[command(next_help_heading = "The chart's values")]
@@ -44,6 +47,7 @@ pub struct Chart<'a> {
     pub switches: Vec<String>,
     /// Copies, since a pipe can be read only once.
     files: Vec<PathBuf>,
+    major: OnceCell<u32>,
 }
 
 pub fn manifest(path: &str) -> Result<Value> {
@@ -75,7 +79,7 @@ impl<'a> Chart<'a> {
             )?;
             files.push(copy);
         }
-        Ok(Self { dir, name, values, preset: None, switches: Vec::new(), files })
+        Ok(Self { dir, name, values, preset: None, switches: Vec::new(), files, major: OnceCell::new() })
     }
 
     fn command(&self, words: &[&str], release: &Release, cluster: Option<&Connection>) -> Result<Command> {
@@ -118,7 +122,9 @@ impl<'a> Chart<'a> {
     async fn run(&self, mut helm: Command) -> Result<String> {
         let output = helm.output().await.map_err(|error| match error.kind() {
             ErrorKind::NotFound => anyhow!(
-                "this command runs Helm 3.12 or later, and there is no `helm` on the PATH; install it"
+                "this command runs Helm {}.{} or later, and there is no `helm` on the PATH; install it",
+                OLDEST.0,
+                OLDEST.1
             ),
             _ => anyhow!("cannot run helm: {error}"),
         })?;
@@ -134,6 +140,26 @@ impl<'a> Chart<'a> {
             said = said.replace(&*copy.to_string_lossy(), &file.to_string_lossy());
         }
         bail!("helm: {}", said.trim_start_matches("Error: "))
+    }
+
+    /// The major version of a Helm that will do.
+    async fn major(&self) -> Result<u32> {
+        let ask = async || {
+            let mut helm = Command::new("helm");
+            helm.args(["version", "--short"]).env("KUBECONFIG", "/dev/null").kill_on_drop(true);
+            let version = self.run(helm).await?;
+            let mut numbers = version.split(|c: char| !c.is_ascii_digit()).filter_map(|it| it.parse().ok());
+            let found = numbers.next().zip(numbers.next()).filter(|found| *found >= OLDEST);
+            let (major, minor) = OLDEST;
+            let old = || {
+                format!(
+                    "this command runs Helm {major}.{minor} or later, and `helm` is {:?}; upgrade it",
+                    version.trim()
+                )
+            };
+            found.map(|(major, _)| major).with_context(old)
+        };
+        self.major.get_or_try_init(ask).await.copied()
     }
 
     /// Takes up the values of the release's last run that succeeded.
@@ -158,6 +184,7 @@ impl<'a> Chart<'a> {
 
     /// Contacts no cluster.
     pub async fn render(&self, release: &Release) -> Result<String> {
+        self.major().await?;
         let mut helm = self.command(&["template", "--kube-version=1.31.0"], release, None)?;
         self.add_chart(helm.args((release.side == Side::Home).then_some("--include-crds")), release)?;
         self.run(helm).await
@@ -166,6 +193,8 @@ impl<'a> Chart<'a> {
     pub async fn install(&self, release: &Release, cluster: &Connection) -> Result<()> {
         let mut helm =
             self.command(&["upgrade", "--install", "--skip-crds", "--reset-values"], release, Some(cluster))?;
+        // Helm 4 would stop at any field that a platform's controller, or holdfast itself, has changed.
+        helm.args((self.major().await? >= 4).then_some("--server-side=false"));
         self.add_chart(&mut helm, release)?;
         let Release { name, namespace, .. } = release;
         self.run(helm).await.map(drop).map_err(|error| match error.to_string().contains("is in progress") {

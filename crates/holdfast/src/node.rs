@@ -7,13 +7,15 @@ use anyhow::{Result, ensure};
 use holdfast_core::Config;
 use holdfast_core::api::{Key, Request, Side, cluster_id, parse_duration};
 use holdfast_core::config::flags::parse_node_name;
-use holdfast_core::config::{AllowList, Layout, Network, OnPartition, PartitionPolicy, Readiness, flags};
+use holdfast_core::config::{
+    AllowList, Layout, Network, OnPartition, PartitionPolicy, Platform, Readiness, flags,
+};
 use holdfast_core::ops::preflight::{Findings, Mistake, judge};
 use holdfast_core::ops::rbac::{PolicyRule, SIGNING_RULES, needed};
 use holdfast_core::supply::reflection::Listing;
 use holdfast_runtime::Connection;
 use holdfast_runtime::kubelet::Issuer;
-use holdfast_runtime::preflight::{discover, examine, undefined};
+use holdfast_runtime::preflight::{discover, examine, undefined, version};
 
 use crate::options::Twins;
 
@@ -70,6 +72,9 @@ pub struct Node {
     /// The Secret at home whose `token` is that identity's, to renew it there
     #[arg(long, value_name = "NAMESPACE/NAME", value_parser = flags::key)]
     pub renew_into: Option<Key>,
+    /// Read a home namespace's Secrets only while it needs them, by binding the ClusterRole NAME.secrets to this service account there
+    #[arg(long, value_name = "NAMESPACE/NAME", value_parser = flags::key)]
+    secret_reader: Option<Key>,
     /// Refuse pods beyond the baseline Pod Security level, and leave egress to the remote's own NetworkPolicies
     #[arg(long, conflicts_with = "allow_host_access")]
     isolated: bool,
@@ -87,7 +92,7 @@ impl Node {
             self.layout.within().is_empty() || self.confined.is_none(),
             "the layout single needs only a Role; drop --confined"
         );
-        let usual = Config::new(&self.node_name, "");
+        let (usual, version) = (Config::new(&self.node_name, ""), version(home).await?);
         Ok(Config {
             instance: format!("{:08x}", fastrand::u32(..)),
             layout: self.layout.clone(),
@@ -103,6 +108,9 @@ impl Node {
             remote: self.twins.clone().on_remote(),
             node_labels: self.node_labels.iter().cloned().collect(),
             confined: self.confined.clone(),
+            secret_reader: self.secret_reader.clone(),
+            platform: Platform::of(&version),
+            version: Some(version.into()),
             policies: self.policies,
             liqo: self.liqo,
             isolated: self.isolated,
@@ -141,7 +149,7 @@ pub async fn preflight(
     let _ = tokio::time::timeout(patience, &mut remote).await;
     let there = match remote.take_output().flatten() {
         // Its pods would go unserved over a credential that is being replaced.
-        Some(Err(error)) if config.confined.is_some() && !found.node.is_null() => {
+        Some(Err(error)) if config.is_installed() && !found.node.is_null() => {
             tracing::warn!("{error:#}");
             None
         }

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Error, Result, ensure};
 use holdfast_core::Config;
 use holdfast_core::api::{Key, Kind, Side, parse_duration};
+use holdfast_core::config::Layout;
 use holdfast_core::config::flags::{self, parse_node_name};
 use holdfast_core::naming::installed;
 use holdfast_core::network::Ipv4Net;
@@ -42,6 +43,9 @@ pub struct Args {
     /// The agent's namespace at home [default: where it is, or holdfast-system]
     #[arg(long, short, value_parser = flags::namespace)]
     namespace: Option<String>,
+    /// `suffixed`, `same`, or `single:NAMESPACE` if you have only that namespace of the remote [default: as before, or suffixed]
+    #[arg(long)]
+    layout: Option<Layout>,
     /// Where home's pods reach the remote's API server [default: as in its kubeconfig]
     #[arg(long, value_name = "HOST[:PORT]", value_parser = flags::server)]
     remote_server: Option<(String, u16)>,
@@ -79,7 +83,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE", requires = "half", help_heading = "With two owners")]
     credential: Option<PathBuf>,
     /// Settings for home's kind of cluster; none of these has been tested on one
-    #[arg(long, value_name = "KIND", value_parser = ["eks", "gke", "aks", "k3s"])]
+    #[arg(long, value_name = "KIND", value_parser = ["eks", "gke", "aks", "k3s", "openshift"])]
     preset: Option<String>,
     /// Follow Liqo's manifests, labels and annotations
     #[arg(long)]
@@ -133,7 +137,11 @@ pub async fn run(args: Args) -> Result<()> {
                 let manifests = chart.render(&peering.release(side)).await?;
                 peering.rendered(side, &helm::objects(&manifests)?).map_err(Error::msg)?;
                 let namespace = serde_saphyr::to_string(&peering.namespace_manifest(side))?;
-                printed += &format!("---\n# For the {side} cluster, from here on.\n{namespace}{manifests}");
+                let is_owned = side == Side::Home || !peering.order.config.is_single();
+                printed += &format!(
+                    "---\n# For the {side} cluster, from here on.\n{}{manifests}",
+                    if is_owned { &namespace } else { "" }
+                );
             }
             Stage::Install(side) => {
                 let release = peering.release(side);
@@ -202,10 +210,16 @@ async fn order(args: &Args, home: Option<&Connection>, remote: Option<&Connectio
         args.home_id.as_ref().is_none_or(|given| *given == home_id),
         "home's ID is {home_id}; correct --home-id or --kubeconfig"
     );
+    let layout = match (&args.layout, home) {
+        (None, Some(home)) => Layout::of(&*get(home, Kind::Node, &Key::global(&*args.node)).await?),
+        (given, _) => given.clone().unwrap_or(Layout::Suffixed),
+    };
     if let Some(remote) = remote {
+        remote.keep_to(&layout);
         identify(remote).await?;
     }
-    let (config, mut random) = (Config::new(&args.node, &home_id), [0; 16]);
+    let named = (args.layout.is_some() || layout.only().is_some()).then(|| ("layout", layout.to_string()));
+    let (config, mut random) = (Config { layout, ..Config::new(&args.node, &home_id) }, [0; 16]);
     getrandom::fill(&mut random).ok().context("this machine has no source of randomness")?;
     let given = args.credential.as_ref().filter(|_| args.half == Some(Half::Home) && !args.dry_run);
     let range = args.pod_range.map(|range| ("network.podRange", range.to_string()));
@@ -219,7 +233,7 @@ async fn order(args: &Args, home: Option<&Connection>, remote: Option<&Connectio
         rotate: args.rotate,
         revoke_now: args.revoke_now,
         timeout: args.timeout,
-        values: range.into_iter().chain(args.dial_home.clone()).collect(),
+        values: range.into_iter().chain(named).chain(args.dial_home.clone()).collect(),
         way: remote.map(|remote| (remote.cluster_entry(), remote.server().0)).unwrap_or_default(),
         server: args.remote_server.clone(),
         has_file: args.credential.is_some(),

@@ -14,7 +14,7 @@ use holdfast_core::ops::tenant::Tenant;
 
 use holdfast_core::{Agent, Config};
 use holdfast_runtime::kubelet::{Kubelet, KubeletPort};
-use holdfast_runtime::preflight::warn_of_version;
+
 use holdfast_runtime::renewal::keep_renewing;
 use holdfast_runtime::tenant::steward::Steward;
 use holdfast_runtime::webhook::Webhook;
@@ -103,6 +103,10 @@ async fn prepare(
         let arch = holdfast_fence::host::go_arch();
         config.node_labels.entry("kubernetes.io/arch".into()).or_insert(arch.into());
     }
+    ensure!(
+        fleet.is_none() || config.secret_reader.is_none(),
+        "--secret-reader is for a remote cluster; drop it"
+    );
     fleet.as_ref().inspect(|fleet| config.use_machines(fleet.settings.clone()));
 
     let found = preflight(&home, cluster.map(|cluster| &**cluster), &config, &issuer).await?;
@@ -125,10 +129,6 @@ async fn prepare(
     let bound = listener.local_addr()?;
     config.serve_from(node_ip, bound);
 
-    if config.is_single() || config.machines.is_some() {
-        let version = home.document("/version").await.unwrap_or_default();
-        config.version = version["gitVersion"].as_str().map(Into::into);
-    }
     let mut webhook_ip = node_ip;
     if let Some((life, host)) = args.tenant.zip(cluster) {
         let (tenant, domain) = (
@@ -158,7 +158,7 @@ async fn prepare(
     if let Some((secret, cluster)) = args.node.renew_into.zip(cluster) {
         tokio::spawn(keep_renewing(secret, [home.clone(), cluster.clone()]));
     }
-    tokio::spawn(warn_of_version(home.clone()));
+
     monitored.get_or_init(|| agent.clone());
     let kubelet = Kubelet {
         config: config.clone(),

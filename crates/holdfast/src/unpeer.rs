@@ -72,7 +72,7 @@ pub async fn run(args: Args) -> Result<()> {
     let (found, mut yes) = (get(&home, Kind::Node, &Key::global(node.as_str())).await?, args.yes);
     let given = if abandon { None } else { args.clusters.remote_if_given().await? };
     let needs_way = drain && given.is_none() && !args.leave_copies && may_have_copies(&found);
-    let borrowed = if needs_way { agents_way(&home, node).await? } else { None };
+    let borrowed = if needs_way { agents_way(&home, node, &Layout::of(&found)).await? } else { None };
     let remote = given.or(borrowed.as_ref().map(|(remote, _)| remote.clone()));
     let order =
         Unpeering { node: node.as_str().into(), mode, force: args.force, has_remote: remote.is_some() };
@@ -92,8 +92,9 @@ pub async fn run(args: Args) -> Result<()> {
     let mut identity = Config { layout, ..Config::new(node, &identify(&home).await?) };
     let token = remote.as_ref().and_then(|remote| Token::read(&remote.token()?));
     // A stand-in makes no namespace, so the level is of no account.
-    identity.confined =
-        token.filter(|token| token.account == agent_account(&identity)).map(|_| "restricted".into());
+    identity.confined = token
+        .filter(|token| token.account == agent_account(&identity) && !identity.is_single())
+        .map(|_| "restricted".into());
 
     let connections: Vec<_> = [home.clone()].into_iter().chain(remote.clone()).collect();
     let patience = (Duration::from_secs(10), "try again or, if the remote is gone for good, pass --abandon");
@@ -150,7 +151,11 @@ async fn is_half_made(home: &Connection, remote: Option<&Connection>, node: &Arc
 }
 
 /// With two owners, the agent's credential is the only one that home's has.
-async fn agents_way(home: &Connection, node: &str) -> Result<Option<(Arc<Connection>, NamedTempFile)>> {
+async fn agents_way(
+    home: &Connection,
+    node: &str,
+    layout: &Layout,
+) -> Result<Option<(Arc<Connection>, NamedTempFile)>> {
     // Anyone could put a Secret of that name in a namespace of their own. Only an admin can write this.
     let binding = get(home, Kind::ClusterRoleBinding, &Key::global(installed::home_name(node))).await?;
     let namespace = binding["subjects"][0]["namespace"].as_str().unwrap_or(installed::HOME_NAMESPACE);
@@ -161,6 +166,7 @@ async fn agents_way(home: &Connection, node: &str) -> Result<Option<(Arc<Connect
     let file = NamedTempFile::new().context("cannot make a temporary file; check TMPDIR")?;
     serde_json::to_writer(&file, &peering::kubeconfig(&cluster, &token))?;
     let remote = Connection::open(Credentials::issued(file.path())).await?;
+    remote.keep_to(layout);
     if let Err(failure) = remote.ask(&remote.identify()).await {
         output::progress(&format!("The agent's credential does not reach the remote from here: {failure}"));
         return Ok(None);

@@ -50,6 +50,12 @@ impl ClusterSpec {
         self.apiserver_flag(format!("--feature-gates={name}=true"))
     }
 
+    /// Serves MutatingAdmissionPolicies, with which a test can stand in for a platform's webhooks. Needs Kubernetes 1.34.
+    pub fn mutating_policies(self) -> Self {
+        self.apiserver_flag("--feature-gates=MutatingAdmissionPolicy=true")
+            .apiserver_flag("--runtime-config=admissionregistration.k8s.io/v1beta1=true")
+    }
+
     /// Shortens outages: a silent node turns Unknown after `node_grace`, and its pods are evicted
     /// `toleration` later. The lab's own nodes keep up with a grace period of 10 s.
     pub fn impatient(self, node_grace: Duration, toleration: Duration) -> Self {

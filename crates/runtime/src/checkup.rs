@@ -65,8 +65,8 @@ pub async fn deployments(cluster: &Connection, namespace: &str, label: &str) -> 
 
 /// The keeper and the DNS server, which only the chart's agent has permissions to see.
 async fn of_remote_half(config: &Config, remote: &Remote) -> Vec<Check> {
-    let (Remote::Cluster(remote), Some(_)) = (remote, &config.confined) else { return Vec::new() };
-    let (namespace, label) = (installed::remote_name(config), installed::label(config, Side::Remote));
+    let (Remote::Cluster(remote), true) = (remote, config.is_installed()) else { return Vec::new() };
+    let (namespace, label) = (installed::remote_namespace(config), installed::label(config, Side::Remote));
     rest::within(PATIENCE, deployments(remote, &namespace, &label)).await.unwrap_or_else(|failure| {
         let remedy = "run `holdfast peer` again, so that both halves are of one version";
         vec![Check::fail("keeper", format!("the agent cannot see the keeper: {failure}"), remedy)]

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
-use holdfast_core::api::{Failure, Key, Kind, Lane, Outcome, Query, Request, Side, Timestamp, Verb};
+use holdfast_core::api::{Failure, Key, Kind, Lane, Outcome, Query, Request, Side, Timestamp, Verb, Watch};
 use holdfast_core::config::Layout;
 use http::HeaderValue;
 use http::header::{CONNECTION, USER_AGENT};
@@ -14,7 +14,7 @@ use serde_json::Value;
 use tokio::sync::OnceCell;
 use tokio::task::spawn_blocking;
 
-use crate::client::Multiplexed;
+use crate::client::{Identity, Multiplexed};
 use crate::kubeconfig::Credentials;
 use crate::multiplex::Multiplexer;
 use crate::{client, inventory, kubeconfig, lock, rest};
@@ -26,12 +26,12 @@ const ROTATION_CHECK: Duration = Duration::from_secs(2);
 struct Clients {
     credentials: Credentials,
     config: kube::Config,
+    identity: Arc<Identity>,
     stamp: u64,
     /// Read before the clients are built, so they send this one or a later one.
     token: Option<String>,
     work: Client,
-    /// For a confined agent's watches, which can be thousands. It is built on first use, like any client by
-    /// running the credential plugin.
+    /// For a confined agent's watches, which can be thousands. It is built on first use.
     shared: Arc<OnceCell<Option<Multiplexed>>>,
     /// One kept connection for heartbeats, which nothing else can occupy.
     pulse: Client,
@@ -51,24 +51,26 @@ impl Clients {
         closing.headers.push((CONNECTION, HeaderValue::from_static("close")));
         let explain = |error| {
             let why = match error {
-                // A plugin's output may hold a token.
-                kube::Error::Auth(_) if config.auth_info.exec.is_some() => {
-                    "its credential plugin failed".into()
-                }
+                kube::Error::Auth(error) if config.auth_info.exec.is_some() => client::plugin_failure(&error),
                 error => error.to_string(),
             };
             let (origin, side) = (credentials.origin(), credentials.side);
             anyhow!("cannot use {origin} for the {side} cluster: {why}; correct the user's entry")
         };
-        let client = |config: &kube::Config| client::build(config.clone()).map_err(explain);
+        let identity = Arc::new(Identity::of(&config).map_err(explain)?);
+        let client = |config: &kube::Config| client::build(config.clone(), &identity).map_err(explain);
         let (work, pulse, spare) = (client(&config)?, client(&config)?, client(&closing)?);
         let shared = Arc::default();
-        Ok(Self { stamp, token, credentials, config, work, shared, pulse, spare })
+        Ok(Self { stamp, token, credentials, config, identity, work, shared, pulse, spare })
     }
 
     /// With new connections for all but the heartbeats. Blocks likewise.
     fn reconnected(&self) -> kube::Result<Self> {
-        Ok(Self { work: client::build(self.config.clone())?, shared: Arc::default(), ..self.clone() })
+        Ok(Self {
+            work: client::build(self.config.clone(), &self.identity)?,
+            shared: Arc::default(),
+            ..self.clone()
+        })
     }
 }
 
@@ -145,14 +147,13 @@ impl Connection {
         self.clients().work.clone()
     }
 
-    /// The client for a watch of this namespace, and its multiplexer if it has one.
-    pub(crate) async fn for_watch(&self, namespace: &str) -> (Client, Option<Arc<Multiplexer>>) {
+    /// The client for a watch, and its multiplexer if it has one.
+    pub(crate) async fn for_watch(&self, watch: &Watch) -> (Client, Option<Arc<Multiplexer>>) {
         let clients = self.clients();
-        let build = async || {
-            let config = clients.config.clone();
-            spawn_blocking(|| client::multiplexed(config)).await.ok()?.ok()?
-        };
-        let is_one_of_many = self.side == Side::Remote && !namespace.is_empty() && self.within().is_empty();
+        let build = async || client::multiplexed(clients.config.clone(), &clients.identity).ok()?;
+        let is_one_of_many = (self.side == Side::Remote || watch.kind == Kind::Secret)
+            && !watch.namespace.is_empty()
+            && self.within().is_empty();
         if is_one_of_many && let Some((client, multiplexer)) = clients.shared.get_or_init(build).await {
             return (client.clone(), Some(multiplexer.clone()));
         }

@@ -1,5 +1,6 @@
 //! Finds one cluster's address and credentials. A mistake is an error, never a reason to try others.
 
+use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
@@ -107,7 +108,8 @@ impl Credentials {
         // A create that is retried blindly can be carried out twice. The core decides on retries.
         config.default_retry = false;
         config.auth_info.impersonate = self.impersonates.clone().or(config.auth_info.impersonate.take());
-        if let Some(exec) = &mut config.auth_info.exec {
+        // At a terminal, a plugin may prompt as it does for kubectl. Elsewhere its errors are collected.
+        if let Some(exec) = config.auth_info.exec.as_mut().filter(|_| !std::io::stdin().is_terminal()) {
             exec.interactive_mode = Some(kube::config::ExecInteractiveMode::Never);
         }
         Ok(config)

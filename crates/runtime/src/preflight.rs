@@ -1,14 +1,14 @@
 //! Gathers what the core's preflight judges. It reads, and changes nothing.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
+
 use std::time::Duration;
 
 use anyhow::{Error, Result, anyhow, bail};
 use futures::future::try_join_all;
 use holdfast_core::Config;
 use holdfast_core::api::{Failure, Json, Kind, Lane, Request, cluster_id};
-use holdfast_core::ops::preflight::{Findings, caution, definitions, find_node};
+use holdfast_core::ops::preflight::{Findings, definitions, find_node};
 use holdfast_core::ops::rbac::PolicyRule;
 use holdfast_core::supply::reflection::Listing;
 use serde_json::Value;
@@ -101,12 +101,9 @@ pub async fn discover(home: &Connection, listings: &[Listing]) -> Result<Vec<Kin
     Ok(kinds)
 }
 
-pub async fn warn_of_version(home: Arc<Connection>) {
-    if let Some(caution) =
-        home.document("/version").await.ok().and_then(|version| caution(version["gitVersion"].text()))
-    {
-        tracing::warn!("{caution}");
-    }
+/// That of the API server.
+pub async fn version(cluster: &Connection) -> Result<String> {
+    Ok(patiently(cluster, async || cluster.document("/version").await).await?["gitVersion"].text().into())
 }
 
 /// A custom kind that these settings need and home does not serve, and the remedy.

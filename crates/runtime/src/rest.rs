@@ -3,7 +3,7 @@
 use std::error::Error;
 use std::time::{Duration, UNIX_EPOCH};
 
-use holdfast_core::api::{Failure, Json, Kind, Query, Request, Timestamp, Verb};
+use holdfast_core::api::{Failure, Json, Kind, Patch, Query, Request, Timestamp, Verb};
 use http::header::{ACCEPT, CONTENT_TYPE, DATE, RETRY_AFTER};
 use http::request::Builder;
 use http::{Method, Response};
@@ -81,8 +81,10 @@ pub fn select(kind: Kind, namespace: &str, query: &Query, options: &str, shape: 
 /// Any reply is a success here.
 pub async fn send(client: &Client, request: http::Request<Body>) -> Result<Response<Body>, Failure> {
     client.send(request).await.map_err(|error| match error {
-        // A plugin's output may hold a token.
-        kube::Error::Auth(_) => Failure::Unauthorized,
+        kube::Error::Auth(error) => {
+            tracing::warn!("cannot renew a cluster's credential: {}", crate::client::plugin_failure(&error));
+            Failure::Unauthorized
+        }
         error => unknown(error),
     })
 }
@@ -143,8 +145,11 @@ pub async fn exchange(client: &Client, request: &mut Request) -> Result<(Value, 
         }
         Verb::Create(body) => (Method::POST, all, JSON, Some(body.take())),
         Verb::Patch(how, body) => {
-            let url = how.subresource().map_or(one.clone(), |part| format!("{one}/{part}"));
-            let content = if how.is_strategic() {
+            let mut url = how.subresource().map_or(one.clone(), |part| format!("{one}/{part}"));
+            let content = if let Patch::Report(manager) = how {
+                url += &format!("?fieldManager=holdfast-{manager:010x}");
+                "application/apply-patch+yaml"
+            } else if how.is_strategic() {
                 "application/strategic-merge-patch+json"
             } else {
                 "application/merge-patch+json"

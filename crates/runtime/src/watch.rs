@@ -24,7 +24,7 @@ const PAGE_TIMEOUT: Duration = Duration::from_secs(60);
 const LARGEST_EVENT: usize = 16 << 20;
 
 pub async fn run(connection: &Connection, watch: Watch, inputs: Sender<Input>) {
-    let (client, multiplexer) = connection.for_watch(&watch.namespace).await;
+    let (client, multiplexer) = connection.for_watch(&watch).await;
     let outcome = follow(&client, multiplexer.as_deref(), &watch, &inputs).await;
     let event = outcome.map_or_else(WatchEvent::Broken, |()| WatchEvent::Ended);
     let _ = inputs.send(Input::Watch { id: watch.id, event }).await;

@@ -21,7 +21,7 @@
 {{- $args := list
   (print "--node-name=" .Values.node)
   (printf "--renew-into=%s/%s-remote" .Release.Namespace $name)
-  (print "--confined=" .Values.podSecurity)
+  (printf "--secret-reader=%s/%s" .Release.Namespace $name)
   "--policies"
   (print "--webhook=" $name)
   (print "--layout=" .Values.layout)
@@ -29,6 +29,7 @@
   (print "--partition-readiness=" .Values.partitionReadiness)
   (print "--cluster-domain=" .Values.clusterDomain)
   (print "--remote-cluster-domain=" .Values.remoteClusterDomain) }}
+{{- if not (include "holdfast.only" .) }}{{ $args = append $args (print "--confined=" .Values.podSecurity) }}{{ end }}
 {{- with .Values.namespaces }}{{ $args = append $args (print "--namespaces=" (join "," .)) }}{{ end }}
 {{- with .Values.poolLabels }}{{ $args = append $args (print "--pool-label=" (join "," .)) }}{{ end }}
 {{- with .Values.reflect }}{{ $args = append $args (print "--reflect=" (join "," .)) }}{{ end }}
@@ -37,7 +38,7 @@
 {{- $network := include "holdfast.network" . | fromJson }}
 {{- if $network.enabled }}
 {{- $args = concat $args (list (print "--pod-range=" $network.podRange) (print "--gateway-namespace=" .Release.Namespace)
-  (printf "--relay-namespace=holdfast-%s-peer" (include "holdfast.suffix" .))) }}
+  (print "--relay-namespace=" (include "holdfast.remoteNamespace" .))) }}
 {{- end }}
 {{- with $agent.tlsSigner }}{{ $args = append $args (print "--tls-signer=" .) }}{{ end }}
 {{- if .Values.liqo }}{{ $args = append $args "--liqo" }}{{ end }}

@@ -3,6 +3,12 @@
 {{- $rules := .Files.Get "rules.yaml" | fromYaml }}
 {{- $own := dict "apiGroups" (list "admissionregistration.k8s.io") "resources" (list "mutatingwebhookconfigurations") "resourceNames" (list $name) "verbs" (list "get" "patch") }}
 {{- $all := concat $rules.home $rules.policies (list $own) (include "holdfast.reflected" (list . (list "get" "list" "watch")) | fromJsonArray) }}
+{{- range include "holdfast.reflected" (list . (list "patch")) | fromJsonArray }}
+{{- $all = append $all (set . "resources" (list (print (first .resources) "/status"))) }}
+{{- end }}
+{{- $reader := print $name ".secrets" }}{{ $rbac := list "rbac.authorization.k8s.io" }}
+{{- $all = append $all (dict "apiGroups" $rbac "resources" (list "clusterroles") "resourceNames" (list $reader) "verbs" (list "bind")) }}
+{{- $all = append $all (dict "apiGroups" $rbac "resources" (list "rolebindings") "resourceNames" (list $reader) "verbs" (list "delete")) }}
 {{- if .Values.liqo }}{{ $all = concat $all $rules.liqo }}{{ end }}
 {{- with .Values.agent.tlsSigner }}
 {{- $all = concat $all $rules.signing }}
@@ -13,8 +19,10 @@
 {{- end }}
 {{ include "holdfast.object" (list . "v1" "ServiceAccount" $name $namespace) }}
 {{ include "holdfast.role" (list . $name "" $all $name) }}
+{{- /* The agent binds this one, in a namespace whose offloaded pods need a Secret. */}}
+{{ include "holdfast.role" (list . $reader "" $rules.secrets "") }}
 {{ include "holdfast.role" (list . $name "kube-node-lease" $rules.lease $name) }}
-{{- $renewal := dict "apiGroups" (list "") "resources" (list "secrets") "resourceNames" (list (print $name "-remote") (print $name "-gateway")) "verbs" (list "patch") }}
+{{- $renewal := dict "apiGroups" (list "") "resources" (list "secrets") "resourceNames" (list (print $name "-remote") (print $name "-gateway")) "verbs" (list "get" "patch") }}
 {{ include "holdfast.role" (list . $name $namespace (list $renewal) $name) }}
 {{- if include "holdfast.shares" . }}
 {{- /* The shared agent watches under its own name, and does all else as this peering. */}}
@@ -35,6 +43,7 @@ spec:
         apiVersions: [v1]
         operations: [CREATE, UPDATE, DELETE]
         resources: [nodes, nodes/status, pods, pods/status, pods/binding, pods/eviction, serviceaccounts/token, persistentvolumes, persistentvolumeclaims/status, namespaces]
+      - {apiGroups: [rbac.authorization.k8s.io], apiVersions: [v1], operations: [CREATE], resources: [rolebindings]}
       - {apiGroups: [coordination.k8s.io], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [leases]}
       - {apiGroups: [admissionregistration.k8s.io], apiVersions: [v1], operations: [UPDATE], resources: [mutatingwebhookconfigurations]}
       - {apiGroups: [certificates.k8s.io], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [certificatesigningrequests, certificatesigningrequests/approval]}
@@ -94,6 +103,15 @@ spec:
         object.?deleteOptions.?preconditions.?uid.hasValue() && !object.?deleteOptions.?gracePeriodSeconds.hasValue())
     - message: the agent may mint only tokens that end with a pod, and none of the system's
       expression: variables.kind != 'TokenRequest' || (object.spec.?boundObjectRef.?kind.orValue('') == 'Pod' && !variables.closed)
+    - message: the agent may bind only its role for reading Secrets, and only to itself
+      expression: >-
+        variables.kind != 'RoleBinding' || (object.metadata.name == '{{ $reader }}' &&
+        object.roleRef.kind == 'ClusterRole' && object.roleRef.name == '{{ $reader }}' && object.subjects.all(one,
+        one.kind == 'ServiceAccount' && one.?namespace.orValue('') == '{{ $namespace }}' && one.name in ['{{ $name }}', 'holdfast']))
+    - message: the agent may read Secrets only in the namespaces that may offload; see the chart's `namespaces`
+      expression: >-
+        variables.kind != 'RoleBinding' || (!variables.closed &&
+        request.namespace.matches('^({{ default (list "*") .Values.namespaces | join "|" | replace "*" ".*" }})$'))
     - message: the agent may write only its own volumes
       expression: >-
         variables.kind != 'PersistentVolume' || variables.both.all(one,

@@ -9,6 +9,7 @@ spec:
   ports:
     - {name: webhook, port: 443, targetPort: webhook}
 {{ include "holdfast.object" (list . "admissionregistration.k8s.io/v1" "MutatingWebhookConfiguration" $name "") }}
+  {{- include "holdfast.unenforced" . | nindent 2 }}
 # Each agent adds its own certificate to caBundle.
 webhooks:
 {{- range $hook := ternary (list "steer" "liqo") (list "steer") .Values.liqo }}

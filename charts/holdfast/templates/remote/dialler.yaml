@@ -10,6 +10,7 @@
 spec:
   selector:
     app.kubernetes.io/component: relay
+    holdfast.dev/peering: {{ include "holdfast.peering" $ }}
   ports:
     - {name: link, port: 7443, targetPort: link}
 {{- end }}

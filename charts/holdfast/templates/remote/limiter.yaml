@@ -22,6 +22,7 @@ spec:
   ports:
     - {name: webhook, port: 443, targetPort: webhook}
 {{ include "holdfast.object" (list . "admissionregistration.k8s.io/v1" "ValidatingWebhookConfiguration" $own "") }}
+  {{- include "holdfast.unenforced" . | nindent 2 }}
 # The limiter adds its path and its certificate.
 webhooks:
   - name: limits.holdfast.dev

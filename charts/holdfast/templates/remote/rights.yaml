@@ -1,7 +1,12 @@
 {{- if eq .Values.side "remote" }}
 {{- $name := include "holdfast.name" . }}{{ $rules := .Files.Get "rules.yaml" | fromYaml }}
-{{- if ne .Release.Namespace $name }}
-{{- fail (printf "the remote's half of this peering goes in the namespace %s; pass --namespace %s" $name $name) }}
+{{- $namespace := include "holdfast.remoteNamespace" . }}{{ $only := include "holdfast.only" . }}
+{{- if ne .Release.Namespace $namespace }}
+{{- fail (ternary (printf "the remote's half of this peering goes in the namespace %s; pass --namespace %s" $namespace $namespace)
+  (printf "the remote's half goes in the namespace %s; give `holdfast peer` --layout %s, or Helm --namespace %s" $only .Values.layout $only) (empty $only)) }}
+{{- end }}
+{{- if and $only (or .Values.remote.stats .Values.remote.limits .Values.remote.namespaces) }}
+{{- fail "remote.stats, remote.limits and remote.namespaces reach beyond one namespace, so the layout single has none of them" }}
 {{- end }}
 {{- $rbac := list "rbac.authorization.k8s.io" }}
 {{- $entry := list
@@ -10,15 +15,21 @@
 {{- $renewal := dict "apiGroups" (list "") "resources" (list "serviceaccounts/token") "resourceNames" (list "agent") "verbs" (list "create") }}
 {{- $receipt := dict "apiGroups" (list "") "resources" (list "configmaps") "resourceNames" (list "credential") "verbs" (list "get" "patch") }}
 {{- $reflected := include "holdfast.reflected" (list . (list "get" "list" "watch" "create" "patch" "delete")) | fromJsonArray }}
-{{ include "holdfast.object" (list . "v1" "ServiceAccount" "agent" $name) }}
+{{ include "holdfast.object" (list . "v1" "ServiceAccount" "agent" $namespace) }}
   # `holdfast doctor` finds a half with no other half by these.
   annotations: {holdfast.dev/home: {{ quote .Values.homeId }}, holdfast.dev/node: {{ quote .Values.node }}}
 automountServiceAccountToken: false
-{{ include "holdfast.role" (list . $name "" (concat $rules.confined $entry (ternary $rules.stats list .Values.remote.stats)) "agent") }}
-{{ include "holdfast.role" (list . "renewal" $name (list $renewal $receipt) "agent") }}
-{{ include "holdfast.role" (list . "checkup" $name $rules.checkup "agent") }}
-{{ include "holdfast.object" (list . "v1" "ConfigMap" "credential" $name) }}
+{{ include "holdfast.role" (list . "renewal" $namespace (list $renewal $receipt) "agent") }}
+{{ include "holdfast.role" (list . "checkup" $namespace $rules.checkup "agent") }}
+{{ include "holdfast.object" (list . "v1" "ConfigMap" "credential" $namespace) }}
 # The agent notes here which credential it uses, and a rotation waits for that.
+{{- if $only }}
+{{- /* Where metrics-server runs, it adds its rule to the role `admin`. */}}
+{{- $usage := ternary $rules.usage list (.Capabilities.APIVersions.Has "metrics.k8s.io/v1beta1") }}
+{{- $more := ternary $rules.beyondAdmin $usage (empty (include "holdfast.plainAdmin" .)) }}
+{{ include "holdfast.role" (list . "agent" $only (concat $rules.single $more $reflected) "agent") }}
+{{- else }}
+{{ include "holdfast.role" (list . $name "" (concat $rules.confined $entry (ternary $rules.stats list .Values.remote.stats)) "agent") }}
 {{- /* The agent binds this one, in each namespace of its own. */}}
 {{ include "holdfast.role" (list . (print $name "-twins") "" (concat $rules.twins $rules.inventory $reflected) "") }}
 {{- $levels := get (dict "restricted" "'restricted'" "baseline" "'restricted', 'baseline'" "privileged" "'restricted', 'baseline', 'privileged'") .Values.podSecurity }}
@@ -31,6 +42,7 @@ spec:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE, DELETE], resources: [namespaces]}
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [services, persistentvolumeclaims, serviceaccounts/token]}
       - {apiGroups: [networking.k8s.io], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [ingresses]}
+      - {apiGroups: [gateway.networking.k8s.io, gateway.networking.x-k8s.io], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: ["*"]}
       - {apiGroups: [rbac.authorization.k8s.io], apiVersions: [v1], operations: [CREATE], resources: [rolebindings]}
   matchConditions:
     - name: ours
@@ -84,7 +96,9 @@ spec:
     {{- if not .Values.allowExposure }}
     - message: the remote's owner lets nothing be made public; set the chart's allowExposure there
       expression: >-
-        variables.kind != 'Ingress' && (variables.kind != 'Service' || object.spec.type in ['ClusterIP', 'ExternalName'])
+        variables.kind != 'Ingress' && !request.kind.group.startsWith('gateway.') &&
+        (variables.kind != 'Service' || object.spec.type in ['ClusterIP', 'ExternalName'])
     {{- end }}
 {{ include "holdfast.enforce" (list . $name) }}
+{{- end }}
 {{- end }}

@@ -6,8 +6,8 @@ use super::running::Running;
 use crate::api::{Action, Id, Instant, Kind, Level, Measure, Meta, Outcome, Output, Patch, Side, WatchEvent};
 use crate::backend::{Backend, Subject};
 use crate::engine::{Answered, Change, Changes, Filed, Transition, Update, Via};
-use crate::model::{Addresses, Carrier, Home, HomePod, PoolNode, Volume, how_to_resume};
-use crate::naming::pools;
+use crate::model::{Addresses, Carrier, Grant, Home, HomePod, PoolNode, Volume, how_to_resume};
+use crate::naming::{installed, pools};
 
 /// What a reply means for the view of home.
 pub enum Heard {
@@ -20,7 +20,7 @@ pub trait Ingesting {
     fn watched(&mut self, home: &Home, now: Instant, id: Id, event: &WatchEvent);
     fn reply(&mut self, home: &Home, now: Instant, id: Id, outcome: &Outcome) -> Option<Heard>;
     /// Files news of its own objects at home.
-    fn file_own(&mut self, home: &Home, now: Instant, kind: Kind, update: Update);
+    fn file_own(&mut self, home: &Home, now: Instant, kind: Kind, update: Update) -> Vec<Filed>;
     /// Is told of objects that have been filed at home.
     fn hear_of(&mut self, home: &Home, now: Instant, kind: Kind, filed: &[Filed]);
     fn home_changed(&mut self, transition: Transition);
@@ -67,23 +67,37 @@ impl<B: Backend> Ingesting for Running<B> {
         None
     }
 
-    fn file_own(&mut self, home: &Home, now: Instant, kind: Kind, update: Update) {
+    fn file_own(&mut self, home: &Home, now: Instant, kind: Kind, update: Update) -> Vec<Filed> {
         let changes = &mut self.changes;
         let filed = match (kind, update) {
             (Kind::Lease, Update::Present(_, lease)) => {
-                return self.lease.observe(now, lease, &mut self.engine.wire);
+                self.lease.observe(now, lease, &mut self.engine.wire);
+                Vec::new()
             }
-            (Kind::Lease, Update::Gone(_)) => return self.lease.abandon(),
+            (Kind::Lease, Update::Gone(_)) => {
+                self.lease.abandon();
+                Vec::new()
+            }
             (Kind::Node, _) => self.file_node(update),
             (Kind::PoolNode, _) => self.file_pool(home, now, update),
             (Kind::Pod, _) => self.file_pods(home, now, update),
             (Kind::Volume, _) => self.node.volumes.file(update, changes, |volume| Volume::read(volume)),
+            (Kind::Secret, _) => {
+                self.node.grants.file_secret(update, changes);
+                Vec::new()
+            }
+            (Kind::RoleBinding, _) => self.node.grants.bindings.file(update, changes, |binding| {
+                let meta = Meta::read(binding);
+                let (own, _) = installed::grant(&self.config, &meta.key.namespace)?;
+                (own == meta.key).then_some(Grant { meta })
+            }),
             (Kind::Gateway, _) => {
                 self.node.path.gateways.file(update, changes, |pod| Some(Carrier::read(pod)))
             }
-            _ => return,
+            _ => Vec::new(),
         };
         self.hear_of(home, now, kind, &filed);
+        filed
     }
 
     fn hear_of(&mut self, home: &Home, now: Instant, kind: Kind, filed: &[Filed]) {

@@ -22,7 +22,7 @@ use crate::api::{
 use crate::backend::Backend;
 use crate::backend::machines::Machines;
 use crate::config::Config;
-use crate::engine::{Changes, Transition, Update, Watcher, Wire};
+use crate::engine::{Changes, Filed, Transition, Update, Watcher, Wire};
 use crate::model::{Cluster, Home};
 use crate::naming::pools;
 
@@ -172,7 +172,10 @@ impl Agent {
             if let (Kind::PoolNode, Update::Present(_, object)) = (kind, update) {
                 pools::own(node, object).inspect(|pool| self.home.watcher.watch_pool(Some(node), pool));
             }
-            self.with_member(node, |member, home| member.file_own(home, now, kind, update));
+            let filed = self.with_member(node, |member, home| member.file_own(home, now, kind, update));
+            for Filed { key, came } in filed.into_iter().flatten().filter(|_| kind == Kind::RoleBinding) {
+                came.inspect(|came| self.home.watcher.watch_secrets(&node.into(), &key.namespace, *came));
+            }
         } else {
             let filed = self.home.file(kind, update, &mut self.changes);
             self.with_each(|member, home| member.hear_of(home, now, kind, &filed));

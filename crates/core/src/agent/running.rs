@@ -21,9 +21,12 @@ pub fn watches(backend: &impl Backend, config: &Config) -> Watcher {
     if config.stand_in {
         return home;
     }
+    let home = match config.secret_reader {
+        Some(_) => home.watching_for(node, Kind::RoleBinding, "", all().label(marks::NODE, node).metadata()),
+        None => home.watching(Kind::Secret, "", all().metadata(), Start::Now),
+    };
     let home = home
         .watching(Kind::Namespace, "", all().metadata(), Start::List)
-        .watching(Kind::Secret, "", all().metadata(), Start::Now)
         .watching(Kind::ConfigMap, "", all().metadata(), Start::Now)
         .watching(Kind::Sibling, "", all().with_label(marks::NODE).metadata(), Start::List)
         .watching(Kind::Unbound, "", Unbound::query(), Start::List);

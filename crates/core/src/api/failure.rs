@@ -93,6 +93,9 @@ impl Failure {
             // Any proxy can answer 404. Only the API server's word about this very name is absence.
             (404, "NotFound") if status["details"]["name"] == name => Self::NotFound,
             (409, "AlreadyExists") => Self::AlreadyExists,
+            (409, _) if !status["details"]["causes"].item("reason", "FieldManagerConflict").is_null() => {
+                Self::refused(message())
+            }
             (409, _) => Self::Conflict,
             (410, _) => Self::Expired,
             (401, _) => Self::Unauthorized,

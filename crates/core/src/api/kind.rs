@@ -41,6 +41,7 @@ pub enum Kind {
     /// In this version of its API.
     PodGroup(&'static &'static str),
     PodTemplate,
+    PodMetrics,
     Event,
     Quota,
     LimitRange,
@@ -127,6 +128,7 @@ impl Kind {
             Self::ResourceClaim => ("resource.k8s.io", "resourceclaims", "ResourceClaim"),
             Self::PodGroup(_) => ("scheduling.k8s.io", "podgroups", "PodGroup"),
             Self::PodTemplate => ("", "podtemplates", "PodTemplate"),
+            Self::PodMetrics => ("metrics.k8s.io", "pods", "PodMetrics"),
             Self::Event => ("", "events", "Event"),
             Self::LimitRange => ("", "limitranges", "LimitRange"),
             Self::Quota => ("", "resourcequotas", "ResourceQuota"),
@@ -194,7 +196,7 @@ impl Kind {
             Self::Listed(listed) => listed.version.as_str(),
             Self::PodGroup(version) => version,
             Self::ArgoApplication => "v1alpha1",
-            Self::NamespaceOffloading => "v1beta1",
+            Self::NamespaceOffloading | Self::PodMetrics => "v1beta1",
             Self::Autoscaler | Self::FluxRelease => "v2",
             _ => "v1",
         };

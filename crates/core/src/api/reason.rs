@@ -67,6 +67,9 @@ pub enum Reason {
     #[strum(to_string = "it is empty, and its home namespace is gone")]
     NamespaceDeleted,
 
+    #[strum(to_string = "nothing in its namespace has needed a Secret for a while")]
+    Ungranted,
+
     // Machines.
     #[strum(to_string = "the warm pool has no use for it")]
     Surplus,

@@ -75,6 +75,9 @@ pub enum Patch {
     /// A merge patch of the status subresource.
     #[strum(to_string = "write the status of")]
     Status,
+    /// A server-side apply of the status subresource, for the field manager that this number stands for.
+    #[strum(to_string = "pass on the status of")]
+    Report(u64),
     #[strum(to_string = "resize")]
     Resize,
     #[strum(to_string = "add an ephemeral container to")]
@@ -87,7 +90,7 @@ impl Patch {
     pub fn subresource(self) -> Option<&'static str> {
         match self {
             Self::Merge | Self::Strategic => None,
-            Self::Status => Some("status"),
+            Self::Status | Self::Report(_) => Some("status"),
             Self::Resize => Some("resize"),
             Self::Ephemeral => Some("ephemeralcontainers"),
             Self::Approval => Some("approval"),

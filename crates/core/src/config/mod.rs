@@ -5,6 +5,7 @@ mod machines;
 mod namespaces;
 mod network;
 mod partition;
+mod platform;
 mod routes;
 
 use std::collections::BTreeMap;
@@ -17,6 +18,7 @@ pub use machines::*;
 pub use namespaces::*;
 pub use network::*;
 pub use partition::*;
+pub use platform::*;
 pub use routes::*;
 use serde_json::Value;
 
@@ -65,6 +67,9 @@ pub struct Config {
     pub pool_labels: Vec<String>,
     /// If our identity on the remote reaches only into our own namespaces, the Pod Security level that they must have.
     pub confined: Option<String>,
+    /// If we may read home's Secrets only where we have bound the role for that, the service account to bind it to.
+    pub secret_reader: Option<Key>,
+    pub platform: Platform,
     /// Whether OffloadPolicies count.
     pub policies: bool,
     /// Whether Liqo's policies, labels and annotations count.
@@ -79,7 +84,7 @@ pub struct Config {
     pub isolated: bool,
     /// The addresses that an isolated tenant's own policies cannot open.
     pub private_ranges: Vec<IpNet>,
-    /// What the Node gives as its kubelet's version while it can see no remote node.
+    /// Home's. The Node gives it as its kubelet's where it can never see a remote node.
     pub version: Option<Arc<str>>,
     /// Set by [`Config::use_machines`], if the remote is a fleet and not a cluster.
     pub machines: Option<Arc<Settings>>,
@@ -121,6 +126,8 @@ impl Config {
             node_labels: BTreeMap::new(),
             pool_labels: USUAL_POOL_LABELS.map(Into::into).into(),
             confined: None,
+            secret_reader: None,
+            platform: Platform::default(),
             policies: false,
             liqo: false,
 
@@ -137,6 +144,11 @@ impl Config {
     pub fn serve_from(&mut self, node_ip: IpAddr, bound: SocketAddr) {
         (self.node_ip, self.port) = (node_ip, bound.port());
         self.address = if bound.ip() == node_ip { bound.to_string() } else { format!("{node_ip}/{bound}") };
+    }
+
+    /// Whether the chart has installed the remote's half.
+    pub fn is_installed(&self) -> bool {
+        self.confined.is_some() || self.secret_reader.is_some()
     }
 
     /// Whether the operator lists this kind in `--reflect`, in any version.

@@ -5,11 +5,13 @@ use std::sync::Arc;
 
 use crate::api::is_dns_label;
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub enum Layout {
     Suffixed,
     Same,
     /// All in this namespace, under hashed names.
+    #[strum(to_string = "single:{0}")]
     Single(Arc<str>),
 }
 

@@ -30,6 +30,8 @@ pub struct Feed {
     pub not_before: Instant,
     /// Whether it broke, and no probe has shown since that the same cluster answers.
     pub suspect: bool,
+    /// Whether it rests on a role that was bound in its namespace, perhaps only a moment ago.
+    pub is_granted: bool,
 }
 
 impl Feed {
@@ -48,6 +50,7 @@ impl Feed {
             failures,
             not_before,
             suspect,
+            is_granted: false,
         }
     }
 
@@ -89,9 +92,9 @@ impl Feeds {
         self.all.contains_key(&(feed.part.clone(), feed.kind, feed.node.clone()))
     }
 
-    pub fn remove(&mut self, namespace: &Arc<str>, kind: Kind) -> Option<Feed> {
+    pub fn remove(&mut self, like: &Feed) -> Option<Feed> {
         self.stir();
-        self.all.remove(&(namespace.clone(), kind, None))
+        self.all.remove(&(like.part.clone(), like.kind, like.node.clone()))
     }
 
     pub fn retain(&mut self, keep: impl Fn(&Feed) -> bool) {

@@ -13,7 +13,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::Urgency;
-use crate::api::{Action, Failure, Instant, Kind, Meta, Refusal, Request, Side, Verb, fingerprint};
+use crate::api::{Action, Failure, Instant, Kind, Meta, Patch, Refusal, Request, Side, Verb, fingerprint};
 
 /// Older evidence is read again: this process may have been frozen.
 const EVIDENCE_LIFE: Duration = Duration::from_secs(60);
@@ -298,10 +298,15 @@ impl Turn {
         }
     }
 
+    /// How this very request has failed, if it has.
+    pub fn failure_of(&self, request: &Request) -> Option<&Failure> {
+        let setback = self.setback(purpose(request), None)?;
+        (setback.request == fingerprint(request)).then_some(&setback.failure)
+    }
+
     /// Why the server refused this very request, if it did.
     pub fn refusal_of(&self, request: &Request) -> Option<Refusal> {
-        self.setback(purpose(request), None).filter(|setback| setback.request == fingerprint(request))?;
-        self.refusal(request)
+        self.failure_of(request).and(self.refusal(request))
     }
 
     /// Like [`Turn::write`], but the decision goes on without a write that the server refuses.
@@ -316,7 +321,8 @@ impl Turn {
         let failures = lasting.map(|setback| (setback.purpose, setback.failure.to_string()));
         let stall = self.memory.stalled.map(|purpose| (purpose, STALLED.into()));
         let about_own_status = |(side, kind, action): Purpose| {
-            side == Side::Home && kind == Kind::Pod && action != Action::Evict
+            (side == Side::Home && kind == Kind::Pod && action != Action::Evict)
+                || matches!(action, Action::Patch(Patch::Report(_)))
         };
         let ((side, kind, verb), why) =
             failures.chain(stall).find(|(purpose, _)| !about_own_status(*purpose))?;

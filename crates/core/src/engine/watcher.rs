@@ -129,6 +129,14 @@ impl Watcher {
         }
     }
 
+    /// Starts or stops following, for one Node, the changes of the Secrets in a namespace that has let it in.
+    pub fn watch_secrets(&mut self, node: &Arc<str>, namespace: &Arc<str>, is_granted: bool) {
+        let feed = Feed::new(Kind::Secret, namespace.clone(), Query::default().metadata(), Start::Now);
+        let feed = Feed { node: Some(node.clone()), is_granted: true, ..feed };
+        self.notices.push_back(Notice::of(&feed, Standing::Closed));
+        if is_granted { self.feeds.add(feed) } else { drop(self.feeds.remove(&feed)) }
+    }
+
     /// The Node that a current watch is for.
     pub fn node_of(&mut self, id: Id) -> Option<Arc<str>> {
         self.feeds.watching(id)?.node.clone()
@@ -147,19 +155,22 @@ impl Watcher {
 
     /// Starts or stops a watch of every object of a kind. Call [`Watcher::start_due`] next.
     pub fn want(&mut self, kind: Kind, is_wanted: bool) {
-        self.feeds.remove(&Arc::default(), kind);
-        if is_wanted {
-            self.feeds.add(Feed::new(kind, Arc::default(), Query::default(), Start::List));
-        }
+        let feed = Feed::new(kind, Arc::default(), Query::default(), Start::List);
+        if is_wanted { self.feeds.add(feed) } else { drop(self.feeds.remove(&feed)) }
     }
 
     /// Starts or stops the watches in one namespace.
     pub fn follow(&mut self, namespace: &Arc<str>, ours: bool) {
-        let patterns = || self.patterns.iter().filter(|_| !namespace.is_empty());
-        let old = patterns().filter_map(|pattern| self.feeds.remove(namespace, pattern.kind));
+        let here = |pattern: &Feed| Feed {
+            namespace: namespace.clone(),
+            part: namespace.clone(),
+            is_granted: true,
+            ..pattern.clone()
+        };
+        let feeds = || self.patterns.iter().filter(|_| !namespace.is_empty()).map(here);
+        let old = feeds().filter_map(|feed| self.feeds.remove(&feed));
         self.notices.extend(old.map(|feed| Notice::of(&feed, Standing::Closed)));
-        for pattern in patterns().filter(|_| ours) {
-            let feed = Feed { namespace: namespace.clone(), part: namespace.clone(), ..pattern.clone() };
+        for feed in feeds().filter(|_| ours) {
             self.notices.push_back(Notice::of(&feed, Standing::Doubted));
             self.feeds.add(feed);
         }
@@ -225,7 +236,7 @@ impl Watcher {
     }
 
     pub fn has_listed(&self) -> bool {
-        self.feeds.all().all(|feed| feed.version.is_some())
+        self.feeds.all().all(|feed| feed.version.is_some() || feed.kind == Kind::Secret && feed.is_granted)
     }
 
     pub fn deadline(&self) -> Instant {
@@ -347,8 +358,7 @@ impl Watcher {
                 let pause = Duration::from_millis(100 << feed.failures.min(6));
                 let pause = if let Failure::Throttled(asked) = failure { pause.max(*asked) } else { pause };
                 // A new namespace refuses us until its role is bound, which says nothing of the cluster.
-                let barred = !self.patterns.is_empty()
-                    && !feed.namespace.is_empty()
+                let barred = (feed.is_granted || !(self.patterns.is_empty() || feed.namespace.is_empty()))
                     && matches!(failure, Failure::Refused(_));
                 (feed.running, feed.version, feed.not_before, feed.suspect) =
                     (None, None, now + pause, !barred);

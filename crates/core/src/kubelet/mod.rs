@@ -1,6 +1,7 @@
 //! The kubelet API: what a request asks for, who may ask it, and which twin it reaches.
 
 pub mod access;
+pub mod meter;
 mod route;
 pub mod serving;
 pub mod stats;
@@ -30,6 +31,8 @@ impl HttpError {
 pub struct Pair {
     pub home: Meta,
     pub twin: Meta,
+    /// The pool Node that the home pod is on.
+    pub pool: Option<Arc<str>>,
     /// The remote node that the twin is on.
     pub node: Option<Arc<str>>,
     /// Or else its machine's guest.
@@ -67,7 +70,7 @@ impl<'a> Directory<'a> {
         let containers = all_containers(&spec).map(|container| container["name"].text().into()).collect();
         let guest = self.backend.contact(twin).and_then(|contact| contact.address);
         let (home, node) = (pod.meta.clone(), twin.node.clone());
-        Some(Pair { home, twin: twin.meta.clone(), node, guest, containers })
+        Some(Pair { home, twin: twin.meta.clone(), pool: pod.pool.clone(), node, guest, containers })
     }
 
     pub fn has(&self, pod: &Key) -> bool {

@@ -27,7 +27,8 @@ pub enum Route {
     Health,
     Pods,
     Summary,
-    Metrics,
+    /// Of one Node, or else of all that are behind this port.
+    Metrics(Option<String>),
     /// For `holdfast status`, `doctor` and `explain`.
     Report,
     Checkup,
@@ -57,7 +58,8 @@ impl Route {
             ["healthz"] => Some(Self::Health),
             ["pods"] => Some(Self::Pods),
             ["stats", "summary"] => Some(Self::Summary),
-            ["metrics", "resource"] => Some(Self::Metrics),
+            ["metrics", "resource"] => Some(Self::Metrics(None)),
+            ["metrics", "resource", node] if is_name(node) => Some(Self::Metrics(Some(node.into()))),
             ["holdfast", "report"] => Some(Self::Report),
             ["holdfast", "checkup"] => Some(Self::Checkup),
             ["holdfast", "explain", namespace, pod] => Some(Self::Explain(Key::new(namespace, pod))),

@@ -17,6 +17,8 @@ use crate::engine::{Cache, Flow, Group, Halt, Reach, Table};
 pub enum Dependency {
     /// A remote namespace.
     Place(Arc<str>),
+    /// The right to read the Secrets of a home namespace.
+    Grant(Arc<str>),
     /// A home volume, by name, and the remote claim that it records.
     Volume(Arc<str>),
     Reflection(ReflectionId),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::path::Path;
-use super::{Addresses, Bids, CopyId, HomePod, Node, PoolNode, Standing, Volume};
+use super::{Addresses, Bids, CopyId, Grants, HomePod, Node, PoolNode, Standing, Volume};
 use crate::api::Key;
 use crate::engine::{Cache, Changes, Filed, Flow, Group, Reach, Update, Var};
 
@@ -18,6 +18,7 @@ pub struct VirtualNode {
     pub addresses: Addresses,
     pub path: Path,
     pub bids: Bids,
+    pub grants: Grants,
 }
 
 /// The groups of unfinished pods.
@@ -26,6 +27,7 @@ pub(super) enum Pods<'a> {
     RecordedIn(&'a str),
     Using(&'a CopyId),
     Mounting(&'a Key),
+    ReadingSecretsIn(&'a str),
     BelowZero,
     On(&'a str),
 }
@@ -45,6 +47,9 @@ impl Default for VirtualNode {
             (pod.place().into_iter().map(|place| Group::of(&Pods::RecordedIn(place))))
                 .chain(pod.copies().map(|(id, _)| Group::of(&Pods::Using(&id))))
                 .chain(claims.map(|name| Group::of(&Pods::Mounting(&pod.meta.key.sibling(name.clone())))))
+                .chain(
+                    pod.reads_secrets().then(|| Group::of(&Pods::ReadingSecretsIn(&pod.meta.key.namespace))),
+                )
                 .chain((pod.priority < 0).then(|| Group::of(&Pods::BelowZero)))
                 .chain(pod.pool.iter().map(|pool| Group::of(&Pods::On(pool))))
                 .collect()
@@ -53,10 +58,10 @@ impl Default for VirtualNode {
             let promised = volume.is_promised().then(|| Volumes::Promised(&volume.holder.0.namespace));
             promised.iter().chain([&Volumes::At(&volume.place)]).map(Group::of).collect()
         };
-        let (object, standing, pools, addresses, path, bids) = Default::default();
+        let (object, standing, pools, addresses, path, bids, grants) = Default::default();
         let (pods, volumes) =
             (Cache::grouped(Reach::ByNode, of_pod), Cache::grouped(Reach::Everywhere, of_volume));
-        Self { object, standing, pools, pods, volumes, addresses, path, bids }
+        Self { object, standing, pools, pods, volumes, addresses, path, bids, grants }
     }
 }
 
@@ -92,6 +97,10 @@ impl VirtualNode {
     /// The unfinished pods that mount this claim.
     pub fn mounting(&self, claim: &Key) -> impl Iterator<Item = &Arc<HomePod>> + use<'_> {
         self.pods.group(Group::of(&Pods::Mounting(claim)))
+    }
+
+    pub fn has_secret_readers(&self, namespace: &str) -> bool {
+        self.pods.keys_in(Group::of(&Pods::ReadingSecretsIn(namespace))).next().is_some()
     }
 
     /// The pods of one pool Node.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::virtual_node::Pods;
 use super::{CopyId, Home, HomePod, OffloadPolicy, PoolNode, Remote, Twin, VirtualNode, is_orphan, liqo};
-use crate::api::{Instant, Json, Key, Meta, Record, Timestamp, marks};
+use crate::api::{Instant, Json, Key, Kind, Meta, Record, Timestamp, marks};
 use crate::config::Config;
 use crate::engine::{Flow, Group, Halt, Link, LinkState, Turn};
 use crate::spec::{beyond, pinned_to, tolerations};
@@ -26,6 +26,14 @@ impl<'a> World<'a> {
     /// For a note about the Node. Its Events go by its name, so this reads nothing.
     pub fn about_node(&self) -> Meta {
         Meta { key: self.node_key(), uid: self.config.node.clone(), version: 0, terminating: false }
+    }
+
+    /// As [`Home::follow`], wherever the news comes from.
+    pub fn follow(&self, kind: Kind, key: &Key) -> Flow {
+        match kind {
+            Kind::Secret if self.config.secret_reader.is_some() => self.node.grants.follow(key),
+            _ => self.home.follow(kind, key),
+        }
     }
 
     /// Home's calendar time.

@@ -13,6 +13,9 @@ pub const COMPONENT: &str = "app.kubernetes.io/component";
 
 pub const HOME_NAMESPACE: &str = "holdfast-system";
 
+/// The release, the Deployment and the service account of the agent that peerings share.
+pub const SHARED_AGENT: &str = "holdfast";
+
 pub use crate::api::marks::ANCHOR;
 
 /// The Helm release at home, and the stem of its objects' names. Helm allows 53 characters.
@@ -28,9 +31,14 @@ pub fn secret_name(node: &str) -> String {
     format!("{}-remote", home_name(node))
 }
 
-/// The release on the remote, its namespace, and the stem of its roles' names.
+/// The release on the remote, and the stem of its roles' names.
 pub fn remote_name(config: &Config) -> String {
     format!("holdfast-{}-peer", config.suffix())
+}
+
+/// Where the remote's half is installed.
+pub fn remote_namespace(config: &Config) -> String {
+    config.layout.only().map_or_else(|| remote_name(config), |only| only.to_string())
 }
 
 /// The value of [`marks::PEERING`] on what the chart installs on that side.
@@ -46,7 +54,7 @@ pub(crate) fn release_of(object: &Value) -> Option<(&str, &str)> {
 }
 
 pub fn agent_account(config: &Config) -> Key {
-    Key::new(remote_name(config), "agent")
+    Key::new(remote_namespace(config), "agent")
 }
 
 /// The RoleBinding that lets the agent and the keeper into one place.
@@ -57,6 +65,20 @@ pub fn entry(config: &Config, place: &Arc<str>) -> (Key, Value) {
 /// The one that lets the relays see the twins there, and lead their Services home.
 pub fn relays_entry(config: &Config, place: &Arc<str>) -> (Key, Value) {
     binding(config, place, "-relay", "doors", &["relay"])
+}
+
+/// The RoleBinding that lets the agent read the Secrets of a home namespace, if it needs one. A shared agent watches under its own name.
+pub fn grant(config: &Config, namespace: &Arc<str>) -> Option<(Key, Value)> {
+    let account = config.secret_reader.as_ref()?;
+    let subject =
+        |name: &str| json!({"kind": "ServiceAccount", "namespace": account.namespace, "name": name});
+    let role = format!("{}.secrets", account.name);
+    let binding = json!({
+        "metadata": {"labels": {marks::PEERING: config.node, marks::NODE: config.node}},
+        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": role},
+        "subjects": [subject(&account.name), subject(SHARED_AGENT)],
+    });
+    Some((Key::new(namespace.clone(), role), binding))
 }
 
 fn binding(config: &Config, place: &Arc<str>, ending: &str, role: &str, accounts: &[&str]) -> (Key, Value) {

@@ -4,11 +4,13 @@ pub mod dns;
 pub mod hashed;
 pub mod installed;
 mod layout;
+mod metrics;
 pub mod pools;
 mod provider;
 mod services;
 pub mod tenants;
 
 pub use layout::*;
+pub use metrics::*;
 pub use provider::*;
 pub use services::*;

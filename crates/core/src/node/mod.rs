@@ -5,6 +5,7 @@ pub mod lease;
 pub mod pool;
 mod provider;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,11 +17,15 @@ use crate::api::{
 };
 use crate::engine::{Flow, Halt, LinkState, Note, Turn};
 use crate::model::{Brake, Node, World, awaits_daemon, path, undo_if_called_off};
-use crate::naming::is_virtual;
+use crate::naming::{METRICS_PATH, is_virtual, metrics_path};
 
 /// The Lease is the heartbeat. An unchanged status is posted this often, as a kubelet does it.
 const STATUS_INTERVAL: Duration = Duration::from_secs(300);
 const DAEMON_PAUSE: Duration = Duration::from_secs(2);
+
+const FEATURES: &str = "declaredFeatures";
+/// It is about the kubelet's port, which is ours.
+const NOT_INHERITED: &str = "ExtendWebSocketsToKubelet";
 
 /// Keep load balancers and cloud controllers off it, and its outages out of its zone's health.
 const LABELS: [(&str, &str); 5] = [
@@ -45,6 +50,8 @@ pub struct Offering {
     pub architecture: Option<String>,
     /// The version and the architecture of the oldest kubelet there.
     pub kubelet: Option<(Arc<str>, Arc<str>)>,
+    /// What any of its kubelets declares. The remote's scheduler then finds the one that a twin needs.
+    pub features: Option<BTreeSet<Arc<str>>>,
     /// An empty value removes one.
     pub annotations: Vec<(&'static str, Option<String>)>,
     /// A reason and a message.
@@ -101,7 +108,10 @@ fn post(
     let shown = &node["status"];
     let posted =
         Timestamp::parse(&shown["conditions"].item("type", "Ready")["lastHeartbeatTime"]).unwrap_or_default();
-    if wanted == shown && !turn.reached(turn.now + (posted + STATUS_INTERVAL - now)) {
+    // An older home drops this field, so until home shows it, it goes only along with another write.
+    let is_shown =
+        wanted == shown || (shown[FEATURES].is_null() && wanted.only(|it| it != FEATURES) == *shown);
+    if is_shown && !turn.reached(turn.now + (posted + STATUS_INTERVAL - now)) {
         return Ok(());
     }
     let patch =
@@ -146,6 +156,7 @@ fn with_marks(world: &World, offering: &Offering, mut node: Value) -> Value {
         .into_iter()
         .filter(|(key, _)| !world.config.tenant || *key != "type")
         .chain([("kubernetes.io/hostname", name)])
+        .chain(world.config.platform.node_label())
         .chain(world.home.liqo.node_labels(name))
         .chain(offering.architecture.as_deref().map(|a| ("kubernetes.io/arch", a)))
     {
@@ -155,6 +166,7 @@ fn with_marks(world: &World, offering: &Offering, mut node: Value) -> Value {
     }
     let annotations = metadata.slot("annotations");
     ANNOTATIONS.into_iter().for_each(|(key, value)| annotations.set(key, value));
+    annotations.set(METRICS_PATH, metrics_path(name));
     annotations.set(marks::REMOTE_NAMESPACE, world.config.layout.only().map(|only| &**only));
     offering.annotations.iter().for_each(|(key, value)| annotations.set(key, value.clone()));
     annotations.set(marks::POD_RANGE, world.config.network.relayed.as_ref().map(|it| it.range.to_string()));
@@ -174,7 +186,7 @@ fn status(world: &World, offering: &Offering, turn: &Turn, node: &Value, now: Ti
         set_condition(&mut status, "Ready", true, why, now);
         return status;
     }
-    status.set("addresses", json!([{"type": "InternalIP", "address": config.node_ip}]));
+    status.set("addresses", json!([{"type": config.platform.address_type(), "address": config.node_ip}]));
     status.slot("daemonEndpoints").set("kubeletEndpoint", json!({"Port": config.port}));
     if let Some((capacity, allocatable)) = &offering.room {
         for (field, amounts) in [("capacity", capacity), ("allocatable", allocatable)] {
@@ -185,9 +197,15 @@ fn status(world: &World, offering: &Offering, turn: &Turn, node: &Value, now: Ti
         if let Some((version, architecture)) = &offering.kubelet {
             status.slot("nodeInfo").set("kubeletVersion", &**version);
             status.slot("nodeInfo").set("architecture", &**architecture);
-        } else if let Some(version) = &config.version {
+        } else if let Some(version) =
+            config.version.as_ref().filter(|_| config.is_single() || config.machines.is_some())
+        {
             status.slot("nodeInfo").set("kubeletVersion", &**version);
         }
+    }
+    if let Some(features) = &offering.features {
+        status.remove(FEATURES);
+        status.append(FEATURES, features.iter().filter(|it| ***it != *NOT_INHERITED).map(|it| (**it).into()));
     }
     status.slot("nodeInfo").set("operatingSystem", "linux");
     status.slot("nodeInfo").set("containerRuntimeVersion", concat!("holdfast://", env!("CARGO_PKG_VERSION")));

@@ -18,7 +18,7 @@ use crate::model::{
     ARCHITECTURE, HOSTNAME, Node, OUT_OF_SERVICE, PoolNode, Shape, World, applied_to, awaits_daemon,
     is_lasting, taint_id,
 };
-use crate::naming::{is_virtual, pools};
+use crate::naming::{METRICS_PATH, is_virtual, metrics_path, pools};
 
 /// Each costs a watch in the agent and in every gateway, and the remote is not trusted to be modest.
 const MOST: usize = 32;
@@ -192,6 +192,7 @@ fn with_marks(
     labels.entries().for_each(|(key, value)| metadata.slot("labels").set(key, value.clone()));
     let annotations = metadata.slot("annotations");
     ANNOTATIONS.into_iter().for_each(|(key, value)| annotations.set(key, value));
+    annotations.set(METRICS_PATH, metrics_path(name));
     annotations.set(marks::POOL_SHAPE, json!(shape).to_string());
     annotations.set(marks::APPLIED, json!({"labels": keys, "taints": ids}).to_string());
     hold(metadata);

@@ -37,14 +37,6 @@ pub enum Mistake {
     OtherRemote { node: String, expected: String, found: String },
 }
 
-/// What home's version says will go wrong. k3s and RKE2 tunnel to kubelets through an agent of their own.
-pub fn caution(home_version: &str) -> Option<&'static str> {
-    ["+k3s", "+rke2"].iter().any(|build| home_version.contains(build)).then_some(
-        "home is k3s or RKE2, whose API server may not reach a virtual node; \
-         if `kubectl logs` and `exec` fail with 502, set `egress-selector-mode: disabled` on its servers",
-    )
-}
-
 /// `remote` is nothing while it is unreachable.
 pub fn judge(name: &str, home: &Findings, remote: Option<&Findings>) -> Result<(), Mistake> {
     if !home.node.is_null() && !is_virtual(&home.node) {
@@ -76,15 +68,4 @@ pub fn definitions(config: &Config) -> impl Iterator<Item = (Kind, &'static str)
         ),
     ];
     kinds.into_iter().filter(|(on, ..)| *on).map(|(_, kind, remedy)| (kind, remedy))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_k3s_home_is_told_which_setting_it_needs() {
-        assert!(caution("v1.34.1+k3s1").is_some_and(|caution| caution.contains("egress-selector-mode")));
-        assert_eq!(caution("v1.34.1-eks-1a2b3c"), None);
-    }
 }

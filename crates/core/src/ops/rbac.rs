@@ -113,6 +113,11 @@ pub const STAND_IN_RULES: &[PolicyRule] =
 /// What the layout `single` needs besides [`needed_in_place`]. A Role can give it.
 pub const SINGLE_RULES: &[PolicyRule] = &[rule(Kind::Namespace, &["get"]), rule(Kind::EndpointSlice, FOLLOW)];
 
+/// At home, for `--secret-reader`, in place of reading every Secret. An admission policy bounds the writes.
+pub const GRANT_RULES: &[PolicyRule] = &[rule(Kind::RoleBinding, &["list", "watch", "create"])];
+/// Beside the twins, for `kubectl top` and autoscalers. An agent starts without it.
+pub const USAGE_RULES: &[PolicyRule] = &[rule(Kind::PodMetrics, &["list"])];
+
 /// At home, for `--policies`.
 pub const POLICY_RULES: &[PolicyRule] =
     &[rule(Kind::OffloadPolicy, FOLLOW), rule(Kind::Job, FOLLOW), rule(Kind::Namespace, &["patch"])];
@@ -174,10 +179,7 @@ pub fn needed(config: &Config, side: Side) -> Vec<PolicyRule> {
                 rule.kind == Kind::PodTemplate
                     || rare_rules().iter().any(|rare| rare.resource() == rule.resource())
             };
-            // The namespace's own admin may not touch templates, so this identity must do for a drain.
-            let usual =
-                needed_in_place(config).into_iter().chain([rule(Kind::PodTemplate, &["list", "delete"])]);
-            let usual = usual.filter(|rule| !(config.tenant && is_rare(rule)));
+            let usual = needed_in_place(config).into_iter().filter(|rule| !is_rare(rule));
             return usual.chain(SINGLE_RULES.iter().copied()).collect();
         }
         Side::Remote if config.confined.is_some() => return CONFINED_RULES.to_vec(),
@@ -190,6 +192,9 @@ pub fn needed(config: &Config, side: Side) -> Vec<PolicyRule> {
             let usual = HOME_RULES.iter().filter(|rule| !is_for_clusters(rule.kind)).copied();
             usual.chain([rule(Kind::Service, &["get", "list"]), rule(Kind::NetworkPolicy, FOLLOW)]).collect()
         }
+        Side::Home if config.secret_reader.is_some() => {
+            HOME_RULES.iter().filter(|rule| rule.kind != Kind::Secret).chain(GRANT_RULES).copied().collect()
+        }
         Side::Home => HOME_RULES.to_vec(),
     };
     let optional = [(config.policies, POLICY_RULES), (config.policies && config.liqo, LIQO_RULES)];
@@ -198,7 +203,7 @@ pub fn needed(config: &Config, side: Side) -> Vec<PolicyRule> {
     rules
 }
 
-/// What a tenant's agent uses if it has it. Kubernetes' own `admin` role lacks these.
+/// What the agent of the layout `single` uses if it has it. Kubernetes' own `admin` role lacks these.
 pub fn rare_rules() -> [PolicyRule; 4] {
     [
         rule(Kind::EndpointSlice, &["get", "create", "patch", "delete"]),
@@ -206,6 +211,11 @@ pub fn rare_rules() -> [PolicyRule; 4] {
         part(Kind::Pod, "resize", &["patch"]),
         part(Kind::Pod, "ephemeralcontainers", &["patch"]),
     ]
+}
+
+/// Those, and the rest of what that role lacks and the remote's half of the chart would use there.
+pub fn beyond_admin() -> Vec<PolicyRule> {
+    [&rare_rules()[..], &[rule(Kind::PodTemplate, MANAGE)], USAGE_RULES].concat()
 }
 
 /// What a confined agent needs in each of its namespaces.

@@ -45,6 +45,11 @@ pub trait TwinBackend {
         status.mirror(twin, record, life.world.config);
     }
 
+    /// Whether the twin has every edit that will be carried over. `spec` is the pod's outline.
+    fn has_edits(&self, _pod: &HomePod, _spec: &serde_json::Value, _twin: &Twin) -> bool {
+        true
+    }
+
     /// Carries edits of a running pod over to its twin.
     fn follow_edits(&self, _life: &mut Life, _status: &Status, _twin: &Twin) -> Flow {
         Ok(())

@@ -4,6 +4,7 @@ mod backend;
 mod daemon;
 pub mod orphans;
 mod partition;
+mod routing;
 mod start;
 mod status;
 mod teardown;
@@ -13,6 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use backend::*;
+pub use routing::*;
 pub use status::*;
 
 use crate::api::{Json, Key, Kind, Phase, Record, Recorded, marks};
@@ -228,6 +230,9 @@ impl<'a> Life<'a> {
 
     fn mirror(&self, status: &mut Status, twin: &Twin, record: Option<&Record>) {
         self.backend.mirror(self, status, twin, record);
+        if status.is_behind() && self.backend.has_edits(self.pod, &status.outline, twin) {
+            status.observe();
+        }
         // Any namespace's policy can make names differ.
         let is_partial = self.world.has_partial_names();
         if !self.world.config.stand_in && (is_partial || self.world.policies_loaded().is_ok()) {

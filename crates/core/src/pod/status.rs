@@ -1,20 +1,25 @@
 //! A home pod's status. It is always merged into what home shows, so other writers' parts survive.
 
-use std::net::Ipv4Addr;
-
 use serde_json::{Value, json};
 
+use super::Routing;
 use crate::api::{
     Json, Kind, Patch, Phase, Record, Request, Side, Timestamp, marks, merge_diff, set_condition, set_reason,
 };
 use crate::config::Config;
-use crate::model::{HomePod, Twin, World, path};
+use crate::model::{HomePod, Twin};
 use crate::spec::{EPHEMERAL, LISTS, containers, has_run};
 
 /// Every supported version stores these. A field that home dropped would be written for ever.
 const CONTAINER_FIELDS: [&str; 7] = ["name", "state", "ready", "started", "image", "imageID", "containerID"];
 
 const SIZE_FIELDS: [&str; 2] = ["resources", "allocatedResources"];
+
+/// The conditions that a kubelet owns.
+const OWN_CONDITIONS: [&str; 5] =
+    ["PodReadyToStartContainers", "Initialized", "ContainersReady", "Ready", "PodScheduled"];
+const RESIZE_CONDITIONS: [&str; 2] = ["PodResizePending", "PodResizeInProgress"];
+const OBSERVED: &str = "observedGeneration";
 
 const UNROUTABLE: (&str, &str) = (
     "NoRoute",
@@ -42,13 +47,16 @@ pub struct Status<'a> {
     pub outline: Value,
     shown: Value,
     value: Value,
+    /// Fields that an older home drops. Until home shows one, it goes only along with another change.
+    newer: Value,
     now: Timestamp,
 }
 
 impl<'a> Status<'a> {
     pub fn of(pod: &'a HomePod, now: Timestamp) -> Self {
         let shown = pod.status.unpack();
-        let mut status = Self { pod, outline: pod.outline.unpack(), value: shown.clone(), shown, now };
+        let (outline, newer) = (pod.outline.unpack(), Value::Null);
+        let mut status = Self { pod, outline, value: shown.clone(), shown, newer, now };
         status.caveat(marks::STATUS_CURRENT, None);
         status
     }
@@ -109,11 +117,15 @@ impl<'a> Status<'a> {
                     let before = record.and_then(|record| record.restarts.get(name)).copied().unwrap_or(0);
                     let (shown, remote) =
                         (self.value[list].item("name", name), remote[list].item("name", name));
-                    container(shown, remote, before, self.pod.resizable)
+                    container(shown, remote, before, self.pod.generation > 0)
                 })
                 .filter(|status| !status.is_null())
                 .collect();
             self.value.set(list, Some(merged).filter(|merged| !merged.is_empty()));
+        }
+
+        if !self.outline["resources"].is_null() {
+            SIZE_FIELDS.into_iter().for_each(|field| self.newer.set(field, remote[field].clone()));
         }
 
         let condition = |kind| remote["conditions"].item("type", kind);
@@ -122,7 +134,7 @@ impl<'a> Status<'a> {
                 self.set(kind, condition(kind)["status"] == "True", reason(condition(kind)));
             }
         }
-        for kind in ["PodResizePending", "PodResizeInProgress"] {
+        for kind in RESIZE_CONDITIONS {
             match condition(kind) {
                 Value::Null => self.caveat(kind, None),
                 resize => self.set(kind, resize["status"] == "True", reason(resize)),
@@ -157,6 +169,17 @@ impl<'a> Status<'a> {
             Some(why) => ("AwaitingDependency", why),
             None => reason(&remote),
         });
+    }
+
+    /// Says that the status reflects the pod's spec as it is now.
+    pub fn observe(&mut self) {
+        self.newer
+            .set(OBSERVED, Some(self.pod.generation).filter(|it| *it > 0 && !self.pod.meta.terminating));
+    }
+
+    /// Whether [`Status::observe`] could change anything.
+    pub fn is_behind(&self) -> bool {
+        self.pod.generation > self.shown[OBSERVED].as_u64().unwrap_or(0)
     }
 
     /// Shows the pod's addresses, and how they differ from a local pod's.
@@ -276,8 +299,11 @@ impl<'a> Status<'a> {
             if phase == Phase::Succeeded { ("Succeeded", "PodCompleted") } else { ("Failed", "PodFailed") };
         self.value.set("phase", phase);
         let now = self.now;
-        for (_, list) in LISTS {
-            self.value.items_mut(list).iter_mut().filter(|c| has_run(&c["state"])).for_each(|c| stop(c, now));
+        for (specs, list) in LISTS {
+            // A kubelet leaves an init container ready once it has done its work.
+            let is_done = |c: &Value| specs == "initContainers" && c["state"]["terminated"]["exitCode"] == 0;
+            let all = self.value.items_mut(list).iter_mut();
+            all.filter(|c| has_run(&c["state"]) && !is_done(c)).for_each(|c| stop(c, now));
         }
         self.unready((reason, ""));
     }
@@ -303,7 +329,7 @@ impl<'a> Status<'a> {
     /// The least that must be told of a status that home refuses: that the one shown is old, any end,
     /// and that the pod takes no traffic unless it still serves at the address that is shown.
     pub fn gist(&self) -> Self {
-        let mut gist = Self { value: self.shown.clone(), ..self.clone() };
+        let mut gist = Self { value: self.shown.clone(), newer: Value::Null, ..self.clone() };
         gist.caveat(marks::STATUS_CURRENT, Some(STALE));
         if self.condition("Ready")["status"] != "True" || self.value["podIP"] != self.shown["podIP"] {
             gist.unready(STALE);
@@ -318,11 +344,25 @@ impl<'a> Status<'a> {
         gist
     }
 
+    fn whole(&self) -> Value {
+        let mut whole = self.value.clone();
+        self.newer.entries().for_each(|(field, value)| whole.set(field, value.clone()));
+        for condition in whole.items_mut("conditions").iter_mut().filter(|_| !self.newer[OBSERVED].is_null())
+        {
+            if OWN_CONDITIONS.iter().chain(&RESIZE_CONDITIONS).any(|own| condition["type"] == *own) {
+                condition.set(OBSERVED, self.newer[OBSERVED].clone());
+            }
+        }
+        whole
+    }
+
     /// The write that shows this status and stores `record` at one stroke, if either is new.
     pub fn request(&self, record: Option<&Record>) -> Option<Request> {
         let mut patch = Value::Null;
-        if let Some(status) = merge_diff(&self.shown, &self.value) {
-            patch.set("status", status);
+        let is_outdated =
+            |(field, new): (&String, &Value)| self.shown.get(field).is_some_and(|old| old != new);
+        if self.value != self.shown || self.newer.entries().any(is_outdated) {
+            patch.set("status", merge_diff(&self.shown, &self.whole()));
         }
         if let Some(record) = record.filter(|record| self.pod.record() != Some(record)) {
             patch.slot("metadata").slot("annotations").set(marks::RECORD, record.annotation());
@@ -362,32 +402,4 @@ fn stop(status: &mut Value, now: Timestamp) {
     }
     status.set("ready", false);
     status.set("started", false);
-}
-
-const FULL: (&str, &str) = ("RangeFull", "every address of the node's --pod-range is in use");
-
-/// How a pod stands on the network.
-pub struct Routing {
-    pub address: Option<Ipv4Addr>,
-    /// Why it cannot be reached there.
-    pub fault: Option<(&'static str, &'static str)>,
-    /// Whether that keeps it from being Ready.
-    pub counts: bool,
-}
-
-/// `runs` says whether its twin has an address of its own.
-pub fn routing(world: &World, pod: &HomePod, runs: bool) -> Routing {
-    let address = world.node.addresses.of(pod).filter(|_| runs || pod.address.is_some());
-    let was_down =
-        || pod.status.unpack()["conditions"].item("type", marks::ROUTABLE)["reason"] == path::DOWN.0;
-    let down = world.node.path.is_up().map_or_else(was_down, |up| !up);
-    // It has served with no address since before the network came, and loses nothing by waiting for it.
-    if pod.ready && pod.address.is_none() && world.node.path.is_up() != Some(true) {
-        return Routing { address: None, fault: Some(path::DOWN), counts: false };
-    }
-    let fault = match address {
-        Some(_) => down.then_some(path::DOWN),
-        None => runs.then_some(FULL),
-    };
-    Routing { address, fault, counts: true }
 }

@@ -7,7 +7,7 @@ use crate::api::{Json, Key, Kind, Meta, Query, Reason, Request, Side, marks};
 use crate::config::Config;
 use crate::engine::{Flow, Turn};
 use crate::model::inventory::Inventory;
-use crate::model::{Mode, OffloadPolicy, Owner, RemoteNamespace, World, inventory, is_available};
+use crate::model::{Grant, Mode, OffloadPolicy, Owner, RemoteNamespace, World, inventory, is_available};
 use crate::naming::installed;
 use crate::naming::pools;
 
@@ -17,6 +17,14 @@ impl Proof {
         let meta = Meta::read(policy);
         (policy["kind"] == Kind::OffloadPolicy.name() && meta.key == Key::new(named, OffloadPolicy::NAME))
             .then(|| Self::new(Side::Home, Kind::OffloadPolicy, &meta, Reason::Unoffloaded))
+    }
+
+    /// The agent has made it, and has had no use for it for a whole quarantine. It can always make another.
+    pub fn ungranted(config: &Config, turn: &mut Turn, grant: &Grant) -> Option<Self> {
+        let is_ours =
+            installed::grant(config, &grant.meta.key.namespace).is_some_and(|(key, _)| key == grant.meta.key);
+        (is_ours && !grant.meta.terminating && turn.held_for(&grant.meta.uid, config.quarantine))
+            .then(|| Self::new(Side::Home, Kind::RoleBinding, &grant.meta, Reason::Ungranted))
     }
 
     /// It is that node's own, it holds no data, and the operator's mode removes such things.
@@ -40,7 +48,7 @@ impl Proof {
         is_its.then(|| Self::new(side, kind, &meta, Reason::Unpeered))
     }
 
-    /// It is Helm's record of the release that installed `role`. Only an admin can write a ClusterRole.
+    /// It is Helm's record of the release that installed `role`. Whoever can write that role could delete it.
     pub fn uninstalled(word: &Word, side: Side, role: &Value, secret: &Value) -> Option<Self> {
         let ((name, namespace), labels) = (installed::release_of(role)?, &secret["metadata"]["labels"]);
         let meta = Meta::read(secret);

@@ -78,7 +78,12 @@ fn verdict(name: &str, case: &Value, world: &OnFleet, turn: &mut Turn) -> Flow<S
             if object["kind"] == "Widget" { widget.into_kind() } else { Kind::Secret },
             object,
         ),
-        "withdrawn" => Some(Proof::withdrawn(world, turn, &reflection, &Reflected::read(object).unwrap())?),
+        "withdrawn" => Some(Proof::withdrawn(
+            world,
+            turn,
+            &reflection,
+            &Reflected::read(Kind::Service, object).unwrap(),
+        )?),
         "claim_deleted" => Proof::claim_deleted(world, turn, &Volume::read(&case["volume"]).unwrap())?,
         "relay_left" => Proof::relay_left(turn, &slice)?,
         "own_slice" => Proof::own_slice(&pod.meta.key, &slice),

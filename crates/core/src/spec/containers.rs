@@ -47,12 +47,12 @@ pub fn shows_start(status: &Value) -> bool {
 
 /// What can be edited, and what a status is built from. The functions below need no more of a spec.
 pub fn outline(spec: &Value) -> Value {
-    let part = |whole: &Value, fields: [&str; 3]| -> Value {
-        fields.into_iter().filter_map(|field| Some((field, whole.get(field)?.clone()))).collect()
+    let part = |whole: &Value, fields: &[&str]| -> Value {
+        fields.iter().filter_map(|field| Some((*field, whole.get(field)?.clone()))).collect()
     };
-    let mut outline = part(spec, [EPHEMERAL, "activeDeadlineSeconds", "readinessGates"]);
+    let mut outline = part(spec, &[EPHEMERAL, "activeDeadlineSeconds", "readinessGates", "resources"]);
     for list in CONTAINER_LISTS {
-        outline.append(list, spec[list].items().iter().map(|one| part(one, ["name", "image", "resources"])));
+        outline.append(list, spec[list].items().iter().map(|one| part(one, &["name", "image", "resources"])));
     }
     outline
 }

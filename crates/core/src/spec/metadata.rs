@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{fields_read, reads_field};
+use super::{fields_read, reads_field, token_projections};
 use crate::api::{Json, marks, short_hash};
 
 const MAPS: [&str; 2] = ["labels", "annotations"];
@@ -13,16 +13,22 @@ const AT_HOME: &str = "home";
 const UNREAD: [&str; 4] =
     [marks::RECORD, marks::ADOPTS, marks::HANDED_OVER, "kubectl.kubernetes.io/last-applied-configuration"];
 
-/// A controller on the remote would take an object with one of these for its own, and prune or fill it.
+/// The label for which Azure's webhook gives a pod a workload identity.
+const AZURE_IDENTITY: &str = "azure.workload.identity/use";
+
+/// A controller on the remote would take an object with one of these for its own, or for one that it has dealt with.
 const LEFT_AT_HOME: &[&str] = &[
     "applyset.kubernetes.io/",
     "argocd.argoproj.io/",
+    AZURE_IDENTITY,
     "cloud.google.com/neg-status",
     "config.k8s.io/owning-inventory",
     "configmanagement.gke.io/",
     "configsync.gke.io/",
     "fluxcd.io/",
     "helm.toolkit.fluxcd.io/",
+    "k8s.ovn.org/pod-networks",
+    "k8s.v1.cni.cncf.io/network-status",
     "kapp.k14s.io/",
     "kubectl.kubernetes.io/last-applied-configuration",
     "kubernetes.io/config.",
@@ -30,8 +36,10 @@ const LEFT_AT_HOME: &[&str] = &[
     "kustomize.toolkit.fluxcd.io/",
     "meta.helm.sh/",
     "objectset.rio.cattle.io/",
+    "openshift.io/scc",
     "reflector.v1.k8s.emberstack.com/",
     "replicator.v1.mittwald.de/",
+    "security.openshift.io/",
 ];
 
 /// The remote's external-dns would publish a twin that has one of these.
@@ -66,10 +74,17 @@ fn renamed(key: &str) -> String {
 }
 
 /// The labels and annotations of a home pod that its twin gets and, for the downward API, where home's differ.
-pub fn passed_on(metadata: &Value) -> Value {
+pub fn passed_on(pod: &Value) -> Value {
+    let metadata = &pod["metadata"];
     let mut passed_on = select(metadata, |map, key| map == "annotations" && annotation_on_twin(key) == key);
     for (key, value) in metadata["labels"].entries() {
         passed_on.slot("labels").set(&label_on_twin(key), value.clone());
+    }
+    // The remote's webhook is to act only where home's has not.
+    let is_azures = |token: &&Value| token["audience"].text().starts_with("api://AzureADTokenExchange");
+    let asks = metadata["labels"].get(AZURE_IDENTITY);
+    if let Some(value) = asks.filter(|_| !token_projections(&pod["spec"]).iter().any(is_azures)) {
+        passed_on.slot("labels").set(AZURE_IDENTITY, value.clone());
     }
     for (_, map, key, value) in INJECTORS.iter().filter(|(sign, ..)| !metadata["annotations"][sign].is_null())
     {

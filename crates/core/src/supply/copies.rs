@@ -9,7 +9,7 @@ use super::store::{content, existing, store};
 use super::{reflection, tokens};
 use crate::api::{Json, Key, Kind, Meta, Request, Side, annotation, fingerprint, marks};
 use crate::engine::{Flow, Halt, Turn};
-use crate::model::{CONTENT, Copy, CopyId, HomePod, OnCluster, Owner, Supply, is_withheld};
+use crate::model::{CONTENT, Copy, CopyId, Dependency, HomePod, OnCluster, Owner, Supply, is_withheld};
 use crate::naming::BRIDGE;
 use crate::proof::Proof;
 use crate::spec::{Source, metadata};
@@ -26,7 +26,7 @@ const WITHHELD: u64 = 2;
 
 pub fn decide(world: &OnCluster, turn: &mut Turn, id: &CopyId) -> Flow<Supply> {
     let kind = id.source.kind();
-    let followed = (id.source != Source::Tokens).then(|| world.home.follow(kind, &id.home));
+    let followed = (id.source != Source::Tokens).then(|| world.follow(kind, &id.home));
     world.remote_id()?;
     world.node.pods.loaded()?;
     world.twins_known(&id.home.namespace)?;
@@ -57,6 +57,13 @@ pub fn decide(world: &OnCluster, turn: &mut Turn, id: &CopyId) -> Flow<Supply> {
     }
     if let Some(pod) = first_user.filter(|_| id.source == Source::Tokens) {
         return tokens::decide(world, turn, id, pod, copy);
+    }
+    if matches!(followed, Some(Err(_)))
+        && kind == Kind::Secret
+        && let Some(blocked @ Supply::Blocked(_)) =
+            world.supply(&Dependency::Grant(id.home.namespace.clone()))
+    {
+        return Ok(blocked.clone());
     }
     followed.transpose()?;
     let generated = generated(world, id)?;

@@ -5,6 +5,7 @@ pub mod copies;
 pub mod devices;
 pub mod egress;
 pub mod events;
+pub mod grants;
 pub mod mapping;
 pub mod namespaces;
 pub mod reflection;

@@ -132,3 +132,27 @@ fn collect(world: &OnCluster, turn: &mut Turn, place: &RemoteNamespace) -> Flow 
 fn mark(place: &RemoteNamespace, value: Value) -> Request {
     Request::annotate(Side::Remote, Kind::Namespace, &place.meta, marks::ABANDONED, value)
 }
+
+/// Takes the IDs that home's OpenShift has assigned out of a spec, if the remote's is going to assign others. Any
+/// other remote gets home's, without which the pod might run as root.
+pub fn reassign(
+    world: &OnCluster,
+    turn: &mut Turn,
+    (home, place): (&Arc<str>, &Arc<str>),
+    spec: &mut Value,
+) -> Flow {
+    let home = world.home.namespaces.get(&Key::global(home.clone())).known()?;
+    let Some(assigned) = home.and_then(|home| home.assigned.as_ref()) else { return Ok(()) };
+    let key = Key::global(place.clone());
+    let assigns = match world.remote.places.get(&key).known()? {
+        Some(place) => place.assigns,
+        // The one namespace of the layout `single` is not watched.
+        None => {
+            RemoteNamespace::read(&*turn.fetch(Request::get(Side::Remote, Kind::Namespace, &key))?).assigns
+        }
+    };
+    if assigns {
+        assigned.take_from(spec);
+    }
+    Ok(())
+}

@@ -40,9 +40,10 @@ pub fn changes(pod: &HomePod, spec: &Value, twin: &Twin) -> Option<Value> {
     (!patch.is_null()).then_some(patch)
 }
 
-/// The part of a spec that a resize changes. Null if no container has resources.
+/// The part of a spec that a resize changes. Null if it has no resources.
 pub fn sizes(spec: &Value) -> Value {
     let mut sizes = Value::Null;
+    sizes.set("resources", spec["resources"].clone());
     for list in CONTAINER_LISTS {
         let sized =
             spec[list].items().iter().filter(|container| container["resources"].entries().next().is_some());
@@ -60,10 +61,19 @@ pub fn size_digest(sizes: &Value) -> Option<String> {
 
 /// Whether a twin's spec has these sizes. The remote may have added defaults, and containers.
 pub fn has_sizes(spec: &Value, sizes: &Value) -> bool {
-    sizes.entries().all(|(list, containers)| {
-        let has = |wanted: &Value| includes(spec[list].item("name", wanted["name"].text()), wanted);
-        containers.items().iter().all(has)
-    })
+    includes(&spec["resources"], &sizes["resources"])
+        && CONTAINER_LISTS.into_iter().all(|list| {
+            let has = |wanted: &Value| includes(spec[list].item("name", wanted["name"].text()), wanted);
+            sizes[list].items().iter().all(has)
+        })
+}
+
+/// Whether the twin has been given every edit of the pod, and its kubelet has seen them.
+pub fn are_followed(pod: &HomePod, spec: &Value, twin: &Twin) -> bool {
+    !twin.unobserved
+        && size_digest(&sizes(spec)).is_none_or(|digest| digest == *twin.sized)
+        && new_ephemerals(pod, spec, twin).is_empty()
+        && changes(pod, spec, twin).is_none()
 }
 
 /// The ephemeral containers that the twin lacks, and that have neither run nor ended.

@@ -10,13 +10,13 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 
 use super::command::output;
-use super::{ETCD, KUBERNETES, Sources};
+use super::{ETCD, HELM_3, HELM_4, KUBERNETES, Sources};
 use crate::host::{go_arch, search, system_program};
 use crate::image::sha256;
 
 const ETCD_RELEASE: &str = "v3.5.21";
 const DNS_RELEASE: &str = "1.12.1";
-const HELM_RELEASE: &str = "3.19.0";
+
 const HELM_URL: &str = "https://get.helm.sh";
 const TRAEFIK_RELEASE: &str = "v3.5.3";
 const TRAEFIK_URL: &str = "https://github.com/traefik/traefik/releases/download";
@@ -91,7 +91,7 @@ impl Install<'_> {
         match program {
             "etcd" | "etcdctl" => self.etcd_release().await,
             "coredns" => self.dns_release(program).await,
-            "helm" => self.helm_release(program).await,
+            HELM_3 | HELM_4 => self.helm_release(program).await,
             "traefik" => self.traefik_release(program).await,
             _ => self.kubernetes_release(program).await,
         }
@@ -101,7 +101,7 @@ impl Install<'_> {
         let (programs, packages): (&[&str], _) = match program {
             "etcd" | "etcdctl" => (&ETCD, vec!["etcd>=3.4".to_owned()]),
             "coredns" => (&["coredns"], vec!["coredns>=1.8.4".to_owned()]),
-            "helm" => (&["helm"], vec![format!("kubernetes-helm={HELM_RELEASE}")]),
+            HELM_3 | HELM_4 => (&[program], vec![format!("kubernetes-helm={}", helm_version(program))]),
             "traefik" => (&["traefik"], vec!["traefik>=3".to_owned()]),
             _ => {
                 (&KUBERNETES, ["server", "client"].map(|p| format!("kubernetes-{p}={}", self.version)).into())
@@ -120,7 +120,7 @@ impl Install<'_> {
         self.execute(command).await?;
         // These are Go programs, which need nothing else from the environment.
         for name in programs {
-            let file = prefix.join("bin").join(name);
+            let file = prefix.join("bin").join(Path::new(name).file_name().unwrap_or_default());
             if file.exists() {
                 self.publish(&file, name)?;
             }
@@ -150,9 +150,9 @@ impl Install<'_> {
 
     async fn helm_release(&self, program: &str) -> Result<()> {
         let platform = format!("linux-{}", go_arch());
-        let url = format!("{HELM_URL}/helm-v{HELM_RELEASE}-{platform}.tar.gz");
+        let url = format!("{HELM_URL}/helm-v{}-{platform}.tar.gz", helm_version(program));
         self.unpack(self.download_checked(&url).await?).await?;
-        self.publish(&self.staging.join(platform).join(program), program)
+        self.publish(&self.staging.join(platform).join("helm"), program)
     }
 
     async fn traefik_release(&self, program: &str) -> Result<()> {
@@ -210,8 +210,14 @@ impl Install<'_> {
         let file = file.canonicalize().with_context(|| format!("looking for {program}"))?;
         fs::set_permissions(&file, fs::Permissions::from_mode(0o755))?;
         File::open(&file)?.sync_all()?;
-        Ok(fs::rename(file, self.dir.join(program))?)
+        let target = self.dir.join(program);
+        target.parent().map(fs::create_dir_all).transpose()?;
+        Ok(fs::rename(file, target)?)
     }
+}
+
+fn helm_version(program: &str) -> &str {
+    program.trim_start_matches("helm-").trim_end_matches("/helm")
 }
 
 /// curl knows the user's proxies and trusted certificates, which a built-in client would have to learn.

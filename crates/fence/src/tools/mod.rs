@@ -17,9 +17,13 @@ pub use command::output;
 /// The Kubernetes version that is installed when nothing says otherwise.
 pub const DEFAULT_VERSION: &str = "1.34.3";
 
+/// The oldest Helm that holdfast takes, and the newest that it is tested with. Plain `helm` is any on `PATH`, or else the second.
+pub const HELM_3: &str = "helm-3.14.4/helm";
+pub const HELM_4: &str = "helm-4.2.0/helm";
+
 const ETCD: [&str; 2] = ["etcd", "etcdctl"];
 /// Each is the only program of its release.
-const OTHERS: [&str; 3] = ["coredns", "helm", "traefik"];
+const OTHERS: [&str; 5] = ["coredns", "helm", HELM_3, HELM_4, "traefik"];
 const KUBERNETES: [&str; 6] =
     ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet", "kube-proxy", "kubectl"];
 
@@ -100,6 +104,7 @@ impl Tools {
         }
         let path = match self.on_path(program).await {
             Some(path) => path,
+            None if program == "helm" => install::cached(&self.sources, &self.version, HELM_4).await?,
             None => install::cached(&self.sources, &self.version, program).await?,
         };
         found.insert(program.into(), path.clone());

@@ -122,10 +122,8 @@ impl Findings {
         if self.leader.is_none() || !node["metadata"]["annotations"][marks::DISCONNECTED].is_null() {
             return Vec::new();
         }
-        let (version, answer) =
-            tokio::join!(home.document("/version"), home.ask_agent(name_of(node), "checkup"));
-        let port =
-            checkup::port(node, version.unwrap_or_default()["gitVersion"].text(), answer.as_ref().map(drop));
+        let answer = home.ask_agent(name_of(node), "checkup").await;
+        let port = checkup::port(node, answer.as_ref().map(drop));
         let told: Option<Vec<Check>> = answer.ok().and_then(|answer| serde_json::from_value(answer).ok());
         self.checks.extend((told.is_none() && self.installed).then(health::unseen_keeper));
         [port].into_iter().chain(told.unwrap_or_default()).collect()

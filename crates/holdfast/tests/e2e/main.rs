@@ -11,6 +11,7 @@ mod ahead {
 }
 mod bad_input;
 mod basics;
+mod conformance;
 mod copies;
 mod demo;
 mod failures;

@@ -5,34 +5,34 @@ mod guard;
 mod port;
 pub(crate) mod relay;
 mod tls;
+mod usage;
 
 use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 pub use certificate::Issuer;
 pub(crate) use certificate::self_signed;
-use futures::{StreamExt, stream};
+
 pub use guard::Guard;
 use holdfast_core::agent::Account;
 use holdfast_core::api::{Failure, Instant, Kind, Query};
-use holdfast_core::kubelet::{Directory, HttpError, Pair, Route, stats};
+use holdfast_core::kubelet::{Directory, HttpError, Route, meter, stats};
 use holdfast_core::{Agent, Config};
 use http::{Request, Response, StatusCode};
 use hyper::body::Incoming;
 pub use port::KubeletPort;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::server::{Body, PATIENCE, Peer, reply};
-use crate::{Asker, Connection, Remote, checkup, lock, monitor, rest, server};
+use crate::{Asker, Connection, Remote, checkup, monitor, rest, server};
 
-const NODES_AT_ONCE: usize = 8;
 pub struct Kubelet {
     pub config: Config,
     pub home: Arc<Connection>,
     pub remote: Remote,
     pub guard: Guard,
     pub agent: Asker<Agent>,
-    pub meter: Mutex<stats::Meter>,
+    pub meter: Mutex<meter::Meter>,
 }
 
 /// In the form that kubectl prints, whether the API server reads it or passes it through.
@@ -62,9 +62,9 @@ impl Kubelet {
         match route {
             Route::Health => Ok(reply(StatusCode::OK, "text/plain", "ok")),
             Route::Pods => self.pods().await,
-            Route::Summary => Ok(server::json(&self.summary("").await?)),
-            Route::Metrics => {
-                let metrics = stats::metrics(&self.summary("?only_cpu_and_memory=true").await?);
+            Route::Summary => Ok(server::json(&self.summary().await?)),
+            Route::Metrics(node) => {
+                let metrics = stats::metrics(&self.resources(node.as_deref()).await?);
                 Ok(reply(StatusCode::OK, "text/plain; version=0.0.4", metrics))
             }
             Route::Report => {
@@ -113,46 +113,5 @@ impl Kubelet {
         let list = rest::within(PATIENCE, rest::get(&self.home.work(), head)).await;
         let body = list.map_err(|failure| unavailable(&self.home, &failure))?.into_body();
         Ok(reply(StatusCode::OK, "application/json", "").map(|_| server::body(body)))
-    }
-
-    /// A remote node that does not answer costs only its own pods' figures, and their sum.
-    async fn summary(&self, query: &'static str) -> Result<Value, HttpError> {
-        let mut pairs = self.look_up(|directory| directory.running()).await?;
-        pairs.retain(|pair| pair.node.is_some());
-        pairs.sort_by(|one, other| one.node.cmp(&other.node));
-        let groups: Vec<Vec<Pair>> =
-            pairs.chunk_by(|one, other| one.node == other.node).map(<[Pair]>::to_vec).collect();
-        let answers = stream::iter(groups).map(|pairs| async move {
-            let summary = rest::within(stats::PATIENCE, self.summary_beside(&pairs[0], query)).await?;
-            Ok::<_, Failure>(stats::own_pods(&summary, &pairs))
-        });
-        let answers: Vec<_> = answers.buffer_unordered(NODES_AT_ONCE).collect().await;
-        match answers.first() {
-            Some(Err(failure)) if answers.iter().all(Result::is_err) && self.config.machines.is_none() => {
-                Err(HttpError(
-                    503,
-                    format!("no usage figures, which take `get nodes/proxy` on the remote: {failure}"),
-                ))
-            }
-            _ => {
-                let is_whole = answers.iter().all(Result::is_ok);
-                let pods = answers.into_iter().flatten().flatten().collect();
-                Ok(lock(&self.meter).summary(&self.config.node, &pairs, pods, is_whole))
-            }
-        }
-    }
-
-    /// That of the kubelet which runs this twin.
-    async fn summary_beside(&self, pair: &Pair, query: &str) -> Result<Value, Failure> {
-        match &self.remote {
-            Remote::Cluster(remote) => {
-                let node = rest::escape(pair.node.as_deref().unwrap_or("")).to_string();
-                remote.document(&format!("/api/v1/nodes/{node}/proxy/stats/summary{query}")).await
-            }
-            Remote::Machines(machines) => {
-                let guest = machines.guest(pair.guest.as_ref().ok_or(Failure::NotFound)?)?;
-                guest.document(&format!("/kubelet/stats/summary{query}")).await
-            }
-        }
     }
 }

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 use holdfast_core::kubelet::{HttpError, Route};
+use holdfast_core::naming::pools;
 use http::{Request, Response};
 use hyper::body::Incoming;
 use rustls::server::{ClientHello, ResolvesServerCert};
@@ -60,9 +61,13 @@ impl KubeletPort {
                 Ok(first)
             }
             Ok(Route::Health) | Err(_) => Ok(first),
+            Ok(Route::Metrics(Some(node))) => {
+                let owners = all.into_iter().filter(|kubelet| pools::is_on(&kubelet.config.node, &node));
+                owners.max_by_key(|kubelet| kubelet.config.node.len()).ok_or(HttpError::new(404, "that node is not served here"))
+            }
             Ok(_) => all.into_iter().find(|kubelet| Some(&*kubelet.config.node) == named).ok_or(HttpError::new(
                 404,
-                "this does not name a node that is served here; for usage figures, give the node an agent of its own",
+                "this does not name a node that is served here; for usage figures, use metrics-server 0.7 or later, or give the node an agent of its own",
             )),
         }
     }

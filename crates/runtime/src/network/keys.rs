@@ -68,7 +68,11 @@ impl Access {
             futures::executor::block_on(kube::Config::from_custom_kubeconfig(kubeconfig, &options))?;
         let namespace = claims.account.namespace;
         config.default_namespace = namespace.to_string();
-        Ok(Self { identity, remote: client::build(config)?, namespace })
+        Ok(Self {
+            identity,
+            remote: client::build(config.clone(), &client::Identity::of(&config)?)?,
+            namespace,
+        })
     }
 }
 

@@ -29,6 +29,7 @@ pub fn offering(world: &OnCluster) -> Offering {
                 .filter(|first| open.iter().all(|node| node.offer.architecture == **first))
                 .map(|it| it.to_string()),
             kubelet: oldest_kubelet(&open),
+            features: features(&open),
             annotations: Vec::new(),
             warning,
         }
@@ -38,6 +39,11 @@ pub fn offering(world: &OnCluster) -> Offering {
 pub fn oldest_kubelet(nodes: &[&RemoteNode]) -> Option<(Arc<str>, Arc<str>)> {
     let oldest = nodes.iter().map(|node| &node.offer).min_by_key(|offer| &offer.version)?;
     Some((oldest.version.clone(), oldest.architecture.clone()))
+}
+
+/// With no node they stay as they were, so that a pod which needs one can wake an empty pool.
+pub fn features(nodes: &[&RemoteNode]) -> Option<BTreeSet<Arc<str>>> {
+    nodes.first().map(|_| nodes.iter().flat_map(|node| &node.offer.features).cloned().collect())
 }
 
 /// Whether all is loaded that room depends on.

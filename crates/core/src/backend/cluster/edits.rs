@@ -2,12 +2,12 @@
 
 use serde_json::{Value, json};
 
-use crate::api::{Failure, Kind, Meta, Patch, Request, Side, marks};
+use crate::api::{Failure, Json, Kind, Meta, Patch, Request, Side, marks};
 use crate::engine::{Flow, Halt};
 use crate::model::{Class, CopyId, Dependency, OnCluster, Supply, Twin};
 use crate::pod::{Life, SETTLING, Status};
 use crate::spec::{Need, security};
-use crate::supply::{aliases, egress};
+use crate::supply::{aliases, egress, namespaces};
 use crate::translate::{edits, readiness};
 
 pub fn follow_edits(world: &OnCluster, life: &mut Life, status: &Status, twin: &Twin) -> Flow {
@@ -44,7 +44,7 @@ pub fn follow_edits(world: &OnCluster, life: &mut Life, status: &Status, twin: &
 
 /// Each goes by itself, since it can never be taken out of the pod again.
 fn add_ephemeral(world: &OnCluster, life: &mut Life, container: &Value, twin: &Twin) -> Flow {
-    let (patch, needs) = edits::ephemeral(world.config, life.pod, container);
+    let (mut patch, needs) = edits::ephemeral(world.config, life.pod, container);
     if let Some(why) = security::refusal(world.config, &patch["spec"]) {
         return end_ephemeral(life, container, "NotOffloaded", why);
     }
@@ -57,6 +57,8 @@ fn add_ephemeral(world: &OnCluster, life: &mut Life, container: &Value, twin: &T
             return Err(Halt::Wait);
         }
     }
+    let both = (&life.pod.meta.key.namespace, &twin.meta.key.namespace);
+    namespaces::reassign(world, life.turn, both, patch.slot("spec"))?;
     let request = Request::patch(Side::Remote, Kind::Pod, &twin.meta, Patch::Ephemeral, patch);
     let failure = life.turn.offer(&container["name"], request, None)?;
     let why = format!("cannot add ephemeral container {} to the twin: {failure}", container["name"]);

@@ -68,8 +68,9 @@ pub fn file(cluster: &mut Cluster, desk: &mut Desk<Own>, kind: Kind, update: Upd
         }
         kind => {
             let Some(copies) = cluster.reflections.get_mut(&kind) else { return };
-            let changed = copies
-                .take(update, desk.changes, |it| Reflected::read(it).filter(|copy| copy.owner.is(config)));
+            let changed = copies.take(update, desk.changes, |it| {
+                Reflected::read(kind, it).filter(|copy| copy.owner.is(config))
+            });
             desk.engine
                 .follow(&changed, |copy| supplied(Dependency::Reflection(ReflectionId::of(kind, copy))));
         }

@@ -57,6 +57,7 @@ impl Backend for Cluster {
         let subject = match kind {
             Kind::Namespace => Own::Mapping(key.name.clone()),
             Kind::Claim => Own::Claim(key.clone()),
+            Kind::RoleBinding => Own::Supply(Dependency::Grant(key.namespace.clone())),
             Kind::Volume => Own::Supply(Dependency::Volume(key.name.clone())),
             _ => return,
         };
@@ -103,7 +104,7 @@ impl Backend for Cluster {
                     format!("{} {}", id.source.kind().name(), id.source.remote_name(&id.home.name))
                 }
                 Dependency::Volume(name) => format!("volume {name}"),
-                Dependency::Reflection(_) => return None,
+                Dependency::Reflection(_) | Dependency::Grant(_) => return None,
             };
             Some((name, Supply::describe(world.supply(&dependency))))
         });

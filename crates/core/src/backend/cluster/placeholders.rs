@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::capacity;
 use super::remainders::{self, confirm_unbound};
 use crate::admission::{Ask, Reserver, Room};
-use crate::api::{Cause, Key, Kind, Request, Resources, Side, label, marks};
+use crate::api::{Cause, Json, Key, Kind, Request, Resources, Side, label, marks};
 use crate::engine::{Flow, Halt, Turn};
 use crate::model::{Cluster, Dependency, HomePod, OnCluster, Placeholder, Share, Stake, Supply, World};
 use crate::naming::misplaced;
@@ -52,7 +52,7 @@ impl Reserver for Cluster {
             });
         }
         world.is_open(namespace, &place).then_some(()).ok_or(Halt::Wait)?;
-        let body = body(world, pod, terms)?;
+        let body = body(world, turn, pod, terms)?;
         // One that waits speaks for its like, or a long queue at home would be as long on every remote.
         let waits = |other: &&Arc<Placeholder>| {
             world.node.bids.pods.get(other.pod()).is_some_and(|bid| bid.stake == Stake::Hopeful)
@@ -74,7 +74,7 @@ impl Reserver for Cluster {
 
     fn make_room(&self, world: &World, turn: &mut Turn, ask: Ask) -> Flow<Option<Arc<str>>> {
         let world = &self.on(world);
-        remainders::seek(world, turn, ask.pod, || body(world, ask.pod, ask.terms))
+        remainders::seek(world, turn, ask.pod, |turn| body(world, turn, ask.pod, ask.terms))
     }
 
     fn has_room_for(&self, pod: &HomePod) -> bool {
@@ -95,10 +95,12 @@ impl Reserver for Cluster {
     }
 }
 
-fn body(world: &OnCluster, pod: &HomePod, terms: &[Value]) -> Flow<Value> {
+fn body(world: &OnCluster, turn: &mut Turn, pod: &HomePod, terms: &[Value]) -> Flow<Value> {
     let place = world.place(&pod.meta.key.namespace);
     let owner = (&*place, &**world.uid_of(&place)?);
-    Ok(placeholder::of(world.config, pod, terms, owner, &|namespace| world.place(namespace)))
+    let mut body = placeholder::of(world.config, pod, terms, owner, &|namespace| world.place(namespace));
+    crate::supply::namespaces::reassign(world, turn, (&pod.meta.key.namespace, &place), body.slot("spec"))?;
+    Ok(body)
 }
 
 /// Goes on once a pod that is bound here has no whole placeholder.
@@ -122,7 +124,7 @@ pub fn keep_devices(world: &OnCluster, turn: &mut Turn, pod: &HomePod) -> Flow {
         return Ok(());
     }
     let Some(heir) = own(Share::Devices) else {
-        let mut body = body(world, pod, &[])?;
+        let mut body = body(world, turn, pod, &[])?;
         placeholder::keep_only_devices(&mut body, node);
         let key = whole.meta.key.sibling(format!("{}-devices", placeholder::name(pod)));
         return turn.insist(Request::create(Side::Remote, Kind::Pod, &key, body), None);

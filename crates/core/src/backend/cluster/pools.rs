@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::capacity::{PATIENCE, deduct, is_known, left_on, oldest_kubelet};
+use super::capacity::{PATIENCE, deduct, features, is_known, left_on, oldest_kubelet};
 use crate::api::{Json, Key, Resources};
 use crate::engine::{Group, patiently};
 use crate::model::report::PoolUse;
@@ -62,8 +62,12 @@ pub fn offering(world: &OnCluster, name: &Arc<str>) -> Option<PoolOffering> {
             capacity.raise_to(&free);
         }
         deduct(world, &nodes, |pod| pod.pool.as_ref() != Some(name), &mut free);
-        let offering =
-            Offering { room: Some((capacity, free)), kubelet: oldest_kubelet(&nodes), ..Offering::default() };
+        let offering = Offering {
+            room: Some((capacity, free)),
+            kubelet: oldest_kubelet(&nodes),
+            features: features(&nodes),
+            ..Offering::default()
+        };
         let named = pool.members.first().map(|(_, member)| member.pool.clone());
         Some(PoolOffering { pool: named.zip(pool.shape), offering })
     })

@@ -41,7 +41,7 @@ pub fn seek(
     world: &OnCluster,
     turn: &mut Turn,
     pod: &HomePod,
-    body: impl FnOnce() -> Flow<Value>,
+    body: impl FnOnce(&mut Turn) -> Flow<Value>,
 ) -> Flow<Option<Arc<str>>> {
     let own = |share| world.cluster.placeholders_of(pod).find(|it| it.share == share);
     let whole = own(Share::Whole).filter(|it| it.is_viable() && it.node.is_none() && can_be_judged(pod));
@@ -81,7 +81,7 @@ pub fn seek(
         if untried == plans.len() && untried > 0 && turn.held_for(&"rest", REST) { 0 } else { untried };
     let Some((plan, digest)) = plans.get(next).zip(digests.get(next)) else { return Ok(None) };
     turn.memo().take_if(|_| next == 0);
-    let mut body = body()?;
+    let mut body = body(turn)?;
     placeholder::reduce(&mut body, &plan.rest, &plan.victims);
     let key = whole.meta.key.sibling(name(*digest));
     let create = Request::create(Side::Remote, Kind::Pod, &key, body);

@@ -7,14 +7,14 @@ use serde_json::Value;
 
 use super::{placeholders, subjects};
 use crate::admission::Reserver;
-use crate::api::{Key, Kind, Record, Request, Side};
+use crate::api::{Json, Key, Kind, Record, Request, Side};
 use crate::config::Relayed;
 use crate::engine::{Flow, Halt, Note};
 use crate::model::{HomePod, OnCluster, Supply, Twin};
 use crate::naming::{DNS_SERVICE, free_twin_name, misplaced};
 use crate::pod::{Life, SETTLING};
 use crate::spec::{REQUIRED, aversions, beyond};
-use crate::supply::{aliases, devices, egress, reflection, storage};
+use crate::supply::{aliases, devices, egress, namespaces, reflection, storage};
 use crate::translate;
 use crate::translate::{PlaceOf, Surroundings};
 
@@ -59,6 +59,7 @@ pub fn start(
     }
     let mut twin = translate::twin(world.config, life.pod, record, around, world.time(life.turn));
     egress::label(world, life.pod, &mut twin)?;
+    namespaces::reassign(world, life.turn, (&key.namespace, &record.namespace), twin.slot("spec"))?;
     let remade = || Note::normal(Kind::Pod, &life.pod.meta, "TwinRemade", format!("made twin {place} again"));
     let note = (record.losses > 0).then(remade);
     let create = Request::create(Side::Remote, Kind::Pod, &place, twin);

@@ -11,7 +11,7 @@ use crate::model::{
     Cluster, CopyId, Dependency, Gang, HomePod, OnCluster, Reflection, ReflectionId, Supply, World,
 };
 use crate::supply::reflection::dropped;
-use crate::supply::{copies, mapping, namespaces, reflection, storage, tokens};
+use crate::supply::{copies, grants, mapping, namespaces, reflection, storage, tokens};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Own {
@@ -33,7 +33,7 @@ impl engine::Subject for Own {
     fn share(&self) -> Option<&Arc<str>> {
         match self {
             Self::Mapping(_) | Self::Listed(_) => None,
-            Self::Supply(Dependency::Place(name) | Dependency::Volume(name))
+            Self::Supply(Dependency::Place(name) | Dependency::Grant(name) | Dependency::Volume(name))
             | Self::Takeover(name)
             | Self::Surroundings(name) => Some(name),
             Self::Supply(
@@ -62,6 +62,10 @@ pub fn volumes(world: &OnCluster, pod: &HomePod) -> impl Iterator<Item = Depende
     world.home.claims_of(pod).map(|claim| Dependency::Volume(claim.volume_name().name))
 }
 
+fn grant(world: &OnCluster, namespace: &Arc<str>) -> Option<Dependency> {
+    world.config.secret_reader.as_ref().map(|_| Dependency::Grant(namespace.clone()))
+}
+
 fn needs_of_pod(world: &OnCluster, pod: &HomePod) -> Vec<Dependency> {
     let mut needs: Vec<Dependency> = dependencies(pod).collect();
     if let Some(record) =
@@ -70,6 +74,7 @@ fn needs_of_pod(world: &OnCluster, pod: &HomePod) -> Vec<Dependency> {
         let reflections = reflection::prerequisites(world, &pod.meta.key.namespace, &record.namespace);
         needs.extend(reflections.into_iter().map(Dependency::Reflection).chain(volumes(world, pod)));
     }
+    needs.extend(grant(world, &pod.meta.key.namespace).filter(|_| pod.reads_secrets()));
     needs.extend(tokens::foreseen(world, &pod.meta.key).map(|(id, _)| Dependency::Copy(id)));
     needs
 }
@@ -103,7 +108,10 @@ pub fn needs(world: &OnCluster, subject: &Subject<Own>) -> Vec<Own> {
         Subject::Backend(Own::Supply(Dependency::Reflection(id))) if id.kind == Kind::Ingress => {
             let ingress = world.home.original(id.kind, &id.home).into_iter();
             let copies = ingress.flat_map(|it| reflection::certificates(world.config, it, &id.place));
-            copies.map(Dependency::Copy).map(Own::Supply).collect()
+            let needs = copies.flat_map(|copy| {
+                grant(world, &id.home.namespace).into_iter().chain([Dependency::Copy(copy)])
+            });
+            needs.map(Own::Supply).collect()
         }
         _ => Vec::new(),
     }
@@ -136,6 +144,7 @@ pub fn decide(
     };
     let flow = match dependency {
         Dependency::Place(name) => namespaces::decide(on, turn, name),
+        Dependency::Grant(namespace) => grants::decide(on, turn, namespace),
         Dependency::Volume(name) => storage::decide(on, turn, name),
         Dependency::Reflection(id) => reflection::decide(on, turn, id),
         Dependency::Copy(id) => copies::decide(on, turn, id),

@@ -32,6 +32,10 @@ impl TwinBackend for Cluster {
         life.turn.attempt(Request::patch(Side::Remote, Kind::Pod, &twin.meta, Patch::Merge, patch), None)
     }
 
+    fn has_edits(&self, pod: &HomePod, spec: &Value, twin: &Twin) -> bool {
+        translate::edits::are_followed(pod, spec, twin)
+    }
+
     fn survey(&self, life: &mut Life, place: &Key) -> Flow<Survey> {
         Survey::of_pods(&life.world, life.turn, life.pod, place)
     }

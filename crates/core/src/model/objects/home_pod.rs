@@ -102,8 +102,8 @@ pub struct HomePod {
     pub api_server: Option<ApiServer>,
     /// That of the machine which it asks for.
     pub architecture: Option<Arc<str>>,
-    /// Whether home is new enough to store its containers' resources in its status.
-    pub resizable: bool,
+    /// It is 0 before Kubernetes 1.33, which also stores no container's resources in its status.
+    pub generation: u64,
     pub adaptation: Option<Box<Adaptation>>,
     /// The labels and annotations that the twin gets.
     pub passed_on: Packed,
@@ -145,9 +145,8 @@ impl HomePod {
             controller: controller(pod).map(|owner| owner["kind"].text().into()),
             architecture: annotations[marks::ARCHITECTURE].as_str().map(Into::into),
             api_server: api_server.map(|text| text.parse().unwrap_or(ApiServer::Misspelt)),
-            // Both came with Kubernetes 1.33.
-            resizable: !metadata["generation"].is_null(),
-            passed_on: Packed::new(&metadata::passed_on(metadata)),
+            generation: metadata["generation"].as_u64().unwrap_or(0),
+            passed_on: Packed::new(&metadata::passed_on(pod)),
             spec: Packed::new(spec),
             outline: Packed::new(&outline(spec)),
             status: Packed::new(status),
@@ -179,6 +178,12 @@ impl HomePod {
     /// The remote namespace that it is recorded in, until it has finished.
     pub fn place(&self) -> Option<&Arc<str>> {
         self.record().filter(|_| !self.phase.is_final()).map(|record| &record.namespace)
+    }
+
+    pub fn reads_secrets(&self) -> bool {
+        self.place().is_some()
+            && !self.meta.terminating
+            && self.needs.iter().any(|it| it.source == Source::Secret)
     }
 
     /// The copy that each of its needs calls for there.

@@ -6,6 +6,7 @@ use super::Owner;
 use crate::api::{Json, Meta, Packed, marks};
 use crate::config::{Config, Overrides};
 use crate::engine::cached;
+use crate::spec::Assigned;
 
 #[derive(Clone, Debug, Hash)]
 pub struct HomeNamespace {
@@ -16,6 +17,7 @@ pub struct HomeNamespace {
     pub labels: Packed,
     /// As in [`marks::AT_HOME`].
     pub at_home: Box<str>,
+    pub assigned: Option<Box<Assigned>>,
 }
 
 impl HomeNamespace {
@@ -27,6 +29,7 @@ impl HomeNamespace {
             offered: annotations[marks::REFLECT].text().eq_ignore_ascii_case("true"),
             labels: Packed::new(&metadata["labels"]),
             at_home: annotations[marks::AT_HOME].text().into(),
+            assigned: Assigned::read(object).map(Box::new),
         }
     }
 }
@@ -38,6 +41,8 @@ pub struct RemoteNamespace {
     pub abandoned: bool,
     /// Whether it was there before us, and so is never ours to delete.
     pub lent: bool,
+    /// Whether it gives pods IDs of its own, as on OpenShift.
+    pub assigns: bool,
 }
 
 impl RemoteNamespace {
@@ -48,7 +53,13 @@ impl RemoteNamespace {
     pub fn read(object: &Value) -> Self {
         let [abandoned, lent] =
             [marks::ABANDONED, marks::LENT].map(|key| !object["metadata"]["annotations"][key].is_null());
-        Self { meta: Meta::read(object), owner: Owner::read(object), abandoned, lent }
+        Self {
+            meta: Meta::read(object),
+            owner: Owner::read(object),
+            abandoned,
+            lent,
+            assigns: Assigned::read(object).is_some(),
+        }
     }
 }
 

@@ -52,7 +52,14 @@ impl Reflection {
     }
 
     pub fn of(kind: Kind) -> Self {
-        REFLECTIONS.into_iter().find(|usual| usual.kind == kind).unwrap_or(Self::plain(kind))
+        let listed = Self { reads_status: true, ..Self::plain(kind) };
+        match REFLECTIONS.into_iter().find(|usual| usual.kind == kind) {
+            Some(usual) => usual,
+            None if is_gateway_api(kind) => {
+                Self { crosses: |config, route| route.is_public(config), ..listed }
+            }
+            None => listed,
+        }
     }
 
     pub fn usual() -> impl Iterator<Item = Kind> + Clone {
@@ -63,6 +70,15 @@ impl Reflection {
     pub fn all(config: &Config) -> impl Iterator<Item = Kind> {
         Self::usual().chain(config.listed.iter().copied())
     }
+}
+
+/// Like an Ingress, an object of such a kind makes something public.
+pub fn is_gateway_api(kind: Kind) -> bool {
+    matches!(kind.names().0, "gateway.networking.k8s.io" | "gateway.networking.x-k8s.io")
+}
+
+fn generation(object: &Value) -> u64 {
+    object["metadata"]["generation"].as_u64().unwrap_or(0)
 }
 
 /// All of an object that is not the cluster's own account of it.
@@ -83,6 +99,7 @@ pub struct Original {
     pub passed_on: Packed,
     pub content: Packed,
     pub status: Option<Packed>,
+    pub generation: u64,
 }
 
 impl Original {
@@ -116,6 +133,7 @@ impl Original {
             passed_on: Packed::new(&metadata::passed_on_to_copy(&object["metadata"])),
             content: Packed::new(&content(object)),
             status: Reflection::of(kind).reads_status.then(|| Packed::new(&object["status"])),
+            generation: generation(object),
         }
     }
 }
@@ -138,10 +156,12 @@ pub struct Reflected {
     pub cluster_ip: Option<Arc<str>>,
     /// The address of its load balancer, or else its node ports.
     pub public: Option<Arc<str>>,
+    /// That of a listed kind, and the generation of the copy.
+    pub status: Option<(Packed, u64)>,
 }
 
 impl Reflected {
-    pub fn read(object: &Value) -> Option<Self> {
+    pub fn read(kind: Kind, object: &Value) -> Option<Self> {
         let balancer = &object["status"]["loadBalancer"]["ingress"][0];
         let ports: Vec<String> =
             object["spec"]["ports"].items().iter().map(|port| port["nodePort"].to_string()).collect();
@@ -154,6 +174,10 @@ impl Reflected {
             passed_on: fingerprint(&metadata::from_home(&object["metadata"])),
             content: Packed::new(&content(object)),
             cluster_ip: cluster_ip(object).map(Into::into),
+            status: object
+                .get("status")
+                .filter(|_| matches!(kind, Kind::Listed(_)))
+                .map(|it| (Packed::new(it), generation(object))),
             public: balancer["hostname"].as_str().or(balancer["ip"].as_str()).map(Into::into).or(node_ports),
         })
     }

@@ -24,6 +24,7 @@ pub struct Offer {
     pub allocatable: Resources,
     pub architecture: Arc<str>,
     pub version: Arc<str>,
+    pub features: Vec<Arc<str>>,
 }
 
 impl RemoteNode {
@@ -38,6 +39,7 @@ impl RemoteNode {
                 allocatable: Resources::read(&status["allocatable"]),
                 architecture: status["nodeInfo"]["architecture"].text().into(),
                 version: status["nodeInfo"]["kubeletVersion"].text().into(),
+                features: status["declaredFeatures"].items().iter().map(|it| it.text().into()).collect(),
             },
             is_open: is_chosen && is_ready && tolerations::admits(&object["spec"], &remote.tolerations),
             membership: Membership::read(config, object, is_ready).filter(|_| is_chosen),

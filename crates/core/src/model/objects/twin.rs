@@ -56,6 +56,8 @@ pub struct Twin {
     pub seconds_used: u64,
     pub synced: Arc<str>,
     pub sized: Arc<str>,
+    /// Whether its kubelet is yet to see its latest spec.
+    pub unobserved: bool,
     /// The remote node that it is on.
     pub node: Option<Arc<str>>,
     /// Until then, the one that keeps room for it.
@@ -102,6 +104,9 @@ impl Twin {
             seconds_used: annotations[marks::SECONDS_USED].text().parse().unwrap_or(0),
             synced: annotations[marks::SYNCED].text().into(),
             sized: annotations[marks::SIZED].text().into(),
+            unobserved: status["observedGeneration"]
+                .as_u64()
+                .is_some_and(|it| Some(it) < metadata["generation"].as_u64()),
             node: spec["nodeName"].as_str().map(Into::into),
             nominated: status["nominatedNodeName"]
                 .as_str()

@@ -8,7 +8,6 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::preflight;
 use crate::api::{Failure, Json, Side, Timestamp, condition_of, holds, marks, name_of};
 use crate::network::IpNet;
 
@@ -167,7 +166,7 @@ pub fn node(node: &Value, has_leader: bool) -> Check {
 }
 
 /// `outcome` is that of a request to the port by way of home's API server.
-pub fn port(node: &Value, home_version: &str, outcome: Result<(), &Failure>) -> Check {
+pub fn port(node: &Value, outcome: Result<(), &Failure>) -> Check {
     let status = &node["status"];
     let port = &status["daemonEndpoints"]["kubeletEndpoint"]["Port"];
     let address = format!("{}:{port}", status["addresses"][0]["address"].text());
@@ -191,7 +190,7 @@ pub fn port(node: &Value, home_version: &str, outcome: Result<(), &Failure>) -> 
         Err(failure) => Check::fail(
             "kubelet port",
             format!("home's API server gets no answer from {address}: {failure}"),
-            preflight::caution(home_version).map_or(usual, Into::into),
+            usual,
         ),
     }
 }

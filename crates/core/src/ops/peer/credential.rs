@@ -41,12 +41,13 @@ impl Credential {
     }
 }
 
-fn authority(seen: &Seen) -> Go<&str> {
-    Ok(seen.get(Remote, Kind::ConfigMap, &Key::new("kube-system", "kube-root-ca.crt"))?["data"]["ca.crt"]
-        .text())
-}
-
 impl Peering {
+    fn authority<'a>(&self, seen: &'a Seen) -> Go<&'a str> {
+        let namespace = self.order.config.layout.only().map_or("kube-system", |only| only);
+        Ok(seen.get(Remote, Kind::ConfigMap, &Key::new(namespace, "kube-root-ca.crt"))?["data"]["ca.crt"]
+            .text())
+    }
+
     /// Goes on once the remote refuses the agent's identity what lies outside its own namespaces.
     pub(super) fn verify_guard(&mut self, seen: &Seen) -> Go {
         let Key { namespace, name } = installed::agent_account(&self.order.config);
@@ -65,7 +66,7 @@ impl Peering {
 
     /// Oldest first.
     pub(super) fn anchors<'a>(&self, seen: &'a Seen) -> Go<Vec<&'a Value>> {
-        let namespace = installed::remote_name(&self.order.config);
+        let namespace = installed::remote_namespace(&self.order.config);
         let secrets = seen.list_in(Remote, Kind::Secret, &namespace, self.ours(Remote).metadata())?;
         let mut anchors: Vec<_> =
             secrets.iter().filter(|secret| name_of(secret).starts_with(ANCHOR)).collect();
@@ -79,7 +80,12 @@ impl Peering {
         let is_local = host == "localhost"
             || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback() || ip.is_unspecified());
         if is_local && server.is_none() {
-            let slice = seen.get(Remote, Kind::EndpointSlice, &home_endpoints())?;
+            let read = Request::get(Remote, Kind::EndpointSlice, &home_endpoints());
+            let slice = match &earlier {
+                _ if !seen.is_forbidden(read.clone())? => seen.read(read)?,
+                Some(earlier) => return Ok(earlier.clone()),
+                None => &Value::Null,
+            };
             let port = slice["ports"][0]["port"].as_u64().and_then(|port| port.try_into().ok());
             let advertised = slice["endpoints"][0]["addresses"][0].as_str().map(String::from).zip(port);
             let unreachable = format!("home's pods cannot reach the remote at {host}; pass --remote-server");
@@ -92,7 +98,7 @@ impl Peering {
         // The agent always verifies the server, even if the operator's kubeconfig does not.
         let is_insecure = !entry.remove("insecure-skip-tls-verify").is_null();
         if entry[AUTHORITY].is_null() && (is_insecure || server.is_some()) {
-            entry.set(AUTHORITY, STANDARD.encode(authority(seen)?));
+            entry.set(AUTHORITY, STANDARD.encode(self.authority(seen)?));
         }
         // An address that was given once holds until another is.
         let holds = |earlier: &Value| {
@@ -113,7 +119,7 @@ impl Peering {
         };
         let dials = !seen.get(Remote, Kind::Deployment, &docks::dialler(config))?.is_null();
         let cluster = match dials {
-            true => docks::cluster(&self.dock(), authority(seen)?),
+            true => docks::cluster(&self.dock(), self.authority(seen)?),
             false => self.way(seen, peering::stored_cluster(stored))?,
         };
         let create = peering::anchor(config, *random);

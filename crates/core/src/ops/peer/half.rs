@@ -42,6 +42,10 @@ impl Peering {
             shares: settings.is_some(),
             dials: manifests.iter().find_map(docks::dialled).map(Into::into),
         };
+        let layout = flag("--layout=").unwrap_or("");
+        if layout.strip_prefix("single:").is_some_and(|only| only != self.order.config.layout.within()) {
+            return Err(format!("pass --layout {layout}, since it also says where the remote's half goes"));
+        }
         let has = |part| manifests.iter().any(|object| component(object) == part);
         let is_keyed =
             self.order.credential.as_ref().filter(|_| side == Side::Home).map(|it| it.link_key.is_some());

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::{Peering, Stage};
 use crate::api::Side::{Home, Remote};
 use crate::api::{Json, Key, Kind, Meta, Request, Side, annotation, is_terminating, marks, name_of};
+use crate::config::Layout;
 use crate::model::HomePod;
 use crate::naming::installed::POD_SECURITY;
 use crate::naming::pools;
@@ -31,9 +32,10 @@ impl Peering {
 
     pub(super) fn check(&mut self, seen: &Seen) -> Go {
         let (order, [home, remote]) = (&self.order, self.order.sides);
-        let (node, home_id) = (&order.config.node, &*order.config.home_id);
+        let (node, home_id, within) =
+            (&order.config.node, &*order.config.home_id, order.config.layout.within());
         if !home {
-            require(seen.id(Remote, "")? != home_id, || {
+            require(seen.id(Remote, within)? != home_id, || {
                 "that is home itself; use the remote's kubeconfig".into()
             })?;
             if order.has_file {
@@ -43,11 +45,16 @@ impl Peering {
             return self.then(Stage::Say("No credential is written; pass --credential FILE for one.".into()));
         }
         let findings = |side| {
-            Ok(Findings {
-                id: seen.id(side, "")?.into(),
-                node: seen.read(find_node(side, node))?["items"][0].clone(),
-            })
+            let sees_nodes = side == Home || within.is_empty();
+            let nodes = if sees_nodes { seen.read(find_node(side, node))? } else { &Value::Null };
+            Ok(Findings { id: seen.id(side, within)?.into(), node: nodes["items"][0].clone() })
         };
+        let known = findings(Home)?.node;
+        require(known.is_null() || Layout::of(&known).within() == within, || {
+            format!(
+                "node {node} cannot change to or from the layout single, nor to another namespace; unpeer it first"
+            )
+        })?;
         let there = remote.then(|| findings(Remote)).transpose()?;
         judge(node, &findings(Home)?, there.as_ref()).map_err(|mistake| Step::Refuse(mistake.to_string()))?;
         require(!node.contains(pools::INFIX) || !findings(Home)?.node.is_null(), || {

@@ -8,6 +8,7 @@ mod install;
 mod network;
 mod progress;
 mod sharing;
+mod single;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -97,6 +98,8 @@ pub struct Peering {
     is_untold: bool,
     /// Whether home has an agent besides this peering's.
     has_company: bool,
+    /// The value `remote.rights`, if this run has looked at what the owner of the one namespace may do.
+    rights: Option<&'static str>,
     /// The UIDs of the relays that were there when the keys had been changed.
     exposed: Option<Vec<Arc<str>>>,
 }
@@ -109,6 +112,7 @@ impl Peering {
         let agenda = chosen([
             (sees_home, Stage::Plan(Self::locate)),
             (changes, Stage::Plan(Self::check)),
+            (changes && remote, Stage::Plan(Self::find_rights)),
             (renders(Home) && changes, Stage::Plan(Self::find_company)),
             (renders(Remote) && changes, Stage::Recall(Remote)),
             (renders(Remote), Stage::Render(Remote)),
@@ -118,8 +122,8 @@ impl Peering {
         ]);
         let namespace = order.namespace.clone().unwrap_or(installed::HOME_NAMESPACE.into());
         let found = [None, (home && remote && changes).then(|| dial_home::TRIAL.into())];
-        let (halves, range, is_untold, has_company, exposed) = Default::default();
-        Self { order, agenda, namespace, halves, found, range, is_untold, has_company, exposed }
+        let (halves, range, is_untold, has_company, rights, exposed) = Default::default();
+        Self { order, agenda, namespace, halves, found, range, is_untold, has_company, rights, exposed }
     }
 
     /// All that is to be done, now that it is known what the halves hold.
@@ -129,21 +133,22 @@ impl Peering {
         let Order { sides: [home, remote], rotate, revoke_now, .. } = self.order;
         let (installs, has_gateways) = (!self.order.credential_only, self.half(Home).range.is_some());
         let (waits, revokes, shares) = (self.waits(), remote && revoke_now, self.half(Home).shares);
+        let is_single = self.order.config.is_single();
         // With two owners, the agent cannot have the new one before this run has ended.
         let is_undelivered = !home && rotate && !revoke_now;
         let links_stay = format!(
             "Links that were made with the earlier keys stay up. Once the agent has the new credential, end them on the remote: \
              kubectl delete pod -n {} -l '{COMPONENT} in (relay,capture)' --grace-period=5",
-            installed::remote_name(&self.order.config)
+            installed::remote_namespace(&self.order.config)
         );
         let credentials_stay = "Earlier credentials stay valid. Once home has the new one, run this again without --rotate to revoke them.";
         self.agenda = chosen([
             (has_gateways, Plan(Self::suggest_range)),
             (has_gateways, Plan(Self::check_range)),
-            (remote && installs, Plan(|peering, seen| peering.make_namespace(seen, Remote))),
+            (remote && installs && !is_single, Plan(|peering, seen| peering.make_namespace(seen, Remote))),
             (remote && installs, Install(Remote)),
             (remote && installs, Plan(Self::find_direct)),
-            (remote, Plan(Self::verify_guard)),
+            (remote && !is_single, Plan(Self::verify_guard)),
             (remote, Plan(Self::issue)),
             (remote, Plan(Self::key_diallers)),
             (home, Plan(|peering, seen| peering.make_namespace(seen, Home))),
@@ -201,7 +206,7 @@ impl Peering {
         let config = &self.order.config;
         let (name, namespace, found) = match side {
             Home => (installed::home_name(&config.node), self.namespace.clone(), "network.direct.found"),
-            Remote => (installed::remote_name(config), installed::remote_name(config), "dialHome.found"),
+            Remote => (installed::remote_name(config), installed::remote_namespace(config), "dialHome.found"),
         };
         let own = [
             ("side", side.to_string()),
@@ -209,7 +214,8 @@ impl Peering {
             ("homeId", config.home_id.to_string()),
         ];
         let found = self.found[side as usize].clone().map(|address| (found, address));
-        let fixed = own.into_iter().chain(self.order.values.clone()).chain(found).collect();
+        let rights = self.rights.map(|rights| ("remote.rights", rights.into()));
+        let fixed = own.into_iter().chain(self.order.values.clone()).chain(found).chain(rights).collect();
         let range = self.range.filter(|_| side == Home);
         let mut suggested =
             range.map_or(json!({}), |range| json!({"network": {"podRange": range.to_string()}}));

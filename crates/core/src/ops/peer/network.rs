@@ -61,13 +61,15 @@ impl Peering {
 
     /// The direct path can be done without, if the remote is slow to give it an address.
     pub(super) fn find_direct(&mut self, seen: &Seen) -> Go {
-        let key = Key::new(installed::remote_name(&self.order.config), direct::SERVICE);
+        let key = Key::new(installed::remote_namespace(&self.order.config), direct::SERVICE);
         let service = seen.get(Remote, Kind::Service, &key)?;
         if service.is_null() {
             return Ok(());
         }
+        // The owner of one namespace may not list nodes, and a load balancer needs none.
+        let nodes = seen.outcome(&Request::list(Remote, Kind::Node, "", Query::default()))?;
         self.found[Home as usize] =
-            direct::address(service, seen.list(Remote, Kind::Node, Query::default())?);
+            direct::address(service, nodes.as_ref().map_or(&[], |it| it["items"].items()));
         let note = match &self.found[Home as usize] {
             Some(_) if self.order.sides[Home as usize] => return Ok(()),
             Some(address) => {
@@ -87,8 +89,12 @@ impl Peering {
     pub(super) fn end_links(&mut self, seen: &Seen) -> Go {
         let remedy = "links that were made with the earlier keys are still up; see `holdfast doctor`, and run this again";
         let Some(succession) = self.acknowledged(seen, "change the keys", remedy)? else { return Ok(()) };
-        let pods =
-            seen.list_in(Remote, Kind::Pod, &installed::remote_name(&self.order.config), Query::default())?;
+        let pods = seen.list_in(
+            Remote,
+            Kind::Pod,
+            &installed::remote_namespace(&self.order.config),
+            self.ours(Remote),
+        )?;
         let exposed =
             self.exposed.get_or_insert_with(|| pods.iter().map(|pod| Meta::read(pod).uid).collect());
         let left = pods.iter().filter(|pod| exposed.contains(&Meta::read(pod).uid));
@@ -142,6 +148,6 @@ impl Peering {
 
     /// The agent would do this too, a little later.
     pub(super) fn retire_forwarder(&mut self, seen: &Seen) -> Go {
-        forwarder::retire(seen, &self.order.config.node, &installed::remote_name(&self.order.config))
+        forwarder::retire(seen, &self.order.config.node, &installed::remote_namespace(&self.order.config))
     }
 }

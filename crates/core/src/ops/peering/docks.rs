@@ -12,7 +12,7 @@ use super::keys::Pair;
 use crate::api::{Json, Key, Kind, Request, Side, marks, name_of, short_hash};
 use crate::config::Config;
 use crate::model::Token;
-use crate::naming::installed::{home_name, remote_name};
+use crate::naming::installed::{home_name, remote_namespace};
 use crate::ops::plan::merge;
 
 /// A dock's ports. The first is for diallers, and the others for home's own pods.
@@ -28,7 +28,7 @@ pub fn dock(namespace: &str, node: &str) -> Key {
 
 /// The diallers' Deployment and their Secret.
 pub fn dialler(config: &Config) -> Key {
-    Key::new(remote_name(config), "dialler")
+    Key::new(remote_namespace(config), "dialler")
 }
 
 /// The remote's API server, as home's pods reach it.

@@ -65,7 +65,12 @@ pub fn among(deployments: &[Value]) -> Option<&Value> {
 
 /// Removes it once relays answer in its place, since it knows only the Services that have a copy.
 pub fn retire(seen: &Seen, node: &str, namespace: &str) -> Go {
-    let deployments = seen.list_in(Side::Remote, Kind::Deployment, namespace, Query::default())?;
+    let deployments = seen.list_in(
+        Side::Remote,
+        Kind::Deployment,
+        namespace,
+        Query::default().with_label(crate::api::marks::PEERING),
+    )?;
     if among(deployments).is_none() {
         return Ok(());
     }

@@ -19,7 +19,7 @@ use serde_json::{Value, json};
 use crate::api::{Json, Key, Kind, Request, Side, Verb, marks};
 use crate::config::Config;
 use crate::model::stored_text;
-use crate::naming::installed::{ANCHOR, remote_name};
+use crate::naming::installed::{ANCHOR, remote_namespace};
 use crate::ops::plan::merge;
 
 /// An outage longer than this needs a new `holdfast peer`. A cluster may grant less.
@@ -47,7 +47,7 @@ pub fn store_token(secret: &Value, answer: &Value) -> Request {
 
 /// Makes a new anchor. Its name is secret, so that a thief cannot move a stolen token over to it.
 pub fn anchor(config: &Config, random: u128) -> Request {
-    let key = Key::new(remote_name(config), format!("{ANCHOR}{random:032x}"));
+    let key = Key::new(remote_namespace(config), format!("{ANCHOR}{random:032x}"));
     let secret = json!({"metadata": {"labels": {marks::PEERING: config.suffix()}}});
     Request::create(Side::Remote, Kind::Secret, &key, secret)
 }

@@ -9,7 +9,7 @@ use crate::model::stored_text;
 use crate::naming::installed::{self, COMPONENT};
 
 /// Its Helm release, its Deployment and its service account. No peering's names can be this.
-pub const NAME: &str = "holdfast";
+pub const NAME: &str = crate::naming::installed::SHARED_AGENT;
 
 /// Of every agent's Deployment and pods, and of the ConfigMaps that take their place.
 pub fn agents() -> Query {

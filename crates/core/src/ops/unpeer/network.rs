@@ -7,7 +7,7 @@ use super::parts::{delete, installed};
 use super::scene::Scene;
 use crate::api::{Json, Key, Kind, Meta, Query, Side, Timestamp, label, marks};
 use crate::model::{Mode, is_available};
-use crate::naming::installed::{COMPONENT, remote_name};
+use crate::naming::installed::{COMPONENT, remote_namespace};
 use crate::naming::{DNS_SERVICE, installed};
 use crate::ops::peering::forwarder;
 use crate::ops::plan::{Go, wait, write};
@@ -19,7 +19,7 @@ fn parts<'a>(scene: &Scene<'a>, side: Side, kind: Kind, component: &str) -> Go<V
 }
 
 fn on_remote<'a>(scene: &Scene<'a>, kind: Kind, name: &str) -> Go<&'a Value> {
-    let key = Key::new(remote_name(&scene.config), name);
+    let key = Key::new(remote_namespace(&scene.config), name);
     let is_there = installed(scene, Side::Remote, kind)?.iter().any(|object| Meta::read(object).key == key);
     if is_there { scene.seen.get(Side::Remote, kind, &key) } else { Ok(&Value::Null) }
 }

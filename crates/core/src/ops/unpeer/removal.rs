@@ -60,7 +60,8 @@ fn is_dns(object: &Value) -> bool {
 }
 
 pub fn uninstall(scene: &Scene, word: &Word, side: Side) -> Go {
-    for role in installed(scene, side, Kind::ClusterRole)? {
+    let is_within = side == Side::Remote && scene.config.is_single();
+    for role in installed(scene, side, if is_within { Kind::Role } else { Kind::ClusterRole })? {
         let Some((release, _)) = installed::release_of(role) else { continue };
         let revisions = scene.seen.list(side, Kind::Secret, Query::revisions_of(release))?.iter();
         let present = revisions.filter(|secret| !is_terminating(secret));
@@ -97,9 +98,14 @@ fn own_namespace<'a>(scene: &Scene<'a>, side: Side) -> Go<Option<&'a Value>> {
 pub fn plan_uninstall(scene: &Scene, plan: &mut Preview) -> Go {
     let name = remote_name(&scene.config);
     if network::is_dns_used(scene)? {
+        let what = scene
+            .config
+            .layout
+            .only()
+            .map_or(format!("namespace {name}"), |only| format!("-n {only} deployment/dns service/dns"));
         plan.leftovers.push(format!(
             "on the remote, `holdfast dns`, the only name server of the pods that stay. Once they have been replaced: \
-             kubectl delete namespace {name}"
+             kubectl delete {what}"
         ));
     } else if own_namespace(scene, Side::Remote)?.is_some() {
         let mut inventory = scene.seen.inventory(&name, Query::default())?;
@@ -216,7 +222,13 @@ pub fn leave_to_owner(scene: &Scene, plan: &mut Preview) {
 
 pub fn remote_half(scene: &Scene) -> String {
     let name = remote_name(&scene.config);
-    format!(
-        "on the remote, if `holdfast peer` ran there: helm uninstall -n {name} {name} && kubectl delete namespace {name}"
-    )
+    let rest = match scene.config.layout.only() {
+        Some(only) => format!(
+            "{only} {name} && kubectl delete -n {only} deployments,services,secrets -l {}={}",
+            marks::PEERING,
+            scene.config.suffix()
+        ),
+        None => format!("{name} {name} && kubectl delete namespace {name}"),
+    };
+    format!("on the remote, if `holdfast peer` ran there: helm uninstall -n {rest}")
 }

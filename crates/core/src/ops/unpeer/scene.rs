@@ -55,7 +55,7 @@ pub struct Scene<'a> {
     /// Only its identity is the agent's.
     pub config: Config,
     pub node: Node,
-    /// Whether the credential for the remote is the chart's, which reaches only the agent's own namespaces.
+    /// Whether the credential for the remote is the agent's, which reaches only its own namespaces and cannot uninstall.
     pub confined: bool,
     /// Read before the pods, so that the pod of each is among those unless it is gone.
     pub twins: Vec<Whole<'a, Twin>>,
@@ -91,8 +91,12 @@ impl<'a> Scene<'a> {
                 )));
             }
             let everywhere = Request::list(Side::Remote, Kind::Pod, "", scene.marked());
-            scene.confined =
-                order.mode == Mode::Drain && !scene.config.is_single() && seen.is_forbidden(everywhere)?;
+            scene.confined = match scene.config.layout.only() {
+                Some(only) => {
+                    seen.is_forbidden(Request::list(Side::Remote, Kind::Role, only, scene.marked()))?
+                }
+                None => order.mode == Mode::Drain && seen.is_forbidden(everywhere)?,
+            };
             let objects: Vec<&Value> = scene.ours(Kind::Pod)?.collect();
             let twins = seen.twins.get_or_init(|| objects.iter().map(|object| Twin::read(object)).collect());
             let whole = |(twin, object): (&'a Option<Twin>, _)| Some(Whole::new(twin.as_ref()?, object));
@@ -142,7 +146,7 @@ impl<'a> Scene<'a> {
 
     /// Where on the remote to look for what is ours. No name means everywhere.
     fn reach(&self) -> Go<Vec<&str>> {
-        if !self.confined {
+        if !self.confined || self.config.is_single() {
             return Ok(vec![self.config.layout.within()]);
         }
         let open = self.ours(Kind::Namespace)?.filter(|place| !is_terminating(place));

@@ -295,7 +295,7 @@ pub fn template(scene: &Scene, workload: &Workload, original: &Value) -> Go<Valu
             use_remote_class(scene, claim)?;
         }
     }
-    let mut passed_on = metadata::passed_on(&original["metadata"]);
+    let mut passed_on = metadata::passed_on(original);
     let mut kept = json!({});
     ["labels", "annotations"].into_iter().for_each(|map| kept.set(map, passed_on.remove(map)));
     Ok(json!({"metadata": kept, "spec": spec}))

@@ -10,8 +10,10 @@ pub mod dropped;
 mod ingress;
 mod listed;
 mod policy;
+mod route;
 mod service;
 pub mod signpost;
+mod status;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -29,6 +31,7 @@ use crate::config::Config;
 use crate::engine::{Flow, Group, Halt, Note, Turn};
 use crate::model::{
     CopyId, Dependency, HomePod, OnCluster, Original, Owner, Reflected, Reflection, ReflectionId, Supply,
+    is_gateway_api,
 };
 use crate::naming::{BRIDGE, MANAGER, SERVICE_NAME, SIGNPOST};
 use crate::proof::Proof;
@@ -180,7 +183,14 @@ fn is_public_beside_relays(world: &OnCluster, service: &Original) -> Flow<bool> 
     }
     let ingresses = world.home.known_originals(Kind::Ingress)?.in_namespace(&key.namespace);
     let mut exposed = ingresses.filter(|it| it.crosses(world.config, Kind::Ingress));
-    Ok(service.exposed || exposed.any(|it| ingress::leads_to(&it.content.unpack(), &key.name)))
+    let mut is_public =
+        service.exposed || exposed.any(|it| ingress::leads_to(&it.content.unpack(), &key.name));
+    for kind in world.config.listed.iter().filter(|kind| is_gateway_api(**kind)) {
+        let mut routes =
+            world.home.known_originals(*kind)?.values().filter(|it| it.crosses(world.config, *kind));
+        is_public |= routes.any(|it| route::leads_to(&it.meta.key, &it.content.unpack(), key));
+    }
+    Ok(is_public)
 }
 
 /// The content of the copy, and how it falls short of the original.
@@ -202,6 +212,7 @@ fn translate(
             ingress::translate(world.config, &id.home, &mut content);
             None
         }
+        kind if is_gateway_api(kind) => route::translate(world, &id.home, &mut content).map(|()| None)?,
         Kind::PodDisruptionBudget => budget::translate(world, original, &mut content).map(|()| None)?,
         _ => None,
     };
@@ -266,7 +277,7 @@ fn reflect(
     let was_sent = copy.synced.contains(&digest) && is_same_source;
     let is_current = was_sent && copy.passed_on == fingerprint(&passed_on);
     if is_current && (is_intact(id.kind, &held, &wanted) || !turn.held_for(&copy.meta, DRIFT_PAUSE)) {
-        return Ok(Supply::Ready);
+        return status::bring_home(world.config, turn, id.kind, original, copy).map(|()| Supply::Ready);
     }
     service::keep_balancer_class(&held, &mut wanted);
     let mut patch = merge_diff(&held, &wanted).unwrap_or_default();

@@ -2,6 +2,7 @@
 
 mod audit;
 mod checks;
+mod desk;
 mod layout;
 mod objects;
 mod pair;
@@ -14,6 +15,7 @@ mod waits;
 
 pub use audit::*;
 pub use checks::*;
+pub use desk::*;
 pub use layout::*;
 pub use objects::*;
 pub use pair::*;

@@ -74,3 +74,27 @@ pub async fn add_webhook(home: &Cluster, node: &str, port: u16, more: Value) -> 
     home.api().create(&format!("{ADMISSION}/mutatingwebhookconfigurations"), &configuration).await?;
     Ok(["--policies".into(), format!("--webhook={node}"), format!("--webhook-listen=127.0.0.1:{port}")])
 }
+
+/// Has the API server apply a JSON patch, written in CEL, to a core resource when `condition` holds. It takes
+/// effect after a moment, and needs `ClusterSpec::mutating_policies`.
+pub async fn add_mutation(
+    cluster: &Cluster,
+    name: &str,
+    (resource, operation): (&str, &str),
+    condition: &str,
+    patch: &str,
+) -> Result<()> {
+    let rule =
+        json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": [operation], "resources": [resource]});
+    let policy = json!({
+        "matchConstraints": {"resourceRules": [rule]}, "matchConditions": [{"name": "chosen", "expression": condition}],
+        "reinvocationPolicy": "Never", "mutations": [{"patchType": "JSONPatch", "jsonPatch": {"expression": patch}}],
+    });
+    for (kind, spec) in [("policies", policy), ("policybindings", json!({"policyName": name}))] {
+        cluster
+            .api()
+            .create(&format!("{ADMISSION}beta1/mutatingadmission{kind}"), &object(name, spec))
+            .await?;
+    }
+    Ok(())
+}

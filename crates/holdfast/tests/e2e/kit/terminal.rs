@@ -83,7 +83,7 @@ pub async fn pack_program(program: &Path, image: &str, archive: PathBuf) -> Resu
 }
 
 pub struct Terminal {
-    path: OsString,
+    pub(super) path: OsString,
     dir: PathBuf,
     kubeconfig: PathBuf,
     /// Words that stand for files.

@@ -51,7 +51,7 @@ pub async fn serves_as_well(rig: &Rig) -> Result<()> {
     works().await?;
 
     // Both, since either may carry everything.
-    let docks = until_all_ready(home, &parts("dock"), 2).await?;
+    let docks = until_all_ready(home, &all_parts("dock"), 2).await?;
     tokio::try_join!(kill(home, &docks[0]), kill(home, &docks[1]))?;
     works().await?;
     tokio::try_join!(
@@ -59,7 +59,7 @@ pub async fn serves_as_well(rig: &Rig) -> Result<()> {
         untouched(remote, std::slice::from_ref(&twin), A_WHILE)
     )?;
 
-    until_all_ready(home, &parts("dock"), 2).await?;
+    until_all_ready(home, &all_parts("dock"), 2).await?;
     // Only the agent can tell of the diallers, and it may still be linking again.
     until_true("doctor to name the docks and the diallers", async || {
         let checks = rig.terminal.attempt("doctor").await?.out;

@@ -16,7 +16,7 @@ use crate::kit::*;
 
 /// Until both relays take calls from twins, and everyone serves both sides.
 async fn until_whole(rig: &Rig, four: &Four) -> Result<Vec<Value>> {
-    let relays = until_all_ready(&rig.pair.remote, &parts("relay"), 2).await?;
+    let relays = until_all_ready(&rig.pair.remote, &all_parts("relay"), 2).await?;
     tokio::try_join!(
         until_served_by(&four.home[0], "all", &EVERYONE),
         until_served_by(&four.twins[0], "all", &EVERYONE)
@@ -91,7 +91,7 @@ async fn go_on_apart(rig: &Rig, four: &Four) -> Result<()> {
 /// Turning the direct path on replaces the gateways, and the annotation replaces the relays.
 pub async fn the_path_changes(rig: &Rig, four: &Four) -> Result<()> {
     let Pair { home, remote, .. } = &rig.pair;
-    let (relays, gateways) = (until_whole(rig, four).await?, home.api().list(&parts("gateway")).await?);
+    let (relays, gateways) = (until_whole(rig, four).await?, home.api().list(&all_parts("gateway")).await?);
     let mut calls = four.calls(4).await?;
     let ways = four.crossings().map(async |(from, to)| anyhow::Ok((from, from.way_to(to).await?)));
     let ways = try_join_all(ways).await?;
@@ -118,7 +118,7 @@ pub async fn the_path_changes(rig: &Rig, four: &Four) -> Result<()> {
 }
 
 async fn replaced(cluster: &Cluster, component: &str, old: &[Value]) -> Result<Value> {
-    until(cluster, &parts(component), |list| {
+    until(cluster, &all_parts(component), |list| {
         let staying: Vec<_> = list["items"].items().iter().filter(|pod| !is_terminating(pod)).collect();
         let new = |pod: &&Value| is_ready(pod) && old.iter().all(|old| uid(old) != uid(pod));
         staying.len() == old.len() && staying.iter().all(new)

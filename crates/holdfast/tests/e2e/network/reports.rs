@@ -25,7 +25,7 @@ fn sample(page: &str, series: &str) -> Result<f64> {
 
 pub async fn show_links_traffic_and_refusals(rig: &Rig, four: &Four) -> Result<()> {
     let (Pair { home, remote, .. }, caller, twin) = (&rig.pair, &four.home[0], &four.twins[0]);
-    let gateways = until_all_ready(home, &parts("gateway"), 2).await?;
+    let gateways = until_all_ready(home, &all_parts("gateway"), 2).await?;
     let gateway = gateways.iter().find(|pod| node_of(pod) == FIRST).context("no gateway")?;
     let inside = home.container(gateway).await?;
     let ask = async |path| fetch(&inside, "127.0.0.1", path).await;
@@ -65,7 +65,7 @@ pub async fn show_links_traffic_and_refusals(rig: &Rig, four: &Four) -> Result<(
     ensure!(sample(&ask("/metrics").await?, r#"refusals_total{kind="refused"}"#)? > 0.0);
     // Either relay may have carried the call.
     let mut sent = 0.0;
-    for relay in until_all_ready(remote, &parts("relay"), 2).await? {
+    for relay in until_all_ready(remote, &all_parts("relay"), 2).await? {
         let page = fetch(&remote.container(&relay).await?, "127.0.0.1", "/metrics").await?;
         sent += sample(&page, r#"bytes_total{direction="sent"}"#)?;
     }

@@ -103,7 +103,7 @@ impl Rig {
 }
 
 /// The path of the agents, the gateways or the relays.
-pub fn parts(component: &str) -> String {
+pub fn all_parts(component: &str) -> String {
     format!("/api/v1/pods?labelSelector=app.kubernetes.io%2Fcomponent%3D{component}")
 }
 

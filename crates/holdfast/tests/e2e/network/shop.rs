@@ -140,7 +140,7 @@ async fn kill_agents(rig: &Rig) -> Result<()> {
         (leader, killed) = eventually(PATIENCE, "another agent to lead", || async {
             let lease = home.api().require(&lease).await?;
             let (holder, agents) =
-                (lease["spec"]["holderIdentity"].text(), home.api().list(&parts("agent")).await?);
+                (lease["spec"]["holderIdentity"].text(), home.api().list(&all_parts("agent")).await?);
             let leads =
                 |pod: &Value| holder != killed && holder.split('/').next() == pod["status"]["podIP"].as_str();
             Ok((agents.into_iter().find(leads).context(lease.to_string())?, holder.into()))
@@ -148,5 +148,5 @@ async fn kill_agents(rig: &Rig) -> Result<()> {
         .await?;
         kill(home, &leader).await?;
     }
-    until_all_ready(home, &parts("agent"), 2).await.map(drop)
+    until_all_ready(home, &all_parts("agent"), 2).await.map(drop)
 }

@@ -9,7 +9,6 @@ use holdfast_lab::{AuditEntry, ClusterSpec, Run, SimNodeSpec};
 use serde_json::json;
 
 use super::{GPU, with_gpus};
-use crate::ahead::peering::desk::job;
 use crate::kit::*;
 
 #[tokio::test(flavor = "multi_thread")]

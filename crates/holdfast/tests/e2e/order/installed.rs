@@ -8,7 +8,6 @@ use holdfast_lab::{Cluster, ClusterSpec, Route, SimNodeSpec, eventually, real_no
 use serde_json::{Value, json};
 
 use super::{GPU, pools, sharing, with_gpus};
-use crate::ahead::peering::desk::*;
 use crate::kit::*;
 
 const HOME: &str = "home-node-1";

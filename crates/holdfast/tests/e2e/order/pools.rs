@@ -8,7 +8,6 @@ use serde_json::{Value, json};
 use super::GPU;
 use super::installed::{answer, bare};
 use super::sharing::is_unchanged;
-use crate::ahead::peering::desk::*;
 use crate::kit::*;
 
 const KARPENTER: &str = "karpenter.sh/nodepool";

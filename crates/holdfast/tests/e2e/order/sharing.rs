@@ -5,7 +5,6 @@ use holdfast_core::api::{Json, marks};
 use holdfast_lab::{Cluster, Route};
 use serde_json::{Value, json};
 
-use crate::ahead::peering::desk::*;
 use crate::kit::*;
 
 fn pinned(node: &str) -> Value {

@@ -5,7 +5,6 @@ use holdfast_core::model::Token;
 use holdfast_lab::{Api, DeleteOptions, Route, User, eventually};
 use serde_json::{Value, json};
 
-use super::desk::*;
 use crate::kit::*;
 
 /// For `remote.limits`. No other pod of the test requests any CPU.

@@ -7,7 +7,6 @@ use holdfast_core::naming::installed;
 use holdfast_core::ops::peering::{keys, range};
 use serde_json::Value;
 
-use super::desk::*;
 use crate::kit::*;
 
 const HOME_ID: &str = "0f0e0d0c-0b0a-4908-8706-050403020100";

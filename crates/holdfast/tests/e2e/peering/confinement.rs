@@ -7,7 +7,6 @@ use holdfast_core::naming::installed::POD_SECURITY;
 use holdfast_lab::{Api, Cluster, Method, Route, User};
 use serde_json::{Value, json};
 
-use super::desk::*;
 use super::network::GATEWAYS_SECRET;
 use crate::kit::*;
 

@@ -9,7 +9,6 @@ use holdfast_core::api::{Json, marks};
 use holdfast_lab::{Route, User, can_run, real_nodes_possible, throughout};
 use serde_json::{Value, json};
 
-use super::desk::*;
 use super::{confinement, looking, network};
 use crate::kit::*;
 

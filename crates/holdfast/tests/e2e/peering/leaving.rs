@@ -4,7 +4,6 @@ use anyhow::Result;
 use holdfast_core::api::marks;
 use serde_json::{Value, json};
 
-use super::desk::*;
 use crate::kit::*;
 
 /// Two pods of a Deployment on the virtual node, which may also run at home.

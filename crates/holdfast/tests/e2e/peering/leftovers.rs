@@ -8,7 +8,6 @@ use holdfast_core::naming::installed;
 use holdfast_lab::{Cluster, Process};
 use serde_json::{Value, json};
 
-use super::desk::*;
 use super::{looking, rotation};
 use crate::kit::*;
 

@@ -6,7 +6,6 @@ use holdfast_core::ops::checkup::health;
 use holdfast_lab::Cluster;
 use serde_json::{Value, json};
 
-use super::desk::*;
 use crate::kit::*;
 
 pub async fn at_a_healthy_node(desk: &Desk, shop: &Space<'_>, pod: &Value, twin: &Value) -> Result<()> {

@@ -3,7 +3,6 @@
 mod cap;
 mod chart;
 mod confinement;
-pub mod desk;
 mod installed;
 mod leaving;
 mod leftovers;

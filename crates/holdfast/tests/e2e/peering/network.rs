@@ -9,7 +9,6 @@ use holdfast_core::ops::peering::range;
 use holdfast_lab::{Method, Route, User, eventually};
 use serde_json::{Value, json};
 
-use super::desk::*;
 use crate::kit::*;
 
 pub const GATEWAYS_SECRET: &str = "/api/v1/namespaces/holdfast-system/secrets/holdfast-virtual-gateway";

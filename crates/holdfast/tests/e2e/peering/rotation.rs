@@ -6,7 +6,6 @@ use holdfast_core::naming::installed::ANCHOR;
 use holdfast_lab::{Route, User};
 use serde_json::Value;
 
-use super::desk::*;
 use crate::kit::*;
 
 /// `theirs` is the command of the remote's owner.

@@ -4,7 +4,6 @@ use anyhow::Result;
 use holdfast_lab::{Action, Process, Rule, SimNodeSpec, User};
 use serde_json::{Value, json};
 
-use super::desk::*;
 use crate::kit::*;
 
 async fn start(pair: &Pair, node: &str, flags: &[&str]) -> Result<Process> {

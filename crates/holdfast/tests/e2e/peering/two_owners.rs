@@ -7,7 +7,6 @@ use holdfast_core::api::{Json, marks};
 use holdfast_lab::{Component, can_run, eventually, real_nodes_possible};
 use serde_json::{Value, json};
 
-use super::desk::*;
 use super::{cap, network};
 use crate::kit::*;
 

@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use holdfast_core::api::Json;
-use holdfast_lab::{Cluster, ClusterSpec, IMAGE};
+use holdfast_lab::{Cluster, ClusterSpec, HELM_3, IMAGE, path_with};
 use serde_json::{Value, json};
 
-use crate::kit::*;
+use super::*;
 
 pub const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../charts/holdfast");
 pub const SYSTEM: &str = "holdfast-system";
@@ -36,6 +36,12 @@ impl Desk {
             ("$CHART", CHART.as_ref()),
         ];
         Ok(Self { terminal: Terminal::new(&pair.lab, pair.home.kubeconfig(), &words).await?, pair })
+    }
+
+    /// Types its commands with the oldest Helm that holdfast takes, not the newest.
+    pub async fn with_helm_3(mut self) -> Result<Self> {
+        self.terminal.path = path_with(HELM_3).await?;
+        Ok(self)
     }
 
     /// Two bare clusters with a real node each, which have the image of the binary under test.
