@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Error, Result, ensure};
+use anyhow::{Context, Error, Result, bail, ensure};
 use holdfast_core::Config;
-use holdfast_core::api::{Key, Kind, Side, parse_duration};
+use holdfast_core::api::{Failure, Key, Kind, Side, parse_duration};
 use holdfast_core::config::Layout;
 use holdfast_core::config::flags::{self, parse_node_name};
 use holdfast_core::naming::installed;
@@ -216,6 +216,12 @@ async fn order(args: &Args, home: Option<&Connection>, remote: Option<&Connectio
     };
     if let Some(remote) = remote {
         remote.keep_to(&layout);
+        if let (Err(refusal @ Failure::Refused(_)), None) =
+            (remote.ask(&remote.identify()).await, layout.only())
+        {
+            let why = holdfast_runtime::preflight::explain(remote, &refusal);
+            bail!("{why}. If you have only one namespace there, pass --layout single:NAMESPACE");
+        }
         identify(remote).await?;
     }
     let named = (args.layout.is_some() || layout.only().is_some()).then(|| ("layout", layout.to_string()));

@@ -18,7 +18,6 @@ use crate::audit::Audit;
 use crate::control_plane::{Component, ControlPlane};
 use crate::kubeconfig::{Route, User};
 use crate::lan::{Host, Lan, Network};
-use crate::netns;
 use crate::netns::Endpoint;
 use crate::ports::loopback;
 use crate::process::Process;
@@ -27,6 +26,7 @@ use crate::real::{Container, Enforcer, RealNode, real_nodes_possible};
 use crate::sim::{Ledger, SimNode, SimNodeSpec, Simulator};
 use crate::site::Site;
 use crate::spec::ClusterSpec;
+use crate::{metrics, netns, tunnel};
 
 /// A running cluster. Clones are handles to the same one, and it lasts as long as its lab.
 #[derive(Clone)]
@@ -66,6 +66,7 @@ impl Cluster {
         plane.write_kubeconfig(&plane.dir.join("inside.kubeconfig"), &User::admin(), plane.inside.addr)?;
         let simulator = Simulator::new(plane.site.clone(), plane.api.clone(), number, lan.ranges());
 
+        tunnel::configure(&plane)?;
         plane.start(Component::Etcd).await?;
         plane.start(Component::ApiServer).await?;
         let sim_nodes = (1..=plane.spec.sim_nodes)
@@ -82,6 +83,12 @@ impl Cluster {
             sim_nodes,
             real_nodes,
         )?;
+        if plane.spec.tunnel {
+            tunnel::start(&plane, &real_nodes)?;
+        }
+        if plane.spec.metrics_server {
+            metrics::start(&plane).await?;
+        }
         let api = User::admin().api(&plane.ca, plane.outside)?;
         let enforcer =
             plane.spec.network_policies.then(|| Enforcer::start(&plane, &real_nodes)).transpose()?;

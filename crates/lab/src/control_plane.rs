@@ -190,7 +190,7 @@ impl ControlPlane {
     /// It forwards nothing, so no name outside the cluster resolves.
     pub async fn start_dns(&self) -> Result<()> {
         let ip = self.inside.addr.ip();
-        let zone = "kubernetes cluster.local in-addr.arpa {\nkubeconfig inside.kubeconfig";
+        let zone = "kubernetes cluster.local in-addr.arpa {\npods insecure\nkubeconfig inside.kubeconfig";
         fs::write(
             self.dir.join("Corefile"),
             format!(".:53 {{\nbind {ip}\nerrors\n{zone} {}\nttl 1\n}}\n}}\n", self.spec.name),
@@ -266,7 +266,7 @@ impl ControlPlane {
              --authorization-mode=Node,RBAC --enable-admission-plugins=NodeRestriction --allow-privileged
              --service-account-key-file=tokens.pub --service-account-signing-key-file=tokens.key
              --kubelet-client-certificate=kubelet-client.crt --kubelet-client-key=kubelet-client.key
-             --kubelet-preferred-address-types=InternalIP
+             --kubelet-preferred-address-types=InternalIP,Hostname
              --audit-policy-file=audit-policy.json --audit-log-maxsize=1000000",
         ));
         if self.host.is_none() {

@@ -12,6 +12,7 @@ mod janitor;
 mod kubeconfig;
 mod lab;
 mod lan;
+mod metrics;
 mod netns;
 mod pki;
 mod ports;
@@ -22,6 +23,7 @@ mod sim;
 mod site;
 mod spec;
 mod task;
+mod tunnel;
 mod wait;
 
 pub use api::{Api, ApiError, DeleteOptions, Event, Reply};

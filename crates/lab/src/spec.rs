@@ -18,6 +18,8 @@ pub struct ClusterSpec {
     pub(crate) unreachable: bool,
     pub(crate) network_policies: bool,
     pub(crate) quick_restarts: bool,
+    pub(crate) tunnel: bool,
+    pub(crate) metrics_server: bool,
 }
 
 impl ClusterSpec {
@@ -112,6 +114,18 @@ impl ClusterSpec {
         self.quick_restarts = true;
         self.feature_gates.push("KubeletCrashLoopBackOffMax");
         self
+    }
+
+    /// Has the API server reach kubelets, pods and Services only through the first real node, by k3s's rules.
+    pub fn tunnel(mut self) -> Self {
+        self.tunnel = true;
+        self.apiserver_flag(crate::tunnel::FLAG)
+    }
+
+    /// Serves `metrics.k8s.io` from a stand-in for metrics-server. Implies [`Self::networked`].
+    pub fn metrics_server(mut self) -> Self {
+        self.metrics_server = true;
+        self.networked()
     }
 
     /// Puts the control plane in a namespace on the lab's network. Needs root.

@@ -334,9 +334,12 @@ impl Act {
                 }
             }
             Self::Unbind => {
-                for (key, _) in stage.remote.copied(Kind::RoleBinding) {
-                    stage.delete(remote, Kind::RoleBinding, &key, None);
-                    let is_inside = |watch: &Watch| watch.side == remote && watch.namespace == key.namespace;
+                let bindings = [home, remote].map(|side| {
+                    stage.server(side).copied(Kind::RoleBinding).into_iter().map(move |(key, _)| (side, key))
+                });
+                for (side, key) in bindings.into_iter().flatten() {
+                    stage.delete(side, Kind::RoleBinding, &key, None);
+                    let is_inside = |watch: &Watch| watch.side == side && watch.namespace == key.namespace;
                     for stream in stage.streams.iter_mut().filter(|stream| is_inside(&stream.watch)) {
                         stream.sever(Failure::refused("forbidden"));
                     }

@@ -325,7 +325,7 @@ impl Server {
         if patch["spec"]["ephemeralContainers"].items().iter().any(|one| !one["securityContext"].is_null()) {
             return refused("it violates the pod security level");
         }
-        let fixed = if how == Patch::Status { "spec" } else { "status" };
+        let fixed = if matches!(how, Patch::Status | Patch::Report(_)) { "spec" } else { "status" };
         if !patch[fixed].is_null() {
             new.set(fixed, old[fixed].clone());
         }

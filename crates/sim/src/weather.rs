@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use holdfast_core::Config;
-use holdfast_core::api::{Instant, Side};
+use holdfast_core::api::{Instant, Key, Side};
 use holdfast_core::config::{Layout, OnPartition, Readiness};
 use holdfast_core::model::{Class, Mode, Verdict};
 use strum::{IntoStaticStr, VariantArray, VariantNames};
@@ -131,7 +131,9 @@ impl Weather {
         if config.is_single() && random.bool() {
             holdfast_core::ops::tenant::configure(config);
         }
-        config.confined = (random.u8(..3) == 0 && !config.is_single()).then(|| "baseline".into());
+        let is_installed = random.u8(..3) == 0 && !config.tenant;
+        config.confined = (is_installed && !config.is_single()).then(|| "baseline".into());
+        config.secret_reader = is_installed.then(|| Key::new("system", "agent"));
         if self.machines {
             *config = Config::new(&config.node, &config.home_id);
             config.use_machines(crate::cloud::settings([1, 2, 3, 20][random.usize(..4)], random.usize(..3)));

@@ -13,13 +13,15 @@ const EVENTS_IN_FLIGHT: usize = 2;
 /// Beyond this, the oldest Events are dropped. The log still has them.
 const EVENTS_QUEUED: usize = 1000;
 
+const SOURCE: &str = "holdfast";
+
 #[derive(Clone, Default, Hash)]
 pub struct Wire {
     last_id: u64,
     pub outputs: Vec<Output>,
     events: VecDeque<Note>,
     /// The remote's Events, which yield to our own.
-    relayed: VecDeque<Note>,
+    relayed: VecDeque<(Note, &'static str)>,
     events_in_flight: BTreeSet<Id>,
 }
 
@@ -54,15 +56,16 @@ impl Wire {
         enqueue(&mut self.events, note);
     }
 
-    pub fn relay(&mut self, note: Note) {
-        enqueue(&mut self.relayed, note);
+    /// Tools find a pod's Events by their source, so a kubelet's keep it.
+    pub fn relay(&mut self, note: Note, is_kubelets: bool) {
+        enqueue(&mut self.relayed, (note, if is_kubelets { "kubelet" } else { SOURCE }));
     }
 
     /// Sends queued Events to home, once each: losing one is harmless.
     pub fn send_events(&mut self, node: &str, time: Timestamp) {
         while self.events_in_flight.len() < EVENTS_IN_FLIGHT
-            && let Some(Note { kind, about, warning, reason, message }) =
-                self.events.pop_front().or_else(|| self.relayed.pop_front())
+            && let Some((Note { kind, about, warning, reason, message }, source)) =
+                self.events.pop_front().map(|note| (note, SOURCE)).or_else(|| self.relayed.pop_front())
         {
             // `kubectl describe node` finds Events by the name in place of the UID, as kubelets write them.
             let (namespace, uid) = match kind {
@@ -79,7 +82,7 @@ impl Wire {
                 "type": if warning { "Warning" } else { "Normal" },
                 "reason": reason,
                 "message": clip(&message, 1024),
-                "source": {"component": "holdfast", "host": node},
+                "source": {"component": source, "host": node},
                 "firstTimestamp": time.json(), "lastTimestamp": time.json(), "count": 1,
             });
             let request = Request::create(Side::Home, Kind::Event, &Key::new(namespace, ""), event);
@@ -93,7 +96,7 @@ impl Wire {
     }
 }
 
-fn enqueue(queue: &mut VecDeque<Note>, note: Note) {
+fn enqueue<T>(queue: &mut VecDeque<T>, note: T) {
     if queue.len() == EVENTS_QUEUED {
         queue.pop_front();
     }

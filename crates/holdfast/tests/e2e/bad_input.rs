@@ -1,10 +1,12 @@
 //! A mistake at the start gives one clear message and changes nothing.
 
 use std::path::Path;
+use std::process::Command;
 
 use anyhow::{Result, ensure};
 use holdfast_core::ops::rbac::{HOME_RULES, REMOTE_RULES};
 use holdfast_lab::{Mode, Route, User, throughout};
+use serde_json::json;
 
 use crate::kit::*;
 
@@ -92,4 +94,34 @@ async fn clusters_that_are_unreachable_at_the_start_are_waited_for() -> Result<(
         link.set(Mode::Pass)?;
     }
     Space::new(&pair, "shop").await?.run(&pod("web")).await.map(drop)
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_credential_plugin_can_prompt_and_its_failure_is_shown() -> Result<()> {
+    let dir = tempfile::tempdir()?;
+    let status = async |plugin: &str, at_terminal: bool| {
+        let exec = json!({
+            "apiVersion": "client.authentication.k8s.io/v1", "interactiveMode": "IfAvailable",
+            "command": "sh", "args": ["-c", plugin],
+        });
+        let kubeconfig = json!({
+            "current-context": "it", "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}],
+            "clusters": [{"name": "it", "cluster": {"server": "https://127.0.0.1:1"}}],
+            "users": [{"name": "it", "user": {"exec": exec}}],
+        });
+        std::fs::write(dir.path().join("kubeconfig"), kubeconfig.to_string())?;
+        let mut command = Command::new(if at_terminal { "script" } else { "sh" });
+        command.args(at_terminal.then_some("-qe")).args(["-c", r#""$BIN" status --kubeconfig kubeconfig"#]);
+        command.env("BIN", holdfast().get_program()).current_dir(&dir);
+        Said::hearing(command, Some("1234\n")).await
+    };
+    let failed = status("printf 'top%s' secret; printf 'log %s first' in >&2; exit 3", false).await?;
+    assert!(!failed.err.contains("topsecret"));
+    failed.refuses("log in first")?;
+
+    let token = json!({"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential", "status": {"token": "t"}});
+    let asks = format!("printf 'Your %s?' code >&2; read code; echo $code >>heard; echo '{token}'");
+    status(&asks, true).await?.refuses("Your code?")?;
+    assert_eq!(std::fs::read_to_string(dir.path().join("heard"))?, "1234\n");
+    Ok(())
 }

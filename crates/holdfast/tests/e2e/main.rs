@@ -6,6 +6,7 @@ mod ahead {
 
     pub mod order;
     pub mod peering;
+    pub mod platforms;
     pub mod tenant;
     pub mod upgrade;
 }

@@ -2,7 +2,6 @@
 
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 use anyhow::Result;
 use bytes::Bytes;
@@ -15,13 +14,13 @@ use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use serde_json::json;
 use tokio::net::TcpStream;
-use tokio::task::JoinSet;
+
 use tokio_rustls::TlsAcceptor;
 
 use super::rule::{Action, Rule, RuleHandle};
 use crate::api::Api;
 use crate::netns::Endpoint;
-use crate::task::{Task, lock};
+use crate::task::{Task, lock, serve};
 
 type Answer = Response<Either<Incoming, Full<Bytes>>>;
 
@@ -39,14 +38,7 @@ impl HttpProxy {
         let rules = Arc::<Mutex<_>>::default();
         let server = Server { tls: Arc::new(tls).into(), upstream, rules: rules.clone() };
         let task = Task::spawn(async move {
-            let mut connections = JoinSet::new();
-            loop {
-                match listener.accept().await {
-                    Ok((client, _)) => drop(connections.spawn(server.clone().serve(client))),
-                    Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
-                }
-                while connections.try_join_next().is_some() {}
-            }
+            serve(|| listener.accept(), |(client, _)| server.clone().serve(client)).await;
         });
         Ok(Self { addr: listen.addr, rules, _task: task })
     }

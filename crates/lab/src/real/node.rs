@@ -32,7 +32,7 @@ pub struct RealNode {
     dir: PathBuf,
     plane: Arc<ControlPlane>,
     network: Arc<Network>,
-    pub(super) host: Host,
+    pub(crate) host: Host,
     cgroups: Cgroups,
     machine: Mutex<Option<Process>>,
 }

@@ -13,7 +13,7 @@ use holdfast_core::api::{Instant, Key, Kind};
 use holdfast_core::config::{Driver, Settings, Warm};
 use holdfast_core::guest::protocol::{Marks, pod_of};
 use holdfast_core::model::fleet::{Launch, Machine, State};
-use host::{Host, Skip};
+use host::Host;
 
 use crate::server::{Call, Op};
 
@@ -74,7 +74,6 @@ pub struct Cloud {
     /// Whether the cheapest type has run out, and whether the driver's API is down.
     pub is_short: bool,
     pub is_down: bool,
-    pub skips: Option<Skip>,
 }
 
 impl Cloud {

@@ -199,7 +199,8 @@ impl Truth {
                 if is_needed { Err(unwarranted("Kubernetes will collect its pods")) } else { Ok(()) }
             }
             (Side::Home, kind, Some(before))
-                if kind != Kind::Volume && (commit.removed || begins_to_end(before)) =>
+                if !matches!(kind, Kind::Volume | Kind::RoleBinding)
+                    && (commit.removed || begins_to_end(before)) =>
             {
                 Err(unwarranted("it is home's own"))
             }

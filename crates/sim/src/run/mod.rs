@@ -13,7 +13,6 @@ use holdfast_core::api::{Failure, Instant, Json, Kind, marks, version_of};
 use crate::acts::Act;
 use crate::chores;
 use crate::cloud::SETTLE;
-use crate::cloud::host::Skip;
 use crate::names::{KEEPER, NAMESPACE, OPERATOR, SEATS};
 use crate::promises::{Promise, Violation};
 use crate::reach::{Case, Reach};
@@ -33,9 +32,9 @@ const MOST_STEPS: u32 = 300_000;
 pub struct Run {
     pub seed: u64,
     pub faults: bool,
-    /// Whether the remote is a fleet of machines, and a fault to plant in their guests.
+    /// Whether the remote is a fleet of machines.
     pub machines: bool,
-    pub skips: Option<Skip>,
+
     /// Crash the writer as soon as this many writes have been carried out.
     pub crash_after_write: Option<u32>,
     pub tamper: Tamper,
@@ -59,7 +58,7 @@ impl Run {
             seed,
             faults: true,
             machines: false,
-            skips: None,
+
             crash_after_write: None,
             tamper: Tamper::NONE,
             trace: false,
@@ -128,7 +127,7 @@ impl Driver {
         let weather = Weather::new(&mut random, run.faults, run.machines);
         let mut stage = Stage::new(|config| weather.configure(&mut random, config));
         if run.machines {
-            (stage.cloud.lag, stage.cloud.skips) = (SETTLE * random.u32(..3) / 8, run.skips);
+            stage.cloud.lag = SETTLE * random.u32(..3) / 8;
         }
         (stage.tamper, stage.trace) = (run.tamper, run.trace.then(Vec::new));
         stage.skew[1] = random.i64(-100_000..100_000);

@@ -157,8 +157,8 @@ pub(crate) fn launch(stage: &mut Stage, launch: Launch) -> Result<Machine, Failu
     let (kind, tags) = (launch.shape.kind.clone(), launch.tags.clone());
     let machine =
         Machine { id: id.clone(), state: State::Pending, kind, addresses, interrupted: false, tags };
-    let (history, mut host, hidden): (_, Host, _) = Default::default();
-    host.skips = cloud.skips;
+    let (history, host, hidden): (_, Host, _) = Default::default();
+
     let instance = Instance {
         machine: machine.clone(),
         launch,

@@ -380,17 +380,21 @@ impl Stage {
 
     /// A confined identity may look into a namespace only while its role is bound there.
     fn refusal(&self, seat: usize, side: Side, kind: Kind, namespace: &Arc<str>) -> Option<Failure> {
+        let is_agent = seat != OPERATOR && !(seat == 1 && self.stand_in);
+        let bound =
+            |server: &Server| server.all(Kind::RoleBinding).any(|(key, _)| key.namespace == *namespace);
+        if (side, kind) == (Side::Home, Kind::Secret) && is_agent && self.config.secret_reader.is_some() {
+            return (!bound(&self.home) && **namespace != *"system").then(|| Failure::refused("forbidden"));
+        }
         let only = self.config.layout.within();
         if side == Side::Remote && !only.is_empty() {
             return (**namespace != *only && kind != Kind::Namespace).then(|| Failure::refused("forbidden"));
         }
-        let confined = side == Side::Remote
-            && self.config.confined.is_some()
-            && seat != OPERATOR
-            && !(seat == 1 && self.stand_in);
-        let bound = || self.remote.all(Kind::RoleBinding).any(|(key, _)| key.namespace == *namespace);
-        (confined && !matches!(kind, Kind::Namespace | Kind::Node | Kind::RoleBinding) && !bound())
-            .then(|| Failure::refused("forbidden"))
+        let confined = side == Side::Remote && self.config.confined.is_some() && is_agent;
+        (confined
+            && !matches!(kind, Kind::Namespace | Kind::Node | Kind::RoleBinding)
+            && !bound(&self.remote))
+        .then(|| Failure::refused("forbidden"))
     }
 
     pub fn reply(&mut self, message: &mut Message, outcome: Outcome) {

@@ -41,6 +41,19 @@ scenarios:
     - *runs
     - twin: {status: {reason: Odd, message: very, conditions: {PodResizePending: *yes, PodScheduled: *yes, Ready: {status: "False", reason: Probe}}}}
     - then: {pod: {status: {reason: Odd, message: very, conditions: {PodResizePending: *yes, Ready: {status: "False", reason: Probe}}}}}
+  an init container that has done its work stays ready:
+    - [{pod: {spec: {restartPolicy: Never, initContainers: [{name: i}]}}}, start, {twin: *running}]
+    - twin: {status: {initContainerStatuses: {i: {state: {terminated: {exitCode: 0}}, ready: true, restartCount: 0}}}}
+    - twin: *succeeded
+    - then: {pod: {status: {phase: Succeeded, initContainerStatuses: {i: {ready: true}}, containerStatuses: {c: {ready: false}}}}}
+  a generation is observed once the twin's kubelet has seen the pod's new size:
+    - [{pod: {metadata: {generation: 1}, spec: {resources: {limits: {cpu: "1"}}}}}, start, {twin: *running}]
+    - then: {pod: {status: {observedGeneration: 1, conditions: {Ready: {observedGeneration: 1}}}}}
+    - twin: {metadata: {generation: 2}, status: {observedGeneration: 1}}
+    - pod: {metadata: {generation: 2}, spec: {resources: {limits: {cpu: "2"}}}}
+    - then: {twin: {spec: {resources: {limits: {cpu: "2"}}}}, pod: {status: {observedGeneration: 1}}}
+    - [{twin: {status: {observedGeneration: 2, resources: {limits: {cpu: "2"}}}}}, {wait: 1}]
+    - then: {pod: {status: {observedGeneration: 2, resources: {limits: {cpu: "2"}}}}}
   a twin that waits only for its own readiness gate has ready containers:
     - pod: {spec: {readinessGates: [{conditionType: g}]}}
     - [start, {twin: *running}, {twin: {status: {conditions: {Ready: {status: "False", reason: ReadinessGatesNotReady}}}}}]

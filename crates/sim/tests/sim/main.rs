@@ -17,6 +17,7 @@ mod places;
 mod plans;
 mod planted;
 mod pod_groups;
+mod reports;
 mod sandboxes;
 mod scripted;
 mod seeded;

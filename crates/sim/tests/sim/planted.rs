@@ -21,7 +21,7 @@ pub fn assert_found_in(promise: Promise, words: &str, run: impl Fn(u64) -> Run) 
         violation.is_some_and(|violation| violation.promise == promise && violation.what.contains(words))
     };
     let seed = (0..20_000).find(finds).expect("the planted fault went unnoticed");
-    assert_eq!(Run { tamper: Tamper::NONE, skips: None, ..run(seed) }.go().violation, None);
+    assert_eq!(Run { tamper: Tamper::NONE, ..run(seed) }.go().violation, None);
     println!("{}", run(seed).story(10));
 }
 

@@ -63,7 +63,7 @@ pub fn file(cluster: &mut Cluster, desk: &mut Desk<Own>, kind: Kind, update: Upd
                 && desk.engine.is_running()
                 && let Some(note) = events::relayed(&cluster.on(&desk.world()), event)
             {
-                desk.engine.wire.relay(note);
+                desk.engine.wire.relay(note, event["source"]["component"] == "kubelet");
             }
         }
         kind => {

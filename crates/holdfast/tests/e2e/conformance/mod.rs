@@ -27,7 +27,7 @@ async fn on_a_real_node(suite: &Suite) -> Result<()> {
         return Ok(());
     }
     let lab = Lab::new()?;
-    let cluster = lab.cluster(ClusterSpec::new("real").apart().real_nodes(1)).await?;
+    let cluster = lab.cluster(ClusterSpec::new("real").apart().tunnel().real_nodes(1)).await?;
     cluster.real_nodes()[0].import_image(&suite.images()).await?;
     suite.run(&lab, &cluster).await
 }
@@ -37,7 +37,7 @@ async fn on_the_virtual_node(suite: &Suite) -> Result<()> {
         return Ok(());
     }
     let cluster = |name| ClusterSpec::new(name).apart().real_nodes(1);
-    let desk = Desk::with(cluster("home").mutating_policies(), cluster("remote")).await?;
+    let desk = Desk::with(cluster("home").mutating_policies().tunnel(), cluster("remote")).await?;
     let Pair { home, remote, lab, .. } = &desk.pair;
     remote.real_nodes()[0].import_image(&suite.images()).await?;
     // The tests run privileged pods, and dial bare addresses.

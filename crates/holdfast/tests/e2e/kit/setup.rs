@@ -23,18 +23,26 @@ pub async fn cordon(cluster: &Cluster, node: &str, closed: bool) -> Result<()> {
     cluster.api().patch(&format!("/api/v1/nodes/{node}"), &patch).await.map(drop)
 }
 
-/// Defines a namespaced kind in `example.com/v1`, and waits until discovery shows it.
 pub async fn define(cluster: &Cluster, kind: &str) -> Result<()> {
+    define_in(cluster, "example.com", kind).await
+}
+
+/// Defines a namespaced kind in version `v1` of a group, and waits until discovery shows it.
+pub async fn define_in(cluster: &Cluster, group: &str, kind: &str) -> Result<()> {
     let plural = kind.to_lowercase() + "s";
     let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
     let spec = json!({
-        "group": "example.com", "scope": "Namespaced", "names": {"plural": plural, "kind": kind},
-        "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}],
+        "group": group, "scope": "Namespaced", "names": {"plural": plural, "kind": kind},
+        "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema, "subresources": {"status": {}}}],
     });
-    cluster.api().create(DEFINITIONS, &object(&format!("{plural}.example.com"), spec)).await?;
-    until(cluster, "/apis", |found| !found["groups"].item("name", "example.com").is_null()).await?;
+    let definition = object(&format!("{plural}.{group}"), spec);
+    cluster
+        .api()
+        .create(DEFINITIONS, &annotated(definition, "api-approved.kubernetes.io", "unapproved"))
+        .await?;
+    until(cluster, "/apis", |found| !found["groups"].item("name", group).is_null()).await?;
     let lists_it = |found: &Value| !found["resources"].item("name", &plural).is_null();
-    until(cluster, "/apis/example.com/v1", lists_it).await.map(drop)
+    until(cluster, &format!("/apis/{group}/v1"), lists_it).await.map(drop)
 }
 
 /// As strictly as kubectl would.

@@ -138,6 +138,7 @@ pub fn path_in(namespace: &str, tail: &str) -> String {
         Some("namespaceoffloadings") => "apis/offloading.liqo.io/v1beta1",
         Some("resourceclaims" | "resourceclaimtemplates") => "apis/resource.k8s.io/v1",
         Some("roles" | "rolebindings") => "apis/rbac.authorization.k8s.io/v1",
+        Some("httproutes") => "apis/gateway.networking.k8s.io/v1",
         Some("gadgets" | "volumesnapshots" | "widgets") => "apis/example.com/v1",
         _ => "api/v1",
     };

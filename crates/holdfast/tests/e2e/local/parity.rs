@@ -84,14 +84,26 @@ async fn suite(space: &Space<'_>, nodes: &str, class: &str) -> Result<Value> {
     let job = space.until("jobs/check", |job| holds(job, "Complete")).await?;
     assert_eq!(job["status"]["succeeded"], 1);
     assert_eq!(space.kubectl(&["logs", "job/check"]).await?, "web\n");
+    let done = space.list("pods?labelSelector=job-name").await?.remove(0);
+    assert_eq!(done["status"]["initContainerStatuses"][0]["ready"], true);
+    space
+        .pair
+        .until_pod(&pod, |pod| pod["status"]["observedGeneration"] == pod["metadata"]["generation"])
+        .await?;
+    assert_eq!(space.sh(web, "ls /absent; ls /secret; cat /one").await?, "verbose");
+    space.told(&pod, "Started", "").await?;
+    assert!(!space.list("events?fieldSelector=source%3Dkubelet").await?.is_empty());
     reaches_home_as_itself(space, web).await?;
 
     // A label reaches the file, and makes the kubelet refresh the ConfigMap too.
     space.patch("configmaps/settings", holding("configmaps", "settings", "quiet")).await?;
+    space.hold("configmaps", "absent", "late").await?;
+    space.hold("secrets", "absent", "later").await?;
     space.sh(web, "mv /pages/index.html /pages/away").await?;
     space.until(&format!("pods/{web}"), |pod| !is_ready(pod)).await?;
     space.kubectl(&["label", "pod", web, "tier=a"]).await?;
     space.prints(web, "grep tier /about/labels; cat /settings/key", "tier=\"a\"\nquiet").await?;
+    space.prints(web, "cat /one /absent/key /secret/key", "verboselatelater").await?;
     space.sh(web, "mv /pages/away /pages/index.html").await?;
 
     space.delete("pods/db-0").await?;

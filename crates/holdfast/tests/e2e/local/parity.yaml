@@ -35,9 +35,13 @@ spec:
       nodeSelector: $NODES
       tolerations: [{key: holdfast.dev/node, operator: Exists}]
       terminationGracePeriodSeconds: 1
+      securityContext: {runAsUser: 1000, sysctls: [{name: net.ipv4.ip_unprivileged_port_start, value: "0"}]}
       volumes:
         - {name: pages, emptyDir: {}}
         - {name: settings, configMap: {name: settings}}
+        - {name: absent, configMap: {name: absent, optional: true}}
+        - {name: secret, secret: {secretName: absent, optional: true}}
+        - {name: token, projected: {defaultMode: 0400, sources: [{serviceAccountToken: {path: token, audience: vault}}]}}
         - name: about
           downwardAPI:
             items:
@@ -45,6 +49,10 @@ spec:
               - {path: namespace, fieldRef: {fieldPath: metadata.namespace}}
               - {path: labels, fieldRef: {fieldPath: metadata.labels}}
       initContainers:
+        - name: reader
+          image: lab.test/busybox:1
+          command: [test, -s, /token/token, -a, -r, /token/token]
+          volumeMounts: [{name: token, mountPath: /token}]
         - name: sidecar
           image: lab.test/busybox:1
           restartPolicy: Always
@@ -67,6 +75,9 @@ spec:
             - {name: pages, mountPath: /pages}
             - {name: settings, mountPath: /settings}
             - {name: about, mountPath: /about}
+            - {name: settings, mountPath: /one, subPath: key}
+            - {name: absent, mountPath: /absent}
+            - {name: secret, mountPath: /secret}
           readinessProbe: {httpGet: {port: http}, periodSeconds: 1, timeoutSeconds: 5, failureThreshold: 2}
           livenessProbe: {tcpSocket: {port: http}, timeoutSeconds: 5}
 ---
@@ -103,6 +114,7 @@ spec:
       nodeSelector: $NODES
       tolerations: [{key: holdfast.dev/node, operator: Exists}]
       restartPolicy: Never
+      initContainers: [{name: first, image: lab.test/busybox:1, command: ["true"]}]
       containers:
         - name: main
           image: lab.test/busybox:1

@@ -2,29 +2,33 @@
 
 use anyhow::Result;
 use holdfast_core::api::{Json, Resource, Side, marks};
-use holdfast_core::ops::rbac::to_reflect;
+use holdfast_core::ops::rbac::{PolicyRule, to_reflect};
 use holdfast_lab::{Cluster, Method};
 use serde_json::{Value, json};
 
 use crate::kit::*;
 
-async fn define_widgets(cluster: &Cluster, side: Side) -> Result<()> {
-    define(cluster, "Widget").await?;
-    let [group, version, resource, kind] = ["example.com", "v1", "widgets", "Widget"].map(String::from);
-    let widgets = Resource { group, version, resource, kind }.into_kind();
-    grant(cluster, &[to_reflect(widgets, side)]).await
+async fn define_kinds(cluster: &Cluster, side: Side) -> Result<()> {
+    for (group, kind) in [("example.com", "Widget"), ("gateway.networking.k8s.io", "HTTPRoute")] {
+        define_in(cluster, group, kind).await?;
+        let [group, version, resource, kind] =
+            [group, "v1", &(kind.to_lowercase() + "s"), kind].map(String::from);
+        let rule = to_reflect(Resource { group, version, resource, kind }.into_kind(), side);
+        grant(cluster, &[rule, PolicyRule { subresource: "status", verbs: &["patch"], ..rule }]).await?;
+    }
+    Ok(())
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn what_surrounds_a_pod_follows_it() -> Result<()> {
     let pair = Pair::start().await?;
-    tokio::try_join!(define_widgets(&pair.home, Side::Home), define_widgets(&pair.remote, Side::Remote))?;
+    tokio::try_join!(define_kinds(&pair.home, Side::Home), define_kinds(&pair.remote, Side::Remote))?;
     let [home_pods, remote_pods] = pair.routes();
     let flags = [
         &home_pods,
         &remote_pods,
         "--allow-exposure",
-        "--reflect=widgets.example.com",
+        "--reflect=widgets.example.com,httproutes.gateway.networking.k8s.io",
         "--home-api-server=10.9.9.9:6443",
     ];
     let agent = serve(&pair, &flags).await?;
@@ -36,6 +40,7 @@ async fn what_surrounds_a_pod_follows_it() -> Result<()> {
         policies(Space::new(&pair, "policies").await?),
         budgets(Space::new(&pair, "budgets").await?),
         widgets(Space::new(&pair, "widgets").await?),
+        routes(Space::new(&pair, "routes").await?),
     )?;
     // Under `single`, all pods share it.
     bridge(Space::new(&pair, "bridge").await?).await?;
@@ -307,6 +312,20 @@ async fn widgets(space: Space<'_>) -> Result<()> {
     until(remote, &path, |copy| copy["spec"] == json!({"a": 1, "b": 2})).await?;
     space.patch("widgets/shared", json!({"spec": {"a": null}})).await?;
     until(remote, &path, |copy| copy["spec"] == json!({"b": 2})).await?;
+    let report =
+        async |status| remote.api().patch(&format!("{path}/status"), &json!({"status": status})).await;
+    report(json!({"phase": "Turning", "note": "new"})).await?;
+    space
+        .until("widgets/shared", |widget| widget["status"] == json!({"phase": "Turning", "note": "new"}))
+        .await?;
+    report(json!({"note": null})).await?;
+    let widget_at_home =
+        space.until("widgets/shared", |widget| widget["status"] == json!({"phase": "Turning"})).await?;
+    // What home's own controller says stands.
+    space.patch("widgets/shared/status", json!({"status": {"phase": "Local"}})).await?;
+    report(json!({"phase": "Still"})).await?;
+    space.told(&widget_at_home, "StatusNotReflected", "conflict").await?;
+    assert_eq!(space.get("widgets/shared").await?["status"]["phase"], "Local");
     space.delete("widgets/shared").await?;
     until(remote, &beside(&twin, "widgets"), |list| list["items"].items().is_empty()).await?;
 
@@ -314,4 +333,23 @@ async fn widgets(space: Space<'_>) -> Result<()> {
     space.create("widgets", &widget("shared")).await?;
     remote.api().create(&beside(&twin, "widgets"), &widget("own")).await?;
     until_there(remote, &path).await.map(drop)
+}
+
+async fn routes(space: Space<'_>) -> Result<()> {
+    let spec =
+        json!({"parentRefs": [{"name": "edge"}], "rules": [{"backendRefs": [{"name": "web", "port": 80}]}]});
+    let route = |name| {
+        merged(
+            json!({"apiVersion": "gateway.networking.k8s.io/v1", "kind": "HTTPRoute"}),
+            object(name, spec.clone()),
+        )
+    };
+    space.create("httproutes", &route("private")).await?;
+    space.create("httproutes", &annotated(route("public"), marks::EXPOSE, "true")).await?;
+    let (remote, (_, twin)) = (&space.pair.remote, space.run(&pod("web")).await?);
+    let copy = until_there(remote, &beside(&twin, "httproutes/public")).await?;
+    assert_eq!(copy["spec"]["rules"][0]["backendRefs"][0]["name"], *copy_name(&twin, "web"));
+    assert_eq!(remote.api().get(&beside(&twin, "httproutes/private")).await?, None);
+    space.annotate("httproutes/public", marks::EXPOSE, "false").await?;
+    until_gone(remote, &beside(&twin, "httproutes/public")).await
 }

@@ -108,6 +108,29 @@ async fn a_wrong_value_is_named() -> Result<()> {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn on_openshift_no_id_is_fixed_and_an_old_helm_is_named() -> Result<()> {
+    assert!(render("edge", &[]).await?.ok()?.contains("65532"));
+    assert!(!render("edge", &["--preset=openshift"]).await?.ok()?.contains("65532"));
+    let mut tenant = std::process::Command::new("helm");
+    tenant.env("PATH", path_with_helm().await?).env("KUBECONFIG", "/dev/null");
+    tenant.args([
+        "template",
+        "acme",
+        &format!("{CHART}-tenant"),
+        "--kube-version=1.34.0",
+        "--api-versions=security.openshift.io/v1",
+    ]);
+    tenant.arg(format!("--set=image={OWN_IMAGE}"));
+    assert!(!Said::by(tenant).await?.ok()?.contains("65532"));
+
+    let (dir, mut peer) = (tempfile::tempdir()?, holdfast());
+    std::fs::write(dir.path().join("version"), "echo v3.12.3+g3a31588")?;
+    std::os::unix::fs::symlink("/bin/sh", dir.path().join("helm"))?;
+    peer.env("PATH", dir.path()).current_dir(&dir).args(["peer", "edge", "--dry-run", "--home-id", HOME_ID]);
+    Said::by(peer).await?.refuses("Helm 3.14 or later, and `helm` is \"v3.12.3")
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn it_is_a_kubectl_plugin_and_completes() -> Result<()> {
     let dir = tempfile::tempdir()?;
     std::os::unix::fs::symlink(holdfast().get_program(), dir.path().join("kubectl-holdfast"))?;

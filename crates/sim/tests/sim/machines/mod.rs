@@ -9,7 +9,7 @@ use holdfast_core::guest::protocol::{Order, Stamp, Wiring};
 use holdfast_core::guest::volume_path;
 use holdfast_core::guest::volumes::{File, Files};
 use holdfast_core::model::fleet::State;
-use holdfast_sim::cloud::host::{Host, Skip};
+use holdfast_sim::cloud::host::{Container, Host, Skip};
 use holdfast_sim::server::Op;
 use holdfast_sim::{Promise, Run, Tamper};
 use serde_json::json;
@@ -57,10 +57,35 @@ fn each_checker_finds_a_planted_fault() {
     for promise in [Promise::NoUnwarrantedDelete, Promise::OwnObjectsOnly] {
         assert_found_in(promise, "", plant(ends_the_first));
     }
-    for (promise, skip) in
-        [(Promise::AtMostOnce, Skip::Seal), (Promise::TeardownNeedsOnlyIdentity, Skip::TeardownAfterRestart)]
-    {
-        assert_found_in(promise, "machine m", |seed| Run { skips: Some(skip), ..run(seed) });
+}
+
+#[test]
+fn so_does_each_checker_of_a_machine() {
+    let broken = |skips, has_volume| {
+        let mut host = Host::default();
+        host.skips = skips;
+        let rest = |host: &mut Host| (0..5).for_each(|_| _ = host.advance(Instant(0)));
+        for step in [0, 1, 2, 3, 5] {
+            if step == 5 {
+                host.crash();
+                host.container = Container::Ended(0);
+                rest(&mut host);
+                host.restart_kubelet();
+            }
+            rest(&mut host);
+            if host.broken.is_some() {
+                break;
+            }
+            host.obey(order(step, &host, has_volume));
+            rest(&mut host);
+        }
+        host.broken.map(|(promise, _)| promise)
+    };
+    for (promise, skip, has_volume) in [
+        (Promise::AtMostOnce, Skip::Seal, false),
+        (Promise::TeardownNeedsOnlyIdentity, Skip::TeardownAfterRestart, true),
+    ] {
+        assert_eq!([None, Some(skip)].map(|skips| broken(skips, has_volume)), [None, Some(promise)]);
     }
 }
 
@@ -70,29 +95,38 @@ fn files(version: u8) -> Files {
         .into()
 }
 
+/// The orders of a pod's life, with two deliveries.
+fn order(step: usize, host: &Host, has_volume: bool) -> Order {
+    let (pod, stamp) = (String::from("p"), Stamp { digest: String::new(), tokens: None });
+    match step {
+        0 => Order::Connect(Wiring { address: 1.into(), gateway: 2.into(), domain: String::new() }),
+        1 => Order::Claim { marks: [(marks::POD_UID.into(), pod)].into() },
+        2 => Order::Allow { pod },
+        3 | 4 => {
+            let mounted = Vec::from_iter(
+                has_volume.then(|| json!({"name": "v", "hostPath": {"path": volume_path("v")}})),
+            );
+            let manifest = json!({"spec": {"containers": [{}], "volumes": mounted}});
+            let volumes = has_volume
+                .then(|| ("v".into(), (stamp.clone(), files(step as u8 - 3))))
+                .into_iter()
+                .collect();
+            Order::Deliver { pod, after: host.said.delivered, manifest: Some((stamp, manifest)), volumes }
+        }
+        _ => Order::Stop { pod: Some(pod), grace: Some(1), gated: false },
+    }
+}
+
 /// Gives each order until a guest has taken it, as an agent does. A reader must never see a mix of versions.
 fn live(crash_after: usize, stop_after: usize) -> Host {
     let mut host = Host::default();
     host.steps_left = Some(crash_after);
-    let (pod, stamp) = (String::from("p"), Stamp { digest: String::new(), tokens: None });
-    let manifest = json!({"spec": {"containers": [{}], "volumes": [{"name": "v", "hostPath": {"path": volume_path("v")}}]}});
-    let deliver = |version, after| {
-        let volumes = [("v".into(), (stamp.clone(), files(version)))].into();
-        Order::Deliver { pod: pod.clone(), after, manifest: Some((stamp.clone(), manifest.clone())), volumes }
-    };
     for step in (0..stop_after).chain([usize::MAX]) {
         for _ in 0..4 {
             host.advance(Instant(0));
             assert!(host.files("v").is_none_or(|seen| seen == files(0) || seen == files(1)));
-            let order = match step {
-                0 => Order::Connect(Wiring { address: 1.into(), gateway: 2.into(), domain: String::new() }),
-                1 => Order::Claim { marks: [(marks::POD_UID.into(), pod.clone())].into() },
-                2 => Order::Allow { pod: pod.clone() },
-                3 | 4 => deliver(step as u8 - 3, host.said.delivered),
-                _ => Order::Stop { pod: Some(pod.clone()), grace: Some(1), gated: false },
-            };
             // With the last delivery cut short, its source is gone for good.
-            if host.obey(order).is_none() && step == stop_after - 1 {
+            if host.obey(order(step, &host, true)).is_none() && step == stop_after - 1 {
                 break;
             }
         }
