@@ -1,5 +1,6 @@
 # The holdfast image. scripts/image-archive.sh makes a like one with no container engine.
 FROM rust:1-bookworm AS build
+RUN apt-get update && apt-get install --yes --no-install-recommends rsync
 WORKDIR /src
 COPY . .
 RUN cargo build --release --locked --package holdfast-kubelet \

@@ -26,3 +26,4 @@ rules:
   - {apiGroups: [""], resources: [pods/ephemeralcontainers], verbs: [patch]}
   - {apiGroups: [""], resources: [podtemplates], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: ["metrics.k8s.io"], resources: [pods], verbs: [list]}
+  - {apiGroups: ["snapshot.storage.k8s.io"], resources: [volumesnapshots], verbs: [get, create, delete]}

@@ -5,6 +5,7 @@ metadata:
   name: holdfast
 provisioner: remote.holdfast.dev
 volumeBindingMode: WaitForFirstConsumer
+allowVolumeExpansion: true
 # Without this, the scheduler could choose a real node, where nothing would provision the claim.
 allowedTopologies:
   - matchLabelExpressions:

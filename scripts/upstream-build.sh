@@ -66,7 +66,7 @@ pack() {
   trap 'rm -rf "$work"' EXIT
   add busybox /bin/busybox
   for applet in $(busybox --list | grep -vx busybox); do ln -s busybox "$root/bin/$applet"; done
-  for program in dig curl; do add $program /usr/local/bin/$program; done
+  for program in dig curl getent; do add $program /usr/local/bin/$program; done
   add nc.openbsd /usr/local/bin/nc
   add bash /bin/bash
   install "$out/agnhost" "$root/agnhost"

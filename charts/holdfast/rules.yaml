@@ -51,6 +51,7 @@ beyondAdmin:
   - {apiGroups: [""], resources: [pods/ephemeralcontainers], verbs: [patch]}
   - {apiGroups: [""], resources: [podtemplates], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: ["metrics.k8s.io"], resources: [pods], verbs: [list]}
+  - {apiGroups: ["snapshot.storage.k8s.io"], resources: [volumesnapshots], verbs: [get, create, delete]}
 usage:
   - {apiGroups: ["metrics.k8s.io"], resources: [pods], verbs: [list]}
 policies:
@@ -63,6 +64,11 @@ policies:
   - {apiGroups: ["scheduling.k8s.io"], resources: [podgroups], verbs: [get]}
 liqo:
   - {apiGroups: ["offloading.liqo.io"], resources: [namespaceoffloadings], verbs: [list, watch]}
+homeSnapshots:
+  - {apiGroups: ["snapshot.storage.k8s.io"], resources: [volumesnapshotcontents], verbs: [get, list, watch, patch]}
+  - {apiGroups: ["snapshot.storage.k8s.io"], resources: [volumesnapshotcontents/status], verbs: [patch]}
+  - {apiGroups: ["snapshot.storage.k8s.io"], resources: [volumesnapshots], verbs: [get]}
+  - {apiGroups: ["snapshot.storage.k8s.io"], resources: [volumesnapshotclasses], verbs: [get]}
 signing:
   - {apiGroups: ["certificates.k8s.io"], resources: [certificatesigningrequests], verbs: [get, create]}
 confined:
@@ -94,6 +100,7 @@ twins:
   - {apiGroups: [""], resources: [podtemplates], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: ["resource.k8s.io"], resources: [resourceclaims], verbs: [get, create, patch]}
   - {apiGroups: ["metrics.k8s.io"], resources: [pods], verbs: [list]}
+  - {apiGroups: ["snapshot.storage.k8s.io"], resources: [volumesnapshots], verbs: [get, create, delete]}
 inventory:
   - {apiGroups: ["*"], resources: ["*"], verbs: [list]}
 keeper:

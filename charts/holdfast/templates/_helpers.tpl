@@ -45,6 +45,10 @@ holdfast-{{ $node }}
 {{ default (printf "holdfast-%s-peer" (include "holdfast.suffix" .)) (include "holdfast.only" .) }}
 {{- end }}
 
+{{- define "holdfast.snapshots" -}}
+{{ if .Capabilities.APIVersions.Has "snapshot.storage.k8s.io/v1" }}true{{ end }}
+{{- end }}
+
 {{- define "holdfast.openshift" -}}
 {{ if or .Values.openshift (.Capabilities.APIVersions.Has "security.openshift.io/v1") }}true{{ end }}
 {{- end }}

@@ -11,10 +11,10 @@ use holdfast_core::model::Twin;
 use holdfast_core::model::fleet::Machine;
 use holdfast_core::ops::rbac::{
     CHECKUP_RULES, CONFINED_KEEPER_RULES, CONFINED_RULES, DEVICE_RULES, DOOR_RULES, DRIFT_RULES,
-    GATEWAY_RULES, HOME_DEVICE_RULES, HOME_RULES, INVENTORY_RULES, KEEPER_RULES, LIMITER_RULES, LINK_RULES,
-    LIQO_RULES, POD_GROUP_RULES, POLICY_RULES, PolicyRule, RELAY_RULES, REMOTE_RULES, ROOT_KEY_RULE,
-    SIGNING_RULES, SINGLE_RULES, STAND_IN_RULES, STATS_RULES, USAGE_RULES, beyond_admin, needed,
-    needed_in_place, rare_rules,
+    GATEWAY_RULES, HOME_DEVICE_RULES, HOME_RULES, HOME_SNAPSHOT_RULES, INVENTORY_RULES, KEEPER_RULES,
+    LIMITER_RULES, LINK_RULES, LIQO_RULES, POD_GROUP_RULES, POLICY_RULES, PolicyRule, RELAY_RULES,
+    REMOTE_RULES, ROOT_KEY_RULE, SIGNING_RULES, SINGLE_RULES, SNAPSHOT_RULES, STAND_IN_RULES, STATS_RULES,
+    USAGE_RULES, beyond_admin, needed, needed_in_place, rare_rules,
 };
 use holdfast_core::translate::fields::{RULES, Rule};
 use k8s_openapi::api::core::v1::PodSpec;
@@ -109,7 +109,7 @@ fn the_chart_grants_what_the_preflight_asks_for() {
     // The keeper shares this role, and needs more of that kind.
     twins.retain(|rule| rule.kind != Kind::PodTemplate);
     twins.extend(KEEPER_RULES.iter().filter(|rule| rule.kind == Kind::PodTemplate));
-    twins.extend([DEVICE_RULES, USAGE_RULES].concat());
+    twins.extend([DEVICE_RULES, USAGE_RULES, SNAPSHOT_RULES].concat());
     let lists = [
         ("home", &[&home, HOME_DEVICE_RULES].concat()[..]),
         ("lease", &lease),
@@ -119,6 +119,7 @@ fn the_chart_grants_what_the_preflight_asks_for() {
         ("usage", USAGE_RULES),
         ("policies", &[POLICY_RULES, DRIFT_RULES, POD_GROUP_RULES].concat()),
         ("liqo", LIQO_RULES),
+        ("homeSnapshots", HOME_SNAPSHOT_RULES),
         ("signing", SIGNING_RULES),
         ("confined", CONFINED_RULES),
         ("checkup", CHECKUP_RULES),

@@ -12,6 +12,7 @@ mod helm;
 mod keeper;
 mod limiter;
 mod machines;
+mod moving;
 mod node;
 mod offload;
 mod options;
@@ -64,6 +65,8 @@ enum Command {
     Offload(offload::Args),
     /// Remove that choice. No running pod is touched
     Unoffload(offload::Withdrawal),
+    /// Move the data of a claim, a workload or a namespace between home and a virtual node, with its pods
+    Move(moving::Args),
     /// Separate a virtual node from its remote
     Unpeer(unpeer::Args),
     /// Show each virtual node's link, leader, capacity and pods
@@ -105,6 +108,9 @@ enum Command {
         #[arg(long, value_name = "DIR", default_value = "/var/lib/holdfast")]
         dir: std::path::PathBuf,
     },
+    /// In the pods of a move
+    #[command(subcommand, hide = true)]
+    Copy(moving::Copy),
     /// Print the script that completes this command in a shell
     Completion { shell: clap_complete::Shell },
 }
@@ -146,6 +152,7 @@ fn main() -> ExitCode {
         | Command::Offload(_)
         | Command::Unoffload(_)
         | Command::Unpeer(_)
+        | Command::Move(_)
         | Command::Tenant(_) => lines.without_time().with_level(false).boxed(),
         _ => lines.boxed(),
     };
@@ -173,6 +180,8 @@ fn execute(command: Command) -> Result<()> {
             Command::Offload(args) => offload::offload(args).await,
             Command::Unoffload(args) => offload::unoffload(args).await,
             Command::Unpeer(args) => unpeer::run(args).await,
+            Command::Move(args) => moving::run(args).await,
+            Command::Copy(command) => moving::copy(command).await,
             Command::Status(args) => status::run(args).await,
             Command::Explain(args) => explain::run(args).await,
             Command::Doctor(args) => doctor::run(args).await,

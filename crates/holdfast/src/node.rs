@@ -63,6 +63,9 @@ pub struct Node {
     /// Honour Liqo's labels and annotations and, with --policies, its NamespaceOffloadings
     #[arg(long)]
     liqo: bool,
+    /// Take the VolumeSnapshots of offloaded claims on the remote. Home needs their API and its snapshot controller
+    #[arg(long)]
+    snapshots: bool,
     /// Serve the webhooks of this MutatingWebhookConfiguration, and keep its caBundle
     #[arg(long, value_name = "NAME", requires = "policies", value_parser = flags::name)]
     pub webhook: Option<String>,
@@ -113,6 +116,7 @@ impl Node {
             version: Some(version.into()),
             policies: self.policies,
             liqo: self.liqo,
+            snapshots: self.snapshots,
             isolated: self.isolated,
             private_ranges: self.private_ranges.clone(),
             pool_labels: if self.pool_label.is_empty() { &usual.pool_labels } else { &self.pool_label }

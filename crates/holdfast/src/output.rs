@@ -51,11 +51,15 @@ pub fn confirm(yes: bool) -> Result<()> {
         return Ok(());
     }
     ensure!(std::io::stdin().is_terminal(), "there is no terminal to ask on; pass --yes to go ahead");
-    eprint!("Go ahead? [y/N] ");
+    ensure!(ask("Go ahead?")?, "nothing was changed");
+    Ok(())
+}
+
+pub fn ask(question: &str) -> Result<bool> {
+    eprint!("{question} [y/N] ");
     let mut answer = String::new();
     std::io::stdin().read_line(&mut answer)?;
-    ensure!(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"), "nothing was changed");
-    Ok(())
+    Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
 }
 
 /// A file that only its owner can read, and that appears whole or not at all.

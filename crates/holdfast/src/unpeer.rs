@@ -18,8 +18,12 @@ use tempfile::NamedTempFile;
 
 use crate::clusters::{Clusters, ask, get, identify, list};
 use crate::doctor::findings::peerings;
-use crate::output;
-use holdfast_runtime::plans::execute;
+use crate::{moving, output};
+use holdfast_core::model::{HOME, Volume};
+use holdfast_core::ops::moving::{Order, Subject};
+use holdfast_runtime::plans::{BRIEFLY, execute};
+use std::collections::BTreeSet;
+use std::io::IsTerminal;
 
 #[derive(clap::Args)]
 #[group(required = true, multiple = false)]
@@ -57,6 +61,9 @@ pub struct Args {
     /// Drain with no way to the remote, although copies then stay there, Secrets among them
     #[arg(long, requires = "drain")]
     leave_copies: bool,
+    /// Before the drain, move every claim that has its data on this node home
+    #[arg(long, requires = "drain")]
+    bring_data: bool,
     /// Stop after this long; another run goes on from there [default: no limit]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     timeout: Option<Duration>,
@@ -87,6 +94,9 @@ pub async fn run(args: Args) -> Result<()> {
         output::confirm(std::mem::replace(&mut yes, true))?;
         let remote_id = if let Some(remote) = &remote { Some(identify(remote).await?) } else { None };
         ask(&home, &order.placeholder(remote_id.as_deref())).await?;
+    }
+    if drain && !found.is_null() {
+        offer_to_bring_data(&home, &args).await?;
     }
     let layout = Layout::of(&found);
     let mut identity = Config { layout, ..Config::new(node, &identify(&home).await?) };
@@ -141,6 +151,41 @@ pub async fn run(args: Args) -> Result<()> {
         format!("Node {node} is unpeered.")
     });
     output::section("Left for you, unless Kubernetes has removed it:", &plan.leftovers);
+    Ok(())
+}
+
+/// A drain would leave the data behind, and with it the pods that need it.
+async fn offer_to_bring_data(home: &Arc<Connection>, args: &Args) -> Result<()> {
+    let volumes =
+        list(home, Kind::Volume, "", Query::default().label(marks::NODE, &args.node.as_str().into())).await?;
+    let bound = volumes.iter().filter(|it| it["status"]["phase"] == "Bound").filter_map(Volume::read);
+    let claims: BTreeSet<Key> = bound.filter(|it| !it.handed_over).map(|it| it.holder.0).collect();
+    let mut orders = Vec::new();
+    for claim in claims {
+        let subject = Subject::One(Kind::Claim, claim.name.to_string());
+        let order = Order { namespace: claim.namespace, subject, to: Some(HOME.into()), ..Order::default() };
+        if !execute(std::slice::from_ref(home), BRIEFLY, |seen| Ok(order.claims(seen)?.is_empty())).await? {
+            orders.push(order);
+        }
+    }
+    let names =
+        Vec::from_iter(orders.iter().map(|it| format!("{} in {}", it.subject.spelt(""), it.namespace)));
+    output::section("These have their data on this node, and --bring-data moves them home first:", &names);
+    let is_asked = !orders.is_empty()
+        && !args.bring_data
+        && !args.yes
+        && !args.dry_run
+        && std::io::stdin().is_terminal();
+    let is_wanted = args.bring_data || (is_asked && output::ask("Bring the data home now?")?);
+    if !is_wanted {
+        return Ok(());
+    }
+    for order in orders {
+        if moving::show_plan(home, &order).await? && !args.dry_run {
+            output::confirm(args.yes || is_asked)?;
+            moving::carry_out(home, order, true).await?;
+        }
+    }
     Ok(())
 }
 

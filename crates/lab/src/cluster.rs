@@ -26,7 +26,7 @@ use crate::real::{Container, Enforcer, RealNode, real_nodes_possible};
 use crate::sim::{Ledger, SimNode, SimNodeSpec, Simulator};
 use crate::site::Site;
 use crate::spec::ClusterSpec;
-use crate::{metrics, netns, tunnel};
+use crate::{metrics, netns, storage, tunnel};
 
 /// A running cluster. Clones are handles to the same one, and it lasts as long as its lab.
 #[derive(Clone)]
@@ -83,6 +83,10 @@ impl Cluster {
             sim_nodes,
             real_nodes,
         )?;
+        let real_nodes: Arc<[RealNode]> = real_nodes.into();
+        if plane.spec.storage {
+            storage::start(&plane, real_nodes.clone()).await?;
+        }
         if plane.spec.tunnel {
             tunnel::start(&plane, &real_nodes)?;
         }
@@ -92,7 +96,7 @@ impl Cluster {
         let api = User::admin().api(&plane.ca, plane.outside)?;
         let enforcer =
             plane.spec.network_policies.then(|| Enforcer::start(&plane, &real_nodes)).transpose()?;
-        Ok(Self { plane, network, api, kubeconfig, simulator, real_nodes: real_nodes.into(), enforcer })
+        Ok(Self { plane, network, api, kubeconfig, simulator, real_nodes, enforcer })
     }
 
     /// The cluster's name, which is also the context's in its kubeconfigs.

@@ -22,6 +22,7 @@ mod real;
 mod sim;
 mod site;
 mod spec;
+mod storage;
 mod task;
 mod tunnel;
 mod wait;

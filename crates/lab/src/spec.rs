@@ -19,6 +19,8 @@ pub struct ClusterSpec {
     pub(crate) network_policies: bool,
     pub(crate) quick_restarts: bool,
     pub(crate) tunnel: bool,
+    pub(crate) k3s: bool,
+    pub(crate) storage: bool,
     pub(crate) metrics_server: bool,
 }
 
@@ -116,16 +118,28 @@ impl ClusterSpec {
         self
     }
 
-    /// Has the API server reach kubelets, pods and Services only through the first real node, by k3s's rules.
+    /// Has the API server reach kubelets, pods and Services only through the first real node.
     pub fn tunnel(mut self) -> Self {
         self.tunnel = true;
         self.apiserver_flag(crate::tunnel::FLAG)
+    }
+
+    /// As in k3s, that tunnel leads to a kubelet at an `InternalIP` only if that is one of the cluster's real nodes.
+    pub fn k3s_tunnel(mut self) -> Self {
+        self.k3s = true;
+        self.tunnel()
     }
 
     /// Serves `metrics.k8s.io` from a stand-in for metrics-server. Implies [`Self::networked`].
     pub fn metrics_server(mut self) -> Self {
         self.metrics_server = true;
         self.networked()
+    }
+
+    /// Provisions, expands, clones and snapshots volumes on the real nodes, in the classes `disk`, which is the default, and `bounded`.
+    pub fn storage(mut self) -> Self {
+        self.storage = true;
+        self
     }
 
     /// Puts the control plane in a namespace on the lab's network. Needs root.

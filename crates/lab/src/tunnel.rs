@@ -60,7 +60,6 @@ impl Tunnel {
         Ok(tokio::io::copy_bidirectional(&mut client, &mut server).await.map(drop)?)
     }
 
-    /// As in k3s, a kubelet's port at an `InternalIP` is reached only through that very node.
     async fn dial(&self, target: &str) -> Result<TcpStream> {
         let addr: SocketAddr = target.parse()?;
         let is_its_kubelet = |node: &&Value| {
@@ -68,7 +67,9 @@ impl Tunnel {
             items(&node["status"]["addresses"]).contains(&address)
                 && node["status"]["daemonEndpoints"]["kubeletEndpoint"]["Port"] == addr.port()
         };
-        if let Some(node) = self.plane.api.list("/api/v1/nodes").await?.iter().find(is_its_kubelet) {
+        if self.plane.spec.k3s
+            && let Some(node) = self.plane.api.list("/api/v1/nodes").await?.iter().find(is_its_kubelet)
+        {
             ensure!(self.nodes.iter().any(|it| it == text(&node["metadata"]["name"])), "it has no session");
         }
         Endpoint { netns: Some(self.far_end.clone()), addr }.connect().await

@@ -3,6 +3,7 @@
 pub mod checkup;
 mod client;
 mod connection;
+pub mod copy;
 mod crypto;
 mod decode;
 pub mod dns;

@@ -41,6 +41,7 @@
   (print "--relay-namespace=" (include "holdfast.remoteNamespace" .))) }}
 {{- end }}
 {{- with $agent.tlsSigner }}{{ $args = append $args (print "--tls-signer=" .) }}{{ end }}
+{{- if include "holdfast.snapshots" . }}{{ $args = append $args "--snapshots" }}{{ end }}
 {{- if .Values.liqo }}{{ $args = append $args "--liqo" }}{{ end }}
 {{- if .Values.allowExposure }}{{ $args = append $args "--allow-exposure" }}{{ end }}
 {{- if eq .Values.podSecurity "privileged" }}{{ $args = append $args "--allow-host-access" }}{{ end }}

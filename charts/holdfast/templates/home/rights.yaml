@@ -9,6 +9,7 @@
 {{- $reader := print $name ".secrets" }}{{ $rbac := list "rbac.authorization.k8s.io" }}
 {{- $all = append $all (dict "apiGroups" $rbac "resources" (list "clusterroles") "resourceNames" (list $reader) "verbs" (list "bind")) }}
 {{- $all = append $all (dict "apiGroups" $rbac "resources" (list "rolebindings") "resourceNames" (list $reader) "verbs" (list "delete")) }}
+{{- if include "holdfast.snapshots" . }}{{ $all = concat $all $rules.homeSnapshots }}{{ end }}
 {{- if .Values.liqo }}{{ $all = concat $all $rules.liqo }}{{ end }}
 {{- with .Values.agent.tlsSigner }}
 {{- $all = concat $all $rules.signing }}
@@ -44,6 +45,7 @@ spec:
         operations: [CREATE, UPDATE, DELETE]
         resources: [nodes, nodes/status, pods, pods/status, pods/binding, pods/eviction, serviceaccounts/token, persistentvolumes, persistentvolumeclaims/status, namespaces]
       - {apiGroups: [rbac.authorization.k8s.io], apiVersions: [v1], operations: [CREATE], resources: [rolebindings]}
+      - {apiGroups: [snapshot.storage.k8s.io], apiVersions: [v1], operations: [UPDATE], resources: [volumesnapshotcontents, volumesnapshotcontents/status]}
       - {apiGroups: [coordination.k8s.io], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [leases]}
       - {apiGroups: [admissionregistration.k8s.io], apiVersions: [v1], operations: [UPDATE], resources: [mutatingwebhookconfigurations]}
       - {apiGroups: [certificates.k8s.io], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [certificatesigningrequests, certificatesigningrequests/approval]}
@@ -112,6 +114,11 @@ spec:
       expression: >-
         variables.kind != 'RoleBinding' || (!variables.closed &&
         request.namespace.matches('^({{ default (list "*") .Values.namespaces | join "|" | replace "*" ".*" }})$'))
+    - message: the agent may change only its own snapshots, and not what they are of
+      expression: >-
+        variables.kind != 'VolumeSnapshotContent' || (object.spec == oldObject.spec && object.spec.driver == 'remote.holdfast.dev' &&
+        object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences &&
+        variables.both.all(one, one.metadata.?labels[?'holdfast.dev/node'].orValue('{{ $node }}') == '{{ $node }}'))
     - message: the agent may write only its own volumes
       expression: >-
         variables.kind != 'PersistentVolume' || variables.both.all(one,

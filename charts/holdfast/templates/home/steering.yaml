@@ -21,7 +21,7 @@ webhooks:
     clientConfig:
       service: {namespace: {{ quote $namespace }}, name: {{ $name }}, path: /steer{{ if $shares }}/{{ $.Values.node }}{{ end }}}
     rules:
-      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods{{ if eq $hook "steer" }}, persistentvolumeclaims{{ end }}]}
     namespaceSelector:
       matchExpressions:
         - {key: {{ $label }}, operator: {{ ternary "Exists" "DoesNotExist" (eq $hook "steer") }}}

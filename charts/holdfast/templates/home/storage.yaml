@@ -4,10 +4,22 @@
   annotations: {helm.sh/resource-policy: keep}
 provisioner: remote.holdfast.dev
 volumeBindingMode: WaitForFirstConsumer
+allowVolumeExpansion: true
 allowedTopologies:
   - matchLabelExpressions:
       - {key: holdfast.dev/node, values: [{{ quote .Values.node }}]}
 {{- with .Values.storageClass.remoteClass }}
 parameters: {remoteStorageClass: {{ quote . }}}
+{{- end }}
+{{- /* A driver can have only one default class, so all peerings share it, and none owns it. */}}
+{{- if and (include "holdfast.snapshots" .) (not (lookup "snapshot.storage.k8s.io/v1" "VolumeSnapshotClass" "" "holdfast")) }}
+---
+apiVersion: snapshot.storage.k8s.io/v1
+kind: VolumeSnapshotClass
+metadata:
+  name: holdfast
+  annotations: {helm.sh/resource-policy: keep, snapshot.storage.kubernetes.io/is-default-class: "true"}
+driver: remote.holdfast.dev
+deletionPolicy: Delete
 {{- end }}
 {{- end }}

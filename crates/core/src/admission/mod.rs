@@ -5,6 +5,7 @@
 //! Nothing runs before the pod is bound, and an API server binds a pod once, so no pod starts in two places.
 
 mod binding;
+mod data;
 mod drift;
 mod gang;
 mod here;

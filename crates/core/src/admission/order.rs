@@ -4,10 +4,22 @@ use std::sync::Arc;
 
 use serde_json::json;
 
-use super::steering::{in_force, label_key};
 use crate::api::{Json, Key, Kind, Patch, Request, Side, Timestamp, marks, set_condition};
 use crate::engine::Flow;
-use crate::model::{HOME, OffloadPolicy, Unbound, Whereabouts, World};
+use crate::model::{HOME, Mode, OffloadPolicy, Unbound, Whereabouts, World};
+
+/// The label by which the webhook of this node selects namespaces.
+pub fn label_key(node: &str) -> String {
+    format!("{}{node}", marks::STEERED)
+}
+
+/// The policy that this agent steers by. One whose node is leaving lets new pods stay at home.
+pub(super) fn in_force<'a>(world: &'a World, namespace: &Arc<str>) -> Flow<Option<&'a Arc<OffloadPolicy>>> {
+    world.node.loaded()?;
+    let leaving = world.node.standing().and_then(|node| node.unpeering);
+    let steers = leaving.is_none_or(|mode| mode == Mode::Keep) && world.config.namespaces.allows(namespace);
+    Ok(world.policy(namespace)?.filter(|policy| steers && policy.pods != Whereabouts::Local))
+}
 
 /// Why a pod has not gone to a place.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::IntoStaticStr)]

@@ -3,10 +3,10 @@
 use super::here::Verdict;
 use super::order::{self, Steering};
 use super::placing::{Candidate, LINGER, PATIENCE, Placing, bid, ungate};
-use super::{binding, gang, steering};
+use super::{binding, data, gang, steering};
 use crate::api::Key;
 use crate::engine::{Flow, Halt, Turn, patiently};
-use crate::model::{HOME, Rebids, Scheduling, Stake, Unbound};
+use crate::model::{HOME, OffloadPolicy, Rebids, Scheduling, Stake, Unbound};
 
 pub fn place_pod(here: Candidate, turn: &mut Turn, key: &Key, rebids: &mut Rebids) -> Flow {
     let world = &here.world;
@@ -17,6 +17,10 @@ pub fn place_pod(here: Candidate, turn: &mut Turn, key: &Key, rebids: &mut Rebid
         }
         return Ok(());
     };
+    // It only speaks, so it holds nothing up.
+    if let Err(send @ Halt::Send(..)) = patiently(PATIENCE, || data::explain(world, turn, pod)) {
+        return Err(send);
+    }
     if !pod.is_ours() {
         bid(rebids, &[pod], Stake::None);
         steering::exempt(world, turn, pod)?;
@@ -36,6 +40,10 @@ pub fn place_pod(here: Candidate, turn: &mut Turn, key: &Key, rebids: &mut Rebid
                 }
             }
             placing.preempt(pod)
+        }
+        Steering::Nobodys if pod.scheduling == Scheduling::TurnedAway && data::anchors(world, &pod.pod) => {
+            let (policy, order) = (&OffloadPolicy::default(), std::slice::from_ref(&world.config.node));
+            Placing { here, turn, rebids, policy, order }.try_here(pod)
         }
         steering => {
             bid(rebids, &[pod], Stake::None);

@@ -7,10 +7,13 @@ use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
+use super::data;
+use super::order::in_force;
+pub use super::order::label_key;
 use crate::api::{Json, Key, Kind, Meta, Patch, Request, Side, marks};
 use crate::engine::{Flow, Turn};
 use crate::model::{
-    Gang, HOME, HomeNamespace, Mode, OffloadPolicy, Sibling, Size, Unbound, Whereabouts, World, is_exempt,
+    Gang, HOME, HomeNamespace, OffloadPolicy, Sibling, Size, Unbound, Whereabouts, World, is_exempt,
 };
 use crate::spec::{REQUIRED, tolerations, wants_virtual};
 
@@ -23,19 +26,6 @@ fn may_be_of_gang(world: &World, namespace: &Arc<str>, pod: &Value) -> bool {
         (Size::OfJobs, Ok(jobs)) => jobs.iter().map(|job| job.width).sum::<usize>() != 1 || gang.spans_jobs(),
         _ => true,
     })
-}
-
-/// The label by which the webhook of this node selects namespaces.
-pub fn label_key(node: &str) -> String {
-    format!("{}{node}", marks::STEERED)
-}
-
-/// The policy that this agent steers by. One whose node is leaving lets new pods stay at home.
-pub(super) fn in_force<'a>(world: &'a World, namespace: &Arc<str>) -> Flow<Option<&'a Arc<OffloadPolicy>>> {
-    world.node.loaded()?;
-    let leaving = world.node.standing().and_then(|node| node.unpeering);
-    let steers = leaving.is_none_or(|mode| mode == Mode::Keep) && world.config.namespaces.allows(namespace);
-    Ok(world.policy(namespace)?.filter(|policy| steers && policy.pods != Whereabouts::Local))
 }
 
 /// Keeps a namespace's label in step with its policy.
@@ -78,6 +68,9 @@ pub(super) fn exempt(world: &World, turn: &mut Turn, pod: &Unbound) -> Flow {
 pub(crate) fn admit(world: &World, review: &Value) -> Value {
     let request = &review["request"];
     let (namespace, pod) = (request["namespace"].text().into(), &request["object"]);
+    if request["kind"]["kind"] == Kind::Claim.name() {
+        return answer(review, Ok(data::redirect(world, &namespace, pod).into_iter().collect()));
+    }
     let mut spec = pod["spec"].clone();
     if pod["spec"]["nodeName"].text().is_empty()
         && !is_exempt(pod)
@@ -91,7 +84,7 @@ pub(crate) fn admit(world: &World, review: &Value) -> Value {
                     hold(&mut spec);
                 } else if policy.pods == Whereabouts::Remote && policy.order.is_empty()
                     // Home's scheduler would look for its devices at home.
-                    && spec["resourceClaims"].items().is_empty()
+                    && spec["resourceClaims"].items().is_empty() && data::suits_scheduler(world, &namespace, &spec)
                 {
                     tolerate(&mut spec);
                 }

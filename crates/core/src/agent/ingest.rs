@@ -6,7 +6,9 @@ use super::running::Running;
 use crate::api::{Action, Id, Instant, Kind, Level, Measure, Meta, Outcome, Output, Patch, Side, WatchEvent};
 use crate::backend::{Backend, Subject};
 use crate::engine::{Answered, Change, Changes, Filed, Transition, Update, Via};
-use crate::model::{Addresses, Carrier, Grant, Home, HomePod, PoolNode, Volume, how_to_resume};
+use crate::model::{
+    Addresses, Carrier, Grant, Home, HomePod, PoolNode, SnapshotContent, Volume, how_to_resume,
+};
 use crate::naming::{installed, pools};
 
 /// What a reply means for the view of home.
@@ -82,6 +84,9 @@ impl<B: Backend> Ingesting for Running<B> {
             (Kind::PoolNode, _) => self.file_pool(home, now, update),
             (Kind::Pod, _) => self.file_pods(home, now, update),
             (Kind::Volume, _) => self.node.volumes.file(update, changes, |volume| Volume::read(volume)),
+            (Kind::SnapshotContent, _) => {
+                self.node.snapshots.file(update, changes, |it| SnapshotContent::read(it))
+            }
             (Kind::Secret, _) => {
                 self.node.grants.file_secret(update, changes);
                 Vec::new()

@@ -37,6 +37,9 @@ pub enum Kind {
     Claim,
     Volume,
     StorageClass,
+    Snapshot,
+    SnapshotContent,
+    SnapshotClass,
     ResourceClaim,
     /// In this version of its API.
     PodGroup(&'static &'static str),
@@ -112,6 +115,7 @@ impl Kind {
         const AUTHORIZATION: &str = "authorization.k8s.io";
         const ADMISSION: &str = "admissionregistration.k8s.io";
         const RBAC: &str = "rbac.authorization.k8s.io";
+        const SNAPSHOTS: &str = "snapshot.storage.k8s.io";
         match self {
             Self::Lease => ("coordination.k8s.io", "leases", "Lease"),
             Self::Node | Self::Sibling | Self::PoolNode | Self::Host => ("", "nodes", "Node"),
@@ -125,6 +129,9 @@ impl Kind {
             Self::Claim => ("", "persistentvolumeclaims", "PersistentVolumeClaim"),
             Self::Volume => ("", "persistentvolumes", "PersistentVolume"),
             Self::StorageClass => ("storage.k8s.io", "storageclasses", "StorageClass"),
+            Self::Snapshot => (SNAPSHOTS, "volumesnapshots", "VolumeSnapshot"),
+            Self::SnapshotContent => (SNAPSHOTS, "volumesnapshotcontents", "VolumeSnapshotContent"),
+            Self::SnapshotClass => (SNAPSHOTS, "volumesnapshotclasses", "VolumeSnapshotClass"),
             Self::ResourceClaim => ("resource.k8s.io", "resourceclaims", "ResourceClaim"),
             Self::PodGroup(_) => ("scheduling.k8s.io", "podgroups", "PodGroup"),
             Self::PodTemplate => ("", "podtemplates", "PodTemplate"),

@@ -187,6 +187,17 @@ pub const STAYS: &str = "holdfast.dev/stays";
 /// The scheduling gate of a movable twin until it has taken its placeholder's room. The keeper leaves it alone.
 pub const RESERVED: &str = "holdfast.dev/reserved";
 
+/// Label of what a move makes: its ID, or on an admission policy its namespace. As an annotation: the round that last touched an object.
+pub const MOVE: &str = "holdfast.dev/move";
+/// On the claim that a move fills: the claim that it is to replace.
+pub const REPLACES: &str = "holdfast.dev/replaces";
+/// On the pod that serves a move's source: the UID of the pod whose node it shares.
+pub const BESIDE: &str = "holdfast.dev/beside";
+/// On a volume that a move retains: its own reclaim policy.
+pub const RECLAIM_POLICY: &str = "holdfast.dev/reclaim-policy";
+/// Label of the volume that a move has left behind: its namespace.
+pub const MOVED_FROM: &str = "holdfast.dev/moved-from";
+
 /// Whether a label or annotation key is in our domain. Users' objects cannot pass such keys on.
 pub fn is_ours(key: &str) -> bool {
     key.strip_prefix(DOMAIN).is_some_and(|rest| rest.starts_with('/'))

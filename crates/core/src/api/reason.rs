@@ -64,6 +64,8 @@ pub enum Reason {
     ClaimDeleted,
     #[strum(to_string = "its claim and its data are gone")]
     DataGone,
+    #[strum(to_string = "its snapshot at home was deleted")]
+    SnapshotDeleted,
     #[strum(to_string = "it is empty, and its home namespace is gone")]
     NamespaceDeleted,
 
@@ -117,6 +119,14 @@ pub enum Reason {
     LinksRevoked,
     #[strum(to_string = "relays answer in its place")]
     ForwarderReplaced,
+
+    // Moves.
+    #[strum(to_string = "the operator is moving its data")]
+    Moving,
+    #[strum(to_string = "its volume is retained, and the operator's move gives its name to another")]
+    Switched,
+    #[strum(to_string = "it has done its part of a move")]
+    Served,
 
     // Tenants.
     #[strum(to_string = "it only reserved an address")]

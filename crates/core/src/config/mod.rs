@@ -74,6 +74,8 @@ pub struct Config {
     pub policies: bool,
     /// Whether Liqo's policies, labels and annotations count.
     pub liqo: bool,
+    /// Whether home has the VolumeSnapshot API.
+    pub snapshots: bool,
 
     /// Whether this is `holdfast unpeer`, serving while no agent does. It lacks the agent's flags, so it
     /// only follows the twins that exist, and tears down.
@@ -130,6 +132,7 @@ impl Config {
             platform: Platform::default(),
             policies: false,
             liqo: false,
+            snapshots: false,
 
             stand_in: false,
             tenant: false,

@@ -56,7 +56,7 @@ impl Feed {
 
     /// Whether no pod's start depends on it. Its list makes the server read every pod.
     fn can_wait(&self) -> bool {
-        matches!(self.kind, Kind::Neighbour | Kind::Unbound | Kind::Host | Kind::Job)
+        matches!(self.kind, Kind::Neighbour | Kind::Unbound | Kind::Host | Kind::Job | Kind::SnapshotContent)
     }
 
     /// Whether it has a list due or under way that pods wait for. One that has failed holds up no other.

@@ -236,7 +236,11 @@ impl Watcher {
     }
 
     pub fn has_listed(&self) -> bool {
-        self.feeds.all().all(|feed| feed.version.is_some() || feed.kind == Kind::Secret && feed.is_granted)
+        self.feeds.all().all(|feed| {
+            let may_never =
+                feed.kind == Kind::SnapshotContent || feed.kind == Kind::Secret && feed.is_granted;
+            feed.version.is_some() || may_never
+        })
     }
 
     pub fn deadline(&self) -> Instant {

@@ -8,6 +8,7 @@ pub mod fleet;
 mod grants;
 mod home;
 pub mod inventory;
+pub mod moves;
 mod objects;
 mod occupancy;
 mod orphans;

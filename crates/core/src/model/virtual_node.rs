@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::path::Path;
-use super::{Addresses, Bids, CopyId, Grants, HomePod, Node, PoolNode, Standing, Volume};
+use super::{Addresses, Bids, CopyId, Grants, HomePod, Node, PoolNode, SnapshotContent, Standing, Volume};
 use crate::api::Key;
 use crate::engine::{Cache, Changes, Filed, Flow, Group, Reach, Update, Var};
 
@@ -15,6 +15,8 @@ pub struct VirtualNode {
     /// Its own, and those of its pool Nodes.
     pub pods: Cache<HomePod>,
     pub volumes: Cache<Volume>,
+    /// Those of all virtual Nodes.
+    pub snapshots: Cache<SnapshotContent>,
     pub addresses: Addresses,
     pub path: Path,
     pub bids: Bids,
@@ -58,10 +60,10 @@ impl Default for VirtualNode {
             let promised = volume.is_promised().then(|| Volumes::Promised(&volume.holder.0.namespace));
             promised.iter().chain([&Volumes::At(&volume.place)]).map(Group::of).collect()
         };
-        let (object, standing, pools, addresses, path, bids, grants) = Default::default();
+        let (object, standing, pools, snapshots, addresses, path, bids, grants) = Default::default();
         let (pods, volumes) =
             (Cache::grouped(Reach::ByNode, of_pod), Cache::grouped(Reach::Everywhere, of_volume));
-        Self { object, standing, pools, pods, volumes, addresses, path, bids, grants }
+        Self { object, standing, pools, pods, volumes, snapshots, addresses, path, bids, grants }
     }
 }
 

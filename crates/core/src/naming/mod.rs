@@ -7,10 +7,12 @@ mod layout;
 mod metrics;
 pub mod pools;
 mod provider;
+mod remedies;
 mod services;
 pub mod tenants;
 
 pub use layout::*;
 pub use metrics::*;
 pub use provider::*;
+pub use remedies::*;
 pub use services::*;

@@ -3,6 +3,7 @@
 pub mod adoption;
 pub mod checkup;
 pub mod executor;
+pub mod moving;
 pub mod offload;
 pub mod peer;
 pub mod peering;

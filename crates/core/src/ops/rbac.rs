@@ -132,6 +132,14 @@ pub const POD_GROUP_RULES: &[PolicyRule] = &[rule(Kind::PodGroup(&"v1"), &["get"
 /// At home and beside the twins, for pods with `resourceClaims`. Likewise.
 pub const HOME_DEVICE_RULES: &[PolicyRule] = &[rule(Kind::ResourceClaim, &["get"])];
 pub const DEVICE_RULES: &[PolicyRule] = &[rule(Kind::ResourceClaim, &["get", "create", "patch"])];
+/// At home for `--snapshots`, and beside the twins. An agent starts without the last.
+pub const HOME_SNAPSHOT_RULES: &[PolicyRule] = &[
+    rule(Kind::SnapshotContent, &["get", "list", "watch", "patch"]),
+    part(Kind::SnapshotContent, "status", &["patch"]),
+    rule(Kind::Snapshot, &["get"]),
+    rule(Kind::SnapshotClass, &["get"]),
+];
+pub const SNAPSHOT_RULES: &[PolicyRule] = &[rule(Kind::Snapshot, &["get", "create", "delete"])];
 pub const LIQO_RULES: &[PolicyRule] = &[rule(Kind::NamespaceOffloading, FOLLOW)];
 pub const CONFINED_KEEPER_RULES: &[PolicyRule] = &[rule(Kind::Namespace, FOLLOW)];
 pub const LIMITER_RULES: &[PolicyRule] =
@@ -197,7 +205,11 @@ pub fn needed(config: &Config, side: Side) -> Vec<PolicyRule> {
         }
         Side::Home => HOME_RULES.to_vec(),
     };
-    let optional = [(config.policies, POLICY_RULES), (config.policies && config.liqo, LIQO_RULES)];
+    let optional = [
+        (config.policies, POLICY_RULES),
+        (config.policies && config.liqo, LIQO_RULES),
+        (config.snapshots, HOME_SNAPSHOT_RULES),
+    ];
     rules.extend(optional.iter().filter(|(on, _)| *on && side == Side::Home).flat_map(|(_, more)| *more));
     rules.extend(config.listed.iter().map(|kind| to_reflect(*kind, side)));
     rules
@@ -215,7 +227,7 @@ pub fn rare_rules() -> [PolicyRule; 4] {
 
 /// Those, and the rest of what that role lacks and the remote's half of the chart would use there.
 pub fn beyond_admin() -> Vec<PolicyRule> {
-    [&rare_rules()[..], &[rule(Kind::PodTemplate, MANAGE)], USAGE_RULES].concat()
+    [&rare_rules()[..], &[rule(Kind::PodTemplate, MANAGE)], USAGE_RULES, SNAPSHOT_RULES].concat()
 }
 
 /// What a confined agent needs in each of its namespaces.

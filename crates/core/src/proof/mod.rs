@@ -5,6 +5,7 @@ mod census;
 mod copies;
 mod drift;
 mod machines;
+mod moves;
 mod network;
 mod peering;
 mod placeholders;

@@ -1,11 +1,29 @@
-//! The reasons to delete a remote claim, or the volume that records it.
+//! The reasons to delete a remote claim or snapshot, or the volume that records it.
+
+use serde_json::Value;
 
 use super::{Proof, closed_to_us, same_cluster};
 use crate::api::{Kind, Meta, Reason, Request, Side};
 use crate::engine::{Flow, Turn};
-use crate::model::{RemoteClaim, Volume, World};
+use crate::model::{Owner, RemoteClaim, SnapshotContent, Volume, World};
 
 impl Proof {
+    /// Home has deleted the snapshot. `found` is what the remote has in its place, if that is ours.
+    pub fn snapshot_deleted(
+        world: &World,
+        turn: &mut Turn,
+        content: &SnapshotContent,
+        found: &Value,
+    ) -> Flow<Option<Self>> {
+        let current = turn.read(Request::get(Side::Home, Kind::SnapshotContent, &content.meta.key))?;
+        let current =
+            current.as_deref().and_then(SnapshotContent::read).filter(|it| it.meta.uid == content.meta.uid);
+        same_cluster(world, turn, Side::Home, &world.config.home_id)?;
+        let is_own = Owner::read(found).is_some_and(|owner| owner.is(world.config));
+        Ok((is_own && current.is_some_and(|it| it.is_spent))
+            .then(|| Self::new(Side::Remote, Kind::Snapshot, &Meta::read(found), Reason::SnapshotDeleted)))
+    }
+
     /// Home has released the volume, and its claim is gone. The remote claim goes first, and then the
     /// volume that records it. Nothing while the remote claim is still going.
     pub fn claim_deleted(world: &World, turn: &mut Turn, volume: &Volume) -> Flow<Option<Self>> {

@@ -19,7 +19,10 @@ pub fn relayed(world: &OnCluster, event: &Value) -> Option<Note> {
         }
         "PersistentVolumeClaim" => {
             let claim = world.cluster.claims.last_known(&key)?;
-            (Kind::Claim, &claim.meta, &world.home.claims.last_known(&claim.owner.home)?.meta)
+            // A move gives a volume to a claim of another name.
+            let holder =
+                world.node.volumes_at(&key).next().map_or(&claim.owner.home, |volume| &volume.holder.0);
+            (Kind::Claim, &claim.meta, &world.home.claims.last_known(holder)?.meta)
         }
         other => {
             let (kind, copies) = world.cluster.reflections.iter().find(|(kind, _)| kind.name() == other)?;

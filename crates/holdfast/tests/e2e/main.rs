@@ -4,6 +4,7 @@
 #[path = "."]
 mod ahead {
 
+    pub mod moves;
     pub mod order;
     pub mod peering;
     pub mod platforms;

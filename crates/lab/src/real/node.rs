@@ -111,6 +111,14 @@ impl RealNode {
             .map(drop)
     }
 
+    /// Runs a script among the node's own mounts.
+    pub(crate) async fn sh(&self, script: &str, arguments: &[&str]) -> Result<String> {
+        let mut command = self.command(system_program("nsenter")?)?;
+        command.arg(format!("--mount={}", self.root().await?.with_file_name("ns/mnt").display()));
+        command.args(["sh", "-c", script, "sh"]).args(arguments);
+        output(command, START_TIMEOUT).await
+    }
+
     /// The node's file system, as seen from behind its fence.
     async fn root(&self) -> Result<PathBuf> {
         let pid = self.machine.lock().await.as_ref().map(Process::pid).context("the node is off")?;

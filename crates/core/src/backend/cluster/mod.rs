@@ -57,6 +57,7 @@ impl Backend for Cluster {
         let subject = match kind {
             Kind::Namespace => Own::Mapping(key.name.clone()),
             Kind::Claim => Own::Claim(key.clone()),
+            Kind::SnapshotContent => Own::Snapshot(key.name.clone()),
             Kind::RoleBinding => Own::Supply(Dependency::Grant(key.namespace.clone())),
             Kind::Volume => Own::Supply(Dependency::Volume(key.name.clone())),
             _ => return,

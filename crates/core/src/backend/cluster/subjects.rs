@@ -25,6 +25,8 @@ pub enum Own {
     Takeover(Arc<str>),
     /// A home claim.
     Claim(Key),
+    /// A VolumeSnapshotContent at home.
+    Snapshot(Arc<str>),
     /// A kind that is in `--reflect`, or was.
     Listed(Kind),
 }
@@ -35,6 +37,7 @@ impl engine::Subject for Own {
             Self::Mapping(_) | Self::Listed(_) => None,
             Self::Supply(Dependency::Place(name) | Dependency::Grant(name) | Dependency::Volume(name))
             | Self::Takeover(name)
+            | Self::Snapshot(name)
             | Self::Surroundings(name) => Some(name),
             Self::Supply(
                 Dependency::Copy(CopyId { home, .. }) | Dependency::Reflection(ReflectionId { home, .. }),
@@ -140,6 +143,7 @@ pub fn decide(
             return flow;
         }
         Own::Claim(key) => return storage::tend(on, turn, key),
+        Own::Snapshot(name) => return storage::snapshots::tend(on, turn, name),
         Own::Listed(kind) => return dropped::decide(on, turn, *kind),
     };
     let flow = match dependency {

@@ -11,6 +11,9 @@ pub fn at_home(config: &Config, home: Watcher) -> Watcher {
         .watching(Kind::Claim, "", Query::default(), Start::List)
         .watching_for(&config.node, Kind::Volume, "", Query::default().label(marks::NODE, &config.node))
         .watching(Kind::StorageClass, "", Query::default(), Start::List);
+    if config.snapshots {
+        home = home.watching_for(&config.node, Kind::SnapshotContent, "", Query::default());
+    }
     if let Some(relayed) = &config.network.relayed {
         home = home.watching_for(
             &config.node,

@@ -7,7 +7,8 @@ use serde_json::Value;
 use super::Owner;
 use super::liqo::Liqo;
 use crate::api::{
-    Json, Key, Meta, Packed, clip, controller, fingerprint, is_dns_label, is_name, marks, quantity,
+    Json, Key, Meta, Packed, annotation, clip, controller, fingerprint, is_dns_label, is_name, marks,
+    quantity,
 };
 use crate::engine::cached;
 use crate::spec::metadata;
@@ -17,6 +18,8 @@ use crate::spec::metadata;
 pub struct Claim {
     pub meta: Meta,
     pub class: Arc<str>,
+    /// Whether it names no class, not even the empty one.
+    pub is_classless: bool,
     /// The volume that it is bound to.
     pub volume: Option<Arc<str>>,
     /// The node that the scheduler has chosen for its first pod.
@@ -25,6 +28,8 @@ pub struct Claim {
     pub controller: Option<Arc<str>>,
     /// The remote claim that it takes its data from, as the user wrote it.
     pub adopts: Option<Arc<str>>,
+    /// The claim whose name it is to have after a move.
+    pub replaces: Option<Arc<str>>,
     /// What its remote claim is to have in place of the usual class and access modes.
     pub remote_class: Option<Arc<str>>,
     pub remote_modes: Option<Arc<str>>,
@@ -35,23 +40,31 @@ pub struct Claim {
 }
 
 /// Kubernetes' own controllers keep their state in these, or take orders from them.
-fn is_for_controllers(annotation: &str) -> bool {
+pub fn is_for_controllers(annotation: &str) -> bool {
     let domain = annotation.split_once('/').map_or("", |(domain, _)| domain);
     let own = [".kubernetes.io", ".k8s.io"].iter().find_map(|suffix| domain.strip_suffix(suffix));
     own.is_some_and(|own| own.split('.').any(|part| ["pv", "storage", "volume", "volumes"].contains(&part)))
 }
 
 impl Claim {
+    /// The older way to name a class, which still outranks the field.
+    pub const CLASS: &str = "volume.beta.kubernetes.io/storage-class";
+
     pub fn read(liqo: Liqo, object: &Value) -> Self {
         let [remote_class, remote_modes] = liqo.remote_storage(object);
         let (metadata, spec) = (&object["metadata"], &object["spec"]);
         let crosses = |map: &str, key: &str| map == "labels" || !is_for_controllers(key);
         let passed_on = metadata::select(&metadata::passed_on_to_copy(metadata), crosses);
-        // The older way to name a class still outranks the field.
-        let class = metadata["annotations"]["volume.beta.kubernetes.io/storage-class"].as_str();
+
+        let class = metadata["annotations"][Self::CLASS].as_str();
         Self {
             meta: Meta::read(object),
             class: class.unwrap_or(spec["storageClassName"].text()).into(),
+            is_classless: class.is_none() && spec["storageClassName"].is_null(),
+            replaces: metadata["annotations"][marks::REPLACES]
+                .as_str()
+                .filter(|it| is_name(it))
+                .map(Into::into),
             passed_on: Packed::new(&passed_on),
             status: Packed::new(&object["status"]),
             volume: spec["volumeName"].as_str().map(Into::into),
@@ -70,10 +83,11 @@ impl Claim {
     }
 }
 
-/// A virtual storage class.
+/// A storage class that is virtual, or home's default.
 #[derive(Clone, Debug, Hash)]
 pub struct StorageClass {
     pub meta: Meta,
+    pub is_virtual: bool,
     pub reclaim: Arc<str>,
     /// Whether the scheduler chooses a node before a claim is bound.
     pub waits: bool,
@@ -93,16 +107,47 @@ impl StorageClass {
         let nodes =
             terms.flat_map(|term| term["matchLabelExpressions"].item("key", marks::NODE)["values"].items());
         let options = (!object["mountOptions"].items().is_empty()).then(|| "mountOptions".into());
-        (object["provisioner"] == marks::PROVISIONER).then(|| Self {
+        if object["provisioner"] != marks::PROVISIONER {
+            // With no provisioner, a claim is for a volume that someone has prepared.
+            let is_usual =
+                Self::is_default(object) && object["provisioner"] != "kubernetes.io/no-provisioner";
+            return is_usual.then(|| Self::at_home(object));
+        }
+        Some(Self {
+            is_virtual: true,
             unheeded: parameter
                 .map(|(name, _)| format!("parameter {:?}", clip(name, 100)).into())
                 .or(options),
-            meta: Meta::read(object),
             nodes: nodes.map(|node| node.text().into()).collect(),
+            remote_class: object["parameters"][Self::PARAMETER].as_str().map(Into::into),
+            ..Self::at_home(object)
+        })
+    }
+
+    pub fn is_default(object: &Value) -> bool {
+        annotation(object, "storageclass.kubernetes.io/is-default-class") == "true"
+    }
+
+    /// Home's own settings mean nothing to the remote.
+    fn at_home(object: &Value) -> Self {
+        Self {
+            meta: Meta::read(object),
+            is_virtual: false,
+            nodes: Vec::new(),
+            remote_class: None,
+            unheeded: None,
             reclaim: object["reclaimPolicy"].as_str().unwrap_or("Delete").into(),
             waits: object["volumeBindingMode"] == "WaitForFirstConsumer",
-            remote_class: object["parameters"][Self::PARAMETER].as_str().map(Into::into),
-        })
+        }
+    }
+
+    /// What holds for a claim that names no class, where home has no default.
+    pub fn none() -> Self {
+        Self { waits: true, ..Self::at_home(&Value::Null) }
+    }
+
+    pub fn is_for(&self, node: &str) -> bool {
+        self.nodes.is_empty() || self.nodes.iter().any(|it| **it == *node)
     }
 }
 
@@ -180,6 +225,8 @@ pub struct RemoteClaim {
     /// Nothing unless it is Bound.
     pub capacity: Option<Arc<str>>,
     pub lost: bool,
+    /// Its conditions about an expansion.
+    pub resizing: Packed,
 }
 
 impl RemoteClaim {
@@ -201,8 +248,65 @@ impl RemoteClaim {
             requested: quantity::parse(object["spec"]["resources"]["requests"]["storage"].text()),
             capacity: (status["phase"] == "Bound").then(|| status["capacity"]["storage"].text().into()),
             lost: status["phase"] == "Lost",
+            resizing: Packed::new(
+                &status["conditions"].items().iter().filter(|it| is_about_resize(it)).cloned().collect(),
+            ),
         }
     }
 }
 
-cached!(Claim, RemoteClaim, StorageClass, Volume);
+pub fn is_about_resize(condition: &Value) -> bool {
+    condition["type"].text().contains("Resiz")
+}
+
+/// A VolumeSnapshotContent of our driver's. Home's snapshot controller makes one for each VolumeSnapshot.
+#[derive(Clone, Debug, Hash)]
+pub struct SnapshotContent {
+    pub meta: Meta,
+    /// The virtual Node that has taken it, and that Node's remote.
+    pub taken_by: Option<(Arc<str>, Arc<str>)>,
+    /// The remote claim that it is of.
+    pub source: Key,
+    /// Its VolumeSnapshot at home, and that one's UID.
+    pub holder: (Key, Arc<str>),
+    pub class: Arc<str>,
+    /// Whether the controller has done with it, and whether the snapshot is to go too.
+    pub is_released: bool,
+    pub is_spent: bool,
+    pub finalizers: Packed,
+    pub status: Packed,
+}
+
+impl SnapshotContent {
+    pub fn read(object: &Value) -> Option<Self> {
+        let (metadata, spec) = (&object["metadata"], &object["spec"]);
+        let (namespace, name) = spec["source"]["volumeHandle"].text().split_once('/')?;
+        let (meta, holder) = (Meta::read(object), &spec["volumeSnapshotRef"]);
+        let is_released = meta.terminating
+            && !metadata["annotations"]["snapshot.storage.kubernetes.io/volumesnapshot-being-deleted"]
+                .is_null();
+        (spec["driver"] == marks::PROVISIONER && is_dns_label(namespace) && is_name(name)).then(|| Self {
+            meta,
+            taken_by: metadata["labels"][marks::NODE]
+                .as_str()
+                .map(|node| (node.into(), annotation(object, marks::REMOTE_ID).into())),
+            source: Key::new(namespace, name),
+            holder: (
+                Key::new(holder["namespace"].text(), holder["name"].text()),
+                holder["uid"].text().into(),
+            ),
+            class: spec["volumeSnapshotClassName"].text().into(),
+            is_released,
+            is_spent: is_released && spec["deletionPolicy"] == "Delete",
+            finalizers: Packed::new(&metadata["finalizers"]),
+            status: Packed::new(&object["status"]),
+        })
+    }
+
+    /// The remote's VolumeSnapshot.
+    pub fn place(&self) -> Key {
+        self.source.sibling(self.meta.key.name.clone())
+    }
+}
+
+cached!(Claim, RemoteClaim, SnapshotContent, StorageClass, Volume);

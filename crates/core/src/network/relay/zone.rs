@@ -259,8 +259,20 @@ impl Relay {
             })
         };
         let mut services = view.services.values().filter(|it| is_twin_asking || it.role != Role::StandIn);
-        let Origin { service, member } =
-            of_twin().or_else(|| Some(services.find(|it| it.address == Some(address))?.origin.clone()))?;
+        // An app may have read a ClusterIP from home's API.
+        let at_home = || {
+            let mut all = view
+                .home
+                .catalogue
+                .iter()
+                .flatten()
+                .filter(|(key, _)| is_twin_asking && !key.namespace.is_empty());
+            let (service, _) = all.find(|(_, entry)| entry.address.map(IpAddr::V4) == Some(address))?;
+            Some(Origin { service: service.clone(), member: None })
+        };
+        let Origin { service, member } = of_twin()
+            .or_else(|| Some(services.find(|it| it.address == Some(address))?.origin.clone()))
+            .or_else(at_home)?;
         let stem = member.map(|member| format!("{member}.")).unwrap_or_default();
         Some(format!("{stem}{}.{}.svc.{}", service.name, service.namespace, view.post.domain))
     }

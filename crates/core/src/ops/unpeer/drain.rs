@@ -30,7 +30,7 @@ fn hindrance(scene: &Scene, pod: &Pod) -> Go<Option<String>> {
     let why = match template {
         _ if pod.controller.is_none() => "has no controller to make it again",
         _ if !pod.claims.is_empty() && mounts_claim => {
-            "keeps its data on the remote, so it cannot start at home"
+            "keeps its data on the remote, so it cannot start at home unless --bring-data moves that first"
         }
         Some(spec) if is_pinned_here(scene, spec)? => {
             "has a template that selects this node, so it cannot start elsewhere"

@@ -60,10 +60,10 @@ fn is_dns(object: &Value) -> bool {
 }
 
 pub fn uninstall(scene: &Scene, word: &Word, side: Side) -> Go {
-    let is_within = side == Side::Remote && scene.config.is_single();
-    for role in installed(scene, side, if is_within { Kind::Role } else { Kind::ClusterRole })? {
+    let within = if side == Side::Remote { scene.config.layout.within() } else { "" };
+    for role in installed(scene, side, if within.is_empty() { Kind::ClusterRole } else { Kind::Role })? {
         let Some((release, _)) = installed::release_of(role) else { continue };
-        let revisions = scene.seen.list(side, Kind::Secret, Query::revisions_of(release))?.iter();
+        let revisions = scene.seen.list_in(side, Kind::Secret, within, Query::revisions_of(release))?.iter();
         let present = revisions.filter(|secret| !is_terminating(secret));
         let proofs = present.filter_map(|secret| Proof::uninstalled(word, side, role, secret));
         write(

@@ -4,6 +4,8 @@
 
 mod progress;
 mod requests;
+pub mod snapshots;
+mod sources;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,7 +18,7 @@ use crate::api::{Json, Key, Kind, Meta, Request, Side, clip, is_name, is_termina
 use crate::engine::{Flow, Halt, Note, Turn};
 use crate::model::{Claim, Dependency, HomePod, OnCluster, Owner, StorageClass, Supply, Volume, World};
 use crate::naming::pools;
-use crate::naming::{misplaced, with_suffix};
+use crate::naming::{how_to_move, misplaced, with_suffix};
 use crate::proof::Proof;
 use crate::spec::claim_of;
 use crate::translate::Claims;
@@ -24,11 +26,16 @@ use crate::translate::Claims;
 /// No watch of ours covers an adopted claim.
 const LOOK_AGAIN: Duration = Duration::from_secs(30);
 const ACCESS_MODES: &str = "remoteAccessModes";
-/// The fields of a claim that name something at home.
-const HOME_FIELDS: [&str; 4] = ["dataSource", "dataSourceRef", "selector", "volumeAttributesClassName"];
+/// The fields of a claim that name something at home which the remote cannot use.
+const HOME_FIELDS: [&str; 2] = ["selector", "volumeAttributesClassName"];
 
-fn class_of<'a>(world: &'a OnCluster, claim: &Claim) -> Flow<Option<&'a Arc<StorageClass>>> {
-    world.home.classes.get(&Key::global(claim.class.clone())).known()
+/// The class by which a remote could provision a claim. Home's default will do if it leaves the choice to the claim's first pod.
+fn class_of(world: &World, claim: &Claim) -> Flow<Option<Arc<StorageClass>>> {
+    let class = world.home.classes.get(&Key::global(claim.class.clone())).known()?;
+    Ok(class
+        .filter(|it| it.is_virtual || it.waits)
+        .cloned()
+        .or_else(|| claim.is_classless.then(|| StorageClass::none().into())))
 }
 
 fn refusal(claim: &Claim) -> Option<String> {
@@ -111,14 +118,20 @@ fn provision(world: &OnCluster, turn: &mut Turn, claim: &Claim) -> Flow {
         Some(why) => Err(why),
         None => choose_place(world, turn, claim)?,
     };
+    let source =
+        place.as_ref().ok().map(|place| sources::of(world, turn, claim, &place.namespace)).transpose()?;
+    let place = place.and_then(|place| Ok((place, source.unwrap_or(Ok(None))?)));
     if let Some(why) = place.clone().err().or(turn.trouble()) {
         progress::show(world, turn, claim, Some((progress::Lack::ProvisioningFailed, &why)))?;
     }
-    let place = place.map_err(|_| Halt::Wait)?;
+    let (place, source) = place.map_err(|_| Halt::Wait)?;
     let spec = claim.spec.unpack();
     let mut csi = json!({"driver": marks::PROVISIONER, "volumeHandle": place.to_string()});
     if let Some(modes) = &claim.remote_modes {
         csi.slot("volumeAttributes").set(ACCESS_MODES, &**modes);
+    }
+    if let Some(source) = source {
+        csi.slot("volumeAttributes").set(sources::ATTRIBUTE, source);
     }
     let remote_class = claim.remote_class.as_deref().or(class.remote_class.as_deref());
     if let Some(remote_class) = remote_class.or(config.remote.storage_class.as_deref()) {
@@ -170,6 +183,7 @@ fn choose_place(world: &OnCluster, turn: &mut Turn, claim: &Claim) -> Flow<Resul
         return Ok(Ok(named(name)));
     }
     // A StatefulSet finds its claims by name, so it can be handed over only if they keep theirs.
+    let key = &claim.replaces.clone().map_or(key.clone(), |name| key.sibling(name));
     let has_ordinal = key.name.rsplit_once('-').is_some_and(|(_, ordinal)| ordinal.parse::<u32>().is_ok());
     let plain = named(&world.config.remote_name(key));
     if has_ordinal && plain.name == key.name && holder(&plain).is_none() {
@@ -298,10 +312,16 @@ pub fn out_of_reach(world: &OnCluster, pod: &HomePod) -> Flow<Option<String>> {
                 if claim.volume.is_some()
                     || claim.selected.as_ref().is_some_and(|node| !pools::is_on(own, node)) =>
             {
-                "has its data elsewhere"
+                &format!("has its data elsewhere; {} brings it here", how_to_move(&claim.meta.key, own))
             }
             Some(claim) => match class_of(world, claim)? {
-                Some(class) if class.nodes.is_empty() || class.nodes.contains(own) => continue,
+                Some(class)
+                    if !class.is_virtual
+                        && (refusal(claim).is_some() || !sources::may_be_here(world, claim)) =>
+                {
+                    "names something at home"
+                }
+                Some(class) if class.is_for(own) => continue,
                 _ => "has a storage class that is not this node's",
             },
         };
@@ -329,6 +349,10 @@ pub fn claims_of(world: &OnCluster, pod: &HomePod, place: &Arc<str>) -> Flow<Res
             None if claim.volume.is_none() && class_of(world, claim)?.is_some() => {
                 let why = progress::obstacle_of(claim).or_else(|| refusal(claim));
                 return why.map_or_else(|| blocked("has no volume yet"), |why| Ok(Err(why)));
+            }
+            None if claim.volume.is_some() => {
+                let command = how_to_move(&claim.meta.key, &world.config.node);
+                return blocked(&format!("has its data elsewhere; {command} brings it here"));
             }
             None => {
                 return blocked(&format!(

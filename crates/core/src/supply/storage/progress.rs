@@ -13,7 +13,7 @@ use crate::api::{
     Json, Key, Kind, Meta, Patch, Query, Request, Side, clip, marks, merge_diff, quantity, set_condition,
 };
 use crate::engine::{Flow, Halt, Note, Turn};
-use crate::model::{Claim, Dependency, HomePod, OnCluster, RemoteClaim, Supply, Volume};
+use crate::model::{Claim, Dependency, HomePod, OnCluster, RemoteClaim, Supply, Volume, is_about_resize};
 use crate::spec::claim_of;
 
 /// A shorter wait is not worth a write.
@@ -54,7 +54,7 @@ pub fn decide(world: &OnCluster, turn: &mut Turn, claim: &Claim, volume: &Volume
         // An adopted claim may be smaller than home's asks for.
         let is_too_small = claim.volume.is_none() && quantity::parse(capacity) < quantity::parse(&asked);
         resize(turn, volume, if is_too_small { &asked } else { capacity })?;
-        show_capacity(turn, claim, capacity)?;
+        show_size(turn, claim, &remote, capacity)?;
         return show(world, turn, claim, None);
     }
     if remote.lost {
@@ -101,14 +101,23 @@ fn resize(turn: &mut Turn, volume: &Volume, capacity: &str) -> Flow {
     turn.attempt(Request::patch(Side::Home, Kind::Volume, &volume.meta, Patch::Merge, patch), None)
 }
 
-/// Kubernetes copies a volume's capacity to its claim only as it binds them.
-fn show_capacity(turn: &mut Turn, claim: &Claim, capacity: &str) -> Flow {
-    let shown = quantity::parse(claim.status.unpack()["capacity"]["storage"].text());
-    if shown.is_none() || shown == quantity::parse(capacity) {
-        return Ok(());
+/// Kubernetes copies a volume's capacity to its claim only as it binds them. The conditions say how an expansion goes.
+fn show_size(turn: &mut Turn, claim: &Claim, remote: &RemoteClaim, capacity: &str) -> Flow {
+    let shown = claim.status.unpack();
+    let Some(size) = quantity::parse(shown["capacity"]["storage"].text()) else { return Ok(()) };
+    let (mut status, resizing) = (shown.clone(), remote.resizing.unpack());
+    if Some(size) != quantity::parse(capacity) {
+        status.slot("capacity").set("storage", capacity);
     }
-    let patch = json!({"status": {"capacity": {"storage": capacity}}});
-    turn.attempt(Request::patch(Side::Home, Kind::Claim, &claim.meta, Patch::Status, patch), None)
+    if !shown["conditions"].items().iter().filter(|it| is_about_resize(it)).eq(resizing.items()) {
+        status.retain("conditions", |it| !is_about_resize(it));
+        status.append("conditions", resizing.items().iter().cloned());
+    }
+    let Some(status) = merge_diff(&shown, &status) else { return Ok(()) };
+    turn.attempt(
+        Request::patch(Side::Home, Kind::Claim, &claim.meta, Patch::Status, json!({"status": status})),
+        None,
+    )
 }
 
 /// Says on a claim and its pods why it has no storage or, with no reason, stops saying so.

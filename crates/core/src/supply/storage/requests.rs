@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::{ACCESS_MODES, HOME_FIELDS};
+use super::{ACCESS_MODES, HOME_FIELDS, sources};
 use crate::api::{Json, Kind, Patch, Request, Side, fingerprint, marks, quantity};
 use crate::config::Config;
 use crate::engine::{Flow, Turn};
@@ -19,11 +19,12 @@ pub fn remote_claim(config: &Config, claim: &Claim, volume: &Volume) -> Value {
     let (mut spec, mut metadata) = (claim.spec.unpack(), Owner::marks(config, &claim.meta.key));
     metadata.slot("annotations").set(marks::HOME_VOLUME, &*volume.meta.key.name);
     metadata::apply(&mut metadata, &claim.passed_on.unpack(), "", None);
-    HOME_FIELDS.iter().chain(&["volumeName"]).for_each(|field| drop(spec.remove(field)));
+    HOME_FIELDS.iter().chain(&["volumeName", "dataSourceRef"]).for_each(|field| drop(spec.remove(field)));
     let attributes = &volume.spec.unpack()["csi"]["volumeAttributes"];
     if let Some(modes) = attributes[ACCESS_MODES].as_str() {
         spec.set("accessModes", modes.split(',').map(str::trim).collect::<Value>());
     }
+    spec.set("dataSource", sources::on_remote(attributes));
     spec.set("storageClassName", attributes[StorageClass::PARAMETER].clone());
     json!({"metadata": metadata, "spec": spec})
 }

@@ -26,7 +26,7 @@ async fn the_node_passes_for_a_real_one_among_what_platforms_add() -> Result<()>
             .metrics_server()
     };
     let home =
-        cluster("home").tunnel().apiserver_flag(format!("--version=v{DEFAULT_VERSION}+k3s1-eks-0a1b2c3"));
+        cluster("home").k3s_tunnel().apiserver_flag(format!("--version=v{DEFAULT_VERSION}+k3s1-eks-0a1b2c3"));
     let desk = Desk::with(usage::eager(home), cluster("remote")).await?;
     let Pair { home, remote, .. } = &desk.pair;
     tokio::try_join!(openshift::pose(home, 1), openshift::pose(remote, 2))?;
