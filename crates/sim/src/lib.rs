@@ -9,6 +9,7 @@ pub mod chores;
 pub mod cloud;
 pub mod convergence;
 pub mod machines;
+pub mod moves;
 pub mod names;
 pub mod network;
 pub mod objects;

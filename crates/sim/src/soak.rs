@@ -14,10 +14,11 @@ use crate::machines::mishaps::Mishap;
 use crate::reach::{Case, Reach};
 use crate::run::BRAKES;
 use crate::weather::{Loss, Step};
-use crate::{Report, Run, Tamper, network, places};
+use crate::{Report, Run, Tamper, moves, network, places};
 
-/// These belong to commands and to Helm's records, which no seed has. Their plans have tests of their own.
-const UNSIMULATED: [Reason; 12] = [
+/// These belong to commands, snapshots and Helm's records, which no seed has. They have tests of their own.
+const UNSIMULATED: [Reason; 13] = [
+    Reason::SnapshotDeleted,
     Reason::Unoffloaded,
     Reason::Uninstalled,
     Reason::Rotated,
@@ -39,6 +40,8 @@ pub enum World {
     Network,
     /// A home with several remotes, and pods and gangs that look for room.
     Places,
+    /// A StatefulSet whose data is moved about.
+    Moves,
 }
 
 impl World {
@@ -48,6 +51,7 @@ impl World {
             0 => Self::Network,
             1..=8 => Self::Machines,
             16 => Self::Places,
+            17 => Self::Moves,
             _ => Self::Cluster,
         }
     }
@@ -55,7 +59,7 @@ impl World {
     /// The last `lines` of a seed's story, and its verdict.
     pub fn story(self, seed: u64, lines: usize) -> String {
         match self {
-            Self::Network | Self::Places => {
+            Self::Network | Self::Places | Self::Moves => {
                 let story = self.apart(seed).err().unwrap_or("every promise held".into());
                 story.lines().skip(story.lines().count().saturating_sub(lines)).collect::<Vec<_>>().join("\n")
             }
@@ -70,13 +74,14 @@ impl World {
     /// For the worlds that have drivers of their own.
     fn apart(self, seed: u64) -> Result<Reach, String> {
         match self {
+            Self::Moves => moves::run(seed, None),
             Self::Places => places::run(seed, places::HONEST).map(|tally| tally.reach),
             _ => network::run(seed, Tamper::NONE).map(|tally| tally.reach),
         }
     }
 
     fn play(self, seed: u64) -> Result<Soak, String> {
-        if matches!(self, Self::Network | Self::Places) {
+        if matches!(self, Self::Network | Self::Places | Self::Moves) {
             let last = |story: String| story.lines().last().unwrap_or_default().to_owned();
             let reach = self.apart(seed).map_err(last)?;
             return Ok(Soak { reach, ..Soak::default() });

@@ -21,8 +21,14 @@ impl Proof {
     /// A claim whose volume will outlast it.
     pub fn switched(record: &Move, claim: &Value, volume: &Value) -> Option<Self> {
         let is_moved = record.has_made(claim) || record.claims.iter().any(|it| it.name == name_of(claim));
+        // A create that has landed late gets an empty volume of its own.
+        let is_stray = record.has_made(claim)
+            && record
+                .claims
+                .iter()
+                .all(|it| it.target.as_ref().is_some_and(|target| target != name_of(volume)));
         let is_safe = claim["spec"]["volumeName"].text() == name_of(volume)
-            && (volume.is_null() || volume["spec"]["persistentVolumeReclaimPolicy"] == "Retain");
+            && (volume.is_null() || is_stray || volume["spec"]["persistentVolumeReclaimPolicy"] == "Retain");
         (record.is_switching() && is_moved && is_safe && !is_terminating(claim))
             .then(|| Self::new(Side::Home, Kind::Claim, &Meta::read(claim), Reason::Switched))
     }

@@ -41,9 +41,16 @@ pub async fn pipe(host: &str, command: &[String]) -> Result<()> {
         let socket = std::os::unix::net::UnixStream::from(end.try_clone_to_owned()?);
         socket.set_nonblocking(true).and_then(|()| UnixStream::from_std(socket))
     };
-    let mut local = tokio::io::join(socket(std::io::stdin().as_fd())?, socket(std::io::stdout().as_fd())?);
-    let mut source = dial(host, command.get(1..).unwrap_or_default()).await?;
-    Ok(tokio::io::copy_bidirectional_with_sizes(&mut local, &mut source, BUFFER, BUFFER).await.map(drop)?)
+    let (input, mut output) = (socket(std::io::stdin().as_fd())?, socket(std::io::stdout().as_fd())?);
+    let (from, mut to) = tokio::io::split(dial(host, command.get(1..).unwrap_or_default()).await?);
+    let (mut input, mut from) =
+        (BufReader::with_capacity(BUFFER, input), BufReader::with_capacity(BUFFER, from));
+    // rsync waits for this process before it closes its end.
+    tokio::select! {
+        heard = tokio::io::copy_buf(&mut from, &mut output) => heard?,
+        sent = tokio::io::copy_buf(&mut input, &mut to) => sent?,
+    };
+    Ok(())
 }
 
 async fn ask_contents(host: &str) -> Vec<Contents> {

@@ -32,6 +32,7 @@ pub enum Promise {
     OwnObjectsOnly,
     TeardownNeedsOnlyIdentity,
     Convergence,
+    OneWritableCopy,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

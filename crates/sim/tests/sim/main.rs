@@ -8,6 +8,7 @@ mod garbage;
 mod life_cycle;
 mod limiter;
 mod machines;
+mod moves;
 mod namespaces;
 mod neighbours;
 mod network;

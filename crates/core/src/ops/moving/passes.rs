@@ -79,8 +79,13 @@ impl Pass {
         let mut arguments: Vec<String> =
             always.split(' ').chain(own.iter().copied()).map(Into::into).collect();
         arguments.push(format!("--exclude=/{SKIPPED}"));
-        // It writes in small pieces then, which is slow.
-        arguments.extend(contents.has_holes.then(|| "--sparse".into()));
+        // rsync sends a hole as zeros, and is slower with either of these.
+        arguments.extend(
+            ["--sparse", "--compress", "--compress-choice=lz4"]
+                .into_iter()
+                .filter(|_| contents.has_holes)
+                .map(Into::into),
+        );
         // Each node labels files in its own way. Any such rule replaces the one that leaves `system.*` to `--acls`.
         arguments.extend(
             ["security.selinux", "system.*"]

@@ -10,6 +10,8 @@ use holdfast_lab::{Cluster, Lab};
 /// Older releases label many of sig-node's tests `[k8s.io]`.
 const FOCUS: &str = r"\[(sig-node|sig-storage|sig-network|sig-apps|k8s\.io)\].*\[(Node)?Conformance\]";
 const SERIAL: &str = r"\[Serial\]";
+/// They need a registry on the internet.
+const PULLS: &str = "should be able to pull";
 const AT_ONCE: usize = 10;
 
 pub struct Suite {
@@ -42,7 +44,8 @@ impl Suite {
         let _ = fs::remove_dir_all(&self.reports);
         fs::create_dir_all(&self.reports)?;
         let focus = env::var("HOLDFAST_FOCUS").unwrap_or(FOCUS.into());
-        let together = [format!("-nodes={AT_ONCE}"), format!("-focus={focus}"), format!("-skip={SERIAL}")];
+        let together =
+            [format!("-nodes={AT_ONCE}"), format!("-focus={focus}"), format!("-skip={SERIAL}|{PULLS}")];
         self.pass(lab, cluster, "parallel", &together).await?;
         // The label may stand anywhere in a name, and a focus is one pattern.
         let serial = match focus.split_once(".*") {

@@ -10,7 +10,7 @@ use crate::kit::*;
 
 const FILL: &str = "cd /data; mkdir -p deep/er; echo one >deep/er/a; ln deep/er/a hard; ln -s deep/er/a soft; mkfifo pipe
     echo two >\"$(printf 'odd \\377\\nname')\"; echo gone >doomed; echo same >twin; ln twin split
-    echo end | dd of=sparse bs=1M seek=512 2>/dev/null
+    echo end | dd of=sparse bs=1M seek=32 2>/dev/null
     chown -h 1234:5678 hard soft deep; chmod 4751 hard; chmod 555 deep/er; touch -d '2001-02-03 04:05:06' hard deep";
 /// Only reading every byte finds the first of these.
 const CHANGE: &str =

@@ -70,9 +70,10 @@ async fn a_database_under_load_goes_to_two_remotes_and_back() -> Result<()> {
         faults::strike_each_stage(&rig, &database, "edge", Fault::CopyPods).await?;
         rig.desk.run("move sts/db -n bank --to cloud --yes").await?;
         database.is_on("cloud").await?;
-        let said = rig.desk.run("unpeer cloud --drain --dry-run --force").await?;
+        let unpeer = format!("unpeer cloud --drain --remote-kubeconfig {}", rig.cloud.kubeconfig().display());
+        let said = rig.desk.run(&format!("{unpeer} --dry-run --force")).await?;
         assert!(said.contains("pvc/data-db-0 in bank"), "{said}");
-        rig.desk.run("unpeer cloud --drain --bring-data --yes").await?;
+        rig.desk.run(&format!("{unpeer} --bring-data --yes")).await?;
         database.is_on("home-node-1").await
     });
     all([Box::pin(journey), Box::pin(files::survive(&rig)), Box::pin(everyday::follows(&rig))]).await
