@@ -3,8 +3,8 @@ FROM rust:1-bookworm AS build
 RUN apt-get update && apt-get install --yes --no-install-recommends rsync
 WORKDIR /src
 COPY . .
-RUN cargo build --release --locked --package holdfast-kubelet \
- && scripts/image-root.sh target/release/holdfast /image
+RUN cargo build --profile dist --locked --package holdfast-kubelet \
+ && scripts/image-root.sh target/dist/holdfast /image
 
 FROM scratch
 COPY --from=build /image /

@@ -33,11 +33,11 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - run: |
-          cargo build --release --locked --package holdfast-kubelet
+          cargo build --profile dist --locked --package holdfast-kubelet
           mkdir dist
-          ln -s holdfast target/release/kubectl-holdfast
-          tar -czf "dist/holdfast-$GITHUB_REF_NAME-linux-$ARCHITECTURE.tar.gz" LICENSE -C target/release holdfast kubectl-holdfast
-          scripts/image-archive.sh target/release/holdfast "holdfast:$ARCHITECTURE" "dist/holdfast-image-$ARCHITECTURE.tar"
+          ln -s holdfast target/dist/kubectl-holdfast
+          tar -czf "dist/holdfast-$GITHUB_REF_NAME-linux-$ARCHITECTURE.tar.gz" LICENSE -C target/dist holdfast kubectl-holdfast
+          scripts/image-archive.sh target/dist/holdfast "holdfast:$ARCHITECTURE" "dist/holdfast-image-$ARCHITECTURE.tar"
       - uses: actions/upload-artifact@v4
         with: {name: "${{ matrix.architecture }}", path: dist}
 

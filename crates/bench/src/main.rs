@@ -26,7 +26,7 @@ const REPOSITORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 struct Args {
     /// What to measure [default: everything, which takes about an hour and a half]
     scenarios: Vec<Scenario>,
-    /// How often to repeat each [default: 3, but once for `growth`, `confined`, `churn` and `core`]
+    /// How often to repeat each [default: 3, but once for `growth`, `confined`, `moves`, `churn` and `core`]
     #[arg(long, value_parser = clap::value_parser!(u16).range(1..))]
     runs: Option<u16>,
     /// The percentage of the usual pods, namespaces and time, for a quick look
@@ -89,7 +89,8 @@ async fn main() -> Result<()> {
 fn build() -> Result<PathBuf> {
     let built = Command::new(env!("CARGO"))
         .args(
-            "build --release --package holdfast-kubelet --message-format json-render-diagnostics".split(' '),
+            "build --profile dist --package holdfast-kubelet --message-format json-render-diagnostics"
+                .split(' '),
         )
         .current_dir(REPOSITORY)
         .stderr(Stdio::inherit())

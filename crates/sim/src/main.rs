@@ -9,7 +9,7 @@ use holdfast_sim::soak::{Soak, World};
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// Runs the production core against model clusters, and checks the seven promises.
+/// Runs the production core against model clusters, and checks the promises.
 #[derive(Parser)]
 struct Args {
     /// How many seeds to run

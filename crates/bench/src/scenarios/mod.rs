@@ -38,6 +38,8 @@ pub enum Scenario {
     Streams,
     /// The pod network beside plain routing, on real nodes; needs root
     Network,
+    /// `holdfast move` with 5 GiB, on real nodes; needs root and 16 GiB of disk
+    Moves,
     /// The core alone, with 150,000 pods on the simulator's model clusters
     Core,
     /// An hour of pods being replaced
@@ -46,11 +48,15 @@ pub enum Scenario {
 
 impl Scenario {
     pub fn runs(self) -> u16 {
-        if matches!(self, Self::Growth | Self::Confined | Self::Core | Self::Churn) { 1 } else { 3 }
+        if matches!(self, Self::Growth | Self::Confined | Self::Core | Self::Churn | Self::Moves) {
+            1
+        } else {
+            3
+        }
     }
 
     pub fn possible(self) -> Result<()> {
-        if matches!(self, Self::Streams | Self::Network) {
+        if matches!(self, Self::Streams | Self::Network | Self::Moves) {
             holdfast_lab::real_nodes_possible()
         } else {
             Ok(())
@@ -67,6 +73,7 @@ impl Scenario {
             Self::Secrets => secrets::run(setup, figures).await,
             Self::Streams => streams::run(setup, figures).await,
             Self::Network => network::run(setup, figures).await,
+            Self::Moves => network::moves::run(setup, figures).await,
             Self::Core => core::run(setup, figures),
             Self::Churn => churn::run(setup, figures).await,
         }

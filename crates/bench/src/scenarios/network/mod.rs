@@ -1,6 +1,7 @@
 //! The pod network, installed by `peer`, beside plain routing between the same two pods.
 
 mod caller;
+pub mod moves;
 mod peering;
 pub mod server;
 

@@ -32,12 +32,13 @@ impl fmt::Display for Path {
 }
 
 pub struct Peering {
-    rig: Rig,
+    pub rig: Rig,
 }
 
 impl Peering {
     pub async fn start(setup: &Setup) -> Result<Self> {
-        let [home, remote] = ["home", "remote"].map(|name| ClusterSpec::new(name).real_nodes(1).dns());
+        let [home, remote] =
+            ["home", "remote"].map(|name| ClusterSpec::new(name).real_nodes(1).dns().storage());
         let peering = Self { rig: Rig::with(setup, home, remote).await? };
         let Rig { home, remote, lab, .. } = &peering.rig;
         let [own, server] = ["holdfast.tar", "server.tar"].map(|file| lab.dir().join(file));
@@ -69,9 +70,14 @@ impl Peering {
     }
 
     async fn holdfast(&self, args: &[&str]) -> Result<()> {
+        self.run(&mut self.command(args).await?).await
+    }
+
+    pub async fn command(&self, args: &[&str]) -> Result<Command> {
         let mut command = Command::new(&self.rig.binary);
         command.args(args).env_clear().env("PATH", path_with_helm().await?).env("HOME", self.rig.lab.dir());
-        self.run(command.env("KUBECONFIG", self.rig.home.kubeconfig())).await
+        command.env("KUBECONFIG", self.rig.home.kubeconfig());
+        Ok(command)
     }
 
     async fn peer(&self, flags: &[&str]) -> Result<()> {
