@@ -99,14 +99,30 @@ pub async fn run(args: Args) -> Result<()> {
     if args.release {
         return execute(&[home], BRIEFLY, |seen| order.release(seen)).await;
     }
-    carry_out(&home, order, shown).await
+    carry_out(&home, order.clone(), shown).await?;
+    let subject = format!("{} -n {}", order.subject.spelt(&order.namespace), order.namespace);
+    match order.to {
+        _ if !shown => {}
+        Some(to) => output::line(&format!(
+            "The data is on {to}. Its source is kept until you run: holdfast move {subject} --release"
+        )),
+        None => output::line(&format!(
+            "That move is undone. Claims that had moved before it stay where they are; `holdfast move {subject} --to PLACE` brings them back."
+        )),
+    }
+    Ok(())
 }
 
 async fn show_sources(home: &Arc<Connection>, order: &Order) -> Result<bool> {
     let line = |volume: &serde_json::Value| {
         let is_deleted = annotation(volume, marks::RECLAIM_POLICY) == "Delete";
-        let fate =
-            if is_deleted { "is deleted with its data" } else { "stays, as its own reclaim policy says" };
+        let fate = if is_deleted && volume["spec"]["csi"]["driver"] == marks::PROVISIONER {
+            "is deleted with its data, once its node's agent runs"
+        } else if is_deleted {
+            "is deleted with its data"
+        } else {
+            "stays, as its own reclaim policy says"
+        };
         format!(
             "Volume {}, once of claim {}, {fate}.",
             name_of(volume),
@@ -132,7 +148,14 @@ pub async fn show_plan(home: &Arc<Connection>, order: &Order) -> Result<bool> {
     .await?;
     for record in &under_way {
         let verb = if order.to.is_some() { "Go on with" } else { "Undo" };
-        output::line(&format!("{verb} the move of claim {} to {}.", record.claims[0].name, record.to));
+        let claims = Vec::from_iter(
+            record.claims.iter().map(|claim| format!("{} (volume {})", claim.name, claim.source)),
+        )
+        .join(", ");
+        output::line(&format!(
+            "{verb} the move of claim {claims} to {}, which is at the stage {:?}.",
+            record.to, record.stage
+        ));
     }
     for (group, number) in groups.iter().zip(1..) {
         output::line(&format!("Step {number} of {}:", groups.len()));
@@ -151,8 +174,9 @@ pub async fn show_plan(home: &Arc<Connection>, order: &Order) -> Result<bool> {
     let mut obstacles = Vec::from_iter(groups.iter().flat_map(|it| it.obstacles.clone()));
     obstacles.dedup();
     output::section("In the way:", &obstacles);
+    // A workload may be down, so the move that is under way goes first.
     ensure!(
-        obstacles.is_empty(),
+        obstacles.is_empty() || !under_way.is_empty(),
         "this run has changed nothing; remove what is in the way, and run it again"
     );
     let is_idle = under_way.is_empty() && groups.is_empty();
@@ -192,17 +216,8 @@ pub async fn carry_out(home: &Arc<Connection>, mut order: Order, is_news: bool) 
     order.identity = copy::new_identity()?;
     let (plan, stop) = (Executor::new(Moving::new(order.clone())), crate::stop_signal()?);
     let ended = drive(plan, std::slice::from_ref(home), None, questions().1, stop).await.end();
-    ended.map_err(|why| anyhow!("{why}\nRun this again to go on, or with --abort to return. A workload that it has stopped waits for that."))?;
-    match order.to.filter(|_| is_news) {
-        Some(to) => output::line(&format!(
-            "The data is on {to}. Its source is kept until you run: holdfast move {} -n {} --release",
-            order.subject.spelt(&order.namespace),
-            order.namespace
-        )),
-        None if is_news => output::line("The move is undone."),
-        None => {}
-    }
-    Ok(())
+    let own = format!("holdfast move {} -n {}", order.subject.spelt(&order.namespace), order.namespace);
+    ended.map_err(|why| anyhow!("{why}\nRun this again to go on, or return with `{own} --abort`. A workload that it has stopped waits for that."))
 }
 
 #[derive(clap::Subcommand)]

@@ -20,7 +20,7 @@ use crate::clusters::{Clusters, ask, get, identify, list};
 use crate::doctor::findings::peerings;
 use crate::{moving, output};
 use holdfast_core::model::{HOME, Volume};
-use holdfast_core::ops::moving::{Order, Subject};
+use holdfast_core::ops::moving::{Order, Subject, touching};
 use holdfast_runtime::plans::{BRIEFLY, execute};
 use std::collections::BTreeSet;
 use std::io::IsTerminal;
@@ -95,6 +95,9 @@ pub async fn run(args: Args) -> Result<()> {
         let remote_id = if let Some(remote) = &remote { Some(identify(remote).await?) } else { None };
         ask(&home, &order.placeholder(remote_id.as_deref())).await?;
     }
+    if !found.is_null() {
+        end_moves(&home, &args).await?;
+    }
     if drain && !found.is_null() {
         offer_to_bring_data(&home, &args).await?;
     }
@@ -154,6 +157,34 @@ pub async fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
+/// Without the node, a workload that a move has stopped could never start again.
+async fn end_moves(home: &Arc<Connection>, args: &Args) -> Result<()> {
+    for record in execute(std::slice::from_ref(home), BRIEFLY, |seen| touching(seen, &args.node)).await? {
+        let (namespace, claim, to) = (record.meta.key.namespace, &record.claims[0].name, record.to);
+        ensure!(
+            args.bring_data && to == HOME,
+            "claim {claim} is being moved to {to}; first run `holdfast move pvc/{claim} -n {namespace}` with --to {to}, or with --abort"
+        );
+        let order = Order {
+            namespace,
+            subject: Subject::One(Kind::Claim, claim.clone()),
+            to: Some(to),
+            ..Order::default()
+        };
+        bring(home, order, args.dry_run, args.yes).await?;
+    }
+    Ok(())
+}
+
+async fn bring(home: &Arc<Connection>, order: Order, dry_run: bool, yes: bool) -> Result<()> {
+    if moving::show_plan(home, &order).await? && !dry_run {
+        output::confirm(yes)?;
+        moving::carry_out(home, order, true).await?;
+        output::line("The data is at home. Its source stays on the remote.");
+    }
+    Ok(())
+}
+
 /// A drain would leave the data behind, and with it the pods that need it.
 async fn offer_to_bring_data(home: &Arc<Connection>, args: &Args) -> Result<()> {
     let volumes =
@@ -181,10 +212,7 @@ async fn offer_to_bring_data(home: &Arc<Connection>, args: &Args) -> Result<()> 
         return Ok(());
     }
     for order in orders {
-        if moving::show_plan(home, &order).await? && !args.dry_run {
-            output::confirm(args.yes || is_asked)?;
-            moving::carry_out(home, order, true).await?;
-        }
+        bring(home, order, args.dry_run, args.yes || is_asked).await?;
     }
     Ok(())
 }

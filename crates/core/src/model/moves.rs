@@ -1,5 +1,7 @@
 //! The record of a move: a ConfigMap beside the claims, which outlasts the moment in which they do not exist.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -51,6 +53,9 @@ pub struct Move {
     /// It grows whenever what came before must count for nothing, even if it lands late.
     pub round: u32,
     pub claims: Vec<Moved>,
+    /// The operator's limits, which hold unless a later run gives others.
+    pub bandwidth: Option<u64>,
+    pub max_downtime: Option<Duration>,
     /// What the copy pods take from the workload's.
     pub like: Value,
     /// The kinds and names of the controllers whose pods were stopped.

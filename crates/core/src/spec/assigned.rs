@@ -53,7 +53,9 @@ impl Assigned {
         }
         context.retain("supplementalGroups", |id| !is_in(&self.groups, id));
         if context["seLinuxOptions"]["level"] == *self.level {
-            context.slot("seLinuxOptions").remove("level");
+            // OpenShift fills in only options that are absent as a whole.
+            let rest = context["seLinuxOptions"].only(|field| field != "level");
+            context.set("seLinuxOptions", Some(rest).filter(|rest| rest.entries().next().is_some()));
         }
     }
 }
@@ -78,7 +80,7 @@ mod tests {
         });
         assigned.take_from(&mut spec);
         let left = json!({
-            "securityContext": {"supplementalGroups": [2010], "seLinuxOptions": {}},
+            "securityContext": {"supplementalGroups": [2010]},
             "containers": [container(Value::Null), container(1010.into())],
         });
         assert_eq!(spec, left);

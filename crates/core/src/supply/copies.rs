@@ -60,10 +60,20 @@ pub fn decide(world: &OnCluster, turn: &mut Turn, id: &CopyId) -> Flow<Supply> {
     }
     if matches!(followed, Some(Err(_)))
         && kind == Kind::Secret
-        && let Some(blocked @ Supply::Blocked(_)) =
+        && let Some(blocked @ Supply::Blocked(why)) =
             world.supply(&Dependency::Grant(id.home.namespace.clone()))
     {
-        return Ok(blocked.clone());
+        if copy.is_none() {
+            return Ok(blocked.clone());
+        }
+        // A twin that is lost must still come back.
+        turn.warn(
+            Kind::Node,
+            &world.about_node(),
+            "SecretNotFollowed",
+            format!("the copy of Secret {} stays as it is: {why}", id.home),
+        );
+        return Ok(Supply::Missing { kept: true });
     }
     followed.transpose()?;
     let generated = generated(world, id)?;

@@ -5,11 +5,14 @@
 mod pull;
 mod serve;
 
+use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use holdfast_core::ops::moving::passes::{DATA, KEYS, SKIPPED};
 use holdfast_net::Identity;
+use nix::unistd::geteuid;
 pub use pull::{pipe, pull};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -41,11 +44,21 @@ fn volumes() -> impl Iterator<Item = String> {
     (0..).map(|index| format!("{DATA}/{index}")).take_while(|path| Path::new(path).exists())
 }
 
-/// All below a volume's top. What cannot be read is left for rsync to report.
-fn walk(volume: &str) -> impl Iterator<Item = (DirEntry, std::fs::Metadata)> {
+/// All below a volume's top, but for what goes while it is read.
+fn walk(volume: &str) -> impl Iterator<Item = walkdir::Result<(DirEntry, std::fs::Metadata)>> {
     let entries = WalkDir::new(volume)
         .min_depth(1)
         .into_iter()
         .filter_entry(|it| it.depth() > 1 || it.file_name() != SKIPPED);
-    entries.flatten().filter_map(|entry| entry.metadata().ok().map(|metadata| (entry, metadata)))
+    let all = entries.map(|entry| entry.and_then(|entry| entry.metadata().map(|metadata| (entry, metadata))));
+    all.filter(|it| {
+        it.as_ref()
+            .err()
+            .and_then(walkdir::Error::io_error)
+            .is_none_or(|why| why.kind() != ErrorKind::NotFound)
+    })
+}
+
+fn owns_top(volume: &str) -> bool {
+    !geteuid().is_root() && std::fs::metadata(volume).is_ok_and(|top| top.uid() == geteuid().as_raw())
 }

@@ -17,12 +17,12 @@ use tokio::process::Command;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::client::TlsStream;
 
-use super::{BUFFER, RSYNC, identity, volumes, walk};
+use super::{BUFFER, RSYNC, identity, owns_top, volumes, walk};
 
 const PAUSE: Duration = Duration::from_millis(500);
 const DIALLING: Duration = Duration::from_secs(5);
 const NEWS: Duration = Duration::from_secs(2);
-const MOST_TRIES: u32 = 3;
+const MOST_TRIES: u32 = 15;
 const MOST_SAID: u64 = 1 << 20;
 
 async fn dial(host: &str, arguments: &[String]) -> Result<TlsStream<TcpStream>> {
@@ -79,7 +79,7 @@ pub async fn pull(host: &str, is_last: bool, bandwidth: Option<u64>) -> Result<(
         for (volume, contents) in volumes().zip(&all) {
             let disk = statvfs(&*volume)?;
             let room = prepare(&volume)? + disk.blocks_available() as u64 * disk.fragment_size() as u64;
-            contents.objection(room).map_or(Ok(()), |why| Err(anyhow::Error::msg(why)))?;
+            contents.objection(room, owns_top(&volume)).map_or(Ok(()), |why| Err(anyhow::Error::msg(why)))?;
             let size = passes::size(contents.bytes);
             let doing = if is_last {
                 format!("verifying {size}")
@@ -114,7 +114,7 @@ fn flush(_: &str) -> Result<()> {
 /// Makes it safe to change the files in place, and returns what they take. rsync links again what is still linked in the source.
 fn prepare(volume: &str) -> Result<u64> {
     let (mut bytes, mut linked) = (0, HashSet::new());
-    for (entry, file) in walk(volume) {
+    for (entry, file) in walk(volume).flatten() {
         if file.is_file() && file.nlink() > 1 && !linked.insert(file.ino()) {
             let folder = entry.path().parent().unwrap_or(entry.path());
             let _ = fs::set_permissions(folder, Permissions::from_mode(fs::metadata(folder)?.mode() | 0o200));
@@ -147,9 +147,10 @@ async fn insist(pass: Pass, host: &str, volume: &str, arguments: Vec<String>, do
         let (output, errors) = tokio::try_join!(listen(output, doing), listen(errors, doing))?;
         match pass.judge(rsync.wait().await?.code(), &output, &errors, volume) {
             Verdict::Done => return Ok(()),
-            Verdict::Again { why, is_link } if is_link || tries < MOST_TRIES => {
+            Verdict::Again { why, is_link } if tries < MOST_TRIES => {
                 println!("trying again after: {why}");
-                tries += u32::from(!is_link);
+                // A cut is waited out for good. If the source answers at once, something else may have ended rsync.
+                tries += if is_link { u32::from(dial(host, &[]).await.is_ok()) } else { 5 };
             }
             Verdict::Again { why, .. } | Verdict::Failed(why) => bail!(why),
         }

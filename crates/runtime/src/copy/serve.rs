@@ -15,7 +15,7 @@ use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
-use super::{BUFFER, RSYNC, identity, volumes, walk};
+use super::{BUFFER, RSYNC, identity, owns_top, volumes, walk};
 
 /// While it runs, a disk may be tied to its node.
 const IDLE: Duration = Duration::from_secs(600);
@@ -70,16 +70,27 @@ fn measure(volume: &str) -> Contents {
     let (mut contents, mut linked) = (Contents::default(), HashSet::new());
     let (user, mut groups) = (geteuid(), getgroups().unwrap_or_default());
     groups.push(getegid());
-    for (entry, file) in
-        walk(volume).filter(|(_, file)| file.is_dir() || file.nlink() == 1 || linked.insert(file.ino()))
-    {
+    contents.owns_top = owns_top(volume);
+    for found in walk(volume) {
+        let Ok((entry, file)) =
+            found.map_err(|why| contents.foreign = Some(format!("the copy cannot read its source: {why}")))
+        else {
+            continue;
+        };
+        if !file.is_dir() && file.nlink() > 1 && !linked.insert(file.ino()) {
+            continue;
+        }
         contents.bytes += file.blocks() * 512;
         contents.has_holes |= file.is_file() && file.len().saturating_sub(file.blocks() * 512) > 64 << 10;
         let is_own =
             user.is_root() || (file.uid() == user.as_raw() && groups.contains(&Gid::from_raw(file.gid())));
         if !is_own && contents.foreign.is_none() {
             let path = entry.path().strip_prefix(volume).unwrap_or(entry.path());
-            contents.foreign = Some(format!("{path:?} belongs to {}:{}", file.uid(), file.gid()));
+            contents.foreign = Some(format!(
+                "{path:?} belongs to {}:{}, and the copy runs as {user}",
+                file.uid(),
+                file.gid()
+            ));
         }
     }
     contents

@@ -137,7 +137,7 @@ impl Home {
 
     fn apply(&mut self, Call { kind, key, mut op, .. }: Call) -> Outcome {
         if let (Kind::Claim, Op::Create(claim)) = (kind, &mut op) {
-            claim.slot("metadata").set("finalizers", json!(["protection"]));
+            claim.slot("metadata").set("finalizers", json!(["kubernetes.io/pvc-protection"]));
         }
         let outcome = self.server.serve(kind, &key, &op, Timestamp(0));
         self.server.fresh.clear();

@@ -175,7 +175,8 @@ impl World {
         let place = PLACES[self.random.usize(..3)];
         for is_last in [false, false, true] {
             let going = self.home.records().next().map(|record| record.to);
-            let _ = self.finish(Moving::new(order(going.as_deref().filter(|_| self.now.0 % 1000 == 0))))?;
+            let _ = self
+                .finish(Moving::new(order(going.as_deref().filter(|_| self.now.0.is_multiple_of(1000)))))?;
             let going = self.home.records().next().map(|record| record.to);
             let _ = self.finish(Moving::new(order(going.as_deref())))?;
             let ended = self.finish(Moving::new(order(Some(place))))?;

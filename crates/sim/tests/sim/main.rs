@@ -22,6 +22,7 @@ mod reports;
 mod sandboxes;
 mod scripted;
 mod seeded;
+mod snapshots;
 mod storage;
 mod stuck;
 

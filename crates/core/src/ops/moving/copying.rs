@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::scene::Scene;
-use super::{fence, pods, stopping, survey};
+use super::{fence, pods, stopping, survey, switching};
 use crate::api::{
     Json, Key, Kind, Phase, Request, Side, Verb, annotation, clip, is_terminating, marks, name_of,
 };
@@ -32,6 +32,7 @@ pub fn first(scene: &Scene, failure: &mut Option<String>) -> Go {
             )
         })?;
     }
+    switching::objection(scene)?.map_or(Ok(()), |why| Err(Step::Refuse(why)))?;
     stopping::begin(scene)
 }
 
@@ -43,7 +44,8 @@ pub fn last(scene: &Scene, failure: &mut Option<String>) -> Go {
             .turn_to(Stage::Stopping, "a pod may have written meanwhile, so stopping the workload again");
     }
     let key = scene.record.part(format!("last-{}", scene.record.round));
-    if let Err(why) = pass(scene, &key, true)? {
+    let passed = pass(scene, &key, true)?;
+    if let Some(why) = passed.err().or(switching::objection(scene)?) {
         *failure = Some(format!("{why}. The workload goes on where it was"));
         return scene.turn_to(Stage::Copying, "");
     }

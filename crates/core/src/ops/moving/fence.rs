@@ -7,7 +7,7 @@ use serde_json::json;
 use super::Order;
 use super::scene::Scene;
 use crate::api::{Failure, Key, Kind, Meta, NAME_LABEL, Query, Request, Side, annotation, marks};
-use crate::ops::plan::{Go, Seen, wait, write};
+use crate::ops::plan::{Go, Seen, Step, wait, write};
 use crate::proof::Proof;
 
 const PARTS: [Kind; 2] = [Kind::AdmissionBinding, Kind::AdmissionPolicy];
@@ -22,18 +22,19 @@ pub fn stands(scene: &Scene) -> Go<bool> {
     })
 }
 
-/// Admission learns of a policy through a watch, so only a refusal shows that it holds.
-fn refuses(scene: &Scene, name: &str) -> Go<bool> {
-    let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
-    let probe =
-        Request::create(Side::Home, Kind::Claim, &scene.record.meta.key.sibling(name), json!({"spec": spec}));
+/// Admission learns of a policy through a watch, so only a refusal shows that it holds. This gives any refusal of a claim like the move's.
+fn refusal(scene: &Scene, name: &str) -> Go<String> {
+    let like = json!({"spec": scene.record.claims[0].manifest["spec"]});
+    let probe = Request::create(Side::Home, Kind::Claim, &scene.record.meta.key.sibling(name), like);
     match scene.seen.outcome(&probe.rehearsed(None))? {
-        Err(Failure::Refused(why)) => {
-            Ok(why.to_string().contains(&format!("Policy '{}", scene.record.part("").name)))
-        }
-        Ok(_) | Err(Failure::AlreadyExists) => Ok(false),
-        Err(failure) => wait([format!("the home cluster: {failure}")]).map(|()| false),
+        Err(Failure::Refused(why)) => Ok(why.to_string()),
+        Ok(_) | Err(Failure::AlreadyExists) => Ok(String::new()),
+        Err(failure) => Err(Step::Wait(format!("the home cluster: {failure}"))),
     }
+}
+
+fn is_ours(scene: &Scene, refusal: &str) -> bool {
+    refusal.contains(&format!("Policy '{}", scene.record.part("").name))
 }
 
 /// Goes on once this round's fence holds.
@@ -71,7 +72,8 @@ pub fn raise(scene: &Scene) -> Go {
         );
     }
     write("", missing)?;
-    wait((!refuses(scene, &key.name)?).then(|| format!("home to enforce admission policy {}", key.name)))
+    let said = refusal(scene, &key.name)?;
+    wait((!is_ours(scene, &said)).then(|| format!("home to enforce admission policy {} {said}", key.name)))
 }
 
 /// Removes every fence of the namespace's that no move needs.
@@ -100,7 +102,7 @@ pub fn wake_controllers(scene: &Scene) -> Go {
                 Request::annotate(Side::Home, kind, &Meta::read(owner), marks::MOVE, scene.stamp())
             }));
     }
-    let is_refusing = !touches.is_empty() && refuses(scene, &scene.record.claims[0].name)?;
+    let is_refusing = !touches.is_empty() && is_ours(scene, &refusal(scene, &scene.record.claims[0].name)?);
     wait(is_refusing.then(|| "home to let the workload's pods in again".into()))?;
     write("", touches)
 }

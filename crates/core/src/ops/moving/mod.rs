@@ -109,6 +109,17 @@ impl Order {
     }
 }
 
+/// The moves, in any namespace, that are under way to or from a node.
+pub fn touching(seen: &Seen, node: &str) -> Go<Vec<Move>> {
+    let volumes = seen.list(Side::Home, Kind::Volume, Query::default().label(marks::NODE, &node.into()))?;
+    let is_from_here = |record: &Move| {
+        record.claims.iter().any(|claim| volumes.iter().any(|it| name_of(it) == claim.source))
+    };
+    let all =
+        seen.list(Side::Home, Kind::ConfigMap, Query::default().label(marks::MOVE, &"record".into()))?;
+    Ok(all.iter().filter_map(Move::read).filter(|record| record.to == node || is_from_here(record)).collect())
+}
+
 /// The plan. What it remembers serves only what it says, and how long it stays.
 #[derive(Clone, Hash)]
 pub struct Moving {

@@ -23,8 +23,10 @@ pub struct Contents {
     /// As allocated.
     pub bytes: u64,
     pub has_holes: bool,
-    /// A file whose owner the pod's user could not give to a copy.
+    /// A file that the pod's user cannot read, or whose owner it could not give to a copy.
     pub foreign: Option<String>,
+    /// Whether the top folder belongs to that user, who is not root.
+    pub owns_top: bool,
 }
 
 pub fn size(bytes: u64) -> String {
@@ -34,16 +36,16 @@ pub fn size(bytes: u64) -> String {
 }
 
 impl Contents {
-    /// `room` is what the target has free, and what the copy takes of it so far.
-    pub fn objection(&self, room: u64) -> Option<String> {
+    /// `room` is what the target has free, and what the copy takes of it so far. `owns_top` is about the target.
+    pub fn objection(&self, room: u64, owns_top: bool) -> Option<String> {
         let lack =
             || format!("the data takes {}, and the new volume has room for {}", size(self.bytes), size(room));
-        let foreign = |file| {
-            format!(
-                "{file}, which the workload's user cannot give a file to; undo this with --abort, and pass --run-as"
-            )
-        };
-        (self.bytes > room).then(lack).or(self.foreign.as_ref().map(foreign))
+        let top = (self.owns_top && !owns_top)
+            .then(|| "the top folder is the workload's own, and the new volume's is not".into());
+        let foreign = self.foreign.clone().or(top).map(|why| {
+            format!("{why}; undo this with --abort, and pass --run-as with a user who can copy that")
+        });
+        (self.bytes > room).then(lack).or(foreign)
     }
 }
 
@@ -60,7 +62,7 @@ pub enum Pass {
 #[derive(Debug, PartialEq, Eq)]
 pub enum Verdict {
     Done,
-    /// A broken link is waited out for good, and any other trouble only for a few tries.
+    /// `is_link` says that a broken link would end so.
     Again {
         why: String,
         is_link: bool,
@@ -70,7 +72,7 @@ pub enum Verdict {
 
 impl Pass {
     pub fn arguments(self, contents: &Contents, is_root: bool, bandwidth: Option<u64>) -> Vec<String> {
-        let always = "--archive --hard-links --acls --xattrs --numeric-ids --delete --inplace --no-inc-recursive --no-human-readable";
+        let always = "--archive --hard-links --acls --xattrs --numeric-ids --delete --inplace --no-inc-recursive --no-human-readable --stderr=client";
         let own: &[&str] = match self {
             Self::Live => &["--info=progress2"],
             Self::Exact => &["--info=progress2", "--checksum"],
@@ -99,13 +101,16 @@ impl Pass {
 
     /// A volume's top folder is its provisioner's, and often not ours to change. `top` is the target's path.
     pub fn judge(self, code: Option<i32>, output: &str, errors: &str, top: &str) -> Verdict {
+        let is_about_top = |line: &str| {
+            line.contains("[generator]")
+                && [&format!("\"{top}/.\""), "\".\"", "(., "].iter().any(|path| line.contains(path))
+        };
         let is_news = |line: &&str| {
-            !line.starts_with("rsync error:")
-                && !line.contains("vanished")
-                && ![&format!("{top}/."), top, "."].iter().any(|path| line.contains(&format!("\"{path}\"")))
+            !line.starts_with("rsync error:") && !line.contains("vanished") && !is_about_top(line)
         };
         let why = clip(errors.lines().find(is_news).unwrap_or("rsync has failed"), 500).to_owned();
-        let is_clean = !errors.lines().any(|line| is_news(&line));
+        let is_clean = !errors.lines().any(|line| is_news(&line))
+            && (code == Some(0) || errors.lines().any(is_about_top));
         if let Some(full) =
             errors.lines().find(|line| line.contains("No space left") || line.contains("quota exceeded"))
         {
@@ -171,6 +176,12 @@ mod tests {
             [kind(Pass::Live, 24, "", ""), kind(Pass::Exact, 24, "", ""), kind(Pass::Exact, 12, "", "")],
             ["done", "again", "link"]
         );
+        for errors in [
+            "rsync error: some files",
+            "rsync: [sender] change_dir \"/data/0/.\" failed: Permission denied (13)",
+        ] {
+            assert_eq!(kind(Pass::Exact, 23, "", errors), "again");
+        }
         assert_eq!(
             [kind(Pass::Check, 0, ".d..t...... ./", ""), kind(Pass::Check, 0, ">f.st...... a", "")],
             ["done", "failed"]

@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::Order;
 use super::passes::{DATA, KEYS, PORT};
+use super::{Order, workload};
 use crate::api::{Json, Key, Kind, Resources, clip, condition_of, marks, name_of};
 use crate::model::HOME;
 use crate::model::moves::Move;
@@ -55,7 +55,7 @@ pub fn surroundings(order: &Order, record: &Move) -> Vec<(Kind, Key, Value)> {
 
 fn pod(order: &Order, record: &Move, component: &str, claims: Vec<Value>, args: Vec<String>) -> Value {
     let (mut spec, mut mounts) =
-        (record.like.clone(), vec![json!({"name": "holdfast-keys", "mountPath": KEYS})]);
+        (workload::vetted(&record.like), vec![json!({"name": "holdfast-keys", "mountPath": KEYS})]);
     spec.append("volumes", [json!({"name": "holdfast-keys", "secret": {"secretName": server(record).name}})]);
     for (index, claim) in claims.into_iter().enumerate() {
         let name = format!("holdfast-{index}");
@@ -115,7 +115,7 @@ pub fn client(order: &Order, record: &Move, is_last: bool, copies: bool) -> Valu
         is_last
             .then(|| "--last".into())
             .into_iter()
-            .chain(order.bandwidth.map(|it| format!("--bandwidth={it}"))),
+            .chain(order.bandwidth.or(record.bandwidth).map(|it| format!("--bandwidth={it}"))),
     );
     let mut pod = pod(order, record, "copy", claims, if copies { args } else { vec!["--version".into()] });
     if record.to != HOME {

@@ -85,7 +85,11 @@ pub fn evict(scene: &Scene) -> Go {
 /// Lets the workload go on where it was, if it has been down for longer than the operator allows.
 pub fn mind_downtime(scene: &Scene, failure: &mut Option<String>) -> Go {
     let down_for = scene.seen.time(Side::Home) - Timestamp(scene.record.stopped_at);
-    let Some(limit) = scene.order.max_downtime.filter(|limit| down_for > *limit) else { return Ok(()) };
+    let Some(limit) =
+        scene.order.max_downtime.or(scene.record.max_downtime).filter(|limit| down_for > *limit)
+    else {
+        return Ok(());
+    };
     *failure = Some(format!(
         "the switch was not ready within --max-downtime of {}s, so the workload goes on where it was",
         limit.as_secs()

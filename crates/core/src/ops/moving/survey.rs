@@ -93,6 +93,16 @@ pub fn place_of(volume: &Value) -> &str {
     if volume["spec"]["csi"]["driver"] == marks::PROVISIONER { label(volume, marks::NODE) } else { HOME }
 }
 
+/// A claim that cannot be deleted would keep its workload down, and could not be given back either.
+pub fn held_by(claim: &Value) -> Option<String> {
+    let finalizer =
+        claim["metadata"]["finalizers"].items().iter().find(|it| *it != "kubernetes.io/pvc-protection")?;
+    Some(format!(
+        "claim {} has the finalizer {finalizer}, and so cannot be replaced; wait until that has gone, or remove it",
+        name_of(claim)
+    ))
+}
+
 /// All of a claim that its owner has written. It keeps its class, which its manifests name and which cannot change.
 pub fn manifest(claim: &Value) -> Value {
     let mut manifest = json!({"spec": claim["spec"].only(|field| field != "volumeName")});
@@ -170,7 +180,13 @@ impl Order {
         pods: &[&Value],
         workloads: [&[Value]; 2],
     ) -> Go<Option<Group>> {
-        let record = Move { format: marks::CURRENT_FORMAT, to: to.into(), ..Move::default() };
+        let record = Move {
+            format: marks::CURRENT_FORMAT,
+            to: to.into(),
+            bandwidth: self.bandwidth,
+            max_downtime: self.max_downtime,
+            ..Move::default()
+        };
         let mut group =
             Group { record, from: Vec::new(), pods: Vec::new(), cautions: Vec::new(), obstacles: Vec::new() };
         for claim in claims.iter().filter(|claim| claim["status"]["phase"] == "Bound") {
@@ -194,6 +210,7 @@ impl Order {
                 (!annotation(volume, marks::HANDED_OVER).is_empty())
                     .then(|| format!("claim {name} was handed over to its remote")),
             );
+            group.obstacles.extend(held_by(claim));
             group.from.push((place_of(volume).into(), size.into()));
             let uid = claim["metadata"]["uid"].text().into();
             group.record.claims.push(Moved {
@@ -233,6 +250,9 @@ impl Order {
         let template = owner.map(|it| &it["spec"]["template"]);
         let model = users.first().copied().or(template).unwrap_or(&Value::Null);
         group.record.like = workload::like(model, template.map(|it| &it["spec"]), self.run_as);
+        if group.record.like["containers"][0]["securityContext"]["runAsUser"].is_null() {
+            group.obstacles.push(format!("only its image says which user the workload of claim {first} runs as; give that with --run-as UID:GID"));
+        }
         let is_pinned = pinned_to(&group.record.like)
             .is_some_and(|named| to == HOME || named.is_some_and(|named| !named.contains(&to.into())));
         if let Some(owner) =
@@ -245,7 +265,7 @@ impl Order {
         }
         group.cautions.extend(pods::is_exclusive(&group.record).then(|| {
             format!(
-                "only one pod at a time may mount claim {first}, so its workload is down for the whole copy"
+                "only one pod at a time may mount claim {first}, so its workload is down for the whole copy, and room and owners are checked only then"
             )
         }));
         group.obstacles.extend(self.objection_to(seen, to)?);

@@ -3,13 +3,39 @@
 use serde_json::{Value, json};
 
 use super::scene::Scene;
-use super::{fence, pods, stopping};
-use crate::api::{Json, Kind, Meta, Request, Side, annotation, is_terminating, marks, name_of};
+use super::{fence, pods, stopping, survey};
+use crate::api::{
+    Failure, Json, Kind, Meta, Request, Side, annotation, is_terminating, label, marks, name_of,
+};
 use crate::model::moves::{Moved, Stage};
 use crate::ops::plan::{Go, merge, require, wait, write};
 use crate::proof::Proof;
 
 const POLICY: &str = "persistentVolumeReclaimPolicy";
+
+/// Why a claim could not be deleted, or made again. Only a quota may refuse it now, since it still counts the old one.
+pub fn objection(scene: &Scene) -> Go<Option<String>> {
+    for moved in &scene.record.claims {
+        let claim = scene.get(Kind::Claim, &moved.name)?;
+        let again = remake(scene, moved, survey::manifest(claim), &moved.source).rehearsed(None);
+        let refusal = match scene.seen.outcome(&again)? {
+            Err(Failure::Refused(why)) if !why.message.contains("exceeded quota") => {
+                Some(format!("home would not let claim {} be made again: {why}", moved.name))
+            }
+            _ => None,
+        };
+        if let Some(why) = survey::held_by(claim).or(refusal) {
+            return Ok(Some(why));
+        }
+    }
+    Ok(None)
+}
+
+fn remake(scene: &Scene, moved: &Moved, mut manifest: Value, volume: &str) -> Request {
+    manifest.slot("metadata").slot("annotations").set(marks::MOVE, scene.stamp());
+    manifest.slot("spec").set("volumeName", volume);
+    Request::create(Side::Home, Kind::Claim, &scene.record.meta.key.sibling(&*moved.name), manifest)
+}
 
 /// Both volumes of every claim outlast whatever happens to the claims.
 fn retain(scene: &Scene) -> Go {
@@ -86,7 +112,7 @@ fn clear(scene: &Scene) -> Go {
 fn bind(scene: &Scene) -> Go {
     let (record, mut writes, mut awaited) = (scene.record, Vec::new(), Vec::new());
     for moved in &record.claims {
-        let (key, (kept, _)) = (record.meta.key.sibling(&*moved.name), record.volumes(moved));
+        let (kept, _) = record.volumes(moved);
         let (claim, volume) = (scene.get(Kind::Claim, &moved.name)?, scene.volume(kept)?);
         let holder = &volume["spec"]["claimRef"];
         let is_reserved = holder["name"] == *moved.name
@@ -96,10 +122,7 @@ fn bind(scene: &Scene) -> Go {
             writes.push(merge(Side::Home, Kind::Volume, volume, json!({"spec": {"claimRef": holder}})));
         // Kubernetes looks at a claim again only after 15 seconds, so it must have seen the volume first.
         } else if claim.is_null() && volume["status"]["phase"] == "Available" {
-            let mut body = moved.manifest.clone();
-            body.slot("metadata").slot("annotations").set(marks::MOVE, scene.stamp());
-            body.slot("spec").set("volumeName", kept);
-            writes.push(Request::create(Side::Home, Kind::Claim, &key, body));
+            writes.push(remake(scene, moved, moved.manifest.clone(), kept));
         } else if claim["status"]["phase"] != "Bound" {
             awaited.push(format!("claim {} to be bound", moved.name));
         } else if annotation(claim, marks::MOVE) != scene.stamp() {
@@ -132,7 +155,8 @@ pub fn end(scene: &Scene) -> Go {
         {
             patch(other, json!({"metadata": {"labels": {marks::MOVED_FROM: record.meta.key.namespace}}}));
         }
-        if record.stage == Stage::Returned && is_marked(&other) {
+        if record.stage == Stage::Returned && is_marked(&other) && label(other, marks::MOVED_FROM).is_empty()
+        {
             let mut discarded = restored(annotation(other, marks::RECLAIM_POLICY));
             // With no UID it would wait for a claim of that name.
             let holder = other["spec"]["claimRef"]["uid"].as_str().unwrap_or(&record.meta.uid);

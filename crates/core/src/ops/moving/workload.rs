@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use crate::api::{Json, Resources, marks};
 use crate::spec::{CONTAINER_LISTS, REQUIRED};
 
+const INHERITED: [&str; 4] = ["imagePullSecrets", "securityContext", "serviceAccountName", "hostUsers"];
 const FOR_FILES: [&str; 4] = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID"];
 
 /// The security context of the mightiest container that mounts a claim.
@@ -55,12 +56,21 @@ fn user(pod: &Value, run_as: Option<(u32, Option<u32>)>) -> Value {
     context
 }
 
+/// Whoever can write a ConfigMap can write a record, and the pods are made in an admin's name.
+pub fn vetted(like: &Value) -> Value {
+    let mut vetted = like.only(|field| {
+        INHERITED.contains(&field) || ["affinity", "nodeSelector", "tolerations", "volumes"].contains(&field)
+    });
+    vetted.retain("volumes", |volume| !volume["name"].text().starts_with("holdfast-"));
+    let container = json!({"securityContext": user(&json!({"spec": {"containers": [{"volumeMounts": [{}], "securityContext": like["containers"][0]["securityContext"]}]}}), None), "resources": like["containers"][0]["resources"]});
+    vetted.set("containers", json!([container]));
+    vetted
+}
+
 /// `pod` is one of the workload's, or else holds its template. A pod has been steered and a `template` has not.
 pub fn like(pod: &Value, template: Option<&Value>, run_as: Option<(u32, Option<u32>)>) -> Value {
     let spec = &pod["spec"];
-    let mut like = spec.only(|field| {
-        ["imagePullSecrets", "securityContext", "serviceAccountName", "hostUsers"].contains(&field)
-    });
+    let mut like = spec.only(|field| INHERITED.contains(&field));
     like.slot("securityContext").remove("sysctls");
     let wishes = template.unwrap_or(spec);
     for field in ["nodeSelector", "tolerations"] {

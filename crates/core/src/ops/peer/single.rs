@@ -2,7 +2,8 @@
 
 use super::{Peering, Stage};
 use crate::api::Side::Remote;
-use crate::ops::plan::{Go, Seen};
+use crate::api::{Key, Kind, label, marks};
+use crate::ops::plan::{Go, Seen, require};
 use crate::ops::rbac::beyond_admin;
 
 impl Peering {
@@ -21,6 +22,13 @@ impl Peering {
         if lacking.is_empty() {
             return Ok(());
         }
+        let relays = seen.get(Remote, Kind::Role, &Key::new(only.clone(), "relay"))?;
+        require(label(relays, marks::PEERING) != self.order.config.suffix(), || {
+            format!(
+                "you lack permissions to {} in namespace {only}, and going on would remove the pod network from running pods; have the remote's admin apply deploy/roles-single-owner.yaml there, and bind it to you",
+                lacking.join(", ")
+            )
+        })?;
         let for_home =
             if self.order.sides[0] { "" } else { " Home's owner must pass --set remote.rights=admin." };
         self.then(Stage::Say(format!(

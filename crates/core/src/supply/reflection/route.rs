@@ -19,6 +19,14 @@ fn target(route: &Key, backend: &Value) -> Key {
 
 pub fn translate(world: &OnCluster, home: &Key, route: &mut Value) -> Flow {
     world.policies_loaded()?;
+    // A ReferenceGrant would otherwise admit the remote's own namespaces of these names.
+    walk_mut(route, &["spec", "from", "*"], &mut |from| {
+        let place = world.place(&from["namespace"].text().into());
+        from.set("namespace", &*place);
+    });
+    walk_mut(route, &["spec", "to", "*", "name"], &mut |name| {
+        *name = (*world.config.remote_name(&home.sibling(name.text()))).into()
+    });
     for path in BACKENDS {
         walk_mut(route, path, &mut |backend| {
             let target = target(home, backend);

@@ -90,3 +90,22 @@ pub async fn follows(rig: &Rig) -> Result<()> {
         .await?;
     untouched(home, &[pod], A_WHILE / 4).await
 }
+
+/// It changes home's default class, so nothing else may be at work.
+pub async fn is_not_made_at_home_in_haste(rig: &Rig) -> Result<()> {
+    let space = Space { pair: &rig.desk.pair, name: "stock".into() };
+    let hasty = json!({"metadata": {"name": "hasty"}, "provisioner": "disks.lab.test"});
+    space
+        .pair
+        .home
+        .api()
+        .create(STORAGE_CLASSES, &annotated(hasty, "storageclass.kubernetes.io/is-default-class", "true"))
+        .await?;
+    let is_redirected = async || {
+        let claim = space.create(&format!("{CLAIMS}?dryRun=All"), &classless("hasty", "1Gi")).await?;
+        Ok(claim["spec"]["storageClassName"] == "hasty"
+            && annotation(&claim, "volume.beta.kubernetes.io/storage-class") == "holdfast-edge")
+    };
+    until_true("the new default to be known", is_redirected).await?;
+    mount(&space, classless("hasty", "1Gi")).await.map(drop)
+}

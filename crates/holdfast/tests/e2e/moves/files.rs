@@ -48,6 +48,11 @@ pub async fn survive(rig: &Rig) -> Result<()> {
     space.delete("pods/bare").await?;
     until_gone(home, &space.path("pods/bare")).await?;
 
+    desk.refuses("move deploy/app -n files --to edge --yes --run-as 7:7", "and the copy runs as 7").await?;
+    desk.refuses("unpeer edge --keep --dry-run", "is being moved to edge").await?;
+    desk.run("move deploy/app -n files --abort --yes").await?;
+    assert_eq!(uid(&only_pod(&space).await?), uid(&first));
+
     let held_up = async |line: &str| -> Result<Process> {
         space.create("poddisruptionbudgets", &budget("app", json!({"minAvailable": 1}))).await?;
         let command = lab.spawn("move", &mut desk.typed(holdfast(), line))?;

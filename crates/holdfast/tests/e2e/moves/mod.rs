@@ -76,7 +76,8 @@ async fn a_database_under_load_goes_to_two_remotes_and_back() -> Result<()> {
         rig.desk.run(&format!("{unpeer} --bring-data --yes")).await?;
         database.is_on("home-node-1").await
     });
-    all([Box::pin(journey), Box::pin(files::survive(&rig)), Box::pin(everyday::follows(&rig))]).await
+    all([Box::pin(journey), Box::pin(files::survive(&rig)), Box::pin(everyday::follows(&rig))]).await?;
+    everyday::is_not_made_at_home_in_haste(&rig).await
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -56,6 +56,10 @@ pub async fn mean_what_they_do_at_home(rig: &Rig, four: &Four) -> Result<()> {
         })
         .await?;
     }
+    let address = later.get("services/late").await?["spec"]["clusterIP"].take();
+    let said = twin.inside.sh(&format!("nslookup {address}")).await?;
+    // The remote may have that address too.
+    ensure!(said.contains(".svc.cluster.local"), "home's ClusterIP has no name: {said}");
     Ok(())
 }
 

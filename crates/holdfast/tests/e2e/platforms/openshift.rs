@@ -27,13 +27,16 @@ pub async fn pose(cluster: &Cluster, number: u64) -> Result<()> {
     let (first, privileged) = (first_id(number), may_use("privileged"));
     let range = format!(
         "(has(object.metadata.annotations) ? [] : [JSONPatch{{op: 'add', path: '/metadata/annotations', value: {{}}}}]) + \
-         [JSONPatch{{op: 'add', path: '/metadata/annotations/' + jsonpatch.escapeKey('{RANGE}'), value: '{first}/10000'}}]"
+         [JSONPatch{{op: 'add', path: '/metadata/annotations/' + jsonpatch.escapeKey('{RANGE}'), value: '{first}/10000'}}, \
+         JSONPatch{{op: 'add', path: '/metadata/annotations/openshift.io~1sa.scc.mcs', value: 's0:c{number},c0'}}]"
     );
     add_mutation(cluster, "ranges", ("namespaces", "CREATE"), "true", &range).await?;
     let is_bound = format!("request.namespace != 'kube-system' && !{privileged}");
     let assign = format!(
         "['runAsUser', 'fsGroup'].filter(field, !(field in dyn(object.spec.securityContext))).map(field, \
-         JSONPatch{{op: 'add', path: '/spec/securityContext/' + field, value: {first}}})"
+         JSONPatch{{op: 'add', path: '/spec/securityContext/' + field, value: {first}}}) + \
+         (has(object.spec.securityContext.seLinuxOptions) ? [] : \
+         [JSONPatch{{op: 'add', path: '/spec/securityContext/seLinuxOptions', value: {{'level': 's0:c{number},c0'}}}}])"
     );
     add_mutation(cluster, "ids", ("pods", "CREATE"), &is_bound, &assign).await?;
 
@@ -43,6 +46,7 @@ pub async fn pose(cluster: &Cluster, number: u64) -> Result<()> {
             "{contexts}.all(it, ['runAsUser', 'fsGroup'].all(field, !(field in it) || it[field] == {first}))"
         ),
         format!("{contexts}.all(it, it.?capabilities.?add.orValue([]).all(it, it == 'NET_BIND_SERVICE'))"),
+        format!("object.spec.securityContext.?seLinuxOptions.?level.orValue('') == 's0:c{number},c0'"),
         format!("!object.spec.?hostNetwork.orValue(false) || {}", may_use("hostnetwork-v2")),
     ];
     let rule =
