@@ -26,6 +26,9 @@ certificateLife: 720h
 # Services with hand-made endpoints. `holdfast tenant create` sets this by what you may do.
 rareRights: false
 
+# Has the host's load balancers and ingress controllers serve the tenant's LoadBalancer Services and Ingresses.
+expose: false
+
 storage:
   # The claim for etcd. These cannot be changed later. An empty class means the host's default.
   size: 4Gi

@@ -111,6 +111,9 @@ spec:
             # Only the twins of finished pods wait this out. Running orphans are held.
             - --orphan-quarantine=10s
             - "--metrics-listen={{ include "tenant.any" . }}:9464"
+            {{- if .Values.expose }}
+            - --expose-all
+            {{- end }}
             {{- if include "tenant.isolated" . }}
             - --isolated
             {{- range $values.isolation.privateRanges }}

@@ -23,7 +23,7 @@ use holdfast_runtime::system::read_small;
 use serde_json::Value;
 
 /// The flags that mean something only for a remote cluster.
-const FOR_CLUSTERS: [&str; 18] = [
+const FOR_CLUSTERS: [&str; 19] = [
     "remote_kubeconfig",
     "remote_context",
     "layout",
@@ -41,6 +41,7 @@ const FOR_CLUSTERS: [&str; 18] = [
     "home_pod_cidr",
     "remote_pod_cidr",
     "allow_exposure",
+    "expose_all",
     "remote_cluster_domain",
 ];
 

@@ -105,6 +105,9 @@ pub struct Networking {
     /// Let the annotation holdfast.dev/expose make a Service or an Ingress public on the remote
     #[arg(long)]
     allow_exposure: bool,
+    /// Make every LoadBalancer Service and Ingress public on the remote, and show its address at home
+    #[arg(long)]
+    expose_all: bool,
     #[command(flatten)]
     domains: Domains,
 }
@@ -112,8 +115,10 @@ pub struct Networking {
 impl Networking {
     pub fn network(self) -> Result<Network> {
         let routes = Routes::new(self.home_pod_cidr, self.remote_pod_cidr).map_err(Error::msg)?;
-        let (dns, home_api, exposure) = (self.remote_dns, self.home_api_server, self.allow_exposure);
-        let mut network = Network { routes, dns, home_api, exposure, ..Network::default() };
+        let (dns, home_api, exposure) =
+            (self.remote_dns, self.home_api_server, self.allow_exposure || self.expose_all);
+        let mut network =
+            Network { routes, dns, home_api, exposure, exposes_all: self.expose_all, ..Network::default() };
         if let (Some(range), Some(relays), Some(gateways)) =
             (self.pod_range, self.relay_namespace, self.gateway_namespace)
         {

@@ -189,11 +189,14 @@ fn print(all: &[Status], now: Timestamp, wide: bool) {
     ];
     output::table(&header[..if wide { 14 } else { 11 }], all.iter().map(|status| row(status, now)));
     let fleets = all.iter().filter_map(|status| {
-        let Summary { machines, warm, hourly_cost, unpriced, .. } = status.machines.as_ref()?;
+        let Summary { machines, warm, hourly_cost, unpriced, by_namespace, .. } = status.machines.as_ref()?;
         let unpriced =
             if *unpriced > 0 { format!(", besides {unpriced} with no price") } else { String::new() };
+        let spent: String = by_namespace.iter().map(|(name, cost)| format!("; {name} {cost:.4}")).collect();
         let node = &status.node;
-        Some(format!("{node}: {machines}, of which {warm} warm, at {hourly_cost:.4} an hour{unpriced}"))
+        Some(format!(
+            "{node}: {machines}, of which {warm} warm, at {hourly_cost:.4} an hour{unpriced}{spent}"
+        ))
     });
     let pools =
         all.iter().flat_map(|status| &status.pools).map(|PoolUse { node, nodes, used, room, .. }| {

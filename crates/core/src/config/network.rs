@@ -22,6 +22,8 @@ pub struct Network {
     pub home_api: Option<(String, u16)>,
     /// Whether an annotation can make something public on the remote.
     pub exposure: bool,
+    /// Whether LoadBalancer Services and Ingresses then need no annotation.
+    pub exposes_all: bool,
 }
 
 /// Gateways and relays carry the pods' traffic.
@@ -50,6 +52,7 @@ impl Default for Network {
             dns: None,
             home_api: None,
             exposure: false,
+            exposes_all: false,
         }
     }
 }

@@ -1,7 +1,7 @@
 //! `holdfast tenant create`.
 
 use anyhow::{Result, ensure};
-use holdfast_core::api::{Kind, Side};
+use holdfast_core::api::{Json, Kind, Resources, Side};
 use holdfast_core::naming::tenants;
 use holdfast_core::ops::peer::Release;
 use holdfast_core::ops::rbac::{PolicyRule, rare_rules};
@@ -19,6 +19,18 @@ pub struct Args {
     /// Add a quota and a limit range for the whole namespace. Its pods are isolated even without this
     #[arg(long)]
     isolate: bool,
+    /// That quota's limits, as in cpu=8,memory=16Gi,pods=100. The others keep their defaults
+    #[arg(long, value_name = "RESOURCES")]
+    quota: Option<Resources>,
+    /// What a container that names none requests, as in cpu=100m,memory=128Mi
+    #[arg(long, value_name = "RESOURCES")]
+    default_request: Option<Resources>,
+    /// And its limits
+    #[arg(long, value_name = "RESOURCES")]
+    default_limit: Option<Resources>,
+    /// Have the host serve the tenant's LoadBalancer Services and Ingresses
+    #[arg(long)]
+    expose: bool,
     /// Print the manifests, which hold no credential, and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -30,7 +42,21 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<()> {
     let mut chart = Chart::unpack("holdfast-tenant", &args.values)?;
-    chart.switches.extend(args.isolate.then(|| "isolation.enabled=true".into()));
+    let amounts = [
+        ("quota", &args.quota),
+        ("limitRange.defaultRequest", &args.default_request),
+        ("limitRange.default", &args.default_limit),
+    ];
+    let is_bounded = args.isolate || amounts.iter().any(|(_, given)| given.is_some());
+    chart.switches.extend(is_bounded.then(|| "isolation.enabled=true".into()));
+    chart.switches.extend(args.expose.then(|| "expose=true".into()));
+    for (value, given) in amounts {
+        for (name, amount) in given.as_ref().map(Resources::json).unwrap_or_default().entries() {
+            let prefix = if value == "quota" && name != "pods" { "requests." } else { "" };
+            let key = format!("{prefix}{name}").replace('.', r"\.");
+            chart.switches.push(format!("isolation.{value}.{key}={}", amount.text()));
+        }
+    }
     let name = &args.named.name;
     let release = |namespace: &str| Release {
         side: Side::Remote,

@@ -38,3 +38,21 @@ fn a_copys_status_counts_generations_as_home_does() {
         assert_eq!(stage.home.get(kind, &at_home("w")).unwrap()["status"]["observedGeneration"], at_home_as);
     }
 }
+
+#[test]
+fn a_load_balancer_is_public_and_shows_its_address_only_if_the_remote_serves_all() {
+    for exposes_all in [false, true] {
+        let mut stage =
+            Stage::new(|config| (config.network.exposure, config.network.exposes_all) = (true, exposes_all));
+        Act::CreatePod("a", PLAIN).perform(&mut stage);
+        stage.create(Side::Home, Kind::Service, &at_home("door"), json!({"spec": {"type": "LoadBalancer"}}));
+        run_agent(&mut stage, 5000);
+        let (copy, _) = stage.remote.all(Kind::Service).find(|(key, _)| *key.name == *"door").unwrap();
+        let status = json!({"loadBalancer": {"ingress": [{"ip": "192.0.2.1"}]}});
+        stage.edit(Side::Remote, Kind::Service, &copy.clone(), |copy: &mut Value| {
+            copy["status"] = status.clone()
+        });
+        pass(&mut stage, 1000);
+        assert_eq!(stage.home.get(Kind::Service, &at_home("door")).unwrap()["status"] == status, exposes_all);
+    }
+}

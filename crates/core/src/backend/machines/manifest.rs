@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use serde_json::{Value, json};
 
 use super::files::{Makings, WRITTEN};
+use super::strictness;
 use crate::api::Json;
 use crate::config::{Config, Driver, Settings};
 use crate::guest::volume_path;
@@ -47,13 +48,6 @@ pub fn refusal(config: &Config, settings: &Settings, spec: &Value) -> Option<Str
     let resource = resource.map(|(name, _)| format!("the resource {name} is refused: no machine has it"));
     let port =
         host_port(spec).map(|port| format!("hostPort {port} is refused: the pod has an address of its own"));
-    // Before 1.35 a kubelet would drop the whole pod, and tell nobody.
-    let is_sidecar = |list, one: &Value| list == "initContainers" && one["restartPolicy"] == "Always";
-    let policy = CONTAINER_LISTS.into_iter().find_map(|list| {
-        let has_own = |one: &&Value| !one["restartPolicy"].is_null() && !is_sidecar(list, one);
-        let name = &spec[list].items().iter().find(has_own)?["name"];
-        Some(format!("the restartPolicy of container {name} is refused: a machine follows only the pod's"))
-    });
     // A local machine shares its kernel with the agent. An instance has its guest, its key and its metadata.
     let prize = if settings.driver == Driver::Local { "this host" } else { "its machine" };
     let mut carried_out = spec.clone();
@@ -61,10 +55,10 @@ pub fn refusal(config: &Config, settings: &Settings, spec: &Value) -> Option<Str
     let breach = security::beyond_baseline(&carried_out).filter(|_| !config.host_access).map(|field| {
         format!("its {field} is refused: it would open {prize}; the operator can allow that with --allow-host-access")
     });
-    volume.or(field).or(resource).or(port).or(policy).or(breach)
+    volume.or(field).or(resource).or(port).or_else(|| strictness::refusal(spec)).or(breach)
 }
 
-/// The static pod, short of its [`surround`]ings. An error names a source that is missing.
+/// The static pod, short of its [`surround`]ings. An error names a source that is missing, or has a key that cannot be a variable.
 pub fn of(makings: &Makings, machine: &str) -> Result<Value, String> {
     let (mut spec, key) = (makings.spec.clone(), &makings.pod.meta.key);
     fields::remove_settled_at_home(&mut spec);
@@ -119,6 +113,7 @@ fn variables(makings: &Makings, container: &Value) -> Result<Vec<Value>, String>
             all.extend(data.into_iter().flatten().flatten().map(named));
         }
     }
+    all.iter().find_map(|variable| strictness::of_variable(variable["name"].text())).map_or(Ok(()), Err)?;
     for variable in container["env"].items() {
         let (name, from) = (variable["name"].text(), &variable["valueFrom"]);
         let references =

@@ -7,6 +7,7 @@ mod life;
 mod manifest;
 mod policies;
 mod pool;
+mod strictness;
 mod twin;
 
 use std::collections::BTreeMap;

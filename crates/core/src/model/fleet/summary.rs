@@ -1,5 +1,7 @@
 //! What the Node says of its machines, for those who cannot ask the driver.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -11,6 +13,7 @@ use crate::engine::Flow;
 
 /// Keeps the Node small. The rest show once these are settled.
 const MOST_ORPHANS: usize = 200;
+const MOST_NAMESPACES: usize = 50;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -22,6 +25,9 @@ pub struct Summary {
     /// At the price file's rates, for those whose type it has.
     pub hourly_cost: f64,
     pub unpriced: usize,
+    /// The parts of that cost which are for the pods of the dearest namespaces.
+    #[serde(default)]
+    pub by_namespace: BTreeMap<String, f64>,
     pub orphans: Vec<Orphan>,
     /// Whether these figures were taken after the agent had heard of an unpeering.
     pub draining: bool,
@@ -44,9 +50,19 @@ impl Summary {
     fn take(world: &OnFleet) -> Self {
         let present =
             || world.fleet.entries().filter(|entry| entry.machine.state != State::Gone && !entry.estranged);
-        let running = present().filter(|entry| entry.is_powered() && world.settings.driver != Driver::Local);
+        let running =
+            || present().filter(|entry| entry.is_powered() && world.settings.driver != Driver::Local);
+        let mut spent = BTreeMap::<String, u64>::new();
+        for entry in running() {
+            let namespace = entry.marks().and_then(|marks| marks.get(marks::HOME_NAMESPACE));
+            if let Some((namespace, price)) = namespace.zip(world.settings.prices.get(&entry.machine.kind)) {
+                *spent.entry(namespace.clone()).or_default() += price;
+            }
+        }
+        let mut spent = Vec::from_iter(spent);
+        spent.sort_by_key(|(_, price)| std::cmp::Reverse(*price));
         let prices: Vec<Option<&u64>> =
-            running.map(|entry| world.settings.prices.get(&entry.machine.kind)).collect();
+            running().map(|entry| world.settings.prices.get(&entry.machine.kind)).collect();
         let twins = world.remote.orphans.all.keys().filter_map(|key| world.remote.twins.last_known(key));
         let twins = twins.filter(|twin| !twin.meta.terminating);
         let twins = twins.map(|twin| Orphan {
@@ -62,6 +78,11 @@ impl Summary {
             warm: present().filter(|entry| entry.is_warm()).count(),
             hourly_cost: prices.iter().flatten().fold(0.0, |sum, price| sum + **price as f64) / 1e6,
             unpriced: prices.iter().filter(|price| price.is_none()).count(),
+            by_namespace: spent
+                .into_iter()
+                .take(MOST_NAMESPACES)
+                .map(|(name, price)| (name, price as f64 / 1e6))
+                .collect(),
             orphans: twins.chain(silent).take(MOST_ORPHANS).collect(),
             draining: world.node.is_unpeering(),
         }

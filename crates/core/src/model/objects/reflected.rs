@@ -81,6 +81,13 @@ fn generation(object: &Value) -> u64 {
     object["metadata"]["generation"].as_u64().unwrap_or(0)
 }
 
+/// The part of its status that says where it is public, if it is of a kind that has one.
+fn balancer(kind: Kind, object: &Value) -> Option<Packed> {
+    let has_one =
+        kind == Kind::Ingress || (kind == Kind::Service && object["spec"]["type"] == "LoadBalancer");
+    has_one.then(|| Packed::new(&object["status"].only(|field| field == "loadBalancer")))
+}
+
 /// All of an object that is not the cluster's own account of it.
 fn content(object: &Value) -> Value {
     object.only(|field| !["apiVersion", "kind", "metadata", "status"].contains(&field))
@@ -92,6 +99,8 @@ pub struct Original {
     pub meta: Meta,
     pub opted_out: bool,
     pub exposed: bool,
+    /// Whether it is a LoadBalancer Service or an Ingress, and does not ask to be kept from the public.
+    pub is_outward: bool,
     /// Whether the copy of a public Service is to have the same.
     pub keeps_node_ports: bool,
     /// An annotation of ours that is neither true nor false.
@@ -111,7 +120,7 @@ impl Original {
 
     /// Whether it asks to be public on the remote, and the operator allows that.
     pub fn is_public(&self, config: &Config) -> bool {
-        self.exposed && config.network.exposure
+        (self.exposed && config.network.exposure) || (self.is_outward && config.network.exposes_all)
     }
 
     /// For a copy of our own making, which lasts as long as this namespace.
@@ -129,10 +138,14 @@ impl Original {
             opted_out: says(marks::REFLECT, "false") || liqo.skips(object),
             keeps_node_ports: liqo.keeps_node_ports(object),
             exposed: says(marks::EXPOSE, "true"),
+            is_outward: balancer(kind, object).is_some() && word(marks::EXPOSE).is_none(),
             unclear: [marks::REFLECT, marks::EXPOSE].into_iter().find(is_unclear),
             passed_on: Packed::new(&metadata::passed_on_to_copy(&object["metadata"])),
             content: Packed::new(&content(object)),
-            status: Reflection::of(kind).reads_status.then(|| Packed::new(&object["status"])),
+            status: Reflection::of(kind)
+                .reads_status
+                .then(|| Packed::new(&object["status"]))
+                .or_else(|| balancer(kind, object)),
             generation: generation(object),
         }
     }
@@ -156,13 +169,13 @@ pub struct Reflected {
     pub cluster_ip: Option<Arc<str>>,
     /// The address of its load balancer, or else its node ports.
     pub public: Option<Arc<str>>,
-    /// That of a listed kind, and the generation of the copy.
+    /// That of a listed kind or of a load balancer, and the generation of the copy.
     pub status: Option<(Packed, u64)>,
 }
 
 impl Reflected {
     pub fn read(kind: Kind, object: &Value) -> Option<Self> {
-        let balancer = &object["status"]["loadBalancer"]["ingress"][0];
+        let first = &object["status"]["loadBalancer"]["ingress"][0];
         let ports: Vec<String> =
             object["spec"]["ports"].items().iter().map(|port| port["nodePort"].to_string()).collect();
         let node_ports =
@@ -177,8 +190,10 @@ impl Reflected {
             status: object
                 .get("status")
                 .filter(|_| matches!(kind, Kind::Listed(_)))
-                .map(|it| (Packed::new(it), generation(object))),
-            public: balancer["hostname"].as_str().or(balancer["ip"].as_str()).map(Into::into).or(node_ports),
+                .map(Packed::new)
+                .or_else(|| balancer(kind, object))
+                .map(|it| (it, generation(object))),
+            public: first["hostname"].as_str().or(first["ip"].as_str()).map(Into::into).or(node_ports),
         })
     }
 }

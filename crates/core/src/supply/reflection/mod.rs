@@ -183,8 +183,8 @@ fn is_public_beside_relays(world: &OnCluster, service: &Original) -> Flow<bool> 
     }
     let ingresses = world.home.known_originals(Kind::Ingress)?.in_namespace(&key.namespace);
     let mut exposed = ingresses.filter(|it| it.crosses(world.config, Kind::Ingress));
-    let mut is_public =
-        service.exposed || exposed.any(|it| ingress::leads_to(&it.content.unpack(), &key.name));
+    let mut is_public = service.is_public(world.config)
+        || exposed.any(|it| ingress::leads_to(&it.content.unpack(), &key.name));
     for kind in world.config.listed.iter().filter(|kind| is_gateway_api(**kind)) {
         let mut routes =
             world.home.known_originals(*kind)?.values().filter(|it| it.crosses(world.config, *kind));

@@ -1,4 +1,4 @@
-//! Brings the status of a listed kind's copy home.
+//! Brings the status of a listed kind's copy home, or a load balancer's address.
 //!
 //! It is applied on the server, so home refuses it if its own controller, or another remote, has written those fields.
 
@@ -17,7 +17,10 @@ pub fn bring_home(
     original: &Original,
     copy: &Reflected,
 ) -> Flow {
-    let Some((status, generation)) = &copy.status else { return Ok(()) };
+    // Unless the remote serves all of home's, the address would be one among others.
+    let is_due =
+        matches!(kind, Kind::Listed(_)) || (config.network.exposes_all && original.is_public(config));
+    let Some((status, generation)) = copy.status.as_ref().filter(|_| is_due) else { return Ok(()) };
     let (mut status, shown) =
         (status.unpack(), original.status.as_ref().map(Packed::unpack).unwrap_or_default());
     renumber(&mut status, *generation, original.generation);

@@ -73,6 +73,7 @@ async fn instances_are_chosen_launched_once_and_terminated() -> Result<()> {
     assert_eq!((types, cloud.instances()), (vec!["t3a.micro".to_owned(), "t3.micro".into()], 1));
     for (name, value) in [
         ("MetadataOptions.HttpTokens", "required"),
+        ("MetadataOptions.InstanceMetadataTags", "disabled"),
         ("BlockDeviceMapping.1.Ebs.VolumeSize", "30"),
         ("NetworkInterface.1.SecurityGroupId.1", &cloud.group),
     ] {
@@ -81,6 +82,7 @@ async fn instances_are_chosen_launched_once_and_terminated() -> Result<()> {
     yard.until_fleet(1, 0).await?;
     let status: serde_json::Value = yard.holdfast("status -o json").await?.ok()?.parse()?;
     assert_eq!(status["items"][0]["machines"]["hourlyCost"], 0.0104);
+    assert_eq!(status["items"][0]["machines"]["byNamespace"][namespace_of(&web)], 0.0104);
 
     let spot = |name: &str| {
         let pod = annotated(brisk(once(name)), "pod.elotl.co/launch-type", "spot");

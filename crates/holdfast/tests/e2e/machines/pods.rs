@@ -127,9 +127,11 @@ async fn a_pod_has_its_files_its_streams_and_homes_services() -> Result<()> {
 
     let nfs = json!({"volumes": [{"name": "v", "nfs": {"server": "s", "path": "/"}}]});
     let admin = json!({"containers": [{"securityContext": {"capabilities": {"add": ["SYS_ADMIN"]}}}]});
-    for (name, spec, words) in
-        [("claims", nfs, "a machine has no nfs"), ("breaks", admin, "would open this host")]
-    {
+    for (name, spec, words) in [
+        ("claims", nfs, "a machine has no nfs"),
+        ("breaks", admin, "would open this host"),
+        ("names", json!({"containers": [{"env": [{"name": "a:b"}]}]}), "the variable"),
+    ] {
         yard.create("pods", &pod_with(name, spec)).await?;
         let refused = yard.until(&format!("pods/{name}"), |pod| message(pod).contains(words)).await?;
         assert_eq!((phase(&refused), all_in(&yard.state).len()), ("Pending", 2));

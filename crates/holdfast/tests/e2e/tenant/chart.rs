@@ -43,3 +43,14 @@ async fn a_wrong_name_or_value_is_named() -> Result<()> {
     render("a", &host_access).await?.refuses("isolation.pods=false")?;
     render("a", &["--set", "isolation.enabled=yes"]).await?.refuses("enabled")
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn flags_set_the_quota_and_the_default_limits() -> Result<()> {
+    let text =
+        render("a", &["--quota=cpu=8,nvidia.com/gpu=2,pods=9", "--default-limit=cpu=500m"]).await?.ok()?;
+    let objects = Value::Array(serde_saphyr::from_multiple(&text)?);
+    let hard = &objects.item("kind", "ResourceQuota")["spec"]["hard"];
+    assert_eq!([&hard["requests.cpu"], &hard["requests.nvidia.com/gpu"], &hard["pods"]], [8, 2, 9]);
+    assert_eq!(objects.item("kind", "LimitRange")["spec"]["limits"][0]["default"]["cpu"], "500m");
+    render("a", &["--quota=cpus=8"]).await?.refuses("not a list of resources")
+}

@@ -146,6 +146,24 @@ pub async fn sees_its_quota(tenant: &Tenant<'_>) -> Result<()> {
     Ok(())
 }
 
+/// The test stands in for the host's load balancer and ingress controller.
+pub async fn is_served_by_the_host(tenant: &Tenant<'_>) -> Result<()> {
+    let (host, status) =
+        (&tenant.host.cluster, json!({"loadBalancer": {"ingress": [{"hostname": "door.test"}]}}));
+    for (resource, how) in [
+        ("services", "service loadbalancer door --tcp=80"),
+        ("ingresses", "ingress door --default-backend=door:80"),
+    ] {
+        tenant.kubectl(&format!("create {how} -n front")).await?;
+        let copy = until_any(host, &path_in(TEAM, resource), |it| name(it).starts_with("door-")).await?;
+        host.api()
+            .patch(&path_in(TEAM, &format!("{resource}/{}/status", name(&copy))), &json!({"status": status}))
+            .await?;
+        tenant.until(&format!("{resource} door -n front"), |it| it["status"] == status).await?;
+    }
+    tenant.kubectl("delete service/door ingress/door -n front").await.map(drop)
+}
+
 pub async fn delete_in_the_worst_order(tenant: &Tenant<'_>) -> Result<()> {
     for kinds in ["serviceaccounts,secrets,configmaps", "services,persistentvolumeclaims"] {
         for namespace in ["front", "back"] {

@@ -30,7 +30,7 @@ async fn two_tenants_from_create_to_delete() -> Result<()> {
     assert!(nodes.starts_with("NAME"));
     assert_eq!(host.terminal.attempt("tenant connect a -n team -- helm nonsense").await?.code, 1);
     host.refuses("create a --isolate", "isolation.quota=null").await?;
-    host.tenant("create b -f values.yaml --isolate --kubeconfig $ADMIN").await?;
+    host.tenant("create b -f values.yaml --isolate --expose --kubeconfig $ADMIN").await?;
     let (a, b) = (host.connect("a").await?, host.connect("b").await?);
     print_memory(&host).await?;
 
@@ -38,7 +38,7 @@ async fn two_tenants_from_create_to_delete() -> Result<()> {
     tokio::try_join!(inside::works(&a), inside::works(&b))?;
     inside::stay_apart(&a, &b).await?;
     tokio::try_join!(inside::keeps_to_the_baseline(&a), inside::sees_its_quota(&b))?;
-    egress::is_bounded(&a, &b).await?;
+    tokio::try_join!(egress::is_bounded(&a, &b), inside::is_served_by_the_host(&b))?;
     assert_eq!(serde_json::from_str::<Value>(&host.tenant("list -o json").await?)?["items"][1]["pods"], 3);
 
     let first = async {

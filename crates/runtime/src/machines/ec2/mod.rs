@@ -178,6 +178,8 @@ impl Driver for Ec2 {
             one("MaxCount", 1),
             one("UserData", STANDARD.encode(user_data)),
             one("MetadataOptions.HttpTokens", "required"),
+            // With these on, as an account may have them by default, no tag's key may contain a slash.
+            one("MetadataOptions.InstanceMetadataTags", "disabled"),
             // The pod is one hop further off, so it reaches the metadata only if there is a role for it.
             one("MetadataOptions.HttpPutResponseHopLimit", if shape.profile.is_some() { 2 } else { 1 }),
             one("NetworkInterface.1.DeviceIndex", 0),

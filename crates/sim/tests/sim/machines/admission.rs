@@ -123,3 +123,26 @@ fn a_containers_own_restart_policy_is_refused() {
     pass(&mut stage, 20);
     assert_refused(&stage, r#"restartPolicy of container "task""#);
 }
+
+#[test]
+fn so_is_all_else_that_a_kubelet_would_not_take_from_a_file() {
+    let container = |field: &str, value| json!({"containers": [{"name": "c", field: value}]});
+    for (mut spec, words) in [
+        (container("env", json!([{"name": "Logging:Level"}])), "Logging:Level"),
+        (container("envFrom", json!([{"configMapRef": {"name": "settings"}}])), "1st"),
+        (container("lifecycle", json!({"preStop": {"sleep": {"seconds": 0}}})), "must sleep"),
+        (json!({"containers": [{"name": "c"}], "dnsConfig": {"searches": ["_a.b"]}}), "_a.b"),
+    ] {
+        let mut stage = stage();
+        Act::ForceDeletePod("a").perform(&mut stage);
+        spec.set("nodeName", holdfast_sim::names::NODE);
+        stage.create(Side::Home, Kind::ConfigMap, &at_home("settings"), json!({"data": {"1st": "x"}}));
+        stage.create(Side::Home, Kind::Pod, &at_home("a"), json!({"spec": spec}));
+        pass(&mut stage, 20);
+        assert!(
+            status(&stage)["message"].text().contains(words) && states(&stage).is_empty(),
+            "{}",
+            status(&stage)
+        );
+    }
+}
