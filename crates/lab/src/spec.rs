@@ -121,7 +121,7 @@ impl ClusterSpec {
     /// Has the API server reach kubelets, pods and Services only through the first real node.
     pub fn tunnel(mut self) -> Self {
         self.tunnel = true;
-        self.apiserver_flag(crate::tunnel::FLAG)
+        self.apiserver_flag("--egress-selector-config-file=egress.json")
     }
 
     /// As in k3s, that tunnel leads to a kubelet at an `InternalIP` only if that is one of the cluster's real nodes.

@@ -15,8 +15,6 @@ use crate::netns::{Endpoint, Netns};
 use crate::real::RealNode;
 use crate::task::serve;
 
-pub(crate) const FLAG: &str = "--egress-selector-config-file=egress.json";
-
 /// The API server reads this when it starts, and dials the socket only later.
 pub(crate) fn configure(plane: &ControlPlane) -> Result<()> {
     let connection =
