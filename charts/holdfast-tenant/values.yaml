@@ -7,6 +7,9 @@ imagePullPolicy: IfNotPresent
 # Names of Secrets in the release's namespace.
 imagePullSecrets: []
 
+# Of the control plane: 1, or 3 on three nodes of the host. It can grow, and never shrink.
+replicas: 1
+
 kubernetes:
   # Kubernetes' own images are REGISTRY/kube-apiserver:VERSION and so on.
   registry: registry.k8s.io
@@ -25,9 +28,36 @@ certificateLife: 720h
 # Permissions that Kubernetes' `admin` role lacks, and so cannot give: for `kubectl debug`, resizing pods, readiness gates, and
 # Services with hand-made endpoints. `holdfast tenant create` sets this by what you may do.
 rareRights: false
+# Likewise, reading the host's metrics API, for `kubectl top` and autoscalers.
+usageRights: false
 
 # Has the host's load balancers and ingress controllers serve the tenant's LoadBalancer Services and Ingresses.
 expose: false
+
+fromHost:
+  # Shows each of the host's nodes as a Node. This makes a ClusterRole.
+  nodes: false
+  # As in [{namespace: infra, name: db, selector: {app: db}, ports: [{port: 5432}]}]. The last two are the Service's
+  # selector and target ports, which the isolation opens.
+  services: []
+  storageClasses: []
+  ingressClasses: []
+
+sleep:
+  # How long its API may have no connection before it goes to sleep. With 0 it never does.
+  afterSeconds: 0
+  # Leaves its pods running meanwhile.
+  keepPods: false
+  resources: {requests: {cpu: 5m, memory: 16Mi}, limits: {memory: 256Mi}}
+
+snapshots:
+  # claim://CLAIM, which you make in the release's namespace, or s3://BUCKET/FOLDER/. With none, none is taken.
+  to: ""
+  schedule: "@hourly"
+  keep: 48
+  # A Secret with AWS's environment variables: AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_REGION and perhaps AWS_ENDPOINT_URL.
+  secret: ""
+  resources: {requests: {cpu: 20m, memory: 32Mi}, limits: {memory: 256Mi}}
 
 storage:
   # The claim for etcd. These cannot be changed later. An empty class means the host's default.

@@ -1,7 +1,7 @@
 # Both halves of a peering take the same values. Each uses those that concern it.
 
 # `home` installs the agent and the gateways. `remote` installs its identity, the keeper and the relays.
-# `machines` installs only gateways, for `holdfast run --machines`.
+# `machines` installs gateways for machines and, with machines.driver, their agent.
 # `agent` installs only the agent that several peerings share. Its release must be named holdfast.
 # `holdfast peer` sets these three.
 side: home
@@ -62,6 +62,17 @@ agent:
   tolerations: []
   priorityClassName: ""
   podAnnotations: {}
+
+# For a machine per pod: see docs/machines.md. `holdfast peer --machines` sets the first two.
+machines:
+  # ec2 or gce. With none, the agent is one that you start by hand.
+  driver: ""
+  # That driver's flags of `holdfast run`, as in [--ec2-subnets=subnet-0a, --ec2-images=ami-0d].
+  flags: []
+  # A Secret in the release's namespace with the agent's credentials: AWS's environment variables, or Google's key.json.
+  secret: ""
+  # Or else the annotations that give its service account a role, as in {eks.amazonaws.com/role-arn: ARN}.
+  serviceAccountAnnotations: {}
 
 storageClass:
   enabled: true

@@ -35,7 +35,15 @@ metadata:
 {{ ternary "[::]" "0.0.0.0" (eq .Values.ipFamily "IPv6") }}
 {{- end }}
 
-{{/* What both kinds of pod have. */}}
+{{/* The identity on the host, as a volume and as its mount. */}}
+{{- define "tenant.identity" -}}
+{name: host, projected: {sources: [{serviceAccountToken: {path: token}}, {configMap: {name: kube-root-ca.crt}}, {downwardAPI: {items: [{path: namespace, fieldRef: {fieldPath: metadata.namespace}}]}}]}}
+{{- end }}
+{{- define "tenant.identityMount" -}}
+{name: host, mountPath: /var/run/secrets/kubernetes.io/serviceaccount, readOnly: true}
+{{- end }}
+
+{{/* What all its pods have. */}}
 {{- define "tenant.pod" -}}
 automountServiceAccountToken: false
 enableServiceLinks: false
@@ -79,6 +87,17 @@ resources: {{ toJson (last .).resources }}
 env:
   - name: POD_IP
     valueFrom: {fieldRef: {fieldPath: status.podIP}}
+  {{- if gt (int $values.replicas) 1 }}
+  - name: POD_NAME
+    valueFrom: {fieldRef: {fieldPath: metadata.name}}
+  {{- if eq $name "etcd" }}
+  {{- /* The container `certify` sets these. */}}
+  {{- range list "lineage" "members" "state" }}
+  - name: {{ upper . }}
+    valueFrom: {fieldRef: {fieldPath: "metadata.annotations['holdfast.dev/etcd-{{ . }}']"}}
+  {{- end }}
+  {{- end }}
+  {{- end }}
 securityContext:
   allowPrivilegeEscalation: false
   readOnlyRootFilesystem: true

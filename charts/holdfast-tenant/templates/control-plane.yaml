@@ -1,7 +1,8 @@
 {{- $name := include "tenant.name" . }}{{ $stem := include "tenant.stem" . }}{{ $values := .Values }}
 {{- $selector := include "tenant.selector" (list . "control-plane") }}
 {{- $files := "{name: files, mountPath: /run/tenant, readOnly: true}" }}
-{{- $own := "[{name: files, mountPath: /run/tenant}, {name: host, mountPath: /var/run/secrets/kubernetes.io/serviceaccount, readOnly: true}]" }}
+{{- $own := printf "[{name: files, mountPath: /run/tenant}, %s]" (include "tenant.identityMount" .) }}
+{{- $isReplicated := gt (int $values.replicas) 1 }}
 {{- if and (eq $values.ipFamily "IPv6") (not $values.serviceRange) }}{{ fail "on an IPv6 host, set serviceRange to the host's" }}{{ end }}
 {{- if and (include "tenant.isolated" .) (has "--allow-host-access" $values.agent.extraArgs) }}{{ fail "--allow-host-access would undo the isolation; set isolation.pods=false as well" }}{{ end }}
 {{ include "tenant.object" (list . "v1" "Service" "") }}
@@ -9,14 +10,29 @@
   annotations: {{ merge (dict "helm.sh/resource-policy" "keep") $values.service.annotations | toJson }}
 spec:
   type: {{ $values.service.type }}
-  selector: {{ $selector }}
-  # The API server is of use while the agent beside it restarts.
-  publishNotReadyAddresses: true
+  selector: {{ if $values.sleep.afterSeconds }}{{ include "tenant.selector" (list . "door") }}{{ else }}{{ $selector }}{{ end }}
+  # A lone API server is of use while the agent beside it restarts.
+  publishNotReadyAddresses: {{ not (or $isReplicated $values.sleep.afterSeconds) }}
   ports:
     - {name: https, port: 443, targetPort: 6443}
+{{- if $isReplicated }}
+{{- range until (int $values.replicas) }}
+{{ include "tenant.object" (list $ "v1" "Service" (printf "-%d-etcd" .)) }}
+spec:
+  selector: {{ set (fromJson $selector) "statefulset.kubernetes.io/pod-name" (printf "%s-%d" $stem .) | toJson }}
+  # No member is Ready before it has reached the others.
+  publishNotReadyAddresses: true
+  ports: [{name: peers, port: 2380}]
+{{- end }}
+{{ include "tenant.object" (list . "policy/v1" "PodDisruptionBudget" "") }}
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels: {{ $selector }}
+{{- end }}
 {{ include "tenant.object" (list . "apps/v1" "StatefulSet" "") }}
 spec:
-  replicas: 1
+  replicas: {{ $values.replicas }}
   serviceName: {{ $stem }}
   podManagementPolicy: Parallel
   selector:
@@ -31,24 +47,27 @@ spec:
         {{- end }}
   template:
     metadata:
-      labels: {{ $selector }}
+      labels: {{ if $isReplicated }}{{ set (fromJson $selector) "holdfast.dev/replicated" "true" | toJson }}{{ else }}{{ $selector }}{{ end }}
       annotations: {kubectl.kubernetes.io/default-container: agent}
     spec:
       {{- include "tenant.pod" . | nindent 6 }}
       serviceAccountName: {{ $stem }}
+      {{- if $isReplicated }}
+      affinity:
+        podAntiAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            - {topologyKey: kubernetes.io/hostname, labelSelector: {matchLabels: {{ $selector }}}}
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - {weight: 100, podAffinityTerm: {topologyKey: topology.kubernetes.io/zone, labelSelector: {matchLabels: {{ $selector }}}}}
+      {{- end }}
       volumes:
         - {name: files, emptyDir: {medium: Memory, sizeLimit: 1Mi}}
         # Only holdfast's own containers get the identity on the host.
-        - name: host
-          projected:
-            sources:
-              - serviceAccountToken: {path: token}
-              - configMap: {name: kube-root-ca.crt}
-              - downwardAPI: {items: [{path: namespace, fieldRef: {fieldPath: metadata.namespace}}]}
+        - {{ include "tenant.identity" . }}
       initContainers:
         - {{ include "tenant.container" (list . "certify" $values.agent) | indent 10 | trim }}
-          args: [tenant, inside, certify, {{ quote $name }}, --life={{ $values.certificateLife }}, --domain={{ $values.clusterDomain }}, --pod-ip=$(POD_IP)]
-          volumeMounts: {{ $own }}
+          args: [tenant, inside, certify, {{ quote $name }}, --life={{ $values.certificateLife }}, --domain={{ $values.clusterDomain }}, --pod-ip=$(POD_IP){{ if $isReplicated }}, --member=$(POD_NAME){{ end }}]
+          volumeMounts: {{ if $isReplicated }}{{ trimSuffix "]" $own }}, {name: data, mountPath: /data}]{{ else }}{{ $own }}{{ end }}
         # As sidecars, these two start first and stop last.
         - {{ include "tenant.container" (list . "etcd" $values.etcd) | indent 10 | trim }}
           restartPolicy: Always
@@ -56,9 +75,27 @@ spec:
             - --data-dir=/data/etcd
             - --listen-client-urls=http://127.0.0.1:2379
             - --advertise-client-urls=http://127.0.0.1:2379
+            {{- if $isReplicated }}
+            - --name=$(POD_NAME)
+            - "--listen-peer-urls=https://{{ include "tenant.any" . }}:2380"
+            - --initial-advertise-peer-urls=https://$(POD_NAME)-etcd:2380
+            - --initial-cluster=$(MEMBERS)
+            - --initial-cluster-state=$(STATE)
+            - --initial-cluster-token=$(LINEAGE)
+            - --peer-client-cert-auth
+            - --peer-trusted-ca-file=/run/tenant/etcd-ca.crt
+            - --peer-cert-file=/run/tenant/peer.pem
+            - --peer-key-file=/run/tenant/peer.pem
+            {{- else }}
             - --listen-peer-urls=http://127.0.0.1:2380
+            {{- end }}
             {{- include "tenant.extra" $values.etcd | nindent 12 }}
-          volumeMounts: [{name: data, mountPath: /data}]
+          volumeMounts: [{name: data, mountPath: /data}{{ if $isReplicated }}, {{ $files }}{{ end }}]
+        {{- if $isReplicated }}
+        - {{ include "tenant.container" (list . "promote" $values.agent) | indent 10 | trim }}
+          args: [tenant, inside, promote, {{ quote $name }}, --member=$(POD_NAME)]
+          volumeMounts: [{{ include "tenant.identityMount" . }}]
+        {{- end }}
         - {{ include "tenant.container" (list . "kube-apiserver" $values.apiServer) | indent 10 | trim }}
           restartPolicy: Always
           args:
@@ -85,6 +122,10 @@ spec:
             - --proxy-client-key-file=/run/tenant/proxy.pem
             - --profiling=false
             - --shutdown-watch-termination-grace-period=1s
+            {{- if $isReplicated }}
+            # It goes on answering until the Service no longer leads to it.
+            - --shutdown-delay-duration=3s
+            {{- end }}
             {{- include "tenant.extra" $values.apiServer | nindent 12 }}
           ports: [{name: https, containerPort: 6443}]
           startupProbe:
@@ -114,6 +155,18 @@ spec:
             {{- if .Values.expose }}
             - --expose-all
             {{- end }}
+            {{- if $values.fromHost.nodes }}
+            - --host-nodes
+            {{- end }}
+            {{- range $values.fromHost.services }}
+            - --host-service={{ .namespace }}/{{ .name }}
+            {{- end }}
+            {{- range $values.fromHost.storageClasses }}
+            - --host-storage-class={{ . }}
+            {{- end }}
+            {{- range $values.fromHost.ingressClasses }}
+            - --host-ingress-class={{ . }}
+            {{- end }}
             {{- if include "tenant.isolated" . }}
             - --isolated
             {{- range $values.isolation.privateRanges }}
@@ -135,7 +188,7 @@ spec:
         - {{ include "tenant.container" (list . "kube-controller-manager" $values.controllerManager) | indent 10 | trim }}
           args:
             - --kubeconfig=/run/tenant/kubeconfig
-            - --leader-elect=false
+            - --leader-elect={{ $isReplicated }}
             - --secure-port=0
             - --root-ca-file=/run/tenant/ca.crt
             - --service-account-private-key-file=/run/tenant/accounts.key
@@ -151,7 +204,7 @@ spec:
         - {{ include "tenant.container" (list . "kube-scheduler" $values.scheduler) | indent 10 | trim }}
           args:
             - --kubeconfig=/run/tenant/kubeconfig
-            - --leader-elect=false
+            - --leader-elect={{ $isReplicated }}
             - --secure-port=0
             {{- include "tenant.extra" $values.scheduler | nindent 12 }}
           volumeMounts: [{{ $files }}]

@@ -34,4 +34,12 @@ spec:
     - to:
         - podSelector: {matchLabels: {holdfast.dev/tenant: {{ $name }}}}
       ports: [{port: 6443}, {port: 5353}, {port: 5353, protocol: UDP}]
+    {{- range .Values.fromHost.services }}
+    {{- if .selector }}
+    - to:
+        - namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: {{ quote .namespace }}}}
+          podSelector: {matchLabels: {{ toJson .selector }}}
+      ports: {{ toJson (default list .ports) }}
+    {{- end }}
+    {{- end }}
 {{- end }}

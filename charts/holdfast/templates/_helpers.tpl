@@ -26,9 +26,19 @@ holdfast-{{ $node }}
 {{ if eq .Values.side "remote" }}{{ include "holdfast.suffix" . | quote }}{{ else if eq .Values.side "agent" }}""{{ else }}{{ include "holdfast.node" . | quote }}{{ end }}
 {{- end }}
 
+{{/* The driver, if this installs an agent for machines. */}}
+{{- define "holdfast.driver" -}}
+{{ if eq .Values.side "machines" }}{{ dig "driver" "" (default dict .Values.machines) }}{{ end }}
+{{- end }}
+
+{{/* Not empty if this installs a virtual Node. */}}
+{{- define "holdfast.hasNode" -}}
+{{ if or (eq .Values.side "home") (include "holdfast.driver" .) }}true{{ end }}
+{{- end }}
+
 {{/* Not empty for a peering that the shared agent serves. A kubelet port gives the usage figures of only one node. */}}
 {{- define "holdfast.shares" -}}
-{{ if and .Values.agent.shared (not .Values.remote.stats) }}true{{ end }}
+{{ if and .Values.agent.shared (not .Values.remote.stats) (ne .Values.side "machines") }}true{{ end }}
 {{- end }}
 
 {{/* The one remote namespace of the layout `single`, or else nothing. */}}
@@ -187,7 +197,7 @@ nodeAffinity:
 
 {{/*
 A Deployment. Takes a dict of root, name, component, replicas, args, ports, and perhaps account,
-metrics (a port), secret or scratch, hostNetwork, lowPorts, grace and kept. Its other settings are `own`, or else the values under the component's name.
+metrics (a port), secret or scratch, envFrom (a Secret), hostNetwork, lowPorts, grace and kept. Its other settings are `own`, or else the values under the component's name.
 */}}
 {{- define "holdfast.deployment" -}}
 {{- $root := .root }}{{ $values := .root.Values }}{{ $own := default (get $values .component) .own }}
@@ -265,6 +275,9 @@ spec:
             - name: POD_NAME
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
             {{- end }}
+          {{- with .envFrom }}
+          envFrom: [{secretRef: {name: {{ quote . }}}}]
+          {{- end }}
           ports:
             {{- range .ports }}
             - {{ toJson . }}

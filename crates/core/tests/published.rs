@@ -10,7 +10,7 @@ use holdfast_core::guest::volumes::{Step, Tree};
 use holdfast_core::model::Twin;
 use holdfast_core::model::fleet::Machine;
 use holdfast_core::ops::rbac::{
-    CHECKUP_RULES, CONFINED_KEEPER_RULES, CONFINED_RULES, DEVICE_RULES, DOOR_RULES, DRIFT_RULES,
+    CHECKUP_RULES, CONFINED_KEEPER_RULES, CONFINED_RULES, DEVICE_RULES, DISK_RULES, DOOR_RULES, DRIFT_RULES,
     GATEWAY_RULES, HOME_DEVICE_RULES, HOME_RULES, HOME_SNAPSHOT_RULES, INVENTORY_RULES, KEEPER_RULES,
     LIMITER_RULES, LINK_RULES, LIQO_RULES, POD_GROUP_RULES, POLICY_RULES, PolicyRule, RELAY_RULES,
     REMOTE_RULES, ROOT_KEY_RULE, SIGNING_RULES, SINGLE_RULES, SNAPSHOT_RULES, STAND_IN_RULES, STATS_RULES,
@@ -110,8 +110,14 @@ fn the_chart_grants_what_the_preflight_asks_for() {
     twins.retain(|rule| rule.kind != Kind::PodTemplate);
     twins.extend(KEEPER_RULES.iter().filter(|rule| rule.kind == Kind::PodTemplate));
     twins.extend([DEVICE_RULES, USAGE_RULES, SNAPSHOT_RULES].concat());
+    let mut fleet = Config::new("", "");
+    fleet.use_machines(Settings::new(Driver::Ec2));
+    let mut machines = [&needed(&fleet, Side::Home), DISK_RULES].concat();
+    machines.retain(|rule| rule.namespace.is_empty());
     let lists = [
         ("home", &[&home, HOME_DEVICE_RULES].concat()[..]),
+        ("machines", &machines),
+        ("rootKey", &[ROOT_KEY_RULE]),
         ("lease", &lease),
         ("secrets", &secrets),
         ("single", &single),
@@ -167,7 +173,12 @@ fn so_do_the_tenant_chart_and_the_role_for_one_namespace() {
         &format!("{owners}\nrules:\n{}", rules(&beyond_admin())),
     );
     config.tenant = true;
-    let text = format!("usual:\n{}rare:\n{}", rules(&needed(&config, Side::Remote)), rules(&rare_rules()));
+    let text = format!(
+        "usual:\n{}rare:\n{}usage:\n{}",
+        rules(&needed(&config, Side::Remote)),
+        rules(&rare_rules()),
+        rules(USAGE_RULES)
+    );
     assert_generated("charts/holdfast-tenant/rules.yaml", mark, &text);
 }
 
@@ -181,7 +192,7 @@ fn the_shipped_roles_grant_what_the_preflight_asks_for() {
     };
     let mut config = Config::new("", "");
     config.use_machines(Settings::new(Driver::Local));
-    let for_machines = [needed(&config, Side::Home), vec![ROOT_KEY_RULE]].concat();
+    let for_machines = [&needed(&config, Side::Home), DISK_RULES, &[ROOT_KEY_RULE]].concat();
     for (name, rules) in [
         ("home", HOME_RULES),
         ("machines", &for_machines),

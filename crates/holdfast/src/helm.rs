@@ -45,6 +45,8 @@ pub struct Chart<'a> {
     /// A file of values in the chart, and values that other flags stand for.
     pub preset: Option<String>,
     pub switches: Vec<String>,
+    /// Likewise, for what is more than a word.
+    pub given: Value,
     /// Copies, since a pipe can be read only once.
     files: Vec<PathBuf>,
     major: OnceCell<u32>,
@@ -79,7 +81,16 @@ impl<'a> Chart<'a> {
             )?;
             files.push(copy);
         }
-        Ok(Self { dir, name, values, preset: None, switches: Vec::new(), files, major: OnceCell::new() })
+        Ok(Self {
+            dir,
+            name,
+            values,
+            preset: None,
+            switches: Vec::new(),
+            given: serde_json::json!({}),
+            files,
+            major: OnceCell::new(),
+        })
     }
 
     fn command(&self, words: &[&str], release: &Release, cluster: Option<&Connection>) -> Result<Command> {
@@ -107,8 +118,11 @@ impl<'a> Chart<'a> {
         let preset = self.preset.as_ref().map(|preset| chart.join(format!("presets/{preset}.yaml")));
         let own = [self.dir.path().join("suggested.json"), self.earlier_values(release)];
         fs::write(&own[0], release.suggested.to_string())?;
+        let given = self.dir.path().join("given.json");
+        fs::write(&given, self.given.to_string())?;
         helm.arg(chart);
-        for file in own.iter().filter(|file| file.exists()).chain(&preset).chain(&self.files) {
+        for file in own.iter().filter(|file| file.exists()).chain(&preset).chain(&self.files).chain([&given])
+        {
             helm.arg("--values").arg(file);
         }
         let settings = self.switches.iter().chain(&values.settings);

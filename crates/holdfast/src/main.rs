@@ -31,6 +31,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
+use holdfast_runtime::system::read_small;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
@@ -108,6 +109,9 @@ enum Command {
         #[arg(long, value_name = "DIR", default_value = "/var/lib/holdfast")]
         dir: std::path::PathBuf,
     },
+    /// On a machine: give its kubelet a login to ECR
+    #[command(hide = true)]
+    EcrLogin,
     /// In the pods of a move
     #[command(subcommand, hide = true)]
     Copy(moving::Copy),
@@ -201,6 +205,11 @@ fn execute(command: Command) -> Result<()> {
             Command::Dialler(args) => dock::dialler(args).await,
             Command::Dns(args) => dns::run(args).await,
             Command::Guest { dir } => holdfast_runtime::guest::run(dir).await,
+            Command::EcrLogin => {
+                let request = serde_json::from_slice(&read_small(std::io::stdin())?)?;
+                output::raw(&holdfast_runtime::aws::ecr::login(&request).await?.to_string());
+                Ok(())
+            }
             Command::Keeper(args) => keeper::run(args).await,
             Command::Limiter(args) => limiter::run(args).await,
         }

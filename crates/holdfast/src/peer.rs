@@ -1,5 +1,7 @@
 //! `holdfast peer`: goes through the core's agenda, with Helm and the two clusters.
 
+mod fleet;
+
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -89,6 +91,8 @@ pub struct Args {
     #[arg(long)]
     liqo: bool,
     #[command(flatten)]
+    fleet: fleet::Args,
+    #[command(flatten)]
     values: helm::Values,
     #[command(flatten)]
     clusters: Clusters,
@@ -107,6 +111,9 @@ fn parse_dial_home(text: &str) -> Result<(&'static str, String), String> {
 pub async fn run(args: Args) -> Result<()> {
     let mut chart = Chart::unpack("holdfast", &args.values)?;
     chart.preset.clone_from(&args.preset);
+    if !args.fleet.prepare(&args.node, &mut chart)? {
+        return Ok(());
+    }
     chart.switches.extend(args.liqo.then(|| "liqo=true".into()));
     chart
         .switches
@@ -114,7 +121,7 @@ pub async fn run(args: Args) -> Result<()> {
     let needs_home = args.half != Some(Half::Remote) && !(args.dry_run && args.home_id.is_some());
     let home = if needs_home { Some(args.clusters.home.open().await?) } else { None };
     let remote = match args.half {
-        _ if args.dry_run => None,
+        _ if args.dry_run || args.fleet.machines.is_some() => None,
         Some(Half::Home) => None,
         Some(Half::Remote) if !args.clusters.has_remote() => {
             Some(args.clusters.home.open_as(Side::Remote).await?)
@@ -125,6 +132,15 @@ pub async fn run(args: Args) -> Result<()> {
     let connections: Vec<Arc<Connection>> = home.into_iter().chain(remote).collect();
     let cluster =
         |side| connections.iter().find(|it| it.side == side).context("this run has no way to that side");
+    if let Some(home) = connections.first().filter(|_| !args.dry_run)
+        && get(home, Kind::Node, &Key::global(&*args.node)).await.is_ok_and(|node| node.is_null())
+        && let Some(policy) = args.fleet.policy(&args.node)
+    {
+        progress(
+            "The agent's identity in the cloud needs these permissions, which --print-policy prints alone:",
+        );
+        output::raw(&policy);
+    }
     let mut printed = String::new();
     while let Some(stage) = peering.next_stage() {
         match stage {
@@ -233,7 +249,11 @@ async fn order(args: &Args, home: Option<&Connection>, remote: Option<&Connectio
         credential: if let Some(file) = given { Some(load(file, &config).await?) } else { None },
         config,
         namespace: args.namespace.clone(),
-        sides: [Half::Remote, Half::Home].map(|other| args.half != Some(other)),
+        sides: [
+            args.half != Some(Half::Remote),
+            args.half != Some(Half::Home) && args.fleet.machines.is_none(),
+        ],
+        fleet: args.fleet.machines,
         dry_run: args.dry_run,
         credential_only: args.credential_only,
         rotate: args.rotate,

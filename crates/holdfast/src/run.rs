@@ -7,7 +7,8 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use holdfast_core::api::parse_duration;
+use holdfast_core::api::{Key, parse_duration};
+use holdfast_core::config::{FromHost, flags};
 use holdfast_core::naming::tenants;
 use holdfast_core::ops::tenant;
 use holdfast_core::ops::tenant::Tenant;
@@ -47,6 +48,8 @@ pub struct Args {
     #[arg(long, hide = true, requires = "node_ip", value_parser = parse_duration)]
     tenant: Option<Duration>,
     #[command(flatten)]
+    lent: Lent,
+    #[command(flatten)]
     monitoring: Monitoring,
     #[command(flatten)]
     clusters: Clusters,
@@ -56,6 +59,30 @@ pub struct Args {
     serving: Serving,
     #[command(flatten)]
     fleet: Fleet,
+}
+
+/// For the tenant chart.
+#[derive(clap::Args)]
+struct Lent {
+    #[arg(long, hide = true, requires = "tenant")]
+    host_nodes: bool,
+    #[arg(long, hide = true, requires = "tenant", value_parser = flags::key)]
+    host_service: Vec<Key>,
+    #[arg(long, hide = true, requires = "tenant", value_parser = flags::name)]
+    host_storage_class: Vec<String>,
+    #[arg(long, hide = true, requires = "tenant", value_parser = flags::name)]
+    host_ingress_class: Vec<String>,
+}
+
+impl From<Lent> for FromHost {
+    fn from(lent: Lent) -> Self {
+        Self {
+            nodes: lent.host_nodes,
+            services: lent.host_service,
+            storage_classes: lent.host_storage_class,
+            ingress_classes: lent.host_ingress_class,
+        }
+    }
 }
 
 pub async fn run(args: Args) -> Result<()> {
@@ -99,7 +126,7 @@ async fn prepare(
     let monitored = args.monitoring.start(&connections, Some(trusted.clone()))?;
     let mut config = args.node.configure(&home, network).await?;
     if args.tenant.is_some() {
-        tenant::configure(&mut config);
+        tenant::configure(&mut config, args.lent.into());
         let arch = holdfast_fence::host::go_arch();
         config.node_labels.entry("kubernetes.io/arch".into()).or_insert(arch.into());
     }
@@ -107,8 +134,23 @@ async fn prepare(
         fleet.is_none() || config.secret_reader.is_none(),
         "--secret-reader is for a remote cluster; drop it"
     );
-    fleet.as_ref().inspect(|fleet| config.use_machines(fleet.settings.clone()));
+    if let Some(fleet) = &fleet {
+        config.use_machines(fleet.settings(&home).await);
+    }
 
+    let steward = args.tenant.zip(cluster).zip(args.node_ip).map(|((life, host), pod_ip)| {
+        let tenant = Tenant { name: args.node.node_name.clone(), namespace: host.within().into() };
+        Steward {
+            tenant,
+            clusters: vec![host.clone(), home.clone()],
+            life,
+            domain: config.network.domain.clone(),
+            pod_ip,
+        }
+    });
+    if let Some(steward) = &steward {
+        steward.disown().await;
+    }
     let found = preflight(&home, cluster.map(|cluster| &**cluster), &config, &issuer).await?;
     config.home_id = found.id.into();
     let remote = match fleet {
@@ -130,15 +172,9 @@ async fn prepare(
     config.serve_from(node_ip, bound);
 
     let mut webhook_ip = node_ip;
-    if let Some((life, host)) = args.tenant.zip(cluster) {
-        let (tenant, domain) = (
-            Tenant { name: args.node.node_name, namespace: host.within().into() },
-            config.network.domain.clone(),
-        );
-        let steward =
-            Steward { tenant, clusters: vec![host.clone(), home.clone()], life, domain, pod_ip: node_ip };
+    if let Some(steward) = steward {
         steward.settle(&mut config, WEBHOOK_PORT).await;
-        tokio::spawn(steward.keep_up(WEBHOOK_PORT));
+        tokio::spawn(steward.keep_up(config.clone(), WEBHOOK_PORT));
         webhook_ip = Ipv4Addr::LOCALHOST.into();
     }
     if let Some(name) = webhook {

@@ -38,8 +38,8 @@ pub use lab::Lab;
 pub use process::Process;
 pub use proxy::{Action, HttpProxy, Mode, Proxy, Rule, RuleHandle};
 pub use real::{
-    Container, IMAGE, RealNode, postgres_home, real_nodes_possible, write_image, write_postgres_image,
-    write_program_image,
+    Container, IMAGE, RealNode, postgres_home, real_nodes_possible, write_image, write_kubernetes_image,
+    write_postgres_image, write_program_image,
 };
 pub use sim::{EXIT_CODE, Ledger, RUN_FOR, Run, STOP_AFTER, SimNode, SimNodeSpec};
 pub use spec::ClusterSpec;

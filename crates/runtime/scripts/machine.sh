@@ -23,6 +23,8 @@ if grep -q '"dedicated":true' guest.json && iptables -t nat -N HOLDFAST; then
   iptables -t nat -A HOLDFAST -j MASQUERADE
   iptables -t nat -A POSTROUTING -j HOLDFAST
   iptables -I FORWARD -j ACCEPT
+  # Google's metadata server has no hop limit, and would show the pod this machine's key. It also answers for names.
+  ! grep -qs Google /sys/class/dmi/id/sys_vendor || iptables -I FORWARD -d 169.254.169.254 -p tcp ! --dport 53 -j REJECT
 fi
 
 supervise holdfast guest --dir "$dir" &
@@ -34,7 +36,10 @@ for image in programs/images/*; do
   [ ! -e "$image" ] || ctr --namespace k8s.io images import "$image" || true
 done
 await test -e kubelet.json
+# The guest takes the kubelet's Events from its log.
+set -- --vmodule=event=3
+[ ! -e providers.json ] || set -- "$@" --image-credential-provider-config "$dir/providers.json" --image-credential-provider-bin-dir "$dir/providers"
 # A static pod has no pull secrets, so the guest puts them where the kubelet looks for its own.
 HOME=/run/holdfast/pod/volumes supervise kubelet --config kubelet.json --root-dir "$dir/kubelet" \
-  --cert-dir "$dir/pki" --hostname-override machine --node-ip "$(cat address)" &
+  --cert-dir "$dir/pki" --hostname-override machine --node-ip "$(cat address)" "$@" &
 wait

@@ -1,5 +1,6 @@
 //! The shell around the core: it watches, sends and keeps time, and chooses nothing.
 
+pub mod aws;
 pub mod checkup;
 mod client;
 mod connection;
@@ -28,6 +29,7 @@ mod server;
 pub mod system;
 pub mod tenant;
 mod watch;
+mod web;
 pub mod webhook;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

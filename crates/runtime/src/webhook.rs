@@ -31,7 +31,7 @@ pub struct Webhook {
     pub node: Arc<str>,
     pub home: Arc<Connection>,
     pub agent: Asker<Agent>,
-    /// For a tenant, whose webhook gives Services their addresses. Only its own pod can reach that.
+    /// For a tenant, whose webhook gives Services their addresses, and whose usage figures are served here too. Only its own pod can reach that.
     pub host: Option<(Config, Arc<Connection>)>,
     /// Set once the API server has been given our certificate.
     pub trusted: Arc<AtomicBool>,
@@ -39,6 +39,11 @@ pub struct Webhook {
 
 impl Port for Webhook {
     async fn respond(&self, request: http::Request<Incoming>, peer: Arc<Peer>) -> Response<Body> {
+        if let Some((config, host)) = self.host.as_ref().filter(|_| request.method() == http::Method::GET) {
+            let figures = crate::tenant::usage::answer(config, &self.home, host, request.uri()).await;
+            return figures
+                .map_or_else(|refusal| kubelet::refuse(refusal, true), |figures| server::json(&figures));
+        }
         let body = timeout(PATIENCE, receive(request.into_body(), &peer)).await.ok().flatten();
         let Some(review) = body.and_then(|body| serde_json::from_slice(&body).ok()) else {
             return reply(StatusCode::BAD_REQUEST, "text/plain", "send an AdmissionReview of at most 4 MiB");

@@ -380,7 +380,7 @@ fn pod(shape: Shape) -> Value {
         .secret
         .map(|optional| json!({"name": SECRET, "secret": {"secretName": SECRET, "optional": optional}}));
     let token = shape.token.then(|| json!({"name": TOKEN, "projected": {"sources": [{"serviceAccountToken": {"path": "t", "expirationSeconds": 600}}]}}));
-    let claim = shape.claim.then(|| json!({"persistentVolumeClaim": {"claimName": CLAIM}}));
+    let claim = shape.claim.then(|| json!({"name": CLAIM, "persistentVolumeClaim": {"claimName": CLAIM}}));
     let mut pod = json!({"spec": {
         "nodeName": NODE,
         "restartPolicy": "Always",

@@ -17,7 +17,7 @@ use crate::weather::{Loss, Step};
 use crate::{Report, Run, Tamper, moves, network, places};
 
 /// These belong to commands, snapshots and Helm's records, which no seed has. They have tests of their own.
-const UNSIMULATED: [Reason; 13] = [
+const UNSIMULATED: [Reason; 15] = [
     Reason::SnapshotDeleted,
     Reason::Unoffloaded,
     Reason::Uninstalled,
@@ -31,6 +31,8 @@ const UNSIMULATED: [Reason; 13] = [
     Reason::TenantRestored,
     Reason::TenantOpened,
     Reason::TenantDeleted,
+    Reason::TenantGrown,
+    Reason::TenantCloned,
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]

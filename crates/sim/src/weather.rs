@@ -86,6 +86,7 @@ const RESTORE: u8 = 39;
 fn mishap(kind: u8, random: &mut Rng) -> Mishap {
     match kind {
         13 | 14 => Mishap::Finish(random.u8(..2)),
+        15 if random.u8(..3) == 0 => Mishap::Notice(120),
         15 => Mishap::Interrupt,
         16 => Mishap::PowerOff,
         17 => Mishap::Reboot,
@@ -129,7 +130,7 @@ impl Weather {
             [random.usize(..3)]
         .clone();
         if config.is_single() && random.bool() {
-            holdfast_core::ops::tenant::configure(config);
+            holdfast_core::ops::tenant::configure(config, Default::default());
         }
         let is_installed = random.u8(..3) == 0 && !config.tenant;
         config.confined = (is_installed && !config.is_single()).then(|| "baseline".into());

@@ -1,5 +1,5 @@
 {{- $isShared := eq .Values.side "agent" }}
-{{- if or $isShared (eq .Values.side "home") }}
+{{- if or $isShared (include "holdfast.hasNode" .) }}
 {{- $agent := .Values.agent }}{{ $any := include "holdfast.any" . }}
 {{- $lowest := min $agent.kubeletPort $agent.webhookPort $agent.metricsPort }}
 {{- if and $agent.hostNetwork (or (eq (int $agent.kubeletPort) 10250) (lt $lowest 1024)) }}
@@ -20,31 +20,41 @@
 {{- $name := include "holdfast.name" . }}
 {{- $args := list
   (print "--node-name=" .Values.node)
-  (printf "--renew-into=%s/%s-remote" .Release.Namespace $name)
-  (printf "--secret-reader=%s/%s" .Release.Namespace $name)
   "--policies"
   (print "--webhook=" $name)
-  (print "--layout=" .Values.layout)
   (print "--on-partition=" .Values.onPartition)
   (print "--partition-readiness=" .Values.partitionReadiness)
-  (print "--cluster-domain=" .Values.clusterDomain)
-  (print "--remote-cluster-domain=" .Values.remoteClusterDomain) }}
-{{- if not (include "holdfast.only" .) }}{{ $args = append $args (print "--confined=" .Values.podSecurity) }}{{ end }}
+  (print "--cluster-domain=" .Values.clusterDomain) }}
 {{- with .Values.namespaces }}{{ $args = append $args (print "--namespaces=" (join "," .)) }}{{ end }}
+{{- range $key, $value := .Values.nodeLabels }}{{ $args = append $args (printf "--node-labels=%s=%s" $key $value) }}{{ end }}
+{{- with $agent.tlsSigner }}{{ $args = append $args (print "--tls-signer=" .) }}{{ end }}
+{{- if .Values.liqo }}{{ $args = append $args "--liqo" }}{{ end }}
+{{- if eq .Values.podSecurity "privileged" }}{{ $args = append $args "--allow-host-access" }}{{ end }}
+{{- if include "holdfast.driver" . }}
+{{- $fleet := .Values.machines }}
+{{- if not $fleet.flags }}{{ fail (printf "machines.flags must say where machines are launched; pass the --%s flags of `holdfast run` after --" $fleet.driver) }}{{ end }}
+{{- $args = concat (list "run" (print "--machines=" $fleet.driver) (printf "--machine-secret=%s/holdfast-machines-%s" .Release.Namespace .Values.node)) $listening $args $fleet.flags (default list $agent.extraArgs) }}
+{{- if and $fleet.secret (eq $fleet.driver "gce") }}
+{{- $args = append $args "--gce-credentials=/etc/holdfast/remote/key.json" }}
+{{- end }}
+{{ include "holdfast.deployment" (merge (dict "name" $name "account" $name "args" $args (ternary "secret" "envFrom" (eq $fleet.driver "gce")) $fleet.secret) $pods) }}
+{{- else }}
+{{- $args = concat $args (list
+  (printf "--renew-into=%s/%s-remote" .Release.Namespace $name)
+  (printf "--secret-reader=%s/%s" .Release.Namespace $name)
+  (print "--layout=" .Values.layout)
+  (print "--remote-cluster-domain=" .Values.remoteClusterDomain)) }}
+{{- if not (include "holdfast.only" .) }}{{ $args = append $args (print "--confined=" .Values.podSecurity) }}{{ end }}
 {{- with .Values.poolLabels }}{{ $args = append $args (print "--pool-label=" (join "," .)) }}{{ end }}
 {{- with .Values.reflect }}{{ $args = append $args (print "--reflect=" (join "," .)) }}{{ end }}
-{{- range $key, $value := .Values.nodeLabels }}{{ $args = append $args (printf "--node-labels=%s=%s" $key $value) }}{{ end }}
 {{- with .Values.dns.clusterIP }}{{ $args = append $args (print "--remote-dns=" .) }}{{ end }}
 {{- $network := include "holdfast.network" . | fromJson }}
 {{- if $network.enabled }}
 {{- $args = concat $args (list (print "--pod-range=" $network.podRange) (print "--gateway-namespace=" .Release.Namespace)
   (print "--relay-namespace=" (include "holdfast.remoteNamespace" .))) }}
 {{- end }}
-{{- with $agent.tlsSigner }}{{ $args = append $args (print "--tls-signer=" .) }}{{ end }}
 {{- if include "holdfast.snapshots" . }}{{ $args = append $args "--snapshots" }}{{ end }}
-{{- if .Values.liqo }}{{ $args = append $args "--liqo" }}{{ end }}
 {{- if .Values.allowExposure }}{{ $args = append $args "--allow-exposure" }}{{ end }}
-{{- if eq .Values.podSecurity "privileged" }}{{ $args = append $args "--allow-host-access" }}{{ end }}
 {{- $args = concat $args (default list $agent.extraArgs) }}
 {{- if include "holdfast.shares" . }}
 {{ include "holdfast.object" (list . "v1" "ConfigMap" $name .Release.Namespace (dict "app.kubernetes.io/component" "agent")) }}
@@ -58,6 +68,7 @@ data:
 {{- end }}
 {{- $args = concat (list "run" "--remote-kubeconfig=/etc/holdfast/remote/kubeconfig") $listening $args }}
 {{ include "holdfast.deployment" (merge (dict "name" $name "account" $name "args" $args "secret" (print $name "-remote")) $pods) }}
+{{- end }}
 {{- end }}
 {{- end }}
 {{- end }}

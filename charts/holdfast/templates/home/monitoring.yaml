@@ -1,4 +1,4 @@
-{{- if eq .Values.side "home" }}
+{{- if include "holdfast.hasNode" . }}
 {{- $name := include "holdfast.name" . }}{{ $namespace := .Release.Namespace }}{{ $labels := .Values.monitoring.labels }}
 {{- if .Values.monitoring.podMonitor }}
 {{ include "holdfast.object" (list . "monitoring.coreos.com/v1" "PodMonitor" $name $namespace $labels) }}

@@ -1,15 +1,18 @@
-{{- if eq .Values.side "home" }}
+{{- if include "holdfast.hasNode" . }}
 {{- $name := include "holdfast.name" . }}{{ $node := .Values.node }}{{ $namespace := .Release.Namespace }}
 {{- $rules := .Files.Get "rules.yaml" | fromYaml }}
 {{- $own := dict "apiGroups" (list "admissionregistration.k8s.io") "resources" (list "mutatingwebhookconfigurations") "resourceNames" (list $name) "verbs" (list "get" "patch") }}
-{{- $all := concat $rules.home $rules.policies (list $own) (include "holdfast.reflected" (list . (list "get" "list" "watch")) | fromJsonArray) }}
+{{- $isFleet := eq .Values.side "machines" }}
+{{- $all := concat (ternary $rules.machines $rules.home $isFleet) $rules.policies (list $own) (include "holdfast.reflected" (list . (list "get" "list" "watch")) | fromJsonArray) }}
 {{- range include "holdfast.reflected" (list . (list "patch")) | fromJsonArray }}
 {{- $all = append $all (set . "resources" (list (print (first .resources) "/status"))) }}
 {{- end }}
 {{- $reader := print $name ".secrets" }}{{ $rbac := list "rbac.authorization.k8s.io" }}
+{{- if not $isFleet }}
 {{- $all = append $all (dict "apiGroups" $rbac "resources" (list "clusterroles") "resourceNames" (list $reader) "verbs" (list "bind")) }}
 {{- $all = append $all (dict "apiGroups" $rbac "resources" (list "rolebindings") "resourceNames" (list $reader) "verbs" (list "delete")) }}
 {{- if include "holdfast.snapshots" . }}{{ $all = concat $all $rules.homeSnapshots }}{{ end }}
+{{- end }}
 {{- if .Values.liqo }}{{ $all = concat $all $rules.liqo }}{{ end }}
 {{- with .Values.agent.tlsSigner }}
 {{- $all = concat $all $rules.signing }}
@@ -19,12 +22,19 @@
 {{- end }}
 {{- end }}
 {{ include "holdfast.object" (list . "v1" "ServiceAccount" $name $namespace) }}
+{{- if $isFleet }}
+  annotations: {{ toJson (default dict .Values.machines.serviceAccountAnnotations) }}
+{{- end }}
 {{ include "holdfast.role" (list . $name "" $all $name) }}
+{{ include "holdfast.role" (list . $name "kube-node-lease" $rules.lease $name) }}
+{{- if $isFleet }}
+{{ include "holdfast.role" (list . $name $namespace $rules.rootKey $name) }}
+{{- else }}
 {{- /* The agent binds this one, in a namespace whose offloaded pods need a Secret. */}}
 {{ include "holdfast.role" (list . $reader "" $rules.secrets "") }}
-{{ include "holdfast.role" (list . $name "kube-node-lease" $rules.lease $name) }}
 {{- $renewal := dict "apiGroups" (list "") "resources" (list "secrets") "resourceNames" (list (print $name "-remote") (print $name "-gateway")) "verbs" (list "get" "patch") }}
 {{ include "holdfast.role" (list . $name $namespace (list $renewal) $name) }}
+{{- end }}
 {{- if include "holdfast.shares" . }}
 {{- /* The shared agent watches under its own name, and does all else as this peering. */}}
 {{- $watches := list }}

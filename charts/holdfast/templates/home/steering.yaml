@@ -1,4 +1,4 @@
-{{- if eq .Values.side "home" }}
+{{- if include "holdfast.hasNode" . }}
 {{- $name := include "holdfast.name" . }}{{ $namespace := .Release.Namespace }}
 {{- $label := print "offloading.holdfast.dev/" .Values.node }}{{ $shares := include "holdfast.shares" . }}
 {{ include "holdfast.object" (list . "v1" "Service" $name $namespace) }}

@@ -1,10 +1,10 @@
-{{- if and (eq .Values.side "home") .Values.storageClass.enabled }}
+{{- if and (include "holdfast.hasNode" .) .Values.storageClass.enabled }}
 {{ include "holdfast.object" (list . "storage.k8s.io/v1" "StorageClass" (default (include "holdfast.name" .) .Values.storageClass.name) "") }}
   # Claims outlast the release.
   annotations: {helm.sh/resource-policy: keep}
 provisioner: remote.holdfast.dev
 volumeBindingMode: WaitForFirstConsumer
-allowVolumeExpansion: true
+allowVolumeExpansion: {{ eq .Values.side "home" }}
 allowedTopologies:
   - matchLabelExpressions:
       - {key: holdfast.dev/node, values: [{{ quote .Values.node }}]}
@@ -12,7 +12,7 @@ allowedTopologies:
 parameters: {remoteStorageClass: {{ quote . }}}
 {{- end }}
 {{- /* A driver can have only one default class, so all peerings share it, and none owns it. */}}
-{{- if and (include "holdfast.snapshots" .) (not (lookup "snapshot.storage.k8s.io/v1" "VolumeSnapshotClass" "" "holdfast")) }}
+{{- if and (eq .Values.side "home") (include "holdfast.snapshots" .) (not (lookup "snapshot.storage.k8s.io/v1" "VolumeSnapshotClass" "" "holdfast")) }}
 ---
 apiVersion: snapshot.storage.k8s.io/v1
 kind: VolumeSnapshotClass

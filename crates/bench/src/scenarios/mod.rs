@@ -9,6 +9,7 @@ pub mod network;
 mod remotes;
 mod secrets;
 mod streams;
+mod tenant;
 
 use std::fmt;
 
@@ -40,6 +41,8 @@ pub enum Scenario {
     Network,
     /// `holdfast move` with 5 GiB, on real nodes; needs root and 16 GiB of disk
     Moves,
+    /// A tenant, from its creation to its first pod and at rest, on a real node; needs root
+    Tenant,
     /// The core alone, with 150,000 pods on the simulator's model clusters
     Core,
     /// An hour of pods being replaced
@@ -56,7 +59,7 @@ impl Scenario {
     }
 
     pub fn possible(self) -> Result<()> {
-        if matches!(self, Self::Streams | Self::Network | Self::Moves) {
+        if matches!(self, Self::Streams | Self::Network | Self::Moves | Self::Tenant) {
             holdfast_lab::real_nodes_possible()
         } else {
             Ok(())
@@ -74,6 +77,7 @@ impl Scenario {
             Self::Streams => streams::run(setup, figures).await,
             Self::Network => network::run(setup, figures).await,
             Self::Moves => network::moves::run(setup, figures).await,
+            Self::Tenant => tenant::run(setup, figures).await,
             Self::Core => core::run(setup, figures),
             Self::Churn => churn::run(setup, figures).await,
         }

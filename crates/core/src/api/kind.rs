@@ -52,6 +52,8 @@ pub enum Kind {
     ServiceCidr,
     EndpointSlice,
     Ingress,
+    IngressClass,
+    ApiService,
     NetworkPolicy,
     PodDisruptionBudget,
     AccessReview,
@@ -103,6 +105,8 @@ pub enum Kind {
     // What a driver answers for, in place of a remote cluster.
     Machine,
     MachineType,
+    /// A block volume. Its key holds its subnet and its name.
+    Disk,
     Guest,
     /// Every namespaced kind that discovery shows. A list of it is an [inventory](crate::model::inventory).
     All,
@@ -143,6 +147,8 @@ impl Kind {
             Self::EndpointSlice => ("discovery.k8s.io", "endpointslices", "EndpointSlice"),
             Self::ServiceCidr => ("networking.k8s.io", "servicecidrs", "ServiceCIDR"),
             Self::Ingress => ("networking.k8s.io", "ingresses", "Ingress"),
+            Self::IngressClass => ("networking.k8s.io", "ingressclasses", "IngressClass"),
+            Self::ApiService => ("apiregistration.k8s.io", "apiservices", "APIService"),
             Self::NetworkPolicy => ("networking.k8s.io", "networkpolicies", "NetworkPolicy"),
             Self::PodDisruptionBudget => ("policy", "poddisruptionbudgets", "PodDisruptionBudget"),
             Self::AccessReview => (AUTHORIZATION, "selfsubjectaccessreviews", "SelfSubjectAccessReview"),
@@ -184,6 +190,7 @@ impl Kind {
             Self::AlertRules => ("monitoring.coreos.com", "prometheusrules", "PrometheusRule"),
             Self::Machine => ("", "machines", "Machine"),
             Self::MachineType => ("", "machinetypes", "MachineType"),
+            Self::Disk => ("", "disks", "Disk"),
             Self::Guest => ("", "guests", "Guest"),
             Self::All => ("*", "*", "contents"),
             Self::Listed(listed) => (&listed.group, &listed.resource, &listed.kind),

@@ -19,6 +19,11 @@ pub const REMOTE_NAMESPACE: &str = "holdfast.dev/remote-namespace";
 pub const TENANT: &str = "holdfast.dev/tenant";
 pub const RESOLVER: &str = "holdfast.dev/resolver";
 
+/// On a claim of a cloned tenant: it is to get an empty volume, since the one that it names is the original's.
+pub const CLONED: &str = "holdfast.dev/cloned";
+/// On a Service of a cloned tenant, while it has no address: its spec.
+pub const PARKED: &str = "holdfast.dev/parked";
+
 /// Annotation of everything remote: the format of these marks.
 pub const FORMAT: &str = "holdfast.dev/format";
 pub const CURRENT_FORMAT: u64 = 1;
@@ -139,6 +144,8 @@ pub const STAND_IN: &str = "holdfast.dev/stand-in";
 /// Tags of a machine: the idempotency token of its launch, and a digest of that launch's parameters.
 pub const LAUNCH: &str = "holdfast.dev/launch";
 pub const SHAPE: &str = "holdfast.dev/shape";
+/// On a volume: where its disk is, or is about to be. As a tag of that disk, [`HOME_VOLUME`] leads back.
+pub const SUBNET: &str = "holdfast.dev/subnet";
 /// On a home pod: the architecture of its machine.
 pub const ARCHITECTURE: &str = "holdfast.dev/architecture";
 /// On the Node: a summary of its machines, and the warm pool's latest launch.

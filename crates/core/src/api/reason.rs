@@ -91,6 +91,8 @@ pub enum Reason {
     PowerLost,
     #[strum(to_string = "it does not answer, and the operator said to delete it")]
     MachineCondemned,
+    #[strum(to_string = "the provider is about to take its machine away")]
+    MachineDoomed,
 
     // What relays make.
     #[strum(to_string = "the relay that it leads to does not serve")]
@@ -141,4 +143,8 @@ pub enum Reason {
     TenantOpened,
     #[strum(to_string = "the operator has deleted its tenant")]
     TenantDeleted,
+    #[strum(to_string = "it is a control plane of one replica, and its tenant is to have three")]
+    TenantGrown,
+    #[strum(to_string = "it belongs to the tenant that the operator has cloned")]
+    TenantCloned,
 }

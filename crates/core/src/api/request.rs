@@ -223,10 +223,10 @@ impl Request {
         fingerprint(&(&self.key, version))
     }
 
-    /// Whether it names the UID of whatever it changes. A machine's name is its UID.
+    /// Whether it names the UID of whatever it changes. The name of a machine or a disk is its UID.
     pub(crate) fn is_conditional(&self) -> bool {
         match &self.verb {
-            _ if matches!(self.kind, Kind::Machine | Kind::Guest) => true,
+            _ if matches!(self.kind, Kind::Machine | Kind::Disk | Kind::Guest) => true,
             Verb::Patch(_, body) | Verb::Bind(body) => body["metadata"]["uid"].is_string(),
             Verb::Delete(deletion) => deletion.options()["preconditions"]["uid"].is_string(),
             Verb::Evict(eviction) => eviction.options()["deleteOptions"]["preconditions"]["uid"].is_string(),

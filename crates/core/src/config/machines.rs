@@ -6,11 +6,13 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Driver {
     Local,
     Ec2,
+    Gce,
 }
 
 impl FromStr for Driver {
@@ -19,7 +21,8 @@ impl FromStr for Driver {
         match text {
             "local" => Ok(Self::Local),
             "ec2" => Ok(Self::Ec2),
-            _ => Err(format!("{text:?} is not a driver; use local or ec2")),
+            "gce" => Ok(Self::Gce),
+            _ => Err(format!("{text:?} is not a driver; use local, ec2 or gce")),
         }
     }
 }
@@ -66,7 +69,12 @@ pub struct Settings {
     pub driver: Driver,
     /// The most machines at any time, warm ones included.
     pub cap: usize,
+    /// The most that they may cost together, in the unit of `prices`.
+    pub budget: Option<u64>,
+    /// Whether home lets the agent keep claims.
+    pub takes_claims: bool,
     pub pool: Vec<Warm>,
+    /// On GCE these are zones, and the groups are network tags.
     pub subnets: Vec<String>,
     pub groups: Vec<String>,
     pub profile: Option<String>,
@@ -89,10 +97,16 @@ impl Settings {
     /// The defaults, which the command line documents.
     pub fn new(driver: Driver) -> Self {
         // AWS asks callers to allow five minutes for a change to spread.
-        let (settle, pace) = if driver == Driver::Ec2 { (300, 1000) } else { (5, 100) };
+        let (settle, pace) = match driver {
+            Driver::Ec2 => (300, 1000),
+            Driver::Gce => (30, 1000),
+            Driver::Local => (5, 100),
+        };
         Self {
             driver,
             cap: 20,
+            budget: None,
+            takes_claims: true,
             pool: Vec::new(),
             subnets: Vec::new(),
             groups: Vec::new(),

@@ -82,6 +82,7 @@ pub struct Config {
     pub stand_in: bool,
     /// Whether home is a virtual cluster, with this as its only node and the remote as its host.
     pub tenant: bool,
+    pub from_host: FromHost,
     /// Whether twins are held to the baseline Pod Security level, and to the host's policy for egress.
     pub isolated: bool,
     /// The addresses that an isolated tenant's own policies cannot open.
@@ -90,6 +91,16 @@ pub struct Config {
     pub version: Option<Arc<str>>,
     /// Set by [`Config::use_machines`], if the remote is a fleet and not a cluster.
     pub machines: Option<Arc<Settings>>,
+}
+
+/// What a tenant sees of its host.
+#[derive(Clone, Debug, Default, Hash)]
+pub struct FromHost {
+    /// Whether each of the host's nodes has a Node in it, as a pool of one.
+    pub nodes: bool,
+    pub services: Vec<Key>,
+    pub storage_classes: Vec<String>,
+    pub ingress_classes: Vec<String>,
 }
 
 /// What every twin gets on the remote.
@@ -136,6 +147,7 @@ impl Config {
 
             stand_in: false,
             tenant: false,
+            from_host: FromHost::default(),
             isolated: false,
             private_ranges: Vec::new(),
             version: None,
@@ -147,6 +159,15 @@ impl Config {
     pub fn serve_from(&mut self, node_ip: IpAddr, bound: SocketAddr) {
         (self.node_ip, self.port) = (node_ip, bound.port());
         self.address = if bound.ip() == node_ip { bound.to_string() } else { format!("{node_ip}/{bound}") };
+    }
+
+    pub fn sees_nodes(&self) -> bool {
+        !self.is_single() || self.from_host.nodes
+    }
+
+    /// The host's own name for one of its Services.
+    pub fn host_name(&self, service: &Key) -> String {
+        format!("{}.{}.svc.{}", service.name, service.namespace, self.network.remote_domain)
     }
 
     /// Whether the chart has installed the remote's half.

@@ -3,6 +3,8 @@
 //! That kubelet can rerun a finished pod, and forgets a removed one while it still runs. So the start and
 //! the result go into a ledger first, the manifest is never removed, and "gone" comes only from the runtime.
 
+pub mod disks;
+pub mod events;
 mod limits;
 pub mod protocol;
 pub mod volumes;
@@ -10,13 +12,14 @@ pub mod volumes;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use events::Event;
 use protocol::{MANIFEST, Marks, Order, Rejection, Report, Stamp, Wiring, pod_of};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use volumes::{Entry, File, Step, Tree};
 
 use crate::api::marks::CURRENT_FORMAT;
-use crate::api::{Instant, Json, Phase};
+use crate::api::{Instant, Json, Phase, is_dns_label};
 use crate::spec::{CONTAINER_LISTS, containers, shows_start};
 
 pub const MANIFESTS: &str = "manifests";
@@ -49,6 +52,8 @@ struct Ledger {
     #[serde(skip_serializing_if = "Option::is_none")]
     evicted: Option<String>,
     result: Option<Value>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    disks: disks::Mounts,
 }
 
 /// What the kubelet and the runtime said just now. Nothing means that one did not answer, or was not asked.
@@ -76,6 +81,9 @@ pub struct Guest {
     idle: Option<Instant>,
     next_weighing: Instant,
     ready: bool,
+    /// Whether the disks have been tried since the last look.
+    has_tried_disks: bool,
+    events: Vec<Event>,
     report: Report,
 }
 
@@ -102,6 +110,8 @@ impl Guest {
             idle: None,
             next_weighing: Instant::default(),
             ready: false,
+            has_tried_disks: false,
+            events: Vec::new(),
             report: Report { sequence: first, ..Report::default() },
         })
     }
@@ -173,6 +183,12 @@ impl Guest {
                 }
                 self.delivered += 1;
             }
+            Order::Mount { disks, .. } if !disks.keys().all(|name| is_dns_label(name)) => {
+                return Err(Rejection::Malformed);
+            }
+            Order::Mount { pod, disks } if holder.as_ref() == Some(&pod) && is_open => {
+                ledger.disks.extend(disks)
+            }
             Order::Stop { pod, grace, gated }
                 if (holder.is_none() || holder == pod) && !(gated && ledger.allowed) =>
             {
@@ -185,7 +201,15 @@ impl Guest {
         Ok(steps)
     }
 
+    /// Takes a warning about the pod. What the kubelet says of one that is over is our own doing.
+    pub fn warn(&mut self, event: Event) {
+        if self.ledger.stop.is_none() && self.ledger.result.is_none() {
+            events::add(&mut self.events, event);
+        }
+    }
+
     pub fn observe(&mut self, now: Instant, sight: Sight) {
+        self.has_tried_disks = false;
         let ledger = &mut self.ledger;
         self.ready = sight.status.is_some();
         // A kubelet that has just started shows every pod as new, or not at all.
@@ -237,7 +261,9 @@ impl Guest {
         } else if ledger.result.is_none() && ledger.stop.is_some() && on_disk.is_null() {
             ledger.result = Some(json!({"phase": "Failed"}));
         }
-        let is_complete = |manifest: &&Value| mounted(manifest).all(|name| self.held.contains_key(name));
+        let is_complete = |manifest: &&Value| {
+            mounted(manifest).all(|name| self.held.contains_key(name) || tree.disks.contains(name))
+        };
         let wanted = match (&ledger.result, ledger.stop) {
             (Some(_), _) => sealed(on_disk.clone()),
             (None, _) if ledger.evicted.is_some() => stopping(on_disk.clone(), 1),
@@ -261,7 +287,12 @@ impl Guest {
         }
         if ledger.result.is_some() {
             (self.held, self.manifest) = Default::default();
-            steps.extend(volumes::tear_down(tree));
+            steps.extend(volumes::tear_down(tree).into_iter().chain(disks::tear_down(tree)));
+        } else if ledger.allowed
+            && ledger.stop.is_none()
+            && !std::mem::replace(&mut self.has_tried_disks, true)
+        {
+            steps.extend(disks::set_up(tree, &ledger.disks));
         }
         self.publish(tree, !wanted.is_null());
         steps
@@ -285,6 +316,8 @@ impl Guest {
             }),
             delivered: self.delivered,
             held: self.held.clone(),
+            disks: Some(ledger.disks.keys().cloned().collect()),
+            events: self.events.clone(),
         };
         if report != self.report {
             self.report = Report { sequence: report.sequence + 1, ..report };

@@ -6,6 +6,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::disks::Mounts;
+use super::events::Event;
 use super::volumes::Files;
 use crate::api::marks;
 
@@ -42,6 +44,13 @@ pub struct Wiring {
     pub domain: String,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Mount {
+    pub device: String,
+    /// The pod's `fsGroup`.
+    pub group: Option<u32>,
+}
+
 /// Each is safe to repeat, and to get late.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(tag = "order", rename_all = "camelCase")]
@@ -62,6 +71,11 @@ pub enum Order {
         after: u64,
         manifest: Option<(Stamp, Value)>,
         volumes: BTreeMap<String, (Stamp, Files)>,
+    },
+    /// By the names of the pod's volumes. The machine has them all.
+    Mount {
+        pod: String,
+        disks: Mounts,
     },
     /// With no pod, only if it is unclaimed. Nothing starts after it.
     Stop {
@@ -94,6 +108,9 @@ pub struct Report {
     pub status: Option<Value>,
     pub delivered: u64,
     pub held: BTreeMap<String, Stamp>,
+    /// The disks that it has been told of. Nothing from a guest that can mount none.
+    pub disks: Option<Vec<String>>,
+    pub events: Vec<Event>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

@@ -51,6 +51,8 @@ pub enum Entry {
 pub struct Tree {
     pub entries: BTreeMap<String, Entry>,
     pub mounts: BTreeSet<String>,
+    /// The mount points below [`super::disks::ROOT`].
+    pub disks: BTreeSet<String>,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -67,6 +69,10 @@ pub enum Step {
     Link(String, String),
     /// With all that is below it.
     Remove(String),
+    /// Formats it if it is blank. It may fail, as while the device is still to appear.
+    MountDisk(String, super::protocol::Mount),
+    /// Flushes it first.
+    UnmountDisk(String),
 }
 
 impl Tree {
@@ -86,7 +92,7 @@ impl Tree {
     }
 
     pub fn has_volumes(&self) -> bool {
-        !self.mounts.is_empty() || self.below(VOLUMES).next().is_some()
+        !self.mounts.is_empty() || !self.disks.is_empty() || self.below(VOLUMES).next().is_some()
     }
 }
 

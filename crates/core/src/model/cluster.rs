@@ -94,7 +94,7 @@ impl Cluster {
             config_maps: Cache::new(ours).of(Kind::ConfigMap),
             reflections: Reflection::all(config).map(|kind| (kind, Cache::new(ours).of(kind))).collect(),
             claims: Cache::grouped(ours, |claim| vec![Group::of(&claim.volume)]),
-            nodes: Cache::grouped(Reach::everywhere_if(!config.is_single()), |node| {
+            nodes: Cache::grouped(Reach::everywhere_if(config.sees_nodes()), |node| {
                 node.membership.iter().map(|it| Group::of(&it.node)).collect()
             }),
             neighbours: Occupancy::new(Side::Remote, Reach::everywhere_if(config.confined.is_none())),

@@ -138,7 +138,7 @@ fn with_marks(world: &World, offering: &Offering, mut node: Value) -> Value {
         Some(position) if !wanted => drop(taints.remove(position)),
         _ => {}
     };
-    taint(marks::NODE, !world.config.tenant);
+    taint(marks::NODE, !world.config.tenant || world.config.from_host.nodes);
     if link.state != LinkState::Unknown {
         taint(marks::UNREACHABLE, !link.is_up());
     }

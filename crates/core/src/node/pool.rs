@@ -72,7 +72,7 @@ pub fn decide(world: &World, offer: Option<PoolOffering>, turn: &mut Turn, name:
     let shape = seen.as_ref().map_or(&node.shape, |(_, shape)| shape);
     let is_closed =
         node.meta.terminating || (!world.config.stand_in && shape.is_retired(world.config, &node.pool));
-    let mut wanted = with_marks(parent, (&node.pool, shape), is_closed, name, current.clone());
+    let mut wanted = with_marks(world, parent, (&node.pool, shape), is_closed, name, current.clone());
     wanted.slot("spec").retain("taints", |taint| !awaits_daemon(taint));
     // What another has undone is put right slowly, or the two would fight in a tight loop.
     let is_news = wanted["metadata"]["annotations"] != current["metadata"]["annotations"];
@@ -115,7 +115,7 @@ fn make(
         return turn.write(Request::patch(Side::Home, Kind::PoolNode, &meta, Patch::Merge, patch), None);
     }
     let spec = json!({"spec": {"providerID": provider::choose(turn, name)?}});
-    let mut node = with_marks(parent, (&pool, &shape), false, name, spec);
+    let mut node = with_marks(world, parent, (&pool, &shape), false, name, spec);
     node.set("status", status(world, offering, turn, &Value::Null, now));
     if let Some(trouble) = turn.trouble() {
         let message = format!("pool {pool} has no Node: {trouble}; run `holdfast peer` again");
@@ -164,6 +164,7 @@ pub fn cordon() -> Value {
 
 /// What an operator has put on the Node stays.
 fn with_marks(
+    world: &World,
     parent: &Node,
     (pool, shape): (&str, &Shape),
     is_closed: bool,
@@ -171,7 +172,12 @@ fn with_marks(
     mut node: Value,
 ) -> Value {
     let applied = applied_to(&node);
-    let (labels, taints) = (labels(parent, pool, shape, name), taints(parent, shape, is_closed));
+    let (mut labels, mut taints) = (labels(parent, pool, shape, name), taints(parent, shape, is_closed));
+    // It stands for one of a host's nodes, and its tenant's pods need no toleration.
+    if world.config.from_host.nodes {
+        labels.set(HOSTNAME, pool);
+        taints.retain(|taint| ![marks::NODE, marks::POOL].contains(&taint["key"].text()));
+    }
 
     let ids: Vec<Value> = taints.iter().map(taint_id).collect();
     let keys: Vec<&String> = labels.entries().map(|(key, _)| key).collect();

@@ -154,6 +154,10 @@ pub const PEERING_RULES: &[PolicyRule] = &[
 /// Whoever has this is an admin.
 pub const ADMIN_RULE: PolicyRule = rule(Kind::ClusterRole, &["escalate"]);
 
+/// At home, for claims on machines. An agent starts without them, and refuses such pods.
+pub const DISK_RULES: &[PolicyRule] =
+    &[rule(Kind::Claim, READ), rule(Kind::Volume, MANAGE), rule(Kind::StorageClass, FOLLOW)];
+
 /// At home, until the machines' root key exists.
 pub const ROOT_KEY_RULE: PolicyRule =
     PolicyRule { namespace: "kube-system", ..rule(Kind::Secret, &["create"]) };

@@ -65,8 +65,8 @@ pub trait TwinBackend {
         None
     }
 
-    /// How the twin of this UID was lost, if more is known than that it is gone.
-    fn loss(&self, _uid: &str) -> Option<String> {
+    /// The reason and the message for the loss of the twin of this UID, if more is known than that it is gone.
+    fn loss(&self, _uid: &str) -> Option<(&'static str, String)> {
         None
     }
 

@@ -104,8 +104,8 @@ impl<'a> Life<'a> {
             Some(twin) => self.follow(record, twin, &twins),
             None if run_once => self.fail_lost(record),
             None => {
-                let message = record.uid.as_ref().and_then(|uid| self.backend.loss(uid));
-                let message = message.unwrap_or_else(|| {
+                let loss = record.uid.as_ref().and_then(|uid| self.backend.loss(uid));
+                let message = loss.map(|(_, message)| message).unwrap_or_else(|| {
                     format!("twin {} was evicted, deleted or ended on the remote", record.place())
                 });
                 let (mut status, mut next) = (self.status(), record.clone());
@@ -171,10 +171,10 @@ impl<'a> Life<'a> {
         let remote = twin.status.unpack();
         let disruption = remote["conditions"].item("type", "DisruptionTarget");
         if twin.cut_short && !twin.expired {
-            let message = self.backend.loss(&twin.meta.uid);
-            let message = message
-                .unwrap_or_else(|| format!("twin {} was deleted on the remote while it ran", twin.meta.key));
-            status.disrupt((TWIN_LOST, &message));
+            let (reason, message) = self.backend.loss(&twin.meta.uid).unwrap_or_else(|| {
+                (TWIN_LOST, format!("twin {} was deleted on the remote while it ran", twin.meta.key))
+            });
+            status.disrupt((reason, &message));
             return Some(self.warning(TWIN_LOST, message));
         }
         status.conclude(twin.phase);

@@ -77,6 +77,16 @@ impl<'a> Status<'a> {
         }
     }
 
+    /// Sets `DisruptionTarget` for a loss that is to come. With none, takes back one that has any of these `reasons`.
+    pub fn warn_of_disruption(&mut self, why: Option<(&str, &str)>, reasons: &[&str]) {
+        match why {
+            Some(why) => self.set("DisruptionTarget", true, why),
+            None => self.value.retain("conditions", |it| {
+                it["type"] != "DisruptionTarget" || !reasons.contains(&it["reason"].text())
+            }),
+        }
+    }
+
     pub fn link_is_up(mut self) -> Self {
         self.caveat(marks::POD_REACHABLE, None);
         self

@@ -5,7 +5,9 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::{Proof, Survey, same_cluster};
-use crate::api::{Json, Key, Kind, Meta, Query, Reason, Record, Recorded, Request, Side, Verb, marks};
+use crate::api::{
+    Json, Key, Kind, Meta, Query, Reason, Record, Recorded, Request, Side, Timestamp, Verb, marks,
+};
 use crate::engine::{Flow, Halt, Turn};
 use crate::guest::protocol::{Order, Report, pod_of};
 use crate::model::fleet::{Entry, OnFleet, State, condemns, plan};
@@ -13,6 +15,10 @@ use crate::model::{Class, HomePod, Mode, Node, OVERDUE, Twin};
 
 /// How long a warm machine must be spare before it is surplus.
 const CLAIM_TIME: Duration = Duration::from_secs(5);
+/// How long before its grace period would just fit a pod is stopped, whose machine is to go.
+const LEAD: Duration = Duration::from_secs(600);
+/// For a guest to flush its disks and say how its pod has ended.
+const LAST_WORDS: Duration = Duration::from_secs(10);
 /// The end of a record is no news of its machine.
 const LOOK_AGAIN: Duration = Duration::from_secs(15);
 
@@ -69,11 +75,23 @@ impl Proof {
                 return None;
             }
             () if turn.held_for(&("linger", &twin.meta.uid), world.settings.linger) => Reason::LogsExpired,
-            () if plan::must_yield(world, &twin.meta.uid) => Reason::RoomNeeded,
+            () if plan::must_yield(world, pod, &twin.meta.uid) => Reason::RoomNeeded,
             () if world.node.is_unpeering() => Reason::FinishedWhileUnpeering,
             () => return None,
         };
         Some(Self::twin(twin, reason))
+    }
+
+    /// With the grace period that is left. A pod goes on for as long as it safely can, since it may finish.
+    pub fn doomed(world: &OnFleet, turn: &mut Turn, pod: &HomePod, twin: &Twin) -> Option<(Self, u64)> {
+        let notice =
+            world.fleet.get(&twin.meta.uid)?.machine.notice.filter(|_| twin.pod_uid == pod.meta.uid)?;
+        let grace =
+            Duration::from_secs(pod.spec.unpack()["terminationGracePeriodSeconds"].as_u64().unwrap_or(30));
+        let left = Timestamp(notice.at) - world.time(turn);
+        let is_due = turn.reached(turn.now + left.saturating_sub(grace.saturating_add(LEAD)));
+        let proof = Self { versioned: false, ..Self::twin(twin, Reason::MachineDoomed) };
+        is_due.then(|| (proof, grace.min(left.saturating_sub(LAST_WORDS)).as_secs()))
     }
 
     /// Only a recorded machine is allowed to start, so that counts where its guest was never heard.

@@ -7,12 +7,12 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::{Census, Proof};
-use crate::api::{Json, Kind, Meta, Reason, Request, Side, marks};
+use crate::api::{Json, Kind, Meta, Reason, Request, Side, annotation, label, marks};
 use crate::config::Config;
-use crate::model::{Class, Owner, Reflection, Twin};
+use crate::model::{Class, HomePod, Owner, Reflection, Twin};
 use crate::naming::installed::COMPONENT;
 use crate::naming::tenants::homes;
-use crate::naming::{home_endpoints, tenants};
+use crate::naming::{home_endpoints, pools, tenants};
 
 impl Proof {
     /// The Service that this agent made for this review, only to learn of a free address.
@@ -30,9 +30,16 @@ impl Proof {
     pub fn misaddressed(name: &str, api: &Value, front: &Value) -> Option<Self> {
         let address = |service: &Value| service["spec"]["clusterIP"].text().parse::<IpAddr>().ok();
         let (meta, right) = (Meta::read(api), address(front)?);
-        let leads_here = front["spec"]["selector"] == tenants::control_plane(name);
+        let leads_here = front["spec"]["selector"][marks::TENANT] == name;
         (meta.key == home_endpoints() && leads_here && address(api) != Some(right))
             .then(|| Self::new(Side::Home, Kind::Service, &meta, Reason::Misaddressed))
+    }
+
+    /// A Node, a pod or a volume that is some other tenant's, in the etcd of one whose `secret` says that it is a clone.
+    pub fn cloned(secret: &Value, heir: &Heir, kind: Kind, object: &Value) -> Option<Self> {
+        let is_ordered = !annotation(secret, tenants::CLONING).is_empty();
+        (is_ordered && heir.has_inherited(kind, object))
+            .then(|| Self::new(Side::Home, kind, &Meta::read(object), Reason::TenantCloned))
     }
 
     /// An object that bears the marks of the tenant, and that the operator's order for it covers.
@@ -42,6 +49,8 @@ impl Proof {
         // A copy can bear any label but ours, Helm's included.
         let is_copy = !labels[marks::NODE].is_null();
         let is_installed = labels[marks::TENANT] == ordered.name && !is_copy;
+        let is_node_reader = matches!(kind, Kind::ClusterRole | Kind::ClusterRoleBinding)
+            && meta.key == tenants::node_reader(ordered.namespace, ordered.name);
         let (is_covered, reason) = match ordered.order {
             Order::Pause(census) => (
                 kind == Kind::Pod
@@ -54,10 +63,21 @@ impl Proof {
                 kind == Kind::Pod && is_installed && labels[COMPONENT] == tenants::RESTORER,
                 Reason::TenantRestored,
             ),
+            Order::Fetched => (
+                kind == Kind::Pod && is_installed && labels[COMPONENT] == tenants::FETCHER,
+                Reason::TenantRestored,
+            ),
+            Order::Grow => (
+                kind == Kind::Pod
+                    && is_installed
+                    && labels[COMPONENT] == tenants::CONTROL_PLANE
+                    && labels[tenants::REPLICATED].is_null(),
+                Reason::TenantGrown,
+            ),
             Order::Open => (kind == Kind::NetworkPolicy && is_installed, Reason::TenantOpened),
             Order::Delete { release, .. } => (
                 (is_made && made_kinds().any(|made| made == kind))
-                    || (is_installed && INSTALLED.contains(&kind))
+                    || (is_installed && (INSTALLED.contains(&kind) || is_node_reader))
                     || (kind == Kind::Secret
                         && !is_copy
                         && labels["owner"] == "helm"
@@ -65,8 +85,28 @@ impl Proof {
                 Reason::TenantDeleted,
             ),
         };
-        (is_covered && *meta.key.namespace == *ordered.namespace)
+        (is_covered && (*meta.key.namespace == *ordered.namespace || is_node_reader))
             .then(|| Self { versioned: false, ..Self::new(Side::Remote, kind, &meta, reason) })
+    }
+}
+
+/// A tenant, and the ID of its host.
+pub struct Heir<'a> {
+    pub name: &'a str,
+    pub host: &'a str,
+}
+
+impl Heir<'_> {
+    /// Whether it stands for something on a host that is not this tenant's.
+    pub fn has_inherited(&self, kind: Kind, object: &Value) -> bool {
+        let pod = (kind == Kind::Pod).then(|| HomePod::read(object));
+        let (node, host) = match &pod {
+            Some(pod) => {
+                (object["spec"]["nodeName"].text(), pod.record().map_or("", |record| &record.remote))
+            }
+            None => (label(object, marks::NODE), annotation(object, marks::REMOTE_ID)),
+        };
+        !node.is_empty() && (!pools::is_on(self.name, node) || !["", self.host].contains(&host))
     }
 }
 
@@ -75,6 +115,10 @@ pub enum Order {
     /// With the pods that the tenant had just before it stopped. Only their twins come back.
     Pause(Census),
     Restore,
+    /// The snapshot for a restore has been read from its claim.
+    Fetched,
+    /// The control plane is to have several replicas, which a pod that was made to be alone cannot join.
+    Grow,
     /// The tenant's values turn its isolation off.
     Open,
     Delete {
@@ -107,12 +151,15 @@ pub fn made_kinds() -> impl Iterator<Item = Kind> {
 }
 
 /// What the chart installs, its workloads first and its Secret last, since that names the homes.
-pub const INSTALLED: [Kind; 13] = [
+pub const INSTALLED: [Kind; 16] = [
+    Kind::CronJob,
+    Kind::Job,
     Kind::StatefulSet,
     Kind::Deployment,
     Kind::Pod,
     Kind::Service,
     Kind::NetworkPolicy,
+    Kind::PodDisruptionBudget,
     Kind::Quota,
     Kind::LimitRange,
     Kind::ConfigMap,

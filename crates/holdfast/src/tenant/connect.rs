@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use holdfast_core::api::{Kind, Timestamp, parse_duration};
 use holdfast_core::config::flags;
-use holdfast_core::naming::tenants;
+
 use holdfast_runtime::listen;
 use holdfast_runtime::system::read_small;
 use holdfast_runtime::tenant::forward;
@@ -56,7 +56,7 @@ pub async fn run(args: Args) -> Result<()> {
         None => {
             let listener = listen((Ipv4Addr::LOCALHOST, args.port.unwrap_or(0)).into(), "--port")?;
             let address = listener.local_addr()?;
-            tokio::spawn(forward::relay(tenant.host.clone(), tenant.key("-0"), tenants::API_PORT, listener));
+            tokio::spawn(forward::relay(tenant.host.clone(), tenant.tenant.clone(), listener));
             format!("https://{address}")
         }
     };

@@ -1,38 +1,33 @@
 //! `holdfast tenant create`.
 
-use anyhow::{Result, ensure};
-use holdfast_core::api::{Json, Kind, Resources, Side};
+use anyhow::{Context, Error, Result, ensure};
+use holdfast_core::api::{Kind, Side};
 use holdfast_core::naming::tenants;
 use holdfast_core::ops::peer::Release;
-use holdfast_core::ops::rbac::{PolicyRule, rare_rules};
+use holdfast_core::ops::rbac::{PolicyRule, USAGE_RULES, rare_rules};
 use holdfast_core::proof::Order;
 use holdfast_runtime::preflight::lacking;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::Named;
+use super::choices::Choices;
+use super::store::Place;
 use crate::clusters::get;
 use crate::helm::{Chart, Values, objects};
 use crate::output;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Add a quota and a limit range for the whole namespace. Its pods are isolated even without this
-    #[arg(long)]
-    isolate: bool,
-    /// That quota's limits, as in cpu=8,memory=16Gi,pods=100. The others keep their defaults
-    #[arg(long, value_name = "RESOURCES")]
-    quota: Option<Resources>,
-    /// What a container that names none requests, as in cpu=100m,memory=128Mi
-    #[arg(long, value_name = "RESOURCES")]
-    default_request: Option<Resources>,
-    /// And its limits
-    #[arg(long, value_name = "RESOURCES")]
-    default_limit: Option<Resources>,
-    /// Have the host serve the tenant's LoadBalancer Services and Ingresses
-    #[arg(long)]
-    expose: bool,
+    #[command(flatten)]
+    choices: Choices,
+    /// Where the snapshot goes that is taken before an upgrade of Kubernetes or etcd [default: tenant-NAME-before-VERSION.db]
+    #[arg(long, value_name = "FILE", help_heading = None)]
+    snapshot: Option<Place>,
+    /// Upgrade without one, as when the control plane is down
+    #[arg(long, conflicts_with = "snapshot", help_heading = None)]
+    no_snapshot: bool,
     /// Print the manifests, which hold no credential, and change nothing
-    #[arg(long)]
+    #[arg(long, help_heading = None)]
     dry_run: bool,
     #[command(flatten)]
     named: Named,
@@ -42,21 +37,7 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<()> {
     let mut chart = Chart::unpack("holdfast-tenant", &args.values)?;
-    let amounts = [
-        ("quota", &args.quota),
-        ("limitRange.defaultRequest", &args.default_request),
-        ("limitRange.default", &args.default_limit),
-    ];
-    let is_bounded = args.isolate || amounts.iter().any(|(_, given)| given.is_some());
-    chart.switches.extend(is_bounded.then(|| "isolation.enabled=true".into()));
-    chart.switches.extend(args.expose.then(|| "expose=true".into()));
-    for (value, given) in amounts {
-        for (name, amount) in given.as_ref().map(Resources::json).unwrap_or_default().entries() {
-            let prefix = if value == "quota" && name != "pods" { "requests." } else { "" };
-            let key = format!("{prefix}{name}").replace('.', r"\.");
-            chart.switches.push(format!("isolation.{value}.{key}={}", amount.text()));
-        }
-    }
+    args.choices.apply(&mut chart);
     let name = &args.named.name;
     let release = |namespace: &str| Release {
         side: Side::Remote,
@@ -70,6 +51,9 @@ pub async fn run(args: Args) -> Result<()> {
             Some(namespace) => namespace.clone(),
             None => args.named.host.open().await?.namespace(),
         };
+        if args.choices.needs_host() {
+            args.choices.look_up(&*args.named.host.open().await?, &mut chart).await?;
+        }
         output::raw(&chart.render(&release(&namespace)).await?);
         return Ok(());
     }
@@ -87,6 +71,8 @@ pub async fn run(args: Args) -> Result<()> {
             lacked.join("; ")
         ));
     }
+    chart.switches.push(format!("usageRights={}", lacking(host, USAGE_RULES, None).await?.is_empty()));
+    args.choices.look_up(host, &mut chart).await?;
     chart.recall(&release, host).await?;
     let manifests = objects(&chart.render(&release).await?)?;
     let has = |kind: Kind| manifests.iter().any(|object| object["kind"] == kind.name());
@@ -100,6 +86,26 @@ pub async fn run(args: Args) -> Result<()> {
                 kind.name()
             );
         }
+    }
+    if has(Kind::ClusterRole) {
+        let rule =
+            PolicyRule { kind: Kind::ClusterRoleBinding, subresource: "", namespace: "", verbs: &["create"] };
+        ensure!(
+            lacking(host, &[rule], Some("")).await?.is_empty(),
+            "showing the host's nodes takes a ClusterRole; have the host's admin run this"
+        );
+    }
+    let set =
+        manifests.iter().find(|object| object["kind"] == Kind::StatefulSet.name()).unwrap_or(&Value::Null);
+    if let Some(version) =
+        tenant.execute(|seen| tenant.judge_change(seen, set)).await?.filter(|_| !args.no_snapshot)
+    {
+        let usual = format!("{}-before-{version}.db", tenant.key("").name).parse().map_err(Error::msg)?;
+        tenant.rouse().await?;
+        tenant
+            .save(&args.snapshot.unwrap_or(usual))
+            .await
+            .context("the upgrade has not begun; --no-snapshot goes on without one")?;
     }
     output::progress(&format!(
         "Installing Helm release {} in namespace {}.",

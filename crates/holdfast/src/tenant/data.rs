@@ -1,75 +1,104 @@
 //! `holdfast tenant snapshot` and `restore`.
 
-use std::fs::File;
-use std::path::PathBuf;
-
 use anyhow::{Context, Result, ensure};
-use holdfast_core::naming::tenants::ETCD_PORT;
+use holdfast_core::naming::tenants::{CONTROL_PLANE, ETCD_PORT};
 use holdfast_core::proof::Order;
-use holdfast_runtime::tenant::forward::dial;
+use holdfast_runtime::tenant::forward::{dial, dial_any};
 use holdfast_runtime::tenant::snapshot;
 
-use super::Named;
+use super::store::Place;
+use super::{Hosted, Named};
 use crate::output;
-use crate::output::Private;
 
 #[derive(clap::Args)]
 pub struct Snapshot {
+    /// In a folder: delete all but this many of the tenant's latest
+    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u16).range(1..))]
+    keep: Option<u16>,
+    /// For the chart's CronJob: do nothing while the tenant is paused or asleep
+    #[arg(long, hide = true)]
+    if_running: bool,
     #[command(flatten)]
     named: Named,
-    /// The file to write. It holds the tenant's Secrets
-    file: PathBuf,
+    /// A file or s3://BUCKET/KEY, or with a slash at its end a folder. The snapshot holds the tenant's Secrets
+    #[arg(value_name = "FILE")]
+    place: Place,
 }
 
 #[derive(clap::Args)]
 pub struct Restore {
+    /// The snapshot is of another tenant, or from another host. This one gets pods, addresses and empty claims of its own
+    #[arg(long)]
+    clone: bool,
     /// Do not ask
     #[arg(long, short)]
     yes: bool,
     #[command(flatten)]
     named: Named,
-    /// A file from `holdfast tenant snapshot`
-    file: PathBuf,
+    /// A snapshot: a file, s3://BUCKET/KEY or claim://CLAIM/FILE
+    #[arg(value_name = "FILE")]
+    place: Place,
+}
+
+impl Hosted {
+    pub(super) async fn save(&self, place: &Place) -> Result<()> {
+        let (series, (now, _)) = (self.execute(|seen| self.series(seen)).await?, self.host.clocks().await?);
+        let place = if place.is_folder() { place.join(&series.name_at(now)) } else { place.clone() };
+        let fill = async |file: &mut _| {
+            snapshot::download(dial_any(&self.host, self, &[CONTROL_PLANE], ETCD_PORT).await?, file).await
+        };
+        place.save(fill).await.context("no snapshot was saved")?;
+        output::line(&format!(
+            "Saved {place}. It holds the tenant's Secrets, and not the data of its claims."
+        ));
+        self.execute(|seen| self.note_snapshot(seen, now)).await
+    }
 }
 
 pub async fn snapshot(args: Snapshot) -> Result<()> {
-    if let Some(mut old) = Private::predecessor(&args.file)? {
-        let is_spare = old.metadata()?.len() == 0 || snapshot::verify(&mut old).is_ok();
-        ensure!(is_spare, "{} exists and is not a snapshot; choose another file", args.file.display());
+    ensure!(
+        args.keep.is_none() || args.place.is_folder(),
+        "--keep is for a folder; end {} with a slash",
+        args.place
+    );
+    let tenant = args.named.open().await?;
+    if args.if_running
+        && tenant.execute(|seen| Ok(tenant.control_plane(seen)?["spec"]["replicas"] == 0)).await?
+    {
+        output::line("The tenant is paused or asleep, so no snapshot is taken.");
+        return Ok(());
     }
-    let (tenant, mut file) = (args.named.open().await?, Private::new(&args.file)?);
-    tenant.execute(|seen| tenant.require_running(seen)).await?;
-    let etcd = dial(&tenant.host, &tenant.key("-0"), ETCD_PORT).await?;
-    snapshot::download(etcd, file.draft.as_file_mut()).await.context("no snapshot was saved")?;
-    file.save()?;
-    output::line(&format!(
-        "Saved {}. It holds the tenant's Secrets, and not the data of its claims.",
-        args.file.display()
-    ));
+    tenant.rouse().await?;
+    tenant.save(&args.place).await?;
+    let Some(keep) = args.keep else { return Ok(()) };
+    let series = tenant.execute(|seen| tenant.series(seen)).await?;
+    for old in series.expired(args.place.names().await?, keep.into()).iter().map(|name| args.place.join(name))
+    {
+        old.remove().await.with_context(|| format!("cannot delete {old}"))?;
+        output::line(&format!("Deleted {old}."));
+    }
     Ok(())
 }
 
 pub async fn restore(args: Restore) -> Result<()> {
-    let open = || {
-        File::open(&args.file)
-            .map_err(Into::into)
-            .and_then(|mut file| snapshot::verify(&mut file).map(|_| file))
-    };
-    let mut file = open().with_context(|| format!("cannot restore {}", args.file.display()))?;
-    ensure!(
-        snapshot::has_node(&mut file, &args.named.name)?,
-        "{} is not a snapshot of a tenant named {}; restore it to a tenant with the name that it had",
-        args.file.display(),
-        args.named.name
-    );
-    let tenant = args.named.open().await?;
+    let (tenant, place) = (args.named.open().await?, &args.place);
     let host = &*tenant.host;
     tenant.execute(|seen| tenant.require_upgraded(seen)).await?;
+    let mut file = place.open(&tenant).await.with_context(|| format!("cannot restore {place}"))?;
+    ensure!(
+        args.clone || snapshot::has_node(&mut file, &tenant.name)?,
+        "{place} is not a snapshot of a tenant named {}; pass --clone to make this one a copy of that",
+        tenant.name
+    );
     output::line(&format!(
-        "This replaces the etcd of tenant {} with {}, and restarts its control plane.",
-        tenant.name,
-        args.file.display()
+        "This replaces the etcd of tenant {} with {place}, and restarts its control plane.",
+        tenant.name
     ));
+    if args.clone {
+        output::line(
+            "The original is not touched. Its workloads start here too, with empty claims, but for pods that nothing owns.",
+        );
+    }
     output::line(
         "Running pods stay. Those that the snapshot lacks are held as orphans until you settle them.",
     );
@@ -77,10 +106,10 @@ pub async fn restore(args: Restore) -> Result<()> {
 
     let clear = async || tenant.execute(|seen| tenant.carry_out(seen, &Order::Restore)).await;
     clear().await?;
-    tenant.scale_to(0).await?;
+    tenant.stop().await?;
     let replace = async {
         let (now, _) = host.clocks().await?;
-        tenant.execute(|seen| tenant.prepare_restore(seen, now)).await?;
+        tenant.execute(|seen| tenant.prepare_restore(seen, now, args.clone)).await?;
         snapshot::upload(dial(host, &tenant.key("-restore"), ETCD_PORT).await?, file).await?;
         tenant.execute(|seen| tenant.finish_restore(seen)).await
     };
@@ -91,5 +120,6 @@ pub async fn restore(args: Restore) -> Result<()> {
             tenant.name
         )
     })?;
-    tenant.resume().await
+    tenant.resume().await?;
+    tenant.execute(|seen| tenant.await_clone(seen)).await
 }

@@ -1,10 +1,11 @@
 //! `holdfast tenant list`.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
 use anyhow::Result;
-use holdfast_core::api::{Json, Kind, Meta, Query, label, marks};
-use holdfast_core::ops::tenant;
+use holdfast_core::api::{Json, Kind, Query, label, marks};
+use holdfast_core::ops::tenant::{Overview, Tenant};
+use holdfast_runtime::plans::{BRIEFLY, execute};
 use serde_json::{Value, json};
 
 use super::Host;
@@ -23,43 +24,57 @@ pub struct Args {
     host: Host,
 }
 
-const FIELDS: [&str; 6] = ["namespace", "name", "status", "pods", "version", "created"];
+const COLUMNS: [&str; 10] = [
+    "NAMESPACE",
+    "NAME",
+    "STATUS",
+    "PODS",
+    "VERSION",
+    "READY",
+    "USED",
+    "LAST SNAPSHOT",
+    "REQUESTED",
+    "CREATED",
+];
+
+fn amounts(of: &Value) -> String {
+    if of.is_null() { "-".into() } else { format!("cpu={},memory={}", of["cpu"].text(), of["memory"].text()) }
+}
+
+fn row(tenant: &Overview) -> Vec<String> {
+    vec![
+        tenant.namespace.clone(),
+        tenant.name.clone(),
+        tenant.status.into(),
+        tenant.pods.to_string(),
+        tenant.version.clone(),
+        format!("{}/{}", tenant.ready_replicas, tenant.replicas),
+        amounts(&tenant.used),
+        tenant.last_snapshot.clone().unwrap_or("never".into()),
+        amounts(&tenant.requested),
+        tenant.created.clone(),
+    ]
+}
 
 pub async fn run(args: Args) -> Result<()> {
-    let (host, mut items) = (args.host.open().await?, Vec::new());
+    let (host, mut found, mut items) = (args.host.open().await?, BTreeSet::new(), Vec::new());
     let namespace = if args.all_namespaces { "" } else { host.within() };
-    let mut found = BTreeMap::new();
     // The ConfigMap outlives `helm uninstall`, as the pods do.
     for kind in [Kind::ConfigMap, Kind::StatefulSet] {
-        let objects = list(&host, kind, namespace, Query::default().with_label(marks::TENANT)).await?;
-        found.extend(objects.into_iter().map(|object| (Meta::read(&object).key, object)));
+        let objects =
+            list(&host, kind, namespace, Query::default().with_label(marks::TENANT).metadata()).await?;
+        found.extend(
+            objects
+                .iter()
+                .map(|it| [it["metadata"]["namespace"].text(), label(it, marks::TENANT)].map(String::from)),
+        );
     }
-    for set in found.values() {
-        let (metadata, name) = (&set["metadata"], label(set, marks::TENANT));
-        let pods =
-            list(&host, Kind::Pod, metadata["namespace"].text(), tenant::made_by(name).metadata()).await?;
-        let status = match () {
-            () if set["spec"].is_null() => "Uninstalled",
-            () if set["spec"]["replicas"] == 0 => "Paused",
-            () if set["status"]["readyReplicas"] == 1 => "Ready",
-            () => "NotReady",
-        };
-        let image =
-            set["spec"]["template"]["spec"]["initContainers"].item("name", "kube-apiserver")["image"].text();
-        let version = image.split('@').next().and_then(|image| image.rsplit(':').next());
-        let values =
-            json!([metadata["namespace"], name, status, pods.len(), version, metadata["creationTimestamp"]]);
-        items.push(FIELDS.into_iter().zip(values.items().iter().cloned()).collect::<Value>());
+    for [namespace, name] in found {
+        let tenant = Tenant { name, namespace };
+        items.push(execute(std::slice::from_ref(&host), BRIEFLY, |seen| tenant.overview(seen)).await?);
     }
-    let row = |item: &Value| {
-        FIELDS.map(|field| item[field].as_str().map_or(item[field].to_string(), Into::into)).to_vec()
-    };
     args.output.print(&json!({"items": items}), || match items[..] {
         [] => output::progress("No tenants found."),
-        _ => output::table(
-            &["NAMESPACE", "NAME", "STATUS", "PODS", "VERSION", "CREATED"]
-                [..5 + usize::from(args.output.is_wide())],
-            items.iter().map(row),
-        ),
+        _ => output::table(&COLUMNS[..if args.output.is_wide() { 10 } else { 8 }], items.iter().map(row)),
     })
 }

@@ -1,12 +1,15 @@
 //! `holdfast tenant`: virtual clusters in one namespace of a host.
 
+mod choices;
 mod connect;
 mod create;
 mod data;
+mod door;
 mod inside;
 mod list;
 mod removal;
 mod revoke;
+mod store;
 
 use std::ops::Deref;
 use std::path::PathBuf;
@@ -28,7 +31,7 @@ use crate::clusters::{self, identify};
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Start a virtual cluster, or bring one up to date
-    Create(create::Args),
+    Create(Box<create::Args>),
     /// List them
     List(list::Args),
     /// Write a kubeconfig for one, or run a command with one
@@ -39,9 +42,9 @@ pub enum Command {
     Pause(removal::Pause),
     /// Start a paused one again
     Resume(Named),
-    /// Save its etcd to a file
+    /// Save its etcd to a file, a folder or a bucket
     Snapshot(data::Snapshot),
-    /// Replace its etcd with such a file. No pod is touched
+    /// Replace its etcd with such a snapshot, which with --clone may be another tenant's
     Restore(data::Restore),
     /// Remove it, with its pods and all its data
     Delete(Confirmed),
@@ -103,7 +106,7 @@ struct Hosted {
 
 pub async fn run(command: Command) -> Result<()> {
     match command {
-        Command::Create(args) => create::run(args).await,
+        Command::Create(args) => create::run(*args).await,
         Command::List(args) => list::run(args).await,
         Command::Connect(args) => connect::run(args).await,
         Command::Revoke(args) => revoke::run(args).await,
@@ -145,12 +148,21 @@ impl Hosted {
         execute(std::slice::from_ref(&self.host), (self.timeout, &remedy), plan).await
     }
 
-    async fn scale_to(&self, replicas: u8) -> Result<()> {
-        self.execute(|seen| self.scale(seen, replicas)).await
+    async fn stop(&self) -> Result<()> {
+        self.execute(|seen| self.scale(seen, false)).await
+    }
+
+    /// Wakes one that is asleep, and refuses one that is paused.
+    async fn rouse(&self) -> Result<()> {
+        if self.execute(|seen| self.is_asleep(seen)).await? {
+            self.execute(|seen| self.wake(seen)).await?;
+            self.execute(|seen| self.await_start(seen)).await?;
+        }
+        self.execute(|seen| self.require_running(seen)).await
     }
 
     async fn resume(&self) -> Result<()> {
-        self.scale_to(1).await?;
+        self.execute(|seen| self.scale(seen, true)).await?;
         self.execute(|seen| self.await_start(seen)).await?;
         crate::output::line(&format!(
             "Tenant {0} is running. To use it: holdfast tenant connect {0} -n {1} -- kubectl get nodes",

@@ -8,7 +8,7 @@ use holdfast_core::model::{Owner, Twin};
 use holdfast_core::naming::tenants;
 use holdfast_core::ops::plan::Seen;
 use holdfast_core::proof::{Census, Order, runs_once};
-use holdfast_runtime::tenant::forward::{census, dial, fetch};
+use holdfast_runtime::tenant::forward::{census, dial_any, fetch};
 use holdfast_runtime::tenant::pki::Pki;
 use serde_json::Value;
 
@@ -35,11 +35,12 @@ fn at_home(objects: &[Value]) -> Vec<String> {
 impl Hosted {
     /// The pods in its API. An agent that does not answer may not have told that API how a pod has ended.
     async fn census(&self) -> Result<Census> {
-        let (host, pod) = (&*self.host, self.key("-0"));
+        let host = &self.host;
         let ask = async {
-            fetch(dial(host, &pod, tenants::METRICS_PORT).await?, "/readyz").await?;
+            fetch(dial_any(host, self, &[tenants::CONTROL_PLANE], tenants::METRICS_PORT).await?, "/readyz")
+                .await?;
             let (secret, (now, _)) = (get(host, Kind::Secret, &self.key("")).await?, host.clocks().await?);
-            census(host, &pod, &Pki::open(&secret, now - Timestamp(0))?).await
+            census(host, self, &Pki::open(&secret, now - Timestamp(0))?).await
         };
         let answer = tokio::time::timeout(Duration::from_secs(30), ask).await;
         answer.unwrap_or_else(|_| Err(anyhow!("it timed out"))).map_err(|error| {
@@ -52,7 +53,7 @@ impl Hosted {
     }
 
     /// Its twins, and the evidence that each of them would come back. There is none to give if it has no twin.
-    async fn replaceable(&self) -> Result<(Vec<Value>, Option<Census>)> {
+    pub(super) async fn replaceable(&self) -> Result<(Vec<Value>, Option<Census>)> {
         let twins = self.execute(|seen| self.made(seen, Kind::Pod)).await?;
         if twins.is_empty() {
             return Ok((twins, None));
@@ -89,7 +90,7 @@ pub async fn pause(args: Pause) -> Result<()> {
     output::confirm(args.yes)?;
     // The question may have been open for long.
     let census = if args.keep_pods { None } else { tenant.replaceable().await?.1 };
-    tenant.scale_to(0).await?;
+    tenant.stop().await?;
     match census.map(Order::Pause) {
         Some(order) => tenant.execute(|seen| tenant.carry_out(seen, &order)).await?,
         None => tenant.execute(|seen| tenant.await_stop(seen)).await?,

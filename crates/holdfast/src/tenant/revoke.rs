@@ -13,7 +13,7 @@ pub async fn run(args: Confirmed) -> Result<()> {
     let look = |seen: &Seen| {
         tenant.require_upgraded(seen)?;
         tenant.require_no_restore(seen)?;
-        Ok(tenant.control_plane(seen)?["spec"]["replicas"] != 0)
+        Ok(tenant.control_plane(seen)?["spec"]["replicas"] != 0 || tenant.is_asleep(seen)?)
     };
     let was_running = tenant.execute(look).await?;
     output::line(&format!(
@@ -23,7 +23,7 @@ pub async fn run(args: Confirmed) -> Result<()> {
     output::confirm(args.yes)?;
 
     let patch = Pki::revocation(tenant.host.clocks().await?.0 - Timestamp(0))?;
-    tenant.scale_to(0).await?;
+    tenant.stop().await?;
     tenant.execute(|seen| tenant.revoke(seen, &patch)).await.with_context(|| {
         format!("the revocation failed, and the tenant is paused; run this again, then `holdfast tenant resume {}`", tenant.name)
     })?;

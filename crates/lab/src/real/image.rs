@@ -79,3 +79,17 @@ fn fill(mut layer: Layer, programs: &[(&str, &Path)]) -> Result<Layer> {
     }
     Ok(layer)
 }
+
+/// Upstream's images of a control plane, made from upstream's programs, as `lab.test/PROGRAM:vVERSION`.
+/// Each has all the programs and `more`, and so has `lab.test/tools:1`.
+pub async fn write_kubernetes_image(path: &Path, tools: &crate::Tools, more: &[(&str, &Path)]) -> Result<()> {
+    let (mut names, mut programs) =
+        (vec!["lab.test/tools:1".to_owned()], vec![("etcdutl", tools.path("etcdctl").await?)]);
+    for program in ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl"] {
+        names.push(format!("lab.test/{program}:v{}", tools.version()));
+        programs.push((program, tools.path(program).await?));
+    }
+    let programs: Vec<_> =
+        programs.iter().map(|(name, path)| (*name, &**path)).chain(more.iter().copied()).collect();
+    write_image(path, &names.iter().map(String::as_str).collect::<Vec<_>>(), &programs)
+}

@@ -132,12 +132,18 @@ impl RealNode {
         output(command, START_TIMEOUT).await
     }
 
-    /// Cuts the power for good: every process dies at once, and the address goes silent.
+    /// Cuts the power: every process dies at once, and the address goes silent.
     pub async fn power_off(&self) -> Result<()> {
         let mut machine = self.machine.lock().await;
         self.network.plug(&self.host, false).await?;
         *machine = None;
         eventually(START_TIMEOUT, "the node's cgroups to empty", || async { self.cgroups.remove() }).await
+    }
+
+    /// After [`Self::power_off`]. Its disks are as they were.
+    pub async fn power_on(&self) -> Result<()> {
+        self.network.plug(&self.host, true).await?;
+        self.boot().await
     }
 
     /// Waits until it is Ready and schedulable.

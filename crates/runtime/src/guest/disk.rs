@@ -6,17 +6,20 @@ use std::path::Path;
 use std::process::Command;
 use std::{fs, io};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use holdfast_core::guest::disks;
 use holdfast_core::guest::volumes::{Entry, File, ROOT, Step, Tree};
 
 use crate::system::{output_of, replace};
 
 pub fn survey() -> Result<Tree> {
     let mut tree = Tree::default();
-    let (table, below) = (fs::read_to_string("/proc/self/mountinfo")?, format!("{ROOT}/"));
-    tree.mounts.extend(
-        table.lines().filter_map(|mount| mount.split(' ').nth(4)?.strip_prefix(&below)).map(String::from),
-    );
+    let table = fs::read_to_string("/proc/self/mountinfo")?;
+    let below = |root| {
+        table.lines().filter_map(move |mount| mount.split(' ').nth(4)?.strip_prefix(root)?.strip_prefix('/'))
+    };
+    tree.mounts.extend(below(ROOT).map(String::from));
+    tree.disks.extend(below(disks::ROOT).map(String::from));
     let mut folders = vec![ROOT.into()];
     while let Some(folder) = folders.pop() {
         for found in fs::read_dir::<std::path::PathBuf>(folder)? {
@@ -70,6 +73,29 @@ pub fn carry_out(step: &Step, ledger: &Path) -> Result<()> {
             chown(new, Some(file.user), Some(file.group))?;
             fs::set_permissions(new, Permissions::from_mode(file.mode))
         }),
+        Step::MountDisk(name, mount) => {
+            let mut script = Command::new("sh");
+            script.args([
+                "-c",
+                include_str!("../../scripts/disk.sh"),
+                "disk",
+                &mount.device,
+                disks::ROOT,
+                name,
+            ]);
+            let said = script.args(mount.group.map(|group| group.to_string())).output()?;
+            ensure!(
+                said.status.success(),
+                "cannot mount the disk of volume {name:?}: {}",
+                String::from_utf8_lossy(&said.stderr)
+            );
+            Ok(())
+        }
+        Step::UnmountDisk(name) => {
+            // A disk that cannot be flushed must still let its pod go.
+            let _ = output_of(Command::new("sync").arg("--file-system").arg(disks::path(name)));
+            output_of(Command::new("umount").arg("--lazy").arg(disks::path(name))).map(drop)
+        }
         Step::Link(path, target) => swap(&at(path), |new| symlink(target, new)),
         Step::Remove(path) => remove(&at(path)).with_context(|| format!("cannot remove {path}")),
     }

@@ -1,6 +1,7 @@
 //! The shell of `holdfast guest`. If a step fails the process ends, and the next one starts from what is on the disk.
 
 mod disk;
+mod log;
 #[cfg(target_os = "linux")]
 mod network;
 mod pause;
@@ -13,6 +14,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Error, Result, bail};
 use holdfast_core::api::Instant;
+use holdfast_core::guest::events::{self, Event};
 use holdfast_core::guest::protocol::{LONGEST_POLL, Order, PORT, Rejection, Report};
 use holdfast_core::guest::volumes::{Step, Tree};
 use holdfast_core::guest::{Guest, Sight};
@@ -75,7 +77,7 @@ pub async fn run(dir: PathBuf) -> Result<()> {
     let kubelet = Client::new(setup::KUBELET, Pair { peer: own.subject_public_key_info(), own })?;
     let server = Arc::new(Server { dir: dir.clone(), orders, reports, kubelet });
     tokio::spawn(server::serve(server.clone(), listener, Some(tls)));
-    let started = std::time::Instant::now();
+    let (started, mut log) = (std::time::Instant::now(), log::Tail::of(dir.join("kubelet.log")));
     loop {
         let now = || Instant(0) + started.elapsed();
         let look = async {
@@ -92,6 +94,7 @@ pub async fn run(dir: PathBuf) -> Result<()> {
         let (steps, answer) = tokio::select! {
             (sight, usage) = look => {
                 guest.observe(now(), sight);
+                events::read(&log.news().unwrap_or_default()).for_each(|event| guest.warn(event));
                 if let Some(summary) = usage {
                     guest.weigh(now(), &tree, &summary.unwrap_or_default());
                 }
@@ -116,7 +119,14 @@ pub async fn run(dir: PathBuf) -> Result<()> {
 fn settle(dir: &std::path::Path, guest: &mut Guest, tree: &mut Tree, mut steps: Vec<Step>) -> Result<()> {
     for _ in 0..MOST_ROUNDS {
         if !steps.is_empty() {
-            steps.iter().try_for_each(|step| disk::carry_out(step, &dir.join(LEDGER)))?;
+            for step in &steps {
+                match (disk::carry_out(step, &dir.join(LEDGER)), step) {
+                    (Err(error), Step::MountDisk(..)) => {
+                        guest.warn(Event { reason: "FailedMount".into(), message: error.to_string() })
+                    }
+                    (outcome, _) => outcome?,
+                }
+            }
             *tree = disk::survey()?;
         }
         steps = guest.step(tree);

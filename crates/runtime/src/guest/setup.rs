@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
 use std::process::Command;
 
@@ -15,6 +15,7 @@ use holdfast_fence::runtime::{containerd_config, kubelet_config};
 use serde_json::json;
 
 use super::pause;
+use crate::aws::ecr;
 use crate::machines::pinned::Pair;
 use crate::system::{replace, resolver};
 
@@ -31,6 +32,11 @@ pub fn prepare(dir: &Path, pair: &Pair, dedicated: bool) -> Result<()> {
     replace(&dir.join("guest.crt"), pair.certificate()?.pem().as_bytes())?;
     replace(&dir.join("guest.key"), pair.own.serialize_pem().as_bytes())?;
     pause::write_image(&dir.join("pause.tar"))?;
+    if dedicated {
+        fs::create_dir_all(dir.join("providers"))?;
+        let _ = symlink(std::env::current_exe()?, dir.join("providers/holdfast"));
+        replace(&dir.join("providers.json"), ecr::provider_config().to_string().as_bytes())?;
+    }
     let runtime = Some("nvidia-container-runtime").filter(|name| dedicated && system_program(name).is_ok());
     let config = containerd_config(dir, pause::IMAGE, runtime.unwrap_or(""))?;
     Ok(replace(&dir.join("containerd.toml"), config.as_bytes())?)
@@ -38,11 +44,11 @@ pub fn prepare(dir: &Path, pair: &Pair, dedicated: bool) -> Result<()> {
 
 /// Gives the pod its address. It is cheap, and safe to repeat.
 pub fn connect(dir: &Path, wiring: &Wiring) -> Result<()> {
-    // A cloud's tools put every address of an instance on its interface, and may do so again at any time.
+    // A cloud's tools put every address of an instance on its interface or among its local routes, and may do so again at any time.
     if UdpSocket::bind((wiring.address, 0)).is_ok() {
-        Command::new(system_program("ip")?)
-            .args(["address", "flush", "to", &wiring.address.to_string()])
-            .output()?;
+        for words in [&["address", "flush", "to"][..], &["route", "flush", "table", "local", "to"]] {
+            Command::new(system_program("ip")?).args(words).arg(wiring.address.to_string()).output()?;
+        }
     }
     if dir.join("kubelet.json").exists() {
         return Ok(());

@@ -2,6 +2,7 @@
 
 pub mod bootstrap;
 pub mod ec2;
+pub mod gce;
 pub mod keys;
 pub(crate) mod link_keys;
 pub mod local;
@@ -12,10 +13,11 @@ use std::time::Duration;
 
 use bootstrap::Programs;
 use ec2::Ec2;
+use gce::Gce;
 use holdfast_core::api::{Failure, Json, Key, Kind, Outcome, Request, Verb};
 use holdfast_core::guest::protocol::{Marks, PORT};
 use holdfast_core::model::fleet::catalogue::Catalogue;
-use holdfast_core::model::fleet::{Launch, Machine};
+use holdfast_core::model::fleet::{Attachment, Disk, Launch, Machine, NewDisk};
 use http::Method;
 use keys::Root;
 use link_keys::LinkRoot;
@@ -30,7 +32,7 @@ use crate::{Connection, rest};
 pub(crate) const LINK_KEYS: &str = "linkKeys";
 
 /// What launches, lists and terminates machines. Its answers may lag behind the truth.
-pub trait Driver {
+pub trait Driver: Disks {
     /// Tells this fleet's place from every other.
     fn identify(&self) -> impl Future<Output = Result<String, Failure>> + Send;
     fn types(&self) -> impl Future<Output = Result<Catalogue, Failure>> + Send;
@@ -47,9 +49,20 @@ pub trait Driver {
     fn terminate(&self, id: &str) -> impl Future<Output = Result<(), Failure>> + Send;
 }
 
+/// A driver's block volumes. A key holds a subnet and a name. A disk is detached when its machine is gone, and never before.
+pub trait Disks {
+    fn disk(&self, key: &Key) -> impl Future<Output = Result<Disk, Failure>> + Send;
+    /// A repeat makes no second one.
+    fn create(&self, key: &Key, disk: &NewDisk) -> impl Future<Output = Result<(), Failure>> + Send;
+    /// These two are refused while a machine has it.
+    fn attach(&self, key: &Key, to: &Attachment) -> impl Future<Output = Result<(), Failure>> + Send;
+    fn delete(&self, key: &Key, id: &str) -> impl Future<Output = Result<(), Failure>> + Send;
+}
+
 pub enum Backend {
     Local(Local),
     Ec2(Box<Ec2>),
+    Gce(Box<Gce>),
 }
 
 pub struct Machines {
@@ -68,6 +81,7 @@ impl Backend {
         match self {
             Self::Local(driver) => driver.identify().await,
             Self::Ec2(driver) => driver.identify().await,
+            Self::Gce(driver) => driver.identify().await,
         }
     }
 }
@@ -79,6 +93,7 @@ impl Machines {
                 _ if request.kind == Kind::Guest => self.ask_guest(request).await,
                 Backend::Local(driver) => self.ask_driver(driver, request).await,
                 Backend::Ec2(driver) => self.ask_driver(&**driver, request).await,
+                Backend::Gce(driver) => self.ask_driver(&**driver, request).await,
             }
         };
         rest::within(timeout, answer).await.map(Arc::new)
@@ -93,7 +108,7 @@ impl Machines {
             (Kind::Machine, Verb::Get) => json!(driver.get(id).await?),
             (Kind::Machine, Verb::Create(body)) => {
                 let launch = Launch::deserialize(body).map_err(rest::unreadable)?;
-                let identity = self.root.guest(&launch.token, matches!(self.backend, Backend::Ec2(_)))?;
+                let identity = self.root.guest(&launch.token, !matches!(self.backend, Backend::Local(_)))?;
                 json!(driver.launch(&launch, &bootstrap::user_data(&identity, &self.programs)).await?)
             }
             (Kind::Machine, Verb::Patch(_, tags)) => {
@@ -101,6 +116,18 @@ impl Machines {
                 driver.tag(id, &tags).await.map(|()| Value::Null)?
             }
             (Kind::Machine, Verb::Delete(_)) => driver.terminate(id).await.map(|()| Value::Null)?,
+            (Kind::Disk, Verb::Get) => json!(driver.disk(&request.key).await?),
+            (Kind::Disk, Verb::Create(body)) => json!(
+                driver.create(&request.key, &NewDisk::deserialize(body).map_err(rest::unreadable)?).await?
+            ),
+            (Kind::Disk, Verb::Patch(_, body)) => json!(
+                driver
+                    .attach(&request.key, &Attachment::deserialize(body).map_err(rest::unreadable)?)
+                    .await?
+            ),
+            (Kind::Disk, Verb::Delete(of)) => {
+                json!(driver.delete(&request.key, of.options()["preconditions"]["uid"].text()).await?)
+            }
             _ => return Err(Failure::refused(format!("a driver cannot {request}"))),
         })
     }

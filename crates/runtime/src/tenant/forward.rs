@@ -6,7 +6,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use bytes::Bytes;
 use holdfast_core::api::Key;
-use holdfast_core::naming::tenants::API_PORT;
+use holdfast_core::naming::tenants::{API_PORT, CONTROL_PLANE, DOOR};
+use holdfast_core::ops::tenant::Tenant;
 use holdfast_core::proof::Census;
 use http_body_util::BodyExt;
 use k8s_openapi::api::core::v1::Pod;
@@ -15,6 +16,7 @@ use tokio::net::TcpListener;
 use tokio_rustls::TlsConnector;
 
 use super::pki::Pki;
+use crate::plans::{BRIEFLY, execute};
 use crate::{Connection, client, server};
 
 pub async fn dial(
@@ -36,6 +38,20 @@ pub async fn dial(
     Ok(stream)
 }
 
+/// To the first pod that can be reached of those that answer for these components. Another may be on a node that is lost.
+pub async fn dial_any(
+    host: &Arc<Connection>,
+    tenant: &Tenant,
+    components: &[&str],
+    port: u16,
+) -> Result<impl AsyncRead + AsyncWrite + Unpin + Send + use<>> {
+    let pods =
+        execute(std::slice::from_ref(host), BRIEFLY, |seen| tenant.answering(seen, components)).await?;
+    ensure!(!pods.is_empty(), "the control plane has no pod");
+    let attempts: Vec<_> = pods.iter().map(|pod| Box::pin(dial(host, pod, port))).collect();
+    Ok(futures::future::select_ok(attempts).await?.0)
+}
+
 /// The body of a successful answer from the other end of `stream`. Of a list it asks for the metadata alone.
 pub async fn fetch(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
@@ -49,22 +65,22 @@ pub async fn fetch(
     Ok(response.into_body().collect().await?.to_bytes())
 }
 
-/// Asks a tenant's API server, in the host's pod `control_plane`, which pods it has.
-pub async fn census(host: &Connection, control_plane: &Key, pki: &Pki) -> Result<Census> {
+/// Asks a tenant's API server which pods it has.
+pub async fn census(host: &Arc<Connection>, tenant: &Tenant, pki: &Pki) -> Result<Census> {
     let (config, name) = pki.client()?;
-    let stream = dial(host, control_plane, API_PORT).await?;
+    let stream = dial_any(host, tenant, &[CONTROL_PLANE], API_PORT).await?;
     let stream = TlsConnector::from(Arc::new(config)).connect(name, stream).await?;
     let list = serde_json::from_slice(&fetch(stream, "/api/v1/pods").await?)?;
     Census::read(&list).context("its answer is not a list of its pods")
 }
 
 /// Each connection is forwarded afresh, so this outlasts the pod's restarts.
-pub async fn relay(cluster: Arc<Connection>, pod: Key, port: u16, listener: TcpListener) {
+pub async fn relay(cluster: Arc<Connection>, tenant: Tenant, listener: TcpListener) {
     loop {
         let (mut caller, _) = server::accept(&listener, Duration::from_secs(1)).await;
-        let (cluster, pod, _) = (cluster.clone(), pod.clone(), caller.set_nodelay(true));
+        let (cluster, tenant, _) = (cluster.clone(), tenant.clone(), caller.set_nodelay(true));
         tokio::spawn(async move {
-            match dial(&cluster, &pod, port).await {
+            match dial_any(&cluster, &tenant, &[DOOR, CONTROL_PLANE], API_PORT).await {
                 Ok(mut stream) => drop(tokio::io::copy_bidirectional(&mut caller, &mut stream).await),
                 Err(error) => tracing::warn!("{:?}", format!("{error:#}")),
             }

@@ -7,6 +7,7 @@ use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 use holdfast_core::model::stored_text;
 use holdfast_core::ops::peering::named_kubeconfig;
+use rcgen::ExtendedKeyUsagePurpose::{ClientAuth, ServerAuth};
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer,
     KeyPair, KeyUsagePurpose,
@@ -83,18 +84,18 @@ impl Authority {
     fn sign(
         &self,
         mut parameters: CertificateParams,
-        purpose: ExtendedKeyUsagePurpose,
+        purposes: &[ExtendedKeyUsagePurpose],
     ) -> Result<[String; 2]> {
         let key = new_key()?;
         (parameters.extended_key_usages, parameters.use_authority_key_identifier_extension) =
-            (vec![purpose], true);
+            (purposes.to_vec(), true);
         Ok([parameters.signed_by(&key, &self.issuer)?.pem(), key.serialize_pem()])
     }
 
     fn admin(&self, name: &str, now: Duration, life: Duration) -> Result<[String; 2]> {
         let mut parameters = parameters(name, Vec::new(), now, life)?;
         parameters.distinguished_name.push(DnType::OrganizationName, "system:masters");
-        self.sign(parameters, ExtendedKeyUsagePurpose::ClientAuth)
+        self.sign(parameters, &[ClientAuth])
     }
 }
 
@@ -104,6 +105,8 @@ pub struct Pki {
     clients: Option<Authority>,
     /// For the API server's word to aggregated APIs, which no user's certificate may pass for.
     proxy: Authority,
+    /// For the members of its etcd, whom no certificate that a tenant can have signed may pass for.
+    etcd: Authority,
     accounts: KeyPair,
     now: Duration,
 }
@@ -116,7 +119,14 @@ impl Pki {
         let clients = stored_text(secret, "client-ca.key")
             .map(|_| Authority::open(secret, CLIENTS, now))
             .transpose()?;
-        Ok(Self { cluster, clients, proxy, accounts: key_in(secret, "accounts.key")?, now })
+        Ok(Self {
+            cluster,
+            clients,
+            proxy,
+            etcd: Authority::open(secret, "etcd-ca", now)?,
+            accounts: key_in(secret, "accounts.key")?,
+            now,
+        })
     }
 
     /// The patch of the Secret that voids every client certificate, once the control plane has started anew.
@@ -154,6 +164,7 @@ impl Pki {
             .chain(self.proxy.stored("proxy-ca"))
             .chain([accounts])
             .chain(clients)
+            .chain(self.etcd.stored("etcd-ca"))
             .collect()
     }
 
@@ -167,13 +178,22 @@ impl Pki {
     }
 
     /// What the control plane reads. A certificate and its key share a file, so that they change together.
-    pub fn files(&self, mut hosts: Vec<String>, life: Duration) -> Result<Vec<(String, String)>> {
+    pub fn files(
+        &self,
+        mut hosts: Vec<String>,
+        peer_hosts: Vec<String>,
+        life: Duration,
+    ) -> Result<Vec<(String, String)>> {
         hosts.push(SERVER_NAME.into());
-        let server = self.cluster.sign(
-            parameters("kube-apiserver", hosts, self.now, life)?,
-            ExtendedKeyUsagePurpose::ServerAuth,
-        )?;
-        let passing = [("accounts.pub", self.accounts.public_key_pem()), ("server.pem", server.concat())];
+        let server =
+            self.cluster.sign(parameters("kube-apiserver", hosts, self.now, life)?, &[ServerAuth])?;
+        let peer =
+            self.etcd.sign(parameters("etcd", peer_hosts, self.now, life)?, &[ServerAuth, ClientAuth])?;
+        let passing = [
+            ("peer.pem", peer.concat()),
+            ("accounts.pub", self.accounts.public_key_pem()),
+            ("server.pem", server.concat()),
+        ];
         let passing = passing.map(|(name, text)| (name.into(), text));
         Ok(self.lasting().into_iter().chain(passing).collect())
     }
@@ -181,10 +201,9 @@ impl Pki {
     /// What the control plane's own clients read, and their authority. These last as long as their pod: they never leave it, and a
     /// client ends all its connections when its certificate changes.
     pub fn client_files(&self) -> Result<Vec<(String, String)>> {
-        let proxy = self.proxy.sign(
-            parameters("front-proxy", Vec::new(), self.now, AUTHORITY_LIFE)?,
-            ExtendedKeyUsagePurpose::ClientAuth,
-        )?;
+        let proxy = self
+            .proxy
+            .sign(parameters("front-proxy", Vec::new(), self.now, AUTHORITY_LIFE)?, &[ClientAuth])?;
         let client = self.clients().admin("system:control-plane", self.now, AUTHORITY_LIFE)?;
         let cluster = json!({"server": format!("https://127.0.0.1:{}", holdfast_core::naming::tenants::API_PORT), "certificate-authority": "ca.crt"});
         let user = json!({"client-certificate": "client.pem", "client-key": "client.pem"});

@@ -97,19 +97,56 @@ pub fn move_on(file: &mut File, used: u64, now: Timestamp) -> Result<()> {
     Ok(file.write_all(&hasher.finalize())?)
 }
 
-/// The other end of [`upload`]. Only a port-forward can reach it.
-pub async fn receive(dir: &Path, now: Timestamp) -> Result<()> {
-    let _ = std::fs::remove_dir_all(dir.join(RESTORED));
-    let (mut stream, _) = tokio::net::TcpListener::bind(("127.0.0.1", ETCD_PORT)).await?.accept().await?;
-    let (length, mut file) = (stream.read_u64().await?, tokio::fs::File::create(dir.join(RECEIVED)).await?);
-    ensure!(
-        tokio::io::copy(&mut (&mut stream).take(length), &mut file).await? == length,
-        "the snapshot was cut short"
-    );
-    file.flush().await?;
+/// The other end of [`upload`].
+pub async fn take(mut stream: impl AsyncRead + AsyncWrite + Unpin, file: &mut File) -> Result<()> {
+    let (mut left, mut chunk) = (timeout(SILENCE, stream.read_u64()).await??, vec![0; 64 << 10]);
+    while left > 0 {
+        let length = timeout(SILENCE, (&mut stream).take(left).read(&mut chunk)).await??;
+        ensure!(length > 0, "the snapshot was cut short");
+        file.write_all(&chunk[..length])?;
+        left -= length as u64;
+    }
     stream.write_u8(0).await?;
     // The pod's network goes on, but the sender must have its answer before this ends.
     let _ = timeout(SILENCE / 10, stream.read_u8()).await;
+    Ok(())
+}
+
+/// Only a port-forward can reach it.
+async fn caller() -> Result<tokio::net::TcpStream> {
+    Ok(tokio::net::TcpListener::bind(("127.0.0.1", ETCD_PORT)).await?.accept().await?.0)
+}
+
+/// Sends one snapshot of a claim's.
+pub async fn offer(dir: &Path, name: &str) -> Result<()> {
+    let path = dir.join(name.trim_start_matches('/'));
+    let Some(file) = File::open(&path).ok().filter(|_| path.is_file()) else {
+        let folder = if path.is_dir() { &path } else { path.parent().unwrap_or(dir) };
+        let names = std::fs::read_dir(folder)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.file_name().to_string_lossy().into());
+        anyhow::bail!("the claim has no file {name:?}; {}", choice(names.collect()));
+    };
+    upload(caller().await?, file).await
+}
+
+/// Names the latest snapshots of a folder.
+pub fn choice(mut names: Vec<String>) -> String {
+    names.retain(|name| name.ends_with(".db"));
+    names.sort_by_key(|name| std::cmp::Reverse(name.rsplit('.').nth(1).map(String::from)));
+    names.truncate(10);
+    if names.is_empty() {
+        "there is no snapshot there".into()
+    } else {
+        format!("the latest there are {}", names.join(", "))
+    }
+}
+
+pub async fn receive(dir: &Path, now: Timestamp) -> Result<()> {
+    let _ = std::fs::remove_dir_all(dir.join(RESTORED));
+    take(caller().await?, &mut File::create(dir.join(RECEIVED))?).await?;
     // The live data may be lost or damaged, which is why one restores.
     let live = File::open(dir.join("etcd/member/snap/db")).ok();
     let used = live.and_then(|live| Database::open(&live).and_then(|live| live.revision()).ok());
@@ -118,15 +155,21 @@ pub async fn receive(dir: &Path, now: Timestamp) -> Result<()> {
         .map_err(|error| anyhow!("cannot bump the snapshot's revision: {error:#}"))
 }
 
-/// Puts the restored data in place. What was there stays as `previous` until the next restore.
-pub fn swap(dir: &Path) -> Result<()> {
+/// The live data stays as `previous` until the next restore.
+pub(super) fn set_aside(dir: &Path) -> Result<()> {
     let (live, previous) = (dir.join("etcd"), dir.join("previous"));
-    ensure!(dir.join(RESTORED).is_dir(), "nothing was restored");
     if live.exists() {
         let _ = std::fs::remove_dir_all(&previous);
         std::fs::rename(&live, previous)?;
     }
-    std::fs::rename(dir.join(RESTORED), live)?;
+    Ok(())
+}
+
+/// Puts the restored data in place.
+pub fn swap(dir: &Path) -> Result<()> {
+    ensure!(dir.join(RESTORED).is_dir(), "nothing was restored");
+    set_aside(dir)?;
+    std::fs::rename(dir.join(RESTORED), dir.join("etcd"))?;
     std::fs::remove_file(dir.join(RECEIVED))?;
     Ok(File::open(dir)?.sync_all()?)
 }

@@ -10,8 +10,9 @@ use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 use holdfast_core::Config;
 use holdfast_core::api::{Kind, Side, Timestamp};
-use holdfast_core::naming::tenants::FILES;
+use holdfast_core::naming::tenants::{FILES, REPLICAS};
 use holdfast_core::ops::plan::{Go, Seen};
+use holdfast_core::ops::tenant::membership::peer_host;
 use holdfast_core::ops::tenant::{Tenant, withdraw_trust};
 use serde_json::{Value, json};
 
@@ -32,7 +33,7 @@ pub struct Steward {
 }
 
 /// Nothing that goes wrong here is a reason to stop, and the host's API server may be away.
-async fn insist<T, F: Future<Output = Result<T>>>(what: &str, step: impl Fn() -> F) -> T {
+pub(super) async fn insist<T, F: Future<Output = Result<T>>>(what: &str, step: impl Fn() -> F) -> T {
     let mut failures = 0u32;
     loop {
         match step().await {
@@ -43,7 +44,7 @@ async fn insist<T, F: Future<Output = Result<T>>>(what: &str, step: impl Fn() ->
             Err(_) => {}
         }
         failures = failures.saturating_add(1);
-        tokio::time::sleep(Duration::from_millis(250) * failures.min(120)).await;
+        tokio::time::sleep(Duration::from_millis(250) * failures.min(20)).await;
     }
 }
 
@@ -80,9 +81,14 @@ impl Steward {
             self.pod_ip.to_string(),
             address.to_string(),
         ];
+        let peers = (0..REPLICAS).map(|replica| peer_host(&tenant.key(&format!("-{replica}")).name));
         let (dir, draft) = (Path::new(FILES), Path::new(FILES).join("draft"));
         let missing = pki.client_files()?.into_iter().filter(|(name, _)| !dir.join(name).exists());
-        for (name, text) in pki.files([names, own].concat(), self.life)?.into_iter().chain(missing) {
+        for (name, text) in pki
+            .files([names, own].concat(), peers.chain([self.pod_ip.to_string()]).collect(), self.life)?
+            .into_iter()
+            .chain(missing)
+        {
             std::fs::write(&draft, text)
                 .and_then(|()| std::fs::rename(&draft, dir.join(&name)))
                 .with_context(|| format!("cannot write {name}"))?;
@@ -90,18 +96,27 @@ impl Steward {
         Ok(())
     }
 
-    /// What must hold before the agent makes anything on the host.
-    pub async fn settle(&self, config: &mut Config, webhook_port: u16) {
-        let announce = || self.execute(|seen| self.tenant.announce(seen, &config.home_id));
-        config.network.dns = Some(insist("announce the tenant", announce).await);
-        // The tenant's own webhooks may refuse this, and their pods may need the agent first.
-        let _ = self.execute(|seen| self.tenant.furnish(seen, webhook_port)).await;
+    /// Before the agent looks at its Node, which in a clone is still the original's. The tenant's own webhooks may refuse this for now.
+    pub async fn disown(&self) {
+        if let Err(error) = self.execute(|seen| self.tenant.disown(seen)).await {
+            tracing::warn!("cannot part the clone from its original: {:?}", format!("{error:#}"));
+        }
     }
 
-    pub async fn keep_up(self, webhook_port: u16) {
+    /// What must hold before the agent makes anything on the host.
+    pub async fn settle(&self, config: &mut Config, webhook_port: u16) {
+        let announce = || self.execute(|seen| self.tenant.announce(seen, config));
+        let dns = insist("announce the tenant", announce).await;
+        config.network.dns = Some(dns);
+        // The tenant's own webhooks may refuse this, and their pods may need the agent first.
+        let _ = self.execute(|seen| self.tenant.furnish(seen, config, webhook_port)).await;
+    }
+
+    pub async fn keep_up(self, config: Config, webhook_port: u16) {
         let furnish = async {
             // Each try may cost the tenant its own Service for some seconds.
-            while let Err(error) = self.execute(|seen| self.tenant.furnish(seen, webhook_port)).await {
+            while let Err(error) = self.execute(|seen| self.tenant.furnish(seen, &config, webhook_port)).await
+            {
                 tracing::warn!("cannot set the tenant up: {:?}", format!("{error:#}"));
                 tokio::time::sleep(Duration::from_secs(120)).await;
             }
@@ -117,6 +132,7 @@ impl Steward {
                 tracing::info!("renewed the control plane's certificates");
             }
         };
-        tokio::join!(furnish, insist("withdraw earlier authorities", withdraw), renew);
+        let clone = insist("finish the clone", || self.execute(|seen| self.tenant.finish_clone(seen)));
+        tokio::join!(furnish, clone, insist("withdraw earlier authorities", withdraw), renew);
     }
 }

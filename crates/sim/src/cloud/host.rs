@@ -1,5 +1,7 @@
 //! One model machine: the production guest, over a model disk, kubelet and runtime.
 
+use std::collections::BTreeSet;
+
 use holdfast_core::api::{Instant, Json};
 use holdfast_core::guest::protocol::{Order, Rejection, Report};
 use holdfast_core::guest::volumes::{Entry, Files, Step, Tree, VOLUMES};
@@ -30,6 +32,8 @@ pub struct Host {
     boots: u32,
     pub container: Container,
     pub starts: u32,
+    /// Those of the disks that have been attached to it.
+    pub devices: BTreeSet<String>,
     /// The guest dies after this many more steps.
     pub steps_left: Option<usize>,
     /// Whether its container outlasts every signal.
@@ -69,6 +73,10 @@ impl Host {
             if let Entry::File(file) = entry { Some((path.into(), file.clone())) } else { None }
         });
         Some(files.collect())
+    }
+
+    fn has(&self, volume: &str) -> bool {
+        self.tree.disks.contains(volume) || self.files(volume).is_some()
     }
 
     pub fn crash(&mut self) {
@@ -118,7 +126,7 @@ impl Host {
                 }
                 self.steps_left = self.steps_left.map(|left| left - 1);
                 self.carry_out(step);
-                if self.runs() && mounted(&written(&self.tree)).any(|volume| self.files(volume).is_none()) {
+                if self.runs() && mounted(&written(&self.tree)).any(|volume| !self.has(volume)) {
                     self.broken = Some((Promise::NoUnwarrantedDelete, "a running pod has lost its files"));
                 }
             }
@@ -141,7 +149,7 @@ impl Host {
 
     fn carry_out(&mut self, step: Step) {
         let has_restarted = self.said.sequence >> 32 > 1;
-        let Tree { entries, mounts } = &mut self.tree;
+        let Tree { entries, mounts, disks } = &mut self.tree;
         let within =
             |path: &str, folder: &str| path.strip_prefix(folder).is_some_and(|rest| rest.starts_with('/'));
         match step {
@@ -149,6 +157,10 @@ impl Host {
             Step::Write(_, file)
                 if self.skips == Some(Skip::Seal)
                     && String::from_utf8_lossy(&file.content).contains(SEAL) => {}
+            Step::MountDisk(name, mount) => {
+                disks.extend(self.devices.contains(&mount.device).then_some(name))
+            }
+            Step::UnmountDisk(name) => drop(disks.remove(&name)),
             Step::Save(ledger) => self.ledger = Some(ledger),
             Step::MakeFolder(path) => {
                 let folders = path.match_indices('/').map(|(at, _)| &path[..at]).chain([&*path]);
@@ -168,8 +180,7 @@ impl Host {
 
     fn kubelet(&mut self) {
         let manifest = written(&self.tree);
-        let (spec, is_whole) =
-            (&manifest["spec"], mounted(&manifest).all(|volume| self.files(volume).is_some()));
+        let (spec, is_whole) = (&manifest["spec"], mounted(&manifest).all(|volume| self.has(volume)));
         let has_expired = spec["activeDeadlineSeconds"] == 1;
         self.container = match self.container {
             same if self.confused > 0 || manifest.is_null() => same,

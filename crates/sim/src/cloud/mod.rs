@@ -3,6 +3,7 @@
 //! Each claimed machine is also shown as a pod on the stage's remote, which no core reads, so that the checkers of
 //! twins judge machines too.
 
+pub mod disks;
 pub mod host;
 
 use std::collections::BTreeMap;
@@ -70,6 +71,9 @@ impl Instance {
 #[derive(Clone, Default, Hash)]
 pub struct Cloud {
     pub instances: BTreeMap<Arc<str>, Instance>,
+    pub disks: BTreeMap<Key, disks::Stored>,
+    /// The name of each that has ever been made.
+    pub disks_made: Vec<Arc<str>>,
     pub lag: Duration,
     /// Whether the cheapest type has run out, and whether the driver's API is down.
     pub is_short: bool,

@@ -1,8 +1,8 @@
 //! What befalls machines, and what their operator does about it.
 
-use holdfast_core::api::{Key, Kind, marks};
+use holdfast_core::api::{Key, Kind, Side, marks};
 use holdfast_core::guest::written;
-use holdfast_core::model::fleet::{Launch, State, Summary, condemn};
+use holdfast_core::model::fleet::{Launch, Notice, State, Summary, condemn};
 use strum::{IntoStaticStr, VariantNames};
 
 use crate::cloud::SETTLE;
@@ -19,6 +19,8 @@ pub enum Mishap {
     Finish(u8),
     /// The provider takes its spot capacity back.
     Interrupt,
+    /// It says that it will, this many seconds from now.
+    Notice(u32),
     PowerOff,
     Reboot,
     /// The guest dies after this many more steps, or with none at once.
@@ -40,6 +42,7 @@ impl Mishap {
     /// On the latest machine of the pod `name` or, if it has none, on a warm one.
     pub fn perform(self, stage: &mut Stage, name: &Key) {
         let (now, pod) = (stage.now, stage.home.get(Kind::Pod, name).cloned().unwrap_or_default());
+        let date = stage.time(Side::Home);
         let live = || {
             stage.cloud.instances.values().filter(|it| it.is_billed() && it.machine.tag(marks::NODE) == NODE)
         };
@@ -75,6 +78,10 @@ impl Mishap {
                     it.host.container = Container::Ended(code);
                 }
                 Self::Interrupt => (it.machine.state, it.machine.interrupted) = (State::Terminating, true),
+                Self::Notice(seconds) => {
+                    it.machine.notice =
+                        Some(Notice { is_spot: seconds <= 120, at: date.0 + i64::from(seconds) * 1000 })
+                }
                 Self::PowerOff => it.machine.state = State::Stopped,
                 Self::Reboot => it.host.reboot(),
                 Self::CrashGuest(None) => it.host.crash(),

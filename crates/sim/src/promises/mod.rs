@@ -254,6 +254,7 @@ impl Truth {
         let on_word = twin["metadata"]["annotations"][marks::VERDICT] == "delete";
         let gone = pod.was_surely_gone || pod.was_quarantined || (on_word && pod.missing_since.is_some());
         let warranted = gone
+            || twin["spec"]["doomed"] == true
             || pod.was_terminating
             || pod.was_final
             || ((!pod.run_once || ((facts.gated || pod.amnesia) && config.machines.is_some()))

@@ -10,7 +10,7 @@ use serde_json::{Value, from_value, json};
 
 use super::Stage;
 use crate::cloud::host::{Container, Host};
-use crate::cloud::{Instance, TYPES};
+use crate::cloud::{Instance, TYPES, disks};
 use crate::promises::Promise;
 use crate::server::{Call, Op};
 
@@ -70,7 +70,7 @@ fn as_twin(instance: &Instance) -> Option<(Key, Value)> {
     let annotations = json!({marks::VERDICT: instance.was_condemned.then_some("delete")});
     let metadata = json!({"uid": machine.id, "labels": labels, "annotations": annotations, "deletionTimestamp": deleted});
     let unheard = instance.silent && pod_of(&machine.tags).is_none();
-    let spec = json!({"unheard": unheard, "schedulingGates": (ledger["allowed"] != true).then_some([marks::GATE]), "marks": [deleted, annotations]});
+    let spec = json!({"unheard": unheard, "schedulingGates": (ledger["allowed"] != true).then_some([marks::GATE]), "marks": [deleted, annotations], "doomed": machine.notice.is_some()});
     Some((
         Key::global(machine.id.clone()),
         json!({"metadata": metadata, "spec": spec, "status": {"phase": phase}}),
@@ -113,6 +113,7 @@ pub fn serve(stage: &mut Stage, seat: usize, Call { side, kind, key, op }: &Call
         }
         _ if stage.cloud.is_down => Err(unknown()),
         (Kind::Namespace, _) => Ok(json!({"items": [{"metadata": {"uid": "cloud"}}]})),
+        (Kind::Disk, _) => disks::serve(stage, key, op),
         (Kind::MachineType, _) => {
             let kind = |name: &str| Type {
                 name: name.into(),
@@ -155,8 +156,13 @@ pub(crate) fn launch(stage: &mut Stage, launch: Launch) -> Result<Machine, Failu
     let (id, addresses): (Arc<str>, _) =
         (format!("m{number}").into(), Some([0, 1].map(|own| (2 * number + own).into())));
     let (kind, tags) = (launch.shape.kind.clone(), launch.tags.clone());
-    let machine =
-        Machine { id: id.clone(), state: State::Pending, kind, addresses, interrupted: false, tags };
+    let machine = Machine {
+        kind,
+        addresses,
+        tags,
+        subnet: launch.shape.subnet.clone(),
+        ..Machine::new(&id, State::Pending)
+    };
     let (history, host, hidden): (_, Host, _) = Default::default();
 
     let instance = Instance {

@@ -25,6 +25,7 @@ mod seeded;
 mod snapshots;
 mod storage;
 mod stuck;
+mod tenants;
 
 /// The system's allocator would take a fifth of the time.
 #[global_allocator]

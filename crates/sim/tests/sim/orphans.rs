@@ -25,7 +25,7 @@ fn restored(is_tenant: bool) -> Stage {
     let mut stage = Stage::new(|config| {
         if is_tenant {
             config.layout = Layout::Single(NAMESPACE.into());
-            tenant::configure(config);
+            tenant::configure(config, Default::default());
         }
     });
     run_agent(&mut stage, 2000);
@@ -121,7 +121,7 @@ fn an_agent_that_lives_through_a_bumped_restore_holds_even_a_namesakes_twin() {
 fn a_twin_is_labelled_while_a_policy_of_its_tenant_limits_its_egress() {
     let mut stage = Stage::new(|config| {
         (config.layout, config.isolated) = (Layout::Single(NAMESPACE.into()), true);
-        tenant::configure(config);
+        tenant::configure(config, Default::default());
     });
     let labelled = |stage: &Stage| twins(stage).iter().map(|twin| twin.own_egress).collect::<Vec<_>>();
     Act::CreatePod("a", PLAIN).perform(&mut stage);

@@ -29,6 +29,7 @@ fn order(calm: &Calm, rotate: bool, revoke_now: bool) -> Order {
     let definition = json!({"metadata": {"name": "offloadpolicies.holdfast.dev"}});
     let (namespace, values, server, credential, dry_run, credential_only, has_file) = Default::default();
     Order {
+        fleet: None,
         config: config(),
         sides: [true, true],
         rotate,

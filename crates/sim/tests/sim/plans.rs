@@ -29,7 +29,7 @@ pub fn calm() -> Calm {
 }
 
 /// Gives `check` each world in which the plan has been killed once and then finished, and the one with no kill.
-fn under_kills(
+pub fn under_kills(
     world: fn() -> Calm,
     plan: impl Fn(&Seen) -> Go,
     meanwhile: fn(&mut Calm),
@@ -49,12 +49,12 @@ fn under_kills(
     (1..).find(is_whole).unwrap() - 1
 }
 
-fn hosted(name: &str) -> Key {
+pub fn hosted(name: &str) -> Key {
     Key::new("team", name)
 }
 
 /// Tenant `a` with three twins and their data, beside a tenant `b` and a stranger's twin under the name `a`.
-fn host() -> Calm {
+pub fn host() -> Calm {
     let mut calm = calm();
     calm.create(Side::Remote, Kind::Namespace, &Key::global("team"), json!({})).unwrap();
     let mut create = |kind, name: &str, metadata: Value, spec: Value| {
@@ -99,17 +99,17 @@ fn names(calm: &Calm, kind: Kind) -> Vec<&str> {
     calm.remote.all(kind).map(|(key, _)| &*key.name).collect()
 }
 
-fn tenant() -> Tenant {
+pub fn tenant() -> Tenant {
     Tenant { name: "a".into(), namespace: "team".into() }
 }
 
-fn run(calm: &mut Calm, plan: impl Fn(&Seen) -> Go) -> Result<(), String> {
+pub fn run(calm: &mut Calm, plan: impl Fn(&Seen) -> Go) -> Result<(), String> {
     calm.execute(plan, usize::MAX, controller).unwrap()
 }
 
 fn stopping() -> Calm {
     let mut calm = host();
-    run(&mut calm, |seen| tenant().scale(seen, 0)).unwrap();
+    run(&mut calm, |seen| tenant().scale(seen, false)).unwrap();
     calm
 }
 
@@ -191,8 +191,8 @@ fn a_delete_spares_a_tenant_that_is_installed_again() {
 #[test]
 fn a_snapshot_goes_only_to_the_pod_that_its_own_run_has_made() {
     let mut calm = stopping();
-    calm.execute(|seen: &Seen| tenant().prepare_restore(seen, Timestamp(0)), 1, controller);
-    let second = run(&mut calm, |seen| tenant().prepare_restore(seen, Timestamp(1)));
+    calm.execute(|seen: &Seen| tenant().prepare_restore(seen, Timestamp(0), false), 1, controller);
+    let second = run(&mut calm, |seen| tenant().prepare_restore(seen, Timestamp(1), false));
     assert!(second.unwrap_err().contains("is not this command's"));
 }
 
@@ -210,10 +210,10 @@ fn a_restoring_pod_never_runs_beside_the_control_plane() {
     };
     under_kills(
         stopping,
-        |seen| tenant().prepare_restore(seen, Timestamp(0)),
+        |seen| tenant().prepare_restore(seen, Timestamp(0), false),
         meanwhile,
         |calm| {
-            let resumed = run(calm, |seen| tenant().scale(seen, 1));
+            let resumed = run(calm, |seen| tenant().scale(seen, true));
             assert!(resumed.unwrap_err().starts_with("a restore of this tenant has begun"));
             assert!(names(calm, Kind::Pod).contains(&"web"));
         },
@@ -237,9 +237,12 @@ fn a_tenants_own_service_gets_its_address_even_if_the_api_server_comes_between()
     };
     for fatal in 1..=4 {
         let mut calm = world();
-        assert_eq!(calm.execute(|seen: &Seen| tenant().furnish(seen, 1), fatal, api_server), None);
+        assert_eq!(
+            calm.execute(|seen: &Seen| tenant().furnish(seen, &Config::new("a", "h1"), 1), fatal, api_server),
+            None
+        );
         api_server(&mut calm);
-        run(&mut calm, |seen| tenant().furnish(seen, 1)).unwrap();
+        run(&mut calm, |seen| tenant().furnish(seen, &Config::new("a", "h1"), 1)).unwrap();
         assert_eq!(calm.home.get(Kind::Service, &home_endpoints()).unwrap()["spec"]["clusterIP"], "10.0.0.9");
     }
 }

@@ -56,7 +56,7 @@ pub fn offering(world: &OnCluster, name: &Arc<str>) -> Option<PoolOffering> {
         let nodes = pool.open();
         let (mut capacity, mut free) = left_on(world, &nodes);
         // An autoscaler adds a node only for a twin that waits, so an empty pool offers the room of one.
-        if pool.shape.is_none() {
+        if pool.shape.is_none() && !world.config.from_host.nodes {
             let known = world.node.pools.last_known(&Key::global(name.clone()));
             free.raise_to(&Resources::read(known.map_or(&Value::Null, |node| &node.shape.size)));
             capacity.raise_to(&free);

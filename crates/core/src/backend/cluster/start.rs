@@ -120,7 +120,7 @@ fn surroundings<'a>(
 /// What a twin requires of the remote's nodes, and what it prefers.
 fn node_terms(world: &OnCluster, pod: &HomePod) -> Flow<(Vec<Value>, Vec<Value>)> {
     let (config, spec) = (world.config, pod.spec.unpack());
-    if config.tenant || (pod.pool.is_none() && spec["affinity"]["nodeAffinity"][REQUIRED].is_null()) {
+    if pod.pool.is_none() && (config.tenant || spec["affinity"]["nodeAffinity"][REQUIRED].is_null()) {
         return Ok(Default::default());
     }
     let parent = &world.node.get()?.ok_or(Halt::Wait)?.whole;

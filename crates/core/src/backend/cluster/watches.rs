@@ -5,12 +5,10 @@ use crate::config::Config;
 use crate::engine::Watcher;
 use crate::model::{Carrier, Reflection};
 use crate::naming::{DNS_SERVICE, home_endpoints};
+use crate::supply::storage;
 
 pub fn at_home(config: &Config, home: Watcher) -> Watcher {
-    let mut home = home
-        .watching(Kind::Claim, "", Query::default(), Start::List)
-        .watching_for(&config.node, Kind::Volume, "", Query::default().label(marks::NODE, &config.node))
-        .watching(Kind::StorageClass, "", Query::default(), Start::List);
+    let mut home = storage::watch(config, home);
     if config.snapshots {
         home = home.watching_for(&config.node, Kind::SnapshotContent, "", Query::default());
     }
@@ -40,6 +38,8 @@ pub fn on_remote(config: &Config) -> Watcher {
     }
     if !config.is_single() {
         remote = remote.watching(Kind::Namespace, "", all().metadata(), Start::List);
+    }
+    if config.sees_nodes() {
         remote = remote.watching(Kind::Node, "", all(), Start::List);
     }
     for kind in [Kind::Secret, Kind::ConfigMap, Kind::Claim].into_iter().chain(Reflection::all(config)) {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::files::{Makings, Sources};
-use super::{manifest, policies};
+use super::{manifest, mounts, policies};
 use crate::api::{Json, Key, Kind, Phase, Query, Request, Side, Timestamp, fingerprint, short_hash};
 use crate::engine::{Flow, Halt, Turn};
 use crate::guest::protocol::{MANIFEST, Order, REGISTRIES, Report, Stamp, pod_of};
@@ -38,6 +38,10 @@ pub fn decide(world: &OnFleet, turn: &mut Turn, key: &Key) -> Flow<Supply> {
     if !has_started && let Some(policy) = policies::restricting(world, pod)? {
         *turn.memo() = None;
         return Ok(Supply::Blocked(policies::refusal(&policy)));
+    }
+    if !has_started && let Some(why) = mounts::obstacle(world, pod)? {
+        *turn.memo() = None;
+        return Ok(Supply::Blocked(why));
     }
     let is_open = |report: &Report| {
         report.stop.is_none() && !report.status.as_ref().is_some_and(|s| Phase::read(s).is_final())

@@ -6,14 +6,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Machines, care, policies, pool, twin};
+use super::{Machines, care, mounts, policies, pool, twin};
 use crate::api::{
     Attempt, Cause, Json, Key, Kind, Meta, Query, Record, Recorded, Request, Side, fingerprint, marks,
 };
 use crate::config::Readiness;
 use crate::engine::{Flow, Halt, Note, Turn, patiently};
+use crate::guest::events;
 use crate::guest::protocol::Order;
-use crate::model::fleet::{Entry, Launch, OnFleet, catalogue, plan};
+use crate::model::fleet::{Entry, Launch, OnFleet, Room, catalogue, plan};
 use crate::model::{Class, Supply, Twin, fleet};
 use crate::pod::{Contact, Life, SETTLING, Status, TwinBackend};
 use crate::proof::{Proof, Survey};
@@ -133,9 +134,14 @@ impl TwinBackend for Machines {
             None if is_blind => status.derive_ready(),
             None => status.mirror(twin, record, world.config),
         }
+        let is_warned = entry.machine.notice.is_some();
+        let (reason, message) = twin::loss(entry);
+        status.warn_of_disruption(is_warned.then_some((reason, &*message)), &twin::NOTICES);
         let Some(report) = &entry.report else { return };
         let policy = policies::restricting(world, life.pod).ok();
-        match (&policy, world.fleet.deliveries.get(&life.pod.meta.key)) {
+        let supplies =
+            [&world.fleet.deliveries, &world.fleet.mounts].map(|table| table.get(&life.pod.meta.key));
+        match (&policy, supplies.into_iter().flatten().find(|supply| **supply != Supply::Ready)) {
             (Some(policy), _) if report.started => {
                 let message = policy.as_ref().filter(|_| twin.is_viable()).map(unenforced);
                 status.caveat(marks::POLICY_ENFORCED, message.as_deref().map(|why| ("NotEnforced", why)));
@@ -146,9 +152,16 @@ impl TwinBackend for Machines {
         }
     }
 
-    /// Says what a machine leaves undone. Every other edit is in the next delivery.
-    fn follow_edits(&self, life: &mut Life, status: &Status, _: &Twin) -> Flow {
+    /// Stops a pod whose machine is to go, and says what its kubelet has said or leaves undone. Every other edit is in the next delivery.
+    fn follow_edits(&self, life: &mut Life, status: &Status, twin: &Twin) -> Flow {
         let pod = life.pod;
+        if let Some((proof, grace)) = Proof::doomed(&self.on(&life.world), life.turn, pod, twin) {
+            life.delete(twin, &proof, Some(grace))?;
+        }
+        let report = self.fleet.get(&twin.meta.uid).and_then(|entry| entry.report.as_deref());
+        for (reason, message) in report.into_iter().flat_map(|report| events::vetted(&report.events)) {
+            life.turn.tell(life.warning(reason, message));
+        }
         if let Ok(Some(policy)) = policies::restricting(&self.on(&life.world), pod)
             && pod.started
         {
@@ -163,8 +176,8 @@ impl TwinBackend for Machines {
         Ok(())
     }
 
-    fn loss(&self, uid: &str) -> Option<String> {
-        self.fleet.get(uid).map(|entry| twin::loss(entry).1)
+    fn loss(&self, uid: &str) -> Option<(&'static str, String)> {
+        self.fleet.get(uid).map(twin::loss)
     }
 
     fn contact(&self, twin: &Twin) -> Option<Contact> {
@@ -200,13 +213,32 @@ fn attempt(world: &OnFleet, life: &mut Life, record: &Record) -> Flow {
         return life.wait("NotOffloaded", policies::refusal(&policy));
     }
     life.turn.keep_setbacks();
-    let candidates = catalogue::candidates(world.settings, &suiting, &pod.meta.uid);
+    let mut candidates = catalogue::candidates(world.settings, &suiting, &pod.meta.uid);
+    let volumes = mounts::volumes(world, pod)?.unwrap_or_default();
+    let subnet = mounts::subnet(&volumes);
+    candidates.retain(|shape| subnet.is_none_or(|subnet| shape.subnet == subnet));
+    if let Some(subnet) = subnet.filter(|_| candidates.is_empty()) {
+        return life.wait(
+            "NotOffloaded",
+            format!("its disks are in {subnet}, where the agent launches no machine any more"),
+        );
+    }
+    // The guest of an earlier release mounts no disk.
+    let takes_disks = |entry: &Entry| {
+        volumes.is_empty()
+            || (entry.report.as_ref().is_none_or(|report| report.disks.is_some())
+                && subnet.is_none_or(|subnet| entry.machine.subnet == subnet))
+    };
     let token = Launch::token(&pod.meta.uid, record.attempts);
     // Whoever can edit the pod can edit its record, so an attempt counts only if it could be chosen now.
     let is_condemned =
         |id: &str| world.node.last_known().is_some_and(|node| fleet::condemns(&node.whole, id));
     let is_free = |entry: &&Entry| {
-        entry.is_warm() && !entry.silent && entry.machine.is_among(&candidates) && !is_condemned(entry.id())
+        entry.is_warm()
+            && !entry.silent
+            && entry.machine.is_among(&candidates)
+            && !is_condemned(entry.id())
+            && takes_disks(entry)
     };
     let mut tried = None;
     match (record.attempt.as_deref(), world.fleet.launched(&token)) {
@@ -229,8 +261,8 @@ fn attempt(world: &OnFleet, life: &mut Life, record: &Record) -> Flow {
                 life.state("RemoteRefused", trouble)?;
             }
             let request = Launch::request(world.config, token.clone(), shape, pod.machine_marks(*version));
-            if !world.fleet.has_room(&token, world.settings.cap) {
-                return await_room(world, life);
+            if !world.fleet.has_room(world.settings, &request) {
+                return await_room(life, &Room::to_record(world, &token));
             }
             pool::launch(world, life.turn, request)?;
             tried = Some(shape);
@@ -244,9 +276,11 @@ fn attempt(world: &OnFleet, life: &mut Life, record: &Record) -> Flow {
         (entry.guest().is_none_or(|(_, said)| !said.ready), fingerprint(&(entry.id(), &token)))
     });
     let supply = world.fleet.deliveries.get(&pod.meta.key).ok_or(Halt::Wait)?;
-    let attempt = match (supply, warm, catalogue::after(&candidates, tried)) {
+    let room = Room::to_record(world, &token);
+    let fitting: Vec<_> = candidates.iter().filter(|shape| room.fits(&shape.kind)).cloned().collect();
+    let attempt = match (supply, warm, catalogue::after(&fitting, tried)) {
         (Supply::Ready, Some(entry), _) => Attempt::Claim(entry.id().clone()),
-        (Supply::Ready, _, Some(shape)) if plan::has_room(world, &token) => {
+        (Supply::Ready, _, Some(shape)) => {
             Attempt::Launch { shape: shape.clone(), version: pod.meta.version }
         }
         // An attempt that is over must not keep others from its room.
@@ -254,18 +288,16 @@ fn attempt(world: &OnFleet, life: &mut Life, record: &Record) -> Flow {
             return life.record(Record { attempt: None, ..record.clone() });
         }
         (Supply::Blocked(why), ..) => return life.wait_quietly("AwaitingDependency", why.clone()),
-        _ => return await_room(world, life),
+        _ => return await_room(life, &room),
     };
     let next =
         Record { attempts: record.attempts.wrapping_add(1), attempt: Some(attempt.into()), ..record.clone() };
     life.record(next)
 }
 
-fn await_room(world: &OnFleet, life: &mut Life) -> Flow {
+fn await_room(life: &mut Life, room: &Room) -> Flow {
     life.turn.wake_at(life.turn.now + LOOK_AGAIN);
-    let message =
-        format!("the node has all of its {} machines; see the agent's --max-machines", world.settings.cap);
-    life.wait_quietly("MachineCap", message)
+    life.wait_quietly("MachineCap", room.refusal())
 }
 
 /// A launch whose reply was lost may have made a machine that no listing shows yet. Only a repeat can tell.
@@ -282,9 +314,9 @@ fn close_attempt(world: &OnFleet, life: &mut Life) -> Flow {
     if !candidates.contains(shape) {
         return Ok(());
     }
-    // A repeat might pass the cap, which leaves only the listing.
-    world.fleet.has_room(&token, world.settings.cap).then_some(()).ok_or(Halt::Wait)?;
     let request = Launch::request(world.config, token, shape, pod.machine_marks(*version));
+    // A repeat might pass a cap, which leaves only the listing.
+    world.fleet.has_room(world.settings, &request).then_some(()).ok_or(Halt::Wait)?;
     match life.turn.refusal_of(&request).map(|why| why.cause) {
         // Then no earlier launch with this token can have made a machine either.
         Some(Cause::OutOfRoom | Cause::InvalidLaunch) => Ok(()),

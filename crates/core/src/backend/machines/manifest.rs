@@ -5,12 +5,14 @@ use std::net::IpAddr;
 use serde_json::{Value, json};
 
 use super::files::{Makings, WRITTEN};
-use super::strictness;
+use super::{mounts, strictness};
 use crate::api::Json;
 use crate::config::{Config, Driver, Settings};
-use crate::guest::volume_path;
+use crate::guest::{disks, volume_path};
 use crate::model::fleet::catalogue::GPU;
-use crate::spec::{CONTAINER_LISTS, EPHEMERAL, Source, host_port, own_containers, security, walk_mut};
+use crate::spec::{
+    CONTAINER_LISTS, EPHEMERAL, Source, claim_of, host_port, own_containers, security, walk_mut,
+};
 use crate::translate;
 use crate::translate::{fields, identity, resolution};
 
@@ -29,15 +31,21 @@ const LEFT_OUT: [&str; 8] = [
 /// Why a machine cannot run this pod, if it cannot.
 pub fn refusal(config: &Config, settings: &Settings, spec: &Value) -> Option<String> {
     let volume = spec["volumes"].items().iter().find_map(|volume| {
-        let is_known = |kind: &str| ["name", "emptyDir"].contains(&kind) || WRITTEN.contains(&kind);
+        let is_known = |kind: &str| ["name", "emptyDir", "persistentVolumeClaim", "ephemeral"].contains(&kind) || WRITTEN.contains(&kind);
         let projected = volume["projected"]["sources"].items().iter().flat_map(Json::entries);
         let kinds = volume.entries().chain(projected.filter(|(kind, _)| *kind != "serviceAccountToken"));
         let kind = kinds.map(|(kind, _)| kind).find(|kind| !is_known(kind))?;
         Some(format!(
-            "volume {} is refused: a machine has no {kind}, only secret, configMap, projected, downwardAPI and emptyDir volumes",
+            "volume {} is refused: a machine has no {kind}, only secret, configMap, projected, downwardAPI and emptyDir volumes, and claims",
             volume["name"]
         ))
     });
+    let claims = spec["volumes"].items().iter().filter(|volume| is_claim(volume)).count();
+    let volume = volume.or_else(|| match claims {
+   0 => None,
+   _ if !settings.takes_claims => Some("its claims are refused, since the agent may not keep volumes; give it the roles of deploy/roles-machines.yaml, and restart it".into()),
+   _ => (claims > mounts::MOST).then(|| format!("its claims are refused: a machine has at most {} disks", mounts::MOST)),
+ });
     let is_set = |field: &&str| spec[field] == (*field != "hostUsers") || spec[field].is_string();
     let field =
         ["hostNetwork", "hostPID", "hostIPC", "hostUsers", "runtimeClassName"].into_iter().find(is_set);
@@ -70,6 +78,11 @@ pub fn of(makings: &Makings, machine: &str) -> Result<Value, String> {
         *volume = json!({"name": name, "hostPath": {"path": volume_path(name.text()), "type": "Directory"}});
         written.push(name);
     }
+    for volume in spec.items_mut("volumes").iter_mut().filter(|volume| is_claim(volume)) {
+        let name = volume.remove("name");
+        written.extend((volume["persistentVolumeClaim"]["readOnly"] == true).then(|| name.clone()));
+        *volume = json!({"name": name, "hostPath": {"path": disks::path(name.text()), "type": "Directory"}});
+    }
     for list in CONTAINER_LISTS {
         for container in spec.items_mut(list) {
             let variables = variables(makings, container)?;
@@ -95,6 +108,10 @@ fn gpus(makings: &Makings, container: &Value) -> Vec<Value> {
     let variables = [("NVIDIA_VISIBLE_DEVICES", devices), ("NVIDIA_DRIVER_CAPABILITIES", "all")];
     let has_gpus = makings.machine.is_some_and(|kind| kind.gpus > 0);
     variables.iter().filter(|_| has_gpus).map(|(name, value)| json!({"name": name, "value": value})).collect()
+}
+
+fn is_claim(volume: &Value) -> bool {
+    claim_of("", volume).is_some()
 }
 
 pub fn is_written(volume: &Value) -> bool {

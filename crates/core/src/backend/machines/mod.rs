@@ -1,10 +1,12 @@
 //! A remote that is a fleet: a twin is one machine, which the life cycle sees once a pod has claimed it.
 
 mod care;
+mod claims;
 mod delivery;
 mod files;
 mod life;
 mod manifest;
+mod mounts;
 mod policies;
 mod pool;
 mod strictness;
@@ -24,6 +26,7 @@ use crate::engine::{Answered, Changes, Filed, Flow, Reach, Turn, Update, Watcher
 use crate::model::fleet::{Fleet, OnFleet, State, plan};
 use crate::model::{HomePod, Remote, Supply, Twin, World, fleet};
 use crate::node::Offering;
+use crate::supply::storage;
 use crate::translate::fields;
 
 /// Each change of the fleet would be a write to the Node.
@@ -34,6 +37,11 @@ const TIDY_INTERVAL: Duration = Duration::from_secs(60);
 pub enum Own {
     /// What a home pod's guest is to hold.
     Delivery(Key),
+    /// The disks that its machine is to have.
+    Mounts(Key),
+    /// A home claim, and by its name a home volume.
+    Claim(Key),
+    Volume(Arc<str>),
     /// By its ID.
     Machine(Arc<str>),
     /// The warm pool, under the node's name.
@@ -42,8 +50,10 @@ pub enum Own {
 
 impl engine::Subject for Own {
     fn share(&self) -> Option<&Arc<str>> {
-        let (Self::Delivery(Key { namespace: name, .. }) | Self::Machine(name) | Self::Pool(name)) = self;
-        Some(name)
+        match self {
+            Self::Delivery(key) | Self::Mounts(key) | Self::Claim(key) => Some(&key.namespace),
+            Self::Volume(name) | Self::Machine(name) | Self::Pool(name) => Some(name),
+        }
     }
 }
 
@@ -108,7 +118,8 @@ impl Backend for Machines {
         Remote::new(Watcher::new(Side::Remote, None), Reach::Everywhere, Reach::Nothing)
     }
 
-    fn watch_home(&self, _: &Config, home: Watcher) -> Watcher {
+    fn watch_home(&self, config: &Config, home: Watcher) -> Watcher {
+        let home = if self.settings.takes_claims { storage::watch(config, home) } else { home };
         home.watching(Kind::NetworkPolicy, "", Query::default(), Start::List)
     }
 
@@ -121,6 +132,15 @@ impl Backend for Machines {
     fn file(&mut self, _: &mut Desk<Own>, _: Kind, _: Update) {}
 
     fn hear_of(&mut self, desk: &mut Desk<Own>, kind: Kind, filed: &Filed) {
+        let subject = match kind {
+            Kind::Claim => Some(Own::Claim(filed.key.clone())),
+            Kind::Volume => Some(Own::Volume(filed.key.name.clone())),
+            _ => None,
+        };
+        subject
+            .zip(filed.came)
+            .into_iter()
+            .for_each(|(subject, came)| desk.engine.hold(Subject::Backend(subject), came));
         if let Some(pod) = desk.node.pods.last_known(&filed.key).filter(|_| kind == Kind::Pod) {
             plan::named_by(pod).for_each(|id| self.fleet.seek(id));
         }
@@ -143,9 +163,10 @@ impl Backend for Machines {
     fn needs(&self, world: &World, subject: &Subject<Own>) -> Vec<Own> {
         match subject {
             Subject::Node => vec![Own::Pool(world.config.node.clone())],
-            Subject::Pod(key) if world.node.pods.last_known(key).is_some() => {
-                vec![Own::Delivery(key.clone())]
-            }
+            Subject::Pod(key) => world.node.pods.last_known(key).map_or(Vec::new(), |pod| {
+                let mounts = pod.claims.first().map(|_| Own::Mounts(key.clone()));
+                mounts.into_iter().chain([Own::Delivery(key.clone())]).collect()
+            }),
             _ => Vec::new(),
         }
     }
@@ -155,6 +176,13 @@ impl Backend for Machines {
         match subject {
             Own::Machine(id) => care::decide(world, turn, id),
             Own::Pool(_) => pool::decide(world, turn),
+            Own::Claim(key) => claims::provision(world, turn, key),
+            Own::Volume(name) => claims::reclaim(world, turn, name),
+            Own::Mounts(key) => {
+                let flow = mounts::decide(world, turn, key);
+                self.fleet.mounts.set(key, Supply::after(&flow, turn), changes);
+                flow.map(drop)
+            }
             Own::Delivery(key) => {
                 let flow = delivery::decide(world, turn, key);
                 self.fleet.deliveries.set(key, Supply::after(&flow, turn), changes);
@@ -171,7 +199,9 @@ impl Backend for Machines {
         });
         let delivery =
             || ("files and variables".into(), Supply::describe(self.fleet.deliveries.get(&pod.meta.key)));
-        guest.into_iter().chain(pod.is_placed().then(delivery)).collect()
+        let disks =
+            self.fleet.mounts.get(&pod.meta.key).map(|disks| ("disks".into(), Supply::describe(Some(disks))));
+        guest.into_iter().chain(pod.is_placed().then(delivery)).chain(disks).collect()
     }
 
     fn token_expiry(&self, _: &World) -> Option<Timestamp> {

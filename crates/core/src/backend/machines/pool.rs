@@ -7,8 +7,8 @@ use serde_json::json;
 use crate::api::{Cause, Kind, Request, Shape, Side, marks};
 use crate::engine::{Flow, Halt, Turn};
 use crate::model::Node;
-use crate::model::fleet::plan::{Launching, Plan, has_room};
-use crate::model::fleet::{Launch, OnFleet, catalogue};
+use crate::model::fleet::plan::{Launching, Plan};
+use crate::model::fleet::{Launch, OnFleet, Room, catalogue};
 use crate::proof::Proof;
 
 /// Slows the cycle of a launch whose machine ends at once.
@@ -21,7 +21,7 @@ pub fn launch(world: &OnFleet, turn: &mut Turn, request: Request) -> Flow {
     match turn.refusal_of(&request).map(|why| why.cause) {
         Some(Cause::OutOfRoom) => Ok(()),
         Some(Cause::TokenSpent) => turn.held_for(&request.key, SPENT_PAUSE).then_some(()).ok_or(Halt::Wait),
-        _ if world.fleet.has_room(&request.key.name, world.settings.cap) => turn.write(request, None),
+        _ if world.fleet.has_room(world.settings, &request) => turn.write(request, None),
         _ => turn.retry_soon(),
     }
 }
@@ -61,7 +61,7 @@ fn replenish(world: &OnFleet, turn: &mut Turn, node: &Node, lacking: &[Vec<Shape
         _ => {}
     }
     let next = part.or(lacking.first()).and_then(|part| catalogue::after(part, tried));
-    match next.filter(|_| has_room(world, &token)) {
+    match next.filter(|shape| Room::to_record(world, &token).fits(&shape.kind)) {
         Some(shape) => {
             record(turn, Launching { number: last.number.wrapping_add(1), shape: Some(shape.clone()) })
         }

@@ -9,6 +9,11 @@ use crate::model::fleet::{Entry, State, condemns};
 use crate::model::{Owner, Twin, Verdict, World};
 use crate::pod::TWIN_LOST;
 
+const SPOT: &str = "SpotInterruption";
+const RETIREMENT: &str = "ScheduledRetirement";
+/// The reasons that a provider's notice can give.
+pub const NOTICES: [&str; 2] = [SPOT, RETIREMENT];
+
 /// Nothing for a machine that no pod has claimed. One that is gone gives its last state.
 pub fn of(world: &World, entry: &Entry) -> Option<Twin> {
     let (machine, report, marks) = (&entry.machine, entry.report.as_deref(), entry.marks()?);
@@ -51,16 +56,21 @@ pub fn of(world: &World, entry: &Entry) -> Option<Twin> {
     })
 }
 
-/// Why a pod has lost this machine.
+/// Why a pod has lost this machine, or will.
 pub fn loss(entry: &Entry) -> (&'static str, String) {
     let status = entry.report.as_ref().and_then(|report| report.status.as_ref()).unwrap_or(&Value::Null);
     match entry.id() {
         id if status["reason"] == EVICTED => {
             (EVICTED, format!("machine {id} evicted the pod: {}", clip(status["message"].text(), 500)))
         }
-        id if entry.machine.interrupted => {
-            ("SpotInterruption", format!("the provider took back spot machine {id}"))
+        id if let Some(notice) = entry.machine.notice => {
+            let (at, (reason, verb)) = (
+                Timestamp(notice.at).json(),
+                if notice.is_spot { (SPOT, "takes back spot") } else { (RETIREMENT, "retires") },
+            );
+            (reason, format!("the provider {verb} machine {id} at {}", at.text()))
         }
+        id if entry.machine.interrupted => (SPOT, format!("the provider took back spot machine {id}")),
         id => (TWIN_LOST, format!("machine {id} was stopped, restarted or terminated")),
     }
 }

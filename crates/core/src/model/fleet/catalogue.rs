@@ -126,9 +126,11 @@ impl Wish {
     fn check(&self, settings: &Settings) -> Result<(), String> {
         let allowed = &settings.allowed;
         let refuse = |name: &str, what: &str, flag: &str| {
-            Err(format!(
-                "the annotation {KIP}{name} asks for {what}; the operator can allow that with {flag}"
-            ))
+            let remedy = match settings.driver {
+                Driver::Ec2 => format!("the operator can allow that with {flag}"),
+                _ => "this node does not offer that".into(),
+            };
+            Err(format!("the annotation {KIP}{name} asks for {what}; {remedy}"))
         };
         let is_listed = |group: &String| settings.groups.contains(group) || allowed.groups.contains(group);
         if let Some(group) = self.groups.iter().flatten().find(|group| !is_listed(group)) {
@@ -206,7 +208,7 @@ impl Catalogue {
         });
         let shape = |kind: &Type, spot| match settings.driver {
             Driver::Local => Shape { kind: kind.name.clone(), ..Shape::default() },
-            Driver::Ec2 => Shape {
+            Driver::Ec2 | Driver::Gce => Shape {
                 kind: kind.name.clone(),
                 spot,
                 dedicated: wish.dedicated,
@@ -223,7 +225,7 @@ impl Catalogue {
         if shapes.is_empty() {
             let Wish { millicpus, memory, gpus, .. } = wish;
             let among = pattern.map_or("that is on offer".into(), |pattern| {
-                format!("like {pattern:?} in the agent's --ec2-prices")
+                format!("like {pattern:?} in the agent's --{}-prices", settings.driver)
             });
             return Err(format!(
                 "no {architecture} machine type {among} has {millicpus}m CPU, {memory}Mi of memory and {gpus} GPUs"

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::api::{Key, Kind, Patch, Request, Shape, Side, Verb, marks};
+use crate::api::{Json, Key, Kind, Patch, Request, Shape, Side, Verb, marks};
 use crate::config::Config;
 use crate::guest::protocol::{Marks, Order};
 use crate::model::HomePod;
@@ -35,18 +35,40 @@ pub struct Machine {
     /// Whether the provider has taken back its spot capacity.
     pub interrupted: bool,
     pub tags: Marks,
+    /// Where it is, which is where its disks must be.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub subnet: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub notice: Option<Notice>,
+}
+
+/// The provider's word that it will take a machine away.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Notice {
+    /// Otherwise its hardware is being retired.
+    pub is_spot: bool,
+    /// In milliseconds since 1970.
+    pub at: i64,
 }
 
 impl Machine {
-    /// One that the driver has denied knowing for its whole settling time.
-    pub(super) fn absent(id: &Arc<str>) -> Self {
-        let (kind, addresses, interrupted, tags) = Default::default();
-        Self { id: id.clone(), state: State::Gone, kind, addresses, interrupted, tags }
+    /// One of which nothing more is known.
+    pub fn new(id: &str, state: State) -> Self {
+        let (kind, addresses, interrupted, tags, subnet, notice) = Default::default();
+        Self { id: id.into(), state, kind, addresses, interrupted, tags, subnet, notice }
     }
 
-    pub fn is_among(&self, shapes: &[Shape]) -> bool {
-        shapes.iter().any(|shape| shape.kind == self.kind && shape.digest() == self.tag(marks::SHAPE))
+    /// One that the driver has denied knowing for its whole settling time.
+    pub(super) fn absent(id: &Arc<str>) -> Self {
+        Self::new(id, State::Gone)
     }
+
+    /// Whether a new pod that any of these would suit can have it.
+    pub fn is_among(&self, shapes: &[Shape]) -> bool {
+        self.notice.is_none()
+            && shapes.iter().any(|shape| shape.kind == self.kind && shape.digest() == self.tag(marks::SHAPE))
+    }
+
     pub fn tag(&self, key: &str) -> &str {
         self.tags.get(key).map_or("", String::as_str)
     }
@@ -77,12 +99,16 @@ impl Launch {
         Request { side: Side::Remote, kind: Kind::Machine, key, verb: Verb::Create(body) }
     }
 
+    pub(super) fn kind_in(request: &Request) -> &str {
+        if let Verb::Create(body) = &request.verb { body["shape"]["type"].text() } else { "" }
+    }
+
     pub fn token(owner: &str, number: u64) -> String {
         format!("{owner}-{number}")
     }
 }
 
-fn own_marks(config: &Config) -> [(String, String); 3] {
+pub(super) fn own_marks(config: &Config) -> [(String, String); 3] {
     let format = marks::CURRENT_FORMAT.to_string();
     [(marks::HOME, &*config.home_id), (marks::NODE, &*config.node), (marks::FORMAT, &*format)]
         .map(|(key, value)| (key.into(), value.into()))

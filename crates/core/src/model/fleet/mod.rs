@@ -2,10 +2,12 @@
 //! grows: a state never goes back, and no machine is forgotten for missing from a listing.
 
 pub mod catalogue;
+mod disk;
 mod entry;
 mod machine;
 pub mod plan;
 mod polling;
+mod room;
 mod summary;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -15,9 +17,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use catalogue::{Catalogue, Wish};
+pub use disk::*;
 pub use entry::*;
 pub use machine::*;
 use polling::Polling;
+pub use room::Room;
 use serde::Deserialize;
 use serde_json::Value;
 pub use summary::*;
@@ -72,14 +76,16 @@ pub struct Fleet {
     pub listed_at: Instant,
     catalogue: Var<Option<Arc<Catalogue>>>,
     polling: Polling,
-    /// The tokens of launches that may yet show a machine, and when each was last sent.
-    sent: BTreeMap<Arc<str>, Instant>,
+    /// The tokens of launches that may yet show a machine, when each was last sent, and its type.
+    sent: BTreeMap<Arc<str>, (Instant, String)>,
     /// The machines of which there is news, for [`Fleet::take_news`].
     changed: BTreeSet<Arc<str>>,
     /// Whether one of those launches has since left `sent`.
     has_settled: bool,
     /// By home pod, whether its guest can be given all that it is to hold.
     pub deliveries: Table<Key, Supply>,
+    /// Likewise, whether its machine has its disks.
+    pub mounts: Table<Key, Supply>,
 }
 
 #[derive(Hash)]
@@ -120,18 +126,9 @@ impl Fleet {
         self.entries().find(|entry| entry.machine.tag(marks::LAUNCH) == token)
     }
 
-    pub fn billed(&self) -> usize {
-        self.entries().filter(|entry| entry.is_billed()).count()
-    }
-
-    /// Whether this launch can be sent without passing the cap, whatever comes of those under way.
-    pub fn has_room(&self, token: &str, cap: usize) -> bool {
-        self.sent.contains_key(token) || self.billed() + self.sent.len() < cap
-    }
-
     pub fn note_sent(&mut self, now: Instant, request: &Request) {
         if request.kind == Kind::Machine && matches!(request.verb, Verb::Create(_)) {
-            self.sent.insert(request.key.name.clone(), now);
+            self.sent.insert(request.key.name.clone(), (now, Launch::kind_in(request).into()));
         }
     }
 
@@ -181,6 +178,7 @@ impl Fleet {
             return;
         };
         let old = &entry.machine;
+        let is_listing = listed;
         let is_behind = entry.is_tagged() && pod_of(&machine.tags).is_none();
         let listed = (listed && !is_behind) || (entry.listed && (is_behind || old.tags == machine.tags));
         if estranged || is_behind {
@@ -189,6 +187,11 @@ impl Fleet {
         machine.state = machine.state.max(old.state);
         machine.addresses = old.addresses.or(machine.addresses);
         machine.interrupted |= old.interrupted;
+        // Only a listing has notices. One that has been acted on still says why the pod stopped.
+        let is_stopped = entry.report.as_ref().is_some_and(|report| report.stop.is_some());
+        if !is_listing || is_stopped {
+            machine.notice = old.notice.or(machine.notice);
+        }
         if (&machine, listed, estranged) != (old, entry.listed, entry.estranged) {
             entry.since = if machine.state == old.state { entry.since } else { now };
             (entry.machine, entry.listed, entry.estranged) = (machine, listed, estranged);

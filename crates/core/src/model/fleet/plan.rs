@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::catalogue::Wish;
-use super::{Entry, Launch, OnFleet, catalogue};
+use super::{Entry, Launch, OnFleet, Room, catalogue};
 use crate::api::{Attempt, Record, Shape, annotation, marks};
 use crate::engine::{Flow, Halt};
 use crate::model::{HomePod, Node, Supply};
@@ -29,16 +29,15 @@ impl Launching {
     }
 }
 
-/// The tokens of the launches that home has recorded as under way.
-fn open_launches(world: &OnFleet) -> impl Iterator<Item = String> {
+/// The token and the type of each launch that home has recorded as under way.
+pub(super) fn open_launches(world: &OnFleet) -> impl Iterator<Item = (String, String)> {
     let of_pods = world.node.pods.values().filter(|pod| !pod.phase.is_final()).filter_map(|pod| {
-        let record = pod
-            .record()
-            .filter(|record| matches!(record.attempt.as_deref(), Some(Attempt::Launch { .. })))?;
-        Some(Launch::token(&pod.meta.uid, record.attempts))
+        let record = pod.record()?;
+        let Attempt::Launch { shape, .. } = record.attempt.as_deref()? else { return None };
+        Some((Launch::token(&pod.meta.uid, record.attempts), shape.kind.clone()))
     });
     let of_pool = world.node.last_known().map(|node| (node, Launching::of(node)));
-    of_pods.chain(of_pool.filter(|(_, open)| open.shape.is_some()).map(|(node, open)| open.token(node)))
+    of_pods.chain(of_pool.and_then(|(node, open)| Some((open.token(node), open.shape?.kind))))
 }
 
 /// The machines that a pod's record names, as its twin or as the one that it is claiming.
@@ -54,32 +53,41 @@ pub fn named_in(record: &Record) -> impl Iterator<Item = &Arc<str>> {
 /// Every machine ID and token that home speaks of.
 pub fn named(world: &OnFleet) -> BTreeSet<Arc<str>> {
     let machines = world.node.pods.values().flat_map(|pod| named_by(pod)).cloned();
-    machines.chain(open_launches(world).map(Into::into)).collect()
+    machines.chain(open_launches(world).map(|(token, _)| token.into())).collect()
 }
 
-/// Whether another launch may be recorded in place of `last`. An earlier agent may have sent any that is.
-pub fn has_room(world: &OnFleet, last: &str) -> bool {
-    let unseen = open_launches(world).filter(|token| token != last && world.fleet.launched(token).is_none());
-    world.fleet.billed() + unseen.count() < world.settings.cap
-}
-
-/// How many pods lack nothing but a machine.
-fn wanting(world: &OnFleet) -> usize {
+/// For each pod that lacks nothing but a machine, the type that it would take first.
+fn wanting(world: &OnFleet) -> Vec<String> {
     let is_blocked =
         |pod: &HomePod| matches!(world.fleet.deliveries.get(&pod.meta.key), Some(Supply::Blocked(_)));
-    let fits = |pod: &HomePod| !matches!(world.suiting(pod), Ok(Err(_)));
+    let kind = |pod: &Arc<HomePod>| match world.suiting(pod) {
+        Ok(suiting) => {
+            let mut kinds = suiting.ok()?.into_iter().map(|shape| shape.kind);
+            kinds.find(|kind| Room::beside(world.settings, []).fits(kind))
+        }
+        Err(_) => Some(String::new()),
+    };
     let without = world.node.pods.values().filter(|pod| {
         pod.is_placed() && !pod.meta.terminating && world.remote.twins_named(&pod.meta.key).next().is_none()
     });
-    without.filter(|pod| !is_blocked(pod) && fits(pod)).take(world.settings.cap).count()
+    without.filter(|pod| !is_blocked(pod)).filter_map(kind).take(world.settings.cap).collect()
 }
 
-/// Whether a finished pod's machine is in the way. They yield in the order of their IDs, one to each pod that waits.
-pub fn must_yield(world: &OnFleet, id: &str) -> bool {
+/// How many of those pods a cap keeps out.
+fn kept_out(world: &OnFleet) -> usize {
+    let room = Room::beside(world.settings, world.fleet.billed());
+    wanting(world).iter().filter(|kind| !room.fits(kind)).count()
+}
+
+/// Whether a finished pod's machine is in the way. They yield in the order of their IDs, one to each pod that waits,
+/// and any that has a disk yields to the next pod with that claim.
+pub fn must_yield(world: &OnFleet, pod: &HomePod, id: &str) -> bool {
     let finished = world.node.pods.values().filter(|pod| pod.phase.is_final());
     let machines = finished.filter_map(|pod| Some(&*world.recorded_twin(pod)?.meta.uid));
     let ahead = machines.filter(|other| *other < id && world.fleet.get(other).is_some_and(Entry::is_billed));
-    world.fleet.billed() >= world.settings.cap && ahead.count() < wanting(world)
+    let is_wanted =
+        |claim: &Arc<str>| world.node.mounting(&pod.meta.key.sibling(claim.clone())).next().is_some();
+    ahead.count() < kept_out(world) || pod.claims.iter().any(is_wanted)
 }
 
 /// How the warm machines differ from the pool that the operator asked for.
@@ -101,7 +109,10 @@ impl<'a> Plan<'a> {
         let mut room =
             if node.standing.unpeering.is_some() { 0 } else { world.settings.cap.saturating_sub(used) };
         let claimed: BTreeSet<&Arc<str>> = world.node.pods.values().flat_map(|pod| named_by(pod)).collect();
-        room = room.saturating_sub(wanting(world));
+        room = room.saturating_sub(wanting(world).len());
+        if world.settings.budget.is_some() && kept_out(world) > 0 {
+            room = 0;
+        }
 
         let spare = world.fleet.entries().filter(|entry| entry.is_warm() && !claimed.contains(entry.id()));
         let mut plan = Self { node, spare: spare.collect(), lacking: Vec::new(), faults: Vec::new() };

@@ -223,7 +223,8 @@ impl Fleet {
         }
         (self.listed, self.listed_at) = (true, asked);
         let settle = config.machines.as_ref().map_or(Duration::ZERO, |settings| settings.settle);
-        self.has_settled |= self.sent.extract_if(.., |_, at| asked - *at >= TIMEOUT + settle).count() > 0;
+        self.has_settled |=
+            self.sent.extract_if(.., |_, (at, _)| asked - *at >= TIMEOUT + settle).count() > 0;
         if self.entries().any(is_changing) {
             self.polling.hurry();
         }

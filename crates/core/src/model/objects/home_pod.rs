@@ -169,9 +169,11 @@ impl HomePod {
 
     /// Whether it is the pod of a DaemonSet that has not asked for this node by the key of its taint. One on
     /// a pool Node would only repeat the one on the peering's own, and keep the pool from scaling to zero.
+    /// A tenant's DaemonSets run on the Nodes that stand for its host's or, with none, on its one Node.
     pub fn is_needless(&self, config: &Config) -> bool {
         self.controller.as_deref() == Some("DaemonSet")
-            && !(config.tenant || self.started || self.record().is_some())
+            && !(self.started || self.record().is_some())
+            && (!config.tenant || (config.from_host.nodes && self.pool.is_none()))
             && (self.pool.is_some() || self.spec.unpack()["tolerations"].item("key", marks::NODE).is_null())
     }
 

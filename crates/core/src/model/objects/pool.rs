@@ -31,6 +31,8 @@ const PRIVATE_LABELS: [&str; 12] = [
     "kubernetes.azure.com/cluster",
     "k8s.io/cloud-provider-aws",
 ];
+/// A tenant has no nodes of its own that these could be confused with.
+const OF_PLACES: [&str; 2] = ["topology.", "node-role.kubernetes.io/"];
 /// A node has these while it comes, goes or ails.
 const PASSING_TAINTS: [&str; 7] = [
     "node.kubernetes.io/",
@@ -75,6 +77,7 @@ impl Membership {
         (label(node, "kubernetes.io/os") != "windows").then_some(())?;
         let is_public = |key: &String| {
             config.pool_labels.contains(key)
+                || (config.from_host.nodes && OF_PLACES.iter().any(|it| key.starts_with(it)))
                 || !(marks::is_ours(key) || PRIVATE_LABELS.iter().any(|it| key.starts_with(it)))
         };
         let labels = node["metadata"]["labels"].entries().filter(|(key, _)| is_public(key));

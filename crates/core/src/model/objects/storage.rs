@@ -28,6 +28,8 @@ pub struct Claim {
     pub controller: Option<Arc<str>>,
     /// The remote claim that it takes its data from, as the user wrote it.
     pub adopts: Option<Arc<str>>,
+    /// Whether it is to get a new volume under the name of the one that it is bound to.
+    pub is_cloned: bool,
     /// The claim whose name it is to have after a move.
     pub replaces: Option<Arc<str>>,
     /// What its remote claim is to have in place of the usual class and access modes.
@@ -60,6 +62,8 @@ impl Claim {
         Self {
             meta: Meta::read(object),
             class: class.unwrap_or(spec["storageClassName"].text()).into(),
+            is_cloned: metadata["annotations"][marks::CLONED] == metadata["uid"]
+                && !metadata["uid"].is_null(),
             is_classless: class.is_none() && spec["storageClassName"].is_null(),
             replaces: metadata["annotations"][marks::REPLACES]
                 .as_str()
@@ -159,6 +163,8 @@ pub struct Volume {
     /// The remote claim, and its UID once known.
     pub place: Key,
     pub claim_uid: Option<Arc<str>>,
+    /// For a remote that is a fleet: where the disk that stands for that claim is, once that has been chosen.
+    pub subnet: Option<Arc<str>>,
     /// The home claim that it is for, and that claim's UID.
     pub holder: (Key, Arc<str>),
     /// Whether home says that its claim is gone, and that its data goes with the claim.
@@ -196,6 +202,7 @@ impl Volume {
             remote: annotations[marks::REMOTE_ID].text().into(),
             place: Key::new(namespace, name),
             claim_uid: annotations[marks::CLAIM_UID].as_str().map(Into::into),
+            subnet: annotations[marks::SUBNET].as_str().map(Into::into),
             holder: (
                 Key::new(holder["namespace"].text(), holder["name"].text()),
                 holder["uid"].text().into(),

@@ -285,6 +285,11 @@ impl Order {
             if node["spec"]["unschedulable"] == true {
                 return Ok(Some(format!("node {to} is cordoned")));
             }
+            if crate::model::fleet::Summary::of(node).is_some() {
+                return Ok(Some(format!(
+                    "node {to} runs its pods on machines, and no data can be moved there"
+                )));
+            }
             policy.is_none_or(|policy| policy.admits(node))
         };
         Ok((!is_allowed).then(|| format!("the policy of namespace {namespace} lets no pod run on {to}; change it with `holdfast offload`, or run `holdfast unoffload {namespace}`")))

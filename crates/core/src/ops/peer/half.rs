@@ -37,7 +37,8 @@ impl Peering {
         let range = flag("--pod-range=").map(flags::pod_range).transpose();
         let half = Half {
             range: range.map_err(|why| format!("network.podRange: {why}"))?,
-            is_privileged: containers.iter().any(|it| it["securityContext"]["privileged"] == true),
+            is_privileged: self.order.fleet.is_some()
+                || containers.iter().any(|it| it["securityContext"]["privileged"] == true),
             follows_liqo: flag("--liqo").is_some(),
             shares: settings.is_some(),
             dials: manifests.iter().find_map(docks::dialled).map(Into::into),

@@ -9,6 +9,7 @@ use crate::api::Side::{Home, Remote};
 use crate::api::{Json, Key, Kind, Meta, Request, Side, annotation, is_terminating, marks, name_of};
 use crate::config::Layout;
 use crate::model::HomePod;
+use crate::model::fleet::Summary;
 use crate::naming::installed::POD_SECURITY;
 use crate::naming::pools;
 use crate::ops::peering::gateways;
@@ -55,6 +56,13 @@ impl Peering {
                 "node {node} cannot change to or from the layout single, nor to another namespace; unpeer it first"
             )
         })?;
+        let driver = Summary::of(&known).map(|fleet| fleet.driver);
+        require(driver == order.fleet || annotation(&known, marks::REMOTE_ID).is_empty(), || match driver {
+            Some(driver) => format!(
+                "node {node} runs its pods on machines; pass --machines {driver}, or choose another name"
+            ),
+            None => format!("node {node} runs its pods on a cluster; choose another name"),
+        })?;
         let there = remote.then(|| findings(Remote)).transpose()?;
         judge(node, &findings(Home)?, there.as_ref()).map_err(|mistake| Step::Refuse(mistake.to_string()))?;
         require(!node.contains(pools::INFIX) || !findings(Home)?.node.is_null(), || {
@@ -65,8 +73,10 @@ impl Peering {
             format!("a handover of this node has begun; finish it with `holdfast unpeer {node} --handover`")
         })?;
         require(remote || !order.rotate, || "only the remote's half can --rotate".into())?;
-        let has_credential =
-            remote || order.credential.is_some() || !seen.get(Home, Kind::Secret, &self.secret())?.is_null();
+        let has_credential = remote
+            || order.fleet.is_some()
+            || order.credential.is_some()
+            || !seen.get(Home, Kind::Secret, &self.secret())?.is_null();
         require(has_credential, || {
             format!(
                 "home has no credential for this node. Have the remote's owner run\n  \

@@ -25,7 +25,7 @@ use super::peering::keys::Pair;
 use super::plan::{Go, Seen};
 use crate::api::Side::{Home, Remote};
 use crate::api::{Json, Key, Kind, Query, Side, marks};
-use crate::config::Config;
+use crate::config::{Config, Driver};
 use crate::naming::installed::{self, COMPONENT};
 
 /// What the operator has asked for, and what only the shell can come by.
@@ -40,6 +40,8 @@ pub struct Order {
     pub rotate: bool,
     pub revoke_now: bool,
     pub timeout: Duration,
+    /// If the remote is a fleet, which has no half of its own.
+    pub fleet: Option<Driver>,
     /// Values of the chart that flags stand for.
     pub values: Vec<(&'static str, String)>,
     /// The remote's entry in the operator's kubeconfig, and the host that it names.
@@ -113,7 +115,7 @@ impl Peering {
             (sees_home, Stage::Plan(Self::locate)),
             (changes, Stage::Plan(Self::check)),
             (changes && remote, Stage::Plan(Self::find_rights)),
-            (renders(Home) && changes, Stage::Plan(Self::find_company)),
+            (renders(Home) && changes && order.fleet.is_none(), Stage::Plan(Self::find_company)),
             (renders(Remote) && changes, Stage::Recall(Remote)),
             (renders(Remote), Stage::Render(Remote)),
             (renders(Home) && changes, Stage::Recall(Home)),
@@ -133,7 +135,7 @@ impl Peering {
         let Order { sides: [home, remote], rotate, revoke_now, .. } = self.order;
         let (installs, has_gateways) = (!self.order.credential_only, self.half(Home).range.is_some());
         let (waits, revokes, shares) = (self.waits(), remote && revoke_now, self.half(Home).shares);
-        let is_single = self.order.config.is_single();
+        let (is_single, has_credential) = (self.order.config.is_single(), home && self.order.fleet.is_none());
         // With two owners, the agent cannot have the new one before this run has ended.
         let is_undelivered = !home && rotate && !revoke_now;
         let links_stay = format!(
@@ -152,14 +154,14 @@ impl Peering {
             (remote, Plan(Self::issue)),
             (remote, Plan(Self::key_diallers)),
             (home, Plan(|peering, seen| peering.make_namespace(seen, Home))),
-            (home, Plan(Self::key_docks)),
-            (home, Plan(Self::store)),
+            (has_credential, Plan(Self::key_docks)),
+            (has_credential, Plan(Self::store)),
             (home && installs, Plan(Self::define)),
             (shares, InstallShared),
             (shares && waits, Plan(Self::await_shared)),
             (home && installs, Install(Home)),
             (home, Plan(Self::call_off_unpeering)),
-            (home && installs, Plan(Self::lead_home)),
+            (has_credential && installs, Plan(Self::lead_home)),
             (!home && self.order.has_file, Save),
             (revokes, Plan(Self::revoke_now)),
             (revokes, Plan(Self::key_diallers)),
@@ -209,7 +211,7 @@ impl Peering {
             Remote => (installed::remote_name(config), installed::remote_namespace(config), "dialHome.found"),
         };
         let own = [
-            ("side", side.to_string()),
+            ("side", self.order.fleet.map_or(side.to_string(), |_| "machines".into())),
             ("node", config.node.to_string()),
             ("homeId", config.home_id.to_string()),
         ];

@@ -13,12 +13,20 @@ fn image(deployment: &Value) -> &str {
     deployment["spec"]["template"]["spec"]["containers"][0]["image"].text()
 }
 
+/// Such an agent has an identity in its cloud, and so is never shared.
+fn is_for_machines(deployment: &Value) -> bool {
+    let args = deployment["spec"]["template"]["spec"]["containers"][0]["args"].items();
+    args.iter().any(|arg| arg.text().starts_with("--machines="))
+}
+
 impl Peering {
     /// The agents that Helm has installed beside this peering, the shared one among them.
     fn other_agents<'a>(&self, seen: &'a Seen) -> Go<impl Iterator<Item = &'a Value>> {
         let all = seen.list_in(Home, Kind::Deployment, &self.namespace, shared::agents())?.iter();
         Ok(all.filter(|it| {
-            *label(it, marks::PEERING) != *self.order.config.node && installed::release_of(it).is_some()
+            *label(it, marks::PEERING) != *self.order.config.node
+                && installed::release_of(it).is_some()
+                && !is_for_machines(it)
         }))
     }
 

@@ -5,10 +5,13 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::{installed, made_by};
-use crate::api::{Json, Key, Kind, Meta, Query, Request, Side, is_name, is_terminating, marks, name_of};
+use crate::api::{
+    Json, Key, Kind, Meta, Query, Request, Side, annotation, holds, is_name, is_terminating, label, marks,
+    name_of,
+};
 use crate::model::is_available;
 use crate::naming::installed::COMPONENT;
-use crate::naming::tenants;
+use crate::naming::tenants::{self, ASLEEP, CONTROL_PLANE, DOOR, REPLICAS, REPLICATED};
 use crate::ops::checkup::health::{because, trouble};
 use crate::ops::plan::{Go, Seen, merge, require, wait, write};
 use crate::proof::{INSTALLED, Order, Ordered, made_kinds, owns};
@@ -22,6 +25,15 @@ pub struct Tenant {
 
 fn is_current(set: &Value) -> bool {
     set["metadata"]["generation"] == set["status"]["observedGeneration"]
+}
+
+/// How many the control plane has while it runs.
+pub fn replicas(set: &Value) -> u8 {
+    if label(&set["spec"]["template"], REPLICATED).is_empty() { 1 } else { REPLICAS }
+}
+
+pub(super) fn is_asleep(set: &Value) -> bool {
+    set["spec"]["replicas"] == 0 && !annotation(set, ASLEEP).is_empty()
 }
 
 impl Tenant {
@@ -50,9 +62,11 @@ impl Tenant {
         require(set["metadata"]["labels"][marks::TENANT] == self.name, || self.missing()).map(|()| set)
     }
 
+    /// One that is asleep counts.
     pub fn require_running(&self, seen: &Seen) -> Go {
         self.require_no_restore(seen)?;
-        require(self.control_plane(seen)?["spec"]["replicas"] != 0, || {
+        let set = self.control_plane(seen)?;
+        require(set["spec"]["replicas"] != 0 || is_asleep(set), || {
             format!(
                 "tenant {0} is paused; `holdfast tenant resume {0} -n {1}` starts it",
                 self.name, self.namespace
@@ -157,47 +171,68 @@ impl Tenant {
     }
 
     /// A plan of its own, so that those which follow it never undo what someone else does next.
-    pub fn scale(&self, seen: &Seen, replicas: u8) -> Go {
-        if replicas > 0 {
+    pub fn scale(&self, seen: &Seen, is_on: bool) -> Go {
+        if is_on {
             self.require_no_restore(seen)?;
         }
         let set = self.control_plane(seen)?;
-        let patch = merge(Side::Remote, Kind::StatefulSet, set, json!({"spec": {"replicas": replicas}}));
-        let doing = if replicas == 0 { "stopping the control plane" } else { "starting the control plane" };
-        write(doing, (set["spec"]["replicas"] != replicas).then_some(patch))
+        let wanted = if is_on { replicas(set) } else { 0 };
+        let patch = json!({"metadata": {"annotations": {ASLEEP: null}}, "spec": {"replicas": wanted}});
+        let doing = if is_on { "starting the control plane" } else { "stopping the control plane" };
+        let is_due = set["spec"]["replicas"] != wanted || !annotation(set, ASLEEP).is_empty();
+        write(doing, is_due.then(|| merge(Side::Remote, Kind::StatefulSet, set, patch)))
     }
 
-    fn require_scale(&self, seen: &Seen, replicas: u8) -> Go {
-        require(self.control_plane(seen)?["spec"]["replicas"] == replicas, || {
+    fn require_scale(&self, seen: &Seen, is_on: bool) -> Go {
+        require((self.control_plane(seen)?["spec"]["replicas"] != 0) == is_on, || {
             format!(
                 "something else has {} tenant {} meanwhile, such as another command or a GitOps tool; stop that, and run this again",
-                if replicas == 0 { "started" } else { "stopped" },
+                if is_on { "stopped" } else { "started" },
                 self.name
             )
         })
     }
 
+    pub(super) fn pods<'a>(&self, seen: &'a Seen, component: &str) -> Go<&'a [Value]> {
+        self.list(seen, Kind::Pod, installed(&self.name).label(COMPONENT, &component.into()))
+    }
+
+    /// The pods that may answer for the first of these components that has any: those that are Ready, if some are.
+    pub fn answering(&self, seen: &Seen, components: &[&str]) -> Go<Vec<Key>> {
+        for component in components {
+            let pods = self.pods(seen, component)?;
+            let is_ready = |pod: &Value| holds(pod, "Ready") && !is_terminating(pod);
+            let chosen = pods.iter().filter(|pod| is_ready(pod) || !pods.iter().any(is_ready));
+            if !pods.is_empty() {
+                return Ok(chosen.map(|pod| Meta::read(pod).key).collect());
+            }
+        }
+        Ok(Vec::new())
+    }
+
     /// Ends once no agent of this tenant runs.
     pub fn await_stop(&self, seen: &Seen) -> Go {
-        self.require_scale(seen, 0)?;
-        let is_gone = is_current(self.control_plane(seen)?) && self.get(seen, Kind::Pod, "-0")?.is_null();
+        self.require_scale(seen, false)?;
+        let is_gone = is_current(self.control_plane(seen)?) && self.pods(seen, CONTROL_PLANE)?.is_empty();
         wait((!is_gone).then(|| "the control plane to stop".into()))
     }
 
     pub fn await_start(&self, seen: &Seen) -> Go {
-        self.require_scale(seen, 1)?;
+        self.require_scale(seen, true)?;
         let set = self.control_plane(seen)?;
         let status = &set["status"];
         let is_up = is_current(set)
-            && status["readyReplicas"] == 1
-            && status["updatedReplicas"] == 1
+            && status["readyReplicas"] == replicas(set)
+            && status["updatedReplicas"] == replicas(set)
             && status["currentRevision"] == status["updateRevision"];
+        let door = self.get(seen, Kind::Deployment, "-door")?;
         let part = match is_up {
-            false => "control-plane",
+            false => CONTROL_PLANE,
+            true if !door.is_null() && !is_available(door) => DOOR,
             true if is_available(self.get(seen, Kind::Deployment, "-dns")?) => return Ok(()),
             true => "dns",
         };
-        let pods = self.list(seen, Kind::Pod, installed(&self.name).label(COMPONENT, &part.into()))?;
+        let pods = self.pods(seen, part)?;
         let mut why = pods.iter().find_map(trouble);
         if pods.is_empty() {
             let about = Query::by_field("involvedObject.name", &self.key("").name);
@@ -225,7 +260,7 @@ impl Tenant {
         let clear_made = |kind| self.clear(seen, order, kind, self.named(seen, kind)?);
         match order {
             Order::Pause(_) => self.await_stop(seen).and_then(|()| clear_made(Kind::Pod)),
-            Order::Restore => clear_installed(Kind::Pod),
+            Order::Restore | Order::Fetched | Order::Grow => clear_installed(Kind::Pod),
             Order::Open => clear_installed(Kind::NetworkPolicy),
             Order::Delete { release, identity } => {
                 require(self.identity(seen, release)?.iter().all(|uid| identity.contains(uid)), || {
@@ -235,6 +270,14 @@ impl Tenant {
                     )
                 })?;
                 self.clear(seen, order, Kind::Secret, self.revisions(seen, release)?)?;
+                for kind in [Kind::ClusterRoleBinding, Kind::ClusterRole] {
+                    // Only the host's admin can have made these, or see them.
+                    let get =
+                        Request::get(Side::Remote, kind, &tenants::node_reader(&self.namespace, &self.name));
+                    if !seen.is_forbidden(get.clone())? {
+                        self.clear(seen, order, kind, std::slice::from_ref(seen.read(get)?))?;
+                    }
+                }
                 INSTALLED.into_iter().try_for_each(|kind| {
                     clear_installed(kind)?;
                     made_kinds().filter(|_| kind == Kind::Pod).try_for_each(clear_made)

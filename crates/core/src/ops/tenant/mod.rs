@@ -1,19 +1,27 @@
 //! Virtual clusters: what their set-up and removal send.
 
+pub mod archive;
+mod clone;
 mod life;
+pub mod membership;
+mod overview;
 mod restore;
+mod sleep;
 mod steward;
+pub mod upgrade;
+pub mod usage;
 
 use std::sync::Arc;
 
-pub use life::Tenant;
+pub use life::{Tenant, replicas};
+pub use overview::Overview;
 use serde_json::{Value, json};
 pub use steward::withdraw_trust;
 
 use crate::admission::steering;
 use crate::api::{Kind, Query, Request, Side, Timestamp, is_dns_label, marks};
-use crate::config::{AllowList, Config, Routes};
-use crate::model::Owner;
+use crate::config::{AllowList, Config, FromHost, Routes};
+use crate::model::{HOSTNAME, Owner};
 use crate::naming::tenants::{LEAP, reserved};
 use crate::proof::Proof;
 
@@ -30,7 +38,11 @@ pub fn parse_name(text: &str) -> Result<String, String> {
     })
 }
 
-pub fn configure(config: &mut Config) {
+pub fn configure(config: &mut Config, from_host: FromHost) {
+    if from_host.nodes {
+        config.pool_labels = vec![HOSTNAME.into()];
+    }
+    config.from_host = from_host;
     (config.tenant, config.namespaces, config.network.routes) = (true, AllowList::all(), Routes::to_all());
 }
 

@@ -4,12 +4,14 @@ use std::net::IpAddr;
 
 use serde_json::{Value, json};
 
-use super::{Tenant, installed};
+use super::{Tenant, installed, made_by, upgrade, usage};
 use crate::api::Side::{Home, Remote};
 use crate::api::{Json, Key, Kind, Meta, Request, annotation, marks};
+use crate::config::Config;
 use crate::kubelet::access;
+use crate::model::StorageClass;
 use crate::naming::home_endpoints;
-use crate::naming::tenants::{self, API_PORT, HOMES, WEBHOOK};
+use crate::naming::tenants::{self, API_PORT, HOMES, VERSION, WEBHOOK};
 use crate::ops::plan::{Go, Seen, Step, wait, write};
 use crate::proof::Proof;
 
@@ -31,12 +33,14 @@ impl Tenant {
     }
 
     /// Tells `tenant delete` and the tenant's DNS who home is. Gives the address of that DNS.
-    pub fn announce(&self, seen: &Seen, home_id: &str) -> Go<IpAddr> {
-        let secret = self.secret(seen)?;
+    pub fn announce(&self, seen: &Seen, config: &Config) -> Go<IpAddr> {
+        let (secret, home_id) = (self.secret(seen)?, &*config.home_id);
         let mut homes = tenants::homes(secret);
         homes.retain(|home| *home != home_id);
         homes.push(home_id);
-        let known = json!({"metadata": {"annotations": {HOMES: homes.join(" ")}}});
+        let versions = [annotation(secret, VERSION), config.version.as_deref().unwrap_or("")];
+        let newest = versions.into_iter().max_by_key(|version| upgrade::numbers(version));
+        let known = json!({"metadata": {"annotations": {HOMES: homes.join(" "), VERSION: newest}}});
         write("", self.keep(Kind::Secret, secret, known))?;
         let published = self.get(seen, Kind::ConfigMap, "")?;
         write("", self.keep(Kind::ConfigMap, published, json!({"data": {"home-id": home_id}})))?;
@@ -49,8 +53,11 @@ impl Tenant {
     }
 
     /// Gives the tenant's cluster what it lacks.
-    pub fn furnish(&self, seen: &Seen, webhook_port: u16) -> Go {
-        for request in furniture(webhook_port) {
+    pub fn furnish(&self, seen: &Seen, config: &Config, webhook_port: u16) -> Go {
+        let measured =
+            seen.outcome(&Request::list(Remote, Kind::PodMetrics, &self.namespace, made_by(&self.name)))?;
+        let metrics = measured.is_ok().then(|| metrics_api(webhook_port)).into_iter().flatten();
+        for request in furniture(webhook_port).into_iter().chain(metrics).chain(from_host(config)) {
             write("", seen.get(Home, request.kind, &request.key)?.is_null().then_some(request))?;
         }
         // An API server gives its own Service the first address of the range, which on the host is the host's own.
@@ -83,6 +90,48 @@ fn furniture(webhook_port: u16) -> [Request; 2] {
         Request::create(Home, Kind::StorageClass, &Key::global("host"), class),
         Request::create(Home, Kind::Webhook, &Key::global(WEBHOOK), json!({"webhooks": [webhook]})),
     ]
+}
+
+/// Each API server finds it in the agent of its own pod.
+fn metrics_api(port: u16) -> [Request; 2] {
+    let key = Key::new("kube-system", "holdfast-metrics");
+    let service = json!({"metadata": {"annotations": {marks::REFLECT: "false"}}, "spec": {"type": "ExternalName", "externalName": "localhost"}});
+    let spec = json!({
+        "group": usage::GROUP, "version": "v1beta1", "groupPriorityMinimum": 100, "versionPriority": 100, "insecureSkipTLSVerify": true,
+        "service": {"namespace": key.namespace, "name": key.name, "port": port},
+    });
+    let api = Key::global(format!("v1beta1.{}", usage::GROUP));
+    [
+        Request::create(Home, Kind::Service, &key, service),
+        Request::create(Home, Kind::ApiService, &api, json!({"spec": spec})),
+    ]
+}
+
+/// What stands for the host's own Services and classes, under their names.
+fn from_host(config: &Config) -> Vec<Request> {
+    let (lent, mut requests) = (&config.from_host, Vec::new());
+    for key in &lent.services {
+        let service = json!({"spec": {"type": "ExternalName", "externalName": config.host_name(key)}});
+        requests.push(Request::create(Home, Kind::Namespace, &Key::global(key.namespace.clone()), json!({})));
+        requests.push(Request::create(Home, Kind::Service, key, service));
+    }
+    for name in &lent.storage_classes {
+        let class = json!({
+            "provisioner": marks::PROVISIONER, "volumeBindingMode": "WaitForFirstConsumer", "allowVolumeExpansion": true,
+            "parameters": {StorageClass::PARAMETER: name},
+        });
+        requests.push(Request::create(Home, Kind::StorageClass, &Key::global(&**name), class));
+    }
+    let class = |name: &String| {
+        Request::create(
+            Home,
+            Kind::IngressClass,
+            &Key::global(&**name),
+            json!({"spec": {"controller": "holdfast.dev/host"}}),
+        )
+    };
+    requests.extend(lent.ingress_classes.iter().map(class));
+    requests
 }
 
 /// The API server only ever adds to the authorities that it publishes, so aggregated APIs would go on trusting a

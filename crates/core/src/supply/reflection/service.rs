@@ -47,6 +47,9 @@ pub fn private(passed_on: &Value) -> Value {
 /// An `externalName` in home's cluster domain leads to wherever that namespace's Services are now.
 pub fn redirect(world: &OnCluster, service: &mut Value) -> Flow {
     let name = service["spec"]["externalName"].text();
+    if world.config.from_host.services.iter().any(|lent| world.config.host_name(lent) == name) {
+        return Ok(());
+    }
     let moved = match dns::namespace_in(world.config, name) {
         Some(namespace) => world.moved_to(&namespace)?,
         None => None,

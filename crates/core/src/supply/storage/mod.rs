@@ -6,6 +6,7 @@ mod progress;
 mod requests;
 pub mod snapshots;
 mod sources;
+pub mod volumes;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,9 +14,12 @@ use std::time::Duration;
 pub use progress::obstacle;
 use serde_json::{Value, json};
 
+use volumes::{class_of, refusal};
+
 use super::store;
-use crate::api::{Json, Key, Kind, Meta, Request, Side, clip, is_name, is_terminating, marks, short_hash};
-use crate::engine::{Flow, Halt, Note, Turn};
+use crate::api::{Json, Key, Kind, Meta, Query, Request, Side, Start, is_terminating, marks, short_hash};
+use crate::config::Config;
+use crate::engine::{Flow, Halt, Note, Turn, Watcher};
 use crate::model::{Claim, Dependency, HomePod, OnCluster, Owner, StorageClass, Supply, Volume, World};
 use crate::naming::pools;
 use crate::naming::{how_to_move, misplaced, with_suffix};
@@ -29,30 +33,11 @@ const ACCESS_MODES: &str = "remoteAccessModes";
 /// The fields of a claim that name something at home which the remote cannot use.
 const HOME_FIELDS: [&str; 2] = ["selector", "volumeAttributesClassName"];
 
-/// The class by which a remote could provision a claim. Home's default will do if it leaves the choice to the claim's first pod.
-fn class_of(world: &World, claim: &Claim) -> Flow<Option<Arc<StorageClass>>> {
-    let class = world.home.classes.get(&Key::global(claim.class.clone())).known()?;
-    Ok(class
-        .filter(|it| it.is_virtual || it.waits)
-        .cloned()
-        .or_else(|| claim.is_classless.then(|| StorageClass::none().into())))
-}
-
-fn refusal(claim: &Claim) -> Option<String> {
-    if let Some(name) = claim.adopts.as_ref().filter(|name| !is_name(name)) {
-        return Some(format!(
-            "{} of claim {:?} must name a remote claim, not {:?}",
-            marks::ADOPTS,
-            claim.meta.key.name,
-            clip(name, 100)
-        ));
-    }
-    let spec = claim.spec.unpack();
-    let field = HOME_FIELDS.into_iter().find(|field| !spec[field].is_null())?;
-    Some(format!(
-        "spec.{field} of claim {:?} names something at home, which the remote cannot use",
-        claim.meta.key.name
-    ))
+/// Adds the watches at home that claims need.
+pub fn watch(config: &Config, home: Watcher) -> Watcher {
+    home.watching(Kind::Claim, "", Query::default(), Start::List)
+        .watching_for(&config.node, Kind::Volume, "", Query::default().label(marks::NODE, &config.node))
+        .watching(Kind::StorageClass, "", Query::default(), Start::List)
 }
 
 /// The claim that a volume is for, unless that has gone.
@@ -84,37 +69,18 @@ pub fn tend(world: &OnCluster, turn: &mut Turn, key: &Key) -> Flow {
         Some(volume) if volume.holder.1 == claim.meta.uid && !volume.handed_over => {
             progress::decide(world, turn, claim, volume)
         }
-        None if claim.volume.is_none() => provision(world, turn, claim),
+        None if claim.volume.is_none() || (claim.is_cloned && world.config.tenant) => {
+            provision(world, turn, claim)
+        }
         _ => Ok(()),
     }
 }
 
 /// Makes the volume, once a pod on this node needs it.
 fn provision(world: &OnCluster, turn: &mut Turn, claim: &Claim) -> Flow {
-    let key = &claim.meta.key;
     let config = world.config;
-    let is_mounted = || world.node.mounting(key).next().is_some();
-    let is_ours = claim.selected.as_ref().map_or_else(is_mounted, |node| pools::is_on(&config.node, node));
-    let Some(class) = class_of(world, claim)? else { return Ok(()) };
-    if !is_ours {
-        if !class.waits {
-            let message =
-                format!("storage class {} needs volumeBindingMode: WaitForFirstConsumer", claim.class);
-            turn.warn(Kind::Claim, &claim.meta, "ProvisioningFailed", message);
-        }
-        return Ok(());
-    }
-    let unlisted = !config.namespaces.allows(&key.namespace);
-    let unlisted = unlisted
-        .then(|| format!("namespace {} is not offloaded; see the agent's --namespaces", key.namespace));
-    let leaving = world.node.is_unpeering().then(|| "this node is being unpeered".into());
-    let unheeded = class.unheeded.as_ref().map(|setting| {
-        format!(
-            "the remote would never see the {setting} of storage class {}; set it in the remote's class",
-            claim.class
-        )
-    });
-    let place = match refusal(claim).or(unheeded).or(unlisted).or(leaving) {
+    let Some((class, refused)) = volumes::wanted(world, turn, claim)? else { return Ok(()) };
+    let place = match refused {
         Some(why) => Err(why),
         None => choose_place(world, turn, claim)?,
     };
@@ -125,7 +91,6 @@ fn provision(world: &OnCluster, turn: &mut Turn, claim: &Claim) -> Flow {
         progress::show(world, turn, claim, Some((progress::Lack::ProvisioningFailed, &why)))?;
     }
     let (place, source) = place.map_err(|_| Halt::Wait)?;
-    let spec = claim.spec.unpack();
     let mut csi = json!({"driver": marks::PROVISIONER, "volumeHandle": place.to_string()});
     if let Some(modes) = &claim.remote_modes {
         csi.slot("volumeAttributes").set(ACCESS_MODES, &**modes);
@@ -137,29 +102,7 @@ fn provision(world: &OnCluster, turn: &mut Turn, claim: &Claim) -> Flow {
     if let Some(remote_class) = remote_class.or(config.remote.storage_class.as_deref()) {
         csi.slot("volumeAttributes").set(StorageClass::PARAMETER, remote_class);
     }
-    let here = json!({"key": marks::NODE, "operator": "In", "values": [config.node]});
-    let mut volume = json!({
-        "metadata": {
-            "labels": {marks::NODE: config.node},
-            "annotations": {
-                marks::FORMAT: marks::CURRENT_FORMAT.to_string(),
-                marks::REMOTE_ID: world.remote_id()?,
-                "pv.kubernetes.io/provisioned-by": marks::PROVISIONER,
-            },
-        },
-        "spec": {
-            "accessModes": spec["accessModes"],
-            "capacity": {"storage": Volume::WITHHELD},
-            "claimRef": {
-                "apiVersion": "v1", "kind": Kind::Claim.name(), "namespace": key.namespace, "name": key.name, "uid": claim.meta.uid,
-            },
-            "csi": csi,
-            "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [here]}]}},
-            "persistentVolumeReclaimPolicy": class.reclaim,
-            "storageClassName": claim.class,
-            "volumeMode": spec["volumeMode"],
-        },
-    });
+    let mut volume = volumes::body(world, claim, &class, csi, Volume::WITHHELD)?;
     volume.slot("metadata").slot("annotations").set(marks::ADOPTS, claim.adopts.as_deref());
     let message = format!("its data goes in the remote's claim {place}");
     let note = Note::normal(Kind::Claim, &claim.meta, "Provisioning", message);

@@ -7,7 +7,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use holdfast_core::api::{Json, marks};
-use holdfast_lab::{Cluster, ClusterSpec, Lab, Process, Route, User, eventually, write_image};
+use holdfast_lab::{Cluster, ClusterSpec, Lab, Process, Route, User, eventually, write_kubernetes_image};
 use serde_json::{Value, json};
 
 use crate::kit::*;
@@ -32,28 +32,26 @@ pub struct Host {
 
 impl Host {
     pub async fn start() -> Result<Self> {
+        Self::with(|spec| spec).await
+    }
+
+    pub async fn with(adjust: impl FnOnce(ClusterSpec) -> ClusterSpec) -> Result<Self> {
         let lab = Lab::new()?;
-        let cluster = lab.cluster(ClusterSpec::new("host").real_nodes(1).dns().quick_restarts()).await?;
-        let (node, tools) = (&cluster.real_nodes()[0], cluster.tools());
-        // Upstream's images, made from upstream's programs.
-        let version = format!("v{}", tools.version());
-        let mut names = vec!["lab.test/tools:1".to_owned()];
-        let mut programs = vec![("socat", socat()?), ("etcdutl", tools.path("etcdctl").await?)];
-        for program in ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl"] {
-            names.push(format!("lab.test/{program}:{version}"));
-            programs.push((program, tools.path(program).await?));
+        let cluster =
+            lab.cluster(adjust(ClusterSpec::new("host").real_nodes(1).dns().quick_restarts())).await?;
+        let (tools, own) = (cluster.tools(), pack_image(&lab).await?);
+        let (version, socat) = (format!("v{}", tools.version()), socat()?);
+        let kubernetes = lab.dir().join("kubernetes.tar");
+        write_kubernetes_image(&kubernetes, tools, &[("socat", &socat)]).await?;
+        for node in cluster.real_nodes() {
+            tokio::try_join!(node.import_image(&kubernetes), node.import_image(&own))?;
         }
-        let archive = lab.dir().join("kubernetes.tar");
-        let programs: Vec<_> = programs.iter().map(|(name, path)| (*name, &**path)).collect();
-        write_image(&archive, &names.iter().map(String::as_str).collect::<Vec<_>>(), &programs)?;
-        node.import_image(&archive).await?;
-        node.import_image(&pack_image(&lab).await?).await?;
 
         let labels = json!({"pod-security.kubernetes.io/enforce": "baseline"});
         let team = json!({"metadata": {"name": TEAM, "labels": labels}});
         cluster.api().create("/api/v1/namespaces", &team).await?;
         kubectl_line(&cluster, "create rolebinding dev -n team --clusterrole=admin --user=dev").await?;
-        for number in 0..6 {
+        for number in 0..12 {
             let disk = lab.dir().join(format!("disk-{number}"));
             std::fs::create_dir(&disk)?;
             std::fs::set_permissions(&disk, PermissionsExt::from_mode(0o777))?;
@@ -70,6 +68,11 @@ impl Host {
         let own = cluster.kubeconfig_for(&User::new("dev", &[]), Route::Direct)?;
         let terminal = Terminal::new(&lab, &own, &[("$ADMIN", cluster.kubeconfig()), ("$DEV", &own)]).await?;
         Ok(Self { cluster, terminal, lab, _last_word: LastWord::default() })
+    }
+
+    /// Adds values for the next `create`, as `NAME.yaml`.
+    pub fn write_values(&self, name: &str, values: Value) -> Result<()> {
+        Ok(std::fs::write(self.lab.dir().join(format!("{name}.yaml")), values.to_string())?)
     }
 
     pub async fn tenant(&self, line: &str) -> Result<String> {
@@ -193,9 +196,8 @@ impl Tenant<'_> {
 impl Drop for Host {
     /// The harness shows this only for a failed test.
     fn drop(&mut self) {
-        let logs = self.lab.dir().join("node-1-1/pod-logs");
-        let script =
-            "for log in team_tenant-*/*/*.log; do echo \"--- $log\"; tail -n 8 $log | cut -c 31-400; done";
+        let logs = self.lab.dir();
+        let script = "for log in node-*/pod-logs/team_tenant-*/*/*.log; do echo \"--- $log\"; tail -n 8 $log | cut -c 31-400; done";
         let said = Command::new("sh").args(["-c", script]).current_dir(logs).output();
         said.inspect(|said| eprintln!("{}", String::from_utf8_lossy(&said.stdout))).ok();
     }

@@ -5,6 +5,8 @@ mod egress;
 pub mod host;
 pub mod inside;
 pub mod protection;
+mod replicas;
+mod sleep;
 
 use std::process::Command;
 use std::time::{Duration, Instant};

@@ -1,6 +1,8 @@
 //! The EC2 driver.
 
 mod api;
+mod notices;
+mod volumes;
 
 use std::time::{Duration, Instant};
 
@@ -11,20 +13,28 @@ use base64::engine::general_purpose::STANDARD;
 use holdfast_core::api::{Failure, Json};
 use holdfast_core::guest::protocol::Marks;
 use holdfast_core::model::fleet::catalogue::{Catalogue, Type};
-use holdfast_core::model::fleet::{Launch, Machine, State};
+use holdfast_core::model::fleet::{Launch, Machine, Notice, State};
 use serde_json::Value;
 use tokio::sync::Mutex;
 
 use super::Driver;
+use crate::aws::{Access, Service};
 
 /// The link is probed every two seconds, which would use up a tenth of an account's allowance for such calls.
 const IDENTITY_LIFE: Duration = Duration::from_secs(5);
+/// As often as AWS advises.
+const NOTICE_LIFE: Duration = Duration::from_secs(5);
+
+/// By instance.
+type Notices = Vec<(String, Notice)>;
 
 pub struct Ec2 {
     api: Api,
     subnets: Vec<String>,
     images: Vec<String>,
     identity: Mutex<Option<(Instant, String)>>,
+    /// The last that were fetched, and when they were last asked for.
+    notices: Mutex<(Option<Instant>, Notices)>,
 }
 
 fn one(name: &str, value: impl ToString) -> (String, String) {
@@ -43,6 +53,14 @@ fn tagged(name: &str, tags: &Marks) -> Parameters {
     .collect()
 }
 
+fn tags(resource: &Value) -> Marks {
+    resource["tagSet"]
+        .items()
+        .iter()
+        .map(|tag| (tag["key"].text().into(), tag["value"].text().into()))
+        .collect()
+}
+
 fn architecture(name: &Value) -> Option<String> {
     [("x86_64", "amd64"), ("arm64", "arm64")]
         .iter()
@@ -55,8 +73,7 @@ fn machine(instance: &Value) -> Machine {
     let all =
         instance["networkInterfaceSet"].items().iter().flat_map(|card| card["privateIpAddressesSet"].items());
     let pod = all.map(|address| address["privateIpAddress"].text()).find(|address| *address != own);
-    let tags =
-        instance["tagSet"].items().iter().map(|tag| (tag["key"].text().into(), tag["value"].text().into()));
+
     Machine {
         id: instance["instanceId"].text().into(),
         state: match instance["instanceState"]["name"].text() {
@@ -70,7 +87,9 @@ fn machine(instance: &Value) -> Machine {
         kind: instance["instanceType"].text().into(),
         addresses: own.parse().ok().zip(pod.and_then(|pod| pod.parse().ok())).map(Into::into),
         interrupted: instance["stateReason"]["code"].text().starts_with("Server.SpotInstance"),
-        tags: tags.collect(),
+        tags: tags(instance),
+        subnet: instance["subnetId"].text().into(),
+        notice: None,
     }
 }
 
@@ -92,13 +111,9 @@ fn kind(described: &Value) -> Option<Type> {
 }
 
 impl Ec2 {
-    pub async fn open(
-        region: Option<String>,
-        endpoint: Option<String>,
-        subnets: Vec<String>,
-        images: Vec<String>,
-    ) -> Result<Self> {
-        Ok(Self { api: Api::open(region, endpoint).await?, subnets, images, identity: Mutex::default() })
+    pub async fn open(access: Access, subnets: Vec<String>, images: Vec<String>) -> Result<Self> {
+        let api = Api(Service::open("ec2", access).await?);
+        Ok(Self { api, subnets, images, identity: Mutex::default(), notices: Mutex::default() })
     }
 
     async fn image(&self, id: &str) -> Result<Value, Failure> {
@@ -128,9 +143,9 @@ impl Driver for Ec2 {
         let filter =
             [vec![one("Filter.1.Name", "subnet-id")], numbered("Filter.1.Value", &self.subnets)].concat();
         let answer = self.api.call("DescribeSubnets", &filter).await?;
-        let none = format!("this account has none of the --ec2-subnets in {}", self.api.region);
+        let none = format!("this account has none of the --ec2-subnets in {}", self.api.0.region);
         let owner = answer["subnetSet"].items().first().ok_or(Failure::refused(none))?["ownerId"].text();
-        let id = format!("ec2-{owner}-{}", self.api.region);
+        let id = format!("ec2-{owner}-{}", self.api.0.region);
         *self.identity.lock().await = Some((Instant::now(), id.clone()));
         Ok(id)
     }
@@ -153,7 +168,25 @@ impl Driver for Ec2 {
                 one(&format!("Filter.{number}.Value.1"), value),
             ]
         });
-        self.instances(filters.chain([one("MaxResults", 500)]).collect()).await
+        let mut machines = self.instances(filters.chain([one("MaxResults", 500)]).collect()).await?;
+        let (asked, notices) = &mut *self.notices.lock().await;
+        if machines.iter().any(|machine| machine.state == State::Running)
+            && asked.is_none_or(|at| at.elapsed() >= NOTICE_LIFE)
+        {
+            let is_first = asked.replace(Instant::now()).is_none();
+            // The listing matters more, and an earlier IAM policy does not allow these.
+            match self.notices().await {
+                Ok(fresh) => *notices = fresh,
+                Err(failure @ Failure::Refused(_)) if is_first => tracing::warn!(
+                    "no pod is warned of an interruption: {failure}; see deploy/ec2-policy.json"
+                ),
+                Err(_) => {}
+            }
+        }
+        for machine in &mut machines {
+            machine.notice = notices.iter().find(|(id, _)| **id == *machine.id).map(|(_, notice)| *notice);
+        }
+        Ok(machines)
     }
 
     async fn get(&self, id: &str) -> Result<Machine, Failure> {

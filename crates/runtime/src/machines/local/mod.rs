@@ -3,6 +3,7 @@
 //! The state folder stands in for a cloud's own records. A machine has power for as long as its init holds
 //! the lock on its file `power`, so no process ID is ever stored.
 
+mod disks;
 mod network;
 
 use std::fs;
@@ -195,9 +196,12 @@ impl Host {
         let (power, console) = (File::create(dir.join("power"))?, File::create(dir.join("console.log"))?);
         power.lock()?;
         let Launch { shape, tags, .. } = launch;
-        let (state, addresses) = (State::Running, Some(addresses));
-        let machine =
-            Machine { id: id.as_str().into(), state, kind: shape.kind, addresses, interrupted: false, tags };
+        let machine = Machine {
+            kind: shape.kind,
+            addresses: Some(addresses),
+            tags,
+            ..Machine::new(&id, State::Running)
+        };
         store(&dir.join(RECORD), &machine)?;
         cgroups.create()?;
         let mut boot = Command::new(host::system_program("setsid")?);

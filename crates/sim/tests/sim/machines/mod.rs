@@ -1,6 +1,8 @@
 //! The promises for machines, and for the guest with its volume manager.
 
 mod admission;
+mod disks;
+mod limits;
 mod proofs;
 mod scripted;
 

@@ -37,7 +37,7 @@ pub(super) fn pass(stage: &mut Stage, seconds: u64) {
 }
 
 /// `loses` says which replies go missing.
-fn pass_losing(stage: &mut Stage, seconds: u64, mut loses: impl FnMut(&Call) -> bool) {
+pub(super) fn pass_losing(stage: &mut Stage, seconds: u64, mut loses: impl FnMut(&Call) -> bool) {
     for _ in 0..seconds * 4 {
         stage.now = Instant(stage.now.0 + 250);
         stage.poll(0);

@@ -1,14 +1,13 @@
-//! moto as EC2, behind a proxy that joins each instance to a local machine which runs its user data.
+//! moto as EC2, behind a proxy.
 //!
-//! The proxy also adds what AWS documents and moto lacks: idempotent launches, a second private address, empty
-//! pages, throttling, a lack of capacity, and instances that do not show at once.
+//! The proxy adds what AWS documents and moto lacks: client tokens, a second private address, volumes that one
+//! instance has until it ends, notices, empty pages, throttling, a lack of capacity, and instances that do not show at once.
 
 use std::collections::BTreeMap;
-use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::io::{Read, Write};
+use std::net::TcpStream;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -17,16 +16,16 @@ use holdfast_core::model::fleet::State::Gone;
 use holdfast_core::model::fleet::{Launch, Machine};
 use holdfast_lab::{Process, eventually};
 use holdfast_runtime::machines::Driver;
-use holdfast_runtime::machines::local::{Local, Options};
+use holdfast_runtime::machines::local::Local;
+use tokio::sync::Mutex;
 
-use super::yard::Yard;
+use super::super::yard::Yard;
+use super::{Answer, Weather, serve};
 use crate::kit::PATIENCE;
 
 const MOTO: &str = "127.0.0.1:5000";
 pub const ENDPOINT: &str = "http://127.0.0.1:5001";
-/// As a machine reaches the proxy.
-pub const PROGRAMS: &str = "http://10.9.0.1:5001/programs-{arch}.tar";
-const LAG: Duration = Duration::from_secs(2);
+pub const PORT: u16 = 5001;
 
 pub type Form = BTreeMap<String, String>;
 
@@ -34,15 +33,17 @@ pub type Form = BTreeMap<String, String>;
 pub struct State {
     /// Every launch that was asked for, repeats and refused ones included.
     pub launches: Vec<Form>,
-    pub lose_next_reply: bool,
-    /// Launches with this value are refused.
-    pub short_of: Vec<&'static str>,
+    pub weather: Weather,
+    /// The instance that is about to be retired.
+    pub retiring: Option<String>,
     /// By token, the reply and the machine.
     made: BTreeMap<String, (String, Machine)>,
-    launched_at: Option<Instant>,
+    /// By token, the reply.
+    volumes: BTreeMap<String, String>,
+    /// By volume, the instance.
+    attached: BTreeMap<String, String>,
     interrupted: bool,
     listing: String,
-    calls: u32,
 }
 
 pub struct Cloud {
@@ -90,13 +91,20 @@ fn post(path: &str, service: &str, body: &str) -> Result<String> {
     Ok(reply)
 }
 
-fn error(status: u16, code: &str) -> Option<(u16, String)> {
+/// Likewise, once it does check them.
+fn intervene(body: &str) -> Result<()> {
+    post("/moto-api/reset-auth", "ec2", "inf")?;
+    let outcome = post("/", "ec2", body);
+    post("/moto-api/reset-auth", "ec2", "0").and(outcome).map(drop)
+}
+
+fn error(status: u16, code: &str) -> Answer {
     let error = format!("<Error><Code>{code}</Code><Message>planted</Message></Error>");
     Some((status, format!("<Response><Errors>{error}</Errors></Response>")))
 }
 
 impl Cloud {
-    pub async fn start(yard: &Yard, programs: PathBuf) -> Result<Self> {
+    pub async fn start(yard: &Yard) -> Result<Self> {
         let _moto =
             yard.lab.spawn("moto", yard.home.command(moto()?)?.args(["-H", "127.0.0.1", "-p", "5000"]))?;
         let call = |service: &str, body: &str| yard.home.enter(|| post("/", service, body));
@@ -108,7 +116,7 @@ impl Cloud {
         let image = call("ec2", "Action=DescribeImages&Filter.1.Name=architecture&Filter.1.Value.1=x86_64")?;
         // moto knows neither EC2's resources nor its condition keys, so only the policy's actions are put to the test.
         let mut policy: serde_json::Value =
-            serde_json::from_str(include_str!("../../../../../deploy/ec2-policy.json"))?;
+            serde_json::from_str(include_str!("../../../../../../deploy/ec2-policy.json"))?;
         for statement in policy["Statement"].as_array_mut().context("the policy has no statement")? {
             *statement =
                 serde_json::json!({"Effect": "Allow", "Action": statement["Action"], "Resource": "*"});
@@ -118,24 +126,15 @@ impl Cloud {
         call("iam", &format!("Action=PutUserPolicy&UserName=agent&PolicyName=p&PolicyDocument={policy}"))?;
         let key = call("iam", "Action=CreateAccessKey&UserName=agent")?;
 
-        let (state, dir) = (Arc::<Mutex<State>>::default(), yard.state.clone());
+        yard.home.enter(|| post("/moto-api/reset-auth", "ec2", "0"))?;
+        let state = Arc::<Mutex<State>>::default();
         let shared = state.clone();
-        yard.home.enter(move || {
-            post("/moto-api/reset-auth", "ec2", "0")?;
-            let listener = TcpListener::bind("0.0.0.0:5001")?;
-            let local =
-                Local::open(Options { dir, range: Some("10.9.0.0/24".parse()?), ..Options::default() })?;
-            // A thread starts in the network namespace of the one that made it.
-            Ok(std::thread::spawn(move || {
-                std::thread::scope(|scope| {
-                    for socket in listener.incoming().flatten() {
-                        scope.spawn(|| {
-                            converse(socket, &shared, &local, &programs)
-                                .map_err(|error| eprintln!("the cloud: {error:#}"))
-                        });
-                    }
-                });
-            }))
+        serve(yard, PORT, async move |local, head, body| {
+            // moto takes seconds to list the types, which must hold nothing else up.
+            if ["DescribeInstanceTypes", "DescribeSubnets"].iter().any(|action| body.contains(action)) {
+                return forward(head, body).map(Some);
+            }
+            answer(&mut *shared.lock().await, local, head, body).await
         })?;
         let [subnet, image] = [between(&subnet, "subnetId"), between(&image, "imageId")].map(String::from);
         Ok(Self {
@@ -149,51 +148,60 @@ impl Cloud {
     }
 
     /// Takes an instance's spot capacity back. From then on, every ended instance gives that as its reason.
-    pub fn interrupt(&self, yard: &Yard, id: &str) -> Result<()> {
-        self.state.lock().unwrap().interrupted = true;
-        yard.home.enter(|| {
-            post("/moto-api/reset-auth", "ec2", "inf")?;
-            post("/", "ec2", &format!("Action=TerminateInstances&InstanceId.1={id}"))?;
-            post("/moto-api/reset-auth", "ec2", "0").map(drop)
-        })
-    }
-
-    pub fn instances(&self) -> usize {
-        self.state.lock().unwrap().made.len()
+    pub async fn interrupt(&self, yard: &Yard, id: &str) -> Result<()> {
+        let mut state = self.state.lock().await;
+        state.interrupted = true;
+        yard.home.enter(|| intervene(&format!("Action=TerminateInstances&InstanceId.1={id}")))
     }
 }
 
-fn converse(mut socket: TcpStream, state: &Mutex<State>, local: &Local, programs: &Path) -> Result<()> {
-    let mut reader = BufReader::new(socket.try_clone()?);
-    let lines = reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty());
-    let head: String = lines.map(|line| line + "\r\n").collect();
-    if head.starts_with(&format!("GET /programs-{}.tar", holdfast_fence::host::go_arch())) {
-        let mut file = std::fs::File::open(programs)?;
-        write!(socket, "HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n", file.metadata()?.len())?;
-        return Ok(std::io::copy(&mut file, &mut socket).map(drop)?);
-    }
-    let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")).context("no length")?;
-    let mut body = String::new();
-    reader.take(length.parse()?).read_to_string(&mut body)?;
-    // moto takes seconds to list the types, which must hold nothing else up.
-    let answer = if ["DescribeInstanceTypes", "DescribeSubnets"].iter().any(|action| body.contains(action)) {
-        Some(forward(&head, &body)?)
+/// moto still judges whether the caller may ask.
+fn notices(state: &State, action: &str, (status, refusal): (u16, String)) -> (u16, String) {
+    let event = "<item><code>instance-retirement</code><description>degraded</description><notBefore>2020-01-01T00:00:00.000Z</notBefore></item>";
+    let item = state
+        .retiring
+        .iter()
+        .map(|id| format!("<item><instanceId>{id}</instanceId><eventsSet>{event}</eventsSet></item>"));
+    let set = format!("<instanceStatusSet>{}</instanceStatusSet>", String::from_iter(item));
+    if status == 403 {
+        (status, refusal)
     } else {
-        let runtime = tokio::runtime::Builder::new_current_thread().build()?;
-        runtime.block_on(answer(&mut state.lock().unwrap(), local, &head, &body))?
-    };
-    let Some((status, reply)) = answer else { return Ok(()) };
-    let length = reply.len();
-    Ok(write!(socket, "HTTP/1.1 {status} X\r\nConnection: close\r\nContent-Length: {length}\r\n\r\n{reply}")?)
+        (200, format!("<{action}Response>{set}</{action}Response>"))
+    }
 }
 
-/// Nothing if the reply is lost.
-async fn answer(state: &mut State, local: &Local, head: &str, body: &str) -> Result<Option<(u16, String)>> {
+async fn answer(state: &mut State, local: &Local, head: &str, body: &str) -> Result<Answer> {
     let form: Form = form_urlencoded::parse(body.as_bytes()).into_owned().collect();
-    let lags = state.launched_at.is_some_and(|at| at.elapsed() < LAG);
-    state.calls += 1;
-    let (status, reply) = match &*form["Action"] {
-        _ if state.calls.is_multiple_of(11) => return Ok(error(503, "RequestLimitExceeded")),
+    let action = &*form["Action"];
+    let lags = action == "DescribeInstances" && state.weather.lags();
+    let (status, reply) = match action {
+        _ if state.weather.throttles() => return Ok(error(503, "RequestLimitExceeded")),
+        "DescribeSpotInstanceRequests" | "DescribeInstanceStatus" => {
+            notices(state, action, forward(head, body)?)
+        }
+        "CreateVolume" => match state.volumes.get(&form["ClientToken"]) {
+            Some(reply) => (200, reply.clone()),
+            None => {
+                let (status, reply) = forward(head, body)?;
+                state.volumes.insert(form["ClientToken"].clone(), reply.clone());
+                (status, reply)
+            }
+        },
+        "AttachVolume" | "DeleteVolume" if state.attached.contains_key(&form["VolumeId"]) => {
+            return Ok(error(400, "VolumeInUse"));
+        }
+        "AttachVolume" => {
+            state.attached.insert(form["VolumeId"].clone(), form["InstanceId"].clone());
+            forward(head, body)?
+        }
+        "TerminateInstances" => {
+            for (volume, instance) in
+                state.attached.extract_if(.., |_, instance| *instance == form["InstanceId.1"])
+            {
+                intervene(&format!("Action=DetachVolume&VolumeId={volume}&InstanceId={instance}"))?;
+            }
+            forward(head, body)?
+        }
         "DescribeInstances" if form.contains_key("NextToken") => (200, state.listing.clone()),
         "DescribeInstances" if form.contains_key("MaxResults") => {
             if !lags {
@@ -216,7 +224,7 @@ async fn answer(state: &mut State, local: &Local, head: &str, body: &str) -> Res
             let first = state.launches.iter().find(|earlier| earlier["ClientToken"] == token);
             ensure!(first.is_none_or(|first| *first == form), "a repeat of a launch has other parameters");
             state.launches.push(form.clone());
-            if form.values().any(|value| state.short_of.contains(&&**value)) {
+            if form.values().any(|value| state.weather.short_of.contains(&&**value)) {
                 return Ok(error(500, "InsufficientInstanceCapacity"));
             }
             if !state.made.contains_key(&token) {
@@ -227,16 +235,15 @@ async fn answer(state: &mut State, local: &Local, head: &str, body: &str) -> Res
                     .launch(&launch, &String::from_utf8(BASE64_STANDARD.decode(&form["UserData"])?)?)
                     .await?;
                 state.made.insert(token.clone(), (reply, machine));
-                state.launched_at = Some(Instant::now());
+                state.weather.note_launch();
             }
-            if std::mem::take(&mut state.lose_next_reply) {
-                return Ok(None);
-            }
+
             (200, state.made[&token].0.clone())
         }
         _ => forward(head, body)?,
     };
-    Ok(Some((status, with_addresses(state, reply))))
+    let is_lost = !action.starts_with("Describe") && state.weather.loses(body.into());
+    Ok((!is_lost).then(|| (status, with_addresses(state, reply))))
 }
 
 fn with_addresses(state: &State, mut reply: String) -> String {
