@@ -19,6 +19,9 @@ rules:
   - {apiGroups: ["authorization.k8s.io"], resources: [subjectaccessreviews], verbs: [create]}
   - {apiGroups: [""], resources: [services], verbs: [get, list]}
   - {apiGroups: ["networking.k8s.io"], resources: [networkpolicies], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list, watch, create, patch, delete]}
+  - {apiGroups: ["storage.k8s.io"], resources: [storageclasses], verbs: [list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

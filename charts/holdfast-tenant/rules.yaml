@@ -22,3 +22,5 @@ rare:
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [pods/resize], verbs: [patch]}
   - {apiGroups: [""], resources: [pods/ephemeralcontainers], verbs: [patch]}
+usage:
+  - {apiGroups: ["metrics.k8s.io"], resources: [pods], verbs: [list]}

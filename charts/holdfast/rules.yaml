@@ -23,6 +23,26 @@ home:
   - {apiGroups: ["authorization.k8s.io"], resources: [subjectaccessreviews], verbs: [create]}
   - {apiGroups: ["rbac.authorization.k8s.io"], resources: [rolebindings], verbs: [list, watch, create]}
   - {apiGroups: ["resource.k8s.io"], resources: [resourceclaims], verbs: [get]}
+machines:
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, create, patch]}
+  - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch, patch, delete]}
+  - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [pods/binding], verbs: [create]}
+  - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [serviceaccounts/token], verbs: [create]}
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+  - {apiGroups: ["authentication.k8s.io"], resources: [tokenreviews], verbs: [create]}
+  - {apiGroups: ["authorization.k8s.io"], resources: [subjectaccessreviews], verbs: [create]}
+  - {apiGroups: [""], resources: [services], verbs: [get, list]}
+  - {apiGroups: ["networking.k8s.io"], resources: [networkpolicies], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list, watch, create, patch, delete]}
+  - {apiGroups: ["storage.k8s.io"], resources: [storageclasses], verbs: [list, watch]}
+rootKey:
+  - {apiGroups: [""], resources: [secrets], verbs: [create]}
 lease:
   - {apiGroups: ["coordination.k8s.io"], resources: [leases], verbs: [get, list, watch, create, patch]}
 secrets:

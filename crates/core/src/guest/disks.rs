@@ -1,14 +1,10 @@
 //! The pod's disks. What is mounted follows from the mount table, so a crash at any step can be completed or undone.
 
-use std::collections::BTreeMap;
-
-use super::protocol::Mount;
+use super::protocol::Mounts;
 use super::volumes::{Step, Tree};
 
 /// Not below the volume manager's root, whose folders are removed with all that is in them.
 pub const ROOT: &str = "/run/holdfast/disks";
-
-pub type Mounts = BTreeMap<String, Mount>;
 
 pub fn path(name: &str) -> String {
     format!("{ROOT}/{name}")

@@ -53,7 +53,7 @@ struct Ledger {
     evicted: Option<String>,
     result: Option<Value>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    disks: disks::Mounts,
+    disks: protocol::Mounts,
 }
 
 /// What the kubelet and the runtime said just now. Nothing means that one did not answer, or was not asked.

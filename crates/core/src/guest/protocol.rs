@@ -6,9 +6,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::disks::Mounts;
 use super::events::Event;
-use super::volumes::Files;
+use super::volumes::{Files, Mount};
 use crate::api::marks;
 
 pub const PORT: u16 = 10270;
@@ -44,12 +43,8 @@ pub struct Wiring {
     pub domain: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Mount {
-    pub device: String,
-    /// The pod's `fsGroup`.
-    pub group: Option<u32>,
-}
+/// By volume.
+pub type Mounts = BTreeMap<String, Mount>;
 
 /// Each is safe to repeat, and to get late.
 #[derive(Clone, Serialize, Deserialize)]

@@ -55,6 +55,14 @@ pub struct Tree {
     pub disks: BTreeSet<String>,
 }
 
+/// Of a disk.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Mount {
+    pub device: String,
+    /// The pod's `fsGroup`.
+    pub group: Option<u32>,
+}
+
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Step {
     /// Stores the ledger, so that it survives a power cut.
@@ -70,7 +78,7 @@ pub enum Step {
     /// With all that is below it.
     Remove(String),
     /// Formats it if it is blank. It may fail, as while the device is still to appear.
-    MountDisk(String, super::protocol::Mount),
+    MountDisk(String, Mount),
     /// Flushes it first.
     UnmountDisk(String),
 }

@@ -3,7 +3,6 @@
 //! Each claimed machine is also shown as a pod on the stage's remote, which no core reads, so that the checkers of
 //! twins judge machines too.
 
-pub mod disks;
 pub mod host;
 
 use std::collections::BTreeMap;
@@ -13,7 +12,7 @@ use std::time::Duration;
 use holdfast_core::api::{Instant, Key, Kind};
 use holdfast_core::config::{Driver, Settings, Warm};
 use holdfast_core::guest::protocol::{Marks, pod_of};
-use holdfast_core::model::fleet::{Launch, Machine, State};
+use holdfast_core::model::fleet::{Disk, Launch, Machine, State};
 use host::Host;
 
 use crate::server::{Call, Op};
@@ -71,7 +70,7 @@ impl Instance {
 #[derive(Clone, Default, Hash)]
 pub struct Cloud {
     pub instances: BTreeMap<Arc<str>, Instance>,
-    pub disks: BTreeMap<Key, disks::Stored>,
+    pub disks: BTreeMap<Key, Stored>,
     /// The name of each that has ever been made.
     pub disks_made: Vec<Arc<str>>,
     pub lag: Duration,
@@ -105,4 +104,10 @@ impl Cloud {
     pub fn due(&self) -> impl Iterator<Item = &Arc<str>> {
         self.instances.iter().filter(|(_, instance)| instance.stirred).map(|(id, _)| id)
     }
+}
+
+#[derive(Clone, Hash)]
+pub struct Stored {
+    pub disk: Disk,
+    pub made: Instant,
 }

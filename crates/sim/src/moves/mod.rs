@@ -52,7 +52,9 @@ struct World {
 
 fn order(to: Option<&str>) -> Order {
     let subject = Subject::One(Kind::StatefulSet, "db".into());
-    Order { namespace: NAMESPACE.into(), subject, to: to.map(Into::into), ..Order::default() }
+    // A move keeps the limit of its first command, unless a later one names another.
+    let max_downtime = Some(BOUND);
+    Order { namespace: NAMESPACE.into(), subject, to: to.map(Into::into), max_downtime, ..Order::default() }
 }
 
 impl World {

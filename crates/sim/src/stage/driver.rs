@@ -8,9 +8,9 @@ use holdfast_core::model::fleet::catalogue::{Catalogue, Type};
 use holdfast_core::model::fleet::{Launch, Machine, State};
 use serde_json::{Value, from_value, json};
 
-use super::Stage;
+use super::{Stage, disks};
 use crate::cloud::host::{Container, Host};
-use crate::cloud::{Instance, TYPES, disks};
+use crate::cloud::{Instance, TYPES};
 use crate::promises::Promise;
 use crate::server::{Call, Op};
 

@@ -1,5 +1,6 @@
 //! The clusters, the processes and what is on the wire between them. It has no schedule of its own.
 
+mod disks;
 pub mod driver;
 
 use std::collections::VecDeque;

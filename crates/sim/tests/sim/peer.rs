@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use holdfast_core::Config;
 use holdfast_core::api::Side::{Home, Remote};
-use holdfast_core::api::{Key, Kind, Side, short_hash};
+use holdfast_core::api::{Key, Kind, Side, marks, short_hash};
 use holdfast_core::model::Token;
 use holdfast_core::naming::installed::{self, ANCHOR, COMPONENT};
 use holdfast_core::ops::peer::{Order, Peering, Stage};
@@ -72,7 +72,7 @@ fn meanwhile(calm: &mut Calm) {
         Remote,
         Kind::Pod,
         &theirs("relay"),
-        json!({"metadata": {"labels": {COMPONENT: "relay"}}}),
+        json!({"metadata": {"labels": {COMPONENT: "relay", marks::PEERING: installed::label(&config(), Remote)}}}),
     );
 }
 

@@ -3,13 +3,14 @@
 use std::cell::Cell;
 
 use holdfast_core::api::{Json, Key, Kind, Side, marks};
-use holdfast_core::naming::tenants::{self, CLONING, LINEAGE, RESTORING};
+use holdfast_core::naming::tenants::{CLONING, LINEAGE, RESTORING};
 use holdfast_core::ops::plan::{Go, Seen};
+use holdfast_core::ops::tenant::Tenant;
 use holdfast_core::ops::tenant::membership::{Data, Joining, Start};
 use holdfast_sim::calm::Calm;
 use serde_json::{Value, json};
 
-use crate::plans::{host, hosted, run, tenant, under_kills};
+use crate::plans::{calm, host, hosted, run, tenant, under_kills};
 
 fn answer<T>(calm: &mut Calm, plan: impl Fn(&Seen) -> Go<T>) -> Result<T, String> {
     let found = Cell::new(None);
@@ -128,10 +129,15 @@ fn a_call_wakes_a_tenant_that_is_asleep_and_not_one_that_is_paused() {
 }
 
 #[test]
-fn a_clone_lets_go_of_the_originals_pods_and_addresses_and_leaves_the_host_alone() {
+fn a_clone_lets_go_of_the_originals_pods_and_addresses() {
+    /// The agent of [`calm`] is its own.
+    fn clone() -> Tenant {
+        Tenant { name: "v".into(), namespace: "kube-system".into() }
+    }
     fn cloned() -> Calm {
-        let mut calm = host();
-        mark_secret(&mut calm, CLONING, "true");
+        let (mut calm, secret) =
+            (calm(), json!({"metadata": {"labels": {marks::TENANT: "v"}, "annotations": {CLONING: "true"}}}));
+        calm.create(Side::Remote, Kind::Secret, &clone().key(""), secret).unwrap();
         let mut create = |kind, key: Key, object| calm.create(Side::Home, kind, &key, object).unwrap();
         create(Kind::Namespace, Key::global("shop"), json!({}));
         create(Kind::Node, Key::global("b"), json!({"metadata": {"labels": {marks::NODE: "b"}}}));
@@ -144,7 +150,7 @@ fn a_clone_lets_go_of_the_originals_pods_and_addresses_and_leaves_the_host_alone
         );
         calm
     }
-    let finish = |seen: &Seen| tenant().finish_clone(seen);
+    let finish = |seen: &Seen| clone().finish_clone(seen);
     let writes = under_kills(
         cloned,
         finish,
@@ -160,8 +166,8 @@ fn a_clone_lets_go_of_the_originals_pods_and_addresses_and_leaves_the_host_alone
                     && web["externalName"].is_null(),
                 "{web}"
             );
-            assert!(calm.remote.get(Kind::Pod, &hosted("other")).is_some());
-            let secret = calm.remote.get(Kind::Secret, &hosted(&tenants::stem("a"))).unwrap();
+            assert!(has(Kind::Node, Key::global("v")));
+            let secret = calm.remote.get(Kind::Secret, &clone().key("")).unwrap();
             assert!(secret["metadata"]["annotations"][CLONING].is_null());
         },
     );

@@ -262,7 +262,7 @@ fn attempt(world: &OnFleet, life: &mut Life, record: &Record) -> Flow {
             }
             let request = Launch::request(world.config, token.clone(), shape, pod.machine_marks(*version));
             if !world.fleet.has_room(world.settings, &request) {
-                return await_room(life, &Room::to_record(world, &token));
+                return await_room(life, &plan::room_to_record(world, &token));
             }
             pool::launch(world, life.turn, request)?;
             tried = Some(shape);
@@ -276,7 +276,7 @@ fn attempt(world: &OnFleet, life: &mut Life, record: &Record) -> Flow {
         (entry.guest().is_none_or(|(_, said)| !said.ready), fingerprint(&(entry.id(), &token)))
     });
     let supply = world.fleet.deliveries.get(&pod.meta.key).ok_or(Halt::Wait)?;
-    let room = Room::to_record(world, &token);
+    let room = plan::room_to_record(world, &token);
     let fitting: Vec<_> = candidates.iter().filter(|shape| room.fits(&shape.kind)).cloned().collect();
     let attempt = match (supply, warm, catalogue::after(&fitting, tried)) {
         (Supply::Ready, Some(entry), _) => Attempt::Claim(entry.id().clone()),

@@ -12,7 +12,8 @@ use serde::Deserialize;
 use super::claims::gibibytes;
 use crate::api::{Json, Key, Kind, Request, Side, marks};
 use crate::engine::{Flow, Halt, Note, Turn};
-use crate::guest::protocol::{Mount, Order, pod_of};
+use crate::guest::protocol::{Order, pod_of};
+use crate::guest::volumes::Mount;
 use crate::model::fleet::{Attachment, Disk, Entry, OnFleet};
 use crate::model::{HomePod, Supply, Volume};
 use crate::spec::claim_of;
@@ -40,7 +41,7 @@ pub fn volumes<'a>(world: &OnFleet<'a>, pod: &HomePod) -> Flow<Result<Volumes<'a
         }
         let is_its = |volume: &&Arc<Volume>| volume.holder.1 == claim.meta.uid;
         let volume = match (&claim.volume, node.volumes.get(&claim.volume_name()).known()?.filter(is_its)) {
-            (None, _) => return blocked("is not bound; see its Events"),
+            (None, None) => return blocked("is not bound; see its Events"),
             (_, Some(volume)) if volume.remote == *world.remote_id()? => volume,
             _ => return blocked("has its data elsewhere, and a machine can have only this node's disks"),
         };

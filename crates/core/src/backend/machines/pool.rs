@@ -8,7 +8,7 @@ use crate::api::{Cause, Kind, Request, Shape, Side, marks};
 use crate::engine::{Flow, Halt, Turn};
 use crate::model::Node;
 use crate::model::fleet::plan::{Launching, Plan};
-use crate::model::fleet::{Launch, OnFleet, Room, catalogue};
+use crate::model::fleet::{Launch, OnFleet, catalogue, plan};
 use crate::proof::Proof;
 
 /// Slows the cycle of a launch whose machine ends at once.
@@ -61,7 +61,7 @@ fn replenish(world: &OnFleet, turn: &mut Turn, node: &Node, lacking: &[Vec<Shape
         _ => {}
     }
     let next = part.or(lacking.first()).and_then(|part| catalogue::after(part, tried));
-    match next.filter(|shape| Room::to_record(world, &token).fits(&shape.kind)) {
+    match next.filter(|shape| plan::room_to_record(world, &token).fits(&shape.kind)) {
         Some(shape) => {
             record(turn, Launching { number: last.number.wrapping_add(1), shape: Some(shape.clone()) })
         }

@@ -30,7 +30,7 @@ impl Launching {
 }
 
 /// The token and the type of each launch that home has recorded as under way.
-pub(super) fn open_launches(world: &OnFleet) -> impl Iterator<Item = (String, String)> {
+fn open_launches(world: &OnFleet) -> impl Iterator<Item = (String, String)> {
     let of_pods = world.node.pods.values().filter(|pod| !pod.phase.is_final()).filter_map(|pod| {
         let record = pod.record()?;
         let Attempt::Launch { shape, .. } = record.attempt.as_deref()? else { return None };
@@ -38,6 +38,14 @@ pub(super) fn open_launches(world: &OnFleet) -> impl Iterator<Item = (String, St
     });
     let of_pool = world.node.last_known().map(|node| (node, Launching::of(node)));
     of_pods.chain(of_pool.and_then(|(node, open)| Some((open.token(node), open.shape?.kind))))
+}
+
+/// For a launch that is to be recorded in place of `last`. An earlier agent may have sent any that is on record.
+pub fn room_to_record<'a>(world: &OnFleet<'a>, last: &str) -> Room<'a> {
+    let is_unseen = |token: &str| token != last && world.fleet.launched(token).is_none();
+    let unseen: Vec<String> =
+        open_launches(world).filter(|(token, _)| is_unseen(token)).map(|(_, kind)| kind).collect();
+    Room::beside(world.settings, world.fleet.billed().chain(unseen.iter().map(String::as_str)))
 }
 
 /// The machines that a pod's record names, as its twin or as the one that it is claiming.

@@ -1,7 +1,6 @@
 //! What the caps on the number of machines and on their cost leave for one more.
 
-use super::plan::open_launches;
-use super::{Fleet, Launch, OnFleet};
+use super::{Fleet, Launch};
 use crate::api::Request;
 use crate::config::Settings;
 
@@ -18,14 +17,6 @@ impl<'a> Room<'a> {
         let (machines, spent) =
             prices.fold((0, 0u64), |(count, sum), price| (count + 1, sum.saturating_add(price)));
         Self { settings, machines, spent }
-    }
-
-    /// For a launch that is to be recorded in place of `last`. An earlier agent may have sent any that is on record.
-    pub fn to_record(world: &OnFleet<'a>, last: &str) -> Self {
-        let is_unseen = |token: &str| token != last && world.fleet.launched(token).is_none();
-        let unseen: Vec<String> =
-            open_launches(world).filter(|(token, _)| is_unseen(token)).map(|(_, kind)| kind).collect();
-        Self::beside(world.settings, world.fleet.billed().chain(unseen.iter().map(String::as_str)))
     }
 
     /// A type with no price could pass any cap on the cost.

@@ -177,9 +177,10 @@ fn clean_remote(scene: &Scene, word: &Word) -> Go {
         network::remove_relays(scene, word)?;
     }
     let (spared, mut copies) = (spared_places(scene), scene.listed_copies()?);
-    for kind in [Kind::PodTemplate, Kind::Secret, Kind::ConfigMap].into_iter().chain(Reflection::usual()) {
+    for kind in [Kind::Secret, Kind::ConfigMap].into_iter().chain(Reflection::usual()) {
         copies.extend(scene.ours(kind)?.map(|copy| (kind, copy)));
     }
+    copies.extend(scene.templates()?.into_iter().map(|template| (Kind::PodTemplate, template)));
     copies.extend(scene.placeholders()?.map(|pod| (Kind::Pod, pod)));
     copies.retain(|(_, copy)| !spared.contains(copy["metadata"]["namespace"].text()));
     let requests = copies.into_iter().flat_map(|(kind, copy)| delete(word, Side::Remote, kind, [copy]));

@@ -276,7 +276,7 @@ fn give_twins(scene: &Scene, word: &Word) -> Go {
         vec![merge(Side::Remote, Kind::Pod, twin.object, patch)]
     });
     write("giving the twins to the remote", requests)?;
-    let templates = delete(word, Side::Remote, Kind::PodTemplate, scene.ours(Kind::PodTemplate)?);
+    let templates = delete(word, Side::Remote, Kind::PodTemplate, scene.templates()?);
     write("removing the keeper's templates", templates)
 }
 

@@ -149,7 +149,7 @@ pub fn release(scene: &Scene, twins: &[&Twin]) -> Go {
         let is_its = |twin: &Twin| twin.pod_uid == template.meta.key.name;
         scene.twins.iter().any(|twin| is_its(twin)) && !twins.iter().any(|twin| is_its(twin))
     };
-    let templates: Vec<Template> = scene.ours(Kind::PodTemplate)?.filter_map(Template::read).collect();
+    let templates: Vec<Template> = scene.templates()?.into_iter().filter_map(Template::read).collect();
     let live = templates.iter().filter(|template| !template.released && !spared(template));
     write("releasing twins from the keeper", live.map(|template| mark(Kind::PodTemplate, &template.meta)))
 }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::Unpeering;
 use crate::api::{
-    Key, Kind, Meta, Phase, Query, Recorded, Request, Side, is_terminating, marks, name_of, selects,
+    Failure, Key, Kind, Meta, Phase, Query, Recorded, Request, Side, is_terminating, marks, name_of, selects,
 };
 use crate::config::{Config, Layout};
 use crate::model::fleet::Summary;
@@ -162,6 +162,18 @@ impl<'a> Scene<'a> {
         };
         // A controller passes a Service's labels on to its slices, but not its annotations.
         Ok(lists.into_iter().flatten().filter(|object| Owner::read(object).is_some()))
+    }
+
+    /// The admin of one namespace may not list them. That matters only while a keeper could revive a twin.
+    pub fn templates(&self) -> Go<Vec<&'a Value>> {
+        if let Some(only) = self.config.layout.only().filter(|_| !self.twins.iter().any(|twin| twin.keepable))
+        {
+            let listing = Request::list(Side::Remote, Kind::PodTemplate, only, self.marked());
+            if matches!(self.seen.outcome(&listing)?, Err(Failure::Refused(_))) {
+                return Ok(Vec::new());
+            }
+        }
+        Ok(self.ours(Kind::PodTemplate)?.collect())
     }
 
     pub fn placeholders(&self) -> Go<impl Iterator<Item = &'a Value> + use<'a>> {

@@ -93,5 +93,5 @@ async fn not_virtual(space: Space<'_>) -> Result<()> {
     let hasty = space.create("persistentvolumeclaims", &claim("hasty", "hasty")).await?;
     space.told(&hasty, "ProvisioningFailed", "WaitForFirstConsumer").await?;
     space.create("persistentvolumeclaims", &claim("data", "local")).await?;
-    space.refused(&mounting("web"), "AwaitingDependency", marks::PROVISIONER).await.map(drop)
+    space.refused(&mounting("web"), "AwaitingDependency", "holdfast move pvc/data -n local").await.map(drop)
 }

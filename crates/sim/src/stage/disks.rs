@@ -2,22 +2,17 @@
 
 use std::sync::Arc;
 
-use holdfast_core::api::{Failure, Instant, Json, Key, Kind};
+use holdfast_core::api::{Failure, Json, Key, Kind};
 use holdfast_core::model::fleet::{Attachment, Disk, NewDisk, State};
 use serde_json::{Value, from_value, json};
 
+use super::Stage;
+use crate::cloud::Stored;
 use crate::objects::uid;
 use crate::promises::Promise;
 use crate::server::Op;
-use crate::stage::Stage;
 
-#[derive(Clone, Hash)]
-pub struct Stored {
-    pub disk: Disk,
-    pub made: Instant,
-}
-
-pub fn serve(stage: &mut Stage, key: &Key, op: &Op) -> Result<Value, Failure> {
+pub(super) fn serve(stage: &mut Stage, key: &Key, op: &Op) -> Result<Value, Failure> {
     let (now, cloud) = (stage.now, &mut stage.cloud);
     for Stored { disk, .. } in cloud.disks.values_mut() {
         disk.machine.take_if(|id| cloud.instances[&**id].machine.state == State::Gone);
