@@ -15,7 +15,12 @@ spec:
     metadata:
       labels: {{ $selector }}
     spec:
-      {{- include "tenant.pod" . | nindent 6 }}
+      {{- /* Nothing is lost with it, and the API is away until it has been replaced. */}}
+      {{- $tolerations := .Values.tolerations }}
+      {{- range list "not-ready" "unreachable" }}
+      {{- $tolerations = append $tolerations (dict "key" (print "node.kubernetes.io/" .) "operator" "Exists" "effect" "NoExecute" "tolerationSeconds" 5) }}
+      {{- end }}
+      {{- include "tenant.pod" (dict "Capabilities" .Capabilities "Values" (set (deepCopy .Values) "tolerations" $tolerations)) | nindent 6 }}
       serviceAccountName: {{ include "tenant.stem" . }}
       volumes: [{{ include "tenant.identity" . }}]
       containers:

@@ -11,7 +11,13 @@ if ! mountpoint -q "$whole"; then
   head -c 1048576 "$device" >/dev/null
   verdict=0
   blkid -p "$device" >/dev/null || verdict=$?
-  [ "$verdict" != 2 ] || mkfs.ext4 -q -m 0 "$device"
+  if [ "$verdict" = 2 ]; then
+    if dumpe2fs -h -o superblock=32768 -o blocksize=4096 "$device" >/dev/null 2>&1; then
+      echo "the file system on $device is damaged, and is not made anew; repair it with e2fsck -b 32768" >&2
+      exit 1
+    fi
+    mkfs.ext4 -q -m 0 -b 4096 "$device"
+  fi
   mount -t ext4 -o nosuid,nodev "$device" "$whole" 9<&-
 fi
 [ -d "$whole/data" ] || mkdir -m 777 "$whole/data"

@@ -217,7 +217,11 @@ impl<'a> Pages<'a> {
         let (bytes, date) = read(get(self.client, head).await?).await?;
         let page: Page = serde_json::from_slice(&bytes).map_err(unreadable)?;
         // Without this, any JSON at all would pass for an empty list.
-        let version = page.metadata["resourceVersion"].text().parse();
+        let version = match kind {
+            // It is only measured, and cannot be watched.
+            Kind::PodMetrics => Ok(0),
+            _ => page.metadata["resourceVersion"].text().parse(),
+        };
         self.version = version.map_err(|_| Failure::Unknown("the list has no resource version".into()))?;
         self.next = page.metadata["continue"].as_str().filter(|token| !token.is_empty()).map(Into::into);
         self.date = date;

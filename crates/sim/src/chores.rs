@@ -35,8 +35,18 @@ pub enum Chore {
 
 /// What the remote's scheduler and kubelet, and home's volume controller, could do now.
 pub fn due(stage: &Stage) -> Vec<Chore> {
+    let volumes = stage.home.all(Kind::Volume).filter_map(|(key, volume)| {
+        let holder = &volume["spec"]["claimRef"];
+        let at = Key::new(holder["namespace"].text(), holder["name"].text());
+        match stage.home.get(Kind::Claim, &at).filter(|claim| holder["uid"] == uid(claim)) {
+            Some(claim) => (claim["spec"]["volumeName"].is_null()
+                && volume["spec"]["capacity"] == claim["spec"]["resources"]["requests"])
+                .then(|| Chore::Bind(at, key.clone())),
+            None => volume["status"].is_null().then(|| Chore::Release(key.clone())),
+        }
+    });
     if stage.config.machines.is_some() {
-        return stage.cloud.due().cloned().map(Chore::Machine).collect();
+        return stage.cloud.due().cloned().map(Chore::Machine).chain(volumes).collect();
     }
     let alive = stage
         .remote
@@ -51,16 +61,7 @@ pub fn due(stage: &Stage) -> Vec<Chore> {
             .then(|| Chore::Reconcile(key.clone())),
             _ => (pod["status"]["phase"] == "Pending" && !is_gated(pod)).then(|| Chore::Start(key.clone())),
         })
-        .chain(stage.home.all(Kind::Volume).filter_map(|(key, volume)| {
-            let holder = &volume["spec"]["claimRef"];
-            let at = Key::new(holder["namespace"].text(), holder["name"].text());
-            match stage.home.get(Kind::Claim, &at).filter(|claim| holder["uid"] == uid(claim)) {
-                Some(claim) => (claim["spec"]["volumeName"].is_null()
-                    && volume["spec"]["capacity"] == claim["spec"]["resources"]["requests"])
-                    .then(|| Chore::Bind(at, key.clone())),
-                None => volume["status"].is_null().then(|| Chore::Release(key.clone())),
-            }
-        }))
+        .chain(volumes)
         .chain(
             (stage.remote.all(Kind::Claim).filter(|(_, claim)| claim["status"].is_null()))
                 .map(|(key, _)| Chore::Provision(key.clone())),

@@ -116,7 +116,7 @@ impl Weather {
             classes,
             kinds: kinds.filter(|kind| *kind == 0 || random.bool()).collect(),
             unpeering,
-            claims: random.u8(..3) == 0 && !machines,
+            claims: random.u8(..3) == 0,
             machines,
             standby: faults && random.u8(..3) == 0,
             keeper: random.u8(..3) == 0 && !machines,

@@ -84,7 +84,11 @@ impl Choices {
             self.kubernetes_version.as_ref().map(|version| format!("v{}", version.trim_start_matches('v')));
         for (group, name, value) in [
             ("kubernetes", "version", json!(version)),
-            ("sleep", "afterSeconds", json!(self.sleep_after.map(|after| after.as_secs()))),
+            (
+                "sleep",
+                "afterSeconds",
+                json!(self.sleep_after.map(|after| after.as_millis().div_ceil(1000) as u64)),
+            ),
             ("snapshots", "to", json!(self.snapshot_to)),
             ("snapshots", "schedule", json!(self.snapshot_schedule)),
             ("snapshots", "secret", json!(self.snapshot_secret)),

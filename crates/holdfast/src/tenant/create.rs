@@ -1,7 +1,7 @@
 //! `holdfast tenant create`.
 
 use anyhow::{Context, Error, Result, ensure};
-use holdfast_core::api::{Kind, Side};
+use holdfast_core::api::{Json, Kind, Side};
 use holdfast_core::naming::tenants;
 use holdfast_core::ops::peer::Release;
 use holdfast_core::ops::rbac::{PolicyRule, USAGE_RULES, rare_rules};
@@ -20,7 +20,7 @@ use crate::output;
 pub struct Args {
     #[command(flatten)]
     choices: Choices,
-    /// Where the snapshot goes that is taken before an upgrade of Kubernetes or etcd [default: tenant-NAME-before-VERSION.db]
+    /// Where the snapshot goes that is taken before an upgrade of Kubernetes or etcd [default: tenant-NAME-before-VERSION-TIME.db]
     #[arg(long, value_name = "FILE", help_heading = None)]
     snapshot: Option<Place>,
     /// Upgrade without one, as when the control plane is down
@@ -100,7 +100,10 @@ pub async fn run(args: Args) -> Result<()> {
     if let Some(version) =
         tenant.execute(|seen| tenant.judge_change(seen, set)).await?.filter(|_| !args.no_snapshot)
     {
-        let usual = format!("{}-before-{version}.db", tenant.key("").name).parse().map_err(Error::msg)?;
+        // With the time, so that it never replaces that of an earlier upgrade.
+        let time = host.clocks().await?.0.json().text().replace(['-', ':'], "");
+        let usual =
+            format!("{}-before-{version}-{time}.db", tenant.key("").name).parse().map_err(Error::msg)?;
         tenant.rouse().await?;
         tenant
             .save(&args.snapshot.unwrap_or(usual))

@@ -51,7 +51,11 @@ async fn doze(tenant: &Hosted, args: &Args, calls: &watch::Receiver<usize>) -> R
     }
     tenant.execute(|seen| tenant.fall_asleep(seen)).await?;
     match census.map(Order::Pause) {
-        Some(order) => tenant.execute(|seen| tenant.carry_out(seen, &order)).await,
+        Some(order) => {
+            // A caller does not wait for pods to stop.
+            let mut calls = calls.clone();
+            tokio::select! { done = tenant.execute(|seen| tenant.carry_out(seen, &order)) => done, _ = calls.changed() => Ok(()) }
+        }
         None => Ok(()),
     }
 }

@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 use std::time::UNIX_EPOCH;
 
 use futures::{StreamExt, stream};
-use holdfast_core::api::{Failure, Kind, Query, Timestamp, marks};
+use holdfast_core::api::{Failure, Kind, Query, Request, Side, Timestamp, marks};
 use holdfast_core::kubelet::{HttpError, Pair, meter, stats};
-use http::Uri;
 use serde_json::Value;
 use tokio::time::Instant;
 
@@ -100,10 +99,9 @@ impl Kubelet {
                 let ours = Query::default()
                     .label(marks::HOME, &self.config.home_id)
                     .label(marks::NODE, &self.config.node);
-                // Such a list has neither pages nor a version.
-                let request = rest::select(Kind::PodMetrics, &pair.twin.key.namespace, &ours, "", "");
-                let list =
-                    remote.document(&request.uri_ref().map(Uri::to_string).unwrap_or_default()).await?;
+                let list = remote
+                    .ask(&Request::list(Side::Remote, Kind::PodMetrics, &pair.twin.key.namespace, ours))
+                    .await?;
                 return Ok(lock(&self.meter).count(&list, pairs));
             }
             (Remote::Cluster(remote), Source::Kubelets(query)) => {

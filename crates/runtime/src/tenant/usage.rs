@@ -1,14 +1,14 @@
 //! Serves a tenant's metrics API to the API server in the same pod, which has authorised the caller.
 
 use holdfast_core::Config;
-use holdfast_core::api::{Failure, Json, Kind, marks};
+use holdfast_core::api::{Failure, Json, Kind, Request, Side, marks};
 use holdfast_core::kubelet::HttpError;
 use holdfast_core::ops::tenant::made_by;
 use holdfast_core::ops::tenant::usage::{self, Question};
 use http::Uri;
 use serde_json::Value;
 
-use crate::{Connection, rest};
+use crate::Connection;
 
 pub async fn answer(
     config: &Config,
@@ -36,12 +36,13 @@ async fn gather(
     let list = async |collection: &str, query: &str| {
         home.document(&format!("/api/v1/{collection}?resourceVersion=0&{query}")).await
     };
-    let measured = async || {
-        // Such a list has neither pages nor a version.
-        let ours = made_by(&config.node).label(marks::HOME, &config.home_id);
-        let request = rest::select(Kind::PodMetrics, host.within(), &ours, "", "");
-        host.document(&request.uri_ref().map(Uri::to_string).unwrap_or_default()).await
-    };
+    let ours = Request::list(
+        Side::Remote,
+        Kind::PodMetrics,
+        host.within(),
+        made_by(&config.node).label(marks::HOME, &config.home_id),
+    );
+    let measured = async || host.ask(&ours).await;
     Ok(match question {
         Question::Resources => Some(usage::resources()),
         Question::Pods(key) => {

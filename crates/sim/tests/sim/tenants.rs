@@ -3,7 +3,7 @@
 use std::cell::Cell;
 
 use holdfast_core::api::{Json, Key, Kind, Side, marks};
-use holdfast_core::naming::tenants::{CLONING, LINEAGE, RESTORING};
+use holdfast_core::naming::tenants::{CLONING, RESTORING};
 use holdfast_core::ops::plan::{Go, Seen};
 use holdfast_core::ops::tenant::Tenant;
 use holdfast_core::ops::tenant::membership::{Data, Joining, Start};
@@ -38,7 +38,8 @@ fn once_there_was_a_second_member_no_replica_founds_another_cluster() {
     };
     let mut calm = host();
     assert_eq!(start(&mut calm, "tenant-a-0", None, false), Start::Alone(None));
-    mark_secret(&mut calm, LINEAGE, "ours");
+    // A Secret that was made anew has lost the mark, which a member's data then brings back.
+    assert_eq!(start(&mut calm, "tenant-a-1", Some("ours"), true), Start::Alone(Some("ours".into())));
     for pod in ["tenant-a-0", "tenant-a-2"] {
         assert_eq!(start(&mut calm, pod, Some("ours"), true), Start::Alone(Some("ours".into())));
         for (lineage, has_log) in
@@ -53,6 +54,22 @@ fn once_there_was_a_second_member_no_replica_founds_another_cluster() {
     assert_eq!(start(&mut calm, "tenant-a-0", Some("ours"), true), Start::Alone(Some("ours".into())));
     mark_secret(&mut calm, RESTORING, "true");
     assert_eq!(start(&mut calm, "tenant-a-0", None, true), Start::Alone(None));
+    let void = Data { lineage: Some("ours".into()), has_log: true };
+    assert!(
+        answer(&mut calm, |seen| tenant().start_of(seen, "tenant-a-1", &void))
+            .unwrap_err()
+            .contains("first member")
+    );
+}
+
+#[test]
+fn the_first_replica_keeps_its_node_until_the_others_have_theirs() {
+    let mut calm = host();
+    let waited = answer(&mut calm, |seen| tenant().start_of(seen, "tenant-a-1", &Data::default()));
+    assert!(
+        waited.unwrap_err().contains("a node for each replica")
+            && calm.remote.get(Kind::Pod, &hosted("tenant-a-0")).is_some()
+    );
 }
 
 #[test]
@@ -103,6 +120,9 @@ fn an_upgrade_takes_one_minor_version_and_a_snapshot() {
     assert!(judge(&mut calm, "v1.35.0", "3.5.1-0").unwrap_err().starts_with("Kubernetes goes one minor"));
     assert!(judge(&mut calm, "v1.33.4", "3.7.0-0").unwrap_err().starts_with("etcd goes one minor"));
     assert!(judge(&mut calm, "v1.32.9", "3.5.1-0").unwrap_err().contains("cannot go back"));
+    let started = json!({"initContainerStatuses": [{"name": "etcd", "imageID": "sha256:0"}]});
+    edit(&mut calm, Kind::Pod, "tenant-a-0", |pod| pod.set("status", started));
+    assert!(judge(&mut calm, "v1.33.4", "3.4.9-0").unwrap_err().contains("a later etcd"));
     // A replica that an unfinished upgrade has left behind counts.
     edit(&mut calm, Kind::StatefulSet, "tenant-a", |set| {
         set.slot("spec").set("template", template("v1.34.0", "3.5.1-0"))

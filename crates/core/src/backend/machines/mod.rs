@@ -180,7 +180,15 @@ impl Backend for Machines {
             Own::Volume(name) => claims::reclaim(world, turn, name),
             Own::Mounts(key) => {
                 let flow = mounts::decide(world, turn, key);
-                self.fleet.mounts.set(key, Supply::after(&flow, turn), changes);
+                // An obstacle stands while it is looked into again. Otherwise the pod's status would flap, and wake this.
+                let earlier = self
+                    .fleet
+                    .mounts
+                    .get(key)
+                    .filter(|it| flow.is_err() && matches!(it, Supply::Blocked(_)))
+                    .cloned();
+                let found = Supply::after(&flow, turn).or_else(|| turn.supply(earlier));
+                self.fleet.mounts.set(key, found, changes);
                 flow.map(drop)
             }
             Own::Delivery(key) => {

@@ -9,11 +9,13 @@ use serde_json::{Value, json};
 use super::Tenant;
 use crate::api::Side::Remote;
 use crate::api::{Json, Key, Kind, Meta, Request, annotation, holds, name_of};
-use crate::naming::tenants::{CONTROL_PLANE, LINEAGE, MEMBERS, RESTORING, STATE};
+use crate::naming::tenants::{CONTROL_PLANE, LINEAGE, MEMBERS, REPLICAS, RESTORING, STATE};
 use crate::ops::plan::{Go, Seen, Step, merge, wait, write};
 use crate::proof::Order;
 
 const PEER_PORT: u16 = 2380;
+/// In place of a lineage: whatever the other members have is void.
+const RESTORED: &str = "restored";
 
 /// What a replica finds on its claim.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -62,16 +64,25 @@ impl Tenant {
         if !annotation(secret, RESTORING).is_empty() {
             wait((!is_first).then(|| "the first member to say whether it was restored".into()))?;
             let is_restored = data.has_log && data.lineage.as_deref() != Some(grown);
-            write(
-                "",
-                [note(
-                    json!({RESTORING: null, LINEAGE: (!is_restored && !grown.is_empty()).then_some(grown)}),
-                )],
-            )?;
+            write("", [note(json!({RESTORING: null, LINEAGE: if is_restored { RESTORED } else { grown }}))])?;
         }
         match grown {
-            "" if is_first => Ok(Start::Alone(data.lineage.clone())),
-            "" => {
+            "" | RESTORED if is_first => Ok(Start::Alone(data.lineage.clone())),
+            // The Secret has been lost, and this member's data says what it said.
+            "" if data.has_log && data.lineage.is_some() => {
+                Err(Step::Write(String::new(), vec![note(json!({LINEAGE: data.lineage}))]))
+            }
+            "" | RESTORED => {
+                // One that has no node yet could take that of the first.
+                let placed = self
+                    .pods(seen, CONTROL_PLANE)?
+                    .iter()
+                    .filter(|it| name_of(it) != &*first.name && it["spec"]["nodeName"].is_string());
+                wait(
+                    (grown.is_empty() && placed.count() + 1 < REPLICAS.into())
+                        .then(|| "the host to find a node for each replica".into()),
+                )?;
+
                 // Its StatefulSet would replace it only once the others are Ready.
                 self.carry_out(seen, &Order::Grow)?;
                 let first = self.get(seen, Kind::Pod, "-0")?;

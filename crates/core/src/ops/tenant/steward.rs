@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{Tenant, installed, made_by, upgrade, usage};
 use crate::api::Side::{Home, Remote};
-use crate::api::{Json, Key, Kind, Meta, Request, annotation, marks};
+use crate::api::{Failure, Json, Key, Kind, Meta, Request, annotation, marks};
 use crate::config::Config;
 use crate::kubelet::access;
 use crate::model::StorageClass;
@@ -56,7 +56,9 @@ impl Tenant {
     pub fn furnish(&self, seen: &Seen, config: &Config, webhook_port: u16) -> Go {
         let measured =
             seen.outcome(&Request::list(Remote, Kind::PodMetrics, &self.namespace, made_by(&self.name)))?;
-        let metrics = measured.is_ok().then(|| metrics_api(webhook_port)).into_iter().flatten();
+        // One that is only down for now counts.
+        let has_metrics = !matches!(measured, Err(Failure::NotFound | Failure::Refused(_)));
+        let metrics = has_metrics.then(|| metrics_api(webhook_port)).into_iter().flatten();
         for request in furniture(webhook_port).into_iter().chain(metrics).chain(from_host(config)) {
             write("", seen.get(Home, request.kind, &request.key)?.is_null().then_some(request))?;
         }

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::{Tenant, replicas};
 use crate::api::{Json, Kind, annotation};
-use crate::naming::tenants::{CONTROL_PLANE, VERSION};
+use crate::naming::tenants::{CONTROL_PLANE, LINEAGE, VERSION};
 use crate::ops::plan::{Go, Seen, require};
 
 /// The tag of one of the sidecars of a pod, or of a template.
@@ -28,7 +28,8 @@ impl Tenant {
     /// Judges the StatefulSet that the chart would install. Gives its version of Kubernetes, if a snapshot is to come first.
     pub fn judge_change(&self, seen: &Seen, wanted: &Value) -> Go<Option<String>> {
         let set = self.get(seen, Kind::StatefulSet, "")?;
-        require(set.is_null() || replicas(wanted) >= replicas(set), || {
+        let has_grown = !annotation(self.secret(seen)?, LINEAGE).is_empty();
+        require(set.is_null() || !has_grown || replicas(wanted) >= replicas(set), || {
             "a control plane of three replicas cannot shrink; restore its snapshot into a new tenant with --clone".into()
         })?;
         let (now, next) = (&set["spec"]["template"], &wanted["spec"]["template"]);
@@ -42,6 +43,15 @@ impl Tenant {
                 "tenant {} has run Kubernetes {from}, and cannot go back to {to}; restore an earlier snapshot into a new tenant with --clone",
                 self.name
             )
+        })?;
+        let (pods, etcd) = (self.pods(seen, CONTROL_PLANE)?, tag(next, "etcd"));
+        let has_run = |pod: &&Value| {
+            !pod["status"]["initContainerStatuses"].item("name", "etcd")["imageID"].text().is_empty()
+        };
+        let mut run =
+            pods.iter().filter(has_run).chain(pods.is_empty().then_some(now)).map(|pod| tag(pod, "etcd"));
+        require(run.all(|from| distance(from, etcd) >= 0), || {
+            format!("tenant {} has run a later etcd than {etcd}, which could not read its data", self.name)
         })?;
         for (what, from, to) in [("Kubernetes", oldest, to), ("etcd", tag(now, "etcd"), tag(next, "etcd"))] {
             require(distance(from, to) <= 1, || {

@@ -49,7 +49,7 @@ pub fn sum<'a>(pods: impl IntoIterator<Item = &'a Value>) -> Value {
     let total = |name: &str| {
         usages.iter().filter_map(|usage| quantity::parse(usage[name].text())).fold(0, u128::saturating_add)
     };
-    json!({"cpu": format!("{}m", total("cpu")), "memory": format!("{}Mi", total("memory") / (1000 << 20))})
+    json!({"cpu": format!("{}m", total("cpu")), "memory": format!("{}Mi", total("memory").div_ceil(1000 << 20))})
 }
 
 /// Each of the tenant's `pods` whose twin is among those that the host has `measured`.

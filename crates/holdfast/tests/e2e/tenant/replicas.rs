@@ -123,7 +123,10 @@ async fn three_replicas_outlive_each_node_and_are_upgraded_and_cloned() -> Resul
     let newer = format!("v{}", host.cluster.tools().version());
     host.refuses("create a --kubernetes-version 1.35.0", "one minor version at a time").await?;
     through(&a, "upgrading", create(&format!("--kubernetes-version {newer}"))).await?;
-    assert!(host.lab.dir().join(format!("tenant-a-before-{newer}.db")).exists());
+    let is_saved = |file: std::fs::DirEntry| {
+        file.file_name().to_string_lossy().starts_with(&format!("tenant-a-before-{newer}-"))
+    };
+    assert!(std::fs::read_dir(host.lab.dir())?.flatten().any(is_saved));
     assert!(a.kubectl("version").await?.contains(&format!("Server Version: {newer}")));
     host.refuses(&format!("create a --kubernetes-version {OLDER}"), "cannot go back").await?;
 

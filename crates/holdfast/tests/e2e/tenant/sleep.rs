@@ -3,7 +3,7 @@
 use std::net::TcpListener;
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use holdfast_core::api::Json;
 use holdfast_lab::{IMAGE, can_run, eventually, real_nodes_possible};
 use serde_json::{Value, json};
@@ -13,7 +13,7 @@ use crate::kit::*;
 use crate::machines::moto;
 
 async fn listed(host: &Host) -> Result<Value> {
-    Ok(host.terminal.json(&format!("tenant list -n {TEAM} -o json")).await?["items"][0].take())
+    Ok(host.terminal.json(&format!("tenant list -n {TEAM}")).await?["items"][0].take())
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -78,11 +78,15 @@ async fn sees_its_host(tenant: &Tenant<'_>) -> Result<()> {
     let fetch = format!("exec {} -- timeout 3 wget -qO- db.infra/hostname", name(&pod));
     assert_eq!(eventually(PATIENCE, "the host's Service", || tenant.kubectl(&fetch)).await?, "db\n");
     tenant.kubectl("get storageclass/fast ingressclass/edge").await?;
-    let top = async || Ok(tenant.kubectl("top pods").await.is_ok_and(|top| top.contains(name(&pod))));
-    until_true("kubectl top", top).await?;
+    let top = || async {
+        let top = tenant.kubectl("top pods").await?;
+        ensure!(top.contains(name(&pod)), "it shows {top:?}");
+        Ok(())
+    };
+    eventually(PATIENCE, "kubectl top", top).await?;
     tenant.kubectl("top nodes").await?;
     let listed = listed(host).await?;
-    assert!(listed["status"] == "Running" && listed["used"]["memory"].is_string(), "{listed}");
+    assert!(listed["status"] == "Ready" && listed["used"]["memory"].text() > "0Mi", "{listed}");
     Ok(())
 }
 
@@ -101,7 +105,7 @@ async fn keeps_snapshots(tenant: &Tenant<'_>) -> Result<()> {
     let port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port().to_string();
     let _moto = host.lab.spawn("moto", Command::new(moto()?).args(["-H", "127.0.0.1", "-p", &port]))?;
     let (endpoint, bucket) = (format!("http://127.0.0.1:{port}"), format!("http://127.0.0.1:{port}/backups"));
-    until_true("a bucket", async || Ok(curl(&["-X", "PUT", &bucket]).await?.contains("backups"))).await?;
+    until_true("a bucket", async || Ok(curl(&["-iX", "PUT", &bucket]).await?.contains("200 OK"))).await?;
     let on_aws = async |line: &str, input: Option<&str>| {
         let mut command = host.terminal.typed(holdfast(), line);
         command.envs([

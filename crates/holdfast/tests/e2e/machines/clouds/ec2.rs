@@ -3,7 +3,7 @@
 //! The proxy adds what AWS documents and moto lacks: client tokens, a second private address, volumes that one
 //! instance has until it ends, notices, empty pages, throttling, a lack of capacity, and instances that do not show at once.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::path::{Path, PathBuf};
@@ -42,6 +42,7 @@ pub struct State {
     volumes: BTreeMap<String, String>,
     /// By volume, the instance.
     attached: BTreeMap<String, String>,
+    terminated: BTreeSet<String>,
     interrupted: bool,
     listing: String,
 }
@@ -151,6 +152,7 @@ impl Cloud {
     pub async fn interrupt(&self, yard: &Yard, id: &str) -> Result<()> {
         let mut state = self.state.lock().await;
         state.interrupted = true;
+        state.terminated.insert(id.into());
         yard.home.enter(|| intervene(&format!("Action=TerminateInstances&InstanceId.1={id}")))
     }
 }
@@ -193,6 +195,10 @@ async fn answer(state: &mut State, local: &Local, head: &str, body: &str) -> Res
         "AttachVolume" => {
             state.attached.insert(form["VolumeId"].clone(), form["InstanceId"].clone());
             forward(head, body)?
+        }
+        // moto refuses a repeat.
+        "TerminateInstances" if !state.terminated.insert(form["InstanceId.1"].clone()) => {
+            (200, "<TerminateInstancesResponse/>".into())
         }
         "TerminateInstances" => {
             for (volume, instance) in
