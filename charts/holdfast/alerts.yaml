@@ -9,6 +9,7 @@ groups:
         annotations:
           summary: No agent serves a virtual node. Its pods keep running, and turn unready at home.
           description: Run `holdfast doctor`, and read the agent's log.
+          runbook_url: docs/alerts.md#holdfastnoleader
       - alert: HoldfastLinkDown
         expr: max by (node) (holdfast_link_up{node=~".+", side="remote"}) == 0
         for: 2m
@@ -16,6 +17,7 @@ groups:
         annotations:
           summary: The remote of {{ $labels.node }} does not answer. Pods follow their partition policy.
           description: "`holdfast status` gives the last error."
+          runbook_url: docs/alerts.md#holdfastlinkdown
       - alert: HoldfastGatewayUnlinked
         expr: sum by (node, instance) (holdfast_network_links{node=~".+"}) == 0
         for: 2m
@@ -23,6 +25,15 @@ groups:
         annotations:
           summary: A gateway of {{ $labels.node }} has no link to a relay, so no traffic crosses from its host.
           description: "`holdfast doctor` names the hop that fails."
+          runbook_url: docs/alerts.md#holdfastgatewayunlinked
+      - alert: HoldfastConnectionsFailing
+        expr: sum by (node) (rate(holdfast_network_refusals_total{node=~".+", kind="failed"}[5m])) > 0.1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Connections between home and the pods of {{ $labels.node }} fail on the way.
+          description: "`holdfast doctor` names the hop that fails."
+          runbook_url: docs/alerts.md#holdfastconnectionsfailing
       - alert: HoldfastOrphansHeld
         expr: max by (node) (holdfast_orphans_held{node=~".+"}) == 1
         for: 5m
@@ -30,6 +41,7 @@ groups:
         annotations:
           summary: The brake holds the orphans of {{ $labels.node }}.
           description: Settle them with `holdfast orphans --adopt` or `--delete`.
+          runbook_url: docs/alerts.md#holdfastorphansheld
       - alert: HoldfastPodsBlocked
         expr: max by (node) (holdfast_pods{node=~".+", state="blocked"}) > 0
         for: 15m
@@ -37,6 +49,7 @@ groups:
         annotations:
           summary: Pods on {{ $labels.node }} cannot have a twin.
           description: "`holdfast explain POD` says why."
+          runbook_url: docs/alerts.md#holdfastpodsblocked
       - alert: HoldfastTokenExpiring
         expr: min by (node) (holdfast_token_expiry_timestamp_seconds{node=~".+"}) - time() < 90
         for: 1m
@@ -44,6 +57,7 @@ groups:
         annotations:
           summary: A pod on {{ $labels.node }} has a token for home that is not being refreshed.
           description: Check the link, and that the pod's service account exists.
+          runbook_url: docs/alerts.md#holdfasttokenexpiring
       - alert: HoldfastCredentialNotRenewed
         # A renewal comes at least daily, so in good health this rises.
         expr: >-
@@ -55,3 +69,4 @@ groups:
         annotations:
           summary: The agent of {{ $labels.node }} is not renewing its credential for the remote.
           description: Read the agent's log. `holdfast peer` issues a new one.
+          runbook_url: docs/alerts.md#holdfastcredentialnotrenewed

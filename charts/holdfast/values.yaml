@@ -178,6 +178,8 @@ monitoring:
   # These two need the Prometheus operator's definitions.
   podMonitor: false
   alerts: false
+  # Each alert links to its section of this page. Give the URL of your copy.
+  runbook: docs/alerts.md
   # A ConfigMap for Grafana's sidecar.
   dashboard: false
   # Labels by which those find the objects.

@@ -2,8 +2,8 @@
 
 mod connection;
 
-use anyhow::{Result, bail};
-use holdfast_core::api::{Json, Key, Kind, Query, condition_of};
+use anyhow::{Context, Result, bail};
+use holdfast_core::api::{Json, Key, Kind, Query, condition_of, holds, is_terminating, name_of, selects};
 use holdfast_core::config::flags;
 use holdfast_core::model::HomePod;
 use holdfast_core::model::report::Explanation;
@@ -18,9 +18,9 @@ use crate::output::Output;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The home pod
-    #[arg(value_parser = |text: &str| flags::name(text.strip_prefix("pod/").unwrap_or(text)))]
-    pod: String,
+    /// The home pod, or one of a workload's, as in deployment/web
+    #[arg(value_name = "POD", value_parser = subject)]
+    pod: (Kind, String),
     /// Its namespace [default: the context's]
     #[arg(long, short, value_parser = flags::namespace)]
     namespace: Option<String>,
@@ -36,27 +36,61 @@ pub struct Args {
     home: Home,
 }
 
+fn subject(text: &str) -> Result<(Kind, String), String> {
+    let (kind, name) = text.split_once('/').unwrap_or(("pod", text));
+    let kind = match kind.to_lowercase().split('.').next().unwrap_or_default() {
+        "po" | "pod" | "pods" => Kind::Pod,
+        "deploy" | "deployment" | "deployments" => Kind::Deployment,
+        "sts" | "statefulset" | "statefulsets" => Kind::StatefulSet,
+        "rs" | "replicaset" | "replicasets" => Kind::ReplicaSet,
+        "ds" | "daemonset" | "daemonsets" => Kind::DaemonSet,
+        "job" | "jobs" => Kind::Job,
+        _ => return Err("write a pod's name, or deployment/NAME or the like; -n gives the namespace".into()),
+    };
+    Ok((kind, flags::name(name)?))
+}
+
+/// The one that most needs explaining.
+async fn pod_of(home: &Connection, workload: &Value) -> Result<Value> {
+    let mut pods = list(home, Kind::Pod, workload["metadata"]["namespace"].text(), Query::default()).await?;
+    pods.retain(|pod| selects(&workload["spec"]["selector"], &pod["metadata"]["labels"]));
+    let count = pods.len();
+    let pod = pods.into_iter().min_by_key(|pod| (is_terminating(pod), holds(pod, "Ready")));
+    let pod = pod.with_context(|| format!("{} has no pod; its Events may say why", name_of(workload)))?;
+    if count > 1 {
+        output::progress(&format!("Of its {count} pods, this is {}.", name_of(&pod)));
+    }
+    Ok(pod)
+}
+
 pub async fn run(args: Args) -> Result<()> {
-    let (home, name) = (args.home.open().await?, &args.pod);
+    let (home, (kind, name)) = (args.home.open().await?, &args.pod);
     let namespace =
         if args.all_namespaces { String::new() } else { args.namespace.unwrap_or(home.namespace()) };
-    let told = match &list(&home, Kind::Pod, &namespace, Query::named(&name.as_str().into())).await?[..] {
-        [pod] if let Some(target) = &args.to => {
-            let found = connection::explain(&home, pod, target).await?;
-            return args.output.print(&found, || connection::print(&found));
-        }
-        [pod] => explain(&home, pod).await?,
+    let (found, what) = (
+        list(&home, *kind, &namespace, Query::named(&name.as_str().into())).await?,
+        kind.name().to_lowercase(),
+    );
+    let pod = match &found[..] {
+        [pod] if *kind == Kind::Pod => pod.clone(),
+        [workload] => pod_of(&home, workload).await?,
         [] if args.all_namespaces => {
-            bail!("no namespace has a pod named {name}; `holdfast orphans` lists twins that have none")
+            bail!("no namespace has a {what} named {name}; `holdfast orphans` lists twins that have none")
         }
-        [] => bail!("namespace {namespace} has no pod named {name}; choose another with -n, or pass -A"),
+        [] => bail!("namespace {namespace} has no {what} named {name}; choose another with -n, or pass -A"),
         several => {
-            let namespaces: Vec<&str> =
-                several.iter().map(|pod| pod["metadata"]["namespace"].text()).collect();
-            let namespaces = namespaces.join(", ");
-            bail!("several namespaces have a pod named {name}; pass -n with one of: {namespaces}")
+            let namespaces: Vec<&str> = several.iter().map(|it| it["metadata"]["namespace"].text()).collect();
+            bail!(
+                "several namespaces have a {what} named {name}; pass -n with one of: {}",
+                namespaces.join(", ")
+            )
         }
     };
+    if let Some(target) = &args.to {
+        let found = connection::explain(&home, &pod, target).await?;
+        return args.output.print(&found, || connection::print(&found));
+    }
+    let told = explain(&home, &pod).await?;
     args.output.print(&told, || print(&told, args.output.is_wide()))
 }
 

@@ -8,6 +8,7 @@ mod doctor;
 mod explain;
 #[cfg(target_os = "linux")]
 mod gateway;
+mod habits;
 mod helm;
 mod keeper;
 mod limiter;
@@ -115,6 +116,8 @@ enum Command {
     /// In the pods of a move
     #[command(subcommand, hide = true)]
     Copy(moving::Copy),
+    /// Print this program's version. `status -o wide` shows the agents'
+    Version,
     /// Print the script that completes this command in a shell
     Completion { shell: clap_complete::Shell },
 }
@@ -136,7 +139,8 @@ fn parse() -> Cli {
     let program = std::env::args_os().next().unwrap_or_default();
     let is_plugin = std::path::Path::new(&program).file_name().is_some_and(|name| name == "kubectl-holdfast");
     let command = Cli::command().bin_name(if is_plugin { "kubectl holdfast" } else { "holdfast" });
-    Cli::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit())
+    let words = habits::reorder(&command, std::env::args_os());
+    Cli::from_arg_matches(&command.get_matches_from(words)).unwrap_or_else(|error| error.exit())
 }
 
 fn main() -> ExitCode {
@@ -189,6 +193,10 @@ fn execute(command: Command) -> Result<()> {
             Command::Status(args) => status::run(args).await,
             Command::Explain(args) => explain::run(args).await,
             Command::Doctor(args) => doctor::run(args).await,
+            Command::Version => {
+                output::raw(&Cli::command().render_version());
+                Ok(())
+            }
             Command::Completion { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "holdfast", &mut script);

@@ -25,7 +25,7 @@ spec:
 {{- if .Values.monitoring.alerts }}
 {{ include "holdfast.object" (list . "monitoring.coreos.com/v1" "PrometheusRule" $name $namespace $labels) }}
 spec:
-  {{- .Files.Get "alerts.yaml" | replace "node=~\".+\"" (printf "node=%q" .Values.node) | nindent 2 }}
+  {{- .Files.Get "alerts.yaml" | replace "node=~\".+\"" (printf "node=%q" .Values.node) | replace "docs/alerts.md" (default "docs/alerts.md" .Values.monitoring.runbook) | nindent 2 }}
 {{- end }}
 {{- if .Values.monitoring.dashboard }}
 {{ include "holdfast.object" (list . "v1" "ConfigMap" (print $name "-dashboard") $namespace (merge (dict) $labels (dict "grafana_dashboard" "1"))) }}

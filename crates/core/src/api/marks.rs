@@ -94,6 +94,8 @@ pub const HOME_NAMES: &str = "holdfast.dev/HomeNames";
 pub const STATUS_CURRENT: &str = "holdfast.dev/StatusCurrent";
 /// Condition of a home pod while the link is down.
 pub const POD_REACHABLE: &str = "holdfast.dev/RemoteReachable";
+/// Of that condition, and of a running pod that has it.
+pub const UNREACHABLE_REASON: &str = "RemoteUnreachable";
 
 /// On the Node: the percentage of the remote that the operator gave it.
 pub const SHARE: &str = "holdfast.dev/share";

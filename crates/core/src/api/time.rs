@@ -92,7 +92,7 @@ impl HomeClock {
     }
 }
 
-/// Reads a duration as Go and kubectl write it: `90s`, `5m`, `1h30m`, `500ms`.
+/// Reads a duration as Go and kubectl write it: `90s`, `5m`, `1h30m`, `500ms`, `2d`.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     let wrong = || format!("{text:?} is not a duration; write it like 90s, 5m or 1h30m");
     let (mut rest, mut total) = (text, Duration::ZERO);
@@ -108,6 +108,7 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
             "s" => 1.0,
             "m" => 60.0,
             "h" => 3600.0,
+            "d" => 86_400.0,
             _ => return Err(wrong()),
         };
         let number: f64 = number.parse().map_err(|_| wrong())?;
@@ -128,8 +129,9 @@ mod tests {
     fn durations_read_as_in_kubectl() {
         assert_eq!(parse_duration("1h30m"), Ok(Duration::from_secs(5400)));
         assert_eq!(parse_duration("1.5s"), Ok(Duration::from_millis(1500)));
+        assert_eq!(parse_duration("1d"), parse_duration("24h"));
         assert_eq!(parse_duration("0"), Ok(Duration::ZERO));
-        for wrong in ["", "5", "m", "-5m", "5 m", "5d", "1e9s", "999999999999999999999h"] {
+        for wrong in ["", "5", "m", "-5m", "5 m", "5w", "1e9s", "999999999999999999999h"] {
             assert!(parse_duration(wrong).is_err(), "{wrong}");
         }
     }

@@ -21,7 +21,7 @@ pub fn state_of(pod: &HomePod) -> &'static str {
         Phase::Succeeded => "succeeded",
         Phase::Failed => "failed",
         _ if pod.ready => "ready",
-        _ if !pod.status.unpack()["reason"].is_null() => "blocked",
+        _ if !["", marks::UNREACHABLE_REASON].contains(&pod.status.unpack()["reason"].text()) => "blocked",
         Phase::Running => "unready",
         Phase::Pending => "starting",
     }

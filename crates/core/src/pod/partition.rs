@@ -63,10 +63,10 @@ impl<'a> Life<'a> {
             }
             None => "the remote is unreachable; this pod is held until the link heals".into(),
         };
-        let why = ("RemoteUnreachable", message.as_str());
+        let why = (marks::UNREACHABLE_REASON, message.as_str());
 
         let mut status = Status::of(pod, world.home.clock.at(now));
-        status.set(marks::POD_REACHABLE, false, why);
+        status.link_is_down(why);
         if pod.address.is_some() {
             self.connect(&mut status, || true);
         }

@@ -87,8 +87,19 @@ impl<'a> Status<'a> {
         }
     }
 
+    /// `kubectl get pods` shows a pod's reason in place of Running, and no condition.
+    pub fn link_is_down(&mut self, why: (&str, &str)) {
+        self.set(marks::POD_REACHABLE, false, why);
+        if self.value["phase"] == "Running" && ["", why.0].contains(&self.value["reason"].text()) {
+            self.explain(why);
+        }
+    }
+
     pub fn link_is_up(mut self) -> Self {
         self.caveat(marks::POD_REACHABLE, None);
+        if self.value["reason"] == marks::UNREACHABLE_REASON {
+            self.explain(("", ""));
+        }
         self
     }
 

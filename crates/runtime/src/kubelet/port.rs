@@ -76,11 +76,14 @@ impl KubeletPort {
 impl Port for KubeletPort {
     async fn respond(&self, request: Request<Incoming>, peer: Arc<Peer>) -> Response<Body> {
         let upgrade = request.headers().contains_key(http::header::UPGRADE);
+        let is_log = request.uri().path().starts_with("/containerLogs/");
         let answer = match self.choose(&request).await {
             Ok(kubelet) => kubelet.answer(request, peer).await,
             Err(refusal) => Err(refusal),
         };
-        answer.unwrap_or_else(|refusal| refuse(refusal, upgrade))
+        // The API server passes the text of a 500 on to `kubectl logs`, and drops that of a 503.
+        let shown = |code| if is_log && code == 503 { 500 } else { code };
+        answer.unwrap_or_else(|HttpError(code, why)| refuse(HttpError(shown(code), why), upgrade))
     }
 }
 

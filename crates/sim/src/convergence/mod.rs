@@ -127,6 +127,7 @@ fn settled(stage: &Stage, key: &Key, pod: &Value, twins: &[&Value]) -> Result<()
                 || (!mount.is_null() && squatted(Kind::Secret, SECRET))
                 || lacks_source
                 || checks::is_full(stage)
+                || checks::awaits_disk(stage, key, pod)
                 || copies::lacks_data(stage, pod);
             return if blocked && has_reason { Ok(()) } else { Err("has no twin, and no true reason") };
         }
@@ -134,7 +135,10 @@ fn settled(stage: &Stage, key: &Key, pod: &Value, twins: &[&Value]) -> Result<()
     };
     let machine = stage.cloud.instances.get(uid(twin));
     // A machine is obtained once its pod's sources are there, and they may go before it has them.
-    if machine.is_some_and(|it| it.host.starts == 0) && lacks_source && has_reason {
+    if machine.is_some_and(|it| it.host.starts == 0)
+        && (lacks_source || checks::awaits_disk(stage, key, pod))
+        && has_reason
+    {
         return Ok(());
     }
     let copy = remote(Kind::Secret, SECRET).filter(|_| !mount.is_null() && !squatted(Kind::Secret, SECRET));

@@ -8,8 +8,8 @@ use holdfast_core::model::fleet::{State, Summary};
 use serde_json::Value;
 
 use crate::cloud::Instance;
-use crate::names::{ACCOUNT, NODE, SECRET, TOKEN};
-use crate::objects::{has_status, uid};
+use crate::names::{ACCOUNT, NODE, SECRET, TOKEN, claim_in};
+use crate::objects::{has_status, is_final, uid};
 use crate::stage::Stage;
 
 fn ours(stage: &Stage) -> impl Iterator<Item = &Instance> {
@@ -20,6 +20,22 @@ fn ours(stage: &Stage) -> impl Iterator<Item = &Instance> {
 pub fn is_full(stage: &Stage) -> bool {
     let claimed = || ours(stage).filter(|it| it.marks().is_some()).count();
     stage.config.machines.as_ref().is_some_and(|settings| claimed() >= settings.cap)
+}
+
+/// Whether another pod has its claim, or another machine its disk, and it says so.
+pub fn awaits_disk(stage: &Stage, key: &Key, pod: &Value) -> bool {
+    let has_it = |(other, user): (&Key, &Value)| {
+        other.namespace == key.namespace
+            && other != key
+            && claim_in(user).is_some()
+            && !is_final(user)
+            && pod["status"]["message"].text().starts_with(&format!("pod {} has claim", other.name))
+    };
+    let holders = stage.cloud.disks.values().filter_map(|it| it.disk.machine.as_ref());
+    let mut holders = holders.filter(|id| stage.cloud.instances[&***id].machine.state == State::Running);
+    let is_named = |id| pod["status"]["message"].text().ends_with(&format!("attached to machine {id}"));
+    claim_in(pod).is_some()
+        && (stage.home.all(Kind::Pod).any(|(key, user)| has_it((key, user))) || holders.any(is_named))
 }
 
 /// Whether a pod's machine has been given the pod, and has kept what it could not be given again.

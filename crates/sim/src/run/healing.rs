@@ -129,6 +129,10 @@ impl Driver {
                     order.force = true;
                     self.perform(Step::Boot(OPERATOR));
                 }
+                // As its message tells the operator to.
+                _ if waited > BOUND / 4 && stage.config.machines.is_some() && brake(stage).is_some() => {
+                    Act::SettleOrphans(Verdict::Delete).perform(stage)
+                }
                 _ => {}
             }
             self.run_until(self.stage.now + TICK / 20);

@@ -47,7 +47,7 @@ fn room_goes_to_the_highest_priority_where_gangs_compete() {
 }
 
 fn assert_found(plant: Plant, fault: &str) {
-    let mut stories = (0..300).filter_map(|seed| run(seed, plant).err());
+    let mut stories = (0..3000).filter_map(|seed| run(seed, plant).err());
     assert!(stories.any(|story| story.lines().last().is_some_and(|last| last.contains(fault))));
 }
 

@@ -85,6 +85,29 @@ pub fn trouble(pod: &Value) -> Option<&str> {
     last_words.or(container["state"]["waiting"]["message"].as_str()).or(unscheduled)
 }
 
+/// Why a pod of the Deployment's present revision will not start, however long one waits.
+pub fn hopeless<'a>(deployment: &Value, pods: &'a [Value]) -> Option<&'a str> {
+    let wanted = &deployment["spec"]["template"]["spec"];
+    let is_present = |pod: &&Value| {
+        ["image", "args"]
+            .iter()
+            .all(|field| pod["spec"]["containers"][0][field] == wanted["containers"][0][field])
+            && pod["spec"]["imagePullSecrets"].items().starts_with(wanted["imagePullSecrets"].items())
+    };
+    pods.iter().filter(is_present).find_map(|pod| {
+        let status = &pod["status"]["containerStatuses"][0];
+        let (waiting, ended) = (&status["state"]["waiting"], &status["lastState"]["terminated"]);
+        match waiting["reason"].text() {
+            "InvalidImageName" | "ErrImageNeverPull" | "ImagePullBackOff" => waiting["message"].as_str(),
+            // That is the code for a wrong command line.
+            _ if ended["exitCode"] == 2 && status["ready"] != true => {
+                ended["message"].text().lines().find(|line| line.starts_with("error: "))
+            }
+            _ => None,
+        }
+    })
+}
+
 /// What is awaited, and why if that is known.
 pub(crate) fn because(awaited: String, why: Option<&str>) -> String {
     why.map_or(awaited.clone(), |why| format!("{awaited}: {}", clip(why, 500)))

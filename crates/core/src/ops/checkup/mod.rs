@@ -157,7 +157,8 @@ pub fn node(node: &Value, has_leader: bool) -> Check {
     let message = |kind| condition_of(node, kind)["message"].text();
     if condition_of(node, marks::REMOTE_REACHABLE)["status"] == "False" {
         let remedy = "restore the way from the agent to the remote; pods follow their partition policy";
-        return Check::fail("node", message(marks::REMOTE_REACHABLE), remedy);
+        let since = condition_of(node, marks::REMOTE_REACHABLE)["lastTransitionTime"].text();
+        return Check::fail("node", format!("since {since}, {}", message(marks::REMOTE_REACHABLE)), remedy);
     }
     match [marks::ORPHANS_HELD, marks::DELETION_HELD].into_iter().find(|kind| holds(node, kind)) {
         Some(kind) => Check::fail("node", format!("it has the condition {kind}"), message(kind)),

@@ -5,13 +5,14 @@ use serde_json::Value;
 use super::Peering;
 use crate::api::Side::Home;
 use crate::api::{
-    Json, Key, Kind, Meta, Query, Request, Side, Verb, annotation, condition_of, holds, is_terminating, marks,
+    Json, Key, Kind, Meta, Query, Request, Side, Verb, annotation, clip, condition_of, holds, is_terminating,
+    marks,
 };
 use crate::naming::installed;
 use crate::node::lease;
 use crate::ops::checkup::health::{self, because, component, trouble};
 use crate::ops::peering::shared;
-use crate::ops::plan::{Go, Seen};
+use crate::ops::plan::{Go, Seen, Step};
 
 /// What its status says, or else its last warning.
 pub(super) fn why_unready<'a>(seen: &'a Seen, side: Side, pod: Option<&'a Value>) -> Go<Option<&'a str>> {
@@ -72,6 +73,13 @@ impl Peering {
             // One that is stopping may still lead. One that carries traffic only drains, which can take an hour.
             let earlier = (!stopping.is_empty() && !carries).then(|| format!("an earlier {part} to stop"));
             let Some(awaited) = health::shortfall(deployment).or(earlier) else { continue };
+            if let Some(why) = health::hopeless(deployment, &present) {
+                let remedy = "correct --image or the chart's values, and run this again";
+                return Err(Step::Refuse(format!(
+                    "the {part} cannot start on the {side} cluster: {}; {remedy}",
+                    clip(why, 500)
+                )));
+            }
             let why = match health::cause(deployment, &present) {
                 None => why_unready(seen, side, present.iter().find(|pod| !holds(pod, "Ready")))?,
                 why => why,

@@ -33,6 +33,10 @@ async fn a_long_cut_recreates_nothing_and_is_caught_up_on() -> Result<()> {
     for pod in held.pods.iter().chain(&direct.pods) {
         rig.until_pod(pod, |pod| condition(pod, marks::POD_REACHABLE)["status"] == "False").await?;
     }
+    let shown = async || kubectl_line(&rig.home, &format!("get pods -n {SHOP} batch direct")).await;
+    assert_eq!(shown().await?.matches("RemoteUnreachable").count(), 2);
+    let logs = kubectl_line(&rig.home, &format!("logs -n {SHOP} batch")).await;
+    assert!(fails_with(logs, "the link to the remote is down"));
     held.until_ready(false).await?;
     println!("with 4 s of grace, the pods were unready after {:.1?}", cut.elapsed());
 
@@ -57,6 +61,7 @@ async fn a_long_cut_recreates_nothing_and_is_caught_up_on() -> Result<()> {
         let cleared = |pod: &_| is_ready(pod) && condition(pod, marks::POD_REACHABLE).is_null();
         rig.until_pod(pod, cleared).await?;
     }
+    assert_eq!(shown().await?.matches("Running").count(), 2);
     held.check().await?;
     direct.check().await?;
     rig.until_paired().await?;

@@ -30,6 +30,7 @@ pub async fn at_a_healthy_node(desk: &Desk, shop: &Space<'_>, pod: &Value, twin:
     let told = desk.run("explain pod/needy -n shop").await?;
     assert!(told.contains("ConfigMap settings: missing at home") && told.contains("twin: absent"), "{told}");
     shop.delete("pods/needy").await?;
+    assert!(desk.run("-n shop explain deploy/web").await?.contains("shop/web-"));
     shop.ready_pods(4).await?;
     desk.refuses("explain needy", "namespace default has no pod").await?;
 
@@ -76,6 +77,17 @@ pub async fn at_a_healthy_node(desk: &Desk, shop: &Space<'_>, pod: &Value, twin:
         assert!(
             pages.contains(&format!("\nholdfast_{histogram}_seconds_bucket{{")),
             "{histogram} in {pages}"
+        );
+    }
+    let runbook = std::fs::read_to_string(format!("{CHART}/../../docs/alerts.md"))?;
+    for alert in std::fs::read_to_string(format!("{CHART}/alerts.yaml"))?
+        .lines()
+        .filter_map(|it| it.split_once("- alert: "))
+    {
+        assert!(
+            runbook.contains(&format!("\n## {}\n", alert.1)),
+            "nothing says what to do about {}",
+            alert.1
         );
     }
     for file in ["alerts.yaml", "dashboard.json"] {

@@ -19,7 +19,13 @@ async fn halves_liqo_a_drain_and_an_abandon() -> Result<()> {
     let astray = format!(
         "peer astray --remote-kubeconfig $REMOTE --image {OWN_IMAGE} --remote-server 127.0.0.1:1 --timeout 20s --set agent.replicas=1"
     );
-    desk.refuses(&astray, "waiting for the remote cluster at 127.0.0.1:1").await?;
+    // Each would otherwise run out of time.
+    let mistaken = astray.replace("--timeout 20s", "--timeout 8m");
+    desk.refuses(&mistaken.replace(OWN_IMAGE, "lab.test/Wrong"), "cannot start on the remote cluster")
+        .await?;
+    desk.refuses(&format!("{mistaken} --set agent.extraArgs={{--misspelt}}"), "'--misspelt'").await?;
+    desk.refuses(&format!("{astray} --reset-values"), "waiting for the remote cluster at 127.0.0.1:1")
+        .await?;
     desk.run("unpeer astray --drain --yes --remote-kubeconfig $REMOTE").await?;
     tokio::try_join!(assert_no_remains(&desk.pair.home), assert_no_remains(&desk.pair.remote))?;
     peer_in_halves(&desk).await?;
