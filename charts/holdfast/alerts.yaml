@@ -50,6 +50,22 @@ groups:
           summary: Pods on {{ $labels.node }} cannot have a twin.
           description: "`holdfast explain POD` says why."
           runbook_url: docs/alerts.md#holdfastpodsblocked
+      - alert: HoldfastPodsUnplaced
+        expr: max by (node) (holdfast_unplaced_pods{node=~".+"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Pods that may go to {{ $labels.node }} find room neither at home nor on a remote.
+          description: "`holdfast explain POD` gives the answer of each place."
+          runbook_url: docs/alerts.md#holdfastpodsunplaced
+      - alert: HoldfastMoveStalled
+        expr: max(holdfast_moves{node=~".+", stage="stopped"}) > 0
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: A move has kept its workload stopped for 15 minutes.
+          description: Run the same `holdfast move` again to finish it, or add `--abort`.
+          runbook_url: docs/alerts.md#holdfastmovestalled
       - alert: HoldfastTokenExpiring
         expr: min by (node) (holdfast_token_expiry_timestamp_seconds{node=~".+"}) - time() < 90
         for: 1m

@@ -14,6 +14,8 @@ image: ""
 imagePullPolicy: IfNotPresent
 # Names of Secrets in the release's namespace.
 imagePullSecrets: []
+# Or a Docker config.json, of which the chart makes such a Secret. `holdfast peer --registry-login` sets it.
+registryLogin: ""
 logLevel: info
 logFormat: text
 ipFamily: IPv4
@@ -30,12 +32,29 @@ nodeLabels: {}
 poolLabels: []
 onPartition: hold
 partitionReadiness: unready
+# Empty means the flag's default: 30s and 5m.
+partitionGrace: ""
+orphanQuarantine: ""
+# The percentage of the remote's free room that the Node offers, as in 25%, and what it offers at least, as in {cpu: 64}.
+share: ""
+capacity: {}
+# HOST[:PORT], where twins reach home's API server. By default, the addresses that it advertises.
+homeApiServer: ""
 liqo: false
 allowExposure: false
 # More kinds to reflect, as in [certificates.cert-manager.io]. The roles grow to match.
 reflect: []
 clusterDomain: cluster.local
 remoteClusterDomain: cluster.local
+
+# What every twin is given on the remote.
+twins:
+  nodeSelector: {}
+  # As in [dedicated=guests:NoSchedule].
+  tolerations: []
+  priorityClassName: ""
+  # For a pod that names none.
+  runtimeClassName: ""
 
 # The Pod Security level of the twins' namespaces. `privileged` also turns on --allow-host-access.
 podSecurity: baseline
@@ -45,7 +64,7 @@ agent:
   # `holdfast peer` turns this on once home has a second peering. A peering with remote.stats keeps an agent of its own.
   shared: false
   replicas: 2
-  # Any other flags of `holdfast run`, as in [--share=25%].
+  # Any other flags of `holdfast run`, as in [--isolated].
   extraArgs: []
   kubeletPort: 10250
   webhookPort: 9443

@@ -175,8 +175,14 @@ image: {{ required "set `image`, or pass --image to `holdfast peer`; no image is
 imagePullPolicy: {{ .Values.imagePullPolicy }}
 {{- end }}
 
+{{- define "holdfast.registry" -}}
+{{ if eq .Values.side "agent" }}holdfast{{ else }}{{ include "holdfast.name" . }}{{ end }}.registry
+{{- end }}
+
 {{- define "holdfast.pulling" -}}
-{{- with .Values.imagePullSecrets -}}
+{{- $secrets := default list .Values.imagePullSecrets }}
+{{- if .Values.registryLogin }}{{ $secrets = append $secrets (include "holdfast.registry" .) }}{{ end }}
+{{- with $secrets -}}
 imagePullSecrets:
   {{- range . }}
   - name: {{ quote . }}

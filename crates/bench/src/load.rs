@@ -19,6 +19,8 @@ const CLIENTS: usize = 16;
 
 pub struct Load {
     pub api: Api,
+    /// What creates the pods.
+    pub client: Api,
     node: Option<&'static str>,
     /// By pod name, which is unique in the cluster.
     running: watch::Receiver<HashMap<String, Instant>>,
@@ -31,7 +33,7 @@ impl Load {
         let ((seen, running), mut tasks) = (watch::channel(HashMap::new()), JoinSet::new());
         let api = cluster.api().with_timeout(PATIENCE);
         tasks.spawn(follow(api.clone(), seen));
-        Self { api, node, running, _watch: tasks }
+        Self { client: api.clone(), api, node, running, _watch: tasks }
     }
 
     /// Makes namespaces, and waits until the controllers have furnished them.
@@ -67,7 +69,7 @@ impl Load {
     }
 
     pub async fn create(&self, namespace: &str, name: &str) -> Result<()> {
-        self.api.create(&pods(namespace), &self.pod(name)).await.map(drop)
+        self.client.create(&pods(namespace), &self.pod(name)).await.map(drop)
     }
 
     pub async fn until_running(&self, name: &str) -> Result<Instant> {

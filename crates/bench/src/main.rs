@@ -1,12 +1,14 @@
 //! The benchmark. Its baseline, the *floor*, is creating the same pods straight on the remote.
 
 mod figures;
+mod installed;
 mod load;
 mod numbers;
 mod page;
 mod plot;
 mod rig;
 mod scenarios;
+mod targets;
 mod usage;
 
 use std::path::{Path, PathBuf};
@@ -26,7 +28,7 @@ const REPOSITORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 struct Args {
     /// What to measure [default: everything, which takes about an hour and a half]
     scenarios: Vec<Scenario>,
-    /// How often to repeat each [default: 3, but once for `growth`, `confined`, `moves`, `churn` and `core`]
+    /// How often to repeat each [default: 3, but once for `growth`, `moves`, `churn` and `core`]
     #[arg(long, value_parser = clap::value_parser!(u16).range(1..))]
     runs: Option<u16>,
     /// The percentage of the usual pods, namespaces and time, for a quick look

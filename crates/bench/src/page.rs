@@ -16,7 +16,8 @@ pub fn write(docs: &Path, scenario: &str, figures: &Figures) -> Result<()> {
     }
     let path = docs.join("performance.md");
     let page = fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))?;
-    Ok(fs::write(path, replaced(&page, scenario, &section)?)?)
+    let page = replaced(&page, scenario, &section)?;
+    Ok(fs::write(path, replaced(&page, "targets", &crate::targets::table(&page))?)?)
 }
 
 fn replaced(page: &str, scenario: &str, section: &str) -> Result<String> {
@@ -42,6 +43,7 @@ mod tests {
             assert!(twice.contains("[second]") && !twice.contains("[first]"));
             assert_eq!(headings(&twice), headings(&page));
         }
+        assert!(!crate::targets::table(&page).contains("not measured"));
         Ok(())
     }
 }

@@ -6,11 +6,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use holdfast_core::api::Json;
 use holdfast_lab::{
-    AuditEntry, AuditMark, Cluster, ClusterSpec, Component, Lab, Process, Route, User, eventually,
+    AuditEntry, AuditMark, Cluster, ClusterSpec, Component, Lab, Process, Proxy, Route, User, eventually,
 };
 use serde_json::json;
 use tokio::time::sleep;
 
+use crate::installed::processes;
 use crate::load::{Load, PATIENCE};
 use crate::{Setup, usage};
 
@@ -25,6 +26,8 @@ pub struct Rig {
     pub remote: Cluster,
     /// More for the agent.
     pub flags: &'static [&'static str],
+    /// What the agent reaches the remote through, if not directly.
+    pub link: Option<Proxy>,
     pub binary: PathBuf,
     port: u16,
     pub lab: Lab,
@@ -54,7 +57,15 @@ impl Rig {
             let api = cluster.api_for(&User::new(AGENT, &[]), Route::Direct)?;
             eventually(PATIENCE, "the agent's permissions", || api.require("/api/v1/nodes")).await?;
         }
-        Ok(Self { home, remote, flags: &[], binary: setup.binary.clone(), port: lab.free_port()?, lab })
+        Ok(Self {
+            home,
+            remote,
+            flags: &[],
+            link: None,
+            binary: setup.binary.clone(),
+            port: lab.free_port()?,
+            lab,
+        })
     }
 
     /// Pods that go straight to the remote. No agent should run, since watching them would slow them down.
@@ -72,6 +83,8 @@ impl Rig {
         command.args(["run", "--node-name", NODE, HOME_API, &listen]);
         for (flag, cluster) in [("--kubeconfig", &self.home), ("--remote-kubeconfig", &self.remote)] {
             let route = if cluster.ip().is_loopback() { Route::Direct } else { Route::Inside };
+            let route =
+                self.link.as_ref().filter(|_| flag == "--remote-kubeconfig").map_or(route, Route::from);
             command.arg(flag).arg(cluster.kubeconfig_for(&User::new(AGENT, &[]), route)?);
         }
         self.lab.spawn("agent", command.args(self.flags))
@@ -125,8 +138,8 @@ impl Rig {
         .await
     }
 
-    /// The CPU time so far of all that is not the agent.
-    pub fn cpu_of_others(&self) -> Result<Vec<(String, Duration)>> {
+    /// The CPU time so far of each part of the lab.
+    pub async fn cpu_of_all(&self) -> Result<Vec<(String, Duration)>> {
         let parts = [
             ("API server and etcd", [Component::ApiServer, Component::Etcd]),
             ("scheduler and controllers", [Component::Scheduler, Component::Controllers]),
@@ -139,13 +152,33 @@ impl Rig {
                 used.push((format!("{} {name}", cluster.name()), cpu));
             }
         }
+        let mut own = Duration::ZERO;
+        let parts = [
+            (&self.home, "agent"),
+            (&self.home, "gateway"),
+            (&self.remote, "relay"),
+            (&self.remote, "keeper"),
+        ];
+        for (cluster, component) in parts {
+            for pid in processes(cluster, component).await? {
+                own += usage::cpu(pid)?;
+            }
+        }
+        used.push(("all of holdfast's pods".into(), own));
         used.push(("simulated workers and the benchmark".into(), usage::cpu(std::process::id())?));
         Ok(used)
     }
 }
 
 pub fn requests_to(cluster: &Cluster, since: AuditMark) -> Result<Vec<AuditEntry>> {
-    Ok(cluster.audit().since(since)?.into_iter().filter(|request| request.user == AGENT).collect())
+    Ok(cluster.audit().since(since)?.into_iter().filter(is_agents).collect())
+}
+
+/// As it is started by hand, or as the chart names it at home and on the remote.
+fn is_agents(request: &AuditEntry) -> bool {
+    request.user == AGENT
+        || request.user.ends_with(&format!(":holdfast-{NODE}"))
+        || request.user.ends_with("-peer:agent")
 }
 
 /// The Lease, the Node's status, the probes of the links, and the renewal of a watch.
@@ -160,4 +193,16 @@ pub fn is_work(request: &AuditEntry) -> bool {
     request.is_write()
         && !is_heartbeat(request)
         && !matches!(&*request.resource, "events" | "selfsubjectaccessreviews")
+}
+
+pub fn purpose_of(write: &AuditEntry) -> &'static str {
+    match (&*write.verb, &*write.resource, &*write.subresource) {
+        _ if write.code >= 400 => "refused",
+        (_, "pods", "status") => "statuses",
+        ("create", "pods", _) => "twins",
+        (_, "pods", _) => "records",
+        (_, _, "token") => "tokens",
+        (_, "secrets", _) => "token Secrets",
+        _ => "for the namespace",
+    }
 }

@@ -24,11 +24,13 @@ fn figure(table: &str, measure: &str) -> Result<f64> {
 #[test]
 fn a_burst_takes_one_twin_and_one_secret_for_each_pod_and_a_restart_no_write() -> Result<()> {
     let binary = Path::new(BENCH).with_file_name("holdfast");
-    if !holdfast_lab::can_run(binary.exists().then_some(()).context("it needs `cargo build` first")) {
+    let is_built = binary.exists().then_some(()).context("it needs `cargo build` first");
+    if !holdfast_lab::can_run(is_built.and(holdfast_lab::real_nodes_possible())) {
         return Ok(());
     }
     let table = table("burst", &binary)?;
     assert_eq!(figure(&table, "Of those, twins")?, 1.0);
+    assert_eq!(figure(&table, "Agent's watches in a namespace with only pods")?, 2.0);
     assert_eq!(figure(&table, "Of those, token Secrets")?, 1.0);
     assert_eq!(figure(&table, "Restart, writes for the burst's pods")?, 0.0);
     Ok(())

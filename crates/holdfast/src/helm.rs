@@ -26,7 +26,7 @@ const OLDEST: (u32, u32) = (3, 14);
 pub struct Values {
     /// The holdfast image, where the nodes can pull it. Needed the first time
     #[arg(long, value_name = "REFERENCE")]
-    image: Option<String>,
+    pub image: Option<String>,
     /// A values file. Later ones win
     #[arg(long = "values", short = 'f', value_name = "FILE")]
     files: Vec<PathBuf>,
@@ -36,6 +36,13 @@ pub struct Values {
     /// Forget the values of earlier runs
     #[arg(long)]
     reset_values: bool,
+}
+
+impl Values {
+    /// Whether some are given, and no other image, which both halves must share.
+    pub fn are_only_settings(&self) -> bool {
+        self.image.is_none() && !(self.files.is_empty() && self.settings.is_empty())
+    }
 }
 
 pub struct Chart<'a> {

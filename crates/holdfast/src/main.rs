@@ -20,6 +20,8 @@ mod options;
 mod orphans;
 mod output;
 mod peer;
+#[cfg(all(test, target_os = "linux"))]
+mod reference;
 
 mod relay;
 mod run;

@@ -1,6 +1,7 @@
 //! `holdfast peer`: goes through the core's agenda, with Helm and the two clusters.
 
 mod fleet;
+mod registry;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -8,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Error, Result, bail, ensure};
 use holdfast_core::Config;
-use holdfast_core::api::{Failure, Key, Kind, Side, parse_duration};
+use holdfast_core::api::{Failure, Json, Key, Kind, Side, parse_duration};
 use holdfast_core::config::Layout;
 use holdfast_core::config::flags::{self, parse_node_name};
 use holdfast_core::naming::installed;
@@ -87,6 +88,9 @@ pub struct Args {
     /// Settings for home's kind of cluster; none of these has been tested on one
     #[arg(long, value_name = "KIND", value_parser = ["eks", "gke", "aks", "k3s", "openshift"])]
     preset: Option<String>,
+    /// Docker's config.json, if --image is in a private registry. Only the login to that registry is stored, on both clusters
+    #[arg(long, value_name = "FILE", requires = "image", conflicts_with_all = ["dry_run", "credential_only"])]
+    registry_login: Option<PathBuf>,
     /// Follow Liqo's manifests, labels and annotations
     #[arg(long)]
     liqo: bool,
@@ -96,6 +100,20 @@ pub struct Args {
     values: helm::Values,
     #[command(flatten)]
     clusters: Clusters,
+}
+
+impl Args {
+    /// Whether it names no remote, and asks only for other values for a peering that is there.
+    async fn is_update_of_home(&self) -> Result<bool> {
+        let needs_remote =
+            self.rotate || self.credential_only || self.remote_server.is_some() || !self.dial_home.is_empty();
+        let has_remote = self.clusters.has_remote() || self.fleet.machines.is_some();
+        if needs_remote || has_remote || self.dry_run || !self.values.are_only_settings() {
+            return Ok(false);
+        }
+        let home = self.clusters.home.open().await?;
+        Ok(!get(&home, Kind::Node, &Key::global(&*self.node)).await?.is_null())
+    }
 }
 
 /// The value of the chart that `--dial-home` stands for.
@@ -108,9 +126,18 @@ fn parse_dial_home(text: &str) -> Result<(&'static str, String), String> {
     Ok(("dialHome.address", address?))
 }
 
-pub async fn run(args: Args) -> Result<()> {
+pub async fn run(mut args: Args) -> Result<()> {
+    if args.half.is_none() && args.is_update_of_home().await? {
+        progress(
+            "No remote is given, so only home's half is updated. Values that the remote's half uses too need --remote-kubeconfig.",
+        );
+        args.half = Some(Half::Home);
+    }
     let mut chart = Chart::unpack("holdfast", &args.values)?;
     chart.preset.clone_from(&args.preset);
+    if let Some((file, image)) = args.registry_login.as_ref().zip(args.values.image.as_ref()) {
+        chart.given.set("registryLogin", registry::login(file, image)?);
+    }
     if !args.fleet.prepare(&args.node, &mut chart)? {
         return Ok(());
     }
@@ -279,7 +306,7 @@ async fn load(file: &Path, config: &Config) -> Result<Credential> {
     let Config { node, home_id, .. } = config;
     ensure!(
         credential.claims.account == installed::agent_account(config),
-        "{} is for another home or node; have the remote's owner run `holdfast peer {node} --half remote --home-id {home_id}`",
+        "{} is for another home or node; have the remote's owner run `holdfast peer {node} --half remote --home-id {home_id} --image IMAGE --credential FILE`",
         file.display()
     );
     // The parser's own error could quote the file.

@@ -149,7 +149,9 @@ pub async fn run(args: Args) -> Result<()> {
             marks::UNPEERING
         )
     } else if keep {
-        format!("Node {node} is disconnected; `holdfast peer {node}` picks its pods up again.")
+        format!(
+            "Node {node} is disconnected; `holdfast peer {node} --remote-kubeconfig FILE` picks its pods up again."
+        )
     } else {
         format!("Node {node} is unpeered.")
     });

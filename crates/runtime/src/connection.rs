@@ -17,7 +17,7 @@ use tokio::task::spawn_blocking;
 use crate::client::{Identity, Multiplexed};
 use crate::kubeconfig::Credentials;
 use crate::multiplex::Multiplexer;
-use crate::{client, inventory, kubeconfig, lock, rest};
+use crate::{client, inventory, kubeconfig, list, lock, rest};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 const ROTATION_CHECK: Duration = Duration::from_secs(2);
@@ -180,7 +180,7 @@ impl Connection {
                 Verb::List(query) if request.kind == Kind::All => {
                     Ok((Box::pin(inventory::gather(client, &request, query)).await?, None))
                 }
-                Verb::List(query) => rest::list_whole(client, &request, query).await,
+                Verb::List(query) => list::whole(client, &request, query).await,
                 // It only adds a detail, and its kubelet may be out of reach.
                 Verb::Log => rest::within(PATIENCE / 10, rest::exchange(client, &mut request)).await,
                 _ => rest::exchange(client, &mut request).await,

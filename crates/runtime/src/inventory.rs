@@ -26,7 +26,7 @@ pub async fn gather(client: &Client, request: &Request, query: &Query) -> Result
     }
     let list = |kind: Kind| async move {
         let request = Request { kind, ..request.clone() };
-        (kind, rest::within(PATIENCE, rest::list_whole(client, &request, query)).await)
+        (kind, rest::within(PATIENCE, crate::list::whole(client, &request, query)).await)
     };
     let mut lists = futures::stream::iter(kinds).map(list).buffered(AT_ONCE);
     while let Some((kind, outcome)) = lists.next().await {

@@ -14,6 +14,7 @@ mod inventory;
 mod kubeconfig;
 pub mod kubelet;
 pub mod limiter;
+mod list;
 pub mod machines;
 mod metrics;
 pub mod monitor;

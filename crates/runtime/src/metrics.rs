@@ -109,7 +109,17 @@ pub fn of_agent(page: &mut Registry, report: &Report) {
         "From the news of a pod until home has its status",
         STATUS_LAG.clone(),
     );
+    if let Some([copying, stopped]) = report.moves {
+        let moves =
+            family("stage", [("copying", copying as i64), ("stopped", stopped as i64)], Gauge::<i64>::set);
+        page.register("moves", "The moves of home's claims that are under way", moves);
+    }
     let gauges = [
+        (
+            "unplaced_pods",
+            "Pods that may go to this node, and have found room nowhere yet",
+            Some(report.unplaced as i64),
+        ),
         ("leader", "Whether this process leads", Some(report.leading.into())),
         ("twins", "The node's twins on the remote", report.twins.map(|count| count as i64)),
         ("orphans", "Twins whose home pod is not there", report.orphans.map(|count| count as i64)),

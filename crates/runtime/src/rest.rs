@@ -11,14 +11,12 @@ use http_body_util::{BodyExt, Limited};
 use kube::Client;
 use kube::client::Body;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use serde::Deserialize;
-use serde_json::value::RawValue;
-use serde_json::{Value, json};
+
+use serde_json::Value;
 use tower::BoxError;
 
 use crate::decode::Object;
 
-const PAGE: usize = 250;
 const LARGEST_REPLY: usize = 512 << 20;
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
 pub const JSON: &str = "application/json";
@@ -110,10 +108,13 @@ async fn open(client: &Client, head: Builder, body: Vec<u8>, name: &str) -> Resu
     Err(Failure::from_status(code, &status, name))
 }
 
+pub fn date(response: &Response<Body>) -> Option<Timestamp> {
+    let date = httpdate::parse_http_date(response.headers().get(DATE)?.to_str().ok()?).ok()?;
+    Some(Timestamp(0) + date.duration_since(UNIX_EPOCH).ok()?)
+}
+
 pub async fn read(response: Response<Body>) -> Result<(Vec<u8>, Option<Timestamp>), Failure> {
-    let date =
-        response.headers().get(DATE).and_then(|date| httpdate::parse_http_date(date.to_str().ok()?).ok());
-    let date = date.and_then(|date| date.duration_since(UNIX_EPOCH).ok()).map(|since| Timestamp(0) + since);
+    let date = date(&response);
     // Each frame is let go at once, so that the connection can use its buffer again.
     let (mut body, mut bytes) = (Limited::new(response.into_body(), LARGEST_REPLY), Vec::new());
     while let Some(frame) = body.frame().await {
@@ -173,77 +174,6 @@ pub async fn exchange(client: &Client, request: &mut Request) -> Result<(Value, 
 pub async fn document(client: &Client, path: &str, accept: &str) -> Result<Value, Failure> {
     let (bytes, _) = read(get(client, http::Request::get(path).header(ACCEPT, accept)).await?).await?;
     serde_json::from_slice(&bytes).map_err(unreadable)
-}
-
-/// A consistent list, page by page.
-pub struct Pages<'a> {
-    client: &'a Client,
-    of: (Kind, &'a str, &'a Query),
-    size: usize,
-    /// The token for the next page, while there is one.
-    next: Option<String>,
-    pub version: u64,
-    pub date: Option<Timestamp>,
-}
-
-impl<'a> Pages<'a> {
-    pub fn new(client: &'a Client, kind: Kind, namespace: &'a str, query: &'a Query) -> Self {
-        Self {
-            client,
-            of: (kind, namespace, query),
-            size: PAGE,
-            next: Some(String::new()),
-            version: 0,
-            date: None,
-        }
-    }
-
-    pub fn of_one(self) -> Self {
-        Self { size: 1, ..self }
-    }
-
-    /// The items stay text, so that a page is never in memory as a tree.
-    pub async fn next(&mut self) -> Result<Option<Vec<Box<RawValue>>>, Failure> {
-        #[derive(Deserialize)]
-        struct Page {
-            metadata: Value,
-            items: Option<Vec<Box<RawValue>>>,
-        }
-        let Some(token) = self.next.take() else { return Ok(None) };
-        let resume = if token.is_empty() { token } else { format!("&continue={}", escape(&token)) };
-        let (kind, namespace, query) = self.of;
-        let options = format!("limit={}{resume}", self.size);
-        let head = select(kind, namespace, query, &options, "PartialObjectMetadataList");
-        let (bytes, date) = read(get(self.client, head).await?).await?;
-        let page: Page = serde_json::from_slice(&bytes).map_err(unreadable)?;
-        // Without this, any JSON at all would pass for an empty list.
-        let version = match kind {
-            // It is only measured, and cannot be watched.
-            Kind::PodMetrics => Ok(0),
-            _ => page.metadata["resourceVersion"].text().parse(),
-        };
-        self.version = version.map_err(|_| Failure::Unknown("the list has no resource version".into()))?;
-        self.next = page.metadata["continue"].as_str().filter(|token| !token.is_empty()).map(Into::into);
-        self.date = date;
-        Ok(Some(page.items.unwrap_or_default()))
-    }
-}
-
-pub async fn list_whole(
-    client: &Client,
-    request: &Request,
-    query: &Query,
-) -> Result<(Value, Option<Timestamp>), Failure> {
-    let (mut pages, mut items) =
-        (Pages::new(client, request.kind, &request.key.namespace, query), Vec::new());
-    while let Some(page) = pages.next().await? {
-        for item in page {
-            items.push(object(item.get().as_bytes())?);
-        }
-    }
-    let mut list = json!({"metadata": {"resourceVersion": pages.version.to_string()}});
-    list.set("items", items);
-    Ok((list, pages.date))
 }
 
 #[cfg(test)]

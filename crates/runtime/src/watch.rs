@@ -11,17 +11,16 @@ use tokio::sync::mpsc::Sender;
 
 use crate::connection::Connection;
 use crate::decode::{Object, Specless};
+use crate::list::{LARGEST_OBJECT, List};
 use crate::multiplex::Multiplexer;
 use crate::rest;
-use crate::rest::Pages;
 
 /// The server ends a watch after this long, so one that stays silent for longer is dead.
 const SPAN: Duration = Duration::from_secs(30);
 /// For one whose connection is pinged. Twins keep the short span, since lost permissions show only in a new watch.
 const LONG_SPAN: Duration = Duration::from_secs(300);
 const PATIENCE: Duration = Duration::from_secs(15);
-const PAGE_TIMEOUT: Duration = Duration::from_secs(60);
-const LARGEST_EVENT: usize = 16 << 20;
+const OPENING: Duration = Duration::from_secs(60);
 
 pub async fn run(connection: &Connection, watch: Watch, inputs: Sender<Input>) {
     let (client, multiplexer) = connection.for_watch(&watch).await;
@@ -37,25 +36,23 @@ pub async fn follow(
     inputs: &Sender<Input>,
 ) -> Result<(), Failure> {
     let report = |event| inputs.send(Input::Watch { id: watch.id, event }).map(drop);
-    let mut pages = Pages::new(client, watch.kind, &watch.namespace, &watch.query);
-    let version = match watch.start {
-        Start::From(version) => version,
-        Start::Now => {
-            pages = pages.of_one();
-            rest::within(PAGE_TIMEOUT, pages.next()).await?;
-            pages.version
-        }
-        Start::List => {
-            while let Some(page) = rest::within(PAGE_TIMEOUT, pages.next()).await? {
-                for item in page {
-                    report(WatchEvent::Listed(Arc::new(rest::object(item.get().as_bytes())?))).await;
-                }
+    let mut list = List::new(client, watch.kind, &watch.namespace, &watch.query);
+    match watch.start {
+        Start::From(version) => list.version = version,
+        Start::Now => list.skip().await?,
+        Start::List | Start::Once => {
+            while let Some(item) = list.next().await? {
+                report(WatchEvent::Listed(Arc::new(item))).await;
             }
-            pages.version
         }
-    };
+    }
+    let version = list.version;
+    drop(list);
     if !matches!(watch.start, Start::From(_)) {
         report(WatchEvent::Synced(version)).await;
+    }
+    if watch.start == Start::Once {
+        return Ok(());
     }
 
     let is_pinged = multiplexer.is_some_and(|multiplexer| multiplexer.bears_silence());
@@ -65,7 +62,7 @@ pub async fn follow(
         span.as_secs()
     );
     let head = rest::select(watch.kind, &watch.namespace, &watch.query, &options, "PartialObjectMetadata");
-    let mut body = rest::within(PAGE_TIMEOUT, rest::get(client, head)).await?.into_body();
+    let mut body = rest::within(OPENING, rest::get(client, head)).await?.into_body();
     let mut pending = Vec::new();
     while let Some(frame) = rest::within(span + PATIENCE, body.frame().map(Ok)).await? {
         let frame = frame.map_err(|error| {
@@ -74,7 +71,7 @@ pub async fn follow(
         })?;
         for piece in frame.data_ref().into_iter().flat_map(|data| data.split_inclusive(|byte| *byte == b'\n'))
         {
-            if pending.len() > LARGEST_EVENT {
+            if pending.len() > LARGEST_OBJECT {
                 return Err(Failure::Unknown("a watch event is larger than 16 MiB".into()));
             }
             if !piece.ends_with(b"\n") {

@@ -193,9 +193,14 @@ impl Server {
 
     /// What a watch that resumes nothing hears first.
     pub fn opening<'a>(&'a self, watch: &'a Watch) -> impl Iterator<Item = WatchEvent> {
-        let listed =
-            self.select(watch.kind, &watch.namespace, &watch.query).filter(|_| watch.start == Start::List);
-        listed.cloned().map(WatchEvent::Listed).chain([WatchEvent::Synced(self.version)])
+        let listed = self
+            .select(watch.kind, &watch.namespace, &watch.query)
+            .filter(|_| matches!(watch.start, Start::List | Start::Once));
+        listed
+            .cloned()
+            .map(WatchEvent::Listed)
+            .chain([WatchEvent::Synced(self.version)])
+            .chain((watch.start == Start::Once).then_some(WatchEvent::Ended))
     }
 
     pub fn select<'a>(

@@ -28,6 +28,9 @@
 {{- with .Values.namespaces }}{{ $args = append $args (print "--namespaces=" (join "," .)) }}{{ end }}
 {{- range $key, $value := .Values.nodeLabels }}{{ $args = append $args (printf "--node-labels=%s=%s" $key $value) }}{{ end }}
 {{- with $agent.tlsSigner }}{{ $args = append $args (print "--tls-signer=" .) }}{{ end }}
+{{- with .Values.partitionGrace }}{{ $args = append $args (print "--partition-grace=" .) }}{{ end }}
+{{- with .Values.orphanQuarantine }}{{ $args = append $args (print "--orphan-quarantine=" .) }}{{ end }}
+{{- with .Values.homeApiServer }}{{ $args = append $args (print "--home-api-server=" .) }}{{ end }}
 {{- if .Values.liqo }}{{ $args = append $args "--liqo" }}{{ end }}
 {{- if eq .Values.podSecurity "privileged" }}{{ $args = append $args "--allow-host-access" }}{{ end }}
 {{- if include "holdfast.driver" . }}
@@ -45,6 +48,16 @@
   (print "--layout=" .Values.layout)
   (print "--remote-cluster-domain=" .Values.remoteClusterDomain)) }}
 {{- if not (include "holdfast.only" .) }}{{ $args = append $args (print "--confined=" .Values.podSecurity) }}{{ end }}
+{{- with .Values.share }}{{ $args = append $args (print "--share=" .) }}{{ end }}
+{{- $least := list }}
+{{- range $name, $amount := .Values.capacity }}{{ $least = append $least (print $name "=" (toJson $amount | trimAll "\"")) }}{{ end }}
+{{- with $least }}{{ $args = append $args (print "--capacity=" (join "," .)) }}{{ end }}
+{{- with .Values.twins }}
+{{- range $key, $value := .nodeSelector }}{{ $args = append $args (printf "--remote-node-selector=%s=%s" $key $value) }}{{ end }}
+{{- range .tolerations }}{{ $args = append $args (print "--remote-toleration=" .) }}{{ end }}
+{{- with .priorityClassName }}{{ $args = append $args (print "--remote-priority-class=" .) }}{{ end }}
+{{- with .runtimeClassName }}{{ $args = append $args (print "--remote-runtime-class=" .) }}{{ end }}
+{{- end }}
 {{- with .Values.poolLabels }}{{ $args = append $args (print "--pool-label=" (join "," .)) }}{{ end }}
 {{- with .Values.reflect }}{{ $args = append $args (print "--reflect=" (join "," .)) }}{{ end }}
 {{- with .Values.dns.clusterIP }}{{ $args = append $args (print "--remote-dns=" .) }}{{ end }}

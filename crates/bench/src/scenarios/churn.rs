@@ -35,7 +35,7 @@ pub async fn run(setup: &Setup, figures: &mut Figures) -> Result<()> {
         load.api.delete(&format!("{}/{}", pods(namespace), replaced[slot])).await?;
         load.run(namespace, &successor).await?;
         replaced[slot] = successor;
-        memory.push((started.elapsed().as_secs_f64() / 60.0, usage::resident_megabytes(&agent)?));
+        memory.push((started.elapsed().as_secs_f64() / 60.0, usage::resident_megabytes(agent.pid())?));
     }
     rig.settle().await?;
 

@@ -61,6 +61,7 @@ pub fn run(setup: &Setup, figures: &mut Figures) -> Result<()> {
         model.settle();
         figures.add(row("CPU for a restart"), model.spent.cpu.as_secs_f64(), "s");
         figures.add(row("longest step meanwhile, in the restart"), millis(model.spent.longest), "ms");
+        figures.add(row("longest step of all"), millis(model.spent.longest.max(starting.longest)), "ms");
         figures.count(row("writes in the restart"), model.spent.writes);
     }
     Ok(())

@@ -4,10 +4,12 @@ mod burst;
 mod churn;
 mod core;
 mod fairness;
-mod growth;
+mod far;
+mod large;
 pub mod network;
 mod remotes;
 mod secrets;
+mod single;
 mod streams;
 mod tenant;
 
@@ -23,12 +25,14 @@ const NAMESPACES: usize = 200;
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 pub enum Scenario {
-    /// One pod, a burst of 1,500 in 200 namespaces, and a restart
+    /// As installed: one pod, a burst of 1,500 in 200 namespaces, and a restart; needs root
     Burst,
-    /// That burst and one ten times its size, and the agent at rest after each
+    /// Likewise with ten times the pods and namespaces; needs root
     Growth,
-    /// The smaller of those with a confined agent's watches
-    Confined,
+    /// 1,000 pods in one namespace, 50 ms from the remote
+    Far,
+    /// 100 copies of 1 MB
+    Large,
     /// A new pod and a delete, during a burst in another namespace
     Fairness,
     /// 20 peerings in one agent, and a pod that spills from a full home
@@ -51,15 +55,14 @@ pub enum Scenario {
 
 impl Scenario {
     pub fn runs(self) -> u16 {
-        if matches!(self, Self::Growth | Self::Confined | Self::Core | Self::Churn | Self::Moves) {
-            1
-        } else {
-            3
-        }
+        if matches!(self, Self::Growth | Self::Core | Self::Churn | Self::Moves) { 1 } else { 3 }
     }
 
     pub fn possible(self) -> Result<()> {
-        if matches!(self, Self::Streams | Self::Network | Self::Moves | Self::Tenant) {
+        if matches!(
+            self,
+            Self::Burst | Self::Growth | Self::Streams | Self::Network | Self::Moves | Self::Tenant
+        ) {
             holdfast_lab::real_nodes_possible()
         } else {
             Ok(())
@@ -68,9 +71,10 @@ impl Scenario {
 
     pub async fn run(self, setup: &Setup, figures: &mut Figures) -> Result<()> {
         match self {
-            Self::Burst => burst::run(setup, figures).await,
-            Self::Growth => growth::run(setup, figures).await,
-            Self::Confined => growth::confined(setup, figures).await,
+            Self::Burst => burst::run(setup, figures, 1).await,
+            Self::Growth => burst::run(setup, figures, 10).await,
+            Self::Far => far::run(setup, figures).await,
+            Self::Large => large::run(setup, figures).await,
             Self::Fairness => fairness::run(setup, figures).await,
             Self::Remotes => remotes::run(setup, figures).await,
             Self::Secrets => secrets::run(setup, figures).await,

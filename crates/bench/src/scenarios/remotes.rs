@@ -71,7 +71,7 @@ async fn time(load: &Load, namespace: &str) -> Result<Vec<f64>> {
 
 async fn at_rest(agent: &Process) -> Result<f64> {
     sleep(Duration::from_secs(10)).await;
-    usage::resident_megabytes(agent)
+    usage::resident_megabytes(agent.pid())
 }
 
 /// Also gives the namespace of its peerings. Home has no real node, so it has room for nothing.

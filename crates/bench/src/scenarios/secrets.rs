@@ -19,7 +19,7 @@ pub async fn run(setup: &Setup, figures: &mut Figures) -> Result<()> {
     let (agent, restart_without) = rig.restart(agent, &load, &namespace, "before").await?;
     rig.settle().await?;
 
-    let (mark, cpu, peak) = (rig.mark(), usage::cpu(agent.pid())?, usage::peak_megabytes(&agent)?);
+    let (mark, cpu, peak) = (rig.mark(), usage::cpu(agent.pid())?, usage::peak_megabytes(agent.pid())?);
     for (cluster, namespace) in [(&rig.home, &*namespace), (&rig.remote, "default")] {
         side_by_side(0..count, async |number| {
             let secret = json!({"metadata": {"name": format!("unused-{number}")}, "stringData": {"key": "x".repeat(1000)}});
@@ -29,7 +29,7 @@ pub async fn run(setup: &Setup, figures: &mut Figures) -> Result<()> {
     }
     rig.settle().await?;
     figures.add("Agent's CPU while they are all created", millis(usage::cpu(agent.pid())? - cpu), "ms");
-    figures.add("Growth of its peak memory", usage::peak_megabytes(&agent)? - peak, "MB");
+    figures.add("Growth of its peak memory", usage::peak_megabytes(agent.pid())? - peak, "MB");
     figures
         .count("Requests, heartbeats aside", rig.requests(mark)?.iter().filter(|r| !is_heartbeat(r)).count());
 

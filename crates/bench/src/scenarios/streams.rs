@@ -37,13 +37,13 @@ pub async fn run(setup: &Setup, figures: &mut Figures) -> Result<()> {
     let direct =
         Path { rig: &rig, cluster: &rig.remote, namespace: twin["metadata"]["namespace"].text(), bytes };
     let relayed = Path { cluster: &rig.home, namespace: &namespace, ..direct };
-    let peak = usage::peak_megabytes(&agent)?;
+    let peak = usage::peak_megabytes(agent.pid())?;
     for (name, path) in [("direct", direct), ("through holdfast", relayed)] {
         figures.add(format!("`exec`, {name}"), path.exec().await?, "MB/s");
         figures.add(format!("`port-forward`, {name}"), path.forward().await?, "MB/s");
         figures.add(format!("A keystroke's echo, {name}"), path.echo().await?, "ms");
     }
-    figures.add("Growth of the agent's peak memory", usage::peak_megabytes(&agent)? - peak, "MB");
+    figures.add("Growth of the agent's peak memory", usage::peak_megabytes(agent.pid())? - peak, "MB");
     Ok(())
 }
 

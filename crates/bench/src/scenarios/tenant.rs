@@ -53,7 +53,8 @@ pub async fn run(setup: &Setup, figures: &mut Figures) -> Result<()> {
     tokio::time::sleep(REST).await;
     let mut least = 0.0;
     for component in [Component::Etcd, Component::ApiServer, Component::Controllers, Component::Scheduler] {
-        least += plain.process(component).map_or(Ok(0.0), |process| usage::resident_megabytes(&process))?;
+        least +=
+            plain.process(component).map_or(Ok(0.0), |process| usage::resident_megabytes(process.pid()))?;
         plain.stop(component);
     }
 

@@ -11,6 +11,7 @@ use crate::api::{Instant, Json, Key, Verb, marks};
 use crate::backend::{Backend, Subject};
 use crate::engine::{Halt, LinkState};
 use crate::kubelet::Directory;
+use crate::model::moves::Stage;
 use crate::model::report::{Explanation, Report, count_states};
 use crate::model::{Home, HomePod, Twin, World};
 use crate::pod::{self, TwinBackend};
@@ -120,6 +121,15 @@ impl<B: Backend> Accountable for Running<B> {
             backlog: self.engine.backlog(),
             token_expiry: self.backend.token_expiry(world).map(|at| at.0 / 1000),
             pools: self.backend.pool_use(world),
+            unplaced: home
+                .unbound
+                .values()
+                .filter(|it| world.node.bids.asks_for(&it.pod.meta.key.namespace))
+                .count(),
+            moves: home.moves.loaded().ok().map(|()| {
+                let count = |test: fn(Stage) -> bool| home.moves.values().filter(|it| test(it.stage)).count();
+                [count(|stage| stage == Stage::Copying), count(Stage::stops_workload)]
+            }),
             ..Report::default()
         }
     }

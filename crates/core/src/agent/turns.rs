@@ -130,6 +130,8 @@ impl<B: Backend> Deciding for Running<B> {
             self.at_desk(home, now, B::doubt);
         }
         self.at_desk(home, now, B::poll);
+        self.remote_changed(home, now, None);
+        self.remote.watcher.start_due(now, &mut self.engine.wire);
         if now >= self.next_tidy {
             self.next_tidy = now + TIDY_INTERVAL;
             self.remote.forget_old(now);

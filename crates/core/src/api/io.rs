@@ -55,6 +55,8 @@ pub enum WatchEvent {
 pub enum Start {
     /// A consistent list, then its changes.
     List,
+    /// A consistent list, after which the watch ends.
+    Once,
     /// Only the current version, then its changes.
     Now,
     From(u64),

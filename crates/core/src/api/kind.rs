@@ -102,6 +102,8 @@ pub enum Kind {
     Gateway,
     /// The Service of the twins' name server.
     Resolver,
+    /// The ConfigMaps that record moves.
+    Move,
     // What a driver answers for, in place of a remote cluster.
     Machine,
     MachineType,
@@ -128,7 +130,7 @@ impl Kind {
                 ("", "pods", "Pod")
             }
             Self::Secret => ("", "secrets", "Secret"),
-            Self::ConfigMap => ("", "configmaps", "ConfigMap"),
+            Self::ConfigMap | Self::Move => ("", "configmaps", "ConfigMap"),
             Self::ServiceAccount => ("", "serviceaccounts", "ServiceAccount"),
             Self::Claim => ("", "persistentvolumeclaims", "PersistentVolumeClaim"),
             Self::Volume => ("", "persistentvolumes", "PersistentVolume"),
@@ -226,6 +228,7 @@ impl Kind {
             Self::Sibling | Self::PoolNode | Self::Host => Self::Node,
             Self::Unbound | Self::Neighbour | Self::Resident | Self::Gateway => Self::Pod,
             Self::Resolver => Self::Service,
+            Self::Move => Self::ConfigMap,
             other => other,
         }
     }

@@ -90,7 +90,7 @@ pub trait Backend: TwinBackend + Clone + Hash + Send + Sync + 'static {
         None
     }
 
-    // The rest is for a remote that has no watches, and must be asked.
+    // The rest is for what no watch covers.
 
     fn poll(&mut self, _desk: &mut Desk<Self::Subject>) {}
 

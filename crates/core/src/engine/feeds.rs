@@ -1,6 +1,6 @@
-//! One cluster's watches. A confined agent has thousands, so news of an object never looks at them all.
+//! One cluster's watches. A confined agent has thousands, so no news looks at them all.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -32,11 +32,18 @@ pub struct Feed {
     pub suspect: bool,
     /// Whether it rests on a role that was bound in its namespace, perhaps only a moment ago.
     pub is_granted: bool,
+    /// Whether it is watched only while something in its namespace needs that.
+    pub on_demand: bool,
+    /// Since when it has had no watch, for want of demand.
+    pub rests: Option<Instant>,
+    /// Whether it is owed one more watch, to see what has come of a request.
+    pub lingers: bool,
 }
 
 impl Feed {
     pub fn new(kind: Kind, namespace: Arc<str>, query: Query, afresh: Start) -> Self {
         let (running, version, failures, not_before, suspect) = Default::default();
+        let (is_granted, on_demand, rests, lingers) = Default::default();
         Self {
             kind,
             part: namespace.clone(),
@@ -50,51 +57,88 @@ impl Feed {
             failures,
             not_before,
             suspect,
-            is_granted: false,
+            is_granted,
+            on_demand,
+            rests,
+            lingers,
         }
     }
 
-    /// Whether no pod's start depends on it. Its list makes the server read every pod.
-    fn can_wait(&self) -> bool {
-        matches!(self.kind, Kind::Neighbour | Kind::Unbound | Kind::Host | Kind::Job | Kind::SnapshotContent)
+    pub fn name(&self) -> Name {
+        (self.part.clone(), self.kind, self.node.clone())
     }
 
-    /// Whether it has a list due or under way that pods wait for. One that has failed holds up no other.
-    fn holds_up(&self) -> bool {
-        self.version.is_none() && self.failures == 0 && !self.can_wait()
+    /// Drops its watch and its version. One that feeds no cache has nothing to list, and rests on.
+    pub fn start_afresh(&mut self) {
+        (self.running, self.version) = (None, None);
+        self.rests.take_if(|_| self.afresh != Start::Now);
     }
 
-    /// Whether it is to be started once its time has come.
-    fn is_next(&self, held_up: bool) -> bool {
-        self.running.is_none() && !self.suspect && !(held_up && self.can_wait() && self.version.is_none())
+    fn is_listing(&self) -> bool {
+        self.running.is_some() && self.version.is_none()
+    }
+
+    /// Nothing if it is not to be started.
+    fn rank(&self, hurried: &BTreeSet<Arc<str>>) -> Option<Rank> {
+        // No pod's start depends on these, and some make the server read every pod.
+        let can_wait = matches!(
+            self.kind,
+            Kind::Neighbour | Kind::Unbound | Kind::Host | Kind::Job | Kind::SnapshotContent | Kind::Move
+        );
+        let rank = match self.version {
+            Some(_) => Rank::Listed,
+            None if can_wait => Rank::Later,
+            None if !self.on_demand || hurried.contains(&self.part) => Rank::Awaited,
+            None if self.kind == Kind::Pod => Rank::Twins,
+            None => Rank::Later,
+        };
+        (self.rests.is_none() && !self.suspect).then_some(rank)
     }
 }
 
-type Name = (Arc<str>, Kind, Option<Arc<str>>);
+/// The order in which feeds are started.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum Rank {
+    Listed,
+    /// A pod cannot start without this list.
+    Awaited,
+    Twins,
+    Later,
+}
+
+pub type Name = (Arc<str>, Kind, Option<Arc<str>>);
 
 #[derive(Clone, Default, Hash)]
 pub struct Feeds {
     all: BTreeMap<Name, Feed>,
     by_watch: BTreeMap<Id, Name>,
+    /// Those that may be due a start, and those whose lists may be under way. Entries are checked when they are used.
+    waiting: BTreeSet<(Rank, Name)>,
+    listing: BTreeSet<Name>,
+    /// The namespaces in which a pod waits to start.
+    hurried: BTreeSet<Arc<str>>,
     /// No feed is to be started before this.
     next_start: Option<Instant>,
     /// Since when lists that pods wait for have been under way.
     held_up_since: Option<Instant>,
+    /// When the lists that can wait have their turn.
+    later: Instant,
 }
 
 impl Feeds {
     pub fn add(&mut self, feed: Feed) {
-        self.stir();
-        self.all.insert((feed.part.clone(), feed.kind, feed.node.clone()), feed);
+        let name = feed.name();
+        self.all.insert(name.clone(), feed);
+        self.change(&name, |_| ());
     }
 
-    pub fn has(&self, feed: &Feed) -> bool {
-        self.all.contains_key(&(feed.part.clone(), feed.kind, feed.node.clone()))
+    pub fn get(&self, name: &Name) -> Option<&Feed> {
+        self.all.get(name)
     }
 
     pub fn remove(&mut self, like: &Feed) -> Option<Feed> {
         self.stir();
-        self.all.remove(&(like.part.clone(), like.kind, like.node.clone()))
+        self.all.remove(&like.name())
     }
 
     pub fn retain(&mut self, keep: impl Fn(&Feed) -> bool) {
@@ -106,9 +150,42 @@ impl Feeds {
         self.all.values()
     }
 
-    pub fn all_mut(&mut self) -> impl Iterator<Item = &mut Feed> {
+    pub fn change<T>(&mut self, name: &Name, change: impl FnOnce(&mut Feed) -> T) -> Option<T> {
+        let feed = self.all.get_mut(name)?;
+        let changed = change(feed);
+        let rank = feed.rank(&self.hurried).filter(|_| feed.running.is_none());
+        self.waiting.extend(rank.map(|rank| (rank, name.clone())));
         self.stir();
-        self.all.values_mut()
+        Some(changed)
+    }
+
+    pub fn change_all(&mut self, chosen: impl Fn(&Feed) -> bool, mut change: impl FnMut(&mut Feed)) {
+        let names: Vec<Name> = self.all().filter(|feed| chosen(feed)).map(Feed::name).collect();
+        names.iter().for_each(|name| _ = self.change(name, &mut change));
+    }
+
+    /// Those of one namespace that are watched on demand.
+    pub fn on_demand_in(&self, namespace: &Arc<str>) -> Vec<&Feed> {
+        let from = (namespace.clone(), Kind::Pod, None);
+        let is_here = |(name, _): &(&Name, _)| name.0 == *namespace;
+        let (before, after) = (self.all.range(..&from).rev().take_while(is_here), self.all.range(&from..));
+        before.chain(after.take_while(is_here)).map(|(_, feed)| feed).filter(|feed| feed.on_demand).collect()
+    }
+
+    /// Looks again at whether each of those is due, and how soon.
+    pub fn reconsider(&mut self, namespace: &Arc<str>) {
+        let names: Vec<Name> = self.on_demand_in(namespace).into_iter().map(Feed::name).collect();
+        names.iter().for_each(|name| _ = self.change(name, |_| ()));
+    }
+
+    pub fn hurry(&mut self, namespace: &Arc<str>) {
+        if self.hurried.insert(namespace.clone()) {
+            self.reconsider(namespace);
+        }
+    }
+
+    pub fn forget_hurries(&mut self) {
+        std::mem::take(&mut self.hurried).iter().for_each(|namespace| self.reconsider(namespace));
     }
 
     /// The feed that has listed this kind in this namespace, for all or for this Node.
@@ -120,14 +197,14 @@ impl Feeds {
         feeds.find(|feed| feed.version.is_some())
     }
 
-    /// The feed whose present watch this is. Call [`Feeds::stir`] if more than its version is to change.
+    /// The feed whose present watch this is. Use [`Feeds::change`] if more than its progress is to change.
     pub fn watching(&mut self, id: Id) -> Option<&mut Feed> {
         self.all
             .get_mut(self.by_watch.get(&id)?)
             .filter(|feed| feed.running.is_some_and(|(watch, _)| watch == id))
     }
 
-    /// Has the next [`Feeds::start_due`] look at every feed.
+    /// Has the next [`Feeds::start_due`] look for feeds to start.
     pub fn stir(&mut self) {
         self.next_start = Some(Instant::default());
     }
@@ -136,37 +213,71 @@ impl Feeds {
         self.next_start
     }
 
+    /// The feed of an entry of `waiting`, if that still holds. A namespace's pods are listed before its other kinds,
+    /// so that one refusal is enough to learn that we are not let in yet.
+    fn waiter(&self, (rank, name): &(Rank, Name)) -> Option<&Feed> {
+        let feed =
+            self.all.get(name).filter(|it| it.running.is_none() && it.rank(&self.hurried) == Some(*rank))?;
+        let is_let_in =
+            || self.all.get(&(name.0.clone(), Kind::Pod, None)).is_some_and(|it| it.version.is_some());
+        (!feed.on_demand || feed.kind == Kind::Pod || feed.version.is_some() || is_let_in()).then_some(feed)
+    }
+
+    /// Whether a list is due or under way that pods wait for. One that has failed holds up no other.
+    fn is_held_up(&self) -> bool {
+        let holds_up = |feed: &Feed| {
+            feed.failures == 0 && matches!(feed.rank(&self.hurried), Some(Rank::Awaited | Rank::Twins))
+        };
+        let waiting = self.waiting.iter().take_while(|(rank, _)| *rank < Rank::Later);
+        let listing = self.listing.iter().filter_map(|name| self.all.get(name));
+        listing.chain(waiting.filter_map(|entry| self.waiter(entry))).any(holds_up)
+    }
+
     /// `start` opens a feed's next watch.
     pub fn start_due(&mut self, now: Instant, mut start: impl FnMut(&Feed) -> Id) {
         if self.next_start.take_if(|next| *next <= now).is_none() {
             return;
         }
-        let held_up = self.all().any(Feed::holds_up);
-        if held_up {
+        self.listing.retain(|name| self.all.get(name).is_some_and(Feed::is_listing));
+        let is_held_up = self.is_held_up();
+        if is_held_up {
             self.held_up_since.get_or_insert(now);
         } else if let Some(since) = self.held_up_since.take() {
             // The pods that have waited go first, and the longer they did, the more there are.
-            let turn = now + (now - since).min(LONGEST_HEAD_START);
-            let waiting = self.all.values_mut().filter(|feed| feed.can_wait() && feed.version.is_none());
-            waiting.for_each(|feed| feed.not_before = feed.not_before.max(turn));
+            self.later = now + (now - since).min(LONGEST_HEAD_START);
         }
-        let mut lists = self.all().filter(|feed| feed.running.is_some() && feed.version.is_none()).count();
-        for (name, feed) in self.all.iter_mut().filter(|(_, feed)| feed.is_next(held_up)) {
-            // Lists that keep hanging must leave room for the rest, which the end of any list stirs.
-            let room = if feed.failures == 0 { LISTS_AT_ONCE } else { LISTS_AT_ONCE / 2 };
-            if feed.version.is_none() && lists >= room {
-                continue;
+        let (mut lists, mut done) = (self.listing.len(), Vec::new());
+        for entry @ (rank, _) in &self.waiting {
+            // The end of any list stirs the rest.
+            if (*rank > Rank::Listed && lists >= LISTS_AT_ONCE) || (*rank == Rank::Later && is_held_up) {
+                break;
             }
-            if feed.not_before > now {
-                self.next_start = self.next_start.into_iter().chain([feed.not_before]).min();
+            let Some(feed) = self.waiter(entry) else {
+                done.push((entry.clone(), None));
                 continue;
+            };
+            let is_early = *rank == Rank::Later && self.later > now;
+            let due = if is_early { self.later } else { feed.not_before };
+            if due > now {
+                self.next_start = self.next_start.into_iter().chain([due]).min();
+                if is_early {
+                    break;
+                }
+            // Lists that keep hanging must leave room for the rest.
+            } else if *rank == Rank::Listed || feed.failures == 0 || lists < LISTS_AT_ONCE / 2 {
+                lists += usize::from(*rank > Rank::Listed);
+                done.push((entry.clone(), Some(start(feed))));
             }
-            let id = start(feed);
-            self.by_watch.insert(id, name.clone());
+        }
+        for (entry, id) in done {
+            self.waiting.remove(&entry);
+            let (Some(id), Some(feed)) = (id, self.all.get_mut(&entry.1)) else { continue };
             feed.running = Some((id, now));
             if feed.version.is_none() {
-                (feed.listed, lists) = (id, lists + 1);
+                feed.listed = id;
+                self.listing.insert(entry.1.clone());
             }
+            self.by_watch.insert(id, entry.1);
         }
         if self.by_watch.len() > 2 * self.all.len() {
             let running = self.all.iter().filter_map(|(name, feed)| Some((feed.running?.0, name.clone())));

@@ -16,7 +16,7 @@ mod turn;
 mod watcher;
 mod wire;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::hash::Hash;
 use std::sync::Arc;
 use std::time::Duration;
@@ -38,6 +38,8 @@ use crate::api::{Id, Instant, Key, Lane, Level, Request, Side, Verb, fingerprint
 const SECOND_LOOK: Duration = Duration::from_millis(500);
 /// After this many turns the shell has the floor, or waking every pod of a large node would make a heartbeat late.
 const TURNS_AT_A_STRETCH: usize = 256;
+/// More subjects than this are woken a stretch at a time, for the same reason.
+const CROWD: usize = 1024;
 const BREATH: Duration = Duration::from_millis(1);
 
 /// Something that is decided about. One that supplies others sorts before them.
@@ -111,6 +113,8 @@ pub struct Engine<S> {
     /// Those that do not queue.
     first: BTreeSet<S>,
     timers: BTreeSet<(Instant, S)>,
+    /// The rest of the crowds that have been woken, and whether each has had news.
+    crowd: VecDeque<(S, bool)>,
     /// While paused, as on a standby, wakes are dropped.
     paused: bool,
     /// How many turns the present stretch has had.
@@ -133,6 +137,7 @@ impl<S: Subject> Default for Engine<S> {
             lull: None,
             first: BTreeSet::new(),
             timers,
+            crowd: VecDeque::new(),
             paused: true,
             turns: 0,
             resume: None,
@@ -147,7 +152,7 @@ impl<S: Subject> Engine<S> {
         if !running && !self.paused {
             self.abandon(None);
             self.graph.forget_turns();
-            (self.tasks, self.timers, self.first) = Default::default();
+            (self.tasks, self.timers, self.first, self.crowd) = Default::default();
             (self.queue, self.slots, self.lull) = (Queue::default(), Slots::new(), None);
         }
         self.paused = !running;
@@ -182,7 +187,10 @@ impl<S: Subject> Engine<S> {
 
     /// After what no table records, such as a link that comes or goes.
     pub fn wake_all(&mut self) {
-        self.graph.subjects().cloned().collect::<Vec<S>>().into_iter().for_each(|subject| self.stir(subject));
+        let mut subjects = self.graph.subjects().cloned().take_while(|_| !self.paused);
+        let first: Vec<S> = subjects.by_ref().take(CROWD).collect();
+        self.crowd.extend(subjects.map(|subject| (subject, false)));
+        first.into_iter().for_each(|subject| self.stir(subject));
     }
 
     fn stir(&mut self, subject: S) {
@@ -230,7 +238,9 @@ impl<S: Subject> Engine<S> {
         changes.changed.sort_unstable();
         changes.changed.dedup();
         for topic in std::mem::take(&mut changes.changed) {
-            readers(&self.graph, topic).into_iter().for_each(|reader| wake(self, reader));
+            let mut all = readers(&self.graph, topic).into_iter();
+            all.by_ref().take(CROWD).for_each(|reader| wake(self, reader));
+            self.crowd.extend(all.map(|reader| (reader, true)));
             readers(&self.graph, topic.patient()).into_iter().for_each(|reader| self.remind(now, reader));
         }
     }
@@ -275,6 +285,7 @@ impl<S: Subject> Engine<S> {
         self.graph.subjects().filter(move |subject| {
             let is_due = |timer| timer <= now + self.graph.patience(subject);
             !self.paused
+                && self.crowd.is_empty()
                 && self.tasks.get(subject).is_none_or(|task| {
                     !task.is_busy() && task.memory.last_write.is_none() && !task.timer.is_some_and(is_due)
                 })
@@ -283,7 +294,7 @@ impl<S: Subject> Engine<S> {
 
     /// How many subjects wait for a turn, a slot or a reply.
     pub fn backlog(&self) -> usize {
-        self.tasks.values().filter(|task| task.is_busy()).count()
+        self.tasks.values().filter(|task| task.is_busy()).count() + self.crowd.len()
     }
 
     /// After a break in a link: stops waiting for its replies, and tries everything again at once.
@@ -322,8 +333,13 @@ impl<S: Subject> Engine<S> {
             self.wake(subject, Urgency::Normal);
         }
         let turns = std::mem::take(&mut self.turns);
-        self.resume = (turns == TURNS_AT_A_STRETCH).then(|| now + BREATH);
-        if self.resume.is_some() {
+        if turns == 0 {
+            for (subject, has_news) in self.crowd.drain(..CROWD.min(self.crowd.len())).collect::<Vec<_>>() {
+                if has_news { self.changed(now, subject) } else { self.stir(subject) }
+            }
+        }
+        self.resume = (turns == TURNS_AT_A_STRETCH || !self.crowd.is_empty()).then(|| now + BREATH);
+        if turns == TURNS_AT_A_STRETCH {
             return None;
         }
         loop {

@@ -8,10 +8,13 @@ use std::time::Duration;
 use super::{Purpose, Queue, Urgency};
 use crate::api::{Failure, Instant, Outcome};
 
-/// Beyond its own slots, a line may send while its side has fewer than `SHARED` in flight.
+/// Beyond its own slots, a line may send while its side has fewer in flight than its window, which starts at `SHARED`.
 const OWN: usize = 4;
 const SHARED: usize = 32;
-const MOST_PER_NAMESPACE: usize = 8;
+const LEAST: usize = 8;
+/// A window may grow by `SHARED` for each of these in a round trip, since a request spends that time on the wire.
+const NEARBY: Duration = Duration::from_millis(10);
+const MOST: usize = 256;
 /// A request that takes this long is no longer a sign of work, but of trouble.
 pub const SLOW: Duration = Duration::from_secs(3);
 
@@ -26,8 +29,31 @@ struct Line<S> {
 #[derive(Clone, Hash)]
 pub struct Slots<S> {
     lines: BTreeMap<Purpose, Line<S>>,
-    /// By side, how many slots are shared at present.
-    limits: [usize; 2],
+    windows: [Window; 2],
+}
+
+/// How many slots of one side are shared at present.
+#[derive(Clone, Copy, Hash)]
+struct Window {
+    size: usize,
+    /// From the quickest reply so far, which a busy server cannot inflate.
+    most: Option<usize>,
+}
+
+impl Window {
+    /// A server that pushes back halves it, and then it grows again one by one.
+    fn answered(&mut self, took: Duration, outcome: &Outcome) {
+        if outcome.is_ok() {
+            let trips = usize::try_from(took.as_millis() / NEARBY.as_millis()).unwrap_or(MOST);
+            self.most = Some(SHARED.saturating_mul(trips).clamp(SHARED, self.most.unwrap_or(MOST)));
+        }
+        let size = if matches!(outcome, Err(Failure::Throttled(_))) { self.size / 2 } else { self.size + 1 };
+        self.size = size.clamp(LEAST, self.most.unwrap_or(SHARED));
+    }
+
+    fn of_one_namespace(self) -> usize {
+        (self.size / 4).max(LEAST)
+    }
 }
 
 /// Whether a request held its slot for long, and nothing came of it.
@@ -37,7 +63,7 @@ pub fn hung(took: Duration, outcome: &Outcome) -> bool {
 
 impl<S> Slots<S> {
     pub fn new() -> Self {
-        Self { lines: BTreeMap::new(), limits: [SHARED; 2] }
+        Self { lines: BTreeMap::new(), windows: [Window { size: SHARED, most: None }; 2] }
     }
 
     fn line(&mut self, purpose: Purpose) -> &mut Line<S> {
@@ -51,15 +77,16 @@ impl<S> Slots<S> {
         line.in_flight.len() < OWN
             || (urgency > Urgency::Background
                 && same_side.map(|(_, line)| line.in_flight.len()).sum::<usize>()
-                    < self.limits[side as usize])
+                    < self.windows[side as usize].size)
     }
 
     /// Whether a request may go at once. Only work under way passes those that wait.
     pub fn admits(&self, purpose: Purpose, namespace: &Arc<str>, urgency: Urgency) -> bool {
+        let most = self.windows[purpose.0 as usize].of_one_namespace();
         self.lines.get(&purpose).is_none_or(|line| {
             self.has_room(purpose, line, urgency)
-                && line.has_room_for(namespace)
-                && (urgency == Urgency::Next || line.first(urgency).is_none())
+                && line.has_room_for(namespace, most)
+                && (urgency == Urgency::Next || line.first(urgency, most).is_none())
         })
     }
 
@@ -75,7 +102,10 @@ impl<S> Slots<S> {
                 line.waiting.holds(urgency) && self.has_room(**purpose, line, urgency)
             });
             let (_, purpose, position) = open
-                .filter_map(|(purpose, line)| Some((line.in_flight.len(), *purpose, line.first(urgency)?)))
+                .filter_map(|(purpose, line)| {
+                    let most = self.windows[purpose.0 as usize].of_one_namespace();
+                    Some((line.in_flight.len(), *purpose, line.first(urgency, most)?))
+                })
                 .min()?;
             Some((purpose, self.line(purpose).waiting.pop(urgency, position)?))
         })
@@ -91,12 +121,9 @@ impl<S> Slots<S> {
         position.map(|position| in_flight.remove(position));
     }
 
-    /// A server that pushes back halves the shared slots, which then grow again one by one.
     pub fn answered(&mut self, purpose: Purpose, took: Duration, outcome: &Outcome) {
         self.line(purpose).failing = hung(took, outcome);
-        let limit = &mut self.limits[purpose.0 as usize];
-        let throttled = matches!(outcome, Err(Failure::Throttled(_)));
-        *limit = (if throttled { *limit / 2 } else { *limit + 1 }).clamp(MOST_PER_NAMESPACE, SHARED);
+        self.windows[purpose.0 as usize].answered(took, outcome);
     }
 
     /// Whether those that wait in this line wait for requests that hang.
@@ -110,7 +137,7 @@ impl<S> Slots<S> {
     pub fn busy_until(&self, now: Instant) -> Option<Instant> {
         let all = self.lines.values().flat_map(|line| &line.in_flight);
         let working = all.map(|(_, sent)| *sent + SLOW).filter(|slow| *slow > now);
-        working.clone().min().filter(|_| working.count() >= MOST_PER_NAMESPACE)
+        working.clone().min().filter(|_| working.count() >= LEAST)
     }
 }
 
@@ -121,12 +148,12 @@ impl<S> Line<S> {
             && !self.waiting.holds(Urgency::Background)
     }
 
-    fn has_room_for(&self, namespace: &Arc<str>) -> bool {
-        self.in_flight.iter().filter(|(held, _)| held == namespace).count() < MOST_PER_NAMESPACE
+    fn has_room_for(&self, namespace: &Arc<str>, most: usize) -> bool {
+        self.in_flight.iter().filter(|(held, _)| held == namespace).count() < most
     }
 
-    fn first(&self, urgency: Urgency) -> Option<usize> {
-        self.waiting.namespaces(urgency).position(|namespace| self.has_room_for(namespace))
+    fn first(&self, urgency: Urgency, most: usize) -> Option<usize> {
+        self.waiting.namespaces(urgency).position(|namespace| self.has_room_for(namespace, most))
     }
 }
 
@@ -155,7 +182,7 @@ mod tests {
     #[test]
     fn a_namespace_that_hangs_delays_no_other() {
         let (slots, sent) = hanging(1, Urgency::Normal);
-        assert_eq!(sent, MOST_PER_NAMESPACE);
+        assert_eq!(sent, LEAST);
         assert_eq!(["0", "1"].map(|name| slots.admits(CREATE, &name.into(), Urgency::Normal)), [false, true]);
     }
 
@@ -172,6 +199,20 @@ mod tests {
         let later = Instant(0) + SLOW;
         assert_eq!([Instant(0), later].map(|now| slots.is_stalled(CREATE, now)), [false, true]);
         assert_eq!([Instant(0), later].map(|now| slots.busy_until(now)), [Some(later), None]);
+    }
+
+    #[test]
+    fn the_window_follows_the_round_trip_and_the_servers_push_back() {
+        let mut window = Window { size: SHARED, most: None };
+        let mut after = |replies: usize, millis, outcome: &Outcome| {
+            (0..replies).for_each(|_| window.answered(Duration::from_millis(millis), outcome));
+            (window.size, window.of_one_namespace())
+        };
+        let (done, throttled) = (Ok(Arc::default()), Err(Failure::Throttled(SLOW)));
+        assert_eq!(after(500, 55, &done), (160, 40));
+        assert_eq!(after(500, 900, &done), (160, 40), "a busy server is not a distant one");
+        assert_eq!(after(2, 55, &throttled), (40, 10));
+        assert_eq!(after(1, 3, &done), (SHARED, LEAST));
     }
 
     #[test]

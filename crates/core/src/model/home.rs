@@ -12,6 +12,7 @@ use super::{
 use crate::api::{HomeClock, Instant, Key, Kind, Meta, Side};
 use crate::config::Config;
 use crate::engine::{Cache, Cached, Changes, Filed, Flow, Group, Halt, Reach, Topic, Update, Watcher, Wire};
+use crate::model::moves::Move;
 use crate::naming::pools;
 
 /// Gangs come in runs, and each would otherwise list all pods again.
@@ -32,6 +33,8 @@ pub struct Home {
     pub occupancy: Occupancy,
     pub claims: Cache<Claim>,
     pub classes: Cache<StorageClass>,
+    /// Only for the metrics.
+    pub moves: Cache<Move>,
     pub(super) policies: Cache<OffloadPolicy>,
     pub(super) liqo_policies: Cache<OffloadPolicy>,
     originals: BTreeMap<Kind, Cache<Original>>,
@@ -82,6 +85,7 @@ impl Home {
             occupancy: Occupancy::new(Side::Home, Reach::Everywhere),
             claims: Cache::default(),
             classes: Cache::default(),
+            moves: Cache::default(),
             policies,
             liqo_policies,
             originals: Reflection::all(config).map(originals).collect(),
@@ -166,6 +170,7 @@ impl Home {
                 Vec::new()
             }
             Kind::Claim => self.claims.file(update, changes, |claim| Some(Claim::read(liqo, claim))),
+            Kind::Move => self.moves.file(update, changes, |record| Move::read(record)),
             Kind::StorageClass => self.classes.file(update, changes, |class| StorageClass::read(class)),
             Kind::OffloadPolicy => self.policies.file(update, changes, |policy| OffloadPolicy::read(policy)),
             Kind::NamespaceOffloading => {

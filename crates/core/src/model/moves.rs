@@ -28,6 +28,13 @@ pub enum Stage {
     Returned,
 }
 
+impl Stage {
+    /// Whether the workload's pods are kept from running.
+    pub fn stops_workload(self) -> bool {
+        matches!(self, Self::Stopping | Self::Finishing | Self::Switching | Self::Returning)
+    }
+}
+
 /// One claim of a move. Those that a pod mounts together move together.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Moved {
@@ -106,6 +113,8 @@ impl Move {
         }
     }
 }
+
+crate::engine::cached!(Move);
 
 pub fn mounts(pod: &Value, claim: &str) -> bool {
     pod["spec"]["volumes"]

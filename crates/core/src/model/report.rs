@@ -52,6 +52,10 @@ pub struct Report {
     /// The same for the agent's own token for the remote.
     pub credential_expiry: Option<i64>,
     pub pools: Vec<PoolUse>,
+    /// How many of home's pods have asked this node for room, and have no node yet.
+    pub unplaced: usize,
+    /// How many moves of home's are copying, and how many have stopped their workload. Nothing until that is known.
+    pub moves: Option<[usize; 2]>,
 }
 
 /// One of the remote's node pools.

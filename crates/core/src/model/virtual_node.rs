@@ -101,6 +101,11 @@ impl VirtualNode {
         self.pods.group(Group::of(&Pods::Mounting(claim)))
     }
 
+    /// Whether an unfinished pod is recorded in this remote namespace.
+    pub fn has_pods_in(&self, place: &str) -> bool {
+        self.pods.keys_in(Group::of(&Pods::RecordedIn(place))).next().is_some()
+    }
+
     pub fn has_secret_readers(&self, namespace: &str) -> bool {
         self.pods.keys_in(Group::of(&Pods::ReadingSecretsIn(namespace))).next().is_some()
     }

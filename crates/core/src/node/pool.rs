@@ -141,7 +141,7 @@ fn let_go(world: &World, turn: &mut Turn, node: &PoolNode) -> Flow {
         return Ok(());
     }
     if world.node.on_pool(node.name()).any(|pod| !pod.phase.is_final() && !pod.is_needless(world.config)) {
-        let message = "the Node was deleted, and goes once its pods have; `kubectl drain` moves them";
+        let message = "the Node was deleted, and goes once its pods have; drain it to move them";
         turn.warn(Kind::Node, &node.meta, "DeletionHeld", message);
         return Ok(());
     }

@@ -33,6 +33,11 @@ impl Source {
         format!("{} {name:?} does not exist at home", self.kind().name())
     }
 
+    /// Whether Kubernetes itself puts this one into every namespace.
+    pub fn is_published(self, name: &str) -> bool {
+        self == Self::ConfigMap && PUBLISHED.iter().any(|(home, _)| *home == name)
+    }
+
     pub fn remote_name(self, name: &Arc<str>) -> Arc<str> {
         match self {
             Self::Tokens => with_suffix(name, "holdfast-tokens", 253).into(),

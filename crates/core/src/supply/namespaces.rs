@@ -54,7 +54,7 @@ pub fn decide(world: &OnCluster, turn: &mut Turn, name: &Arc<str>) -> Flow<Suppl
     // Under the `same` layout, a namespace that was there before is used as it is.
     if !ours && (name != home || world.config.layout != Layout::Same || world.config.confined.is_some()) {
         return Ok(Supply::Blocked(format!(
-            "remote namespace {name} belongs to someone else; its owner can lend it with `holdfast offload --lend`"
+            "remote namespace {name} belongs to someone else; its owner can lend it with `holdfast offload {home} --remote-namespace {name} --lend --remote-kubeconfig FILE`"
         )));
     }
     if ours && place.abandoned { turn.write(mark(place, Value::Null), None) } else { Ok(Supply::Ready) }

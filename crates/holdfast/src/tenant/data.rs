@@ -116,8 +116,7 @@ pub async fn restore(args: Restore) -> Result<()> {
     let replaced = replace.await;
     replaced.and(clear().await).with_context(|| {
         format!(
-            "the restore failed, and the tenant is paused; run this again, or `holdfast tenant resume {}`",
-            tenant.name
+            "the restore failed, and the tenant is paused; run this again, or `holdfast tenant resume {} -n {}`", tenant.name, tenant.namespace
         )
     })?;
     tenant.resume().await?;

@@ -46,8 +46,7 @@ impl Hosted {
         answer.unwrap_or_else(|_| Err(anyhow!("it timed out"))).map_err(|error| {
             anyhow!(
                 "its agent and API server do not both answer ({error:#}), so any of its pods may be an orphan, which would be \
-                 gone for good; run `holdfast tenant resume {}` first, or pass --keep-pods",
-                self.name
+                 gone for good; run `holdfast tenant resume {} -n {}` first, or pass --keep-pods", self.name, self.namespace
             )
         })
     }

@@ -25,7 +25,7 @@ pub async fn run(args: Confirmed) -> Result<()> {
     let patch = Pki::revocation(tenant.host.clocks().await?.0 - Timestamp(0))?;
     tenant.stop().await?;
     tenant.execute(|seen| tenant.revoke(seen, &patch)).await.with_context(|| {
-        format!("the revocation failed, and the tenant is paused; run this again, then `holdfast tenant resume {}`", tenant.name)
+        format!("the revocation failed, and the tenant is paused; run this again, then `holdfast tenant resume {} -n {}`", tenant.name, tenant.namespace)
     })?;
     output::line(
         "Revoked. If one had leaked, look for service accounts, tokens and role bindings that were made with it.",

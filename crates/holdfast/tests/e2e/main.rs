@@ -4,6 +4,7 @@
 #[path = "."]
 mod ahead {
 
+    pub mod how_to;
     pub mod moves;
     pub mod order;
     pub mod peering;
@@ -29,4 +30,4 @@ mod placement;
 mod real_containers;
 mod tokens;
 
-use ahead::tenant;
+use ahead::{moves, tenant};

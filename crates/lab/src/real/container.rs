@@ -34,6 +34,11 @@ impl Container {
         &self.process
     }
 
+    /// That process's ID on this host.
+    pub fn pid(&self) -> Result<u32> {
+        Ok(self.process.file_name().unwrap_or_default().to_string_lossy().parse()?)
+    }
+
     /// Runs a brief action in the pod's network namespace. Sockets and threads that it makes stay there.
     pub fn enter<T: Send>(&self, action: impl FnOnce() -> Result<T> + Send) -> Result<T> {
         self.netns.enter(|| Ok(action()))?

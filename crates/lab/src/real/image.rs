@@ -81,12 +81,17 @@ fn fill(mut layer: Layer, programs: &[(&str, &Path)]) -> Result<Layer> {
 }
 
 /// Upstream's images of a control plane, made from upstream's programs, as `lab.test/PROGRAM:vVERSION`.
-/// Each has all the programs and `more`, and so has `lab.test/tools:1`.
+/// Each has all the programs and `more`, and so has `lab.test/tools:1`. The tenant chart's defaults name them too.
 pub async fn write_kubernetes_image(path: &Path, tools: &crate::Tools, more: &[(&str, &Path)]) -> Result<()> {
-    let (mut names, mut programs) =
-        (vec!["lab.test/tools:1".to_owned()], vec![("etcdutl", tools.path("etcdctl").await?)]);
+    let (mut names, mut programs) = (
+        ["lab.test/tools:1", "registry.k8s.io/etcd:3.6.5-0"].map(String::from).to_vec(),
+        vec![("etcdutl", tools.path("etcdctl").await?)],
+    );
     for program in ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl"] {
-        names.push(format!("lab.test/{program}:v{}", tools.version()));
+        names.extend(
+            ["lab.test", "registry.k8s.io"]
+                .map(|registry| format!("{registry}/{program}:v{}", tools.version())),
+        );
         programs.push((program, tools.path(program).await?));
     }
     let programs: Vec<_> =

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use holdfast_core::api::{Key, Kind, Side, marks};
+use holdfast_core::engine::SWEEP;
 use holdfast_core::model::{Mode, Verdict};
 use serde_json::Value;
 
@@ -66,6 +67,8 @@ impl Driver {
     }
 
     fn converge(&mut self, quiet: Duration) -> Duration {
+        // What no watch covers is found by the next sweep.
+        let bound = BOUND + if self.stage.config.confined.is_some() { SWEEP } else { Duration::ZERO };
         let healed = self.stage.now;
         while self.is_sound() {
             self.run_until(self.stage.now + TICK);
@@ -84,7 +87,7 @@ impl Driver {
                 busy.then(|| Violation { promise: Promise::Convergence, what: "writes do not stop".into() })
             }) {
                 None => break,
-                Some(violation) if now - healed > BOUND + quiet => stage.truth.violation = Some(violation),
+                Some(violation) if now - healed > bound + quiet => stage.truth.violation = Some(violation),
                 Some(_) => {}
             }
         }

@@ -271,6 +271,10 @@ impl Driver {
         crate::pools::collect_pods(&mut self.stage);
         brake(&self.stage).inspect(|why| self.stage.reach.note(Case::Brake(why)));
         self.stage.check_sleepers();
+        // Only a confined agent decides anything when a watch ends.
+        if self.stage.config.confined.is_some() && self.random.u8(..8) == 0 {
+            self.stage.expire_watches();
+        }
     }
 }
 

@@ -418,6 +418,15 @@ impl Stage {
         self.streams.iter_mut().filter(|it| it.watch.side == side).for_each(|it| it.sever(why.clone()));
     }
 
+    /// Ends the remote's watches in good order, as a server does when their time is up.
+    pub fn expire_watches(&mut self) {
+        let is_open = |it: &&mut Stream| !it.dead && it.from.is_some_and(|from| from <= self.remote.version);
+        for stream in self.streams.iter_mut().filter(|it| it.watch.side == Side::Remote).filter(is_open) {
+            stream.queue.extend([WatchEvent::Bookmark(self.remote.version), WatchEvent::Ended]);
+            stream.from = Some(u64::MAX);
+        }
+    }
+
     /// Opens a stream if it is new, and delivers at most `most` of its events.
     pub fn flow(&mut self, index: usize, most: usize) {
         let (seat, watch) = (self.streams[index].seat, self.streams[index].watch.clone());
@@ -437,7 +446,7 @@ impl Stage {
             },
             (None, _) => {
                 stream.queue.extend(server.opening(&watch));
-                stream.from = Some(server.version);
+                stream.from = Some(if watch.start == Start::Once { u64::MAX } else { server.version });
             }
         }
         let events: Vec<WatchEvent> = stream.queue.drain(..most.min(stream.queue.len())).collect();

@@ -2,6 +2,7 @@
 
 mod contract;
 mod copies;
+mod demand;
 mod entries;
 mod exhaustive;
 mod garbage;

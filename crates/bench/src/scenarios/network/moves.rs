@@ -100,7 +100,8 @@ fn fill(data: &std::path::Path, each: usize) -> Result<Duration> {
 
 /// Carries the whole move out.
 async fn first_round(peering: &Peering, to: &str) -> Result<Duration> {
-    let mut command = peering.command(&["move", "pvc/data", "-n", "default", "--to", to, "--yes"]).await?;
+    let mut command =
+        peering.rig.command(&["move", "pvc/data", "-n", "default", "--to", to, "--yes"]).await?;
     let process = peering.rig.lab.spawn("move", &mut command)?;
     let said = async |words: &[&str]| {
         let has_said = || async {

@@ -1,23 +1,20 @@
 //! Two clusters of one real node each, peered as a user would, with a caller at home and an offloaded server.
 
 use std::fmt;
-use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use holdfast_core::api::Json;
-use holdfast_lab::{Cluster, ClusterSpec, eventually, path_with_helm, write_image};
+use holdfast_lab::{Cluster, ClusterSpec, eventually, write_image};
 use serde_json::{Value, json};
 
 use super::{Pods, caller};
+use crate::installed::parts;
 use crate::load::{Load, PATIENCE, pods};
-use crate::rig::{NODE, Rig};
-use crate::{REPOSITORY, Setup, usage};
+use crate::rig::Rig;
+use crate::{Setup, usage};
 
-const HOLDFAST_IMAGE: &str = "lab.test/holdfast:1";
 const SERVER_IMAGE: &str = "lab.test/bench:1";
-/// `peer` waits for its pods itself.
-const COMMAND_TIME: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Path {
@@ -41,19 +38,15 @@ impl Peering {
             ["home", "remote"].map(|name| ClusterSpec::new(name).real_nodes(1).dns().storage());
         let peering = Self { rig: Rig::with(setup, home, remote).await? };
         let Rig { home, remote, lab, .. } = &peering.rig;
-        let [own, server] = ["holdfast.tar", "server.tar"].map(|file| lab.dir().join(file));
-        let mut pack = Command::new(format!("{REPOSITORY}/scripts/image-archive.sh"));
-        peering.run(pack.arg(&setup.binary).arg(HOLDFAST_IMAGE).arg(&own)).await?;
+        let server = lab.dir().join("server.tar");
         write_image(&server, &[SERVER_IMAGE], &[("bench", &std::env::current_exe()?)])?;
-        let (near, far) = (&home.real_nodes()[0], &remote.real_nodes()[0]);
-        tokio::try_join!(near.import_image(&own), far.import_image(&own), far.import_image(&server))?;
-        peering.peer(&["--image", HOLDFAST_IMAGE]).await?;
+        tokio::try_join!(peering.rig.install(), remote.real_nodes()[0].import_image(&server))?;
 
         let load = Load::new(home, None);
         let [callers, servers] = &load.namespaces("network", 2).await?[..] else {
             unreachable!("two were asked for")
         };
-        peering.holdfast(&["offload", "namespace", servers, "--pods", "remote"]).await?;
+        peering.rig.holdfast(&["offload", "namespace", servers, "--pods", "remote"]).await?;
         let mut server = load.pod("server");
         server["spec"]["containers"][0] =
             json!({"name": "main", "image": SERVER_IMAGE, "command": ["bench", "--serve"]});
@@ -63,32 +56,10 @@ impl Peering {
         Ok(peering)
     }
 
-    async fn run(&self, command: &mut Command) -> Result<()> {
-        let process = self.rig.lab.spawn("command", command)?;
-        ensure!(process.wait(COMMAND_TIME).await?.success(), "a command failed:\n{}", process.log_tail(30));
-        Ok(())
-    }
-
-    async fn holdfast(&self, args: &[&str]) -> Result<()> {
-        self.run(&mut self.command(args).await?).await
-    }
-
-    pub async fn command(&self, args: &[&str]) -> Result<Command> {
-        let mut command = Command::new(&self.rig.binary);
-        command.args(args).env_clear().env("PATH", path_with_helm().await?).env("HOME", self.rig.lab.dir());
-        command.env("KUBECONFIG", self.rig.home.kubeconfig());
-        Ok(command)
-    }
-
-    async fn peer(&self, flags: &[&str]) -> Result<()> {
-        let remote = self.rig.remote.kubeconfig().to_string_lossy();
-        self.holdfast(&[&["peer", NODE, "--remote-kubeconfig", &remote], flags].concat()).await
-    }
-
     /// Waits until one gateway is left, and has this path to every relay.
     pub async fn take(&self, path: Path) -> Result<()> {
         if path == Path::Direct {
-            self.peer(&["--set", "network.direct.type=NodePort"]).await?;
+            self.rig.peer(&["--set", "network.direct.type=NodePort"]).await?;
         }
         let (home, wanted) = (&self.rig.home, if path == Path::Direct { "direct" } else { "api-server" });
         let linked = || async {
@@ -140,9 +111,4 @@ impl Peering {
         };
         Ok((of(&self.rig.home, "gateway").await?, of(&self.rig.remote, "relay").await?))
     }
-}
-
-async fn parts(cluster: &Cluster, component: &str) -> Result<Vec<Value>> {
-    let path = format!("/api/v1/pods?labelSelector=app.kubernetes.io%2Fcomponent%3D{component}");
-    cluster.api().list(&path).await
 }

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::subjects::Own;
-use crate::api::Kind;
+use super::watches::{is_followed, is_followed_reflection};
+use crate::api::{Json, Kind};
 use crate::backend::{Desk, Subject};
-use crate::engine::Update;
+use crate::engine::{Cached, Change, Update, Via};
 use crate::model::{
     Cluster, ClusterIp, Copy, CopyId, Dependency, Placeholder, Quota, Reflected, ReflectionId, RemoteClaim,
     RemoteNamespace, RemoteNode, Twin,
@@ -20,6 +21,9 @@ pub fn file(cluster: &mut Cluster, desk: &mut Desk<Own>, kind: Kind, update: Upd
     match kind {
         Kind::Pod => {
             desk.file_twins(update, Twin::read);
+            if let Update::Present(Via::Reply, pod) = update {
+                desk.remote.watcher.need(desk.now, kind, &pod["metadata"]["namespace"].text().into());
+            }
             let read = |pod: &Arc<Value>| Placeholder::read(pod).filter(|it| it.owner.is(config));
             let changed = cluster.placeholders.take(update, desk.changes, read);
             desk.engine.follow(&changed, |it| Some(Subject::Backend(Own::Placeholder(it.meta.key.clone()))));
@@ -36,6 +40,7 @@ pub fn file(cluster: &mut Cluster, desk: &mut Desk<Own>, kind: Kind, update: Upd
                 Some(copy)
             });
             desk.engine.follow(&changed, |copy| supplied(Dependency::Copy(CopyId::of(copy))));
+            watch_for(desk, kind, &changed, is_followed);
         }
         Kind::Namespace => {
             let changed =
@@ -51,6 +56,7 @@ pub fn file(cluster: &mut Cluster, desk: &mut Desk<Own>, kind: Kind, update: Upd
             let read = |claim: &Arc<Value>| RemoteClaim::read(claim).filter(|claim| claim.owner.is(config));
             let changed = cluster.claims.take(update, desk.changes, read);
             desk.engine.follow(&changed, |claim| supplied(Dependency::Volume(claim.volume.clone())));
+            watch_for(desk, kind, &changed, |_| true);
         }
         Kind::Node => {
             drop(cluster.nodes.take(update, desk.changes, |node| Some(RemoteNode::read(config, node))))
@@ -59,6 +65,14 @@ pub fn file(cluster: &mut Cluster, desk: &mut Desk<Own>, kind: Kind, update: Upd
         Kind::Resolver => drop(cluster.resolvers.take(update, desk.changes, |it| Some(ClusterIp::read(it)))),
         Kind::Neighbour => cluster.neighbours.file(update, desk.changes),
         Kind::Event => {
+            if let Update::Present(_, event) = update
+                && matches!(event["reason"].text(), "FailedMount" | "Failed")
+            {
+                let place = event["metadata"]["namespace"].text().into();
+                for kind in [Kind::Secret, Kind::ConfigMap] {
+                    desk.remote.watcher.suspect(desk.now, kind, &place);
+                }
+            }
             if let Update::Present(_, event) = update
                 && desk.engine.is_running()
                 && let Some(note) = events::relayed(&cluster.on(&desk.world()), event)
@@ -73,6 +87,14 @@ pub fn file(cluster: &mut Cluster, desk: &mut Desk<Own>, kind: Kind, update: Upd
             });
             desk.engine
                 .follow(&changed, |copy| supplied(Dependency::Reflection(ReflectionId::of(kind, copy))));
+            watch_for(desk, kind, &changed, |copy| is_followed_reflection(kind, copy));
         }
+    }
+}
+
+/// A reply may bring the first object that needs a watch.
+fn watch_for<T: Cached>(desk: &mut Desk<Own>, kind: Kind, changed: &[Change<T>], needs: impl Fn(&T) -> bool) {
+    for new in changed.iter().filter_map(|change| change.new.as_deref()).filter(|new| needs(new)) {
+        desk.remote.watcher.need(desk.now, kind, &new.meta().key.namespace);
     }
 }

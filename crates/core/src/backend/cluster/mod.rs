@@ -22,9 +22,9 @@ pub use subjects::Own;
 
 use super::{Backend, Desk, Subject};
 use crate::admission::Reserver;
-use crate::api::{Key, Kind, Timestamp};
+use crate::api::{Action, Failure, Id, Key, Kind, Outcome, Side, Timestamp};
 use crate::config::Config;
-use crate::engine::{Changes, Filed, Flow, Reach, Turn, Update, Watcher};
+use crate::engine::{Answered, Changes, Filed, Flow, Reach, Turn, Update, Watcher};
 use crate::model::report::PoolUse;
 use crate::model::{Cluster, Dependency, HomePod, Remote, Supply, World};
 use crate::node::Offering;
@@ -55,6 +55,7 @@ impl Backend for Cluster {
 
     fn hear_of(&mut self, desk: &mut Desk<Own>, kind: Kind, Filed { key, came }: &Filed) {
         let subject = match kind {
+            Kind::Pod => return watches::expect_twin(desk, key),
             Kind::Namespace => Own::Mapping(key.name.clone()),
             Kind::Claim => Own::Claim(key.clone()),
             Kind::SnapshotContent => Own::Snapshot(key.name.clone()),
@@ -65,6 +66,23 @@ impl Backend for Cluster {
         if let Some(came) = *came {
             desk.engine.hold(Subject::Backend(subject), came);
         }
+    }
+
+    fn poll(&mut self, desk: &mut Desk<Own>) {
+        watches::renew(self, desk);
+    }
+
+    fn replied(&mut self, desk: &mut Desk<Own>, id: Id, answered: Option<&Answered>, outcome: &Outcome) {
+        let Some(answered) = answered.filter(|answered| answered.side == Side::Remote) else { return };
+        desk.remote.watcher.replied(desk.now, id, answered, outcome);
+        // The namespace may have been given its first quota.
+        if answered.action == Action::Create && matches!(outcome, Err(Failure::Refused(_))) {
+            desk.remote.watcher.suspect(desk.now, Kind::Quota, &answered.namespace);
+        }
+    }
+
+    fn doubt(&mut self, desk: &mut Desk<Own>) {
+        desk.remote.watcher.sweep();
     }
 
     fn reserver(&self) -> Option<&dyn Reserver> {

@@ -1,14 +1,20 @@
 //! What is watched on each side for a remote that is a cluster.
 
-use crate::api::{Kind, Query, Side, Start, marks};
+use std::sync::Arc;
+
+use super::Own;
+use crate::api::{Key, Kind, Query, Side, Start, marks};
+use crate::backend::Desk;
 use crate::config::Config;
 use crate::engine::Watcher;
-use crate::model::{Carrier, Reflection};
+use crate::model::{Carrier, Cluster, Copy, Reflected, Reflection, ReflectionId};
 use crate::naming::{DNS_SERVICE, home_endpoints};
+use crate::spec::Source;
 use crate::supply::storage;
 
 pub fn at_home(config: &Config, home: Watcher) -> Watcher {
-    let mut home = storage::watch(config, home);
+    let records = Query::default().label(marks::MOVE, &"record".into());
+    let mut home = storage::watch(config, home).watching(Kind::Move, "", records, Start::List);
     if config.snapshots {
         home = home.watching_for(&config.node, Kind::SnapshotContent, "", Query::default());
     }
@@ -32,7 +38,7 @@ pub fn on_remote(config: &Config) -> Watcher {
     let (all, confined) = (Query::default, config.confined.is_some());
     let of_node = || all().label(marks::NODE, &config.node);
     let remote = Watcher::new(Side::Remote, None).within(config.layout.within());
-    let mut remote = remote.watching_ours(confined, Kind::Pod, of_node(), Start::List);
+    let mut remote = remote.watching_on_demand(confined, Kind::Pod, of_node(), Start::List);
     if config.stand_in {
         return remote;
     }
@@ -43,8 +49,12 @@ pub fn on_remote(config: &Config) -> Watcher {
         remote = remote.watching(Kind::Node, "", all(), Start::List);
     }
     for kind in [Kind::Secret, Kind::ConfigMap, Kind::Claim].into_iter().chain(Reflection::all(config)) {
-        remote =
-            remote.watching_ours(confined, kind, of_node().label(marks::HOME, &config.home_id), Start::List);
+        remote = remote.watching_on_demand(
+            confined,
+            kind,
+            of_node().label(marks::HOME, &config.home_id),
+            Start::List,
+        );
     }
     if !confined {
         let others = Query { unlike: Some((marks::HOME, config.home_id.clone())), ..all() };
@@ -54,6 +64,54 @@ pub fn on_remote(config: &Config) -> Watcher {
         let service = Query::named(&DNS_SERVICE.into());
         remote = remote.watching(Kind::Resolver, &relayed.relay_namespace, service, Start::List);
     }
-    remote = remote.watching_ours(confined, Kind::Quota, all(), Start::List);
-    remote.watching_ours(confined, Kind::Event, all(), Start::Now)
+    remote = remote.watching_on_demand(confined, Kind::Quota, all(), Start::List);
+    remote.watching_on_demand(confined, Kind::Event, all(), Start::Now)
+}
+
+/// Every pod brings its tokens and its namespace's certificates, so watching those would mean watching everywhere.
+/// A kubelet's Event tells when one is missing.
+pub fn is_followed(copy: &Copy) -> bool {
+    copy.source != Source::Tokens && !copy.source.is_published(&copy.owner.home.name)
+}
+
+/// Likewise for the bridge.
+pub fn is_followed_reflection(kind: Kind, copy: &Reflected) -> bool {
+    !ReflectionId::of(kind, copy).is_bridge()
+}
+
+/// Renews the watches on demand that have ended and are still needed.
+pub fn renew(cluster: &Cluster, desk: &mut Desk<Own>) {
+    for (kind, place) in desk.remote.watcher.take_ended() {
+        if is_needed(cluster, desk, kind, &place) {
+            desk.remote.watcher.need(desk.now, kind, &place);
+        }
+    }
+}
+
+fn is_needed(cluster: &Cluster, desk: &Desk<Own>, kind: Kind, place: &Arc<str>) -> bool {
+    match kind {
+        Kind::Pod => {
+            desk.remote.twins.in_namespace(place).next().is_some()
+                || cluster.placeholders.in_namespace(place).next().is_some()
+                || desk.node.has_pods_in(place)
+        }
+        Kind::Secret | Kind::ConfigMap => {
+            cluster.copies(kind).in_namespace(place).any(|copy| is_followed(copy))
+        }
+        Kind::Claim => cluster.claims.in_namespace(place).next().is_some(),
+        Kind::Quota => cluster.quotas.in_namespace(place).next().is_some(),
+        _ => (cluster.reflected(kind))
+            .is_ok_and(|copies| copies.in_namespace(place).any(|copy| is_followed_reflection(kind, copy))),
+    }
+}
+
+/// A home pod's twin is watched for before it is made.
+pub fn expect_twin(desk: &mut Desk<Own>, key: &Key) {
+    let pod = desk.node.pods.last_known(key).filter(|_| desk.remote.watcher.has_watches_on_demand());
+    let Some(pod) = pod.filter(|pod| !pod.phase.is_final()) else { return };
+    let place = pod.place().cloned().unwrap_or_else(|| desk.world().place(&key.namespace));
+    desk.remote.watcher.need(desk.now, Kind::Pod, &place);
+    if !pod.started {
+        desk.remote.watcher.hurry(&place);
+    }
 }

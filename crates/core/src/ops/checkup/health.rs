@@ -72,7 +72,14 @@ pub fn shortfall(deployment: &Value) -> Option<String> {
 /// What the Deployment or one of its pods says of why.
 pub fn cause<'a>(deployment: &'a Value, pods: &'a [Value]) -> Option<&'a str> {
     let failure = condition_of(deployment, "ReplicaFailure")["message"].as_str();
-    failure.or(pods.iter().find_map(trouble))
+    failure.or(pods.iter().filter(|pod| is_present(deployment, pod)).find_map(trouble))
+}
+
+/// Whether a pod is of the Deployment's present revision, as far as its start depends on that.
+pub fn is_present(deployment: &Value, pod: &Value) -> bool {
+    let (wanted, spec) = (&deployment["spec"]["template"]["spec"], &pod["spec"]);
+    ["image", "args"].iter().all(|field| spec["containers"][0][field] == wanted["containers"][0][field])
+        && spec["imagePullSecrets"].items().starts_with(wanted["imagePullSecrets"].items())
 }
 
 /// What a pod that is not ready says of why.
@@ -87,14 +94,7 @@ pub fn trouble(pod: &Value) -> Option<&str> {
 
 /// Why a pod of the Deployment's present revision will not start, however long one waits.
 pub fn hopeless<'a>(deployment: &Value, pods: &'a [Value]) -> Option<&'a str> {
-    let wanted = &deployment["spec"]["template"]["spec"];
-    let is_present = |pod: &&Value| {
-        ["image", "args"]
-            .iter()
-            .all(|field| pod["spec"]["containers"][0][field] == wanted["containers"][0][field])
-            && pod["spec"]["imagePullSecrets"].items().starts_with(wanted["imagePullSecrets"].items())
-    };
-    pods.iter().filter(is_present).find_map(|pod| {
+    pods.iter().filter(|pod| is_present(deployment, pod)).find_map(|pod| {
         let status = &pod["status"]["containerStatuses"][0];
         let (waiting, ended) = (&status["state"]["waiting"], &status["lastState"]["terminated"]);
         match waiting["reason"].text() {
@@ -154,7 +154,7 @@ pub fn begun_on_remote<'a>(accounts: &'a [Value], home_id: &str) -> BTreeSet<&'a
 
 /// For a peering that was begun and has no Node.
 pub fn half_made() -> Check {
-    let remedy = "run `holdfast peer` again to finish it, or `holdfast unpeer --drain` to remove it";
+    let remedy = "run `holdfast peer` again to finish it, or `holdfast unpeer NODE --drain --remote-kubeconfig FILE` to remove it";
     Check::fail("peering", "it is half made, and has no Node", remedy)
 }
 

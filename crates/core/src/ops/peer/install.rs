@@ -70,7 +70,9 @@ impl Peering {
         })?;
         let pods = seen.pods_on(node)?;
         require(!pods.iter().any(|pod| HomePod::read(pod).handed_over), || {
-            format!("a handover of this node has begun; finish it with `holdfast unpeer {node} --handover`")
+            format!(
+                "a handover of this node has begun; finish it with `holdfast unpeer {node} --handover --remote-kubeconfig FILE`"
+            )
         })?;
         require(remote || !order.rotate, || "only the remote's half can --rotate".into())?;
         let has_credential = remote
@@ -103,7 +105,7 @@ impl Peering {
         let found = seen.get(side, Kind::Namespace, &key)?;
         write("", found.is_null().then(|| Request::create(side, Kind::Namespace, &key, wanted)))?;
         let going = is_terminating(found).then(|| format!("the earlier namespace {key} to go"));
-        let remedy = "see what holds it with `kubectl describe namespace`";
+        let remedy = &format!("see what holds it with `kubectl describe namespace {key}`");
         seen.wait_within(Duration::from_secs(120), remedy, going)?;
         let is_closed = match side {
             Home => gateways::needs_opening(found) == Ok(true),

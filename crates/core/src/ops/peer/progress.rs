@@ -81,7 +81,11 @@ impl Peering {
                 )));
             }
             let why = match health::cause(deployment, &present) {
-                None => why_unready(seen, side, present.iter().find(|pod| !holds(pod, "Ready")))?,
+                None => {
+                    let is_unready =
+                        |pod: &&Value| health::is_present(deployment, pod) && !holds(pod, "Ready");
+                    why_unready(seen, side, present.iter().find(is_unready))?
+                }
                 why => why,
             };
             return Ok(Some(because(awaited, why)));

@@ -55,7 +55,7 @@ impl Peering {
             self.then(match shared.first().is_some_and(|shared| image(shared) == image(other)) {
                 true => Stage::Gather(self.sharing_release(installed::home_name(node), Vec::new())),
                 false => Stage::Say(format!(
-                    "Node {node} has an agent of its own, with another image. Upgrade it with `holdfast peer {node} --image`, and it shares this one."
+                    "Node {node} has an agent of its own, with another image. Upgrade it with `holdfast peer {node} --image IMAGE --remote-kubeconfig FILE`, and it shares this one."
                 )),
             })?;
         }

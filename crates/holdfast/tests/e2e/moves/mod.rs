@@ -1,6 +1,6 @@
 //! Data that grows, is restored and moves, among a home and two remotes with real kubelets. The lab stands in for their CSI drivers.
 
-mod database;
+pub mod database;
 mod everyday;
 mod faults;
 mod files;

@@ -90,6 +90,28 @@ async fn the_pod_network_is_there_unless_something_rules_it_out() -> Result<()> 
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn values_stand_for_flags_that_the_agent_takes() -> Result<()> {
+    let values = "--set=partitionGrace=1m,orphanQuarantine=1d,share=25%,capacity.cpu=64,capacity.memory=1Ti,homeApiServer=a.test:443,\
+    twins.nodeSelector.a=b,twins.tolerations={c=d:NoSchedule},twins.priorityClassName=low,twins.runtimeClassName=gvisor";
+    let objects: Vec<Value> = serde_saphyr::from_multiple(&render("edge", &[values]).await?.ok()?)?;
+    let agent = objects.iter().find(|it| it["kind"] == "Deployment" && name(it) == "holdfast-edge").unwrap();
+    let words = agent["spec"]["template"]["spec"]["containers"][0]["args"].items().iter();
+    let flags: Vec<String> = words.map(|word| word.text().replace("$(POD_IP)", "127.0.0.1")).collect();
+    for flag in [
+        "--orphan-quarantine=1d",
+        "--capacity=cpu=64,memory=1Ti",
+        "--remote-toleration=c=d:NoSchedule",
+        "--remote-runtime-class=gvisor",
+    ] {
+        assert!(flags.contains(&flag.into()), "{flag} in {flags:?}");
+    }
+    // It gets as far as its files.
+    let mut agent = holdfast();
+    agent.args(&flags).arg("--kubeconfig=/no/such/file");
+    Said::by(agent).await?.refuses("/no/such/file")
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_wrong_value_is_named() -> Result<()> {
     for (setting, words) in [
         ("onPartition=failover", "onPartition"),

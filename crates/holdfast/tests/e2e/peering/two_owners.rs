@@ -21,7 +21,7 @@ async fn halves_liqo_a_drain_and_an_abandon() -> Result<()> {
     );
     // Each would otherwise run out of time.
     let mistaken = astray.replace("--timeout 20s", "--timeout 8m");
-    desk.refuses(&mistaken.replace(OWN_IMAGE, "lab.test/Wrong"), "cannot start on the remote cluster")
+    desk.refuses(&mistaken.replace(OWN_IMAGE, "lab.test/Wrong"), "must be lowercase; correct --image")
         .await?;
     desk.refuses(&format!("{mistaken} --set agent.extraArgs={{--misspelt}}"), "'--misspelt'").await?;
     desk.refuses(&format!("{astray} --reset-values"), "waiting for the remote cluster at 127.0.0.1:1")

@@ -1,8 +1,12 @@
 //! Staying in touch with one cluster: its probes and its watches.
 
+mod demand;
+
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
+
+pub use demand::SWEEP;
 
 use super::feeds::{Feed, Feeds};
 use super::{
@@ -69,6 +73,7 @@ pub struct Watcher {
     recheck: Option<Instant>,
     /// What is watched in each of our namespaces, where we may not watch all at once.
     patterns: Vec<Feed>,
+    demand: demand::Demand,
     /// For the owner to pass to its caches.
     pub notices: VecDeque<Notice>,
 }
@@ -83,6 +88,7 @@ impl Watcher {
             feeds: Feeds::default(),
             recheck: None,
             patterns: Vec::new(),
+            demand: demand::Demand::default(),
             notices: VecDeque::new(),
         }
     }
@@ -124,7 +130,7 @@ impl Watcher {
     pub fn watch_pool(&mut self, node: Option<&str>, pool: &Arc<str>) {
         let feed = Feed::new(Kind::Pod, Arc::default(), Query::on_node(pool), Start::List);
         let feed = Feed { node: node.map(Into::into), part: pool.clone(), ..feed };
-        if !self.feeds.has(&feed) {
+        if self.feeds.get(&feed.name()).is_none() {
             self.feeds.add(feed);
         }
     }
@@ -211,6 +217,7 @@ impl Watcher {
         if self.recheck.take_if(|at| *at <= now).is_some() {
             self.restart(|feed| feed.version.is_some());
         }
+        self.sweep_if_due(now);
         self.start_due(now, wire);
         transition
     }
@@ -239,7 +246,7 @@ impl Watcher {
         self.feeds.all().all(|feed| {
             let may_never =
                 feed.kind == Kind::SnapshotContent || feed.kind == Kind::Secret && feed.is_granted;
-            feed.version.is_some() || may_never
+            feed.version.is_some() || feed.rests.is_some() || may_never
         })
     }
 
@@ -270,7 +277,8 @@ impl Watcher {
         }
         // A cluster that is being set up answers before it has an ID.
         if outcome.as_deref().is_ok_and(|answer| cluster_id(answer).is_some()) {
-            self.feeds.all_mut().for_each(|feed| feed.suspect &= sent < feed.not_before);
+            self.feeds
+                .change_all(|feed| feed.suspect && sent >= feed.not_before, |feed| feed.suspect = false);
         }
         if transition == Some(Transition::Blip) {
             self.recheck.get_or_insert(now + RECHECK);
@@ -297,21 +305,21 @@ impl Watcher {
         if transition != Transition::Down && !first_contact {
             wire.outputs.push(Output::Reconnect(side));
         }
-        for feed in self.feeds.all_mut() {
-            (feed.running, feed.failures, feed.not_before, feed.suspect) =
-                (None, 0, Instant::default(), false);
-            if transition != Transition::Blip || feed.version.is_none() {
-                feed.version = None;
-                self.notices.push_back(Notice::of(feed, Standing::Doubted));
-            }
-        }
+        self.feeds.change_all(
+            |_| true,
+            |feed| {
+                (feed.running, feed.failures, feed.not_before, feed.suspect) =
+                    (None, 0, Instant::default(), false);
+            },
+        );
+        self.restart(|feed| transition != Transition::Blip || feed.version.is_none());
     }
 
     fn restart(&mut self, chosen: impl Fn(&Feed) -> bool) {
-        for feed in self.feeds.all_mut().filter(|feed| chosen(feed)) {
-            (feed.running, feed.version) = (None, None);
+        self.feeds.change_all(chosen, |feed| {
+            feed.start_afresh();
             self.notices.push_back(Notice::of(feed, Standing::Doubted));
-        }
+        });
     }
 
     /// What the reply to request `id` tells a cache, if anything.
@@ -349,12 +357,14 @@ impl Watcher {
     ) -> Option<(Kind, Arc<str>)> {
         let feed = self.feeds.watching(id)?;
         let (_, started) = feed.running?;
+        let mut is_barred = false;
         match event {
             WatchEvent::Listed(_) => {}
             WatchEvent::Synced(version) | WatchEvent::Bookmark(version) => feed.version = Some(*version),
             WatchEvent::Changed(object) | WatchEvent::Removed(object) => {
                 feed.version = Some(version_of(object))
             }
+            WatchEvent::Ended if feed.afresh == Start::Once && feed.listed == id => feed.running = None,
             WatchEvent::Ended => (feed.running, feed.not_before) = (None, started + Duration::from_secs(1)),
             // Whatever broke may have been a restore, so only a new list will do, and only of the same cluster.
             WatchEvent::Broken(failure) => {
@@ -362,12 +372,14 @@ impl Watcher {
                 let pause = Duration::from_millis(100 << feed.failures.min(6));
                 let pause = if let Failure::Throttled(asked) = failure { pause.max(*asked) } else { pause };
                 // A new namespace refuses us until its role is bound, which says nothing of the cluster.
-                let barred = (feed.is_granted || !(self.patterns.is_empty() || feed.namespace.is_empty()))
+                is_barred = (feed.is_granted || !(self.patterns.is_empty() || feed.namespace.is_empty()))
                     && matches!(failure, Failure::Refused(_));
                 (feed.running, feed.version, feed.not_before, feed.suspect) =
-                    (None, None, now + pause, !barred);
-                self.notices
-                    .push_back(Notice::of(feed, if barred { Standing::Barred } else { Standing::Doubted }));
+                    (None, None, now + pause, !is_barred);
+                self.notices.push_back(Notice::of(
+                    feed,
+                    if is_barred { Standing::Barred } else { Standing::Doubted },
+                ));
                 let level = if feed.failures >= 4 && feed.failures.is_power_of_two() {
                     Level::Warning
                 } else {
@@ -378,7 +390,9 @@ impl Watcher {
         }
         let watched = (feed.kind, feed.part.clone());
         if matches!(event, WatchEvent::Synced(_) | WatchEvent::Ended | WatchEvent::Broken(_)) {
-            self.feeds.stir();
+            let name = feed.name();
+            self.feeds.change(&name, |_| ());
+            self.follow_demand(now, &name, event, is_barred);
         }
         Some(watched)
     }
