@@ -18,6 +18,7 @@ jobs:
           grep -qx "version = \"${GITHUB_REF_NAME#v}\"" Cargo.toml
           for chart in charts/*; do grep -qx "version: ${GITHUB_REF_NAME#v}" "$chart/Chart.yaml"; done
       - run: sudo --preserve-env env "PATH=$PATH" .ci/run
+      - run: sudo --preserve-env env "PATH=$PATH" CI=true scripts/test.sh --slow
 
   build:
     needs: check
@@ -33,6 +34,7 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - run: |
+          sudo apt-get install --yes rsync
           cargo build --profile dist --locked --package holdfast-kubelet
           mkdir dist
           ln -s holdfast target/dist/kubectl-holdfast

@@ -1,7 +1,6 @@
 //! The benchmark. Its baseline, the *floor*, is creating the same pods straight on the remote.
 
 mod figures;
-mod installed;
 mod load;
 mod numbers;
 mod page;

@@ -93,7 +93,9 @@ fn files(dir: &Path) -> Vec<std::path::PathBuf> {
 /// The first verb or flag of a quoted command that this program lacks.
 fn unknown_word<'a>(root: &Command, line: &'a str) -> Option<&'a str> {
     let mut command = root;
-    for word in line.split_whitespace().take_while(|word| !["--", "#", "&&"].contains(word)) {
+    for word in
+        line.split_whitespace().take_while(|word| !["--", "#", "&&"].contains(word) && !word.contains("$("))
+    {
         let is_plain =
             |word: &&str| word.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-');
         match word.strip_prefix("--").and_then(|flag| flag.split('=').next()).filter(is_plain) {

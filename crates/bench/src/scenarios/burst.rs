@@ -9,9 +9,9 @@ use tokio::time::sleep;
 
 use super::{NAMESPACES, PODS, single};
 use crate::figures::Figures;
-use crate::installed::processes;
 use crate::load::{Burst, Load};
 use crate::plot::Plot;
+use crate::rig::installed::processes;
 use crate::rig::{Rig, is_heartbeat, is_work, purpose_of};
 use crate::usage::millis;
 use crate::{Setup, usage};
@@ -41,7 +41,7 @@ pub async fn run(setup: &Setup, figures: &mut Figures, factor: usize) -> Result<
         single::run(setup, figures, (&rig, &load), &quiet, floor_single).await?;
     }
     let teams = load.namespaces("team", namespaces).await?;
-    let (mark, cpu) = (rig.mark(), usage::cpu(agent)?);
+    let (mark, remote_mark, cpu) = (rig.mark(), rig.remote.audit().mark(), usage::cpu(agent)?);
     let (burst, all_cpu) = profiled(&rig, &load, &teams, pods).await?;
     rig.settle().await?;
     let (requests, cpu) = (rig.requests(mark)?, usage::cpu(agent)? - cpu);
@@ -71,6 +71,13 @@ pub async fn run(setup: &Setup, figures: &mut Figures, factor: usize) -> Result<
         "",
     );
 
+    let others = rig.remote.audit().since(remote_mark)?;
+    let by =
+        |account: &str| others.iter().filter(|it| it.user.ends_with(account)).cloned().collect::<Vec<_>>();
+    let (relays, keeper) = (by(":relay"), by(":keeper"));
+    figures.add("The keeper's requests per pod", per_pod(keeper.len() as f64), "");
+    figures.add("Both relays' requests per pod", per_pod(relays.len() as f64), "");
+
     let (cpu, rest) = (usage::cpu(agent)?, Duration::from_secs(setup.scaled(REST_SECONDS) as u64));
     sleep(rest).await;
     figures.add("CPU at rest", 100.0 * (usage::cpu(agent)? - cpu).div_duration_f64(rest), "% of a core");
@@ -87,10 +94,8 @@ pub async fn run(setup: &Setup, figures: &mut Figures, factor: usize) -> Result<
     figures.add("Restart, peak memory", usage::peak_megabytes(agent)?, "MB");
     figures.count("Agent's watches in a namespace with only pods", watches(&requests, &teams[0]));
     figures.count("Agent's watches in an idle namespace", watches(&requests, &idle));
-    let others = rig.remote.audit().since(Default::default())?;
-    let others: Vec<_> =
-        others.into_iter().filter(|it| it.user.ends_with(":relay") || it.user.ends_with(":keeper")).collect();
-    figures.count("A relay's and the keeper's watches in each namespace", watches(&others, &teams[0]));
+    figures.count("A relay's watches in each namespace", watches(&relays, &teams[0]));
+    figures.count("The keeper's watches in each namespace", watches(&keeper, &teams[0]));
 
     let floor_cpu = per_pod(floor_cpu.iter().map(|(_, cpu)| cpu).sum());
     figures.add("CPU per pod of the floor, all processes", floor_cpu, "ms");

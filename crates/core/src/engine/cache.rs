@@ -278,6 +278,10 @@ impl<T: Cached> Cache<T> {
         self.table.values()
     }
 
+    pub fn keys(&self) -> impl Iterator<Item = &Key> {
+        self.table.keys()
+    }
+
     pub fn in_namespace(&self, namespace: &Arc<str>) -> impl Iterator<Item = &Arc<T>> + use<'_, T> {
         self.table.topic(&About::Rows(namespace)).read();
         let (from, namespace) = (self.table.rows.range(Key::new(namespace.clone(), "")..), namespace.clone());

@@ -74,6 +74,10 @@ impl Feed {
         self.rests.take_if(|_| self.afresh != Start::Now);
     }
 
+    pub fn is_of_place(&self) -> bool {
+        self.is_granted && self.node.is_none()
+    }
+
     fn is_listing(&self) -> bool {
         self.running.is_some() && self.version.is_none()
     }
@@ -117,6 +121,8 @@ pub struct Feeds {
     listing: BTreeSet<Name>,
     /// The namespaces in which a pod waits to start.
     hurried: BTreeSet<Arc<str>>,
+    /// A standby lists only the pods of such a namespace, since it must list the rest anew when it takes over.
+    is_standby: bool,
     /// No feed is to be started before this.
     next_start: Option<Instant>,
     /// Since when lists that pods wait for have been under way.
@@ -164,23 +170,33 @@ impl Feeds {
         names.iter().for_each(|name| _ = self.change(name, &mut change));
     }
 
-    /// Those of one namespace that are watched on demand.
-    pub fn on_demand_in(&self, namespace: &Arc<str>) -> Vec<&Feed> {
+    /// Those that one remote namespace has of its own.
+    pub fn of_place(&self, namespace: &Arc<str>) -> Vec<&Feed> {
         let from = (namespace.clone(), Kind::Pod, None);
         let is_here = |(name, _): &(&Name, _)| name.0 == *namespace;
         let (before, after) = (self.all.range(..&from).rev().take_while(is_here), self.all.range(&from..));
-        before.chain(after.take_while(is_here)).map(|(_, feed)| feed).filter(|feed| feed.on_demand).collect()
+        before
+            .chain(after.take_while(is_here))
+            .map(|(_, feed)| feed)
+            .filter(|feed| feed.is_of_place())
+            .collect()
     }
 
     /// Looks again at whether each of those is due, and how soon.
     pub fn reconsider(&mut self, namespace: &Arc<str>) {
-        let names: Vec<Name> = self.on_demand_in(namespace).into_iter().map(Feed::name).collect();
+        let names: Vec<Name> = self.of_place(namespace).into_iter().map(Feed::name).collect();
         names.iter().for_each(|name| _ = self.change(name, |_| ()));
     }
 
     pub fn hurry(&mut self, namespace: &Arc<str>) {
         if self.hurried.insert(namespace.clone()) {
             self.reconsider(namespace);
+        }
+    }
+
+    pub fn set_standby(&mut self, is_standby: bool) {
+        if std::mem::replace(&mut self.is_standby, is_standby) && !is_standby {
+            self.change_all(|feed| feed.on_demand, |_| ());
         }
     }
 
@@ -220,7 +236,8 @@ impl Feeds {
             self.all.get(name).filter(|it| it.running.is_none() && it.rank(&self.hurried) == Some(*rank))?;
         let is_let_in =
             || self.all.get(&(name.0.clone(), Kind::Pod, None)).is_some_and(|it| it.version.is_some());
-        (!feed.on_demand || feed.kind == Kind::Pod || feed.version.is_some() || is_let_in()).then_some(feed)
+        let is_first = !feed.is_of_place() || feed.kind == Kind::Pod || feed.version.is_some();
+        (is_first || (is_let_in() && !(feed.on_demand && self.is_standby))).then_some(feed)
     }
 
     /// Whether a list is due or under way that pods wait for. One that has failed holds up no other.

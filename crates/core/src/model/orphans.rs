@@ -35,6 +35,8 @@ pub enum Brake {
 pub struct Orphans {
     /// By the twin's key.
     pub all: Table<Key, ()>,
+    /// The twins that have no pod as last known, even while the caches are in doubt.
+    unmatched: BTreeSet<Key>,
     /// Those that nothing explains: the twin's UID, and since when.
     found: Table<Key, (Arc<str>, Instant)>,
     /// The pods whose removal we saw, by UID: their names, and when.
@@ -168,6 +170,21 @@ impl Orphans {
             self.found.put(key.clone(), (!is_explained).then(|| (twin.meta.uid.clone(), now)), changes);
         }
         orphan
+    }
+
+    pub fn set_unmatched(&mut self, key: &Key, is_unmatched: bool) {
+        if is_unmatched {
+            self.unmatched.insert(key.clone())
+        } else {
+            self.unmatched.remove(key)
+        };
+    }
+
+    /// Whether filing this twin anew could change anything. Nearly all twins have their pods, and always had.
+    pub fn concern(&self, twin: &Twin, pods_known: bool) -> bool {
+        let key = &twin.meta.key;
+        let was_orphan = self.all.keys().len() > 0 && self.all.get(key).is_some();
+        was_orphan || (pods_known && (self.unmatched.contains(key) || self.is_of_silence(twin)))
     }
 
     /// Ends a twin's quarantine, for good or so that it starts again.

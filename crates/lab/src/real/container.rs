@@ -7,7 +7,7 @@ use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use holdfast_fence::host::system_program;
 use holdfast_fence::tools::output;
 
@@ -34,9 +34,20 @@ impl Container {
         &self.process
     }
 
-    /// That process's ID on this host.
+    /// That process's ID on this host. The number in [`Container::process`] is the node's own.
     pub fn pid(&self) -> Result<u32> {
-        Ok(self.process.file_name().unwrap_or_default().to_string_lossy().parse()?)
+        // The namespace of its processes, and its ID in there.
+        let identity = |process: &Path| {
+            let status = std::fs::read_to_string(process.join("status")).ok()?;
+            let innermost =
+                status.lines().find(|line| line.starts_with("NSpid:"))?.rsplit('\t').next()?.to_owned();
+            Some((std::fs::read_link(process.join("ns/pid")).ok()?, innermost))
+        };
+        let own = Some(identity(&self.process).context("the container has ended")?);
+        let all = std::fs::read_dir("/proc")?.flatten().filter(|entry| identity(&entry.path()) == own);
+        all.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+            .next()
+            .context("the container has ended")
     }
 
     /// Runs a brief action in the pod's network namespace. Sockets and threads that it makes stay there.

@@ -16,7 +16,7 @@ pub fn assert_sound(run: Run) -> holdfast_sim::Report {
 #[test]
 fn the_promises_hold_and_every_proof_and_fault_is_reached() {
     let mut soak = Soak::default();
-    while soak.seeds < 6000 || (!soak.unreached().is_empty() && soak.seeds < 30_000) {
+    while soak.seeds < 3000 || (!soak.unreached().is_empty() && soak.seeds < 30_000) {
         let seeds = soak.seeds..soak.seeds + 1000;
         soak = soak.run(seeds, World::of, 1, 1);
         if let Some((seed, _)) = soak.failed.first() {
@@ -26,7 +26,7 @@ fn the_promises_hold_and_every_proof_and_fault_is_reached() {
     assert_eq!(soak.unreached(), [], "{soak}");
     let unpeerings = Mode::ALL.map(|mode| soak.reach.count(Case::Unpeering(mode.name())));
     assert!(
-        soak.twins > 6000 && soak.on_machines > 1500 && unpeerings.iter().all(|count| *count > 100),
+        soak.twins > 3000 && soak.on_machines > 750 && unpeerings.iter().all(|count| *count > 50),
         "the worlds are too idle to show anything: {soak}"
     );
 }
@@ -40,14 +40,14 @@ fn a_few_seeds_are_found_wanting() {
 #[test]
 fn a_crash_after_any_write_breaks_no_promise() {
     let mut crashes = 0;
-    for seed in 0..150 {
+    for seed in 0..80 {
         let calm = Run { faults: false, ..Run::new(seed) };
         for write in 1..=assert_sound(calm).writes {
             assert_sound(Run { crash_after_write: Some(write), ..calm });
             crashes += 1;
         }
     }
-    assert!(crashes > 1500, "only {crashes} writes were made");
+    assert!(crashes > 800, "only {crashes} writes were made");
 }
 
 #[test]

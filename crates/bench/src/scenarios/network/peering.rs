@@ -9,9 +9,9 @@ use holdfast_lab::{Cluster, ClusterSpec, eventually, write_image};
 use serde_json::{Value, json};
 
 use super::{Pods, caller};
-use crate::installed::parts;
 use crate::load::{Load, PATIENCE, pods};
 use crate::rig::Rig;
+use crate::rig::installed::parts;
 use crate::{Setup, usage};
 
 const SERVER_IMAGE: &str = "lab.test/bench:1";

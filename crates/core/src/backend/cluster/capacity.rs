@@ -139,8 +139,12 @@ fn share(world: &OnCluster) -> (u128, u128) {
 
 /// What the quotas of all our remote namespaces leave to us, of the resources that they all limit.
 fn quota(world: &OnCluster) -> Resources {
+    if world.cluster.quotas.values().len() == 0 {
+        return Resources::default();
+    }
     let owned = world.remote.all_owned(world.config);
-    let used = world.remote.twins.values().map(|twin| &twin.meta.key.namespace);
+    let mut used: Vec<_> = world.remote.twins.keys().map(|key| &key.namespace).collect();
+    used.dedup();
     let places: BTreeSet<&Arc<str>> = owned.chain(used).chain(world.config.layout.only()).collect();
     let left = places.into_iter().map(|place| quota_in(world, place));
     left.reduce(|all, next| all.widen(&next)).unwrap_or_default()

@@ -81,6 +81,7 @@ pub fn is_followed_reflection(kind: Kind, copy: &Reflected) -> bool {
 
 /// Renews the watches on demand that have ended and are still needed.
 pub fn renew(cluster: &Cluster, desk: &mut Desk<Own>) {
+    desk.remote.watcher.set_standby(!desk.engine.is_running());
     for (kind, place) in desk.remote.watcher.take_ended() {
         if is_needed(cluster, desk, kind, &place) {
             desk.remote.watcher.need(desk.now, kind, &place);

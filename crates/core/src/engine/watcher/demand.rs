@@ -76,6 +76,10 @@ impl Watcher {
         }
     }
 
+    pub fn set_standby(&mut self, is_standby: bool) {
+        self.feeds.set_standby(is_standby);
+    }
+
     /// Lists all that rests.
     pub fn sweep(&mut self) {
         self.restart(|feed| feed.rests.is_some() && feed.afresh == Start::Once);
@@ -105,9 +109,11 @@ impl Watcher {
 
     /// After a list or a watch has ended.
     pub(super) fn follow_demand(&mut self, now: Instant, name: &Name, event: &WatchEvent, is_barred: bool) {
-        let Some(&Feed { kind, afresh, lingers, on_demand: true, .. }) = self.feeds.get(name) else { return };
-        let others = || self.feeds.on_demand_in(&name.0).into_iter().filter(|feed| feed.kind != kind);
+        let feed = self.feeds.get(name).filter(|feed| feed.is_of_place());
+        let Some(&Feed { kind, afresh, lingers, on_demand, .. }) = feed else { return };
+        let others = || self.feeds.of_place(&name.0).into_iter().filter(|feed| feed.kind != kind);
         match event {
+            WatchEvent::Ended if !on_demand => {}
             WatchEvent::Ended if afresh == Start::Now => {
                 let rests = others().all(|feed| feed.rests.is_some()).then_some(now);
                 self.feeds.change(name, |feed| feed.rests = rests);

@@ -6,12 +6,11 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use holdfast_core::api::Json;
 use holdfast_lab::{Cluster, ClusterSpec, eventually, path_with_helm};
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
+
 use serde_json::{Value, json};
 
+use super::{NODE, Rig};
 use crate::load::{Load, PATIENCE, pods};
-use crate::rig::{NODE, Rig};
 use crate::{REPOSITORY, Setup, usage};
 
 const IMAGE: &str = "lab.test/holdfast:1";
@@ -73,6 +72,11 @@ impl Rig {
 
     /// The process of the agent that leads.
     pub async fn leader(&self) -> Result<u32> {
+        self.leading().await.map(|(pid, _)| pid)
+    }
+
+    /// Also gives its pod.
+    async fn leading(&self) -> Result<(u32, Value)> {
         eventually(PATIENCE, "a leader", || async {
             for pod in parts(&self.home, "agent").await? {
                 let (namespace, name) = (pod["metadata"]["namespace"].text(), pod["metadata"]["name"].text());
@@ -82,7 +86,7 @@ impl Rig {
                     .require(&format!("{}/{name}:9464/proxy/metrics", pods(namespace)))
                     .await?;
                 if page.text().contains("\nholdfast_leader 1") {
-                    return self.home.container(&pod).await?.pid();
+                    return Ok((self.home.container(&pod).await?.pid()?, pod));
                 }
             }
             anyhow::bail!("no agent leads")
@@ -92,8 +96,10 @@ impl Rig {
 
     /// Kills the leader, which its kubelet starts again. Gives the new one, and the seconds from its start until a new pod runs.
     pub async fn restart_leader(&self, load: &Load, namespace: &str) -> Result<(u32, f64)> {
-        let (leader, killed) = (self.leader().await?, usage::uptime()?);
-        kill(Pid::from_raw(leader.try_into()?), Signal::SIGKILL)?;
+        let ((_, pod), killed) = (self.leading().await?, usage::uptime()?);
+        self.home.real_nodes()[0]
+            .kill_container(pod["status"]["containerStatuses"][0]["containerID"].text())
+            .await?;
         load.run(namespace, "newcomer").await?;
         let (running, leader) = (usage::uptime()?, self.leader().await?);
         let started = Some(usage::started(leader)?).filter(|started| *started > killed);

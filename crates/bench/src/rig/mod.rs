@@ -1,5 +1,7 @@
 //! Two fresh clusters, the agent between them, and its requests as their audit logs have them.
 
+pub mod installed;
+
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -11,7 +13,7 @@ use holdfast_lab::{
 use serde_json::json;
 use tokio::time::sleep;
 
-use crate::installed::processes;
+use self::installed::processes;
 use crate::load::{Load, PATIENCE};
 use crate::{Setup, usage};
 
