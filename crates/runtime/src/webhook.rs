@@ -71,7 +71,13 @@ async fn receive(body: Incoming, peer: &Peer) -> Option<Vec<u8>> {
 
 async fn give_address(config: &Config, host: &Connection, review: &Value) -> Value {
     let Some(request) = tenant::reserve(config, review) else { return tenant::admit(review, Ok(None)) };
-    let reservation = host.ask(&request).await;
+    let (mut reservation, mut tries) = (host.ask(&request).await, 1);
+    while let Some(pause) =
+        reservation.as_ref().err().and_then(|failure| tenant::pause_before_retry(failure, tries))
+    {
+        tokio::time::sleep(pause).await;
+        (reservation, tries) = (host.ask(&request).await, tries + 1);
+    }
     if let Some(release) =
         reservation.as_ref().ok().and_then(|made| tenant::free_address(config, review, made))
     {

@@ -1,6 +1,5 @@
 //! The core alone at Kubernetes' limit. Only the time spent inside it, and the memory that it holds, count.
 
-use std::alloc::System;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -9,6 +8,7 @@ use holdfast_core::api::{Json, Key, Kind, Side, Timestamp};
 use holdfast_core::{Agent, Config};
 use holdfast_sim::calm::Calm;
 use holdfast_sim::server::{Call, Server};
+use mimalloc::MiMalloc;
 use serde_json::{Value, json};
 
 use crate::Setup;
@@ -16,8 +16,9 @@ use crate::figures::Figures;
 use crate::numbers::grouped;
 use crate::usage::millis;
 
+/// The agent's own. The system's would charge the freeing of one agent to the next one's first step.
 #[global_allocator]
-static HEAP: Cap<System> = Cap::new(System, usize::MAX);
+static HEAP: Cap<MiMalloc> = Cap::new(MiMalloc, usize::MAX);
 
 const PODS: usize = 150_000;
 const PODS_PER_NAMESPACE: usize = 15;

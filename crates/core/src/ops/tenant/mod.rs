@@ -12,6 +12,7 @@ pub mod upgrade;
 pub mod usage;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 pub use life::{Tenant, replicas};
 pub use overview::Overview;
@@ -19,7 +20,7 @@ use serde_json::{Value, json};
 pub use steward::withdraw_trust;
 
 use crate::admission::steering;
-use crate::api::{Kind, Query, Request, Side, Timestamp, is_dns_label, marks};
+use crate::api::{Failure, Kind, Query, Request, Side, Timestamp, is_dns_label, marks};
 use crate::config::{AllowList, Config, FromHost, Routes};
 use crate::model::{HOSTNAME, Owner};
 use crate::naming::tenants::{LEAP, reserved};
@@ -52,6 +53,12 @@ pub fn reserve(config: &Config, review: &Value) -> Option<Request> {
     let (home, key) = reserved(config, review);
     let service = json!({"metadata": Owner::marks(config, &home), "spec": {"ports": [{"port": 1}]}});
     (review["request"]["dryRun"] != true).then(|| Request::create(Side::Remote, Kind::Service, &key, service))
+}
+
+/// How long to wait before that is tried again, if it is to be. The host refuses a create with a conflict when
+/// several requests update its ResourceQuota at once, and has then stored nothing.
+pub fn pause_before_retry(failure: &Failure, tries: u32) -> Option<Duration> {
+    (matches!(failure, Failure::Conflict) && tries < 6).then(|| Duration::from_millis(25 << tries))
 }
 
 /// Frees the address again, for the Service's copy to take.
