@@ -115,7 +115,7 @@ remote:
 keeper:
   enabled: true
   resources:
-    requests: {cpu: 10m, memory: 32Mi}
+    requests: {cpu: 10m, memory: 48Mi}
   nodeSelector: {}
   tolerations: []
   priorityClassName: ""

@@ -34,7 +34,6 @@ struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     fn of(desk: &'a Desk, page: &'static str) -> Result<Self> {
-        assert!(FOLLOWED.contains(&page));
         let text = std::fs::read_to_string(format!("{PAGES}/{page}.md"))?;
         let blocks = text.split("```sh\n").skip(1).filter_map(|rest| Some(rest.split_once("```")?.0.into()));
         let mut blocks: Vec<String> = blocks.collect();
@@ -56,11 +55,8 @@ impl<'a> Reader<'a> {
         }
         // The tests run as root already.
         shell.arg(format!("PATH=$PWD/bin:$PATH:/usr/sbin:/usr/bin; sudo() {{ \"$@\"; }}\n{block}"));
-        let process = self
-            .desk
-            .pair
-            .lab
-            .spawn(self.page, shell.env("KUBECONFIG", kubeconfig).env("IMAGE", OWN_IMAGE))?;
+        let process =
+            self.desk.pair.lab.spawn("shell", shell.env("KUBECONFIG", kubeconfig).env("IMAGE", OWN_IMAGE))?;
         let (status, said) = (process.wait(3 * PATIENCE).await, process.log());
         println!("--- {}\n{block}{said}", self.page);
         self.shells.push(process);
@@ -108,6 +104,21 @@ async fn the_commands_of_every_page_work() -> Result<()> {
     from_liqo(desk).await?;
     with_a_login_and_other_values(desk).await?;
     leave(desk).await
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_quick_start_works() -> Result<()> {
+    if !can_run(real_nodes_possible()) {
+        return Ok(());
+    }
+    let desk = &Desk::with_real_nodes().await?;
+    equip(desk).await?;
+    let mut reader = Reader::of(desk, "../../README")?;
+    // The blocks before it build the program and its image.
+    reader.blocks.retain(|block| block.starts_with("holdfast peer"));
+    reader.paste("1 ready").await?;
+    web_is_on(desk, "shop", "edge").await?;
+    reader.close()
 }
 
 async fn equip(desk: &Desk) -> Result<()> {
