@@ -1,6 +1,6 @@
 //! A consistent list, one item at a time, so that memory follows neither its length nor the size of a page.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use holdfast_core::api::{Failure, Json, Kind, Query, Request, Timestamp};
 use http_body_util::BodyExt;
@@ -14,8 +14,8 @@ use crate::decode::Object;
 use crate::rest::{self, escape, unreadable};
 
 const PAGE: usize = 500;
-/// For each part of a reply.
-const PATIENCE: Duration = Duration::from_secs(60);
+/// For a reply to begin, and again for the rest of it.
+const PATIENCE: Duration = Duration::from_secs(90);
 pub const LARGEST_OBJECT: usize = 16 << 20;
 
 pub struct List<'a> {
@@ -98,6 +98,7 @@ struct Page<B = Body> {
     read: usize,
     place: Place,
     metadata: Value,
+    deadline: Instant,
 }
 
 fn malformed() -> Failure {
@@ -106,7 +107,14 @@ fn malformed() -> Failure {
 
 impl<B: BodyExt<Data = bytes::Bytes, Error: Into<tower::BoxError>> + Unpin> Page<B> {
     fn new(body: B) -> Self {
-        Self { body, bytes: Vec::new(), read: 0, place: Place::Start, metadata: Value::Null }
+        Self {
+            body,
+            bytes: Vec::new(),
+            read: 0,
+            place: Place::Start,
+            metadata: Value::Null,
+            deadline: Instant::now() + PATIENCE,
+        }
     }
 
     /// Gives nothing only once the whole reply has been read.
@@ -188,9 +196,9 @@ impl<B: BodyExt<Data = bytes::Bytes, Error: Into<tower::BoxError>> + Unpin> Page
     /// Returns whether more has come.
     async fn fill(&mut self) -> Result<bool, Failure> {
         self.bytes.drain(..std::mem::take(&mut self.read));
+        let left = self.deadline.saturating_duration_since(Instant::now());
         let frame =
-            rest::within(PATIENCE, async { self.body.frame().await.transpose().map_err(rest::unknown) })
-                .await?;
+            rest::within(left, async { self.body.frame().await.transpose().map_err(rest::unknown) }).await?;
         frame.iter().filter_map(|frame| frame.data_ref()).for_each(|data| self.bytes.extend_from_slice(data));
         Ok(frame.is_some())
     }

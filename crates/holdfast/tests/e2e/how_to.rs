@@ -54,7 +54,9 @@ impl<'a> Reader<'a> {
             std::fs::copy(&kubeconfig, dir.join("home.yaml"))?;
         }
         // The tests run as root already.
-        shell.arg(format!("PATH=$PWD/bin:$PATH:/usr/sbin:/usr/bin; sudo() {{ \"$@\"; }}\n{block}"));
+        shell.arg(format!(
+            "PATH=$PWD/bin:$PATH:/usr/sbin:/usr/bin; sudo() {{ [ \"$1\" = -v ] || \"$@\"; }}\n{block}"
+        ));
         let process =
             self.desk.pair.lab.spawn("shell", shell.env("KUBECONFIG", kubeconfig).env("IMAGE", OWN_IMAGE))?;
         let (status, said) = (process.wait(3 * PATIENCE).await, process.log());

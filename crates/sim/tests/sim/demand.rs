@@ -84,3 +84,20 @@ fn a_copy_that_goes_unseen_comes_back_on_a_kubelets_complaint_or_with_the_sweep(
     pass(&mut stage, SWEEP.as_millis() as u64);
     assert_eq!(tokens(&stage), Some(key));
 }
+
+#[test]
+fn a_new_pod_has_the_bridge_looked_for_first() {
+    let mut stage = Stage::new(|config| {
+        config.confined = Some("baseline".into());
+        config.network.home_api = Some(("10.0.0.1".into(), 443));
+    });
+    Act::CreatePod("a", WITH_TOKEN).perform(&mut stage);
+    run_agent(&mut stage, 5000);
+    assert!(!watched(&mut stage).contains(&Kind::Service));
+    let bridge = stage.remote.all(Kind::Service).next().unwrap().0.clone();
+    remove(&mut stage, Side::Remote, Kind::Service, &bridge);
+    pass(&mut stage, 40_000);
+    Act::CreatePod("b", WITH_TOKEN).perform(&mut stage);
+    pass(&mut stage, 2000);
+    assert!(stage.remote.get(Kind::Service, &bridge).is_some() && stage.remote.all(Kind::Pod).count() == 2);
+}

@@ -74,7 +74,7 @@ pub fn is_followed(copy: &Copy) -> bool {
     copy.source != Source::Tokens && !copy.source.is_published(&copy.owner.home.name)
 }
 
-/// Likewise for the bridge.
+/// Likewise for the bridge, which is watched while a pod starts.
 pub fn is_followed_reflection(kind: Kind, copy: &Reflected) -> bool {
     !ReflectionId::of(kind, copy).is_bridge()
 }
@@ -114,5 +114,7 @@ pub fn expect_twin(desk: &mut Desk<Own>, key: &Key) {
     desk.remote.watcher.need(desk.now, Kind::Pod, &place);
     if !pod.started {
         desk.remote.watcher.hurry(&place);
+        // A twin keeps the bridge's address for life, so that must not be one that has been freed unseen.
+        desk.remote.watcher.suspect(desk.now, Kind::Service, &place);
     }
 }

@@ -49,9 +49,7 @@ impl Watcher {
 
     /// Has a kind watched in a namespace, until that watch next ends.
     pub fn need(&mut self, now: Instant, kind: Kind, namespace: &Arc<str>) {
-        if self.wake(now, &(namespace.clone(), kind, None)) {
-            self.wake(now, &(namespace.clone(), Kind::Event, None));
-        }
+        [kind, Kind::Event].into_iter().for_each(|kind| self.wake(now, &(namespace.clone(), kind, None)));
     }
 
     /// Likewise for a change that the present list or watch may miss.
@@ -93,9 +91,8 @@ impl Watcher {
         }
     }
 
-    /// Returns whether it was resting.
-    fn wake(&mut self, now: Instant, name: &Name) -> bool {
-        let Some(since) = self.feeds.get(name).and_then(|feed| feed.rests) else { return false };
+    fn wake(&mut self, now: Instant, name: &Name) {
+        let Some(since) = self.feeds.get(name).and_then(|feed| feed.rests) else { return };
         self.feeds.change(name, |feed| {
             feed.rests = None;
             if now - since > SHORT_REST {
@@ -104,7 +101,6 @@ impl Watcher {
                 self.notices.push_back(Notice::of(feed, Standing::Doubted));
             }
         });
-        true
     }
 
     /// After a list or a watch has ended.
