@@ -8,6 +8,7 @@ slow=(
   moves::a_database_under_load order::installed order::gangs peering::several peering::leftovers platforms::
   tenant::sleep machines::disks machines::gce the_demo_of_machines a_newer_home_works each_of_150_pods
   machines::ec2 started_by_hand_is_unpeered local::drain the_quick_start peering::two_owners
+  peering::installed tenant::two_tenants
 )
 case ${1:-} in
 --slow) exec cargo test --locked --test e2e -- "${slow[@]}" ;;

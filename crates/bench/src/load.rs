@@ -12,6 +12,8 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
+use crate::numbers::median;
+
 pub const PATIENCE: Duration = Duration::from_secs(120);
 
 /// How many creates are in flight.
@@ -126,6 +128,10 @@ pub struct Burst(Vec<f64>);
 impl Burst {
     pub fn seconds(&self) -> f64 {
         self.0.last().copied().unwrap_or(0.0)
+    }
+
+    pub fn median(&self) -> f64 {
+        median(&self.0)
     }
 
     pub fn curve(&self) -> Vec<(f64, f64)> {

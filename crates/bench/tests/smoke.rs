@@ -32,7 +32,7 @@ fn a_burst_takes_one_twin_and_one_secret_for_each_pod_and_a_restart_no_write() -
     assert_eq!(figure(&table, "Of those, twins")?, 1.0);
     assert_eq!(figure(&table, "Agent's watches in a namespace with only pods")?, 2.0);
     assert_eq!(figure(&table, "Of those, token Secrets")?, 1.0);
-    assert_eq!(figure(&table, "Restart, writes for the burst's pods")?, 0.0);
+    assert_eq!(figure(&table, "Restart, writes for other pods")?, 0.0);
     Ok(())
 }
 

@@ -104,15 +104,14 @@ pub struct Args {
 
 impl Args {
     /// Whether it names no remote, and asks only for other values for a peering that is there.
-    async fn is_update_of_home(&self) -> Result<bool> {
+    async fn is_update_of_home(&self, home: &Connection) -> Result<bool> {
         let needs_remote =
             self.rotate || self.credential_only || self.remote_server.is_some() || !self.dial_home.is_empty();
         let has_remote = self.clusters.has_remote() || self.fleet.machines.is_some();
         if needs_remote || has_remote || self.dry_run || !self.values.are_only_settings() {
             return Ok(false);
         }
-        let home = self.clusters.home.open().await?;
-        Ok(!get(&home, Kind::Node, &Key::global(&*self.node)).await?.is_null())
+        Ok(!get(home, Kind::Node, &Key::global(&*self.node)).await?.is_null())
     }
 }
 
@@ -127,12 +126,6 @@ fn parse_dial_home(text: &str) -> Result<(&'static str, String), String> {
 }
 
 pub async fn run(mut args: Args) -> Result<()> {
-    if args.half.is_none() && args.is_update_of_home().await? {
-        progress(
-            "No remote is given, so only home's half is updated. Values that the remote's half uses too need --remote-kubeconfig.",
-        );
-        args.half = Some(Half::Home);
-    }
     let mut chart = Chart::unpack("holdfast", &args.values)?;
     chart.preset.clone_from(&args.preset);
     if let Some((file, image)) = args.registry_login.as_ref().zip(args.values.image.as_ref()) {
@@ -147,6 +140,14 @@ pub async fn run(mut args: Args) -> Result<()> {
         .extend(args.pool_label.first().map(|_| format!("poolLabels={{{}}}", args.pool_label.join(","))));
     let needs_home = args.half != Some(Half::Remote) && !(args.dry_run && args.home_id.is_some());
     let home = if needs_home { Some(args.clusters.home.open().await?) } else { None };
+    if let Some(home) = home.as_ref().filter(|_| args.half.is_none())
+        && args.is_update_of_home(home).await?
+    {
+        progress(
+            "No remote is given, so only home's half is updated. Values that the remote's half uses too need --remote-kubeconfig.",
+        );
+        args.half = Some(Half::Home);
+    }
     let remote = match args.half {
         _ if args.dry_run || args.fleet.machines.is_some() => None,
         Some(Half::Home) => None,

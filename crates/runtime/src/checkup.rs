@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use holdfast_core::Config;
 use holdfast_core::api::{Failure, Json, Kind, Meta, Query, Side, Timestamp, is_terminating, marks, name_of};
-use holdfast_core::naming::installed;
+use holdfast_core::naming::{how_to_peer, installed};
 use holdfast_core::ops::checkup;
 use holdfast_core::ops::checkup::{Check, Facts, health};
 use holdfast_core::ops::rbac::{ADMIN_RULE, PolicyRule, needed, needed_in_place};
@@ -68,7 +68,7 @@ async fn of_remote_half(config: &Config, remote: &Remote) -> Vec<Check> {
     let (Remote::Cluster(remote), true) = (remote, config.is_installed()) else { return Vec::new() };
     let (namespace, label) = (installed::remote_namespace(config), installed::label(config, Side::Remote));
     rest::within(PATIENCE, deployments(remote, &namespace, &label)).await.unwrap_or_else(|failure| {
-        let remedy = "run `holdfast peer` again, so that both halves are of one version";
+        let remedy = format!("run {}, so that both halves are of one version", how_to_peer(&config.node));
         vec![Check::fail("keeper", format!("the agent cannot see the keeper: {failure}"), remedy)]
     })
 }

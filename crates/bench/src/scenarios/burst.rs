@@ -27,7 +27,8 @@ pub async fn run(setup: &Setup, figures: &mut Figures, factor: usize) -> Result<
 
     let rig = Rig::start(setup).await?;
     let load = rig.floor();
-    let floor_single = single::time(setup, &load, &load.used_namespace("vacant").await?).await?;
+    let vacant = load.used_namespace("vacant").await?;
+    let floor_single = if factor == 1 { Some(single::time(setup, &load, &vacant).await?) } else { None };
     let (floor, floor_cpu) = profiled(&rig, &load, &load.namespaces("team", namespaces).await?, pods).await?;
     drop((load, rig));
 
@@ -37,7 +38,7 @@ pub async fn run(setup: &Setup, figures: &mut Figures, factor: usize) -> Result<
     load.remove(&idle, "first-in-idle").await?;
     // By its name, this one would be listed last.
     let quiet = load.used_namespace("vacant").await?;
-    if factor == 1 {
+    if let Some(floor_single) = floor_single {
         single::run(setup, figures, (&rig, &load), &quiet, floor_single).await?;
     }
     let teams = load.namespaces("team", namespaces).await?;
@@ -48,6 +49,7 @@ pub async fn run(setup: &Setup, figures: &mut Figures, factor: usize) -> Result<
     let share = |test: fn(&AuditEntry) -> bool| per_pod(requests.iter().filter(|r| test(r)).count() as f64);
 
     figures.beside_floor("Burst", burst.seconds(), floor.seconds(), "s");
+    figures.add("Burst: half of the pods run after", burst.median(), "s");
     figures.add("Agent's CPU per pod", per_pod(millis(cpu)), "ms");
     figures.add("Agent's peak memory", usage::peak_megabytes(agent)?, "MB");
     figures.add("Of that, its mapped program", usage::program_megabytes(agent)?, "MB");
@@ -88,9 +90,9 @@ pub async fn run(setup: &Setup, figures: &mut Figures, factor: usize) -> Result<
     rig.settle().await?;
     let requests = rig.requests(mark)?;
     // The new pod's token request and its creates bear no name of its own in the log.
-    let stray = |request: &&AuditEntry| is_work(request) && request.namespace.starts_with("team");
+    let stray = |request: &&AuditEntry| is_work(request) && !request.namespace.starts_with(&quiet);
     figures.add("Restart, until a new pod runs", seconds, "s");
-    figures.count("Restart, writes for the burst's pods", requests.iter().filter(stray).count());
+    figures.count("Restart, writes for other pods", requests.iter().filter(stray).count());
     figures.add("Restart, peak memory", usage::peak_megabytes(agent)?, "MB");
     figures.count("Agent's watches in a namespace with only pods", watches(&requests, &teams[0]));
     figures.count("Agent's watches in an idle namespace", watches(&requests, &idle));

@@ -169,6 +169,8 @@ pub struct Cache<T> {
     /// For a confined cache, this says only whether its namespaces are known.
     whole: Scope,
     parts: BTreeMap<Arc<str>, Scope>,
+    /// How many of those hold up a count over the cache.
+    doubted: usize,
     /// The pool Node of each pod that is on one.
     pooled: BTreeMap<Key, Arc<str>>,
 }
@@ -192,6 +194,7 @@ impl<T> Cache<T> {
             unlisted: BTreeSet::new(),
             whole,
             parts: (reach == Reach::ByNode).then(|| (POOLS.into(), Scope::default())).into_iter().collect(),
+            doubted: usize::from(reach == Reach::ByNode),
             pooled: BTreeMap::new(),
         }
     }
@@ -247,7 +250,7 @@ impl<T: Cached> Cache<T> {
     }
 
     fn is_loaded(&self) -> bool {
-        self.whole.fresh && self.parts.values().all(|part| part.fresh || part.barred)
+        self.whole.fresh && self.doubted == 0
     }
 
     /// Ends the turn unless the cache can be trusted about this namespace.
@@ -363,10 +366,14 @@ impl<T: Cached> Cache<T> {
 
     fn rescope(&mut self, namespace: &Arc<str>, scope: Option<Scope>, changes: &mut Changes) {
         let (was_loaded, access) = (self.is_loaded(), self.access(namespace));
+        let doubts =
+            |cache: &Self| usize::from(cache.parts.get(namespace).is_some_and(|it| !it.fresh && !it.barred));
+        self.doubted -= doubts(self);
         match scope {
             Some(scope) => *self.scope(namespace) = scope,
             None => drop(self.parts.remove(namespace)),
         }
+        self.doubted += doubts(self);
         let part = if self.is_confined() { &**namespace } else { "" };
         let news = [
             (About::Loaded(part), scope.is_none_or(|scope| scope.fresh)),

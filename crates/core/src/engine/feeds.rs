@@ -83,7 +83,7 @@ impl Feed {
     }
 
     /// Nothing if it is not to be started.
-    fn rank(&self, hurried: &BTreeSet<Arc<str>>) -> Option<Rank> {
+    fn rank(&self, hurried: &BTreeMap<Arc<str>, usize>) -> Option<Rank> {
         // No pod's start depends on these, and some make the server read every pod.
         let can_wait = matches!(
             self.kind,
@@ -92,7 +92,8 @@ impl Feed {
         let rank = match self.version {
             Some(_) => Rank::Listed,
             None if can_wait => Rank::Later,
-            None if !self.on_demand || hurried.contains(&self.part) => Rank::Awaited,
+            None if !self.on_demand => Rank::Awaited(None),
+            None if hurried.contains_key(&self.part) => Rank::Awaited(hurried.get(&self.part).copied()),
             None if self.kind == Kind::Pod => Rank::Twins,
             None => Rank::Later,
         };
@@ -104,8 +105,8 @@ impl Feed {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum Rank {
     Listed,
-    /// A pod cannot start without this list.
-    Awaited,
+    /// A pod cannot start without this list. Those on demand go by the order in which their namespaces were hurried.
+    Awaited(Option<usize>),
     Twins,
     Later,
 }
@@ -119,8 +120,8 @@ pub struct Feeds {
     /// Those that may be due a start, and those whose lists may be under way. Entries are checked when they are used.
     waiting: BTreeSet<(Rank, Name)>,
     listing: BTreeSet<Name>,
-    /// The namespaces in which a pod waits to start.
-    hurried: BTreeSet<Arc<str>>,
+    /// The namespaces in which a pod waits to start, numbered as they came.
+    hurried: BTreeMap<Arc<str>, usize>,
     /// A standby lists only the pods of such a namespace, since it must list the rest anew when it takes over.
     is_standby: bool,
     /// No feed is to be started before this.
@@ -135,7 +136,7 @@ impl Feeds {
     pub fn add(&mut self, feed: Feed) {
         let name = feed.name();
         self.all.insert(name.clone(), feed);
-        self.change(&name, |_| ());
+        self.enqueue(&name);
     }
 
     pub fn get(&self, name: &Name) -> Option<&Feed> {
@@ -156,18 +157,23 @@ impl Feeds {
         self.all.values()
     }
 
-    pub fn change<T>(&mut self, name: &Name, change: impl FnOnce(&mut Feed) -> T) -> Option<T> {
-        let feed = self.all.get_mut(name)?;
-        let changed = change(feed);
-        let rank = feed.rank(&self.hurried).filter(|_| feed.running.is_none());
+    pub fn change(&mut self, name: &Name, change: impl FnOnce(&mut Feed)) {
+        if let Some(feed) = self.all.get_mut(name) {
+            change(feed);
+        }
+        self.enqueue(name);
+    }
+
+    /// Has a feed started when it is due, unless it runs or rests.
+    pub fn enqueue(&mut self, name: &Name) {
+        let rank = self.all.get(name).filter(|it| it.running.is_none()).and_then(|it| it.rank(&self.hurried));
         self.waiting.extend(rank.map(|rank| (rank, name.clone())));
         self.stir();
-        Some(changed)
     }
 
     pub fn change_all(&mut self, chosen: impl Fn(&Feed) -> bool, mut change: impl FnMut(&mut Feed)) {
         let names: Vec<Name> = self.all().filter(|feed| chosen(feed)).map(Feed::name).collect();
-        names.iter().for_each(|name| _ = self.change(name, &mut change));
+        names.iter().for_each(|name| self.change(name, &mut change));
     }
 
     /// Those that one remote namespace has of its own.
@@ -185,11 +191,12 @@ impl Feeds {
     /// Looks again at whether each of those is due, and how soon.
     pub fn reconsider(&mut self, namespace: &Arc<str>) {
         let names: Vec<Name> = self.of_place(namespace).into_iter().map(Feed::name).collect();
-        names.iter().for_each(|name| _ = self.change(name, |_| ()));
+        names.iter().for_each(|name| self.enqueue(name));
     }
 
     pub fn hurry(&mut self, namespace: &Arc<str>) {
-        if self.hurried.insert(namespace.clone()) {
+        if !self.hurried.contains_key(namespace) {
+            self.hurried.insert(namespace.clone(), self.hurried.len());
             self.reconsider(namespace);
         }
     }
@@ -201,7 +208,7 @@ impl Feeds {
     }
 
     pub fn forget_hurries(&mut self) {
-        std::mem::take(&mut self.hurried).iter().for_each(|namespace| self.reconsider(namespace));
+        std::mem::take(&mut self.hurried).keys().for_each(|namespace| self.reconsider(namespace));
     }
 
     /// The feed that has listed this kind in this namespace, for all or for this Node.
@@ -243,7 +250,7 @@ impl Feeds {
     /// Whether a list is due or under way that pods wait for. One that has failed holds up no other.
     fn is_held_up(&self) -> bool {
         let holds_up = |feed: &Feed| {
-            feed.failures == 0 && matches!(feed.rank(&self.hurried), Some(Rank::Awaited | Rank::Twins))
+            feed.failures == 0 && matches!(feed.rank(&self.hurried), Some(Rank::Awaited(_) | Rank::Twins))
         };
         let waiting = self.waiting.iter().take_while(|(rank, _)| *rank < Rank::Later);
         let listing = self.listing.iter().filter_map(|name| self.all.get(name));
@@ -320,6 +327,25 @@ mod tests {
         assert_eq!(feeds.deadline(), Some(Instant(600)));
         feeds.start_due(Instant(600), |_| Id(2));
         assert_eq!(feeds.watching(Id(2)).unwrap().kind, Kind::Neighbour);
+    }
+
+    #[test]
+    fn the_namespace_whose_pod_came_first_is_listed_first() {
+        let (mut feeds, mut started) = (Feeds::default(), Vec::new());
+        let order = ["c", "a", "b"].map(Arc::<str>::from);
+        for namespace in &order {
+            feeds.add(Feed {
+                on_demand: true,
+                is_granted: true,
+                ..Feed::new(Kind::Pod, namespace.clone(), Query::default(), Start::Once)
+            });
+        }
+        order.iter().for_each(|namespace| feeds.hurry(namespace));
+        feeds.start_due(Instant(1), |feed| {
+            started.push(feed.namespace.clone());
+            Id(started.len() as u64)
+        });
+        assert_eq!(started, order);
     }
 
     #[test]

@@ -94,15 +94,14 @@ struct Flight<S> {
     /// Whether the answer is evidence. A read loses this if its subject is forgotten meanwhile.
     evidence: bool,
     read: bool,
-    note: Option<Box<Note>>,
 }
 
 #[derive(Clone, Hash)]
 pub struct Engine<S> {
     pub wire: Wire,
     graph: Graph<S>,
-    /// The writes that have had no reply, whether or not their subjects still wait for one.
-    unanswered: BTreeSet<Id>,
+    /// The writes that have had no reply, whether or not their subjects still wait for one, and what is told if they land.
+    unanswered: BTreeMap<Id, Option<Box<Note>>>,
     /// Boxed, since a map's nodes are half empty.
     tasks: BTreeMap<S, Box<Task>>,
     flights: BTreeMap<Id, Flight<S>>,
@@ -129,7 +128,7 @@ impl<S: Subject> Default for Engine<S> {
         Self {
             wire: Wire::default(),
             graph: Graph::new(),
-            unanswered: BTreeSet::new(),
+            unanswered: BTreeMap::new(),
             tasks,
             flights,
             queue: Queue::default(),
@@ -437,12 +436,11 @@ impl<S: Subject> Engine<S> {
             request: fingerprint(&request),
             premise: request.premise(),
             sent: turn.now,
-            evidence: read,
+            evidence: turn.awaits_answer,
             read,
-            note,
         };
         let id = self.wire.send(request, lane, TIMEOUT);
-        self.unanswered.extend((!read).then_some(id));
+        self.unanswered.extend((!read).then_some((id, note)));
         self.flights.insert(id, flight);
         (task.flight, task.changed, task.memory) = (Some(id), false, turn.memory);
     }

@@ -32,7 +32,9 @@ impl Answered {
 impl<S: Subject> Engine<S> {
     /// Takes a reply, if it is to a request of the engine's.
     pub fn reply(&mut self, now: Instant, id: Id, outcome: &Outcome) -> Option<Answered> {
-        self.unanswered.remove(&id);
+        if let Some(note) = self.unanswered.remove(&id).flatten().filter(|_| outcome.is_ok()) {
+            self.wire.tell(*note);
+        }
         let flight = self.flights.remove(&id)?;
         let (side, kind, verb) = flight.purpose;
         if let Some(namespace) = flight.subject.share() {
@@ -90,7 +92,6 @@ impl<S: Subject> Engine<S> {
                 if side == Side::Remote {
                     memory.readings.clear();
                 }
-                flight.note.into_iter().for_each(|note| self.wire.tell(*note));
             }
         }
         self.wake(flight.subject, Urgency::Next);

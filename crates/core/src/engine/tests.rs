@@ -1,12 +1,12 @@
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{
-    Changes, Engine, Flow, Halt, Memory, Reading, Subject, TURNS_AT_A_STRETCH, Table, Turn, patiently,
+    Changes, Engine, Flow, Halt, Memory, Note, Reading, Subject, TURNS_AT_A_STRETCH, Table, Turn, patiently,
 };
-use crate::api::{Instant, Request, fingerprint};
+use crate::api::{Failure, Instant, Key, Kind, Meta, Output, Request, Side, fingerprint};
 
 /// Runs a decision to its end now, and again after `seconds`. Its reads get their `answer`.
 pub fn settle<T>(
@@ -122,4 +122,23 @@ fn a_long_queue_is_served_in_stretches_and_to_its_end() {
         due = engine.deadline().filter(|next| *next > now);
     }
     assert_eq!(stretches, [TURNS_AT_A_STRETCH, TURNS_AT_A_STRETCH, 7]);
+}
+
+#[test]
+fn a_write_that_lands_is_told_of_although_its_link_broke_meanwhile() {
+    for (outcome, is_told) in [(Ok(Arc::default()), true), (Err(Failure::Conflict), false)] {
+        let mut engine = holding([0]);
+        let (subject, mut turn) = engine.next(Instant(0)).unwrap();
+        let note = Note::warning(Kind::Node, &Meta::read(&Value::Null), "Landed", "");
+        let flow =
+            turn.write(Request::create(Side::Home, Kind::Node, &Key::global("a"), json!({})), Some(note));
+        engine.finish(subject, turn, flow, Vec::new());
+        let Some(Output::Send { id, .. }) = engine.wire.outputs.pop() else { panic!("nothing was sent") };
+        engine.abandon(None);
+        engine.reply(Instant(1), id, &outcome);
+        assert_eq!(
+            matches!(&engine.wire.outputs[..], [Output::Log(_, line)] if line.contains("Landed")),
+            is_told
+        );
+    }
 }

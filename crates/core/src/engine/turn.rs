@@ -145,6 +145,8 @@ pub struct Turn {
     pub(super) granted: Option<Purpose>,
     /// The part that the request which ends this turn was offered as.
     pub(super) part: Option<u64>,
+    /// Whether the answer to that request is kept for the next turn.
+    pub(super) awaits_answer: bool,
     /// Whether anything still stands for its subject, or needs it.
     pub(super) is_held: bool,
     pub(super) supplies: bool,
@@ -166,6 +168,7 @@ impl Turn {
             urgency: Urgency::Normal,
             granted: None,
             part: None,
+            awaits_answer: false,
             is_held: true,
             supplies: false,
         }
@@ -208,15 +211,30 @@ impl Turn {
 
     /// A consistent read, made after every earlier one of this turn. Nothing means absent.
     pub fn read(&mut self, request: Request) -> Flow<Option<Arc<Value>>> {
-        let asked = fingerprint(&request);
-        if let Some(reading) =
-            self.memory.readings.get(self.cursor).filter(|reading| reading.request == asked)
-        {
+        if let Some(answer) = self.reading_of(&request).map(|reading| reading.answer.clone()) {
             self.cursor += 1;
-            return Ok(reading.answer.clone());
+            return Ok(answer);
         }
         self.memory.readings.truncate(self.cursor);
-        Err(self.send(None, request, None))
+        let halt = self.send(None, request, None);
+        self.awaits_answer = matches!(halt, Halt::Send(..));
+        Err(halt)
+    }
+
+    fn reading_of(&self, request: &Request) -> Option<&Reading> {
+        self.memory.readings.get(self.cursor).filter(|reading| reading.request == fingerprint(request))
+    }
+
+    /// A create that the decision goes on from, as from a read. What follows it then waits behind no new work.
+    pub fn make(&mut self, create: Request) -> Flow {
+        self.read(create).map(drop)
+    }
+
+    /// Like [`Turn::make`], but it sends nothing, and says whether the create has been answered.
+    pub fn has_made(&mut self, create: &Request) -> bool {
+        let has_made = self.reading_of(create).is_some();
+        self.cursor += usize::from(has_made);
+        has_made
     }
 
     /// A read that always has an answer, such as a list.

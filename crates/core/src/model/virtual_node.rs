@@ -102,7 +102,7 @@ impl VirtualNode {
     }
 
     /// Whether an unfinished pod is recorded in this remote namespace.
-    pub fn has_pods_in(&self, place: &str) -> bool {
+    pub fn has_records_in(&self, place: &str) -> bool {
         self.pods.keys_in(Group::of(&Pods::RecordedIn(place))).next().is_some()
     }
 

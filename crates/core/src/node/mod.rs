@@ -17,7 +17,7 @@ use crate::api::{
 };
 use crate::engine::{Flow, Halt, LinkState, Note, Turn};
 use crate::model::{Brake, Node, World, awaits_daemon, path, undo_if_called_off};
-use crate::naming::{METRICS_PATH, is_virtual, metrics_path};
+use crate::naming::{METRICS_PATH, how_to_peer, is_virtual, metrics_path};
 
 /// The Lease is the heartbeat. An unchanged status is posted this often, as a kubelet does it.
 const STATUS_INTERVAL: Duration = Duration::from_secs(300);
@@ -79,7 +79,8 @@ pub fn decide(world: &World, offering: &Offering, turn: &mut Turn) -> Flow {
     }
     if let Some(other) = rival(world) {
         let message = format!(
-            "its pod range overlaps that of node {other}; run `holdfast peer` with another --pod-range"
+            "its pod range overlaps that of node {other}; run {} with another --pod-range",
+            how_to_peer(&world.config.node)
         );
         warn("RangeOverlaps", &message);
     }

@@ -18,7 +18,7 @@ use crate::model::{
     ARCHITECTURE, HOSTNAME, Node, OUT_OF_SERVICE, PoolNode, Shape, World, applied_to, awaits_daemon,
     is_lasting, taint_id,
 };
-use crate::naming::{METRICS_PATH, is_virtual, metrics_path, pools};
+use crate::naming::{METRICS_PATH, how_to_peer, is_virtual, metrics_path, pools};
 
 /// Each costs a watch in the agent and in every gateway, and the remote is not trusted to be modest.
 const MOST: usize = 32;
@@ -118,7 +118,7 @@ fn make(
     let mut node = with_marks(world, parent, (&pool, &shape), false, name, spec);
     node.set("status", status(world, offering, turn, &Value::Null, now));
     if let Some(trouble) = turn.trouble() {
-        let message = format!("pool {pool} has no Node: {trouble}; run `holdfast peer` again");
+        let message = format!("pool {pool} has no Node: {trouble}; run {}", how_to_peer(&world.config.node));
         turn.warn(Kind::Node, &world.about_node(), "PoolNotShown", message);
     }
     let note = Note::normal(

@@ -9,7 +9,7 @@ use super::reflection;
 use crate::api::{Kind, Request, Side};
 use crate::engine::{Flow, Halt, Turn};
 use crate::model::{OnCluster, Supply};
-use crate::naming::installed;
+use crate::naming::{how_to_peer, installed};
 use crate::proof::Proof;
 
 /// A new binding takes effect well within this time.
@@ -30,7 +30,8 @@ pub fn decide(world: &OnCluster, turn: &mut Turn, namespace: &Arc<str>) -> Flow<
     match world.node.grants.standing(namespace) {
         Some(true) => Ok(Supply::Ready),
         Some(false) if turn.held_for(&"barred", ENTRY_TIME) => Ok(Supply::Blocked(format!(
-            "home does not let the agent read this namespace's Secrets; delete RoleBinding {key}, and run `holdfast peer` again"
+            "home does not let the agent read this namespace's Secrets; delete RoleBinding {key}, and run {}",
+            how_to_peer(&world.config.node)
         ))),
         _ => Err(Halt::Wait),
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use crate::api::{Json, Key, Kind, Request, Side, fingerprint, marks};
-use crate::config::Layout;
+use crate::config::{Config, Layout};
 use crate::engine::{Flow, Halt, Turn};
 use crate::model::{OnCluster, Owner, RemoteNamespace, Supply};
 use crate::naming::installed;
@@ -28,6 +28,9 @@ pub fn decide(world: &OnCluster, turn: &mut Turn, name: &Arc<str>) -> Flow<Suppl
     let key = Key::global(name.clone());
     let place = world.remote.places.get(&key).known()?;
     if let Some(place) = place.filter(|place| !place.meta.terminating) {
+        if place.owner.as_ref().is_some_and(|it| turn.has_made(&creation(world, &it.home.namespace, &key))) {
+            furnish(world, turn, place)?;
+        }
         if world.remote.twins.is_barred(name) {
             return enter(world, turn, place);
         }
@@ -41,10 +44,7 @@ pub fn decide(world: &OnCluster, turn: &mut Turn, name: &Arc<str>) -> Flow<Suppl
         return place.map_or(Ok(()), |place| collect(world, turn, place)).map(|()| Supply::Unused);
     };
     let Some(place) = place else {
-        let mut metadata = Owner::marks(world.config, &Key::new(home.clone(), ""));
-        metadata.slot("labels").set(installed::POD_SECURITY, world.config.confined.clone());
-        let namespace = json!({"metadata": metadata});
-        return turn.write(Request::create(Side::Remote, Kind::Namespace, &key, namespace), None);
+        return turn.make(creation(world, home, &key)).and(Err(Halt::Wait));
     };
     let ours =
         place.owner.as_ref().is_some_and(|owner| owner.is(world.config) && owner.home.namespace == *home);
@@ -58,6 +58,30 @@ pub fn decide(world: &OnCluster, turn: &mut Turn, name: &Arc<str>) -> Flow<Suppl
         )));
     }
     if ours && place.abandoned { turn.write(mark(place, Value::Null), None) } else { Ok(Supply::Ready) }
+}
+
+fn creation(world: &OnCluster, home: &Arc<str>, key: &Key) -> Request {
+    let mut metadata = Owner::marks(world.config, &Key::new(home.clone(), ""));
+    metadata.slot("labels").set(installed::POD_SECURITY, world.config.confined.clone());
+    Request::create(Side::Remote, Kind::Namespace, key, json!({"metadata": metadata}))
+}
+
+fn has_relays(config: &Config) -> bool {
+    config.network.relayed.is_some() && config.confined.is_some()
+}
+
+/// Binds the roles in a namespace that has just been made, before the next one is. Until then, everyone who watches
+/// there is refused and tries again.
+fn furnish(world: &OnCluster, turn: &mut Turn, place: &RemoteNamespace) -> Flow {
+    let (config, name) = (world.config, &place.meta.key.name);
+    let own = config.confined.as_ref().map(|_| installed::entry(config, name));
+    for (key, binding) in
+        own.into_iter().chain(has_relays(config).then(|| installed::relays_entry(config, name)))
+    {
+        turn.make(Request::create(Side::Remote, Kind::RoleBinding, &key, binding))?;
+    }
+    *turn.memo() = Some(fingerprint(&place.meta.uid));
+    Ok(())
 }
 
 /// Gives a confined identity its role in a namespace of ours. The remote lets it do that nowhere else.
@@ -82,8 +106,7 @@ fn enter(world: &OnCluster, turn: &mut Turn, place: &RemoteNamespace) -> Flow<Su
 /// such role refuses, and that holds nothing else up.
 fn admit_relays(world: &OnCluster, turn: &mut Turn, place: &RemoteNamespace) -> Flow {
     let (config, admitted) = (world.config, Some(fingerprint(&place.meta.uid)));
-    let is_ours = place.is_ours(config);
-    if config.network.relayed.is_none() || config.confined.is_none() || !is_ours || *turn.memo() == admitted {
+    if !has_relays(config) || !place.is_ours(config) || *turn.memo() == admitted {
         return Ok(());
     }
     let (key, binding) = installed::relays_entry(config, &place.meta.key.name);

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use holdfast_core::api::{Failure, Json, Key, Kind, Query, marks, name_of};
 use holdfast_core::model::HomePod;
+use holdfast_core::naming::how_to_peer;
 use holdfast_core::node::lease;
 use holdfast_core::ops::checkup;
 use holdfast_core::ops::checkup::{Check, health};
@@ -63,7 +64,7 @@ async fn of_home_half(home: &Connection, name: &str) -> Result<Vec<Check>> {
                 Check::fail(
                     "agent",
                     "it is left to the shared agent, and there is none",
-                    "run `holdfast peer` again",
+                    format!("run {}", how_to_peer(name)),
                 )
             };
             checks.push(agent.into_iter().next().unwrap_or_else(missing));

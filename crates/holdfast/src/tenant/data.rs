@@ -1,10 +1,14 @@
 //! `holdfast tenant snapshot` and `restore`.
 
+use std::time::{Duration, Instant};
+
 use anyhow::{Context, Result, ensure};
 use holdfast_core::naming::tenants::{CONTROL_PLANE, ETCD_PORT};
+use holdfast_core::ops::plan::{Go, Seen};
 use holdfast_core::proof::Order;
-use holdfast_runtime::tenant::forward::{dial, dial_any};
+use holdfast_runtime::tenant::forward::{Forwarded, dial, dial_any};
 use holdfast_runtime::tenant::snapshot;
+use tokio::time::sleep;
 
 use super::store::Place;
 use super::{Hosted, Named};
@@ -40,7 +44,30 @@ pub struct Restore {
     place: Place,
 }
 
+/// How long a container that runs may take to open its port.
+const OPENING: Duration = Duration::from_secs(60);
+
 impl Hosted {
+    /// Has `talk` speak with the pod that `prepare` starts. That pod runs a moment before it listens, so a failed
+    /// call is made again, unless `prepare` then finds that the pod has failed and why.
+    pub(super) async fn call<T>(
+        &self,
+        ending: &str,
+        prepare: impl Fn(&Seen) -> Go,
+        mut talk: impl AsyncFnMut(Forwarded) -> Result<T>,
+    ) -> Result<T> {
+        self.execute(&prepare).await?;
+        let began = Instant::now();
+        loop {
+            match async { talk(dial(&self.host, &self.key(ending), ETCD_PORT).await?).await }.await {
+                Err(error) if began.elapsed() < OPENING => tracing::debug!("{:?}", format!("{error:#}")),
+                outcome => return outcome,
+            }
+            sleep(Duration::from_secs(1)).await;
+            self.execute(&prepare).await?;
+        }
+    }
+
     pub(super) async fn save(&self, place: &Place) -> Result<()> {
         let (series, (now, _)) = (self.execute(|seen| self.series(seen)).await?, self.host.clocks().await?);
         let place = if place.is_folder() { place.join(&series.name_at(now)) } else { place.clone() };
@@ -109,8 +136,8 @@ pub async fn restore(args: Restore) -> Result<()> {
     tenant.stop().await?;
     let replace = async {
         let (now, _) = host.clocks().await?;
-        tenant.execute(|seen| tenant.prepare_restore(seen, now, args.clone)).await?;
-        snapshot::upload(dial(host, &tenant.key("-restore"), ETCD_PORT).await?, file).await?;
+        let upload = async |stream| snapshot::upload(stream, &mut file).await;
+        tenant.call("-restore", |seen| tenant.prepare_restore(seen, now, args.clone), upload).await?;
         tenant.execute(|seen| tenant.finish_restore(seen)).await
     };
     let replaced = replace.await;

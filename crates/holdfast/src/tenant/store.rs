@@ -7,10 +7,10 @@ use std::str::FromStr;
 
 use anyhow::{Context, Result, bail, ensure};
 use holdfast_core::api::is_name;
-use holdfast_core::naming::tenants::ETCD_PORT;
+
 use holdfast_core::proof::Order;
 use holdfast_runtime::aws::s3::Bucket;
-use holdfast_runtime::tenant::forward::dial;
+
 use holdfast_runtime::tenant::snapshot;
 
 use super::Hosted;
@@ -132,20 +132,14 @@ impl Place {
     async fn fetch(&self, tenant: &Hosted, claim: &str) -> Result<File> {
         let clear = async || tenant.execute(|seen| tenant.carry_out(seen, &Order::Fetched)).await;
         clear().await?;
-        let fetch = async {
-            tenant.execute(|seen| tenant.prepare_fetch(seen, claim, &self.path)).await?;
-            let (stream, mut file) =
-                (dial(&tenant.host, &tenant.key("-fetch"), ETCD_PORT).await?, tempfile::tempfile()?);
-            match snapshot::take(stream, &mut file).await {
-                // The pod's own last words say more.
-                Err(error) => {
-                    tokio::time::sleep(std::time::Duration::from_secs(3)).await;
-                    tenant.execute(|seen| tenant.prepare_fetch(seen, claim, &self.path)).await.and(Err(error))
-                }
-                Ok(()) => Ok(file),
-            }
+        let take = async |stream| {
+            let mut file = tempfile::tempfile()?;
+            snapshot::take(stream, &mut file).await.map(|()| file)
         };
-        let fetched = fetch.await.context("cannot read the claim");
+        let fetched = tenant
+            .call("-fetch", |seen| tenant.prepare_fetch(seen, claim, &self.path), take)
+            .await
+            .context("cannot read the claim");
         clear().await.and(fetched)
     }
 }

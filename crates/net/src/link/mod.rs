@@ -33,12 +33,12 @@ const ROOM: [usize; 2] = [256 << 10, 256 << 10];
 pub enum LinkError {
     #[error("{0}")]
     Io(io::Error),
-    #[error("the two ends do not trust each other's keys; run `holdfast peer` again")]
+    #[error("the two ends do not trust each other's keys; run `holdfast peer NODE --remote-kubeconfig FILE`")]
     Untrusted,
     #[error("the other end is not a holdfast gateway or relay")]
     Stranger,
     #[error(
-        "the other end speaks version {0} of the link and this one {VERSION}; run `holdfast peer` again to give \
+        "the other end speaks version {0} of the link and this one {VERSION}; run `holdfast peer NODE --remote-kubeconfig FILE` to give \
          both the same release"
     )]
     Version(u16),

@@ -300,5 +300,8 @@ fn silent() -> Refusal {
 }
 
 pub fn unknown() -> Refusal {
-    Refusal::Unable("the other end does not know this kind of stream; run `holdfast peer` again".into())
+    Refusal::Unable(
+        "the other end does not know this kind of stream; run `holdfast peer NODE --remote-kubeconfig FILE`"
+            .into(),
+    )
 }

@@ -106,9 +106,9 @@ fn follow<T: Send + Sync + 'static>(
                     seen = Some(now["data"].clone());
                     read(&now).map(|value| drop(latest.send_replace(Some(Arc::new(value)))))
                 }
-                WatchEvent::Synced(_) if seen.is_none() => {
-                    Err(anyhow::anyhow!("it does not exist; run `holdfast peer` again"))
-                }
+                WatchEvent::Synced(_) if seen.is_none() => Err(anyhow::anyhow!(
+                    "it does not exist; run `holdfast peer NODE --remote-kubeconfig FILE`"
+                )),
                 WatchEvent::Broken(failure) => Err(failure.into()),
                 _ => continue,
             };

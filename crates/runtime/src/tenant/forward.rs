@@ -19,11 +19,13 @@ use super::pki::Pki;
 use crate::plans::{BRIEFLY, execute};
 use crate::{Connection, client, server};
 
-pub async fn dial(
-    cluster: &Connection,
-    pod: &Key,
-    port: u16,
-) -> Result<impl AsyncRead + AsyncWrite + Unpin + Send + use<>> {
+pub trait Duplex: AsyncRead + AsyncWrite + Unpin + Send {}
+
+impl<T: AsyncRead + AsyncWrite + Unpin + Send> Duplex for T {}
+
+pub type Forwarded = Box<dyn Duplex>;
+
+pub async fn dial(cluster: &Connection, pod: &Key, port: u16) -> Result<Forwarded> {
     let pods = kube::Api::<Pod>::namespaced(cluster.work(), &pod.namespace);
     let opened = tokio::time::timeout(Duration::from_secs(30), pods.portforward(&pod.name, &[port])).await?;
     let mut forwarder = opened.map_err(|error| match error {
@@ -35,7 +37,7 @@ pub async fn dial(
         (forwarder.take_stream(port).context("the port-forward has no stream")?, forwarder.take_error(port));
     // Dropping either would end the stream.
     tokio::spawn(async move { drop((forwarder.join().await, failure)) });
-    Ok(stream)
+    Ok(Box::new(stream))
 }
 
 /// To the first pod that can be reached of those that answer for these components. Another may be on a node that is lost.
@@ -44,7 +46,7 @@ pub async fn dial_any(
     tenant: &Tenant,
     components: &[&str],
     port: u16,
-) -> Result<impl AsyncRead + AsyncWrite + Unpin + Send + use<>> {
+) -> Result<Forwarded> {
     let pods =
         execute(std::slice::from_ref(host), BRIEFLY, |seen| tenant.answering(seen, components)).await?;
     ensure!(!pods.is_empty(), "the control plane has no pod");

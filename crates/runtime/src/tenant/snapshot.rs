@@ -76,8 +76,8 @@ pub fn has_node(file: &mut File, name: &str) -> Result<bool> {
     Ok(found)
 }
 
-pub async fn upload(mut stream: impl AsyncRead + AsyncWrite + Unpin, mut file: File) -> Result<()> {
-    timeout(SILENCE, stream.write_u64(verify(&mut file)?)).await??;
+pub async fn upload(mut stream: impl AsyncRead + AsyncWrite + Unpin, file: &mut File) -> Result<()> {
+    timeout(SILENCE, stream.write_u64(verify(file)?)).await??;
     let mut chunk = vec![0; 64 << 10];
     while let length @ 1.. = file.read(&mut chunk)? {
         timeout(SILENCE, stream.write_all(&chunk[..length])).await??;
@@ -120,7 +120,7 @@ async fn caller() -> Result<tokio::net::TcpStream> {
 /// Sends one snapshot of a claim's.
 pub async fn offer(dir: &Path, name: &str) -> Result<()> {
     let path = dir.join(name.trim_start_matches('/'));
-    let Some(file) = File::open(&path).ok().filter(|_| path.is_file()) else {
+    let Some(mut file) = File::open(&path).ok().filter(|_| path.is_file()) else {
         let folder = if path.is_dir() { &path } else { path.parent().unwrap_or(dir) };
         let names = std::fs::read_dir(folder)
             .into_iter()
@@ -129,7 +129,7 @@ pub async fn offer(dir: &Path, name: &str) -> Result<()> {
             .map(|entry| entry.file_name().to_string_lossy().into());
         anyhow::bail!("the claim has no file {name:?}; {}", choice(names.collect()));
     };
-    upload(caller().await?, file).await
+    upload(caller().await?, &mut file).await
 }
 
 /// Names the latest snapshots of a folder.

@@ -11,7 +11,7 @@ use crate::api::{Json, Key, Kind, Record, Request, Side};
 use crate::config::Relayed;
 use crate::engine::{Flow, Halt, Note};
 use crate::model::{HomePod, OnCluster, Supply, Twin};
-use crate::naming::{DNS_SERVICE, free_twin_name, misplaced};
+use crate::naming::{DNS_SERVICE, free_twin_name, how_to_peer, misplaced};
 use crate::pod::{Life, SETTLING};
 use crate::spec::{REQUIRED, aversions, beyond};
 use crate::supply::{aliases, devices, egress, namespaces, reflection, storage};
@@ -151,7 +151,7 @@ fn name_server(world: &OnCluster) -> Result<Option<IpAddr>, String> {
     address.map(Some).ok_or_else(|| {
         format!(
             "the twins' name server, Service {relay_namespace}/{DNS_SERVICE}, is not to be seen on the remote; \
-             run `holdfast peer` again, or have the remote's owner upgrade their half"
+             run {}, or have the remote's owner upgrade their half", how_to_peer(&world.config.node)
         )
     })
 }

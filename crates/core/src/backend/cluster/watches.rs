@@ -94,7 +94,7 @@ fn is_needed(cluster: &Cluster, desk: &Desk<Own>, kind: Kind, place: &Arc<str>) 
         Kind::Pod => {
             desk.remote.twins.in_namespace(place).next().is_some()
                 || cluster.placeholders.in_namespace(place).next().is_some()
-                || desk.node.has_pods_in(place)
+                || desk.node.has_records_in(place)
         }
         Kind::Secret | Kind::ConfigMap => {
             cluster.copies(kind).in_namespace(place).any(|copy| is_followed(copy))

@@ -391,7 +391,7 @@ impl Watcher {
         let watched = (feed.kind, feed.part.clone());
         if matches!(event, WatchEvent::Synced(_) | WatchEvent::Ended | WatchEvent::Broken(_)) {
             let name = feed.name();
-            self.feeds.change(&name, |_| ());
+            self.feeds.enqueue(&name);
             self.follow_demand(now, &name, event, is_barred);
         }
         Some(watched)

@@ -154,7 +154,7 @@ pub fn begun_on_remote<'a>(accounts: &'a [Value], home_id: &str) -> BTreeSet<&'a
 
 /// For a peering that was begun and has no Node.
 pub fn half_made() -> Check {
-    let remedy = "run `holdfast peer` again to finish it, or `holdfast unpeer NODE --drain --remote-kubeconfig FILE` to remove it";
+    let remedy = "run `holdfast peer NODE --remote-kubeconfig FILE` to finish it, or `holdfast unpeer NODE --drain --remote-kubeconfig FILE` to remove it";
     Check::fail("peering", "it is half made, and has no Node", remedy)
 }
 

@@ -78,7 +78,7 @@ pub fn permissions(side: Side, who: &str, facts: &Result<Facts, String>) -> Chec
         Ok(facts) if !facts.lacking.is_empty() => Check::fail(
             &name,
             format!("{who} lacks: {}", facts.lacking.join("; ")),
-            "run `holdfast peer` again, or grant these",
+            "run `holdfast peer NODE --remote-kubeconfig FILE`, or grant these",
         ),
         Ok(facts) if facts.admin => Check::warn(
             &name,

@@ -128,7 +128,7 @@ pub fn hops(told: &[Told<(Report, SelfTest)>]) -> Vec<Check> {
         Some("bytes crossed each link and came back"),
         "read that relay's log",
     );
-    let direct = "let home's pods reach that address, or run `holdfast peer` again; the API server carries the traffic meanwhile";
+    let direct = "let home's pods reach that address, or run `holdfast peer NODE --remote-kubeconfig FILE`; the API server carries the traffic meanwhile";
     hop("direct path", Grade::Warn, &|report, _| down(report, Path::Direct), None, direct);
     let (taken, sent) =
         ("a pod's connection to the range was taken", "a connection from the range reached a pod");

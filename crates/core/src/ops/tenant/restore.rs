@@ -8,7 +8,7 @@ use crate::naming::installed::COMPONENT;
 use crate::naming::tenants::{CLONING, DATA, FETCHER, LINEAGE, RECEIVED, RESTORED, RESTORER, RESTORING};
 use crate::ops::checkup::health::trouble;
 use crate::ops::plan::{Go, Seen, merge, require, wait, write};
-use crate::spec::containers;
+use crate::spec::{containers, has_run};
 
 /// What a step takes from the container of the control plane that has its program.
 const LIKE: [&str; 5] =
@@ -69,7 +69,7 @@ impl Tenant {
             format!("pod {key} is not this command's; let the other restore end, or delete that pod")
         })?;
         self.reach(seen, "-restore", "the restoring pod", |status| {
-            !status["initContainerStatuses"][0]["state"]["running"].is_null()
+            has_run(&status["initContainerStatuses"][0]["state"])
         })
     }
 

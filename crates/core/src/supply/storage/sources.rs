@@ -9,6 +9,7 @@ use super::snapshots;
 use crate::api::{Json, Key, Kind, Request, Side, clip, is_name};
 use crate::engine::{Flow, Turn};
 use crate::model::{Claim, OnCluster};
+use crate::naming::how_to_peer;
 
 /// Of a volume: the `KIND/NAME` on the remote from which its claim is filled.
 pub const ATTRIBUTE: &str = "remoteSource";
@@ -60,10 +61,10 @@ pub fn of(
     let place = match kind {
         Kind::Claim => place_of_claim(world, &key),
         _ if !world.config.snapshots => {
-            return Ok(Err(
-                "the agent takes no snapshots; install their API at home, and run `holdfast peer` again"
-                    .into(),
-            ));
+            return Ok(Err(format!(
+                "the agent takes no snapshots; install their API at home, and run {}",
+                how_to_peer(&world.config.node)
+            )));
         }
         _ => {
             turn.wake_at(turn.now + LOOK_AGAIN);

@@ -59,7 +59,10 @@ impl End {
             read_key(&files[turn % files.len()])
         };
         read().with_context(|| {
-            format!("cannot read a key in {}; run `holdfast peer` again", self.keys.display())
+            format!(
+                "cannot read a key in {}; run `holdfast peer NODE --remote-kubeconfig FILE`",
+                self.keys.display()
+            )
         })
     }
 
