@@ -35,6 +35,8 @@ jobs:
       - uses: actions/checkout@v4
       - run: |
           sudo apt-get install --yes rsync
+          # The binary carries the charts, so its `peer` then needs no --image.
+          sed -i "s|^image: .*|image: ghcr.io/${GITHUB_REPOSITORY,,}:${GITHUB_REF_NAME#v}|" charts/*/values.yaml
           cargo build --profile dist --locked --package holdfast-kubelet
           mkdir dist
           ln -s holdfast target/dist/kubectl-holdfast

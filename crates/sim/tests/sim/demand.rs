@@ -1,13 +1,16 @@
 //! A confined agent watches a kind in a namespace only while something there needs that.
 
+use std::cell::RefCell;
+
 use holdfast_core::api::{Key, Kind, Side};
 use holdfast_core::engine::SWEEP;
 use holdfast_sim::acts::{Act, Shape};
 use holdfast_sim::names::at_home;
+use holdfast_sim::server::Op;
 use holdfast_sim::{Stage, chores};
 use serde_json::json;
 
-use crate::scripted::{PLAIN, pass, run_agent};
+use crate::scripted::{PLAIN, pass, run_agent, step};
 
 const WITH_TOKEN: Shape = Shape { token: true, ..PLAIN };
 
@@ -100,4 +103,23 @@ fn a_new_pod_has_the_bridge_looked_for_first() {
     Act::CreatePod("b", WITH_TOKEN).perform(&mut stage);
     pass(&mut stage, 2000);
     assert!(stage.remote.get(Kind::Service, &bridge).is_some() && stage.remote.all(Kind::Pod).count() == 2);
+}
+
+#[test]
+fn a_new_namespace_gets_its_role_at_once_and_with_no_look_for_it() {
+    let mut stage = Stage::new(|config| config.confined = Some("baseline".into()));
+    run_agent(&mut stage, 5000);
+    Act::CreatePod("a", PLAIN).perform(&mut stage);
+    let calls = RefCell::new(Vec::new());
+    // Until it has made the binding, the agent hears nothing from the remote but its replies.
+    while stage.remote.all(Kind::RoleBinding).count() == 0 {
+        stage.streams.retain(|stream| stream.watch.side == Side::Home);
+        assert!(step(&mut stage, |call| {
+            calls
+                .borrow_mut()
+                .extend((call.side == Side::Remote).then_some((call.kind, matches!(call.op, Op::Create(_)))));
+            true
+        }));
+    }
+    assert_eq!(calls.take(), [(Kind::Namespace, true), (Kind::RoleBinding, true)]);
 }
