@@ -193,7 +193,9 @@ pub async fn drive_nodes<C: Core>(
         for event in std::iter::from_fn(|| inbox.try_recv().ok()).take(BACKLOG) {
             core.handle(now(), event);
         }
-        if std::iter::from_fn(|| chores.try_join_next()).count() > 0 {
+        while chores.try_join_next().is_some() {}
+        // Not each time that one ends, since there can be thousands.
+        if watches.len() > 2 * chores.len() {
             watches.retain(|_, task| !task.is_finished());
         }
     }

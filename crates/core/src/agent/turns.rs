@@ -124,7 +124,7 @@ impl<B: Backend> Deciding for Running<B> {
         }
         if self.engine.set_running(self.leads(home, now)) {
             self.node.bids = Bids::default();
-            if self.remote.orphans.set_silence(self.lease.silence(), &mut self.changes) {
+            if self.remote.orphans.set_silence(self.lease.silence(), &self.remote.twins, &mut self.changes) {
                 self.at_desk(home, now, |_, desk| desk.refile_all(&Arc::default()));
             }
             self.at_desk(home, now, B::doubt);

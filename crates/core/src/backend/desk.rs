@@ -8,7 +8,7 @@ use crate::api::{Instant, Key, Level};
 use crate::config::Config;
 use crate::engine;
 use crate::engine::{Changes, Engine, Filed, Update, Urgency};
-use crate::model::{Gang, Home, Remote, Twin, VirtualNode, World, is_orphan};
+use crate::model::{Gang, Home, Remote, Twin, VirtualNode, World};
 
 /// What an agent decides about. A backend has subjects of its own, which supply the pods.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -122,7 +122,7 @@ impl<S: engine::Subject> Desk<'_, S> {
         let (Remote { twins, orphans, .. }, pods) = (&mut *self.remote, &self.node.pods);
         let twin = twins.last_known(key);
         let holder = twin.and_then(|twin| pods.last_known(&twin.owner.home)).map(|pod| &**pod);
-        orphans.set_unmatched(key, twin.is_some_and(|twin| is_orphan(twin, holder.map(|pod| &pod.meta))));
+        orphans.note(key, twin.map(|twin| &**twin), holder.map(|pod| &pod.meta));
         let is_orphan = match twin {
             Some(_) if pods.loaded().and(twins.loaded_in(&key.namespace)).is_err() => return,
             Some(twin) => orphans.refile(self.config, twin, holder, self.now, self.changes),
@@ -138,13 +138,7 @@ impl<S: engine::Subject> Desk<'_, S> {
 
     /// Counts afresh after a list of one namespace, or of all. What happened unseen starts every quarantine again.
     pub fn refile_all(&mut self, namespace: &Arc<str>) {
-        let (Remote { twins, orphans, .. }, pods_known) = (&*self.remote, self.node.pods.loaded().is_ok());
-        let key = |twin: &Arc<Twin>| orphans.concern(twin, pods_known).then(|| twin.meta.key.clone());
-        let keys: Vec<Key> = match &**namespace {
-            "" => twins.values().filter_map(key).collect(),
-            _ => twins.in_namespace(namespace).filter_map(key).collect(),
-        };
-        for key in keys {
+        for key in self.remote.orphans.concerned(namespace, self.node.pods.loaded().is_ok()) {
             self.remote.orphans.unfind(&key, self.changes);
             self.refile(&key);
         }

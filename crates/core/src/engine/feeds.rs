@@ -93,6 +93,8 @@ impl Feed {
             Some(_) => Rank::Listed,
             None if can_wait => Rank::Later,
             None if !self.on_demand => Rank::Awaited(None),
+            // Until this one is answered, we do not know whether we are let in.
+            None if hurried.contains_key(&self.part) && self.kind == Kind::Pod => Rank::Awaited(None),
             None if hurried.contains_key(&self.part) => Rank::Awaited(hurried.get(&self.part).copied()),
             None if self.kind == Kind::Pod => Rank::Twins,
             None => Rank::Later,
@@ -271,6 +273,8 @@ impl Feeds {
             self.later = now + (now - since).min(LONGEST_HEAD_START);
         }
         let (mut lists, mut done) = (self.listing.len(), Vec::new());
+        let mut retries =
+            self.listing.iter().filter_map(|name| self.all.get(name)).filter(|it| it.failures > 0).count();
         for entry @ (rank, _) in &self.waiting {
             // The end of any list stirs the rest.
             if (*rank > Rank::Listed && lists >= LISTS_AT_ONCE) || (*rank == Rank::Later && is_held_up) {
@@ -288,7 +292,8 @@ impl Feeds {
                     break;
                 }
             // Lists that keep hanging must leave room for the rest.
-            } else if *rank == Rank::Listed || feed.failures == 0 || lists < LISTS_AT_ONCE / 2 {
+            } else if *rank == Rank::Listed || feed.failures == 0 || retries < LISTS_AT_ONCE / 2 {
+                retries += usize::from(*rank > Rank::Listed && feed.failures > 0);
                 lists += usize::from(*rank > Rank::Listed);
                 done.push((entry.clone(), Some(start(feed))));
             }
@@ -334,13 +339,13 @@ mod tests {
         let (mut feeds, mut started) = (Feeds::default(), Vec::new());
         let order = ["c", "a", "b"].map(Arc::<str>::from);
         for namespace in &order {
+            feeds.hurry(namespace);
             feeds.add(Feed {
                 on_demand: true,
-                is_granted: true,
-                ..Feed::new(Kind::Pod, namespace.clone(), Query::default(), Start::Once)
+                ..Feed::new(Kind::Secret, namespace.clone(), Query::default(), Start::Once)
             });
         }
-        order.iter().for_each(|namespace| feeds.hurry(namespace));
+
         feeds.start_due(Instant(1), |feed| {
             started.push(feed.namespace.clone());
             Id(started.len() as u64)
@@ -359,6 +364,19 @@ mod tests {
             Id(started.len() as u64)
         });
         assert!(started.contains(&"last".into()));
+    }
+
+    #[test]
+    fn a_list_that_has_failed_is_tried_again_while_others_are_under_way() {
+        let (mut feeds, mut started) = (Feeds::default(), 0);
+        let feed = |namespace: String| Feed::new(Kind::Pod, namespace.into(), Query::default(), Start::List);
+        (1..LISTS_AT_ONCE).for_each(|number| feeds.add(feed(number.to_string())));
+        feeds.add(Feed { failures: 1, ..feed("last".into()) });
+        feeds.start_due(Instant(1), |_| {
+            started += 1;
+            Id(started)
+        });
+        assert_eq!(started, LISTS_AT_ONCE as u64);
     }
 
     #[test]

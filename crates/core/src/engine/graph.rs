@@ -3,6 +3,7 @@
 //! A subject is *held* by each object that stands for it, and by each other subject that needs it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -23,6 +24,13 @@ impl<S> Default for Vertex<S> {
         let (holders, supplies, patience, reads, needs) = Default::default();
         Self { holders, supplies, patience, reads, needs }
     }
+}
+
+/// The readers of a topic, or else all subjects, from after the `last` one that has been woken.
+#[derive(Clone, Hash)]
+pub struct Crowd<S> {
+    pub topic: Option<Topic>,
+    pub last: Option<S>,
 }
 
 #[derive(Clone, Hash)]
@@ -53,8 +61,24 @@ impl<S: Clone + Ord> Graph<S> {
     }
 
     pub fn readers(&self, topic: Topic) -> impl Iterator<Item = &S> {
-        let from = self.readers.range((topic, None)..);
+        self.readers_after(topic, None)
+    }
+
+    fn readers_after(&self, topic: Topic, last: Option<&S>) -> impl Iterator<Item = &S> + use<'_, S> {
+        let from = self.readers.range((Excluded((topic, last.cloned().map(Arc::new))), Unbounded));
         from.map_while(move |(read, reader)| reader.as_deref().filter(|_| *read == topic))
+    }
+
+    /// The next of a crowd, as it is now.
+    pub fn next_of(&self, crowd: &Crowd<S>, most: usize) -> Vec<S> {
+        let last = crowd.last.as_ref();
+        match crowd.topic {
+            Some(topic) => self.readers_after(topic, last).take(most).cloned().collect(),
+            None => {
+                let rest = self.vertices.range::<S, _>((last.map_or(Unbounded, Excluded), Unbounded));
+                rest.take(most).map(|(subject, _)| (**subject).clone()).collect()
+            }
+        }
     }
 
     /// Also gives the copy of the subject that all who name it share.

@@ -22,7 +22,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use cache::*;
-use graph::Graph;
+use graph::{Crowd, Graph};
 pub use link::*;
 pub use queue::*;
 pub use reads::*;
@@ -112,8 +112,8 @@ pub struct Engine<S> {
     /// Those that do not queue.
     first: BTreeSet<S>,
     timers: BTreeSet<(Instant, S)>,
-    /// The rest of the crowds that have been woken, and whether each has had news.
-    crowd: VecDeque<(S, bool)>,
+    /// The rest of the crowds that have been woken.
+    crowds: VecDeque<Crowd<S>>,
     /// While paused, as on a standby, wakes are dropped.
     paused: bool,
     /// How many turns the present stretch has had.
@@ -136,7 +136,7 @@ impl<S: Subject> Default for Engine<S> {
             lull: None,
             first: BTreeSet::new(),
             timers,
-            crowd: VecDeque::new(),
+            crowds: VecDeque::new(),
             paused: true,
             turns: 0,
             resume: None,
@@ -151,7 +151,7 @@ impl<S: Subject> Engine<S> {
         if !running && !self.paused {
             self.abandon(None);
             self.graph.forget_turns();
-            (self.tasks, self.timers, self.first, self.crowd) = Default::default();
+            (self.tasks, self.timers, self.first, self.crowds) = Default::default();
             (self.queue, self.slots, self.lull) = (Queue::default(), Slots::new(), None);
         }
         self.paused = !running;
@@ -186,10 +186,16 @@ impl<S: Subject> Engine<S> {
 
     /// After what no table records, such as a link that comes or goes.
     pub fn wake_all(&mut self) {
-        let mut subjects = self.graph.subjects().cloned().take_while(|_| !self.paused);
-        let first: Vec<S> = subjects.by_ref().take(CROWD).collect();
-        self.crowd.extend(subjects.map(|subject| (subject, false)));
-        first.into_iter().for_each(|subject| self.stir(subject));
+        if !self.paused {
+            self.thin(Crowd { topic: None, last: None }, Self::stir);
+        }
+    }
+
+    /// Wakes the next of a crowd, and leaves the rest for later stretches.
+    fn thin(&mut self, crowd: Crowd<S>, wake: impl Fn(&mut Self, S)) {
+        let next = self.graph.next_of(&crowd, CROWD);
+        self.crowds.extend(next.get(CROWD - 1).map(|last| Crowd { last: Some(last.clone()), ..crowd }));
+        next.into_iter().for_each(|subject| wake(self, subject));
     }
 
     fn stir(&mut self, subject: S) {
@@ -237,9 +243,7 @@ impl<S: Subject> Engine<S> {
         changes.changed.sort_unstable();
         changes.changed.dedup();
         for topic in std::mem::take(&mut changes.changed) {
-            let mut all = readers(&self.graph, topic).into_iter();
-            all.by_ref().take(CROWD).for_each(|reader| wake(self, reader));
-            self.crowd.extend(all.map(|reader| (reader, true)));
+            self.thin(Crowd { topic: Some(topic), last: None }, &wake);
             readers(&self.graph, topic.patient()).into_iter().for_each(|reader| self.remind(now, reader));
         }
     }
@@ -284,16 +288,16 @@ impl<S: Subject> Engine<S> {
         self.graph.subjects().filter(move |subject| {
             let is_due = |timer| timer <= now + self.graph.patience(subject);
             !self.paused
-                && self.crowd.is_empty()
+                && self.crowds.is_empty()
                 && self.tasks.get(subject).is_none_or(|task| {
                     !task.is_busy() && task.memory.last_write.is_none() && !task.timer.is_some_and(is_due)
                 })
         })
     }
 
-    /// How many subjects wait for a turn, a slot or a reply.
+    /// How many subjects wait for a turn, a slot or a reply. The rest of a crowd counts as one.
     pub fn backlog(&self) -> usize {
-        self.tasks.values().filter(|task| task.is_busy()).count() + self.crowd.len()
+        self.tasks.values().filter(|task| task.is_busy()).count() + self.crowds.len()
     }
 
     /// After a break in a link: stops waiting for its replies, and tries everything again at once.
@@ -332,12 +336,12 @@ impl<S: Subject> Engine<S> {
             self.wake(subject, Urgency::Normal);
         }
         let turns = std::mem::take(&mut self.turns);
-        if turns == 0 {
-            for (subject, has_news) in self.crowd.drain(..CROWD.min(self.crowd.len())).collect::<Vec<_>>() {
-                if has_news { self.changed(now, subject) } else { self.stir(subject) }
-            }
+        match self.crowds.pop_front_if(|_| turns == 0) {
+            Some(crowd) if crowd.topic.is_some() => self.thin(crowd, |engine, it| engine.changed(now, it)),
+            Some(crowd) => self.thin(crowd, Self::stir),
+            None => {}
         }
-        self.resume = (turns == TURNS_AT_A_STRETCH || !self.crowd.is_empty()).then(|| now + BREATH);
+        self.resume = (turns == TURNS_AT_A_STRETCH || !self.crowds.is_empty()).then(|| now + BREATH);
         if turns == TURNS_AT_A_STRETCH {
             return None;
         }

@@ -39,7 +39,7 @@ impl<S: Subject> Engine<S> {
         let (side, kind, verb) = flight.purpose;
         if let Some(namespace) = flight.subject.share() {
             self.slots.free(flight.purpose, namespace, flight.sent);
-            self.slots.answered(flight.purpose, now - flight.sent, outcome);
+            self.slots.answered(flight.purpose, now, now - flight.sent, outcome);
         }
         let task = self.tasks.entry(flight.subject.clone()).or_default();
         task.flight = None;

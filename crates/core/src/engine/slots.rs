@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Purpose, Queue, Urgency};
+use super::{Purpose, Queue, TIMEOUT, Urgency};
 use crate::api::{Failure, Instant, Outcome};
 
 /// Beyond its own slots, a line may send while its side has fewer in flight than its window, which starts at `SHARED`.
@@ -24,6 +24,8 @@ struct Line<S> {
     in_flight: Vec<(Arc<str>, Instant)>,
     /// Whether its latest request failed slowly.
     failing: bool,
+    /// The longest that an answer has lately taken, and when that one came.
+    slowest: (Duration, Instant),
 }
 
 #[derive(Clone, Hash)]
@@ -67,7 +69,12 @@ impl<S> Slots<S> {
     }
 
     fn line(&mut self, purpose: Purpose) -> &mut Line<S> {
-        let new = || Line { waiting: Queue::default(), in_flight: Vec::new(), failing: false };
+        let new = || Line {
+            waiting: Queue::default(),
+            in_flight: Vec::new(),
+            failing: false,
+            slowest: Default::default(),
+        };
         self.lines.entry(purpose).or_insert_with(new)
     }
 
@@ -121,15 +128,21 @@ impl<S> Slots<S> {
         position.map(|position| in_flight.remove(position));
     }
 
-    pub fn answered(&mut self, purpose: Purpose, took: Duration, outcome: &Outcome) {
-        self.line(purpose).failing = hung(took, outcome);
+    pub fn answered(&mut self, purpose: Purpose, now: Instant, took: Duration, outcome: &Outcome) {
+        let line = self.line(purpose);
+        line.failing = hung(took, outcome);
+        if !line.failing && took >= line.usual(now) {
+            line.slowest = (took, now);
+        }
         self.windows[purpose.0 as usize].answered(took, outcome);
     }
 
-    /// Whether those that wait in this line wait for requests that hang.
+    /// Whether those that wait in this line wait for requests that hang. A server that takes them one at a time, as it
+    /// does with Services, is slow too, but keeps answering.
     pub fn is_stalled(&self, purpose: Purpose, now: Instant) -> bool {
         self.lines.get(&purpose).is_some_and(|line| {
-            line.failing || line.in_flight.iter().filter(|(_, sent)| now - *sent >= SLOW).count() >= OWN
+            let long = SLOW.max(2 * line.usual(now));
+            line.failing || line.in_flight.iter().filter(|(_, sent)| now - *sent >= long).count() >= OWN
         })
     }
 
@@ -142,6 +155,10 @@ impl<S> Slots<S> {
 }
 
 impl<S> Line<S> {
+    fn usual(&self, now: Instant) -> Duration {
+        Some(self.slowest).filter(|(_, at)| now - *at < TIMEOUT).map_or(Duration::ZERO, |(took, _)| took)
+    }
+
     fn is_idle(&self) -> bool {
         self.in_flight.is_empty()
             && !self.waiting.holds(Urgency::Normal)
@@ -199,6 +216,15 @@ mod tests {
         let later = Instant(0) + SLOW;
         assert_eq!([Instant(0), later].map(|now| slots.is_stalled(CREATE, now)), [false, true]);
         assert_eq!([Instant(0), later].map(|now| slots.busy_until(now)), [Some(later), None]);
+    }
+
+    #[test]
+    fn a_line_whose_answers_are_slow_but_come_is_not_stalled() {
+        let (mut slots, _) = hanging(100, Urgency::Normal);
+        let after = |seconds| Instant(0) + Duration::from_secs(seconds);
+        slots.answered(CREATE, after(4), Duration::from_secs(4), &Ok(Arc::default()));
+        slots.answered(CREATE, after(4), Duration::from_millis(5), &Ok(Arc::default()));
+        assert_eq!([7, 8].map(|seconds| slots.is_stalled(CREATE, after(seconds))), [false, true]);
     }
 
     #[test]

@@ -4,7 +4,8 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::{
-    Changes, Engine, Flow, Halt, Memory, Note, Reading, Subject, TURNS_AT_A_STRETCH, Table, Turn, patiently,
+    CROWD, Changes, Engine, Flow, Halt, Memory, Note, Reading, Subject, TURNS_AT_A_STRETCH, Table, Turn,
+    patiently,
 };
 use crate::api::{Failure, Instant, Key, Kind, Meta, Output, Request, Side, fingerprint};
 
@@ -140,5 +141,18 @@ fn a_write_that_lands_is_told_of_although_its_link_broke_meanwhile() {
             matches!(&engine.wire.outputs[..], [Output::Log(_, line)] if line.contains("Landed")),
             is_told
         );
+    }
+}
+
+#[test]
+fn every_one_of_a_crowd_has_a_turn() {
+    let size = 2 * CROWD + 7;
+    let (mut engine, mut table) = (holding(0..size), Table::default());
+    for _ in 0..2 {
+        let reader = |_, _: &mut Turn| table.get(&0).map_or(vec![], |()| vec![]);
+        let mut had: Vec<usize> = (0..20).flat_map(|now| turns(&mut engine, now, reader)).collect();
+        had.sort_unstable();
+        assert_eq!(had, Vec::from_iter(0..size));
+        change(&mut engine, &mut table, 0);
     }
 }

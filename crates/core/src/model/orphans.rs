@@ -35,8 +35,8 @@ pub enum Brake {
 pub struct Orphans {
     /// By the twin's key.
     pub all: Table<Key, ()>,
-    /// The twins that have no pod as last known, even while the caches are in doubt.
-    unmatched: BTreeSet<Key>,
+    /// The twins that are of the silence, or have no pod as last known, even while the caches are in doubt.
+    unusual: BTreeSet<Key>,
     /// Those that nothing explains: the twin's UID, and since when.
     found: Table<Key, (Arc<str>, Instant)>,
     /// The pods whose removal we saw, by UID: their names, and when.
@@ -60,8 +60,17 @@ impl Orphans {
     }
 
     /// Returns whether that is news, after which every twin must be filed again.
-    pub fn set_silence(&mut self, silence: Option<Range<Timestamp>>, changes: &mut Changes) -> bool {
-        self.silence.set(silence, changes)
+    pub fn set_silence(
+        &mut self,
+        silence: Option<Range<Timestamp>>,
+        twins: &Cache<Twin>,
+        changes: &mut Changes,
+    ) -> bool {
+        let is_news = self.silence.set(silence, changes);
+        let of_silence = twins.values().take_while(|_| is_news).filter(|twin| self.is_of_silence(twin));
+        let keys: Vec<Key> = of_silence.map(|twin| twin.meta.key.clone()).collect();
+        self.unusual.extend(keys);
+        is_news
     }
 
     fn is_of_silence(&self, twin: &Twin) -> bool {
@@ -172,19 +181,24 @@ impl Orphans {
         orphan
     }
 
-    pub fn set_unmatched(&mut self, key: &Key, is_unmatched: bool) {
-        if is_unmatched {
-            self.unmatched.insert(key.clone())
+    /// Takes note of the twin under this key, whether or not the caches can be trusted.
+    pub fn note(&mut self, key: &Key, twin: Option<&Twin>, holder: Option<&Meta>) {
+        if twin.is_some_and(|twin| is_orphan(twin, holder) || self.is_of_silence(twin)) {
+            self.unusual.insert(key.clone())
         } else {
-            self.unmatched.remove(key)
+            self.unusual.remove(key)
         };
     }
 
-    /// Whether filing this twin anew could change anything. Nearly all twins have their pods, and always had.
-    pub fn concern(&self, twin: &Twin, pods_known: bool) -> bool {
-        let key = &twin.meta.key;
-        let was_orphan = self.all.keys().len() > 0 && self.all.get(key).is_some();
-        was_orphan || (pods_known && (self.unmatched.contains(key) || self.is_of_silence(twin)))
+    /// The twins of one namespace, or of all, that it could change anything to file anew. Nearly all twins have their
+    /// pods, and always had.
+    pub fn concerned(&self, namespace: &Arc<str>, pods_known: bool) -> BTreeSet<Key> {
+        let is_there = |key: &&Key| namespace.is_empty() || key.namespace == *namespace;
+        let unusual = self
+            .unusual
+            .range(Key::new(namespace.clone(), "")..)
+            .take_while(|key| pods_known && is_there(key));
+        self.all.keys().filter(is_there).chain(unusual).cloned().collect()
     }
 
     /// Ends a twin's quarantine, for good or so that it starts again.
