@@ -36,3 +36,13 @@ pub fn table(page: &str) -> String {
     }
     table
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_page_has_a_figure_for_each_target() {
+        let page = std::fs::read_to_string(format!("{}/docs/performance.md", crate::REPOSITORY)).unwrap();
+        let table = super::table(&page);
+        assert!(page.contains(&table) && !table.contains("not measured"), "{table}");
+    }
+}

@@ -239,7 +239,7 @@ pub async fn run(mut args: Args) -> Result<()> {
             file.display()
         )),
         _ if needs_home && peering.waits() => {
-            output::line(&format!("Node {node} is Ready. To use it: holdfast offload namespace NAMESPACE"));
+            output::line(&format!("Node {node} is Ready. To use it: holdfast offload NAMESPACE"));
         }
         _ => output::line(&format!("Done; at home, `holdfast status {node}` shows the node.")),
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use holdfast_core::admission::steering;
-use holdfast_core::api::{Failure, Key, Kind};
+use holdfast_core::api::{Failure, Key, Kind, Outcome, Request};
 use holdfast_core::ops::tenant;
 use holdfast_core::{Agent, Config};
 use http::{Response, StatusCode};
@@ -49,7 +49,9 @@ impl Port for Webhook {
             return reply(StatusCode::BAD_REQUEST, "text/plain", "send an AdmissionReview of at most 4 MiB");
         };
         if let Some((config, host)) = &self.host {
-            return server::json(&give_address(config, host, &review).await);
+            return server::json(
+                &give_address(config, &review, |request| async move { host.ask(&request).await }).await,
+            );
         }
         let node = self.node.clone();
         match self.agent.ask(move |agent, _| Some(agent.node(&node)?.admit(&review))).await.flatten() {
@@ -69,19 +71,23 @@ async fn receive(body: Incoming, peer: &Peer) -> Option<Vec<u8>> {
     Some(received)
 }
 
-async fn give_address(config: &Config, host: &Connection, review: &Value) -> Value {
+async fn give_address<F: Future<Output = Outcome>>(
+    config: &Config,
+    review: &Value,
+    ask: impl Fn(Request) -> F,
+) -> Value {
     let Some(request) = tenant::reserve(config, review) else { return tenant::admit(review, Ok(None)) };
-    let (mut reservation, mut tries) = (host.ask(&request).await, 1);
+    let (mut reservation, mut tries) = (ask(request.clone()).await, 1);
     while let Some(pause) =
         reservation.as_ref().err().and_then(|failure| tenant::pause_before_retry(failure, tries))
     {
         tokio::time::sleep(pause).await;
-        (reservation, tries) = (host.ask(&request).await, tries + 1);
+        (reservation, tries) = (ask(request.clone()).await, tries + 1);
     }
     if let Some(release) =
         reservation.as_ref().ok().and_then(|made| tenant::free_address(config, review, made))
     {
-        let _ = host.ask(&release).await;
+        let _ = ask(release).await;
     }
     tenant::admit(review, reservation.as_deref().map(Some).map_err(ToString::to_string))
 }
@@ -139,5 +145,26 @@ impl Webhook {
             Ok(_) | Err(Failure::Conflict) => Ok(false),
             Err(failure) => Err(failure.into()),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use serde_json::json;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_service_is_admitted_although_the_hosts_quota_is_contended() {
+        let (review, conflicts) =
+            (json!({"request": {"uid": "u", "namespace": "shop", "name": "web"}}), Cell::new(2));
+        let host = async |_| match conflicts.replace(conflicts.get() - 1) {
+            1.. => Err(Failure::Conflict),
+            _ => Ok(Arc::new(json!({"spec": {"clusterIP": "10.0.0.7"}}))),
+        };
+        let answer = give_address(&Config::new("a", "h"), &review, host).await;
+        assert!(answer["response"]["allowed"] == true && answer["response"]["patch"].is_string(), "{answer}");
     }
 }

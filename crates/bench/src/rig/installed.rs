@@ -1,11 +1,12 @@
 //! A peering as `holdfast peer` installs it, with the chart's defaults.
 
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use holdfast_core::api::Json;
-use holdfast_lab::{Cluster, ClusterSpec, eventually, path_with_helm};
+use holdfast_lab::{Cluster, ClusterSpec, Lab, eventually, path_with_helm};
 
 use serde_json::{Value, json};
 
@@ -13,7 +14,7 @@ use super::{NODE, Rig};
 use crate::load::{Load, PATIENCE, pods};
 use crate::{REPOSITORY, Setup, usage};
 
-const IMAGE: &str = "lab.test/holdfast:1";
+pub const IMAGE: &str = "lab.test/holdfast:1";
 /// `peer` waits for its pods itself.
 const COMMAND_TIME: Duration = Duration::from_secs(600);
 
@@ -40,22 +41,14 @@ impl Rig {
     }
 
     pub async fn install(&self) -> Result<()> {
-        let archive = self.lab.dir().join("holdfast.tar");
-        let mut pack = Command::new(format!("{REPOSITORY}/scripts/image-archive.sh"));
-        self.finish(pack.arg(&self.binary).arg(IMAGE).arg(&archive)).await?;
+        let archive = pack_image(&self.lab, &self.binary).await?;
         let (near, far) = (&self.home.real_nodes()[0], &self.remote.real_nodes()[0]);
         tokio::try_join!(near.import_image(&archive), far.import_image(&archive))?;
         self.peer(&["--image", IMAGE]).await
     }
 
-    async fn finish(&self, command: &mut Command) -> Result<()> {
-        let process = self.lab.spawn("command", command)?;
-        ensure!(process.wait(COMMAND_TIME).await?.success(), "a command failed:\n{}", process.log_tail(30));
-        Ok(())
-    }
-
     pub async fn holdfast(&self, args: &[&str]) -> Result<()> {
-        self.finish(&mut self.command(args).await?).await
+        finish(&self.lab, &mut self.command(args).await?).await
     }
 
     pub async fn command(&self, args: &[&str]) -> Result<Command> {
@@ -105,6 +98,19 @@ impl Rig {
         let started = Some(usage::started(leader)?).filter(|started| *started > killed);
         Ok((leader, running - started.context("the standby took over before the leader was back")?))
     }
+}
+
+pub async fn finish(lab: &Lab, command: &mut Command) -> Result<()> {
+    let process = lab.spawn("command", command)?;
+    ensure!(process.wait(COMMAND_TIME).await?.success(), "a command failed:\n{}", process.log_tail(30));
+    Ok(())
+}
+
+/// An archive that holds the binary as [`IMAGE`].
+pub async fn pack_image(lab: &Lab, binary: &Path) -> Result<PathBuf> {
+    let archive = lab.dir().join("holdfast.tar");
+    let mut pack = Command::new(format!("{REPOSITORY}/scripts/image-archive.sh"));
+    finish(lab, pack.arg(binary).arg(IMAGE).arg(&archive)).await.map(|()| archive)
 }
 
 /// The pods of one of the chart's components.

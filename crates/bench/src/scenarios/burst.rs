@@ -89,8 +89,9 @@ pub async fn run(setup: &Setup, figures: &mut Figures, factor: usize) -> Result<
     let (agent, seconds) = rig.restart_leader(&load, &quiet).await?;
     rig.settle().await?;
     let requests = rig.requests(mark)?;
-    // The new pod's token request and its creates bear no name of its own in the log.
-    let stray = |request: &&AuditEntry| is_work(request) && !request.namespace.starts_with(&quiet);
+    // The new pod's creates bear no name of its own in the log. Outside namespaces, the webhook gets a new certificate.
+    let is_others = |namespace: &str| !namespace.is_empty() && !namespace.starts_with(&quiet);
+    let stray = |request: &&AuditEntry| is_work(request) && is_others(&request.namespace);
     figures.add("Restart, until a new pod runs", seconds, "s");
     figures.count("Restart, writes for other pods", requests.iter().filter(stray).count());
     figures.add("Restart, peak memory", usage::peak_megabytes(agent)?, "MB");

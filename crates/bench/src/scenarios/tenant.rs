@@ -10,9 +10,9 @@ use serde_json::json;
 
 use crate::figures::Figures;
 use crate::load::{PATIENCE, pods};
-use crate::{REPOSITORY, Setup, usage};
+use crate::rig::installed::{self, IMAGE as HOLDFAST_IMAGE, pack_image};
+use crate::{Setup, usage};
 
-const HOLDFAST_IMAGE: &str = "lab.test/holdfast:1";
 const REST: Duration = Duration::from_secs(30);
 
 pub async fn run(setup: &Setup, figures: &mut Figures) -> Result<()> {
@@ -20,19 +20,9 @@ pub async fn run(setup: &Setup, figures: &mut Figures) -> Result<()> {
     let host = lab.cluster(ClusterSpec::new("host").real_nodes(1).dns().storage()).await?;
     let (node, tools, path) = (&host.real_nodes()[0], host.tools(), path_with_helm().await?);
     let finish = async |command: &mut Command| {
-        let process =
-            lab.spawn("command", command.env("PATH", &path).env("KUBECONFIG", host.kubeconfig()))?;
-        ensure!(process.wait(PATIENCE).await?.success(), "a command failed:\n{}", process.log_tail(30));
-        Ok(())
+        installed::finish(&lab, command.env("PATH", &path).env("KUBECONFIG", host.kubeconfig())).await
     };
-    let [own, kubernetes] = ["holdfast.tar", "kubernetes.tar"].map(|file| lab.dir().join(file));
-    finish(
-        Command::new(format!("{REPOSITORY}/scripts/image-archive.sh"))
-            .arg(&setup.binary)
-            .arg(HOLDFAST_IMAGE)
-            .arg(&own),
-    )
-    .await?;
+    let (own, kubernetes) = (pack_image(&lab, &setup.binary).await?, lab.dir().join("kubernetes.tar"));
     write_kubernetes_image(&kubernetes, tools, &[]).await?;
     tokio::try_join!(node.import_image(&own), node.import_image(&kubernetes))?;
     let until_running = async |selector: &str| {

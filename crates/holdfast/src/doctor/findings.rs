@@ -82,7 +82,7 @@ async fn of_home_half(home: &Connection, name: &str) -> Result<Vec<Check>> {
 }
 
 pub async fn of_half_made(home: &Connection, name: &str) -> Result<Vec<Check>> {
-    Ok([vec![health::half_made()], of_home_half(home, name).await?].concat())
+    Ok([vec![health::half_made(name)], of_home_half(home, name).await?].concat())
 }
 
 /// What home's objects show of one Node.

@@ -143,6 +143,7 @@ fn quota(world: &OnCluster) -> Resources {
         return Resources::default();
     }
     let owned = world.remote.all_owned(world.config);
+    // The keys are in order, and there may be far more of them than of namespaces.
     let mut used: Vec<_> = world.remote.twins.keys().map(|key| &key.namespace).collect();
     used.dedup();
     let places: BTreeSet<&Arc<str>> = owned.chain(used).chain(world.config.layout.only()).collect();

@@ -9,8 +9,8 @@ use crate::api::{Json, Meta, clip, condition_of, controller, label, marks, name_
 use crate::model::HomePod;
 use crate::model::inventory::some_of;
 use crate::model::report::state_of;
-use crate::naming::installed;
 use crate::naming::installed::COMPONENT;
+use crate::naming::{how_to_peer, installed};
 
 /// These follow from what [`super::node`] and a cordon tell already.
 const OWN_TAINTS: [&str; 5] = [
@@ -120,8 +120,9 @@ pub fn deployment(deployment: &Value, pods: &[Value]) -> Check {
     };
     let why = cause(deployment, pods).map_or(String::new(), |why| format!(": {}", clip(why, 300)));
     let side = label(deployment, marks::SIDE);
-    let remedy =
-        format!("see Deployment {key} on the {side} cluster; `holdfast peer` changes its image and values");
+    let remedy = format!(
+        "see Deployment {key} on the {side} cluster; `holdfast peer` changes its --image, --registry-login and values"
+    );
     Check::fail(name, shortfall + &why, remedy)
 }
 
@@ -153,8 +154,11 @@ pub fn begun_on_remote<'a>(accounts: &'a [Value], home_id: &str) -> BTreeSet<&'a
 }
 
 /// For a peering that was begun and has no Node.
-pub fn half_made() -> Check {
-    let remedy = "run `holdfast peer NODE --remote-kubeconfig FILE` to finish it, or `holdfast unpeer NODE --drain --remote-kubeconfig FILE` to remove it";
+pub fn half_made(node: &str) -> Check {
+    let remedy = format!(
+        "run {} to finish it, or `holdfast unpeer {node} --drain --remote-kubeconfig FILE` to remove it",
+        how_to_peer(node)
+    );
     Check::fail("peering", "it is half made, and has no Node", remedy)
 }
 

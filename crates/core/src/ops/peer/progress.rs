@@ -74,7 +74,7 @@ impl Peering {
             let earlier = (!stopping.is_empty() && !carries).then(|| format!("an earlier {part} to stop"));
             let Some(awaited) = health::shortfall(deployment).or(earlier) else { continue };
             if let Some(why) = health::hopeless(deployment, &present) {
-                let remedy = "correct --image or the chart's values, and run this again";
+                let remedy = "correct --image or the chart's values, or pass --registry-login FILE for a private registry, and run this again";
                 return Err(Step::Refuse(format!(
                     "the {part} cannot start on the {side} cluster: {}; {remedy}",
                     clip(why, 500)
