@@ -4,10 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::pace::Pace;
 use crate::api::{Id, Instant, Kind, Query, Start};
 
-/// More at once would overflow the server's queues, and each refusal costs a pause and a probe.
-const LISTS_AT_ONCE: usize = 32;
+/// From this many awaited lists on, the feeds are behind, until a quarter of them are left.
+const BACKLOG: usize = 64;
+/// A list that has failed more often may never succeed, and is no part of the backlog.
+const HOPEFUL_FAILURES: u32 = 5;
 const LONGEST_HEAD_START: Duration = Duration::from_secs(2);
 
 /// A list, and the watches that follow it.
@@ -122,6 +125,8 @@ pub struct Feeds {
     /// Those that may be due a start, and those whose lists may be under way. Entries are checked when they are used.
     waiting: BTreeSet<(Rank, Name)>,
     listing: BTreeSet<Name>,
+    pub pace: Pace,
+    is_behind: bool,
     /// The namespaces in which a pod waits to start, numbered as they came.
     hurried: BTreeMap<Arc<str>, usize>,
     /// A standby lists only the pods of such a namespace, since it must list the rest anew when it takes over.
@@ -155,7 +160,7 @@ impl Feeds {
         self.all.retain(|_, feed| keep(feed));
     }
 
-    pub fn all(&self) -> impl Iterator<Item = &Feed> {
+    pub fn all(&self) -> impl ExactSizeIterator<Item = &Feed> {
         self.all.values()
     }
 
@@ -259,6 +264,18 @@ impl Feeds {
         listing.chain(waiting.filter_map(|entry| self.waiter(entry))).any(holds_up)
     }
 
+    /// Whether so many lists are awaited that no more namespaces should be taken on.
+    pub fn is_behind(&self) -> bool {
+        self.is_behind
+    }
+
+    fn review_backlog(&mut self) {
+        let early = self.waiting.iter().take_while(|(rank, _)| *rank < Rank::Twins);
+        let awaited = early.filter(|(rank, _)| *rank > Rank::Listed).filter_map(|entry| self.waiter(entry));
+        let limit = if self.is_behind { BACKLOG / 4 } else { BACKLOG };
+        self.is_behind = awaited.filter(|feed| feed.failures <= HOPEFUL_FAILURES).nth(limit).is_some();
+    }
+
     /// `start` opens a feed's next watch.
     pub fn start_due(&mut self, now: Instant, mut start: impl FnMut(&Feed) -> Id) {
         if self.next_start.take_if(|next| *next <= now).is_none() {
@@ -272,12 +289,12 @@ impl Feeds {
             // The pods that have waited go first, and the longer they did, the more there are.
             self.later = now + (now - since).min(LONGEST_HEAD_START);
         }
-        let (mut lists, mut done) = (self.listing.len(), Vec::new());
+        let (most, mut lists, mut done) = (self.pace.at_once(), self.listing.len(), Vec::new());
         let mut retries =
             self.listing.iter().filter_map(|name| self.all.get(name)).filter(|it| it.failures > 0).count();
         for entry @ (rank, _) in &self.waiting {
             // The end of any list stirs the rest.
-            if (*rank > Rank::Listed && lists >= LISTS_AT_ONCE) || (*rank == Rank::Later && is_held_up) {
+            if (*rank > Rank::Listed && lists >= most) || (*rank == Rank::Later && is_held_up) {
                 break;
             }
             let Some(feed) = self.waiter(entry) else {
@@ -292,7 +309,7 @@ impl Feeds {
                     break;
                 }
             // Lists that keep hanging must leave room for the rest.
-            } else if *rank == Rank::Listed || feed.failures == 0 || retries < LISTS_AT_ONCE / 2 {
+            } else if *rank == Rank::Listed || feed.failures == 0 || retries < most / 2 {
                 retries += usize::from(*rank > Rank::Listed && feed.failures > 0);
                 lists += usize::from(*rank > Rank::Listed);
                 done.push((entry.clone(), Some(start(feed))));
@@ -308,6 +325,7 @@ impl Feeds {
             }
             self.by_watch.insert(id, entry.1);
         }
+        self.review_backlog();
         if self.by_watch.len() > 2 * self.all.len() {
             let running = self.all.iter().filter_map(|(name, feed)| Some((feed.running?.0, name.clone())));
             self.by_watch = running.collect();
@@ -318,6 +336,7 @@ impl Feeds {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::engine::pace::LISTS_AT_ONCE;
 
     #[test]
     fn a_list_that_can_wait_gives_pods_as_long_as_theirs_took() {
@@ -377,6 +396,22 @@ mod tests {
             Id(started)
         });
         assert_eq!(started, LISTS_AT_ONCE as u64);
+    }
+
+    #[test]
+    fn feeds_are_behind_while_many_lists_wait_that_may_yet_succeed() {
+        for (failures, is_behind) in [(0, true), (HOPEFUL_FAILURES + 1, false)] {
+            let mut feeds = Feeds::default();
+            for number in 0..=LISTS_AT_ONCE + BACKLOG {
+                let feed = Feed::new(Kind::Pod, number.to_string().into(), Query::default(), Start::List);
+                feeds.add(Feed { failures, ..feed });
+            }
+            feeds.start_due(Instant(1), |_| Id(1));
+            assert_eq!(feeds.is_behind(), is_behind);
+            feeds.retain(|feed| feed.running.is_some());
+            feeds.start_due(Instant(2), |_| Id(1));
+            assert!(!feeds.is_behind());
+        }
     }
 
     #[test]

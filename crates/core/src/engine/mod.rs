@@ -5,6 +5,7 @@ mod cache;
 mod feeds;
 mod graph;
 mod link;
+mod pace;
 mod queue;
 mod reads;
 mod replies;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{CopyId, Orphans, Owner, RemoteNamespace, Twin};
 use crate::api::{Instant, Key, Kind};
 use crate::config::Config;
-use crate::engine::{Cache, Group, Reach, Table, Watcher};
+use crate::engine::{Cache, Group, Reach, Table, Var, Watcher};
 
 #[derive(Clone, Hash)]
 pub struct Remote {
@@ -16,8 +16,18 @@ pub struct Remote {
     /// By home pod, the last state of a twin that has gone.
     pub departed: Table<Key, Arc<Twin>>,
     pub orphans: Orphans,
+    pub intake: Var<Intake>,
     /// Whether twins of another home have been seen under this node's name.
     pub has_strangers: bool,
+}
+
+/// Whether more namespaces may be made. Each brings a dozen lists, for us and for everyone else who watches there.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub enum Intake {
+    #[default]
+    Open,
+    /// Until those that have been made are listed.
+    Paused,
 }
 
 #[derive(Hash)]
@@ -51,6 +61,7 @@ impl Remote {
             places: Cache::grouped(places, of_place),
             departed: Table::default(),
             orphans: Orphans::default(),
+            intake: Var::default(),
             has_strangers: false,
         }
     }

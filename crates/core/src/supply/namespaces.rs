@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::api::{Json, Key, Kind, Request, Side, fingerprint, marks};
 use crate::config::{Config, Layout};
 use crate::engine::{Flow, Halt, Turn};
-use crate::model::{OnCluster, Owner, RemoteNamespace, Supply};
+use crate::model::{Intake, OnCluster, Owner, RemoteNamespace, Supply};
 use crate::naming::installed;
 use crate::proof::Proof;
 
@@ -44,6 +44,9 @@ pub fn decide(world: &OnCluster, turn: &mut Turn, name: &Arc<str>) -> Flow<Suppl
         return place.map_or(Ok(()), |place| collect(world, turn, place)).map(|()| Supply::Unused);
     };
     let Some(place) = place else {
+        if *world.remote.intake.get() == Intake::Paused {
+            return Err(Halt::Wait);
+        }
         return turn.make(creation(world, home, &key)).and(Err(Halt::Wait));
     };
     let ours =

@@ -7,7 +7,7 @@ use crate::api::{Key, Kind, Query, Side, Start, marks};
 use crate::backend::Desk;
 use crate::config::Config;
 use crate::engine::Watcher;
-use crate::model::{Carrier, Cluster, Copy, Reflected, Reflection, ReflectionId};
+use crate::model::{Carrier, Cluster, Copy, Intake, Reflected, Reflection, ReflectionId};
 use crate::naming::{DNS_SERVICE, home_endpoints};
 use crate::spec::Source;
 use crate::supply::storage;
@@ -82,6 +82,8 @@ pub fn is_followed_reflection(kind: Kind, copy: &Reflected) -> bool {
 /// Renews the watches on demand that have ended and are still needed.
 pub fn renew(cluster: &Cluster, desk: &mut Desk<Own>) {
     desk.remote.watcher.set_standby(!desk.engine.is_running());
+    let intake = if desk.remote.watcher.is_behind() { Intake::Paused } else { Intake::Open };
+    desk.remote.intake.set(intake, desk.changes);
     for (kind, place) in desk.remote.watcher.take_ended() {
         if is_needed(cluster, desk, kind, &place) {
             desk.remote.watcher.need(desk.now, kind, &place);

@@ -13,12 +13,14 @@ use crate::engine::feeds::{Feed, Name};
 
 /// How often all that rests is listed again.
 pub const SWEEP: Duration = Duration::from_secs(600);
+/// With more namespaces than this, sweeps are rarer in proportion, so that their load does not grow.
+const NAMESPACES_IN_A_SWEEP: u32 = 200;
 /// A server remembers its changes for longer than this, so a watch can go on without a list.
 const SHORT_REST: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Default, Hash)]
 pub struct Demand {
-    next_sweep: Option<Instant>,
+    last_sweep: Option<Instant>,
     /// Those that have come to rest since the owner last looked.
     ended: Vec<(Kind, Arc<str>)>,
 }
@@ -74,6 +76,10 @@ impl Watcher {
         }
     }
 
+    pub fn is_behind(&self) -> bool {
+        self.feeds.is_behind()
+    }
+
     pub fn set_standby(&mut self, is_standby: bool) {
         self.feeds.set_standby(is_standby);
     }
@@ -84,8 +90,11 @@ impl Watcher {
     }
 
     pub(super) fn sweep_if_due(&mut self, now: Instant) {
-        if self.has_watches_on_demand() && *self.demand.next_sweep.get_or_insert(now + SWEEP) <= now {
-            self.demand.next_sweep = Some(now + SWEEP);
+        let namespaces =
+            u32::try_from(self.feeds.all().len() / self.patterns.len().max(1)).unwrap_or(u32::MAX);
+        let interval = SWEEP * namespaces.max(NAMESPACES_IN_A_SWEEP) / NAMESPACES_IN_A_SWEEP;
+        if self.has_watches_on_demand() && *self.demand.last_sweep.get_or_insert(now) + interval <= now {
+            self.demand.last_sweep = Some(now);
             self.feeds.forget_hurries();
             self.sweep();
         }

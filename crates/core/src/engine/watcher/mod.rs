@@ -357,7 +357,7 @@ impl Watcher {
     ) -> Option<(Kind, Arc<str>)> {
         let feed = self.feeds.watching(id)?;
         let (_, started) = feed.running?;
-        let mut is_barred = false;
+        let (mut is_barred, was_listing) = (false, feed.version.is_none());
         match event {
             WatchEvent::Listed(_) => {}
             WatchEvent::Synced(version) | WatchEvent::Bookmark(version) => feed.version = Some(*version),
@@ -391,6 +391,10 @@ impl Watcher {
         let watched = (feed.kind, feed.part.clone());
         if matches!(event, WatchEvent::Synced(_) | WatchEvent::Ended | WatchEvent::Broken(_)) {
             let name = feed.name();
+            let is_throttled = matches!(event, WatchEvent::Broken(Failure::Throttled(_)));
+            if was_listing && (is_throttled || matches!(event, WatchEvent::Synced(_))) {
+                self.feeds.pace.answered(started, now, is_throttled);
+            }
             self.feeds.enqueue(&name);
             self.follow_demand(now, &name, event, is_barred);
         }
