@@ -103,16 +103,24 @@ impl Load {
 
     /// Deals `count` pods out to the namespaces as fast as the server takes them, and waits until all run.
     pub async fn burst(&self, namespaces: &[String], count: usize) -> Result<Burst> {
-        let (started, mut seconds, before) = (Instant::now(), Vec::new(), self.running.borrow().len());
-        side_by_side(namespaces.iter().cycle().zip(0..count), async |(namespace, number)| {
-            self.create(namespace, &pod_name(number)).await
-        })
-        .await?;
-        // Pods start in no set order, so the patience is for the next one, whichever that is.
-        let mut running = self.running.clone();
+        self.bursts(1, namespaces, count).await
+    }
 
-        while running.borrow_and_update().len() < before + count {
-            timeout(PATIENCE, running.changed()).await.context("no more pods start")??;
+    /// Several of those in a row, each with its share of the namespaces and the pods.
+    pub async fn bursts(&self, bursts: usize, namespaces: &[String], count: usize) -> Result<Burst> {
+        let (started, mut seconds) = (Instant::now(), Vec::new());
+        for (index, namespaces) in namespaces.chunks(namespaces.len().div_ceil(bursts)).enumerate() {
+            let (numbers, before) =
+                (index * count / bursts..(index + 1) * count / bursts, self.running.borrow().len());
+            side_by_side(namespaces.iter().cycle().zip(numbers.clone()), async |(namespace, number)| {
+                self.create(namespace, &pod_name(number)).await
+            })
+            .await?;
+            // Pods start in no set order, so the patience is for the next one, whichever that is.
+            let mut running = self.running.clone();
+            while running.borrow_and_update().len() < before + numbers.len() {
+                timeout(PATIENCE, running.changed()).await.context("no more pods start")??;
+            }
         }
         for number in 0..count {
             seconds.push((self.until_running(&pod_name(number)).await? - started).as_secs_f64());

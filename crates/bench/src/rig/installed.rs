@@ -20,8 +20,10 @@ const COMMAND_TIME: Duration = Duration::from_secs(600);
 
 impl Rig {
     /// holdfast's own pods run on one real node in each cluster, and the twins on simulated workers.
-    pub async fn installed(setup: &Setup) -> Result<Self> {
+    /// `flag` is for the remote's API server.
+    pub async fn installed(setup: &Setup, flag: Option<&str>) -> Result<Self> {
         let [home, remote] = ["home", "remote"].map(|name| ClusterSpec::new(name).real_nodes(1));
+        let remote = flag.into_iter().fold(remote, ClusterSpec::apiserver_flag);
         let rig = Self::with(setup, home, remote.dns().sim_nodes(4)).await?;
         rig.open_only(true).await?;
         rig.install().await?;

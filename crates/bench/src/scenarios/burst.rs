@@ -20,7 +20,11 @@ const PURPOSES: [&str; 7] =
     ["records", "tokens", "token Secrets", "twins", "statuses", "for the namespace", "refused"];
 const REST_SECONDS: usize = 30;
 
-/// With `factor` times the usual pods and namespaces.
+/// On an etcd as old as the lab's, the API server cannot estimate the size of objects, and charges most lists the
+/// greatest number of seats. This has it count objects, as Kubernetes did until 1.33.
+const COUNTING: &str = "--feature-gates=SizeBasedListCostEstimate=false";
+
+/// With `factor` bursts in a row.
 pub async fn run(setup: &Setup, figures: &mut Figures, factor: usize) -> Result<()> {
     let (pods, namespaces) = (setup.scaled(PODS) * factor, setup.scaled(NAMESPACES) * factor);
     let per_pod = |total: f64| total / pods as f64;
@@ -29,10 +33,11 @@ pub async fn run(setup: &Setup, figures: &mut Figures, factor: usize) -> Result<
     let load = rig.floor();
     let vacant = load.used_namespace("vacant").await?;
     let floor_single = if factor == 1 { Some(single::time(setup, &load, &vacant).await?) } else { None };
-    let (floor, floor_cpu) = profiled(&rig, &load, &load.namespaces("team", namespaces).await?, pods).await?;
+    let (floor, floor_cpu) =
+        profiled(&rig, &load, &load.namespaces("team", namespaces).await?, pods, factor).await?;
     drop((load, rig));
 
-    let rig = Rig::installed(setup).await?;
+    let rig = Rig::installed(setup, (factor > 1).then_some(COUNTING)).await?;
     let (agent, load) = (rig.leader().await?, rig.offloaded());
     let idle = load.used_namespace("idle").await?;
     load.remove(&idle, "first-in-idle").await?;
@@ -43,7 +48,7 @@ pub async fn run(setup: &Setup, figures: &mut Figures, factor: usize) -> Result<
     }
     let teams = load.namespaces("team", namespaces).await?;
     let (mark, remote_mark, cpu) = (rig.mark(), rig.remote.audit().mark(), usage::cpu(agent)?);
-    let (burst, all_cpu) = profiled(&rig, &load, &teams, pods).await?;
+    let (burst, all_cpu) = profiled(&rig, &load, &teams, pods, factor).await?;
     rig.settle().await?;
     let (requests, cpu) = (rig.requests(mark)?, usage::cpu(agent)? - cpu);
     let share = |test: fn(&AuditEntry) -> bool| per_pod(requests.iter().filter(|r| test(r)).count() as f64);
@@ -126,9 +131,10 @@ async fn profiled(
     load: &Load,
     namespaces: &[String],
     pods: usize,
+    bursts: usize,
 ) -> Result<(Burst, Vec<(String, f64)>)> {
     let before = rig.cpu_of_all().await?;
-    let burst = load.burst(namespaces, pods).await?;
+    let burst = load.bursts(bursts, namespaces, pods).await?;
     let spent = rig.cpu_of_all().await?.into_iter().zip(before);
     Ok((burst, spent.map(|((name, after), (_, before))| (name, millis(after - before))).collect()))
 }

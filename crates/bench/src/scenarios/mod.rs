@@ -27,7 +27,7 @@ const NAMESPACES: usize = 200;
 pub enum Scenario {
     /// As installed: one pod, a burst of 1,500 in 200 namespaces, and a restart; needs root
     Burst,
-    /// Likewise with ten times the pods and namespaces; needs root
+    /// Likewise with ten such bursts in a row; needs root
     Growth,
     /// 1,000 pods in one namespace, 50 ms from the remote
     Far,
