@@ -35,11 +35,14 @@ impl View {
             let may_run = twin.address.is_some() || (twin.host.is_some() && !twin.host_network);
             [Group::of(&twin.pod)].into_iter().chain(may_run.then(|| Group::of(&twin.address))).collect()
         };
+        let of_service = |service: &Arc<Service>| {
+            vec![Group::of(&service.origin.service), Group::of(&(&service.origin.service, service.role))]
+        };
         Self {
             places: Cache::new(Reach::everywhere_if(post.within.is_empty())),
             twins: Cache::grouped(Reach::Confined, of_twin),
             relays: Cache::new(Reach::Confined),
-            services: Cache::grouped(Reach::Confined, |service| vec![Group::of(&service.origin.service)]),
+            services: Cache::grouped(Reach::Confined, of_service),
             slices: Cache::grouped(Reach::Confined, |slice| vec![Group::of(&slice.service)]),
             cluster_ips: Cache::new(Reach::Confined),
             post,
@@ -62,8 +65,9 @@ impl View {
         self.services.group(Group::of(service))
     }
 
+    /// Every namespace has a bridge to the same Service, so those are not looked at.
     pub fn copies(&self, service: &Key) -> impl Iterator<Item = &Arc<Service>> + use<'_> {
-        self.standing_for(service).filter(|it| it.role == Role::Copy)
+        self.services.group(Group::of(&(service, Role::Copy)))
     }
 
     pub fn slices_of(&self, service: &Key) -> impl Iterator<Item = &Arc<Slice>> + use<'_> {
@@ -92,6 +96,36 @@ impl View {
                 || self.twins_at(None).next().is_some()
                 || self.places.values().any(is_unseen)),
             _ => Err(true),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::Meta;
+    use crate::engine::{Changes, Engine};
+    use crate::naming::home_endpoints;
+
+    #[test]
+    fn a_new_bridge_is_no_news_to_the_others() {
+        let (node, home_id, namespace, pod, within, domain) = Default::default();
+        let mut view = View::new(Post { node, home_id, namespace, pod, ip: [0; 4].into(), within, domain });
+        let mut engine = Engine::default();
+        engine.hold(0_usize, true);
+        engine.set_running(true);
+        let (subject, turn) = engine.next(Instant(0)).unwrap();
+        assert_eq!(view.copies(&home_endpoints()).count(), 0);
+        engine.finish(subject, turn, Ok(()), Vec::new());
+        for role in [Role::Bridge, Role::Copy] {
+            let (address, ports, external_name, affinity, public) = Default::default();
+            let (meta, origin) =
+                (Meta::read(&serde_json::Value::Null), Origin { service: home_endpoints(), member: None });
+            let service = Service { meta, origin, role, address, ports, external_name, affinity, public };
+            let mut changes = Changes::default();
+            view.services.put(Key::global("a"), Some(service.into()), &mut changes);
+            engine.take(Instant(0), &mut changes);
+            assert_eq!(engine.next(Instant(0)).is_some(), role == Role::Copy);
         }
     }
 }
