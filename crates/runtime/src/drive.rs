@@ -152,7 +152,7 @@ pub async fn drive_nodes<C: Core>(
                     let (feed, events) = ((watch.feed(), whose), events.clone());
                     let task = chores.spawn(async move {
                         drop(gate.read().await);
-                        watch::run(&connection, watch, events).await;
+                        watch::run(&connection, &watch, &events).await;
                     });
                     watches.insert(feed, task).inspect(|earlier| earlier.abort());
                 }

@@ -51,6 +51,11 @@ impl Multiplexer {
         self.speaks_http2.get() == Some(&true) && !self.has_cut.load(Ordering::Relaxed)
     }
 
+    /// How many requests are under way.
+    pub fn streams(&self) -> usize {
+        lock(&self.lines).iter().map(|line| Arc::strong_count(line) - 1).sum()
+    }
+
     /// A load balancer can answer the pings itself, and still cut a stream that is quiet.
     pub fn note_cut(&self) {
         self.has_cut.store(true, Ordering::Relaxed);

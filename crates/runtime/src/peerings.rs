@@ -41,14 +41,11 @@ pub async fn follow(
                 take(shared::settings(maps["items"].items(), secrets["items"].items())).await;
                 let (events, mut changes) = mpsc::channel(1);
                 let watches = shared::sources().into_iter().zip([&maps, &secrets]).map(
-                    |((kind, query), list): ((Kind, _), _)| {
+                    async |((kind, query), list): ((Kind, _), _)| {
                         let start = Start::From(version_of(list));
                         let (id, side, namespace) = (Id(0), Side::Home, namespace.into());
-                        watch::run(
-                            home,
-                            Watch { id, side, kind, namespace, node: None, query, start },
-                            events.clone(),
-                        )
+                        let watch = Watch { id, side, kind, namespace, node: None, query, start };
+                        watch::run(home, &watch, &events).await;
                     },
                 );
                 tokio::select! {

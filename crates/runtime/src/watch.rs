@@ -6,6 +6,8 @@ use std::time::Duration;
 use futures::FutureExt;
 use holdfast_core::api::{Failure, Input, Kind, Start, Watch, WatchEvent, version_of};
 use http_body_util::BodyExt;
+use kube::Client;
+use kube::client::Body;
 use serde::Deserialize;
 use tokio::sync::mpsc::Sender;
 
@@ -17,52 +19,62 @@ use crate::rest;
 
 /// The server ends a watch after this long, so one that stays silent for longer is dead.
 const SPAN: Duration = Duration::from_secs(30);
-/// For one whose connection is pinged. Twins keep the short span, since lost permissions show only in a new watch.
+/// For one whose connection is pinged.
 const LONG_SPAN: Duration = Duration::from_secs(300);
+/// Lost permissions show only in a new watch, so those of pods are renewed sooner, as far as this pace allows.
+const BETWEEN_RENEWALS: Duration = Duration::from_millis(500);
 const PATIENCE: Duration = Duration::from_secs(15);
 const OPENING: Duration = Duration::from_secs(60);
 
-pub async fn run(connection: &Connection, watch: Watch, inputs: Sender<Input>) {
-    let (client, multiplexer) = connection.for_watch(&watch).await;
-    let outcome = follow(&client, multiplexer.as_deref(), &watch, &inputs).await;
-    let event = outcome.map_or_else(WatchEvent::Broken, |()| WatchEvent::Ended);
-    let _ = inputs.send(Input::Watch { id: watch.id, event }).await;
+// There can be thousands of these tasks, so what each needs only at its start is boxed, and soon freed.
+pub async fn run(connection: &Connection, watch: &Watch, inputs: &Sender<Input>) {
+    let (client, multiplexer) = Box::pin(connection.for_watch(watch)).await;
+    let outcome = follow(&client, multiplexer.as_deref(), watch, inputs).await;
+    report(watch, inputs, outcome.map_or_else(WatchEvent::Broken, |()| WatchEvent::Ended)).await;
 }
 
-pub async fn follow(
-    client: &kube::Client,
-    multiplexer: Option<&Multiplexer>,
-    watch: &Watch,
-    inputs: &Sender<Input>,
-) -> Result<(), Failure> {
-    let report = |event| inputs.send(Input::Watch { id: watch.id, event }).map(drop);
+fn report(watch: &Watch, inputs: &Sender<Input>, event: WatchEvent) -> impl Future<Output = ()> {
+    inputs.send(Input::Watch { id: watch.id, event }).map(drop)
+}
+
+/// The version to watch from.
+async fn list(client: &Client, watch: &Watch, inputs: &Sender<Input>) -> Result<u64, Failure> {
     let mut list = List::new(client, watch.kind, &watch.namespace, &watch.query);
     match watch.start {
-        Start::From(version) => list.version = version,
+        Start::From(version) => return Ok(version),
         Start::Now => list.skip().await?,
         Start::List | Start::Once => {
             while let Some(item) = list.next().await? {
-                report(WatchEvent::Listed(Arc::new(item))).await;
+                report(watch, inputs, WatchEvent::Listed(Arc::new(item))).await;
             }
         }
     }
-    let version = list.version;
-    drop(list);
-    if !matches!(watch.start, Start::From(_)) {
-        report(WatchEvent::Synced(version)).await;
-    }
-    if watch.start == Start::Once {
-        return Ok(());
-    }
+    report(watch, inputs, WatchEvent::Synced(list.version)).await;
+    Ok(list.version)
+}
 
-    let is_pinged = multiplexer.is_some_and(|multiplexer| multiplexer.bears_silence());
-    let span = if is_pinged && watch.kind != Kind::Pod { LONG_SPAN } else { SPAN };
+async fn open(client: &Client, watch: &Watch, version: u64, span: Duration) -> Result<Body, Failure> {
     let options = format!(
         "watch=true&allowWatchBookmarks=true&timeoutSeconds={}&resourceVersion={version}",
         span.as_secs()
     );
     let head = rest::select(watch.kind, &watch.namespace, &watch.query, &options, "PartialObjectMetadata");
-    let mut body = rest::within(OPENING, rest::get(client, head)).await?.into_body();
+    Ok(rest::within(OPENING, rest::get(client, head)).await?.into_body())
+}
+
+pub async fn follow(
+    client: &Client,
+    multiplexer: Option<&Multiplexer>,
+    watch: &Watch,
+    inputs: &Sender<Input>,
+) -> Result<(), Failure> {
+    let version = Box::pin(list(client, watch, inputs)).await?;
+    if watch.start == Start::Once {
+        return Ok(());
+    }
+    let pinged = multiplexer.filter(|multiplexer| multiplexer.bears_silence());
+    let span = pinged.map_or(SPAN, |multiplexer| pinged_span(watch.kind, multiplexer.streams()));
+    let mut body = Box::pin(open(client, watch, version, span)).await?;
     let mut pending = Vec::new();
     while let Some(frame) = rest::within(span + PATIENCE, body.frame().map(Ok)).await? {
         let frame = frame.map_err(|error| {
@@ -77,14 +89,20 @@ pub async fn follow(
             if !piece.ends_with(b"\n") {
                 pending.extend_from_slice(piece);
             } else if pending.is_empty() {
-                report(event(piece, watch.query.cue)?).await;
+                report(watch, inputs, event(piece, watch.query.cue)?).await;
             } else {
                 let line = [&std::mem::take(&mut pending), piece].concat();
-                report(event(&line, watch.query.cue)?).await;
+                report(watch, inputs, event(&line, watch.query.cue)?).await;
             }
         }
     }
     Ok(())
+}
+
+/// For one of so many `streams`.
+fn pinged_span(kind: Kind, streams: usize) -> Duration {
+    let paced = BETWEEN_RENEWALS.saturating_mul(streams.try_into().unwrap_or(u32::MAX));
+    if kind == Kind::Pod { paced.clamp(SPAN, LONG_SPAN) } else { LONG_SPAN }
 }
 
 fn event(line: &[u8], cue: Option<&str>) -> Result<WatchEvent, Failure> {
@@ -109,5 +127,24 @@ fn event(line: &[u8], cue: Option<&str>) -> Result<WatchEvent, Failure> {
             &object,
             "",
         )),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_watch_that_waits_holds_little_memory() {
+        fn size<A, B, C, F>(_: impl Fn(A, B, C) -> F) -> usize {
+            size_of::<F>()
+        }
+        assert!(size(run) < 1000, "{}", size(run));
+    }
+
+    #[test]
+    fn watches_of_pods_last_longer_as_they_become_many() {
+        let seconds = |kind| [0, 60, 400, usize::MAX].map(|streams| pinged_span(kind, streams).as_secs());
+        assert_eq!([Kind::Pod, Kind::Event].map(seconds), [[30, 30, 200, 300], [300; 4]]);
     }
 }

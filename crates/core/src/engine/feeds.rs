@@ -21,7 +21,7 @@ pub struct Feed {
     pub node: Option<Arc<str>>,
     /// The part of a cache that it feeds: its namespace, or the pool Node whose pods it follows.
     pub part: Arc<str>,
-    pub query: Query,
+    pub query: Arc<Query>,
     /// How it starts when it has no version to go on from.
     pub afresh: Start,
     pub running: Option<(Id, Instant)>,
@@ -52,7 +52,7 @@ impl Feed {
             part: namespace.clone(),
             namespace,
             node: None,
-            query,
+            query: query.into(),
             afresh,
             running,
             version,
@@ -92,15 +92,15 @@ impl Feed {
             self.kind,
             Kind::Neighbour | Kind::Unbound | Kind::Host | Kind::Job | Kind::SnapshotContent | Kind::Move
         );
-        let rank = match self.version {
-            Some(_) => Rank::Listed,
-            None if can_wait => Rank::Later,
-            None if !self.on_demand => Rank::Awaited(None),
+        let rank = match (self.version, hurried.get(&self.part), self.kind) {
+            (Some(_), ..) => Rank::Listed,
+            _ if can_wait => Rank::Later,
+            _ if !self.on_demand => Rank::Awaited(None),
             // Until this one is answered, we do not know whether we are let in.
-            None if hurried.contains_key(&self.part) && self.kind == Kind::Pod => Rank::Awaited(None),
-            None if hurried.contains_key(&self.part) => Rank::Awaited(hurried.get(&self.part).copied()),
-            None if self.kind == Kind::Pod => Rank::Twins,
-            None => Rank::Later,
+            (_, Some(_), Kind::Pod) => Rank::Awaited(None),
+            (_, Some(number), _) => Rank::Awaited(Some(*number)),
+            (_, None, Kind::Pod) => Rank::Twins,
+            (_, None, _) => Rank::Later,
         };
         (self.rests.is_none() && !self.suspect).then_some(rank)
     }
@@ -120,7 +120,8 @@ pub type Name = (Arc<str>, Kind, Option<Arc<str>>);
 
 #[derive(Clone, Default, Hash)]
 pub struct Feeds {
-    all: BTreeMap<Name, Feed>,
+    /// Boxed, since a map's nodes are half empty.
+    all: BTreeMap<Name, Box<Feed>>,
     by_watch: BTreeMap<Id, Name>,
     /// Those that may be due a start, and those whose lists may be under way. Entries are checked when they are used.
     waiting: BTreeSet<(Rank, Name)>,
@@ -142,17 +143,17 @@ pub struct Feeds {
 impl Feeds {
     pub fn add(&mut self, feed: Feed) {
         let name = feed.name();
-        self.all.insert(name.clone(), feed);
+        self.all.insert(name.clone(), feed.into());
         self.enqueue(&name);
     }
 
     pub fn get(&self, name: &Name) -> Option<&Feed> {
-        self.all.get(name)
+        self.all.get(name).map(Box::as_ref)
     }
 
     pub fn remove(&mut self, like: &Feed) -> Option<Feed> {
         self.stir();
-        self.all.remove(&like.name())
+        self.all.remove(&like.name()).map(|feed| *feed)
     }
 
     pub fn retain(&mut self, keep: impl Fn(&Feed) -> bool) {
@@ -161,7 +162,7 @@ impl Feeds {
     }
 
     pub fn all(&self) -> impl ExactSizeIterator<Item = &Feed> {
-        self.all.values()
+        self.all.values().map(Box::as_ref)
     }
 
     pub fn change(&mut self, name: &Name, change: impl FnOnce(&mut Feed)) {
@@ -190,7 +191,7 @@ impl Feeds {
         let (before, after) = (self.all.range(..&from).rev().take_while(is_here), self.all.range(&from..));
         before
             .chain(after.take_while(is_here))
-            .map(|(_, feed)| feed)
+            .map(|(_, feed)| &**feed)
             .filter(|feed| feed.is_of_place())
             .collect()
     }
@@ -223,7 +224,7 @@ impl Feeds {
         let names = [namespace.clone(), Arc::default()]
             .into_iter()
             .flat_map(|of| [(of.clone(), kind, node.cloned()), (of, kind, None)]);
-        let mut feeds = names.filter_map(|name| self.all.get(&name));
+        let mut feeds = names.filter_map(|name| self.get(&name));
         feeds.find(|feed| feed.version.is_some())
     }
 
@@ -232,6 +233,7 @@ impl Feeds {
         self.all
             .get_mut(self.by_watch.get(&id)?)
             .filter(|feed| feed.running.is_some_and(|(watch, _)| watch == id))
+            .map(Box::as_mut)
     }
 
     /// Has the next [`Feeds::start_due`] look for feeds to start.
@@ -247,9 +249,9 @@ impl Feeds {
     /// so that one refusal is enough to learn that we are not let in yet.
     fn waiter(&self, (rank, name): &(Rank, Name)) -> Option<&Feed> {
         let feed =
-            self.all.get(name).filter(|it| it.running.is_none() && it.rank(&self.hurried) == Some(*rank))?;
+            self.get(name).filter(|it| it.running.is_none() && it.rank(&self.hurried) == Some(*rank))?;
         let is_let_in =
-            || self.all.get(&(name.0.clone(), Kind::Pod, None)).is_some_and(|it| it.version.is_some());
+            || self.get(&(name.0.clone(), Kind::Pod, None)).is_some_and(|it| it.version.is_some());
         let is_first = !feed.is_of_place() || feed.kind == Kind::Pod || feed.version.is_some();
         (is_first || (is_let_in() && !(feed.on_demand && self.is_standby))).then_some(feed)
     }
@@ -260,7 +262,7 @@ impl Feeds {
             feed.failures == 0 && matches!(feed.rank(&self.hurried), Some(Rank::Awaited(_) | Rank::Twins))
         };
         let waiting = self.waiting.iter().take_while(|(rank, _)| *rank < Rank::Later);
-        let listing = self.listing.iter().filter_map(|name| self.all.get(name));
+        let listing = self.listing.iter().filter_map(|name| self.get(name));
         listing.chain(waiting.filter_map(|entry| self.waiter(entry))).any(holds_up)
     }
 
@@ -281,7 +283,7 @@ impl Feeds {
         if self.next_start.take_if(|next| *next <= now).is_none() {
             return;
         }
-        self.listing.retain(|name| self.all.get(name).is_some_and(Feed::is_listing));
+        self.listing.retain(|name| self.all.get(name).is_some_and(|feed| feed.is_listing()));
         let is_held_up = self.is_held_up();
         if is_held_up {
             self.held_up_since.get_or_insert(now);
@@ -291,7 +293,7 @@ impl Feeds {
         }
         let (most, mut lists, mut done) = (self.pace.at_once(), self.listing.len(), Vec::new());
         let mut retries =
-            self.listing.iter().filter_map(|name| self.all.get(name)).filter(|it| it.failures > 0).count();
+            self.listing.iter().filter_map(|name| self.get(name)).filter(|it| it.failures > 0).count();
         for entry @ (rank, _) in &self.waiting {
             // The end of any list stirs the rest.
             if (*rank > Rank::Listed && lists >= most) || (*rank == Rank::Later && is_held_up) {

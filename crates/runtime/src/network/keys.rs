@@ -94,7 +94,7 @@ fn follow<T: Send + Sync + 'static>(
     };
     tokio::spawn(async move {
         while !inputs.is_closed() {
-            crate::watch::run(&cluster, wanted.clone(), inputs.clone()).await;
+            crate::watch::run(&cluster, &wanted, &inputs).await;
             tokio::time::sleep(RETRY).await;
         }
     });

@@ -90,10 +90,11 @@ impl Watcher {
     }
 
     pub(super) fn sweep_if_due(&mut self, now: Instant) {
-        let namespaces =
-            u32::try_from(self.feeds.all().len() / self.patterns.len().max(1)).unwrap_or(u32::MAX);
-        let interval = SWEEP * namespaces.max(NAMESPACES_IN_A_SWEEP) / NAMESPACES_IN_A_SWEEP;
-        if self.has_watches_on_demand() && *self.demand.last_sweep.get_or_insert(now) + interval <= now {
+        let interval = || {
+            let namespaces = u32::try_from(self.feeds.all().len() / self.patterns.len()).unwrap_or(u32::MAX);
+            SWEEP * namespaces.max(NAMESPACES_IN_A_SWEEP) / NAMESPACES_IN_A_SWEEP
+        };
+        if self.has_watches_on_demand() && *self.demand.last_sweep.get_or_insert(now) + interval() <= now {
             self.demand.last_sweep = Some(now);
             self.feeds.forget_hurries();
             self.sweep();
