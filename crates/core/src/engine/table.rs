@@ -68,6 +68,11 @@ impl<K: Clone + Ord + Hash, V> Table<K, V> {
         self.rows.keys()
     }
 
+    pub fn keys_from(&self, first: &K) -> impl Iterator<Item = &K> + use<'_, K, V> {
+        self.name.read();
+        self.rows.range(first..).map(|(key, _)| key)
+    }
+
     pub fn keys_in(&self, group: Group) -> impl Iterator<Item = &K> {
         self.topic(&group).read();
         self.members.range((group, None)..).map_while(move |(of, key)| key.as_ref().filter(|_| *of == group))

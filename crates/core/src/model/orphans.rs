@@ -194,11 +194,9 @@ impl Orphans {
     /// pods, and always had.
     pub fn concerned(&self, namespace: &Arc<str>, pods_known: bool) -> BTreeSet<Key> {
         let is_there = |key: &&Key| namespace.is_empty() || key.namespace == *namespace;
-        let unusual = self
-            .unusual
-            .range(Key::new(namespace.clone(), "")..)
-            .take_while(|key| pods_known && is_there(key));
-        self.all.keys().filter(is_there).chain(unusual).cloned().collect()
+        let first = Key::new(namespace.clone(), "");
+        let unusual = self.unusual.range(&first..).take_while(|key| pods_known && is_there(key));
+        self.all.keys_from(&first).take_while(is_there).chain(unusual).cloned().collect()
     }
 
     /// Ends a twin's quarantine, for good or so that it starts again.

@@ -85,9 +85,8 @@ pub fn decide(view: &View, turn: &mut Turn, key: &Key) -> Flow {
 }
 
 fn is_due(view: &View, turn: &mut Turn, origin: &Origin) -> bool {
-    let has_twins = || view.twins.values().any(|twin| twin.home.namespace == origin.service.namespace);
     let awaits_copy = origin.member.is_none()
         && (view.standing_for(&origin.service).any(|it| it.role != Role::StandIn)
-            || (has_twins() && !turn.held_for(&"copying", COPYING)));
+            || (view.has_twins_from(&origin.service.namespace) && !turn.held_for(&"copying", COPYING)));
     !awaits_copy && view.services.in_namespace(&view.post.namespace).count() < MOST
 }

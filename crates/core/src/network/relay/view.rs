@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::Post;
 use super::objects::{Origin, Role, Service, Slice, Twin, Writer};
-use crate::api::{Instant, Key};
+use crate::api::{Instant, Key, Kind};
 use crate::engine::{Cache, Group, Reach};
 use crate::model::{Carrier, ClusterIp, RemoteNamespace};
 use crate::network::atlas::Atlas;
@@ -33,7 +33,10 @@ impl View {
         let of_twin = |twin: &Arc<Twin>| {
             // One that may run before it shows an address is under none.
             let may_run = twin.address.is_some() || (twin.host.is_some() && !twin.host_network);
-            [Group::of(&twin.pod)].into_iter().chain(may_run.then(|| Group::of(&twin.address))).collect()
+            [Group::of(&twin.pod), Group::of(&(Kind::Namespace, &twin.home.namespace))]
+                .into_iter()
+                .chain(may_run.then(|| Group::of(&twin.address)))
+                .collect()
         };
         let of_service = |service: &Arc<Service>| {
             vec![Group::of(&service.origin.service), Group::of(&(&service.origin.service, service.role))]
@@ -56,6 +59,11 @@ impl View {
         self.twins.group(Group::of(pod))
     }
 
+    /// Whether any pod of this namespace at home has a twin.
+    pub fn has_twins_from(&self, namespace: &Arc<str>) -> bool {
+        self.twins.keys_in(Group::of(&(Kind::Namespace, namespace))).next().is_some()
+    }
+
     fn twins_at(&self, address: Option<IpAddr>) -> impl Iterator<Item = &Arc<Twin>> {
         self.twins.group(Group::of(&address))
     }
@@ -68,6 +76,13 @@ impl View {
     /// Every namespace has a bridge to the same Service, so those are not looked at.
     pub fn copies(&self, service: &Key) -> impl Iterator<Item = &Arc<Service>> + use<'_> {
         self.services.group(Group::of(&(service, Role::Copy)))
+    }
+
+    /// A bridge to a Service at home: the one in this remote namespace, or else any.
+    pub fn bridge(&self, service: &Key, place: Option<&Arc<str>>) -> Option<&Arc<Service>> {
+        let near = place.into_iter().flat_map(|place| self.services.in_namespace(place));
+        let mut all = near.chain(self.services.group(Group::of(&(service, Role::Bridge))));
+        all.find(|it| it.role == Role::Bridge && it.origin.service == *service && !it.meta.terminating)
     }
 
     pub fn slices_of(&self, service: &Key) -> impl Iterator<Item = &Arc<Slice>> + use<'_> {

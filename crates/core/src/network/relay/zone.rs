@@ -146,9 +146,10 @@ impl Relay {
     /// One that has twins, or else is nearest. A namespace has two places only while it moves.
     fn best_copy(&self, service: &Key, caller: Option<&Arc<Twin>>) -> Option<Arc<Service>> {
         let view = &self.view;
-        let copies = view.standing_for(service).filter(|it| it.role != Role::StandIn && !it.meta.terminating);
-        let is_near =
-            |copy: &Service| caller.is_some_and(|twin| twin.meta.key.namespace == copy.meta.key.namespace);
+        let place = caller.map(|twin| &twin.meta.key.namespace);
+        let copies =
+            view.copies(service).filter(|it| !it.meta.terminating).chain(view.bridge(service, place));
+        let is_near = |copy: &Service| place == Some(&copy.meta.key.namespace);
         copies.max_by_key(|copy| (view.twins_of(copy).next().is_some(), is_near(copy))).cloned()
     }
 
