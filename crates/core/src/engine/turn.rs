@@ -211,9 +211,8 @@ impl Turn {
 
     /// A consistent read, made after every earlier one of this turn. Nothing means absent.
     pub fn read(&mut self, request: Request) -> Flow<Option<Arc<Value>>> {
-        if let Some(answer) = self.reading_of(&request).map(|reading| reading.answer.clone()) {
-            self.cursor += 1;
-            return Ok(answer);
+        if let Some(reading) = self.next_reading(|| fingerprint(&request)) {
+            return Ok(reading.answer.clone());
         }
         self.memory.readings.truncate(self.cursor);
         let halt = self.send(None, request, None);
@@ -221,8 +220,11 @@ impl Turn {
         Err(halt)
     }
 
-    fn reading_of(&self, request: &Request) -> Option<&Reading> {
-        self.memory.readings.get(self.cursor).filter(|reading| reading.request == fingerprint(request))
+    /// Takes the next reading, if it answers the request with this digest.
+    fn next_reading(&mut self, request: impl FnOnce() -> u64) -> Option<&Reading> {
+        let reading = self.memory.readings.get(self.cursor).filter(|reading| reading.request == request())?;
+        self.cursor += 1;
+        Some(reading)
     }
 
     /// A create that the decision goes on from, as from a read. What follows it then waits behind no new work.
@@ -231,10 +233,8 @@ impl Turn {
     }
 
     /// Like [`Turn::make`], but it sends nothing, and says whether the create has been answered.
-    pub fn has_made(&mut self, create: &Request) -> bool {
-        let has_made = self.reading_of(create).is_some();
-        self.cursor += usize::from(has_made);
-        has_made
+    pub fn has_made(&mut self, create: impl FnOnce() -> Request) -> bool {
+        self.next_reading(|| fingerprint(&create())).is_some()
     }
 
     /// A read that always has an answer, such as a list.
@@ -279,7 +279,7 @@ impl Turn {
         if conditional && self.memory.last_write.is_some_and(|last| last == fingerprint(&request)) {
             return Halt::Wait;
         }
-        self.part = part;
+        (self.part, self.awaits_answer) = (part, false);
         Halt::Send(Box::new(request), note.map(Box::new))
     }
 

@@ -28,7 +28,8 @@ pub fn decide(world: &OnCluster, turn: &mut Turn, name: &Arc<str>) -> Flow<Suppl
     let key = Key::global(name.clone());
     let place = world.remote.places.get(&key).known()?;
     if let Some(place) = place.filter(|place| !place.meta.terminating) {
-        if place.owner.as_ref().is_some_and(|it| turn.has_made(&creation(world, &it.home.namespace, &key))) {
+        if place.owner.as_ref().is_some_and(|it| turn.has_made(|| creation(world, &it.home.namespace, &key)))
+        {
             furnish(world, turn, place)?;
         }
         if world.remote.twins.is_barred(name) {
@@ -69,6 +70,10 @@ fn creation(world: &OnCluster, home: &Arc<str>, key: &Key) -> Request {
     Request::create(Side::Remote, Kind::Namespace, key, json!({"metadata": metadata}))
 }
 
+fn bind((key, binding): (Key, Value)) -> Request {
+    Request::create(Side::Remote, Kind::RoleBinding, &key, binding)
+}
+
 fn has_relays(config: &Config) -> bool {
     config.network.relayed.is_some() && config.confined.is_some()
 }
@@ -78,10 +83,8 @@ fn has_relays(config: &Config) -> bool {
 fn furnish(world: &OnCluster, turn: &mut Turn, place: &RemoteNamespace) -> Flow {
     let (config, name) = (world.config, &place.meta.key.name);
     let own = config.confined.as_ref().map(|_| installed::entry(config, name));
-    for (key, binding) in
-        own.into_iter().chain(has_relays(config).then(|| installed::relays_entry(config, name)))
-    {
-        turn.make(Request::create(Side::Remote, Kind::RoleBinding, &key, binding))?;
+    for entry in own.into_iter().chain(has_relays(config).then(|| installed::relays_entry(config, name))) {
+        turn.make(bind(entry))?;
     }
     *turn.memo() = Some(fingerprint(&place.meta.uid));
     Ok(())
@@ -90,11 +93,11 @@ fn furnish(world: &OnCluster, turn: &mut Turn, place: &RemoteNamespace) -> Flow 
 /// Gives a confined identity its role in a namespace of ours. The remote lets it do that nowhere else.
 fn enter(world: &OnCluster, turn: &mut Turn, place: &RemoteNamespace) -> Flow<Supply> {
     let name = &place.meta.key.name;
-    let (key, binding) = installed::entry(world.config, name);
-    if turn.read(Request::get(Side::Remote, Kind::RoleBinding, &key))?.is_none() {
+    let entry = installed::entry(world.config, name);
+    if turn.read(Request::get(Side::Remote, Kind::RoleBinding, &entry.0))?.is_none() {
         // Whoever removed this one may have removed the relays' too.
         *turn.memo() = None;
-        return turn.write(Request::create(Side::Remote, Kind::RoleBinding, &key, binding), None);
+        return turn.write(bind(entry), None);
     }
     admit_relays(world, turn, place)?;
     if !turn.held_for(&"barred", ENTRY_TIME) {
@@ -112,11 +115,11 @@ fn admit_relays(world: &OnCluster, turn: &mut Turn, place: &RemoteNamespace) -> 
     if !has_relays(config) || !place.is_ours(config) || *turn.memo() == admitted {
         return Ok(());
     }
-    let (key, binding) = installed::relays_entry(config, &place.meta.key.name);
-    let look = Request::get(Side::Remote, Kind::RoleBinding, &key);
+    let entry = installed::relays_entry(config, &place.meta.key.name);
+    let look = Request::get(Side::Remote, Kind::RoleBinding, &entry.0);
     match turn.read(look.clone()) {
         Ok(Some(_)) => *turn.memo() = admitted,
-        Ok(None) => turn.attempt(Request::create(Side::Remote, Kind::RoleBinding, &key, binding), None)?,
+        Ok(None) => turn.attempt(bind(entry), None)?,
         Err(Halt::Wait) if turn.refusal(&look).is_some() => {}
         Err(halt) => return Err(halt),
     }
