@@ -76,7 +76,8 @@ async fn main() -> Result<()> {
         let (runs, mut figures) = (args.runs.unwrap_or(scenario.runs()), Figures::default());
         for run in 1..=runs {
             eprintln!("{scenario}: run {run} of {runs}");
-            scenario.run(&setup, &mut figures).await.with_context(|| format!("in {scenario}"))?;
+            let outcome = scenario.run(&setup, &mut figures).await;
+            outcome.with_context(|| format!("in {scenario}, after these figures:\n{}", figures.table()))?;
         }
         println!("\n{scenario}, at {}% of its usual size\n\n{}", args.scale, figures.table());
         if args.write {

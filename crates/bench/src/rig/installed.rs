@@ -50,7 +50,7 @@ impl Rig {
     }
 
     pub async fn holdfast(&self, args: &[&str]) -> Result<()> {
-        finish(&self.lab, &mut self.command(args).await?).await
+        finish(&self.lab, &mut self.command(args).await?, COMMAND_TIME).await
     }
 
     pub async fn command(&self, args: &[&str]) -> Result<Command> {
@@ -102,9 +102,9 @@ impl Rig {
     }
 }
 
-pub async fn finish(lab: &Lab, command: &mut Command) -> Result<()> {
+pub async fn finish(lab: &Lab, command: &mut Command, limit: Duration) -> Result<()> {
     let process = lab.spawn("command", command)?;
-    ensure!(process.wait(COMMAND_TIME).await?.success(), "a command failed:\n{}", process.log_tail(30));
+    ensure!(process.wait(limit).await?.success(), "a command failed:\n{}", process.log_tail(30));
     Ok(())
 }
 
@@ -112,7 +112,7 @@ pub async fn finish(lab: &Lab, command: &mut Command) -> Result<()> {
 pub async fn pack_image(lab: &Lab, binary: &Path) -> Result<PathBuf> {
     let archive = lab.dir().join("holdfast.tar");
     let mut pack = Command::new(format!("{REPOSITORY}/scripts/image-archive.sh"));
-    finish(lab, pack.arg(binary).arg(IMAGE).arg(&archive)).await.map(|()| archive)
+    finish(lab, pack.arg(binary).arg(IMAGE).arg(&archive), PATIENCE).await.map(|()| archive)
 }
 
 /// The pods of one of the chart's components.

@@ -71,8 +71,8 @@ impl Scenario {
 
     pub async fn run(self, setup: &Setup, figures: &mut Figures) -> Result<()> {
         match self {
-            Self::Burst => burst::run(setup, figures, 1).await,
-            Self::Growth => burst::run(setup, figures, 10).await,
+            Self::Burst => burst::run(setup, figures).await,
+            Self::Growth => burst::grow(setup, figures).await,
             Self::Far => far::run(setup, figures).await,
             Self::Large => large::run(setup, figures).await,
             Self::Fairness => fairness::run(setup, figures).await,

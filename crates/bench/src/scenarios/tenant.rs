@@ -20,7 +20,8 @@ pub async fn run(setup: &Setup, figures: &mut Figures) -> Result<()> {
     let host = lab.cluster(ClusterSpec::new("host").real_nodes(1).dns().storage()).await?;
     let (node, tools, path) = (&host.real_nodes()[0], host.tools(), path_with_helm().await?);
     let finish = async |command: &mut Command| {
-        installed::finish(&lab, command.env("PATH", &path).env("KUBECONFIG", host.kubeconfig())).await
+        installed::finish(&lab, command.env("PATH", &path).env("KUBECONFIG", host.kubeconfig()), PATIENCE)
+            .await
     };
     let (own, kubernetes) = (pack_image(&lab, &setup.binary).await?, lab.dir().join("kubernetes.tar"));
     write_kubernetes_image(&kubernetes, tools, &[]).await?;
