@@ -321,9 +321,15 @@ async fn verify(home: &Connection, node: &str, limit: Duration) -> Result<()> {
     let started = Instant::now();
     loop {
         let checks = doctor::of_node(home, &*get(home, Kind::Node, &Key::global(node)).await?).await?;
-        let faults: Vec<_> =
-            checks.into_iter().filter(|it| it.result == Grade::Fail).map(|it| it.detail).collect();
+        let graded = |grade| checks.iter().filter(move |it| it.result == grade);
+        let faults: Vec<&str> = graded(Grade::Fail).map(|it| &*it.detail).collect();
         if faults.is_empty() {
+            progress(&format!(
+                "Checked the peering as `holdfast doctor` does: {} of {} checks are ok.",
+                graded(Grade::Ok).count(),
+                checks.len()
+            ));
+            graded(Grade::Warn).for_each(|it| progress(&format!("Warning: {}; {}.", it.detail, it.remedy)));
             return Ok(());
         }
         if started.elapsed() >= limit {

@@ -7,10 +7,8 @@ use std::str::FromStr;
 
 use anyhow::{Context, Result, bail, ensure};
 use holdfast_core::api::is_name;
-
 use holdfast_core::proof::Order;
 use holdfast_runtime::aws::s3::Bucket;
-
 use holdfast_runtime::tenant::snapshot;
 
 use super::Hosted;

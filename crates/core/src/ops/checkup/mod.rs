@@ -137,9 +137,8 @@ pub fn compare(home: &Facts, remote: &Facts, routed: bool) -> Vec<Check> {
             format!("home's pod range {home} overlaps the remote's {remote}"),
             "declare no routes, so that gateways and relays carry the traffic; or renumber one of them",
         ),
-        None if home.pod_ranges.is_empty() || remote.pod_ranges.is_empty() => {
-            Check::ok("address ranges", "not compared, since the Nodes of one cluster list no pod range")
-        }
+        // Some network plugins put none on the Nodes.
+        None if home.pod_ranges.is_empty() || remote.pod_ranges.is_empty() => return vec![versions, clocks],
         None => Check::ok("address ranges", "the pod ranges are apart"),
     };
     vec![versions, clocks, ranges]
@@ -221,5 +220,6 @@ mod tests {
             assert_eq!(checks.iter().map(|check| check.result).collect::<Vec<_>>(), expected);
             assert!(checks.iter().all(|check| check.remedy.is_empty() == (check.result == Grade::Ok)));
         }
+        assert_eq!(compare(&home, &Facts::default(), true).len(), 2, "unknown ranges get no verdict");
     }
 }
