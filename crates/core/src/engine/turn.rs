@@ -287,6 +287,11 @@ impl Turn {
         self.memory.setbacks.iter().find(|setback| setback.purpose == purpose && setback.part == part)
     }
 
+    /// Has the request that ends this turn wait behind others, as a check of what is probably in order.
+    pub fn give_way(&mut self) {
+        self.urgency = Urgency::Background;
+    }
+
     /// How soon the request that ends this turn should have a slot.
     pub(super) fn urgency_of(&self, purpose: Purpose) -> Urgency {
         match () {

@@ -115,7 +115,12 @@ fn admit_relays(world: &OnCluster, turn: &mut Turn, place: &RemoteNamespace) -> 
     if !has_relays(config) || !place.is_ours(config) || *turn.memo() == admitted {
         return Ok(());
     }
-    let entry = installed::relays_entry(config, &place.meta.key.name);
+    let name = &place.meta.key.name;
+    // After a restart every namespace is looked at, and one in which a pod waits must not come last.
+    if world.users_of_place(name).all(|pod| pod.started) {
+        turn.give_way();
+    }
+    let entry = installed::relays_entry(config, name);
     let look = Request::get(Side::Remote, Kind::RoleBinding, &entry.0);
     match turn.read(look.clone()) {
         Ok(Some(_)) => *turn.memo() = admitted,
