@@ -1,13 +1,24 @@
 //! A confined agent lets the relays into each of its namespaces.
 
-use holdfast_core::api::{Failure, Key, Kind, Side};
+use holdfast_core::api::{Failure, Instant, Key, Kind, Side};
 use holdfast_core::config::Relayed;
 use holdfast_core::naming::installed::relays_entry;
 use holdfast_sim::acts::Act;
-use holdfast_sim::{Stage, Tamper};
+use holdfast_sim::names::at_home;
+use holdfast_sim::{Stage, Tamper, chores};
 use serde_json::json;
 
-use crate::scripted::{PLAIN, pass, run_agent, twin};
+use crate::scripted::{PLAIN, pass, run_agent, step, twin};
+
+fn add_network(stage: &mut Stage) {
+    let (range, relay_namespace, gateway_namespace) =
+        ("198.18.0.0/24".parse().unwrap(), "peer".into(), "system".into());
+    stage.config.network.relayed = Some(Relayed { range, relay_namespace, gateway_namespace });
+    stage.create(Side::Remote, Kind::Namespace, &Key::global("peer"), json!({}));
+    let dns = json!({"spec": {"clusterIP": "10.96.0.53"}});
+    stage.create(Side::Remote, Kind::Service, &Key::new("peer", "dns"), dns);
+    stage.create(Side::Remote, Kind::RoleBinding, &Key::new("peer", "network"), json!({}));
+}
 
 #[test]
 fn a_namespace_from_before_the_network_is_opened_and_a_refusal_holds_no_pod_up() {
@@ -20,13 +31,7 @@ fn a_namespace_from_before_the_network_is_opened_and_a_refusal_holds_no_pod_up()
     assert!(!is_open(&stage));
 
     stage.kill(0);
-    let (range, relay_namespace, gateway_namespace) =
-        ("198.18.0.0/24".parse().unwrap(), "peer".into(), "system".into());
-    stage.config.network.relayed = Some(Relayed { range, relay_namespace, gateway_namespace });
-    stage.create(Side::Remote, Kind::Namespace, &Key::global("peer"), json!({}));
-    let dns = json!({"spec": {"clusterIP": "10.96.0.53"}});
-    stage.create(Side::Remote, Kind::Service, &Key::new("peer", "dns"), dns);
-    stage.create(Side::Remote, Kind::RoleBinding, &Key::new("peer", "network"), json!({}));
+    add_network(&mut stage);
     stage.tamper.call = |_, call| {
         let is_relays = call.kind == Kind::RoleBinding && call.key.name.ends_with("-relay");
         is_relays.then(|| Err(Failure::refused("forbidden")))
@@ -39,4 +44,32 @@ fn a_namespace_from_before_the_network_is_opened_and_a_refusal_holds_no_pod_up()
     stage.tamper = Tamper::NONE;
     pass(&mut stage, 60_000);
     assert!(is_open(&stage));
+}
+
+#[test]
+fn after_a_restart_a_new_pod_waits_for_no_look_at_another_namespace() {
+    let mut stage = Stage::new(|config| config.confined = Some("baseline".into()));
+    Act::CreatePod("a", PLAIN).perform(&mut stage);
+    let pod = json!({"spec": stage.home.get(Kind::Pod, &at_home("a")).unwrap()["spec"]});
+    for namespace in (0..60).map(|number| format!("team-{number}")).chain(["vacant".into()]) {
+        stage.create(Side::Home, Kind::Namespace, &Key::global(&*namespace), json!({}));
+        stage.create(Side::Home, Kind::Pod, &Key::new(namespace, "old"), pod.clone());
+    }
+    add_network(&mut stage);
+    run_agent(&mut stage, 10_000);
+    chores::due(&stage).iter().for_each(|chore| chores::perform(&mut stage, chore));
+    pass(&mut stage, 1000);
+    let before = stage.remote.all(Kind::Pod).count();
+
+    stage.kill(0);
+    stage.create(Side::Home, Kind::Pod, &Key::new("vacant", "new"), pod);
+    stage.boot(0, 0);
+    for _ in 0..100 {
+        stage.now = Instant(stage.now.0 + 50);
+        stage.poll(0);
+        while step(&mut stage, |call| {
+            call.kind != Kind::RoleBinding || call.key.namespace.starts_with("vacant")
+        }) {}
+    }
+    assert_eq!((before, stage.remote.all(Kind::Pod).count()), (62, 63));
 }
