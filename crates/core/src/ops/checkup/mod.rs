@@ -128,6 +128,7 @@ pub fn compare(home: &Facts, remote: &Facts, routed: bool) -> Vec<Check> {
     };
     let mut pairs =
         home.pod_ranges.iter().flat_map(|home| remote.pod_ranges.iter().map(move |remote| (home, remote)));
+    let is_unknown = home.pod_ranges.is_empty() || remote.pod_ranges.is_empty();
     let ranges = match pairs.find(|(home, remote)| home.contains(*remote) || remote.contains(*home)) {
         Some(_) if !routed => {
             Check::ok("address ranges", "the pod ranges overlap, which rules out only declared routes")
@@ -137,8 +138,14 @@ pub fn compare(home: &Facts, remote: &Facts, routed: bool) -> Vec<Check> {
             format!("home's pod range {home} overlaps the remote's {remote}"),
             "declare no routes, so that gateways and relays carry the traffic; or renumber one of them",
         ),
-        // Some network plugins put none on the Nodes.
-        None if home.pod_ranges.is_empty() || remote.pod_ranges.is_empty() => return vec![versions, clocks],
+        None if is_unknown && routed => Check::warn(
+            "address ranges",
+            "not compared, since the Nodes of one cluster list no pod range",
+            "make sure that the two clusters' pod ranges are apart, as declared routes need",
+        ),
+        None if is_unknown => {
+            Check::ok("address ranges", "the pod ranges may overlap, since no routes are declared")
+        }
         None => Check::ok("address ranges", "the pod ranges are apart"),
     };
     vec![versions, clocks, ranges]
@@ -220,6 +227,7 @@ mod tests {
             assert_eq!(checks.iter().map(|check| check.result).collect::<Vec<_>>(), expected);
             assert!(checks.iter().all(|check| check.remedy.is_empty() == (check.result == Grade::Ok)));
         }
-        assert_eq!(compare(&home, &Facts::default(), true).len(), 2, "unknown ranges get no verdict");
+        let unknown = |routed| compare(&home, &Facts::default(), routed)[2].result;
+        assert_eq!([false, true].map(unknown), [Grade::Ok, Grade::Warn]);
     }
 }
