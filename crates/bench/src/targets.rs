@@ -43,6 +43,6 @@ mod tests {
     fn the_pages_first_table_is_current() {
         let page = std::fs::read_to_string(format!("{}/docs/performance.md", crate::REPOSITORY)).unwrap();
         let table = super::table(&page);
-        assert!(page.contains(&table), "{table}");
+        assert!(page.contains(&table) && !table.contains("not measured"), "{table}");
     }
 }
