@@ -247,8 +247,12 @@ async fn leave(desk: &Desk) -> Result<()> {
     reader.paste("").await?;
     web_is_on(desk, "legacy", "home-node-1").await?;
     let left = reader.paste_ending(0).await?;
-    ensure!(!left.contains("edge") && !left.contains("shop-"), "{left}");
+    let is_ours = |line: &&str| line.contains("edge") || line.contains("shop-");
+    ensure!(left.lines().filter(is_ours).all(|line| line.contains("Terminating")), "{left}");
     assert_no_remains(&desk.pair.home).await?;
+    // The remote's namespace controller takes its own time.
+    until(&desk.pair.remote, "/api/v1/namespaces", |all| !all["items"].items().iter().any(is_terminating))
+        .await?;
     reader.close()
 }
 
