@@ -117,7 +117,9 @@ fn admit_relays(world: &OnCluster, turn: &mut Turn, place: &RemoteNamespace) -> 
     }
     let name = &place.meta.key.name;
     // After a restart every namespace is looked at, and one in which a pod waits must not come last.
-    if world.users_of_place(name).all(|pod| pod.started) {
+    let is_asked_for =
+        place.owner.as_ref().is_some_and(|owner| world.node.bids.asks_for(&owner.home.namespace));
+    if !is_asked_for && world.users_of_place(name).all(|pod| pod.started) {
         turn.give_way();
     }
     let entry = installed::relays_entry(config, name);

@@ -120,3 +120,12 @@ pub fn expect_twin(desk: &mut Desk<Own>, key: &Key) {
         desk.remote.watcher.suspect(desk.now, Kind::Service, &place);
     }
 }
+
+/// A pod that waits to be placed cannot ask for room until its namespace is listed.
+pub fn expect_placeholder(desk: &mut Desk<Own>, key: &Key) {
+    let pod = desk.home.unbound.last_known(key).filter(|_| desk.remote.watcher.has_watches_on_demand());
+    if pod.is_some_and(|pod| pod.is_ours()) {
+        let place = desk.world().place(&key.namespace);
+        desk.remote.watcher.hurry(&place);
+    }
+}
