@@ -195,7 +195,7 @@ pub async fn run(mut args: Args) -> Result<()> {
                     "the agent's identity and the keeper on the remote"
                 };
                 progress(&format!(
-                    "Installing {what}: Helm release {} in namespace {}.",
+                    "installing {what}, as Helm release {} in namespace {}",
                     release.name, release.namespace
                 ));
                 chart.install(&release, cluster(side)?).await?;
@@ -203,7 +203,7 @@ pub async fn run(mut args: Args) -> Result<()> {
             Stage::InstallShared => {
                 let release = peering.shared_release();
                 progress(&format!(
-                    "Installing the agent that all peerings share: Helm release {} in namespace {}.",
+                    "installing the agent that all peerings share, as Helm release {} in namespace {}",
                     release.name, release.namespace
                 ));
                 // Its own earlier values take the place of those of home's half, for this one run of Helm.
@@ -213,7 +213,7 @@ pub async fn run(mut args: Args) -> Result<()> {
                 chart.recall(&peering.release(Side::Home), cluster(Side::Home)?).await?;
             }
             Stage::Gather(release) => {
-                progress(&format!("Moving Helm release {} to the shared agent.", release.name));
+                progress(&format!("moving Helm release {} to the shared agent", release.name));
                 let untouched = helm::Values::default();
                 let chart = Chart::unpack("holdfast", &untouched)?;
                 chart.recall(&release, cluster(Side::Home)?).await?;

@@ -1,5 +1,7 @@
 //! `holdfast unpeer`: shows the core's plan, asks, and drives the core that carries it out.
 
+use std::collections::BTreeSet;
+use std::io::IsTerminal;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,23 +9,21 @@ use anyhow::{Context, Error, Result, anyhow, ensure};
 use holdfast_core::api::{Json, Key, Kind, Query, marks, parse_duration};
 use holdfast_core::config::Layout;
 use holdfast_core::config::flags::parse_node_name;
-use holdfast_core::model::{Mode, Token, stored_text};
+use holdfast_core::model::{HOME, Mode, Token, Volume, stored_text};
+use holdfast_core::naming::how_to_peer;
 use holdfast_core::naming::installed::{self, agent_account};
 use holdfast_core::ops::executor::Executor;
+use holdfast_core::ops::moving::{Order, Subject, touching};
 use holdfast_core::ops::peering;
 use holdfast_core::ops::unpeer::{Unpeering, is_past_remote, may_have_copies};
 use holdfast_core::{Agent, Config};
+use holdfast_runtime::plans::{BRIEFLY, execute};
 use holdfast_runtime::{Connection, Credentials, drive, questions};
 use tempfile::NamedTempFile;
 
 use crate::clusters::{Clusters, ask, get, identify, list};
 use crate::doctor::findings::peerings;
 use crate::{moving, output};
-use holdfast_core::model::{HOME, Volume};
-use holdfast_core::ops::moving::{Order, Subject, touching};
-use holdfast_runtime::plans::{BRIEFLY, execute};
-use std::collections::BTreeSet;
-use std::io::IsTerminal;
 
 #[derive(clap::Args)]
 #[group(required = true, multiple = false)]
@@ -149,9 +149,7 @@ pub async fn run(args: Args) -> Result<()> {
             marks::UNPEERING
         )
     } else if keep {
-        format!(
-            "Node {node} is disconnected; `holdfast peer {node} --remote-kubeconfig FILE` picks its pods up again."
-        )
+        format!("Node {node} is disconnected; {} picks its pods up again.", how_to_peer(node))
     } else {
         format!("Node {node} is unpeered.")
     });

@@ -82,8 +82,8 @@ pub(crate) async fn of_agent(config: &Config, home: &Connection, remote: &Remote
         async { if let Remote::Cluster(remote) = remote { Some(gather(remote).await) } else { None } };
     let (at_home, there, undefined, remote_half) =
         tokio::join!(gather(home), there, undefined(home, config), of_remote_half(config, remote));
-    let mut checks = vec![checkup::permissions(Side::Home, "the agent", &at_home)];
-    checks.extend(there.iter().map(|there| checkup::permissions(Side::Remote, "the agent", there)));
+    let mut checks = vec![checkup::permissions(Side::Home, &config.node, &at_home)];
+    checks.extend(there.iter().map(|there| checkup::permissions(Side::Remote, &config.node, there)));
     checks.extend(remote_half.into_iter().filter(|_| matches!(there, Some(Ok(_)))));
     if let (Ok(at_home), Some(Ok(there))) = (at_home, there) {
         checks.extend(checkup::compare(&at_home, &there, config.network.routes.exist()));

@@ -58,5 +58,5 @@ pub async fn summary(home: &Connection, node: &Value) -> Option<Summary> {
 pub async fn hops(home: &Connection, node: &Value) -> Vec<Check> {
     let both =
         async |pod: &Value| tokio::try_join!(get(home, pod, "/network"), get(home, pod, "/network/test"));
-    network::hops(&ask(&gateways(home, node).await, both).await)
+    network::hops(name_of(node), &ask(&gateways(home, node).await, both).await)
 }

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::api::{Failure, Json, Side, Timestamp, condition_of, holds, marks, name_of};
+use crate::naming::how_to_peer;
 use crate::network::IpNet;
 
 const OLDEST_MINOR: u32 = 31;
@@ -69,7 +70,8 @@ pub fn pod_ranges(nodes: &Value) -> Vec<IpNet> {
     ranges.filter_map(|range| range.text().parse().ok()).collect()
 }
 
-pub fn permissions(side: Side, who: &str, facts: &Result<Facts, String>) -> Check {
+/// The rights of the agent of this Node.
+pub fn permissions(side: Side, node: &str, facts: &Result<Facts, String>) -> Check {
     let name = format!("{side} rights");
     match facts {
         Err(why) => {
@@ -77,15 +79,13 @@ pub fn permissions(side: Side, who: &str, facts: &Result<Facts, String>) -> Chec
         }
         Ok(facts) if !facts.lacking.is_empty() => Check::fail(
             &name,
-            format!("{who} lacks: {}", facts.lacking.join("; ")),
-            "run `holdfast peer NODE --remote-kubeconfig FILE`, or grant these",
+            format!("the agent lacks: {}", facts.lacking.join("; ")),
+            format!("run {}, or grant these", how_to_peer(node)),
         ),
-        Ok(facts) if facts.admin => Check::warn(
-            &name,
-            format!("{who} is an admin"),
-            "`holdfast peer` gives an agent only what it needs",
-        ),
-        Ok(_) => Check::ok(&name, format!("{who} has all that is needed")),
+        Ok(facts) if facts.admin => {
+            Check::warn(&name, "the agent is an admin", "`holdfast peer` gives an agent only what it needs")
+        }
+        Ok(_) => Check::ok(&name, "the agent has all that is needed"),
     }
 }
 

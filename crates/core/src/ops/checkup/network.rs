@@ -6,6 +6,7 @@ use serde_json::Value;
 use super::{Check, Grade};
 use crate::api::{clip, condition_of, marks};
 use crate::model::inventory::some_of;
+use crate::naming::how_to_peer;
 use crate::network::report::{Path, Report, SelfTest, Tested};
 
 const DOCTOR: &str = "`holdfast doctor` names the hop that fails; meanwhile its pods are not Ready";
@@ -78,7 +79,7 @@ fn by_host<'a>(faults: impl Iterator<Item = (&'a str, String)>) -> Option<String
 type Fault<'a> = &'a dyn Fn(&Report, &SelfTest) -> Option<String>;
 
 /// One check for each hop, over all the gateways that were asked.
-pub fn hops(told: &[Told<(Report, SelfTest)>]) -> Vec<Check> {
+pub fn hops(node: &str, told: &[Told<(Report, SelfTest)>]) -> Vec<Check> {
     let unasked = |stopped: bool| {
         let silent = told.iter().filter(|one| one.trouble.is_some() == stopped);
         by_host(silent.filter_map(|one| {
@@ -128,8 +129,11 @@ pub fn hops(told: &[Told<(Report, SelfTest)>]) -> Vec<Check> {
         Some("bytes crossed each link and came back"),
         "read that relay's log",
     );
-    let direct = "let home's pods reach that address, or run `holdfast peer NODE --remote-kubeconfig FILE`; the API server carries the traffic meanwhile";
-    hop("direct path", Grade::Warn, &|report, _| down(report, Path::Direct), None, direct);
+    let direct = format!(
+        "let home's pods reach that address, or run {}; the API server carries the traffic meanwhile",
+        how_to_peer(node)
+    );
+    hop("direct path", Grade::Warn, &|report, _| down(report, Path::Direct), None, &direct);
     let (taken, sent) =
         ("a pod's connection to the range was taken", "a connection from the range reached a pod");
     hop(
@@ -189,7 +193,7 @@ mod tests {
             (json!({}), json!({"links": link(""), "twinFailure": "timed out"}), vec!["relay to twin"]),
         ] {
             let answer = Ok((serde_json::from_value(report).unwrap(), serde_json::from_value(test).unwrap()));
-            let checks = hops(&[Told { host: "n1".into(), trouble: None, answer }]);
+            let checks = hops("edge", &[Told { host: "n1".into(), trouble: None, answer }]);
             let faults = checks.iter().filter(|check| check.result != Grade::Ok);
             assert!(faults.clone().all(|check| check.detail.contains("n1") && !check.remedy.is_empty()));
             assert_eq!(faults.map(|check| &*check.check).collect::<Vec<_>>(), expected);
