@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
-use holdfast_core::api::{Failure, Id, Json, Kind, Side, Start, Watch, version_of};
+use holdfast_core::api::{Failure, Id, Json, Kind, Query, Side, Start, Watch, version_of};
 use holdfast_core::ops::peering::shared::{self, Settings};
 use http::{Request, Response, StatusCode};
 use hyper::body::Incoming;
@@ -41,10 +41,11 @@ pub async fn follow(
                 take(shared::settings(maps["items"].items(), secrets["items"].items())).await;
                 let (events, mut changes) = mpsc::channel(1);
                 let watches = shared::sources().into_iter().zip([&maps, &secrets]).map(
-                    async |((kind, query), list): ((Kind, _), _)| {
+                    async |((kind, query), list): ((Kind, Query), _)| {
                         let start = Start::From(version_of(list));
                         let (id, side, namespace) = (Id(0), Side::Home, namespace.into());
-                        let watch = Watch { id, side, kind, namespace, node: None, query, start };
+                        let watch =
+                            Watch { id, side, kind, namespace, node: None, query: query.into(), start };
                         watch::run(home, &watch, &events).await;
                     },
                 );

@@ -70,7 +70,7 @@ pub struct Watch {
     pub namespace: Arc<str>,
     /// The virtual Node whose own objects at home it follows, if it is of that sort.
     pub node: Option<Arc<str>>,
-    pub query: Query,
+    pub query: Arc<Query>,
     pub start: Start,
 }
 

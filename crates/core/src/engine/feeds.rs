@@ -92,15 +92,17 @@ impl Feed {
             self.kind,
             Kind::Neighbour | Kind::Unbound | Kind::Host | Kind::Job | Kind::SnapshotContent | Kind::Move
         );
-        let rank = match (self.version, hurried.get(&self.part), self.kind) {
-            (Some(_), ..) => Rank::Listed,
-            _ if can_wait => Rank::Later,
-            _ if !self.on_demand => Rank::Awaited(None),
-            // Until this one is answered, we do not know whether we are let in.
-            (_, Some(_), Kind::Pod) => Rank::Awaited(None),
-            (_, Some(number), _) => Rank::Awaited(Some(*number)),
-            (_, None, Kind::Pod) => Rank::Twins,
-            (_, None, _) => Rank::Later,
+        let rank = match self.version {
+            Some(_) => Rank::Listed,
+            None if can_wait => Rank::Later,
+            None if !self.on_demand => Rank::Awaited(None),
+            None => match (hurried.get(&self.part), self.kind) {
+                // Until this one is answered, we do not know whether we are let in.
+                (Some(_), Kind::Pod) => Rank::Awaited(None),
+                (Some(number), _) => Rank::Awaited(Some(*number)),
+                (None, Kind::Pod) => Rank::Twins,
+                (None, _) => Rank::Later,
+            },
         };
         (self.rests.is_none() && !self.suspect).then_some(rank)
     }

@@ -89,7 +89,7 @@ fn follow<T: Send + Sync + 'static>(
         side: cluster.side,
         kind: Kind::Secret,
         namespace: secret.namespace.clone(),
-        query: Query::named(&secret.name),
+        query: Query::named(&secret.name).into(),
         start: Start::List,
     };
     tokio::spawn(async move {

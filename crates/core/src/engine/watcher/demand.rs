@@ -90,11 +90,12 @@ impl Watcher {
     }
 
     pub(super) fn sweep_if_due(&mut self, now: Instant) {
-        let interval = || {
-            let namespaces = u32::try_from(self.feeds.all().len() / self.patterns.len()).unwrap_or(u32::MAX);
-            SWEEP * namespaces.max(NAMESPACES_IN_A_SWEEP) / NAMESPACES_IN_A_SWEEP
-        };
-        if self.has_watches_on_demand() && *self.demand.last_sweep.get_or_insert(now) + interval() <= now {
+        if !self.has_watches_on_demand() {
+            return;
+        }
+        let namespaces = u32::try_from(self.feeds.all().len() / self.patterns.len()).unwrap_or(u32::MAX);
+        let interval = SWEEP * namespaces.max(NAMESPACES_IN_A_SWEEP) / NAMESPACES_IN_A_SWEEP;
+        if *self.demand.last_sweep.get_or_insert(now) + interval <= now {
             self.demand.last_sweep = Some(now);
             self.feeds.forget_hurries();
             self.sweep();

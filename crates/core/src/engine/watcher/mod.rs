@@ -226,7 +226,7 @@ impl Watcher {
         if self.link.is_up() {
             self.feeds.start_due(now, |feed| {
                 let (id, side, kind) = (wire.next_id(), self.side, feed.kind);
-                let (namespace, query) = (feed.namespace.clone(), Query::clone(&feed.query));
+                let (namespace, query) = (feed.namespace.clone(), feed.query.clone());
                 let start = feed.version.map_or(feed.afresh, Start::From);
                 wire.outputs.push(Output::Watch(Watch {
                     id,

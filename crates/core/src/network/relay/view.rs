@@ -39,7 +39,9 @@ impl View {
                 .collect()
         };
         let of_service = |service: &Arc<Service>| {
-            vec![Group::of(&service.origin.service), Group::of(&(&service.origin.service, service.role))]
+            let (origin, role, place) = (&service.origin.service, service.role, &service.meta.key.namespace);
+            let near = (role == Role::Bridge).then(|| Group::of(&(origin, role, place)));
+            [Group::of(origin), Group::of(&(origin, role))].into_iter().chain(near).collect()
         };
         Self {
             places: Cache::new(Reach::everywhere_if(post.within.is_empty())),
@@ -80,9 +82,9 @@ impl View {
 
     /// A bridge to a Service at home: the one in this remote namespace, or else any.
     pub fn bridge(&self, service: &Key, place: Option<&Arc<str>>) -> Option<&Arc<Service>> {
-        let near = place.into_iter().flat_map(|place| self.services.in_namespace(place));
-        let mut all = near.chain(self.services.group(Group::of(&(service, Role::Bridge))));
-        all.find(|it| it.role == Role::Bridge && it.origin.service == *service && !it.meta.terminating)
+        let near = place.map(|place| Group::of(&(service, Role::Bridge, place)));
+        let groups = near.into_iter().chain([Group::of(&(service, Role::Bridge))]);
+        groups.flat_map(|group| self.services.group(group)).find(|it| !it.meta.terminating)
     }
 
     pub fn slices_of(&self, service: &Key) -> impl Iterator<Item = &Arc<Slice>> + use<'_> {
@@ -122,24 +124,45 @@ mod tests {
     use crate::engine::{Changes, Engine};
     use crate::naming::home_endpoints;
 
+    fn view() -> View {
+        let (node, home_id, namespace, pod, within, domain) = Default::default();
+        View::new(Post { node, home_id, namespace, pod, ip: [0; 4].into(), within, domain })
+    }
+
+    /// Adds a Service that stands for home's API server.
+    fn add(view: &mut View, place: &str, role: Role) -> Changes {
+        let (address, ports, external_name, affinity, public) = Default::default();
+        let meta = Meta { key: Key::new(place, "a"), ..Meta::read(&serde_json::Value::Null) };
+        let (key, origin) = (meta.key.clone(), Origin { service: home_endpoints(), member: None });
+        let service = Service { meta, origin, role, address, ports, external_name, affinity, public };
+        let mut changes = Changes::default();
+        view.services.put(key, Some(service.into()), &mut changes);
+        changes
+    }
+
+    #[test]
+    fn the_bridge_of_the_callers_namespace_goes_before_any_other() {
+        let mut view = view();
+        for (place, role) in [("a", Role::Copy), ("b", Role::Bridge), ("c", Role::Bridge)] {
+            add(&mut view, place, role);
+        }
+        let found = |place: Option<&str>| {
+            view.bridge(&home_endpoints(), place.map(Arc::from).as_ref()).map(|it| &*it.meta.key.namespace)
+        };
+        assert_eq!([Some("c"), Some("a"), None].map(found), [Some("c"), Some("b"), Some("b")]);
+        assert!(view.bridge(&Key::new("shop", "web"), Some(&"c".into())).is_none());
+    }
+
     #[test]
     fn a_new_bridge_is_no_news_to_the_others() {
-        let (node, home_id, namespace, pod, within, domain) = Default::default();
-        let mut view = View::new(Post { node, home_id, namespace, pod, ip: [0; 4].into(), within, domain });
-        let mut engine = Engine::default();
+        let (mut view, mut engine) = (view(), Engine::default());
         engine.hold(0_usize, true);
         engine.set_running(true);
         let (subject, turn) = engine.next(Instant(0)).unwrap();
         assert_eq!(view.copies(&home_endpoints()).count(), 0);
         engine.finish(subject, turn, Ok(()), Vec::new());
         for role in [Role::Bridge, Role::Copy] {
-            let (address, ports, external_name, affinity, public) = Default::default();
-            let (meta, origin) =
-                (Meta::read(&serde_json::Value::Null), Origin { service: home_endpoints(), member: None });
-            let service = Service { meta, origin, role, address, ports, external_name, affinity, public };
-            let mut changes = Changes::default();
-            view.services.put(Key::global("a"), Some(service.into()), &mut changes);
-            engine.take(Instant(0), &mut changes);
+            engine.take(Instant(0), &mut add(&mut view, "a", role));
             assert_eq!(engine.next(Instant(0)).is_some(), role == Role::Copy);
         }
     }

@@ -47,7 +47,7 @@ pub async fn follow(shell: Arc<Shell>) {
             side: Side::Remote,
             kind: Kind::Pod,
             namespace: access.namespace.clone(),
-            query: Query::default().with_label(COMPONENT),
+            query: Query::default().with_label(COMPONENT).into(),
             start: Start::List,
         };
         let unlinked = async {
