@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::path::Path;
 use super::{Addresses, Bids, CopyId, Grants, HomePod, Node, PoolNode, SnapshotContent, Standing, Volume};
-use crate::api::Key;
+use crate::api::{Key, Phase};
 use crate::engine::{Cache, Changes, Filed, Flow, Group, Reach, Update, Var};
 
 #[derive(Clone, Hash)]
@@ -32,6 +32,9 @@ pub(super) enum Pods<'a> {
     ReadingSecretsIn(&'a str),
     BelowZero,
     On(&'a str),
+    OnAnyPool,
+    /// Those of the Node itself that have yet to start.
+    Waiting,
 }
 
 #[derive(Hash)]
@@ -46,6 +49,7 @@ impl Default for VirtualNode {
     fn default() -> Self {
         let of_pod = |pod: &Arc<HomePod>| {
             let claims = pod.claims.iter().filter(|_| !pod.phase.is_final());
+            let waits = pod.phase == Phase::Pending && !pod.started && pod.pool.is_none();
             (pod.place().into_iter().map(|place| Group::of(&Pods::RecordedIn(place))))
                 .chain(pod.copies().map(|(id, _)| Group::of(&Pods::Using(&id))))
                 .chain(claims.map(|name| Group::of(&Pods::Mounting(&pod.meta.key.sibling(name.clone())))))
@@ -53,7 +57,13 @@ impl Default for VirtualNode {
                     pod.reads_secrets().then(|| Group::of(&Pods::ReadingSecretsIn(&pod.meta.key.namespace))),
                 )
                 .chain((pod.priority < 0).then(|| Group::of(&Pods::BelowZero)))
-                .chain(pod.pool.iter().map(|pool| Group::of(&Pods::On(pool))))
+                .chain(
+                    pod.pool
+                        .iter()
+                        .flat_map(|pool| [Pods::On(pool), Pods::OnAnyPool])
+                        .map(|it| Group::of(&it)),
+                )
+                .chain(waits.then(|| Group::of(&Pods::Waiting)))
                 .collect()
         };
         let of_volume = |volume: &Arc<Volume>| {
@@ -113,6 +123,15 @@ impl VirtualNode {
     /// The pods of one pool Node.
     pub fn on_pool(&self, name: &str) -> impl Iterator<Item = &Arc<HomePod>> + use<'_> {
         self.pods.group(Group::of(&Pods::On(name)))
+    }
+
+    pub fn on_any_pool(&self) -> impl Iterator<Item = &Arc<HomePod>> {
+        self.pods.group(Group::of(&Pods::OnAnyPool))
+    }
+
+    /// Its own pods that have yet to start.
+    pub fn waiting(&self) -> impl Iterator<Item = &Arc<HomePod>> {
+        self.pods.group(Group::of(&Pods::Waiting))
     }
 
     /// The pods of a lower priority. For the usual one, that reads next to nothing.

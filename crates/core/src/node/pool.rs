@@ -54,7 +54,7 @@ pub fn missing(
             turn.warn(Kind::Node, &world.about_node(), "TooManyPools", message);
             wanted.truncate(room);
         }
-        let live = world.node.pods.values().filter(|pod| !pod.phase.is_final());
+        let live = world.node.on_any_pool().filter(|pod| !pod.phase.is_final());
         let inhabited: BTreeSet<&Arc<str>> = live.filter_map(|pod| pod.pool.as_ref()).collect();
         wanted.extend(inhabited.into_iter().filter(|name| is_missing(name)).cloned());
         wanted

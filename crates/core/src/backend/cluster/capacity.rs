@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::api::{Phase, Resources};
+use crate::api::Resources;
 use crate::engine::patiently;
 use crate::model::{Cluster, HomePod, OnCluster, Quota, RemoteNode};
 use crate::node::Offering;
@@ -64,15 +64,15 @@ pub fn left_on(world: &OnCluster, nodes: &[&RemoteNode]) -> (Resources, Resource
     (capacity, free)
 }
 
-/// Takes from the `free` room of these nodes what the pods that `count` use there, and what the quota denies.
+/// Takes from the `free` room of these nodes what these pods use there, and what the quota denies.
 /// Gives that use.
-pub fn deduct(
+pub fn deduct<'a>(
     world: &OnCluster,
     nodes: &[&RemoteNode],
-    counts: impl Fn(&HomePod) -> bool,
+    pods: impl Iterator<Item = &'a Arc<HomePod>>,
     free: &mut Resources,
 ) -> Resources {
-    let pods = world.node.pods.values().filter(|pod| !pod.phase.is_final() && counts(pod));
+    let pods = pods.filter(|pod| !pod.phase.is_final());
     let (pods, mut quota, mut used): (Vec<_>, _, _) = (pods.collect(), quota(world), Resources::zero());
     let names: BTreeSet<&Arc<str>> = nodes.iter().map(|node| &node.meta.key.name).collect();
     let twins = world.remote.twins.values().take_while(|_| !pods.is_empty());
@@ -104,10 +104,9 @@ fn offered(world: &OnCluster, nodes: &[&RemoteNode]) -> (Resources, Resources) {
         free.limit_to(&quota);
         free.scale(share(world));
     }
-    deduct(world, nodes, |pod| pod.pool.is_some(), &mut free);
+    deduct(world, nodes, world.node.on_any_pool(), &mut free);
     // A pod that is refused, or too large for any node, takes nothing there, so it must not keep others out.
-    let waits = |pod: &&Arc<HomePod>| pod.phase == Phase::Pending && !pod.started && pod.pool.is_none();
-    for pod in world.node.pods.values().filter(waits) {
+    for pod in world.node.waiting() {
         let wanted = pod.requests();
         let too_large =
             !nodes.is_empty() && !nodes.iter().any(|node| wanted.fits_in(&node.offer.allocatable));

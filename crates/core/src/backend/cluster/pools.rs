@@ -61,7 +61,8 @@ pub fn offering(world: &OnCluster, name: &Arc<str>) -> Option<PoolOffering> {
             free.raise_to(&Resources::read(known.map_or(&Value::Null, |node| &node.shape.size)));
             capacity.raise_to(&free);
         }
-        deduct(world, &nodes, |pod| pod.pool.as_ref() != Some(name), &mut free);
+        let others = world.node.pods.values().filter(|pod| pod.pool.as_ref() != Some(name));
+        deduct(world, &nodes, others, &mut free);
         let offering = Offering {
             room: Some((capacity, free)),
             kubelet: oldest_kubelet(&nodes),
@@ -77,7 +78,7 @@ pub fn usage(world: &OnCluster) -> Vec<PoolUse> {
     let each = world.node.pools.values().filter(|_| is_known(world)).map(|node| {
         let nodes = Pool::of(world, node.name()).open();
         let (_, mut room) = left_on(world, &nodes);
-        let used = deduct(world, &nodes, |_| true, &mut room);
+        let used = deduct(world, &nodes, world.node.pods.values(), &mut room);
         PoolUse {
             pool: node.pool.to_string(),
             node: node.name().to_string(),
