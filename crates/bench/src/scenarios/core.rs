@@ -16,7 +16,7 @@ use crate::figures::Figures;
 use crate::numbers::grouped;
 use crate::usage::millis;
 
-/// The agent's own. The system's would charge the freeing of one agent to the next one's first step.
+/// The agent's own.
 #[global_allocator]
 static HEAP: Cap<MiMalloc> = Cap::new(MiMalloc, usize::MAX);
 
@@ -29,6 +29,7 @@ const REST_SECONDS: u32 = 60;
 pub fn run(setup: &Setup, figures: &mut Figures) -> Result<()> {
     for pods in [setup.scaled(PODS / 10), setup.scaled(PODS)] {
         let row = |measure: &str| format!("{} pods: {measure}", grouped(pods));
+        give_back_freed_memory();
         let mut model = Calm::new(agent, start_twin)?;
         model.stopwatch = crate::usage::own_thread_cpu;
         model.pass(2);
@@ -59,6 +60,7 @@ pub fn run(setup: &Setup, figures: &mut Figures) -> Result<()> {
         let held = HEAP.allocated();
         model.restart();
         figures.add(row("heap"), held.saturating_sub(HEAP.allocated()) as f64 / 1e6, "MB");
+        give_back_freed_memory();
         model.settle();
         figures.add(row("CPU for a restart"), model.spent.cpu.as_secs_f64(), "s");
         figures.add(row("longest step meanwhile, in the restart"), millis(model.spent.longest), "ms");
@@ -66,6 +68,11 @@ pub fn run(setup: &Setup, figures: &mut Figures) -> Result<()> {
         figures.count(row("writes in the restart"), model.spent.writes);
     }
     Ok(())
+}
+
+/// A real agent is a new process. Here the allocator would return an earlier one's pages during a step of the next.
+fn give_back_freed_memory() {
+    mimalloc::collect(true);
 }
 
 fn furnish(model: &mut Calm, namespace: &str) -> Result<()> {
