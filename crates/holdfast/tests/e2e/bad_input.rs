@@ -37,6 +37,7 @@ async fn each_mistake_gives_one_message_and_changes_nothing() -> Result<()> {
         grant(&third, REMOTE_RULES)
     )?;
     let (home, remote) = (&*agent_kubeconfig(&pair.home)?, &*agent_kubeconfig(&pair.remote)?);
+    let began = jiff::Timestamp::now();
     let marks = [&pair.home, &pair.remote, &third].map(|cluster| (cluster, cluster.audit().mark()));
 
     let (missing, malformed) = (pair.lab.dir().join("missing"), pair.lab.dir().join("malformed"));
@@ -65,7 +66,9 @@ async fn each_mistake_gives_one_message_and_changes_nothing() -> Result<()> {
     rejected(&pair, [home, &agent_kubeconfig(&third)?], NODE, &[], "runs its pods on cluster").await?;
 
     for (cluster, mark) in marks {
-        let entries = cluster.audit().since(mark)?;
+        let mut entries = cluster.audit().since(mark)?;
+        // A write of the agent that was killed may be logged after the mark.
+        entries.retain(|entry| entry.time >= began);
         assert!(entries.iter().any(|entry| entry.user == AGENT), "{} logged nothing", cluster.name());
         // A review is a POST that stores nothing.
         let changes =
@@ -85,12 +88,12 @@ async fn clusters_that_are_unreachable_at_the_start_are_waited_for() -> Result<(
     links.iter().try_for_each(|link| link.set(Mode::Drop))?;
     let agent = pair.agent_with(&home, &remote, pair.port, &[])?;
     for (link, side) in links.iter().zip(["home", "remote"]) {
+        until_logged(&agent, &format!("waiting for the {side} cluster")).await?;
         throughout(A_WHILE, "the agent waits, with no Node", || async {
             ensure!(agent.exit_status().is_none() && pair.home.api().get(NODE_PATH).await?.is_none());
             Ok(())
         })
         .await?;
-        assert!(agent.log().contains(&format!("waiting for the {side} cluster")));
         link.set(Mode::Pass)?;
     }
     Space::new(&pair, "shop").await?.run(&pod("web")).await.map(drop)

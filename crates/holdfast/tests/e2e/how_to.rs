@@ -7,6 +7,7 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 use holdfast_core::api::{Json, marks};
+use holdfast_core::ops::checkup::health;
 use holdfast_lab::{
     Cluster, ClusterSpec, Process, Route, User, can_run, eventually, real_nodes_possible, write_image,
     write_kubernetes_image, write_postgres_image,
@@ -184,6 +185,11 @@ async fn with_a_login_and_other_values(desk: &Desk) -> Result<()> {
         let stored = cluster.kubectl(&["get", "secret", secret, "-n", namespace, decode]).await?;
         assert_eq!(stored, r#"{"auths":{"lab.test":{"auth":"dTpw"}}}"#);
     }
+    // The next `peer` is of home alone, so it does not wait for this rollout.
+    until(&desk.pair.remote, "/apis/apps/v1/deployments?labelSelector=holdfast.dev%2Fpeering", |all| {
+        all["items"].items().iter().all(|it| health::shortfall(it).is_none())
+    })
+    .await?;
     desk.refuses("peer edge", "--remote-kubeconfig").await?;
     desk.run("peer edge --set nodeLabels.region=eu").await?;
     until(&desk.pair.home, "/api/v1/nodes/edge", |node| node["metadata"]["labels"]["region"] == "eu")

@@ -45,7 +45,7 @@ async fn every_kubectl_verb_works() -> Result<()> {
 }
 
 async fn logs(shop: &Space<'_>) -> Result<()> {
-    assert_eq!(shop.kubectl(&["logs", "web"]).await?, "1\n2\n3\n");
+    until_prints("the log", "1\n2\n3", async || shop.kubectl(&["logs", "web"]).await).await?;
     assert_eq!(shop.kubectl(&["logs", "web", "--tail=1", "--since=1h"]).await?, "3\n");
     assert_eq!(shop.kubectl(&["logs", "web", "--since-time=2100-01-01T00:00:00Z"]).await?, "");
     assert!(shop.kubectl(&["logs", "web", "--timestamps"]).await?.contains("Z 1\n"));

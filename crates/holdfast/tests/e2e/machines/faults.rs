@@ -20,8 +20,9 @@ async fn a_long_outage_and_a_stuck_volume_cost_nothing() -> Result<()> {
     yard.create("configmaps", &holding("configmaps", "settings", "verbose")).await?;
     let pod = yard.start_pod(&brisk(mounting_pod("web"))).await?;
     let machine = yard.machine_of(&pod);
+    until_true("the work to start", async || Ok(machine.processes("sleep 9999").len() == 1)).await?;
     let work = machine.processes("sleep 9999");
-    assert_eq!((work.len(), machine.volumes()?.len()), (1, 3));
+    assert_eq!(machine.volumes()?.len(), 3);
 
     // The dangling sweep.
     agent.kill();

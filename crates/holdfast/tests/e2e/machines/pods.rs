@@ -155,11 +155,11 @@ async fn a_pod_over_its_disk_limit_is_evicted(yard: &Yard) -> Result<()> {
 async fn a_policy_is_never_passed_over_in_silence(yard: &Yard) -> Result<()> {
     let spec = json!({"podSelector": {"matchLabels": {"app": "web"}}});
     let policy = yard.create("networkpolicies", &object("deny", spec)).await?;
+    let web =
+        yard.until("pods/web", |pod| condition(pod, marks::POLICY_ENFORCED)["status"] == "False").await?;
     yard.create("pods", &labelled(pod("guarded"), "web")).await?;
     let refused = |pod: &Value| message(pod).contains(r#"NetworkPolicy "deny""#);
     assert_eq!(phase(&yard.until("pods/guarded", refused).await?), "Pending");
-    let web =
-        yard.until("pods/web", |pod| condition(pod, marks::POLICY_ENFORCED)["status"] == "False").await?;
     for object in [&web, &policy] {
         let query = format!("events?fieldSelector=reason%3DNotEnforced,involvedObject.uid%3D{}", uid(object));
         until_any(&yard.home, &path_in("default", &query), |_| true).await?;

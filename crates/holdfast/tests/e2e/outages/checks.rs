@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use futures::StreamExt;
-use holdfast_core::api::{Json, marks};
+use holdfast_core::api::{Json, marks, version_of};
 use holdfast_lab::{AuditEntry, AuditMark, Cluster, Event, Run, eventually};
 use serde_json::Value;
 use tokio::task::JoinHandle;
@@ -86,7 +86,14 @@ impl Watchdog {
         mut check: impl FnMut(&Event) -> Result<()> + Send + 'static,
     ) -> Result<Self> {
         let (api, path, breach) = (cluster.api().clone(), path.to_owned(), Arc::<OnceLock<_>>::default());
-        let (mut events, found) = (api.watch(&path).await?, breach.clone());
+        // A watch with no version could begin with a state that is older than what the test has seen.
+        let list = api.require(&path).await?;
+        for object in list["items"].items() {
+            check(&Event { kind: "ADDED".into(), object: object.clone() })?;
+        }
+        let (joint, version) = (if path.contains('?') { '&' } else { '?' }, version_of(&list));
+        let (mut events, found) =
+            (api.watch(&format!("{path}{joint}resourceVersion={version}")).await?, breach.clone());
         let task = tokio::spawn(async move {
             loop {
                 while let Some(Ok(event)) = events.next().await {

@@ -27,8 +27,9 @@ async fn mends_every_namespace(rig: &Rig) -> Result<()> {
 }
 
 /// The agent asks for these only where HTTP/2's pings would show a dead connection.
-fn has_long_watches(rig: &Rig, since: AuditMark) -> Result<bool> {
-    Ok(rig.remote.audit().since(since)?.iter().any(|request| request.uri.contains("timeoutSeconds=300")))
+fn has_long_watches(rig: &Rig, user: &str) -> Result<bool> {
+    let requests = rig.remote.audit().since(AuditMark::default())?;
+    Ok(requests.iter().any(|request| request.user == user && request.uri.contains("timeoutSeconds=300")))
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -41,21 +42,21 @@ async fn shared_connections_are_replaced_when_they_die_and_a_server_without_http
         rig.home.api().create(&path_in(&team, "services"), &service("web")).await?;
     }
     let start = |remote| rig.agent_with(rig.home.kubeconfig(), remote, rig.port, &["--confined=baseline"]);
-    let old_proxy = rig.remote.http_proxy(&User::admin())?;
+    let old_proxy = rig.remote.http_proxy(&User::new("proxied", &["system:masters"]))?;
     let direct = rig.remote.kubeconfig_for(&User::admin(), &*rig.to_remote)?;
     let proxied = rig.remote.kubeconfig_for(&User::admin(), &old_proxy)?;
 
     let agent = start(&direct)?;
     mends_every_namespace(&rig).await?;
-    assert!(has_long_watches(&rig, AuditMark::default())?);
+    assert!(has_long_watches(&rig, "admin")?);
     rig.to_remote.set(Mode::BlackHole)?;
     rig.to_remote.set(Mode::Pass)?;
     mends_every_namespace(&rig).await?;
 
     agent.kill();
-    let (mark, _agent) = (rig.remote.audit().mark(), start(&proxied)?);
+    let _agent = start(&proxied)?;
     rig.run(SHOP, &pod("web")).await?;
     mends_every_namespace(&rig).await?;
-    assert!(!has_long_watches(&rig, mark)?);
+    assert!(!has_long_watches(&rig, "proxied")?);
     Ok(())
 }
