@@ -13,7 +13,7 @@ pub use super::order::label_key;
 use crate::api::{Json, Key, Kind, Meta, Patch, Request, Side, marks};
 use crate::engine::{Flow, Turn};
 use crate::model::{
-    Gang, HOME, HomeNamespace, OffloadPolicy, Sibling, Size, Unbound, Whereabouts, World, is_exempt,
+    Gang, HomeNamespace, OffloadPolicy, Sibling, Size, Unbound, Whereabouts, World, is_exempt,
 };
 use crate::spec::{REQUIRED, tolerations, wants_virtual};
 
@@ -78,9 +78,7 @@ pub(crate) fn admit(world: &World, review: &Value) -> Value {
     {
         match in_force(world, &namespace) {
             Ok(Some(policy)) => {
-                if may_be_of_gang(world, &namespace, pod)
-                    || policy.order.iter().skip(1).any(|place| **place == *HOME)
-                {
+                if may_be_of_gang(world, &namespace, pod) || policy.gates_every_pod() {
                     hold(&mut spec);
                 } else if policy.pods == Whereabouts::Remote && policy.order.is_empty()
                     // Home's scheduler would look for its devices at home.
@@ -125,13 +123,15 @@ pub(crate) fn answer(review: &Value, verdict: Result<Vec<Value>, String>) -> Val
     json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
 }
 
-/// A pod to rehearse a create with, which the strictest Pod Security level lets through, and every policy gates.
-pub fn probe(namespace: &str) -> Request {
+/// A pod to rehearse a create with, which the strictest Pod Security level lets through, and this policy gates.
+/// Every policy gates a gang's pods, so one of those would not tell a webhook that has an earlier order.
+pub fn probe(namespace: &str, policy: &OffloadPolicy) -> Request {
+    let labels = if policy.gates_every_pod() { json!({}) } else { json!({marks::GANG: "probe"}) };
     let security = json!({
         "runAsNonRoot": true, "allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}, "seccompProfile": {"type": "RuntimeDefault"},
     });
     let pod = json!({
-        "metadata": {"generateName": "holdfast-probe-", "labels": {marks::GANG: "probe"}},
+        "metadata": {"generateName": "holdfast-probe-", "labels": labels},
         "spec": {"containers": [{"name": "probe", "image": "probe", "securityContext": security}]},
     });
     Request::create(Side::Home, Kind::Pod, &Key::new(namespace, ""), pod)

@@ -175,7 +175,8 @@ impl Offloading {
             (!nodes.iter().any(has_it))
                 .then(|| "the agent of one of those nodes to take the policy up".into()),
         )?;
-        let is_steered = match seen.outcome(&steering::probe(&self.namespace).rehearsed(None))? {
+        let probe = steering::probe(&self.namespace, &OffloadPolicy::read(stored).unwrap_or_default());
+        let is_steered = match seen.outcome(&probe.rehearsed(None))? {
             // An agent of an earlier release gates nothing.
             Ok(pod) => [("schedulingGates", "name", marks::PLACING), ("tolerations", "key", marks::NODE)]
                 .iter()
@@ -236,4 +237,45 @@ pub fn withdraw(seen: &Seen, name: &str) -> Go<bool> {
     let labels: Value = steering_labels(found).map(|(key, _)| (key.clone(), Value::Null)).collect();
     let patch = merge(Home, Kind::Namespace, found, json!({"metadata": {"labels": labels}}));
     seen.write_once(steering_labels(found).next().map(|_| patch)).map(|()| false)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::Verb;
+    use crate::naming::provider_id;
+
+    /// Whether `offload --order edge,home` ends while the webhook gates these pods.
+    fn has_effect(gates: fn(&Value) -> bool) -> bool {
+        let (given, cleared, nodes, lends) = Default::default();
+        let order = Offloading { namespace: "shop".into(), given, cleared, nodes, lends };
+        let (spec, mut seen) = (json!({"pods": "Both", "order": ["edge", HOME]}), Seen::default());
+        loop {
+            let request = match order.await_effect(&seen, &spec) {
+                Err(Step::Read(request)) => request,
+                ended => return ended.is_ok(),
+            };
+            let answer = match (request.kind, &request.verb) {
+                (Kind::OffloadPolicy, _) => json!({"spec": spec}),
+                (Kind::Namespace, _) => {
+                    json!({"metadata": {"labels": {steering::label_key("edge"): "both"}}})
+                }
+                (Kind::Node, _) => {
+                    let metadata = json!({"name": "edge", "labels": {marks::NODE: "edge"}});
+                    json!({"items": [{"metadata": metadata, "spec": {"providerID": provider_id("edge")}}]})
+                }
+                (_, Verb::Rehearse(pod, _)) if gates(pod) => {
+                    json!({"spec": {"schedulingGates": [{"name": marks::PLACING}]}})
+                }
+                _ => json!({}),
+            };
+            seen.add(&request, Ok(answer.into()), None);
+        }
+    }
+
+    #[test]
+    fn a_new_order_is_awaited_while_the_webhook_has_the_earlier_one() {
+        assert!(has_effect(|_| true));
+        assert!(!has_effect(|pod| pod["metadata"]["labels"][marks::GANG].is_string()));
+    }
 }

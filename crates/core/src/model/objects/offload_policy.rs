@@ -57,6 +57,11 @@ impl OffloadPolicy {
     /// A namespace has at most one.
     pub const NAME: &str = "default";
 
+    /// Whether every new pod is kept from home's scheduler, since another place goes before home.
+    pub fn gates_every_pod(&self) -> bool {
+        self.order.iter().skip(1).any(|place| **place == *HOME)
+    }
+
     /// Whether it steers new pods to this virtual Node.
     pub fn admits(&self, node: &Value) -> bool {
         self.selects(&node["metadata"]["labels"])
