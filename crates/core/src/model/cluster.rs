@@ -10,7 +10,7 @@ use super::{
 };
 use crate::api::{Key, Kind, Side};
 use crate::config::Config;
-use crate::engine::{Cache, Flow, Group, Halt, Reach, Table};
+use crate::engine::{Cache, Change, Changes, Flow, Group, Halt, Reach, Table, Update};
 
 /// Something on the remote that a twin may have to wait for. Each sorts after those that it waits for itself.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -117,6 +117,32 @@ impl Cluster {
 
     pub fn reflected(&self, kind: Kind) -> Flow<&Cache<Reflected>> {
         self.reflections.get(&kind).ok_or(Halt::Wait)
+    }
+
+    /// Has no pod count on this placeholder's room any more, whatever its watch still shows.
+    pub fn write_off(&mut self, key: &Key, changes: &mut Changes) {
+        if let Some(placeholder) = self.placeholders.last_known(key).filter(|it| !it.is_lost) {
+            let lost = Placeholder { is_lost: true, ..Placeholder::clone(placeholder) };
+            self.placeholders.put(key.clone(), Some(lost.into()), changes);
+        }
+    }
+
+    /// Takes news of a placeholder. One that is lost stays so.
+    pub fn file_placeholder(
+        &mut self,
+        config: &Config,
+        update: Update,
+        changes: &mut Changes,
+    ) -> Vec<Change<Placeholder>> {
+        let mut new = match update {
+            Update::Present(_, pod) => Placeholder::read(pod).filter(|it| it.owner.is(config)),
+            _ => None,
+        };
+        if let Some(new) = &mut new {
+            let old = self.placeholders.last_known(&new.meta.key);
+            new.is_lost |= old.is_some_and(|old| old.is_lost && old.meta.uid == new.meta.uid);
+        }
+        self.placeholders.take(update, changes, |_| new)
     }
 
     pub fn placeholders_of(&self, pod: &HomePod) -> impl Iterator<Item = &Arc<Placeholder>> + use<'_> {

@@ -26,6 +26,17 @@ pub fn run_agent(stage: &mut Stage, millis: u64) {
     pass(stage, millis);
 }
 
+/// Creates a pod as the webhook and the API server leave it, in a namespace whose order is this Node alone.
+pub fn create_to_place(stage: &mut Stage, key: &Key) {
+    stage.create(Side::Home, Kind::Namespace, &Key::global(key.namespace.clone()), json!({}));
+    let policy = json!({"spec": {"order": [stage.config.node]}});
+    stage.create(Side::Home, Kind::OffloadPolicy, &key.sibling("default"), policy);
+    let spec = json!({"containers": [{"name": "main", "image": "image"}], "schedulingGates": [{"name": marks::PLACING}]});
+    stage.create(Side::Home, Kind::Pod, key, json!({"spec": spec}));
+    let conditions = json!([{"type": "PodScheduled", "status": "False"}]);
+    stage.edit(Side::Home, Kind::Pod, key, |pod| pod.slot("status").set("conditions", conditions));
+}
+
 /// The key of the first twin.
 pub fn twin(stage: &Stage) -> Key {
     stage.remote.all(Kind::Pod).next().unwrap().0.clone()
@@ -289,4 +300,44 @@ fn a_gate_that_was_read_before_the_pod_started_is_no_sign_of_a_lost_run() {
     stage.reply(&mut read, outcome);
     pass(&mut stage, 2000);
     assert_eq!(stage.home.get(Kind::Pod, &pod).unwrap()["status"]["phase"], "Running");
+}
+
+#[test]
+fn no_pod_is_bound_on_the_room_of_a_placeholder_whose_delete_is_under_way() {
+    let (mut stage, pod) = (Stage::new(|config| config.policies = true), at_home("a"));
+    let cordon = |stage: &mut Stage, is_cordoned: bool| {
+        let node = Key::global(stage.config.node.clone());
+        stage.edit(Side::Home, Kind::Node, &node, |node| node.slot("spec").set("unschedulable", is_cordoned));
+    };
+    let give_room = |stage: &mut Stage| {
+        stage.edit(Side::Remote, Kind::Pod, &twin(stage), |it| it.slot("spec").set("nodeName", "worker"));
+    };
+    let is_bound = |stage: &Stage| stage.home.get(Kind::Pod, &pod).unwrap()["spec"]["nodeName"].is_string();
+    let mut deletes = Vec::new();
+    let mut pass_with_slow_deletes = |stage: &mut Stage| {
+        for _ in 0..60 {
+            stage.now = Instant(stage.now.0 + 50);
+            stage.poll(0);
+            loop {
+                deletes.extend(stage.outbox.extract_if(.., |it| matches!(it.call.op, Op::Delete(_))));
+                if !step(stage, |_| true) {
+                    break;
+                }
+            }
+        }
+    };
+    create_to_place(&mut stage, &pod);
+    run_agent(&mut stage, 3000);
+    cordon(&mut stage, true);
+    pass_with_slow_deletes(&mut stage);
+    give_room(&mut stage);
+    cordon(&mut stage, false);
+    pass_with_slow_deletes(&mut stage);
+    assert_eq!((deletes.len(), is_bound(&stage)), (1, false));
+
+    stage.answer(deletes.remove(0));
+    pass(&mut stage, 3000);
+    give_room(&mut stage);
+    pass(&mut stage, 3000);
+    assert!(is_bound(&stage));
 }

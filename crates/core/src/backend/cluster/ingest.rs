@@ -10,7 +10,7 @@ use crate::api::{Json, Kind};
 use crate::backend::{Desk, Subject};
 use crate::engine::{Cached, Change, Update, Via};
 use crate::model::{
-    Cluster, ClusterIp, Copy, CopyId, Dependency, Placeholder, Quota, Reflected, ReflectionId, RemoteClaim,
+    Cluster, ClusterIp, Copy, CopyId, Dependency, Quota, Reflected, ReflectionId, RemoteClaim,
     RemoteNamespace, RemoteNode, Twin,
 };
 use crate::spec::Source;
@@ -24,8 +24,7 @@ pub fn file(cluster: &mut Cluster, desk: &mut Desk<Own>, kind: Kind, update: Upd
             if let Update::Present(Via::Reply, pod) = update {
                 desk.remote.watcher.need(desk.now, kind, &pod["metadata"]["namespace"].text().into());
             }
-            let read = |pod: &Arc<Value>| Placeholder::read(pod).filter(|it| it.owner.is(config));
-            let changed = cluster.placeholders.take(update, desk.changes, read);
+            let changed = cluster.file_placeholder(config, update, desk.changes);
             desk.engine.follow(&changed, |it| Some(Subject::Backend(Own::Placeholder(it.meta.key.clone()))));
             desk.engine.follow(&changed, |it| it.node.clone().map(Own::Takeover).map(Subject::Backend));
         }

@@ -39,6 +39,10 @@ impl Reserver for Cluster {
 
     fn reserve(&self, world: &World, turn: &mut Turn, Ask { pod, terms, is_eager }: Ask) -> Flow<Room> {
         let (world, namespace) = (&self.on(world), &pod.meta.key.namespace);
+        // The watch of unbound pods may be behind. A new placeholder would be deleted at once, again and again.
+        if world.node.pods.last_known(&pod.meta.key).is_some_and(|bound| bound.meta.uid == pod.meta.uid) {
+            return Ok(Room::Held);
+        }
         let place = world.place(namespace);
         if let Some(Supply::Blocked(why)) = world.supply(&Dependency::Place(place.clone())) {
             return Ok(Room::Refused(why.clone()));
@@ -146,7 +150,7 @@ pub fn tend(world: &OnCluster, turn: &mut Turn, key: &Key) -> Flow {
         && !placeholder.is_preempting
         && turn.held_for(&placeholder.meta.uid, REMAINDER_LASTS);
     let is_wanted = match (bound, stake) {
-        _ if placeholder.has_ended || is_stale => false,
+        _ if placeholder.is_lost || is_stale => false,
         (Some(pod), _) if pod.meta.terminating || pod.phase.is_final() || pod.started => false,
         (Some(pod), _) if placeholder.share == Share::Devices => {
             shares_claims(placeholder, pod) && world.twins_of(pod)?.iter().all(|twin| twin.node.is_none())

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use super::{placeholders, takeover};
-use crate::api::{Key, Kind};
+use crate::api::{Action, Key, Kind};
 use crate::backend::Subject;
 use crate::engine;
-use crate::engine::{Changes, Flow, Turn, Urgency};
+use crate::engine::{Changes, Flow, Halt, Turn, Urgency};
 use crate::model::{
     Cluster, CopyId, Dependency, Gang, HomePod, OnCluster, Reflection, ReflectionId, Supply, World,
 };
@@ -135,7 +135,13 @@ pub fn decide(
             return Ok(());
         }
         Own::Surroundings(_) => return Ok(()),
-        Own::Placeholder(key) => return placeholders::tend(on, turn, key),
+        Own::Placeholder(key) => {
+            let flow = placeholders::tend(on, turn, key);
+            if matches!(&flow, Err(Halt::Send(request, _)) if request.verb.action() == Action::Delete) {
+                cluster.write_off(key, changes);
+            }
+            return flow;
+        }
         Own::Takeover(node) => {
             let mut is_doubling = cluster.doubling.get(node).is_some();
             let flow = takeover::decide(on, turn, node, &mut is_doubling);

@@ -51,8 +51,8 @@ pub struct Placeholder {
     pub node: Option<Arc<str>>,
     /// Why the remote's scheduler has found none.
     pub turned_away: Option<Arc<str>>,
-    /// Whether a kubelet has rejected or evicted it.
-    pub has_ended: bool,
+    /// Whether a kubelet has rejected or evicted it, or we have asked for its delete, which may land at any time.
+    pub is_lost: bool,
     pub share: Share,
     /// Those on its node.
     pub victims: Vec<Victim>,
@@ -83,7 +83,7 @@ impl Placeholder {
             shape: label(pod, marks::SPEC).into(),
             node: pod["spec"]["nodeName"].as_str().map(Into::into),
             turned_away: is_turned_away.then(|| clip(verdict["message"].text(), 500).into()),
-            has_ended: Phase::read(&pod["status"]).is_final(),
+            is_lost: Phase::read(&pod["status"]).is_final(),
         })
     }
 
@@ -118,7 +118,7 @@ impl Placeholder {
     }
 
     pub fn is_viable(&self) -> bool {
-        !self.has_ended && !self.meta.terminating
+        !self.is_lost && !self.meta.terminating
     }
 }
 
