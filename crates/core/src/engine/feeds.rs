@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::hurries::Hurries;
 use super::pace::Pace;
-use crate::api::{Id, Instant, Kind, Query, Start};
+use crate::api::{Id, Instant, Key, Kind, Query, Start};
 
 /// From this many awaited lists on, the feeds are behind, until a quarter of them are left.
 const BACKLOG: usize = 64;
@@ -86,7 +87,7 @@ impl Feed {
     }
 
     /// Nothing if it is not to be started.
-    fn rank(&self, hurried: &BTreeMap<Arc<str>, usize>) -> Option<Rank> {
+    fn rank(&self, hurries: &Hurries) -> Option<Rank> {
         // No pod's start depends on these, and some make the server read every pod.
         let can_wait = matches!(
             self.kind,
@@ -96,10 +97,10 @@ impl Feed {
             Some(_) => Rank::Listed,
             None if can_wait => Rank::Later,
             None if !self.on_demand => Rank::Awaited(None),
-            None => match (hurried.get(&self.part), self.kind) {
+            None => match (hurries.number_of(&self.part), self.kind) {
                 // Until this one is answered, we do not know whether we are let in.
                 (Some(_), Kind::Pod) => Rank::Awaited(None),
-                (Some(number), _) => Rank::Awaited(Some(*number)),
+                (Some(number), _) => Rank::Awaited(Some(number)),
                 (None, Kind::Pod) => Rank::Twins,
                 (None, _) => Rank::Later,
             },
@@ -130,9 +131,8 @@ pub struct Feeds {
     listing: BTreeSet<Name>,
     pub pace: Pace,
     is_behind: bool,
-    /// The namespaces in which a pod waits to start, numbered as they came.
-    hurried: BTreeMap<Arc<str>, usize>,
-    /// A standby lists only the pods of such a namespace, since it must list the rest anew when it takes over.
+    hurries: Hurries,
+    /// A standby lists only the pods of a namespace, since it must list the rest anew when it takes over.
     is_standby: bool,
     /// No feed is to be started before this.
     next_start: Option<Instant>,
@@ -176,7 +176,7 @@ impl Feeds {
 
     /// Has a feed started when it is due, unless it runs or rests.
     pub fn enqueue(&mut self, name: &Name) {
-        let rank = self.all.get(name).filter(|it| it.running.is_none()).and_then(|it| it.rank(&self.hurried));
+        let rank = self.all.get(name).filter(|it| it.running.is_none()).and_then(|it| it.rank(&self.hurries));
         self.waiting.extend(rank.map(|rank| (rank, name.clone())));
         self.stir();
     }
@@ -204,21 +204,14 @@ impl Feeds {
         names.iter().for_each(|name| self.enqueue(name));
     }
 
-    pub fn hurry(&mut self, namespace: &Arc<str>) {
-        if !self.hurried.contains_key(namespace) {
-            self.hurried.insert(namespace.clone(), self.hurried.len());
-            self.reconsider(namespace);
-        }
+    pub fn hurry(&mut self, pod: &Key, namespace: Option<Arc<str>>) {
+        self.hurries.set(pod, namespace).iter().for_each(|changed| self.reconsider(changed));
     }
 
     pub fn set_standby(&mut self, is_standby: bool) {
         if std::mem::replace(&mut self.is_standby, is_standby) && !is_standby {
             self.change_all(|feed| feed.on_demand, |_| ());
         }
-    }
-
-    pub fn forget_hurries(&mut self) {
-        std::mem::take(&mut self.hurried).keys().for_each(|namespace| self.reconsider(namespace));
     }
 
     /// The feed that has listed this kind in this namespace, for all or for this Node.
@@ -251,7 +244,7 @@ impl Feeds {
     /// so that one refusal is enough to learn that we are not let in yet.
     fn waiter(&self, (rank, name): &(Rank, Name)) -> Option<&Feed> {
         let feed =
-            self.get(name).filter(|it| it.running.is_none() && it.rank(&self.hurried) == Some(*rank))?;
+            self.get(name).filter(|it| it.running.is_none() && it.rank(&self.hurries) == Some(*rank))?;
         let is_let_in =
             || self.get(&(name.0.clone(), Kind::Pod, None)).is_some_and(|it| it.version.is_some());
         let is_first = !feed.is_of_place() || feed.kind == Kind::Pod || feed.version.is_some();
@@ -261,7 +254,7 @@ impl Feeds {
     /// Whether a list is due or under way that pods wait for. One that has failed holds up no other.
     fn is_held_up(&self) -> bool {
         let holds_up = |feed: &Feed| {
-            feed.failures == 0 && matches!(feed.rank(&self.hurried), Some(Rank::Awaited(_) | Rank::Twins))
+            feed.failures == 0 && matches!(feed.rank(&self.hurries), Some(Rank::Awaited(_) | Rank::Twins))
         };
         let waiting = self.waiting.iter().take_while(|(rank, _)| *rank < Rank::Later);
         let listing = self.listing.iter().filter_map(|name| self.get(name));
@@ -362,7 +355,7 @@ mod tests {
         let (mut feeds, mut started) = (Feeds::default(), Vec::new());
         let order = ["c", "a", "b"].map(Arc::<str>::from);
         for namespace in &order {
-            feeds.hurry(namespace);
+            feeds.hurry(&Key::new(namespace.clone(), "pod"), Some(namespace.clone()));
             feeds.add(Feed {
                 on_demand: true,
                 ..Feed::new(Kind::Secret, namespace.clone(), Query::default(), Start::Once)

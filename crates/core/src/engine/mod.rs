@@ -4,6 +4,7 @@
 mod cache;
 mod feeds;
 mod graph;
+mod hurries;
 mod link;
 mod pace;
 mod queue;

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use crate::api::Instant;
+use crate::api::{Failure, Instant};
 
 pub const LISTS_AT_ONCE: usize = 32;
 const LEAST: usize = 4;
@@ -30,13 +30,13 @@ impl Pace {
         self.at_once
     }
 
-    /// A slow or throttled list halves the number, and each round of quick ones adds one.
-    pub fn answered(&mut self, started: Instant, now: Instant, is_throttled: bool) {
+    /// A slow or throttled list halves the number, and each round of quick ones that succeed adds one.
+    pub fn answered(&mut self, started: Instant, now: Instant, failure: Option<&Failure>) {
         if started < self.halved {
             return;
         }
-        self.quick += 1;
-        if is_throttled || now - started >= QUEUED {
+        self.quick += usize::from(failure.is_none());
+        if matches!(failure, Some(Failure::Throttled(_))) || now - started >= QUEUED {
             *self = Self { at_once: (self.at_once / 2).max(LEAST), quick: 0, halved: now };
         } else if self.quick >= self.at_once {
             (self.at_once, self.quick) = ((self.at_once + 1).min(LISTS_AT_ONCE), 0);
@@ -51,13 +51,15 @@ mod tests {
     #[test]
     fn a_round_of_slow_lists_halves_the_pace_once_and_quick_ones_restore_it() {
         let mut pace = Pace::default();
-        let mut after = |lists: usize, started, ended, is_throttled| {
-            (0..lists).for_each(|_| pace.answered(Instant(started), Instant(ended), is_throttled));
+        let mut after = |lists: usize, started, ended, failure: Option<Failure>| {
+            (0..lists).for_each(|_| pace.answered(Instant(started), Instant(ended), failure.as_ref()));
             pace.at_once()
         };
-        assert_eq!(after(32, 0, 2000, false), 16);
-        assert_eq!(after(1, 2000, 2001, true), 8);
-        assert_eq!(after(8, 3000, 3100, false), 9);
-        assert_eq!(after(1000, 4000, 4100, false), LISTS_AT_ONCE);
+        assert_eq!(after(32, 0, 2000, None), 16);
+        assert_eq!(after(1, 2000, 2001, Some(Failure::Throttled(QUEUED))), 8);
+        assert_eq!(after(8, 3000, 3100, None), 9);
+        assert_eq!(after(1000, 3100, 3200, Some(Failure::refused("forbidden"))), 9);
+        assert_eq!(after(1000, 4000, 4100, None), LISTS_AT_ONCE);
+        assert_eq!(after(1, 5000, 95_000, Some(Failure::Unknown("timed out".into()))), 16);
     }
 }

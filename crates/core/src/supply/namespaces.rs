@@ -119,7 +119,7 @@ fn admit_relays(world: &OnCluster, turn: &mut Turn, place: &RemoteNamespace) -> 
     // After a restart every namespace is looked at, and one in which a pod waits must not come last.
     let is_asked_for =
         place.owner.as_ref().is_some_and(|owner| world.node.bids.asks_for(&owner.home.namespace));
-    if !is_asked_for && world.users_of_place(name).all(|pod| pod.started) {
+    if !is_asked_for && !world.users_of_place(name).any(|pod| pod.awaits_twin()) {
         turn.give_way();
     }
     let entry = installed::relays_entry(config, name);

@@ -1,6 +1,6 @@
 //! A confined agent lets the relays into each of its namespaces.
 
-use holdfast_core::api::{Failure, Instant, Json, Key, Kind, Side, marks};
+use holdfast_core::api::{Failure, Instant, Key, Kind, Side};
 use holdfast_core::config::Relayed;
 use holdfast_core::naming::installed::relays_entry;
 use holdfast_sim::acts::Act;
@@ -9,7 +9,7 @@ use holdfast_sim::stage::Stream;
 use holdfast_sim::{Stage, Tamper, chores};
 use serde_json::{Value, json};
 
-use crate::scripted::{PLAIN, pass, run_agent, step, twin};
+use crate::scripted::{PLAIN, create_to_place, pass, run_agent, step, twin};
 
 fn add_network(stage: &mut Stage) {
     let (range, relay_namespace, gateway_namespace) =
@@ -47,12 +47,11 @@ fn a_namespace_from_before_the_network_is_opened_and_a_refusal_holds_no_pod_up()
     assert!(is_open(&stage));
 }
 
-/// The pods that the remote gains within 5 s of a restart, before which `change` has made a new one in the namespace
-/// `vacant`. A hundred others are slow meanwhile: ten of their lists end in a second, and no look at a role is answered.
-fn gained_after_a_restart(change: impl FnOnce(&mut Stage, &mut Value)) -> usize {
+/// An agent has started a pod in each of many namespaces, last of all in `vacant`. Also gives the like of those.
+fn many_namespaces() -> (Stage, Value) {
     let mut stage = Stage::new(|config| (config.confined, config.policies) = (Some("baseline".into()), true));
     Act::CreatePod("a", PLAIN).perform(&mut stage);
-    let mut pod = json!({"spec": stage.home.get(Kind::Pod, &at_home("a")).unwrap()["spec"]});
+    let pod = json!({"spec": stage.home.get(Kind::Pod, &at_home("a")).unwrap()["spec"]});
     for namespace in (0..100).map(|number| format!("team-{number}")).chain(["vacant".into()]) {
         stage.create(Side::Home, Kind::Namespace, &Key::global(&*namespace), json!({}));
         stage.create(Side::Home, Kind::Pod, &Key::new(namespace, "old"), pod.clone());
@@ -62,16 +61,13 @@ fn gained_after_a_restart(change: impl FnOnce(&mut Stage, &mut Value)) -> usize 
     chores::due(&stage).iter().for_each(|chore| chores::perform(&mut stage, chore));
     pass(&mut stage, 1000);
     assert_eq!(stage.remote.all(Kind::Pod).count(), 102);
+    (stage, pod)
+}
 
-    stage.kill(0);
-    change(&mut stage, &mut pod);
-    let key = Key::new("vacant", "new");
-    stage.create(Side::Home, Kind::Pod, &key, pod.clone());
-    let mut stored = Value::clone(stage.home.get(Kind::Pod, &key).unwrap());
-    stored.slot("status").set("conditions", pod["status"]["conditions"].clone());
-    stage.home.commit(Kind::Pod, &key, stored, false);
-    stage.publish(Side::Home, None);
-    stage.boot(0, 0);
+/// The pods that the remote gains within 5 s. All but `vacant` are slow meanwhile: ten of their lists end in a second,
+/// and none of their other requests.
+fn gained_soon(stage: &mut Stage) -> usize {
+    let before = stage.remote.all(Kind::Pod).count();
     let is_slow = |side, namespace: &str| side == Side::Remote && namespace.starts_with("team-");
     let next = |stage: &Stage, slow: bool| {
         let is_due = |it: &Stream| it.has_work() && is_slow(it.watch.side, &it.watch.namespace) == slow;
@@ -80,30 +76,62 @@ fn gained_after_a_restart(change: impl FnOnce(&mut Stage, &mut Value)) -> usize 
     for _ in 0..50 {
         stage.now = Instant(stage.now.0 + 100);
         stage.poll(0);
-        next(&stage, true).inspect(|index| stage.flow(*index, usize::MAX));
-        while !stage.outbox.is_empty() || next(&stage, false).is_some() {
-            match next(&stage, false) {
+        next(stage, true).inspect(|index| stage.flow(*index, usize::MAX));
+        while !stage.outbox.is_empty() || next(stage, false).is_some() {
+            match next(stage, false) {
                 Some(index) => stage.flow(index, usize::MAX),
-                None => drop(step(&mut stage, |call| !is_slow(call.side, &call.key.namespace))),
+                None => drop(step(stage, |call| !is_slow(call.side, &call.key.namespace))),
             }
         }
     }
-    stage.remote.all(Kind::Pod).count() - 102
+    stage.remote.all(Kind::Pod).count() - before
 }
 
 #[test]
 fn after_a_restart_a_new_pod_waits_for_no_other_namespace() {
-    assert_eq!(gained_after_a_restart(|_, _| ()), 1);
+    let (mut stage, pod) = many_namespaces();
+    stage.kill(0);
+    stage.create(Side::Home, Kind::Pod, &Key::new("vacant", "new"), pod);
+    stage.boot(0, 0);
+    assert_eq!(gained_soon(&mut stage), 1);
 }
 
 #[test]
 fn after_a_restart_a_pod_that_is_to_be_placed_waits_for_no_other_namespace() {
-    let placeholders = gained_after_a_restart(|stage, pod| {
-        let policy = json!({"spec": {"order": [stage.config.node]}});
-        stage.create(Side::Home, Kind::OffloadPolicy, &Key::new("vacant", "default"), policy);
-        pod.slot("spec").remove("nodeName");
-        pod.slot("spec").set("schedulingGates", json!([{"name": marks::PLACING}]));
-        pod.set("status", json!({"conditions": [{"type": "PodScheduled", "status": "False"}]}));
-    });
-    assert_eq!(placeholders, 1);
+    let (mut stage, _) = many_namespaces();
+    stage.kill(0);
+    create_to_place(&mut stage, &Key::new("vacant", "new"));
+    stage.boot(0, 0);
+    assert_eq!(gained_soon(&mut stage), 1);
+}
+
+#[test]
+fn after_a_restart_a_lost_twin_waits_for_no_look_at_another_namespace() {
+    let (mut stage, _) = many_namespaces();
+    stage.kill(0);
+    let (key, lost) = stage
+        .remote
+        .copied(Kind::Pod)
+        .into_iter()
+        .find(|(key, _)| key.namespace.starts_with("vacant"))
+        .unwrap();
+    stage.remote.commit(Kind::Pod, &key, Value::clone(&lost), true);
+    stage.publish(Side::Remote, None);
+    stage.boot(0, 0);
+    for _ in 0..50 {
+        stage.now = Instant(stage.now.0 + 100);
+        stage.poll(0);
+        while step(&mut stage, |call| call.kind != Kind::RoleBinding || call.key.namespace == key.namespace) {
+        }
+    }
+    assert_eq!(stage.remote.all(Kind::Pod).count(), 102);
+}
+
+#[test]
+fn after_a_break_a_new_pod_waits_for_no_namespace_whose_pods_have_started() {
+    let (mut stage, pod) = many_namespaces();
+    stage.sever(Side::Remote, Failure::Unknown("connection reset".into()));
+    while step(&mut stage, |_| true) {}
+    stage.create(Side::Home, Kind::Pod, &Key::new("vacant", "new"), pod);
+    assert_eq!(gained_soon(&mut stage), 1);
 }

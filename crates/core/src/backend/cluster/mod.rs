@@ -55,8 +55,7 @@ impl Backend for Cluster {
 
     fn hear_of(&mut self, desk: &mut Desk<Own>, kind: Kind, Filed { key, came }: &Filed) {
         let subject = match kind {
-            Kind::Pod => return watches::expect_twin(desk, key),
-            Kind::Unbound => return watches::expect_placeholder(desk, key),
+            Kind::Pod | Kind::Unbound => return watches::expect_twin(desk, key),
             Kind::Namespace => Own::Mapping(key.name.clone()),
             Kind::Claim => Own::Claim(key.clone()),
             Kind::SnapshotContent => Own::Snapshot(key.name.clone()),

@@ -108,24 +108,22 @@ fn is_needed(cluster: &Cluster, desk: &Desk<Own>, kind: Kind, place: &Arc<str>) 
     }
 }
 
-/// A home pod's twin is watched for before it is made.
+/// A home pod's twin is watched for before it is made, and the namespace of one that waits is listed first.
 pub fn expect_twin(desk: &mut Desk<Own>, key: &Key) {
-    let pod = desk.node.pods.last_known(key).filter(|_| desk.remote.watcher.has_watches_on_demand());
-    let Some(pod) = pod.filter(|pod| !pod.phase.is_final()) else { return };
-    let place = pod.place().cloned().unwrap_or_else(|| desk.world().place(&key.namespace));
-    desk.remote.watcher.need(desk.now, Kind::Pod, &place);
-    if !pod.started {
-        desk.remote.watcher.hurry(&place);
+    if !desk.remote.watcher.has_watches_on_demand() {
+        return;
+    }
+    let bound = desk.node.pods.last_known(key).filter(|pod| !pod.phase.is_final());
+    let is_unplaced = desk.home.unbound.last_known(key).is_some_and(|pod| pod.is_ours());
+    let place =
+        bound.and_then(|pod| pod.place()).cloned().unwrap_or_else(|| desk.world().place(&key.namespace));
+    let awaits_twin = bound.is_some_and(|pod| pod.awaits_twin());
+    if bound.is_some() {
+        desk.remote.watcher.need(desk.now, Kind::Pod, &place);
+    }
+    if awaits_twin {
         // A twin keeps the bridge's address for life, so that must not be one that has been freed unseen.
         desk.remote.watcher.suspect(desk.now, Kind::Service, &place);
     }
-}
-
-/// A pod that waits to be placed cannot ask for room until its namespace is listed.
-pub fn expect_placeholder(desk: &mut Desk<Own>, key: &Key) {
-    let pod = desk.home.unbound.last_known(key).filter(|_| desk.remote.watcher.has_watches_on_demand());
-    if pod.is_some_and(|pod| pod.is_ours()) {
-        let place = desk.world().place(&key.namespace);
-        desk.remote.watcher.hurry(&place);
-    }
+    desk.remote.watcher.hurry(key, (awaits_twin || is_unplaced).then_some(place));
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Notice, Standing, Watcher};
-use crate::api::{Id, Instant, Kind, Outcome, Query, Start, WatchEvent};
+use crate::api::{Id, Instant, Key, Kind, Outcome, Query, Start, WatchEvent};
 use crate::engine::Answered;
 use crate::engine::feeds::{Feed, Name};
 
@@ -63,9 +63,9 @@ impl Watcher {
         }
     }
 
-    /// Lists a namespace before the others, since a pod waits to start there.
-    pub fn hurry(&mut self, namespace: &Arc<str>) {
-        self.feeds.hurry(namespace);
+    /// Says which namespace a home pod waits for, if any. That one is listed before the others.
+    pub fn hurry(&mut self, pod: &Key, namespace: Option<Arc<str>>) {
+        self.feeds.hurry(pod, namespace);
     }
 
     /// Any reply that its cache cannot take calls for a watch.
@@ -97,7 +97,6 @@ impl Watcher {
         let interval = SWEEP * namespaces.max(NAMESPACES_IN_A_SWEEP) / NAMESPACES_IN_A_SWEEP;
         if *self.demand.last_sweep.get_or_insert(now) + interval <= now {
             self.demand.last_sweep = Some(now);
-            self.feeds.forget_hurries();
             self.sweep();
         }
     }

@@ -368,7 +368,8 @@ impl Watcher {
             WatchEvent::Ended => (feed.running, feed.not_before) = (None, started + Duration::from_secs(1)),
             // Whatever broke may have been a restore, so only a new list will do, and only of the same cluster.
             WatchEvent::Broken(failure) => {
-                feed.failures = if now - started > TIMEOUT { 1 } else { feed.failures.saturating_add(1) };
+                let has_served = !was_listing && now - started > TIMEOUT;
+                feed.failures = if has_served { 1 } else { feed.failures.saturating_add(1) };
                 let pause = Duration::from_millis(100 << feed.failures.min(6));
                 let pause = if let Failure::Throttled(asked) = failure { pause.max(*asked) } else { pause };
                 // A new namespace refuses us until its role is bound, which says nothing of the cluster.
@@ -391,9 +392,9 @@ impl Watcher {
         let watched = (feed.kind, feed.part.clone());
         if matches!(event, WatchEvent::Synced(_) | WatchEvent::Ended | WatchEvent::Broken(_)) {
             let name = feed.name();
-            let is_throttled = matches!(event, WatchEvent::Broken(Failure::Throttled(_)));
-            if was_listing && (is_throttled || matches!(event, WatchEvent::Synced(_))) {
-                self.feeds.pace.answered(started, now, is_throttled);
+            if was_listing {
+                let failure = if let WatchEvent::Broken(failure) = event { Some(failure) } else { None };
+                self.feeds.pace.answered(started, now, failure);
             }
             self.feeds.enqueue(&name);
             self.follow_demand(now, &name, event, is_barred);

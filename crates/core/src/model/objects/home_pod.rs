@@ -182,6 +182,11 @@ impl HomePod {
         self.record().filter(|_| !self.phase.is_final()).map(|record| &record.namespace)
     }
 
+    /// Whether it has yet to start, or has lost its twin.
+    pub fn awaits_twin(&self) -> bool {
+        !self.started || self.record().is_some_and(|record| record.uid.is_none())
+    }
+
     pub fn reads_secrets(&self) -> bool {
         self.place().is_some()
             && !self.meta.terminating
