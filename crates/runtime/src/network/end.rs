@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use holdfast_core::api::{Core, Input, Instant, Output};
+use holdfast_core::naming::how_to_peer;
 use holdfast_core::network::{Opening, PATIENCE, Protocol, Verdict};
 use holdfast_net::udp::{Datagrams, Ending, Flows};
 use holdfast_net::{Arrivals, Budget, Health, Refusal, Stream, tcp};
@@ -300,8 +301,5 @@ fn silent() -> Refusal {
 }
 
 pub fn unknown() -> Refusal {
-    Refusal::Unable(
-        "the other end does not know this kind of stream; run `holdfast peer NODE --remote-kubeconfig FILE`"
-            .into(),
-    )
+    Refusal::Unable(format!("the other end does not know this kind of stream; run {}", how_to_peer("NODE")))
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use holdfast_core::api::{Id, Input, Key, Kind, Query, Start, Watch, WatchEvent};
 use holdfast_core::model::{Token, stored_text};
+use holdfast_core::naming::how_to_peer;
 use holdfast_core::ops::peering;
 use holdfast_core::ops::peering::keys;
 use holdfast_net::Identity;
@@ -106,9 +107,9 @@ fn follow<T: Send + Sync + 'static>(
                     seen = Some(now["data"].clone());
                     read(&now).map(|value| drop(latest.send_replace(Some(Arc::new(value)))))
                 }
-                WatchEvent::Synced(_) if seen.is_none() => Err(anyhow::anyhow!(
-                    "it does not exist; run `holdfast peer NODE --remote-kubeconfig FILE`"
-                )),
+                WatchEvent::Synced(_) if seen.is_none() => {
+                    Err(anyhow::anyhow!("it does not exist; run {}", how_to_peer("NODE")))
+                }
                 WatchEvent::Broken(failure) => Err(failure.into()),
                 _ => continue,
             };

@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use futures::future::join_all;
+use holdfast_core::naming::how_to_peer;
 use holdfast_core::network::report;
 use holdfast_net::{Budget, Health, Identity, Link};
 use http::{Request, Response, StatusCode};
@@ -59,10 +60,7 @@ impl End {
             read_key(&files[turn % files.len()])
         };
         read().with_context(|| {
-            format!(
-                "cannot read a key in {}; run `holdfast peer NODE --remote-kubeconfig FILE`",
-                self.keys.display()
-            )
+            format!("cannot read a key in {}; run {}", self.keys.display(), how_to_peer("NODE"))
         })
     }
 
