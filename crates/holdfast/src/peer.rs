@@ -15,7 +15,7 @@ use holdfast_core::config::flags::{self, parse_node_name};
 use holdfast_core::naming::installed;
 use holdfast_core::network::Ipv4Net;
 use holdfast_core::ops::checkup::Grade;
-use holdfast_core::ops::peer::{Credential, Order, Peering, Stage};
+use holdfast_core::ops::peer::{Credential, Order, Peering, Release, Stage};
 use holdfast_core::ops::peering::docks::LinkKey;
 use holdfast_runtime::network::upkeep::new_pair;
 use holdfast_runtime::plans::execute;
@@ -140,14 +140,11 @@ pub async fn run(mut args: Args) -> Result<()> {
         .extend(args.pool_label.first().map(|_| format!("poolLabels={{{}}}", args.pool_label.join(","))));
     let needs_home = args.half != Some(Half::Remote) && !(args.dry_run && args.home_id.is_some());
     let home = if needs_home { Some(args.clusters.home.open().await?) } else { None };
-    if let Some(home) = home.as_ref().filter(|_| args.half.is_none())
-        && args.is_update_of_home(home).await?
-    {
-        progress(
-            "No remote is given, so only home's half is updated. Values that the remote's half uses too need --remote-kubeconfig.",
-        );
-        args.half = Some(Half::Home);
-    }
+    let lacks_remote = match &home {
+        Some(home) if args.half.is_none() => args.is_update_of_home(home).await?,
+        _ => false,
+    };
+    args.half = args.half.or(lacks_remote.then_some(Half::Home));
     let remote = match args.half {
         _ if args.dry_run || args.fleet.machines.is_some() => None,
         Some(Half::Home) => None,
@@ -156,7 +153,8 @@ pub async fn run(mut args: Args) -> Result<()> {
         }
         _ => Some(args.clusters.remote().await?),
     };
-    let mut peering = Peering::new(order(&args, home.as_deref(), remote.as_deref()).await?, needs_home);
+    let order = order(&args, home.as_deref(), remote.as_deref(), lacks_remote).await?;
+    let mut peering = Peering::new(order, needs_home);
     let connections: Vec<Arc<Connection>> = home.into_iter().chain(remote).collect();
     let cluster =
         |side| connections.iter().find(|it| it.side == side).context("this run has no way to that side");
@@ -187,6 +185,7 @@ pub async fn run(mut args: Args) -> Result<()> {
                     if is_owned { &namespace } else { "" }
                 );
             }
+            Stage::Compare => compare(&peering, &chart, cluster(Side::Home)?).await?,
             Stage::Install(side) => {
                 let release = peering.release(side);
                 let what = if side == Side::Home {
@@ -246,8 +245,27 @@ pub async fn run(mut args: Args) -> Result<()> {
     Ok(())
 }
 
+async fn compare(peering: &Peering, chart: &Chart<'_>, home: &Connection) -> Result<()> {
+    // The remote's own values are out of reach, so home's stand for them.
+    let source = Release { side: Side::Remote, ..peering.release(Side::Home) };
+    let render = async |chart: &Chart<'_>, release| {
+        chart.recall(&source, home).await?;
+        helm::objects(&chart.render(&release).await?)
+    };
+    let untouched = helm::Values::default();
+    let before =
+        render(&Chart::unpack("holdfast", &untouched)?, peering.earlier_release(Side::Remote)).await?;
+    let after = render(chart, peering.release(Side::Remote)).await?;
+    Peering::spares_remote(&before, &after).map_err(Error::msg)
+}
+
 /// A cluster that cannot be reached ends the run here, with the cause.
-async fn order(args: &Args, home: Option<&Connection>, remote: Option<&Connection>) -> Result<Order> {
+async fn order(
+    args: &Args,
+    home: Option<&Connection>,
+    remote: Option<&Connection>,
+    lacks_remote: bool,
+) -> Result<Order> {
     let home_id =
         if let Some(home) = home { identify(home).await? } else { args.home_id.clone().unwrap_or_default() };
     ensure!(
@@ -281,6 +299,7 @@ async fn order(args: &Args, home: Option<&Connection>, remote: Option<&Connectio
             args.half != Some(Half::Remote),
             args.half != Some(Half::Home) && args.fleet.machines.is_none(),
         ],
+        lacks_remote,
         fleet: args.fleet.machines,
         dry_run: args.dry_run,
         credential_only: args.credential_only,

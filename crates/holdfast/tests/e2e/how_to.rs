@@ -191,6 +191,7 @@ async fn with_a_login_and_other_values(desk: &Desk) -> Result<()> {
     })
     .await?;
     desk.refuses("peer edge", "--remote-kubeconfig").await?;
+    desk.refuses("peer edge --set podSecurity=restricted", "also change the remote's half").await?;
     desk.run("peer edge --set nodeLabels.region=eu").await?;
     until(&desk.pair.home, "/api/v1/nodes/edge", |node| node["metadata"]["labels"]["region"] == "eu")
         .await

@@ -32,6 +32,7 @@ fn order(calm: &Calm, rotate: bool, revoke_now: bool) -> Order {
         fleet: None,
         config: config(),
         sides: [true, true],
+        lacks_remote: false,
         rotate,
         revoke_now,
         timeout: Duration::from_secs(50),

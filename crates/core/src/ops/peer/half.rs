@@ -4,7 +4,7 @@ use ipnet::Ipv4Net;
 use serde_json::Value;
 
 use super::Peering;
-use crate::api::{Json, Side};
+use crate::api::{Json, Side, name_of};
 use crate::config::flags;
 use crate::ops::checkup::health::component;
 use crate::ops::peering::docks;
@@ -23,6 +23,18 @@ pub(super) struct Half {
 }
 
 impl Peering {
+    /// A value that only home's half took would seem to be in force, be it a limit on what the agent may do.
+    pub fn spares_remote(before: &[Value], after: &[Value]) -> Result<(), String> {
+        let only_in = |one: &[Value], other: &[Value]| one.iter().find(|it| !other.contains(it)).cloned();
+        let Some(object) = only_in(after, before).or_else(|| only_in(before, after)) else { return Ok(()) };
+        Err(format!(
+            "these values also change the remote's half, such as its {} {}; add --remote-kubeconfig FILE. \
+             If that half has another owner, add --half home, and have that owner pass the same values",
+            object["kind"].text(),
+            name_of(&object)
+        ))
+    }
+
     /// Finds mistakes before anything is changed.
     pub fn rendered(&mut self, side: Side, manifests: &[Value]) -> Result<(), String> {
         let pods = manifests.iter().map(|object| &object["spec"]["template"]["spec"]);

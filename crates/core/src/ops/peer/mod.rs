@@ -35,6 +35,8 @@ pub struct Order {
     pub namespace: Option<String>,
     /// Whether this run does home's half, and the remote's.
     pub sides: [bool; 2],
+    /// Whether the remote's half is left out only because no remote was named, and not by `--half`.
+    pub lacks_remote: bool,
     pub dry_run: bool,
     pub credential_only: bool,
     pub rotate: bool,
@@ -75,6 +77,8 @@ pub enum Stage {
     Recall(Side),
     /// Tell [`Peering::rendered`] what Helm would install.
     Render(Side),
+    /// Tell [`Peering::spares_remote`] what the remote's half would be, with home's earlier values and with this run's.
+    Compare,
     Install(Side),
     /// Install or update the agent that peerings share. If it is new, it starts from the values of home's half.
     InstallShared,
@@ -120,6 +124,7 @@ impl Peering {
             (renders(Remote), Stage::Render(Remote)),
             (renders(Home) && changes, Stage::Recall(Home)),
             (renders(Home), Stage::Render(Home)),
+            (order.lacks_remote, Stage::Compare),
             (changes, Stage::Plan(Self::lay_out)),
         ]);
         let namespace = order.namespace.clone().unwrap_or(installed::HOME_NAMESPACE.into());
@@ -223,6 +228,13 @@ impl Peering {
             range.map_or(json!({}), |range| json!({"network": {"podRange": range.to_string()}}));
         suggested.set("agent", (self.has_company && side == Home).then(|| json!({"shared": true})));
         Release { side, name, namespace, fixed, suggested }
+    }
+
+    /// The release without the values that this run's flags stand for.
+    pub fn earlier_release(&self, side: Side) -> Release {
+        let mut release = self.release(side);
+        release.fixed.retain(|value| !self.order.values.contains(value));
+        release
     }
 
     fn secret(&self) -> Key {
