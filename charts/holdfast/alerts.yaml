@@ -84,5 +84,5 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The agent of {{ $labels.node }} is not renewing its credential for the remote.
-          description: Read the agent's log. `holdfast peer` issues a new one.
+          description: Read the agent's log. `holdfast peer {{ $labels.node }} --remote-kubeconfig FILE` issues a new one.
           runbook_url: docs/alerts.md#holdfastcredentialnotrenewed

@@ -9,6 +9,7 @@ use crate::api::Side::{Home, Remote};
 use crate::api::{Failure, Json, Key, Kind, Query, Request, annotation, marks, merge_diff, name_of};
 use crate::config::Config;
 use crate::model::{HOME, OffloadPolicy, Owner, Whereabouts, liqo};
+use crate::naming::how_to_peer;
 use crate::naming::installed::POD_SECURITY;
 use crate::naming::is_virtual;
 use crate::proof::Proof;
@@ -93,10 +94,12 @@ impl Offloading {
         let named = places.chain(keyed.map(|(place, _)| &**place)).filter(|place| *place != HOME);
         virtual_nodes(seen, &named.map(Into::into).collect::<Vec<_>>())?;
         let nodes = virtual_nodes(seen, &self.nodes)?;
-        require(!nodes.is_empty(), || "home has no virtual node; `holdfast peer` makes one".into())?;
+        require(!nodes.is_empty(), || {
+            format!("home has no virtual node; {} makes one", how_to_peer("NODE"))
+        })?;
         let read = Request::get(Home, Kind::OffloadPolicy, &self.key());
         require(!seen.outcome(&read)?.as_ref().is_err_and(Failure::is_unserved), || {
-            "home does not define OffloadPolicy; `holdfast peer` installs it".into()
+            format!("home does not define OffloadPolicy; {} installs it", how_to_peer("NODE"))
         })?;
         let earlier = seen.read(read)?;
         let spec = self.spec(&earlier["spec"]);
@@ -160,8 +163,9 @@ impl Offloading {
             .find(|field| !spec[field].is_null() && stored["spec"][field].is_null());
         require(dropped.is_none(), || {
             format!(
-                "home's definition of OffloadPolicy has no {}; run `holdfast peer` to update it",
-                dropped.unwrap_or_default()
+                "home's definition of OffloadPolicy has no {}; run {} to update it",
+                dropped.unwrap_or_default(),
+                how_to_peer("NODE")
             )
         })?;
         let (namespace, nodes) = (namespace(seen, &self.namespace)?, takers(seen, spec)?);

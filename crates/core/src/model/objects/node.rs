@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use crate::api::{Json, Meta, Timestamp, annotation, condition_of, holds, marks};
 use crate::engine::cached;
+use crate::naming::how_to_peer;
 
 pub const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
 
@@ -71,7 +72,11 @@ impl Mode {
 }
 
 pub fn how_to_resume(node: &str) -> String {
-    format!("to serve it again, run `holdfast peer` or `kubectl annotate node {node} {}-`", marks::UNPEERING)
+    format!(
+        "to serve it again, run {} or `kubectl annotate node {node} {}-`",
+        how_to_peer(node),
+        marks::UNPEERING
+    )
 }
 
 pub fn undo_if_called_off(node: &mut Value) {

@@ -74,17 +74,21 @@ pub fn pod_ranges(nodes: &Value) -> Vec<IpNet> {
 pub fn permissions(side: Side, node: &str, facts: &Result<Facts, String>) -> Check {
     let name = format!("{side} rights");
     match facts {
-        Err(why) => {
-            Check::fail(&name, why, "check the way to its API server; `holdfast peer` renews a credential")
-        }
+        Err(why) => Check::fail(
+            &name,
+            why,
+            format!("check the way to its API server; {} renews a credential", how_to_peer(node)),
+        ),
         Ok(facts) if !facts.lacking.is_empty() => Check::fail(
             &name,
             format!("the agent lacks: {}", facts.lacking.join("; ")),
             format!("run {}, or grant these", how_to_peer(node)),
         ),
-        Ok(facts) if facts.admin => {
-            Check::warn(&name, "the agent is an admin", "`holdfast peer` gives an agent only what it needs")
-        }
+        Ok(facts) if facts.admin => Check::warn(
+            &name,
+            "the agent is an admin",
+            format!("{} gives an agent only what it needs", how_to_peer(node)),
+        ),
         Ok(_) => Check::ok(&name, "the agent has all that is needed"),
     }
 }

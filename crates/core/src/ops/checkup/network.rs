@@ -10,8 +10,6 @@ use crate::naming::how_to_peer;
 use crate::network::report::{Path, Report, SelfTest, Tested};
 
 const DOCTOR: &str = "`holdfast doctor` names the hop that fails; meanwhile its pods are not Ready";
-const LOG: &str =
-    "read that gateway's log; if it cannot run there, pass --set network.enabled=false to `holdfast peer`";
 
 /// What one gateway has told, or why it could not be asked.
 pub struct Told<T> {
@@ -87,7 +85,11 @@ pub fn hops(node: &str, told: &[Told<(Report, SelfTest)>]) -> Vec<Check> {
         }))
     };
     let mut checks = Vec::new();
-    checks.extend(unasked(true).map(|why| Check::fail("gateways", why, LOG)));
+    let log = format!(
+        "read that gateway's log; if it cannot run there, add --set network.enabled=false to {}",
+        how_to_peer(node)
+    );
+    checks.extend(unasked(true).map(|why| Check::fail("gateways", why, log)));
     let remedy = "use a kubeconfig that may port-forward to the gateways' pods";
     checks.extend(unasked(false).map(|why| Check::warn("gateways", why, remedy)));
     let answers = || told.iter().filter_map(|one| Some((&*one.host, one.answer.as_ref().ok()?)));
