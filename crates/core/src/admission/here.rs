@@ -71,7 +71,7 @@ impl<'a> Placing<'a, '_> {
         if world.partition(self.turn.now).is_some() {
             return Ok(Some(Verdict::Cannot(Answer::Unsuitable, "the remote is unreachable".into())));
         }
-        world.remote_id().and(world.node.pods.loaded())?;
+        world.remote_id().and(world.node.pods.loaded()).and(world.home.unbound.loaded())?;
         for Unbound { pod, .. } in pods {
             if let Some(why) = self.unsuitable(pod)? {
                 return Ok(Some(Verdict::Cannot(Answer::Unsuitable, why)));

@@ -14,7 +14,19 @@ use crate::model::{Round, Stake, Unbound};
 const LOOK: Duration = Duration::from_secs(3);
 const LONGEST: Duration = Duration::from_secs(15);
 
-impl Placing<'_, '_> {
+impl<'a> Placing<'a, '_> {
+    /// The one under way. The pod that is to end it may have gone elsewhere.
+    fn round(&mut self) -> Option<&'a Round> {
+        self.here
+            .world
+            .node
+            .bids
+            .round
+            .get()
+            .as_ref()
+            .filter(|round| !self.turn.reached(round.began + LONGEST))
+    }
+
     /// The highest priority that waits here, and that these pods have yet to let go first.
     fn rival(&self, first: &Unbound) -> Option<i32> {
         // Such a pod can go nowhere else.
@@ -28,9 +40,8 @@ impl Placing<'_, '_> {
     }
 
     fn stand_aside(&mut self, pods: &[&Unbound], first: &Key, below: i32) -> Flow {
-        let earlier = self.here.world.node.bids.yielded.get(first).copied();
-        self.rebids.yielded =
-            Some((first.clone(), Some(earlier.map_or(below, |earlier| earlier.min(below)))));
+        // If this round has cut a lower one short, that one is owed again.
+        self.rebids.yielded = Some((first.clone(), Some(below)));
         bid(self.rebids, pods, Stake::Paused);
         Err(Halt::Wait)
     }
@@ -38,8 +49,8 @@ impl Placing<'_, '_> {
     /// Goes on unless a round keeps these pods from asking for room.
     pub(super) fn await_round(&mut self, pods: &[&Unbound]) -> Flow {
         let (bids, reserver) = (&self.here.world.node.bids, self.here.reserver);
-        let Some((first, round)) = pods.first().zip(bids.round.get().as_ref()) else { return Ok(()) };
-        if first.pod.priority >= round.below || self.turn.reached(round.began + LONGEST) {
+        let Some((first, round)) = pods.first().zip(self.round()) else { return Ok(()) };
+        if first.pod.priority >= round.below {
             return Ok(());
         }
         let (key, stake) = (&first.pod.meta.key, |pod: &Key| bids.pods.get(pod).map(|bid| bid.stake));
@@ -76,7 +87,7 @@ impl Placing<'_, '_> {
             return;
         };
         let is_own = |key: &Key| pods.iter().any(|it| it.pod.meta.key == *key);
-        if bids.round.get().is_none() && !self.here.reserver.is_some_and(|it| it.is_contested(&is_own)) {
+        if self.round().is_none() && !self.here.reserver.is_some_and(|it| it.is_contested(&is_own)) {
             self.rebids.yielded = Some((first.clone(), None));
         }
     }

@@ -47,6 +47,9 @@ pub(super) fn renaming() -> Group {
     Group::of(&"renaming")
 }
 
+#[derive(Hash)]
+struct PinnedTo<'a>(&'a str);
+
 impl Home {
     /// The kinds of policy that count: ours, then the one that stands in for it.
     pub fn policy_kinds(config: &Config) -> [Option<Kind>; 2] {
@@ -77,7 +80,8 @@ impl Home {
             namespaces: Cache::default(),
             siblings: Cache::default(),
             unbound: Cache::grouped(Reach::Everywhere, |it| {
-                it.gang.iter().map(|(gang, _)| Group::of(gang)).collect()
+                let pinned = it.pinned.iter().map(|place| Group::of(&PinnedTo(place)));
+                it.gang.iter().map(|(gang, _)| Group::of(gang)).chain(pinned).collect()
             }),
             jobs: Cache::grouped(Reach::everywhere_if(config.policies), |job| vec![Group::of(&job.gang())]),
             room_until: None,
@@ -123,6 +127,11 @@ impl Home {
     pub fn sibling_for(&self, name: &str) -> Option<&Arc<str>> {
         let names = self.siblings.values().map(|node| &node.meta.key.name);
         names.filter(|node| pools::is_on(node, name)).max_by_key(|node| node.len())
+    }
+
+    /// The pods that can go to no other place, and are not bound yet.
+    pub fn pinned_to(&self, place: &str) -> impl Iterator<Item = &HomePod> + use<'_> {
+        self.unbound.group(Group::of(&PinnedTo(place))).map(|it| &it.pod)
     }
 
     /// The Jobs whose pods make up a gang.
