@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::order::Answer;
-use super::placing::{PATIENCE, Placing, bid, bind, ungate};
+use super::placing::{PATIENCE, Placing, SECOND_LOOK, bid, bind, ungate};
 use super::reserver::{Ask, Room};
 use super::wishes::Wishes;
 use super::{home, limits};
@@ -14,9 +14,8 @@ use crate::engine::{Flow, Halt, patiently};
 use crate::model::{DELETION_COST, HOME, HomePod, Scheduling, Stake, Unbound};
 use crate::spec::tolerations;
 
-/// A scheduler looks at a pod again as soon as room comes free. While a twin takes over from its placeholder, their
-/// room counts twice, and the longer of these passes before a lack of room is believed.
-const SECOND_LOOK: Duration = Duration::from_millis(300);
+/// While a twin takes over from its placeholder, their room counts twice, and this passes before a lack of room is
+/// believed.
 const CONTESTED: Duration = Duration::from_secs(3);
 /// A remote whose scheduler says nothing holds up the next place for this long.
 const UNANSWERED: Duration = Duration::from_secs(20);
@@ -98,7 +97,7 @@ impl<'a> Placing<'a, '_> {
         let verdict = self.ask(pods, is_gang)?;
         match verdict {
             Verdict::Fits => self.give_way(pods)?,
-            _ => self.forget_rounds(pods),
+            _ => self.forget_rounds(pods, is_gang),
         }
         Ok(verdict)
     }

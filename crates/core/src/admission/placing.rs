@@ -13,6 +13,8 @@ use crate::model::{Bid, HOME, HomePod, OffloadPolicy, Rebids, Stake, Unbound, Wo
 
 /// Much that a waiting pod goes by changes all the time, and there may be thousands that wait.
 pub const PATIENCE: Duration = Duration::from_secs(2);
+/// A scheduler looks at a pod again within this time of room coming free.
+pub const SECOND_LOOK: Duration = Duration::from_millis(300);
 /// How long a place that says nothing holds up the next, besides its time to make room. Its agent may be down.
 const SILENCE: Duration = Duration::from_secs(30);
 /// What was set aside for a pod counts for this long after it has its node, so that no cache is behind.

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use super::placing::{Placing, bid};
+use super::placing::{Placing, SECOND_LOOK, bid};
 use crate::api::{Instant, Key};
 use crate::engine::{Flow, Halt};
 use crate::model::{Round, Stake, Unbound};
@@ -80,14 +80,18 @@ impl<'a> Placing<'a, '_> {
     }
 
     /// For pods that lack room. Who has gone first still counts while the room that came free is being handed down.
-    pub(super) fn forget_rounds(&mut self, pods: &[&Unbound]) {
+    pub(super) fn forget_rounds(&mut self, pods: &[&Unbound], is_gang: bool) {
         let bids = &self.here.world.node.bids;
         let Some(first) = pods.first().map(|it| &it.pod.meta.key).filter(|it| bids.yielded.get(it).is_some())
         else {
             return;
         };
         let is_own = |key: &Key| pods.iter().any(|it| it.pod.meta.key == *key);
-        if self.round().is_none() && !self.here.reserver.is_some_and(|it| it.is_contested(&is_own)) {
+        let is_calm =
+            self.round().is_none() && !self.here.reserver.is_some_and(|it| it.is_contested(&is_own));
+        // Room that has just been given up looks like none, until the remote's scheduler has had another look.
+        // A gang has waited for that already.
+        if is_calm && (is_gang || self.turn.held_for(&"calm", SECOND_LOOK)) {
             self.rebids.yielded = Some((first.clone(), None));
         }
     }

@@ -105,7 +105,10 @@ impl World {
                 self.poll(index);
             }
             Some(_) if seat.due <= now => self.poll(index),
-            Some(agent) if now.0.is_multiple_of(2000) => {
+            // While a delete's news is on its way, the same delete with less grace would count as something to do.
+            Some(agent)
+                if now.0.is_multiple_of(2000) && seat.streams.iter().all(|it| it.queue.is_empty()) =>
+            {
                 self.fault = self.fault.take().or(agent
                     .nodes()
                     .find_map(|node| node.oversleeper(now))
