@@ -276,6 +276,7 @@ impl Ganging<'_> {
         let (Verdict::Cannot(answer, why) | Verdict::Failed(answer, why)) = &verdict else {
             return if is_settled { placing.take(first) } else { Err(Halt::Wait) };
         };
+        placing.forget_rounds(pods, true);
         // The room is given up only once every pod says why, or a later turn would not know.
         placing.say(self.pods, own, *answer, &format!("for the whole gang of {}: {why}", pods.len()))?;
         let has_asked = matches!(verdict, Verdict::Failed(..));

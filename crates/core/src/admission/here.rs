@@ -95,9 +95,8 @@ impl<'a> Placing<'a, '_> {
     pub fn reserve(&mut self, pods: &[&Unbound], is_gang: bool) -> Flow<Verdict> {
         self.await_round(pods)?;
         let verdict = self.ask(pods, is_gang)?;
-        match verdict {
-            Verdict::Fits => self.give_way(pods)?,
-            _ => self.forget_rounds(pods, is_gang),
+        if matches!(verdict, Verdict::Fits) {
+            self.give_way(pods)?;
         }
         Ok(verdict)
     }

@@ -70,6 +70,7 @@ impl Placing<'_, '_> {
             Verdict::Cannot(answer, why) => (answer.unasked(), answer, why),
             Verdict::Failed(answer, why) => (Stake::Hopeful, answer, why),
         };
+        self.forget_rounds(&[pod], false);
         bid(self.rebids, &[pod], stake);
         self.say(&[pod], &self.here.world.config.node, answer, &why)
     }

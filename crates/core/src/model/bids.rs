@@ -144,7 +144,7 @@ impl Bids {
             self.drifted.set(Drifted(rebids.drifted), changes);
         }
         for (pod, bid) in pods {
-            if bid.as_ref().is_none_or(|bid| bid.stake < Stake::Paused) {
+            if bid.as_ref().is_none_or(|bid| bid.stake == Stake::None) {
                 self.yielded.set(&pod, None, changes);
             }
             self.pods.set(&pod, bid, changes);
