@@ -79,7 +79,8 @@ impl<'a> Placing<'a, '_> {
         self.stand_aside(pods, key, below)
     }
 
-    /// For pods that lack room, be it under a limit. Who has gone first still counts while the room that came free is being handed down.
+    /// For pods that lack room, on the remote or under a limit. Who has gone first still counts while the
+    /// room that came free is being handed down.
     pub(super) fn forget_rounds(&mut self, pods: &[&Unbound], is_gang: bool) {
         let bids = &self.here.world.node.bids;
         let Some(first) = pods.first().map(|it| &it.pod.meta.key).filter(|it| bids.yielded.get(it).is_some())
