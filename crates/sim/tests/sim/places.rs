@@ -46,6 +46,14 @@ fn room_goes_to_the_highest_priority_where_gangs_compete() {
     }
 }
 
+/// A round was cut short, had expired, or was forgotten at a passing lack of room or under a limit.
+#[test]
+fn a_round_that_goes_wrong_is_made_up_for_and_ends() {
+    for seed in [1030, 4019, 5141, 9170] {
+        run(seed, HONEST).unwrap_or_else(|it| panic!("{it}"));
+    }
+}
+
 fn assert_found(plant: Plant, fault: &str) {
     let mut stories = (0..3000).filter_map(|seed| run(seed, plant).err());
     assert!(stories.any(|story| story.lines().last().is_some_and(|last| last.contains(fault))));
