@@ -7,8 +7,13 @@ use holdfast_fence::{cgroups, host};
 
 const CGROUP_SETTING: &str = "HOLDFAST_LAB_CGROUP";
 /// Besides those of the fence, each with its Debian package.
-const PROGRAMS: [(&str, &str); 4] =
-    [("busybox", "busybox"), ("nft", "nftables"), ("iptables", "iptables"), ("conntrack", "conntrack")];
+const PROGRAMS: [(&str, &str); 5] = [
+    ("busybox", "busybox"),
+    ("nft", "nftables"),
+    ("iptables", "iptables"),
+    ("conntrack", "conntrack"),
+    ("rsync", "rsync"),
+];
 
 pub(super) fn cgroup_parents() -> Result<Vec<PathBuf>> {
     cgroups::parents(std::env::var_os(CGROUP_SETTING).map(PathBuf::from).as_deref(), CGROUP_SETTING)
