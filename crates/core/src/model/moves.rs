@@ -11,7 +11,7 @@ use crate::spec::claim_of;
 pub const PREFIX: &str = "holdfast-move-";
 const FIELD: &str = "move.json";
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Stage {
     /// The workload runs on the sources.
     #[default]

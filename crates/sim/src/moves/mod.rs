@@ -5,6 +5,7 @@
 
 mod kubernetes;
 
+use std::cmp::Reverse;
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -171,15 +172,20 @@ impl World {
         Ok(command.end())
     }
 
+    /// The place that a refused command would tell the operator to name.
+    fn going(&self) -> Option<String> {
+        self.home.records().min_by_key(|record| Reverse(record.stage)).map(|record| record.to)
+    }
+
     fn calm(&mut self) -> Result<(), String> {
         self.tell("the faults are over");
         // What a killed command has sent lands among the work of the next.
         let place = PLACES[self.random.usize(..3)];
         for is_last in [false, false, true] {
-            let going = self.home.records().next().map(|record| record.to);
+            let going = self.going();
             let _ = self
                 .finish(Moving::new(order(going.as_deref().filter(|_| self.now.0.is_multiple_of(1000)))))?;
-            let going = self.home.records().next().map(|record| record.to);
+            let going = self.going();
             let _ = self.finish(Moving::new(order(going.as_deref())))?;
             let ended = self.finish(Moving::new(order(Some(place))))?;
             ended.or_else(|why| if is_last { Err(format!("Convergence: {why}")) } else { Ok(()) })?;

@@ -11,6 +11,14 @@ fn no_acknowledged_write_is_lost_and_every_move_ends() {
     }
 }
 
+/// Two members' moves were under way at once, and a command retained a volume after another had ended the move.
+#[test]
+fn commands_that_overlap_leave_nothing_stuck() {
+    for seed in [46001, 62193, 64849, 68273] {
+        run(seed, None).unwrap_or_else(|story| panic!("seed {seed}:\n{story}"));
+    }
+}
+
 #[test]
 fn the_checker_finds_a_planted_fault() {
     for flaw in [Flaw::Porous, Flaw::RetainIgnored, Flaw::VersionsIgnored] {

@@ -13,6 +13,7 @@ mod survey;
 mod switching;
 mod workload;
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
@@ -71,10 +72,11 @@ impl Order {
         all.iter().map(read).collect()
     }
 
-    /// Those of them that concern the subject.
+    /// Those of them that concern the subject. The furthest is first, since the others may wait for the pods that it has stopped.
     pub fn under_way(&self, seen: &Seen) -> Go<Vec<Move>> {
         let (mut records, selection) = (self.records(seen)?, self.selection(seen)?);
         records.retain(|record| record.claims.iter().any(|claim| selection.covers(&claim.name)));
+        records.sort_by_key(|record| Reverse(record.stage));
         Ok(records)
     }
 

@@ -3,9 +3,9 @@
 use serde_json::{Value, json};
 
 use super::Order;
-use crate::api::{Json, Key, Kind, Patch, Request, Side, is_terminating, marks, name_of};
+use crate::api::{Json, Key, Kind, Meta, Patch, Request, Side, is_terminating, marks, name_of};
 use crate::model::moves::{Move, Moved, Stage, mounts};
-use crate::ops::plan::{Go, Seen, require, write};
+use crate::ops::plan::{Go, Seen, require, wait, write};
 use crate::proof::Proof;
 
 pub struct Scene<'a> {
@@ -64,6 +64,13 @@ impl<'a> Scene<'a> {
         body.slot("metadata").slot("labels").set(marks::MOVE, self.record.id());
         body.slot("metadata").set("ownerReferences", json!([owner]));
         Request::create(Side::Home, kind, key, body)
+    }
+
+    /// Goes on if the record is still as it was, after all that the pass has read so far.
+    pub fn confirm(&self) -> Go {
+        let meta = &self.record.meta;
+        let is_same = Meta::read(self.get(Kind::ConfigMap, &meta.key.name)?).version == meta.version;
+        wait((!is_same).then(|| format!("another command, which has changed ConfigMap {}", meta.key)))
     }
 
     /// Ends the pass with the record changed.

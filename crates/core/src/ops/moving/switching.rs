@@ -50,6 +50,10 @@ fn retain(scene: &Scene) -> Go {
             patches.extend(is_due.then(|| merge(Side::Home, Kind::Volume, volume, patch)));
         }
     }
+    if !patches.is_empty() {
+        // Another command may have ended the move, and given the volumes their own policies, since the record was read.
+        scene.confirm()?;
+    }
     write("", patches)
 }
 
