@@ -76,6 +76,9 @@ pub struct HomeClock {
 }
 
 impl HomeClock {
+    /// In milliseconds. A smaller correction wakes nobody, since home's API servers may differ a little.
+    pub const JUMP: u64 = 30_000;
+
     /// Takes a reply's `Date`, and says whether the clock has jumped.
     pub fn observe(&mut self, date: Timestamp, sent: Instant, now: Instant) -> bool {
         // The date was cut to whole seconds at some moment while the request was under way.
@@ -84,7 +87,7 @@ impl HomeClock {
         let before = self.offset.unwrap_or(least);
         let after = before.clamp(least, most.max(least));
         self.offset = Some(after);
-        before.abs_diff(after) > 30_000
+        before.abs_diff(after) > Self::JUMP
     }
 
     pub fn at(self, now: Instant) -> Timestamp {

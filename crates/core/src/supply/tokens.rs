@@ -99,7 +99,7 @@ fn mint_all(turn: &mut Turn, pod: &HomePod, now: Timestamp) -> Flow<(Value, Time
 pub fn are_current(world: &World, turn: &mut Turn, minted: Timestamp, expires: Timestamp) -> bool {
     let now = world.time(turn);
     let due = minted + ((expires - minted) / 5 * 4).clamp(Duration::from_secs(10), LONGEST_USE);
-    minted <= now + CLOCK_LEEWAY && !turn.reached(turn.now + (due - now))
+    turn.reached(turn.now + (minted - (now + CLOCK_LEEWAY))) && !turn.reached(turn.now + (due - now))
 }
 
 /// A token, and its expiry.

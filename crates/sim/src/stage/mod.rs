@@ -9,8 +9,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use holdfast_core::api::{
-    Core, Failure, Id, Input, Instant, Json, Key, Kind, Level, Outcome, Output, Reason, Request, Side, Start,
-    Timestamp, Verb, Watch, WatchEvent,
+    Core, Failure, HomeClock, Id, Input, Instant, Json, Key, Kind, Level, Outcome, Output, Reason, Request,
+    Side, Start, Timestamp, Verb, Watch, WatchEvent,
 };
 use holdfast_core::config::Layout;
 use holdfast_core::network::{Beyond, Capturer, Gateway, Post, Relay};
@@ -485,7 +485,9 @@ impl Stage {
     /// No agent may sleep through a change that concerns it.
     pub fn check_sleepers(&mut self) {
         for process in self.seats.iter().flatten().filter(|it| !it.is_frozen() && it.deadline > self.now) {
+            // After a short freeze of its clock, what an agent does by the calendar may be that much late.
             if let Brain::Agent(agent) = &process.brain
+                && !(1..=HomeClock::JUMP).contains(&process.lag)
                 && let Some(what) = agent
                     .nodes()
                     .find_map(|node| node.oversleeper(Instant(self.now.0.saturating_sub(process.lag))))
