@@ -11,7 +11,7 @@ use crate::api::{
 use crate::engine::{Flow, Halt, Turn};
 use crate::guest::protocol::{Order, Report, pod_of};
 use crate::model::fleet::{Entry, OnFleet, State, condemns, plan};
-use crate::model::{Class, HomePod, Mode, Node, OVERDUE, Twin};
+use crate::model::{HomePod, Mode, Node, OVERDUE, Twin};
 
 /// How long a warm machine must be spare before it is surplus.
 const CLAIM_TIME: Duration = Duration::from_secs(5);
@@ -189,7 +189,7 @@ impl Survey {
             }
         }
         // Its record was lost, so only a listing can lead to the machine that it ran on.
-        if pod.class == Class::RunOnce && pod.started && recorded.is_none() && !pod.phase.is_final() {
+        if plan::has_unrecorded_run(pod) {
             let entries = || twins.iter().filter_map(|twin| world.fleet.get(&twin.meta.uid));
             let is_found = entries().any(|entry| entry.allowed() == Some(true));
             if !is_found

@@ -51,6 +51,9 @@ impl TwinBackend for Machines {
             }
             _ => {
                 let pod = life.pod;
+                if plan::has_unrecorded_run(pod) {
+                    self.survey(life, &record.place())?;
+                }
                 life.make_way(record, &twins, |twin| {
                     Proof::spoilt(pod, twin, self.fleet.get(&twin.meta.uid)?)
                 })?;
@@ -262,7 +265,7 @@ fn attempt(world: &OnFleet, life: &mut Life, record: &Record) -> Flow {
             }
             let request = Launch::request(world.config, token.clone(), shape, pod.machine_marks(*version));
             if !world.fleet.has_room(world.settings, &request) {
-                return await_room(life, &plan::room_to_record(world, &token));
+                return await_room(world, life, &plan::room_to_record(world, &token));
             }
             pool::launch(world, life.turn, request)?;
             tried = Some(shape);
@@ -287,15 +290,18 @@ fn attempt(world: &OnFleet, life: &mut Life, record: &Record) -> Flow {
         _ if record.attempt.is_some() => {
             return life.record(Record { attempt: None, ..record.clone() });
         }
-        (Supply::Blocked(why), ..) => return life.wait_quietly("AwaitingDependency", why.clone()),
-        _ => return await_room(life, &room),
+        _ => return await_room(world, life, &room),
     };
     let next =
         Record { attempts: record.attempts.wrapping_add(1), attempt: Some(attempt.into()), ..record.clone() };
     life.record(next)
 }
 
-fn await_room(life: &mut Life, room: &Room) -> Flow {
+/// No room is made for a pod that lacks something else, so that is its reason.
+fn await_room(world: &OnFleet, life: &mut Life, room: &Room) -> Flow {
+    if let Some(Supply::Blocked(why)) = world.fleet.deliveries.get(&life.pod.meta.key) {
+        return life.wait_quietly("AwaitingDependency", why.clone());
+    }
     life.turn.wake_at(life.turn.now + LOOK_AGAIN);
     life.wait_quietly("MachineCap", room.refusal())
 }

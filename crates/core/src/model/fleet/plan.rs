@@ -9,7 +9,7 @@ use super::catalogue::Wish;
 use super::{Entry, Launch, OnFleet, Room, catalogue};
 use crate::api::{Attempt, Record, Shape, annotation, marks};
 use crate::engine::{Flow, Halt};
-use crate::model::{HomePod, Node, Supply};
+use crate::model::{Class, HomePod, Node, Supply};
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Launching {
@@ -56,6 +56,16 @@ pub fn named_by(pod: &HomePod) -> impl Iterator<Item = &Arc<str>> {
 pub fn named_in(record: &Record) -> impl Iterator<Item = &Arc<str>> {
     let claimed = if let Some(Attempt::Claim(id)) = record.attempt.as_deref() { Some(id) } else { None };
     record.uid.iter().chain(claimed)
+}
+
+/// Whether a pod that must not run twice has run on a machine that its record does not name.
+pub fn has_unrecorded_run(pod: &HomePod) -> bool {
+    let is_lost = |record: &Record| match pod.class {
+        Class::RunOnce => record.uid.is_none(),
+        // After a loss that was proved, the count of attempts is still there.
+        _ => record.uid.is_none() && record.attempts == 0,
+    };
+    pod.class != Class::Movable && pod.started && !pod.phase.is_final() && pod.record().is_none_or(is_lost)
 }
 
 /// Every machine ID and token that home speaks of.

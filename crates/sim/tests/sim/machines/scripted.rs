@@ -122,6 +122,19 @@ fn a_freeze_does_not_count_as_time_for_which_a_machine_was_denied() {
 }
 
 #[test]
+fn a_stateful_pod_with_no_record_waits_for_a_listing_that_would_show_its_machine() {
+    let mut stage = Stage::new(|config| config.use_machines(settings(5, 1)));
+    Act::CreatePod("a", Shape { class: Class::Stateful, ..Shape::PLAIN }).perform(&mut stage);
+    stage.boot(0, 0);
+    pass(&mut stage, 20);
+    perform_all(&mut stage, &[Act::Machine("a", Mishap::Hide), Act::EraseRecord("a")]);
+    stage.boot(0, 0);
+    pass(&mut stage, 30);
+    assert_eq!(states(&stage).iter().map(|(_, starts)| starts).sum::<u32>(), 1);
+    assert_eq!(status(&stage)["phase"], "Running");
+}
+
+#[test]
 fn a_silent_guests_pod_has_all_of_its_grace_period() {
     let mut stage = stage();
     pass(&mut stage, 10);
