@@ -144,7 +144,8 @@ impl Home {
         outcome
     }
 
-    pub fn serve(&mut self, request: &Request) -> Outcome {
+    /// `is_late` says that its sender has given up on it.
+    pub fn serve(&mut self, request: &Request, is_late: bool) -> Outcome {
         let mut call = Call::from(request.clone());
         match (&request.verb, &mut call.op) {
             (Verb::Rehearse(body, _), _) => {
@@ -160,6 +161,11 @@ impl Home {
             _ => {}
         }
         let was_ready = self.server.get(call.kind, &call.key).is_some_and(|it| holds(it, "Ready"));
+        // An eviction cannot be recalled, so it may outlast its move.
+        let is_stopping =
+            |pod: &Value| self.records().any(|it| it.stage.stops_workload() && it.is_used_by(pod));
+        let is_excused =
+            is_late && self.server.get(call.kind, &call.key).is_some_and(|pod| !is_stopping(pod));
         let outcome = self.apply(call);
         let serving = self
             .server
@@ -168,6 +174,7 @@ impl Home {
         if matches!(request.verb, Verb::Evict(_))
             && outcome.is_ok()
             && was_ready
+            && !is_excused
             && serving.count() + 1 < self.members
         {
             self.fail(

@@ -92,15 +92,15 @@ impl World {
             };
             let Some(index) = self.flights.iter().position(is_due) else { return };
             let Flight { sender, request, .. } = self.flights.remove(index);
-            let (outcome, date) = (self.land(request), Some(Timestamp(self.now.0 as i64)));
+            let (outcome, date) = (self.land(request, false), Some(Timestamp(self.now.0 as i64)));
             sender.into_iter().for_each(|(_, id)| {
                 command.handle(self.now, Input::Reply { id, outcome: outcome.clone(), date })
             });
         }
     }
 
-    fn land(&mut self, request: Request) -> holdfast_core::api::Outcome {
-        let outcome = self.home.serve(&request);
+    fn land(&mut self, request: Request, is_late: bool) -> holdfast_core::api::Outcome {
+        let outcome = self.home.serve(&request, is_late);
         if outcome.is_ok() && !request.verb.is_read() {
             let stage = outcome
                 .as_deref()
@@ -121,7 +121,7 @@ impl World {
         for flight in
             self.flights.extract_if(.., |it| it.sender.is_none() && it.lands <= now).collect::<Vec<_>>()
         {
-            let _ = self.land(flight.request);
+            let _ = self.land(flight.request, true);
         }
         self.home.tick(&mut self.random, is_stormy);
         self.home.broken.take().map_or(Ok(()), Err)
