@@ -34,7 +34,8 @@ impl Said {
         command.stdin(if input.is_some() { Stdio::piped() } else { Stdio::null() });
         let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true).spawn()?;
         if let Some((mut stdin, input)) = child.stdin.take().zip(input) {
-            stdin.write_all(input.as_bytes()).await?;
+            // A program may end before it reads, as psql does when it is refused. Its exit code tells.
+            let _ = stdin.write_all(input.as_bytes()).await;
         }
         let output = tokio::time::timeout(PATIENCE * 3, child.wait_with_output()).await??;
         let [out, err] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into());
@@ -129,4 +130,11 @@ impl Terminal {
     pub async fn json(&self, line: &str) -> Result<Value> {
         Ok(serde_json::from_str(&self.attempt(&format!("{line} -o json")).await?.out)?)
     }
+}
+
+#[tokio::test]
+async fn a_program_that_ends_without_reading_has_its_exit_code() -> Result<()> {
+    let more_than_a_pipe_holds = "x".repeat(1 << 21);
+    assert_eq!(Said::hearing(Command::new("false"), Some(&more_than_a_pipe_holds)).await?.code, 1);
+    Ok(())
 }
